@@ -1,0 +1,82 @@
+//! Turns blocks of lines into the bytes that a descriptor gets.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use crate::framer::{Block, End};
+use crate::sys;
+
+/// Puts a prefix before each line.
+pub struct Labels {
+    /// The time of day goes between each two.
+    parts: Vec<Vec<u8>>,
+    newline: Vec<u8>,
+    /// `newline`, then the prefix: what stands between two lines.
+    joint: Vec<u8>,
+    /// The destination is a text stream, so it must get valid UTF-8.
+    repair: bool,
+}
+
+impl Labels {
+    pub fn new(parts: Vec<Vec<u8>>, newline: Vec<u8>, repair: bool) -> Self {
+        let joint = [&newline[..], &parts.concat()].concat();
+        Self { parts, newline, joint, repair }
+    }
+
+    pub fn write(&mut self, text: &[u8], time: f64, out: &mut Vec<u8>) {
+        if self.parts.len() > 1 {
+            let [hour, minute, second] = sys::time_of_day(time);
+            let clock = format!("{hour:02}:{minute:02}:{second:02}.{:03}", (time.fract() * 1e3) as u32);
+            self.joint.truncate(self.newline.len());
+            self.joint.extend(self.parts.join(clock.as_bytes()));
+        }
+        let repaired = (self.repair && !text.is_ascii()).then(|| decode(text));
+        let text = repaired.as_ref().map_or(text, |repaired| repaired.as_bytes());
+        out.extend_from_slice(&self.joint[self.newline.len()..]);
+        sys::replace_newlines(text, &self.joint, out);
+        out.extend_from_slice(&self.newline);
+    }
+}
+
+/// Checked first, because that is several times faster than the lossy conversion.
+fn decode(text: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed)
+}
+
+/// Writes an object a line. `fields` is the JSON between the time and the text.
+pub fn write_json(fields: &[u8], block: Block, time: f64, out: &mut Vec<u8>) {
+    let start = out.len();
+    write!(out, "{{\"time\": {time:.6}").expect("a Vec takes any write");
+    out.extend_from_slice(fields);
+    let opening = start..out.len();
+    for (index, line) in block.lines().enumerate() {
+        if index > 0 {
+            out.extend_from_within(opening.clone());
+        }
+        serde_json::to_writer(&mut *out, &decode(line)).expect("a Vec takes any write");
+        out.extend_from_slice(match block.end {
+            End::Newline => b", \"end\": \"\\n\"}\n",
+            End::Return => b", \"end\": \"\\r\"}\n",
+            End::Cut => b", \"end\": \"\"}\n",
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_line_gets_the_prefix_and_text_is_repaired() {
+        let mut out = Vec::new();
+        Labels::new(vec!["> ".into()], "\r\n".into(), true).write(b"a\n\n\xff", 0.0, &mut out);
+        assert_eq!(out, "> a\r\n> \r\n> \u{fffd}\r\n".as_bytes());
+    }
+
+    #[test]
+    fn json_escapes_the_text() {
+        let mut out = Vec::new();
+        write_json(b", \"text\": ", Block::new(b"\"\0", End::Cut), 1.5, &mut out);
+        assert_eq!(out, b"{\"time\": 1.500000, \"text\": \"\\\"\\u0000\", \"end\": \"\"}\n");
+    }
+}

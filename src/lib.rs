@@ -1,0 +1,22 @@
+//! The Rust engine: it reads, frames, labels, filters, queues and writes, and never takes the GIL.
+//!
+//! `engine` has the operations that the Python facade calls. docs/architecture.md has the map.
+
+mod batch;
+pub mod engine;
+mod format;
+pub mod framer;
+mod gate;
+mod pipe;
+#[cfg(feature = "python")]
+mod python;
+mod queue;
+mod reader;
+mod route;
+mod spill;
+mod state;
+mod stream;
+#[allow(unsafe_code)]
+mod sys;
+mod throttle;
+mod writer;

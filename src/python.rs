@@ -1,0 +1,204 @@
+//! The extension module, and the only one that knows PyO3.
+//!
+//! Only calls that wait release the GIL: beside a busy Python thread, getting it back takes 5 ms.
+//! The others just take the engine's lock, whose holders never need the GIL.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pyo3::exceptions::{PyKeyError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyList};
+
+use crate::engine::{self, Destination, Event, Form, Overflow, Reason, RouteSpec, Taken};
+use crate::sys::adopt;
+
+const FORMS: [(&str, Form); 7] = [
+    ("exact", Form::Exact),
+    ("shown", Form::Shown),
+    ("lines", Form::Lines),
+    ("hidden", Form::Hidden),
+    ("labelled", Form::Labelled),
+    ("text", Form::Text),
+    ("json", Form::Json),
+];
+
+const REASONS: [(&str, Reason); 5] = [
+    ("eof", Reason::Eof),
+    ("grace", Reason::Grace),
+    ("closed", Reason::Closed),
+    ("missing", Reason::Missing),
+    ("error", Reason::Error),
+];
+
+/// Longer than any job, and short enough to add to an `Instant`.
+const LONGEST_WAIT: f64 = 1e9;
+
+fn named<T: Copy>(table: &[(&str, T)], name: &str) -> PyResult<T> {
+    let entry = table.iter().find(|(known, _)| *known == name);
+    entry.map(|(_, value)| *value).ok_or_else(|| PyValueError::new_err(format!("unknown: {name}")))
+}
+
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.min(LONGEST_WAIT)).unwrap_or_default()
+}
+
+type Texts = Vec<PyBackedBytes>;
+
+#[derive(FromPyObject)]
+struct Route(usize, u32, String, Texts, PyBackedBytes, Texts, Texts, bool, Option<i64>);
+
+fn route_spec(route: Route) -> PyResult<RouteSpec> {
+    let Route(queue, tag, form, prefix, newline, contains, exclude, throttle, file) = route;
+    let owned = |texts: Texts| texts.iter().map(|text| text.to_vec()).collect();
+    Ok(RouteSpec {
+        queue,
+        tag,
+        file: file.map(adopt),
+        form: named(&FORMS, &form)?,
+        prefix: owned(prefix),
+        newline: newline.to_vec(),
+        contains: owned(contains),
+        exclude: owned(exclude),
+        throttle,
+    })
+}
+
+/// The same exception, with the same number, as Python's own call would have raised.
+fn os_error(error: io::Error) -> PyErr {
+    const EPIPE: i32 = 32;
+    let text = error.to_string();
+    let text = text.split(" (os error").next().unwrap_or_default().to_owned();
+    match error.raw_os_error() {
+        _ if error.kind() == io::ErrorKind::BrokenPipe => PyOSError::new_err((EPIPE, text)),
+        Some(code) if cfg!(windows) => PyOSError::new_err((0, text, None::<i32>, code)),
+        Some(code) => PyOSError::new_err((code, text)),
+        None => PyOSError::new_err(text),
+    }
+}
+
+type EventTuple = (&'static str, usize, u32, Option<PyErr>);
+
+fn event_tuple(event: Event) -> EventTuple {
+    match event {
+        Event::Exited(id) => ("exited", id as usize, 0, None),
+        Event::Ended(id, reason, error) => {
+            let name = REASONS.iter().find(|(_, known)| *known == reason).map_or("error", |r| r.0);
+            (name, id as usize, 0, error.map(os_error))
+        }
+        Event::Progress(queue) => ("progress", queue, 0, None),
+        Event::WriteFailed(queue, tag, error) => ("write failed", queue, tag, Some(os_error(error))),
+        Event::SpillFailed(queue, error) => ("spill failed", queue, 0, Some(os_error(error))),
+        Event::Crashed(text) => ("crashed", 0, 0, Some(PyRuntimeError::new_err(text))),
+    }
+}
+
+#[pyclass(frozen, module = "rankpump._rust")]
+struct Engine(engine::Engine);
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(max_line: usize, spill_folder: PathBuf, thread_reader: bool) -> PyResult<Self> {
+        engine::Engine::new(max_line, spill_folder, thread_reader).map(Self).map_err(os_error)
+    }
+
+    fn open_queue(
+        &self,
+        overflow: &str,
+        spill_limit: u64,
+        destination: Option<String>,
+        file: Option<i64>,
+        drop_notice: Option<(PyBackedBytes, PyBackedBytes)>,
+    ) -> PyResult<usize> {
+        let destination = destination.map(|name| Destination { name, file: file.map(adopt) });
+        let spill = Overflow::Spill { limit: spill_limit };
+        let policies = [("spill", spill), ("block", Overflow::Block), ("drop", Overflow::Drop)];
+        let drop_notice = drop_notice.map(|(before, after)| (before.to_vec(), after.to_vec()));
+        self.0.open_queue(named(&policies, overflow)?, destination, drop_notice).map_err(os_error)
+    }
+
+    fn add_stream(&self, stream: u32, file: Option<i64>, routes: Vec<Route>, keep: usize, head: &[u8]) -> PyResult<()> {
+        let file = file.map(adopt);
+        let routes = routes.into_iter().map(route_spec).collect::<PyResult<_>>()?;
+        self.0.add_stream(stream, file, routes, keep, head);
+        Ok(())
+    }
+
+    fn feed(&self, stream: u32, data: &[u8]) -> bool {
+        self.0.feed(stream, data)
+    }
+
+    fn end_stream(&self, stream: u32, reason: &str, delay: f64, allowance: u64) -> PyResult<()> {
+        self.0.end_stream(stream, named(&REASONS, reason)?, duration(delay), allowance);
+        Ok(())
+    }
+
+    fn unroute(&self, stream: u32, queue: usize) {
+        self.0.unroute(stream, queue);
+    }
+
+    fn receipt<'py>(
+        &self,
+        py: Python<'py>,
+        stream: u32,
+        limit: usize,
+        forget: bool,
+    ) -> PyResult<(u64, f64, Bound<'py, PyBytes>)> {
+        let receipt = self.0.receipt(stream, limit, forget).ok_or_else(|| PyKeyError::new_err(stream))?;
+        Ok((receipt.bytes_read, receipt.idle.as_secs_f64(), PyBytes::new(py, &receipt.kept)))
+    }
+
+    fn watch(&self, process: u32, pid: u32) -> bool {
+        self.0.watch(process, pid)
+    }
+
+    fn events(&self, py: Python<'_>, timeout: Option<f64>) -> Vec<EventTuple> {
+        py.detach(|| self.0.events(timeout.map(duration))).into_iter().map(event_tuple).collect()
+    }
+
+    fn wake(&self) {
+        self.0.wake();
+    }
+
+    fn put(&self, queue: usize, message: &[u8]) {
+        self.0.put(queue, message);
+    }
+
+    fn take<'py>(&self, py: Python<'py>, queue: usize, timeout: Option<f64>) -> PyResult<Option<Bound<'py, PyList>>> {
+        let take = || self.0.take(queue, timeout.map(duration));
+        let batch = match if timeout == Some(0.0) { take() } else { py.detach(take) } {
+            Taken::Batch(batch) => batch,
+            Taken::Nothing => return Ok(Some(PyList::empty(py))),
+            Taken::Exhausted => return Ok(None),
+        };
+        let records = PyList::empty(py);
+        for record in batch.records() {
+            let head = record.head;
+            records.append((head.kind as u8, head.tag, head.time, PyBytes::new(py, record.data)))?;
+        }
+        self.0.recycle(queue, batch);
+        Ok(Some(records))
+    }
+
+    fn progress(&self, queue: usize, report_at: Option<u64>) -> (u64, u64, u64, bool) {
+        let progress = self.0.progress(queue, report_at);
+        (progress.accepted, progress.settled, progress.lost, progress.blocked)
+    }
+
+    fn detach(&self, queue: usize, discard: bool) {
+        self.0.detach(queue, discard);
+    }
+
+    fn close(&self, py: Python<'_>) {
+        py.detach(|| self.0.close());
+    }
+}
+
+#[pymodule(gil_used = false)]
+fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<Engine>()
+}

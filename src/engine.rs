@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use crate::batch::{Batch, Kind};
+use crate::countdown::Countdown;
 use crate::pipe::Pipe;
 use crate::queue::Queue;
 pub use crate::queue::{Overflow, Progress};
@@ -92,14 +93,16 @@ impl Engine {
         !paused
     }
 
-    pub fn end_stream(&self, id: u32, reason: Reason, delay: Duration, allowance: u64) {
+    pub fn end_streams(&self, ids: Vec<u32>, reason: Reason, delay: Duration, allowance: u64) {
         let mut state = self.shared.lock();
-        if let Some(pipe) = state.pipes.get_mut(&id) {
-            pipe.begin_ending(reason, delay, allowance);
-            state.ending.insert(id);
-        } else if state.streams.get(&id).is_some_and(|stream| stream.is_fed) {
-            state.end_stream(id, reason, None);
+        for &id in &ids {
+            if let Some(pipe) = state.pipes.get_mut(&id) {
+                pipe.allowance = allowance + pipe.source.waiting();
+            } else if state.streams.get(&id).is_some_and(|stream| stream.is_fed) {
+                state.end_stream(id, reason, None);
+            }
         }
+        state.countdowns.push(Countdown::new(ids, reason, delay));
         state.reader_needed = true;
     }
 

@@ -3,6 +3,7 @@
 //! `engine` has the operations that the Python facade calls. docs/architecture.md has the map.
 
 mod batch;
+mod countdown;
 pub mod engine;
 mod format;
 pub mod framer;

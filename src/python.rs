@@ -131,8 +131,8 @@ impl Engine {
         self.0.feed(stream, data)
     }
 
-    fn end_stream(&self, stream: u32, reason: &str, delay: f64, allowance: u64) -> PyResult<()> {
-        self.0.end_stream(stream, named(&REASONS, reason)?, duration(delay), allowance);
+    fn end_streams(&self, streams: Vec<u32>, reason: &str, delay: f64, allowance: u64) -> PyResult<()> {
+        self.0.end_streams(streams, named(&REASONS, reason)?, duration(delay), allowance);
         Ok(())
     }
 

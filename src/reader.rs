@@ -61,13 +61,22 @@ pub fn run(shared: &Arc<Shared>) {
 
 impl<'a> Reader<'a> {
     fn collect_ready(&mut self, state: &mut State, signals: impl Iterator<Item = Signal>, now: Instant) {
+        let mut overdue = Vec::new();
+        for countdown in state.countdowns.extract_if(.., |countdown| countdown.has_run_out(now)) {
+            for id in countdown.pipes {
+                if let Some(pipe) = state.pipes.get_mut(&id) {
+                    pipe.overdue = Some(countdown.reason);
+                    overdue.push(id);
+                }
+            }
+        }
         // Paused pipes go first, oldest first, so that room in a full queue is shared in turn.
         let served_last = std::mem::take(&mut self.ready);
         self.paused.retain(|id| {
             let Some(pipe) = state.pipes.get_mut(id) else { return false };
-            let stays = state.streams[id].is_paused(&state.queues) && !pipe.is_spent(now);
+            let stays = state.streams[id].is_paused(&state.queues) && !pipe.is_spent();
             if !stays {
-                pipe.resume(now);
+                pipe.turn = Turn::Ready;
                 self.ready.push_back(*id);
             }
             stays
@@ -84,10 +93,8 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        for id in &state.ending {
-            if let Some(pipe) = state.pipes.get_mut(id).filter(|pipe| pipe.is_overdue(now)) {
-                enlist(&mut self.ready, *id, pipe);
-            }
+        for id in overdue {
+            enlist(&mut self.ready, id, state.pipes.get_mut(&id).expect("it was there above"));
         }
         if self.next_recheck.take_if(|due| now >= *due).is_some() {
             self.unchecked.retain(|id| {
@@ -105,18 +112,18 @@ impl<'a> Reader<'a> {
     }
 
     fn serve_next(&mut self, mut guard: Guard<'a>) -> Guard<'a> {
-        let (state, now) = (&mut *guard, Instant::now());
+        let state = &mut *guard;
         let Some(id) = self.ready.pop_front() else { return guard };
         let Some(pipe) = state.pipes.get_mut(&id) else { return guard };
-        if pipe.is_spent(now) {
+        if pipe.is_spent() {
             return self.end(guard, id, None, None);
         }
         if state.streams[&id].is_paused(&state.queues) {
-            pipe.turn = Turn::PausedSince(now);
+            pipe.turn = Turn::Paused;
             self.paused.push(id);
             return guard;
         }
-        let (source, overdue) = (pipe.source.clone(), pipe.is_overdue(now));
+        let (source, overdue) = (pipe.source.clone(), pipe.overdue.is_some());
         guard.gathering = true;
         drop(guard);
         let outcome = source.read(&mut self.buffer, overdue);
@@ -144,9 +151,9 @@ impl<'a> Reader<'a> {
         stream.push(&self.buffer[..size], now, &mut state.queues);
         self.largest_read = self.largest_read.max(size);
         let pipe = state.pipes.get_mut(&id).expect("only the reader removes a pipe");
-        pipe.count_read(size);
+        pipe.allowance = pipe.allowance.saturating_sub(size as u64);
         pipe.short_reads_lie |= pipe.presumed_empty.take().is_some();
-        if size == self.buffer.len() || pipe.hung_up || pipe.short_reads_lie {
+        if size == self.buffer.len() || pipe.hung_up || pipe.short_reads_lie || pipe.overdue.is_some() {
             self.ready.push_back(id);
         } else {
             (pipe.turn, pipe.presumed_empty) = (Turn::Idle, Some(now.instant));
@@ -154,10 +161,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Without a `reason`, the stream ends for the one that its `ending` gives.
+    /// Without a `reason`, the stream ends for that of its countdown.
     fn end(&self, mut guard: Guard<'a>, id: u32, reason: Option<Reason>, error: Option<io::Error>) -> Guard<'a> {
         let pipe = guard.pipes.remove(&id).expect("only the reader removes a pipe");
-        let reason = reason.or(pipe.ending.as_ref().map(|ending| ending.reason));
+        let reason = reason.or(pipe.overdue);
         guard.gathering = true;
         drop(guard);
         // Closed before the facade hears of it, and outside the lock: this may wait for a thread.
@@ -186,7 +193,10 @@ impl<'a> Reader<'a> {
         if !self.unchecked.is_empty() {
             note(Some(*self.next_recheck.get_or_insert(now + RECHECK_AFTER)));
         }
-        state.ending.iter().for_each(|id| note(state.pipes.get(id).and_then(Pipe::deadline)));
+        state.countdowns.retain_mut(|countdown| {
+            note(countdown.restart(&state.pipes, now));
+            !countdown.pipes.is_empty()
+        });
         note((!self.ready.is_empty()).then_some(now));
         deadline
     }

@@ -1,6 +1,6 @@
 //! What the engine's threads share, under one lock that is never held across a read or a write.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use crate::batch::Batch;
+use crate::countdown::Countdown;
 use crate::pipe::Pipe;
 use crate::queue::{Next, Queue};
 use crate::stream::Stream;
@@ -40,8 +41,7 @@ pub struct State {
     pub streams: HashMap<u32, Stream>,
     /// The open streams that have a descriptor.
     pub pipes: HashMap<u32, Pipe>,
-    /// The pipes that have an `ending`.
-    pub ending: HashSet<u32>,
+    pub countdowns: Vec<Countdown>,
     pub queues: Vec<Queue>,
     pub events: Vec<Event>,
     /// The thread that waits for `events`, while it is parked.
@@ -56,7 +56,6 @@ pub struct State {
 
 impl State {
     pub fn end_stream(&mut self, id: u32, reason: Reason, error: Option<io::Error>) {
-        self.ending.remove(&id);
         if let Some(stream) = self.streams.get_mut(&id).filter(|stream| !stream.ended) {
             stream.finish(&mut self.queues);
             self.events.push(Event::Ended(id, reason, error));
@@ -78,16 +77,19 @@ pub enum Taken {
 
 pub struct Shared {
     state: Mutex<State>,
+    /// Held while waiting for `state`, which under a flood the reader would always get back first.
+    turnstile: Mutex<()>,
     pub poller: Box<dyn Poller>,
     pub spill_folder: PathBuf,
 }
 
 impl Shared {
     pub fn new(poller: Box<dyn Poller>, spill_folder: PathBuf) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), poller, spill_folder })
+        Arc::new(Self { state: Mutex::default(), turnstile: Mutex::default(), poller, spill_folder })
     }
 
     pub fn lock(&self) -> Guard<'_> {
+        let _turn = sys::lock(&self.turnstile);
         Guard { shared: self, state: Some(sys::lock(&self.state)), gathering: false }
     }
 

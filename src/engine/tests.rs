@@ -63,7 +63,7 @@ fn data_and_close_together_give_both() {
 fn a_held_pipe_ends_at_its_deadline_with_what_was_in_it() {
     with_each_reader(Overflow::Block, |engine, mut pipe| {
         pipe.write_all(b"hi").unwrap();
-        engine.end_stream(7, Reason::Grace, Duration::ZERO, 1 << 20);
+        engine.end_streams(vec![7], Reason::Grace, Duration::ZERO, 1 << 20);
         assert_eq!(wait_for_end(engine), Reason::Grace);
         assert_eq!(take_all(engine), b"hi");
     });

@@ -1,0 +1,70 @@
+"""Drains the output of many processes to EOF, in whole labelled lines."""
+
+__version__ = "0.1.0"
+
+# Each name is imported when it is first used, so that a launcher pays only for what it needs.
+_HOMES = {
+    "Callback": "_sinks.callback",
+    "Capture": "_sinks.capture",
+    "Chunk": "_line",
+    "Console": "_sinks.console",
+    "Error": "_errors",
+    "Handshake": "_sinks.handshake",
+    "HandshakeError": "_errors",
+    "Job": "_job",
+    "JsonLog": "_sinks.jsonlog",
+    "Line": "_line",
+    "Lines": "_sinks.lines",
+    "LogDir": "_sinks.logdir",
+    "NotInitializedError": "_errors",
+    "Pump": "_pump",
+    "Rank": "_rank",
+    "RankError": "_rank_error",
+    "RankResult": "_result",
+    "Receipt": "_result",
+    "Result": "_result",
+    "Sink": "_sinks.base",
+    "SinkError": "_errors",
+    "announce": "_announce",
+    "run": "_job",
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rankpump._announce import announce as announce
+    from rankpump._errors import Error as Error
+    from rankpump._errors import HandshakeError as HandshakeError
+    from rankpump._errors import NotInitializedError as NotInitializedError
+    from rankpump._errors import SinkError as SinkError
+    from rankpump._job import Job as Job
+    from rankpump._job import run as run
+    from rankpump._line import Chunk as Chunk
+    from rankpump._line import Line as Line
+    from rankpump._pump import Pump as Pump
+    from rankpump._rank import Rank as Rank
+    from rankpump._rank_error import RankError as RankError
+    from rankpump._result import RankResult as RankResult
+    from rankpump._result import Receipt as Receipt
+    from rankpump._result import Result as Result
+    from rankpump._sinks.base import Sink as Sink
+    from rankpump._sinks.callback import Callback as Callback
+    from rankpump._sinks.capture import Capture as Capture
+    from rankpump._sinks.console import Console as Console
+    from rankpump._sinks.handshake import Handshake as Handshake
+    from rankpump._sinks.jsonlog import JsonLog as JsonLog
+    from rankpump._sinks.lines import Lines as Lines
+    from rankpump._sinks.logdir import LogDir as LogDir
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rankpump' has no attribute {name!r}")
+        value = globals()[name] = getattr(__import__(f"rankpump.{_HOMES[name]}", fromlist=[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+
+del TYPE_CHECKING

@@ -1,0 +1,76 @@
+"""The command's signals. The main thread does nothing but take them in turn, while another does the work.
+
+So no signal lands in the middle of anything, and it does not matter which thread the kernel picks for it.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from rankpump import _threads
+
+_T = TypeVar("_T")
+_DONE = 0
+
+
+def named(*names: str) -> list[signal.Signals]:
+    """Those that this system has."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
+ENDING = named("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+
+
+def serve(work: Callable[[], _T], handlers: Mapping[signal.Signals, Callable[[int], None]]) -> _T:
+    read_end, write_end = os.pipe()
+    if sys.platform != "win32":
+        os.set_blocking(write_end, False)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, exit codes would be thrown away
+    signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+    # One that is ignored stays so: that is how nohup works.
+    earlier = {
+        number: signal.signal(number, _note) for number in handlers if signal.getsignal(number) != signal.SIG_IGN
+    }
+    results: list[_T] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+        os.write(write_end, bytes([_DONE]))
+
+    try:
+        worker = _threads.start("main", run)
+        while (number := os.read(read_end, 1)[0]) != _DONE:
+            handlers[signal.Signals(number)](number)
+        worker.join()
+    finally:
+        signal.set_wakeup_fd(-1)
+        for number in set(earlier).intersection(ENDING):
+            signal.signal(number, signal.SIG_DFL)
+        os.close(read_end)
+        os.close(write_end)
+    if errors:
+        raise errors[0]
+    return results[0]
+
+
+def _note(number: int, frame: object) -> None:
+    """Python has written the number to the pipe already."""
+
+
+if sys.platform != "win32":
+
+    def suspend_self() -> None:
+        """Returns when we are continued."""
+        if screen := sys.modules.get("rankpump._terminal.screen"):
+            screen.clear_all()
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, _note)

@@ -1,0 +1,131 @@
+"""The ways in which a pump ends: `close`, and leaving `with` normally or by an exception."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from rankpump import _host, _waiting
+from rankpump._errors import Error
+from rankpump._monitor import Deadline
+
+if TYPE_CHECKING:
+    from rankpump._core import Core
+    from rankpump._monitor import Condition
+
+TIMEOUT = 5.0
+
+_ALLOWANCE = 128 << 10  # beyond what a pipe says it holds: a pseudo-terminal tells of only a part
+_LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck one had paused until the deadline
+_STUCK_AFTER = 0.25
+
+
+def finish_input(core: Core) -> None:
+    """Lets go of all that only the launcher could end, so that a wait cannot be for the launcher itself."""
+    with core.monitor.lock:
+        for member in core.attempt.members.values():
+            if member.finish_files:
+                member.finish_files("eof")
+    if core.feeder and not core.feeder.is_forwarding():
+        core.feeder.end(core.feeder.inlets())
+
+
+def leave(core: Core, normally: bool) -> None:
+    """What is left to do after a `with` block, once a normal one has waited."""
+    if core.monitor.forked:
+        return
+    try:
+        if not normally and not core.closing and not core.monitor.crash:
+            with core.monitor.lock:
+                ours = [member for member in core.attempt.members.values() if member.control and member.control.is_ours]
+            try:
+                core.stopper.stop(ours, TIMEOUT)
+            except KeyboardInterrupt:
+                core.stopper.stop(ours, 0)
+                raise
+    finally:
+        close(core, TIMEOUT)
+    failures = sum(outlet.error is not None for outlet in core.outlets.values())
+    if normally and failures > core.errors_raised and (error := _waiting.sink_error(core, core.snapshot())):
+        raise error
+
+
+def close(core: Core, timeout: float | None) -> None:
+    if core.monitor.forked:
+        return
+    if not core.monitor.crash:
+        core.check_not_in_sink("close")
+    with core.close_lock:
+        if core.closing:
+            return
+        with core.monitor.lock:
+            core.closing = True
+        try:
+            _drain(core, Deadline(timeout))
+        except Error:
+            if not core.monitor.crash:
+                raise
+        finally:
+            _free(core)
+
+
+def _drain(core: Core, deadline: Deadline) -> None:
+    def are_read() -> bool:
+        return not core.open_streams
+
+    def wait_for_all(read: Condition, deadline: Deadline) -> bool:
+        if not core.monitor.wait(read, deadline):
+            return False
+        written = _waiting.are_written(core.outlets.values())
+        return core.monitor.wait(lambda: written() and core.notices.are_logged(), deadline)
+
+    with core.monitor.lock:
+        marks = {outlet: outlet.mark() for outlet in core.outlets.values() if outlet.is_awaited}
+        for stream in core.open_streams.values():
+            if stream.member.finish_files:
+                stream.member.finish_files("closed")
+            else:
+                core.engine.end_streams([stream.key], "closed", 0, _ALLOWANCE)
+    # Even `close(0)` gives a healthy sink the moment that it needs.
+    soon = Deadline(_STUCK_AFTER) if deadline.left_within(_STUCK_AFTER) < _STUCK_AFTER else deadline
+    if wait_for_all(_waiting.minding_sinks(core, are_read, _waiting.this_thread()), soon):
+        return
+    with core.monitor.lock:
+        for outlet in core.outlets.values():
+            if outlet.is_awaited and (outlet.is_blocked() or not outlet.has_reached(marks[outlet])):
+                outlet.abandon()
+            elif outlet.is_blocked():
+                core.engine.detach(outlet.queue, False)
+        core.engine.end_streams(list(core.open_streams), "closed", 0, _ALLOWANCE)
+    wait_for_all(are_read, Deadline(_LAST_CHANCE))
+
+
+def _free(core: Core) -> None:
+    with core.monitor.lock:
+        for outlet in core.outlets.values():
+            if outlet.is_awaited and outlet.is_behind():
+                outlet.abandon()
+    for part in (core.follower, core.feeder):
+        if part:
+            part.close()
+    core.supervisor.close()
+    core.engine.close()
+    with core.monitor.lock:
+        while core.open_streams:
+            core.open_streams.popitem()[1].end("closed")
+        core.stopper.kill_all()
+        for member in core.attempt.members.values():
+            core.reap(member)
+            core.check_ended(member, forced=True)
+    deadline = Deadline(_STUCK_AFTER)
+    for thread in [*(outlet.thread for outlet in core.outlets.values()), core.notices.thread, *core.helpers]:
+        if thread and thread is not threading.current_thread():
+            thread.join(deadline.left())
+    try:
+        core.final_lost = core.lost()
+        if not core.monitor.crash and any(sink._stores_result for sink in core.sinks):
+            _waiting.conclude(core, core.attempt)
+    finally:
+        core.closed = True
+        core.monitor.notify()
+        _host.release(core)

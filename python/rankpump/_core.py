@@ -1,0 +1,290 @@
+"""What a `Pump` and a `Job` are made of: the engine, the sinks, and each rank's way from added to ended."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from rankpump import _checks, _engine, _host
+from rankpump._engine import Event, Route, hand_over
+from rankpump._errors import StateError
+from rankpump._member import Attempt, Member, Stream
+from rankpump._monitor import Monitor
+from rankpump._notices import Notices
+from rankpump._ranges import name_ranks
+from rankpump._rank import Rank
+from rankpump._sinks.base import Sink
+from rankpump._stopping import Stopper
+from rankpump._supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from rankpump._follow import Follower
+    from rankpump._outlet import Outlet
+    from rankpump._result import Result
+    from rankpump._stdin import Feeder
+
+Intake = tuple[int | None, bytes]
+"""A descriptor that we own, or None for a stream that is fed; and the bytes that come before its own."""
+
+_GRACE_ALLOWANCE = 1 << 20
+_EXIT_POLL = 0.02
+
+
+class Core:
+    def __init__(self, sinks: Sequence[Sink], engine: str | None, grace: float | None, max_line: int) -> None:
+        for sink in sinks:
+            if not isinstance(sink, Sink):
+                raise TypeError(f"{sink!r} is not a sink, such as Console() or LogDir(path)")
+            if sink._core or sinks.count(sink) > 1:
+                raise ValueError(f"{sink!r} is in use already: a sink serves one pump or job")
+        self.sinks = list(sinks)
+        self.grace = _checks.seconds("grace", grace)
+        self.max_line = min(_checks.whole_number("max_line", max_line, least=4), _engine.EVERYTHING // 2)
+        self.engine_name = _engine.choose(engine)
+        self.monitor = Monitor()
+        self.notices = Notices(self.monitor)
+        self.stopper = Stopper(self)
+        self.attempt = Attempt(0)
+        self.outlets: dict[int, Outlet] = {}  # by queue
+        self.open_streams: dict[int, Stream] = {}  # by key
+        self.helpers: list[threading.Thread] = []  # short-lived threads, for `close` to join
+        self.feeder: Feeder | None = None
+        self.follower: Follower | None = None
+        self.resizers: set[Callable[[os.terminal_size | None], None]] = set()  # one for each rank on a pty
+        self.size_is_followed = False  # a timer or a signal handler calls them
+        self.closing = self.closed = False
+        self.close_lock = threading.RLock()
+        self.final_lost: dict[Sink, int] | None = None
+        self.errors_raised = 0  # how many failures of sinks a `SinkError` has told of
+
+        # A job sets these.
+        self.node: int | None = None
+        self.more_to_come = 0  # how many callers may be about to add ranks
+        self.all_added = False
+        self.on_exit: Callable[[Member], None] = lambda member: None
+        self.on_sink_failure: Callable[[Outlet], None] = lambda outlet: None
+
+        self._keys = itertools.count(1)
+        self._exit_order = itertools.count(1)
+        self._watched: dict[int, Member] = {}
+        self._polled: list[Member] = []
+        self.engine = _engine.start(self.engine_name, self.max_line)
+        self.supervisor = Supervisor(self.engine, self.monitor, self._handle)
+        self._bind_sinks()
+        _host.adopt(self)
+
+    def _bind_sinks(self) -> None:
+        try:
+            for sink in self.sinks:
+                sink._core = self
+                sink._open(self)
+        except BaseException:
+            self.supervisor.close()
+            self.engine.close()
+            for outlet in self.outlets.values():
+                if outlet.thread:
+                    outlet.thread.join()
+            for sink in self.sinks:
+                sink._core = None
+            raise
+
+    def check_open(self) -> None:
+        self.monitor.check()
+        if self.closing:
+            raise StateError("the pump is closed")
+
+    def check_not_in_sink(self, call: str) -> None:
+        self.monitor.check()
+        ours = [self.notices.thread, *(outlet.thread for outlet in self.outlets.values())]
+        if threading.current_thread() in ours:
+            raise StateError(f"{call}() cannot be called from inside a sink or a log handler: it would wait for itself")
+
+    def before_adding(self) -> None:
+        for sink in self.sinks:
+            sink._before_adding()
+
+    def reserve(self, number: int | None, label: str | None) -> Member:
+        """A rank with its number set aside. Call `admit` or `withdraw` next."""
+        if number is not None:
+            number = _checks.whole_number("rank", number)
+        if not isinstance(label, str | None):
+            raise TypeError(f"label must be a string, not {label!r}")
+        self.check_open()
+        with self.monitor.lock:
+            member = Member(self.attempt, self.attempt.claim(number), label)
+        member.rank = Rank(self, member)
+        return member
+
+    def withdraw(self, member: Member) -> None:
+        with self.monitor.lock:
+            member.attempt.unclaim(member.number)
+            for stream, sink in itertools.product(member.streams.values(), self.sinks):
+                sink._withdraw(stream)
+
+    def admit(self, member: Member, names: Iterable[str], take: Callable[[], Mapping[str, Intake]]) -> Rank:
+        """Starts to read the named streams. `take` gives them, and is called only when nothing else can fail."""
+        routes: dict[str, list[Route]] = {name: [] for name in names}
+        try:
+            if not self.more_to_come:
+                self.before_adding()
+            for name, resolved in routes.items():
+                stream = member.streams[name] = Stream(self.engine, next(self._keys), member, name)
+                for sink in self.sinks:
+                    if sink._selects(member.number, name) and (route := sink._route(stream)):
+                        resolved.append(route)
+            with self.monitor.lock:
+                self.check_open()
+                intakes = take()
+                owned, routes = routes, {}
+                self._register(member, owned, intakes)
+        except BaseException:
+            if member.number not in member.attempt.members:
+                for route in itertools.chain(*routes.values()):
+                    if route.file is not None:
+                        os.close(route.file)
+                self.withdraw(member)
+            raise
+        return member.rank
+
+    def _register(self, member: Member, routes: dict[str, list[Route]], intakes: Mapping[str, Intake]) -> None:
+        member.attempt.members[member.number] = member
+        for sink in self.sinks:
+            sink._added(member)
+        for name, stream in member.streams.items():
+            descriptor, head = intakes[name]
+            ready = [
+                route if route.file is None else route._replace(file=hand_over(route.file)) for route in routes[name]
+            ]
+            self.engine.add_stream(
+                stream.key, None if descriptor is None else hand_over(descriptor), ready, stream.keep, head
+            )
+            self.open_streams[stream.key] = stream
+        if member.control:
+            key = next(self._keys)
+            # A reaped process's pid may be another's by now.
+            if member.control.process.returncode is None and self.engine.watch(key, member.control.process.pid):
+                self._watched[key] = member
+            else:
+                self._poll_for_exit(member)
+        self.check_ended(member)
+
+    def _handle(self, events: list[Event]) -> None:
+        held_open = []
+        for kind, key, tag, error in events:
+            if kind == "exited":
+                self.notice_exit(self._watched.pop(key))
+            elif kind == "progress":
+                self.outlets[key].news += 1
+            elif kind == "write failed":
+                self.outlets[key].fail(error or OSError(), tag)
+            elif kind == "spill failed":
+                self.notices.warn(
+                    f"the backlog of {self.outlets[key].sink!r} cannot go to disk, so ranks wait: {error}"
+                )
+            elif kind == "crashed":
+                self.monitor.crash = error
+            else:
+                stream = self.open_streams.pop(key)
+                stream.end(kind)
+                if kind == "grace":
+                    held_open.append(stream.member.number)
+                elif error:
+                    self.notices.warn(f"cannot read the {stream.name} of rank {stream.member.number}: {error}")
+                self.check_ended(stream.member)
+        if held_open:
+            self.notices.warn(
+                f"stopped reading {name_ranks(held_open)}: another process still held the pipe open "
+                f"{self.grace or 0:g} s after the exit (the grace)"
+            )
+
+    def notice_exit(self, member: Member) -> None:
+        if member.exit_order is None:
+            member.exit_order = next(self._exit_order)
+        # `poll` says None while another thread is in the Popen's `wait`.
+        if not self.reap(member):
+            self._poll_for_exit(member)
+
+    def reap(self, member: Member) -> bool:
+        """Says whether the rank has exited."""
+        if member.returncode is not None or not member.control:
+            return True
+        member.returncode = member.control.poll()
+        if member.returncode is None:
+            return False
+        if member.exit_order is None:
+            member.exit_order = next(self._exit_order)
+        if not self.closed:
+            if not self.stopper.takes_over(member):
+                self.begin_grace(member)
+            self.on_exit(member)
+            self.check_ended(member)
+        return True
+
+    def _poll_for_exit(self, member: Member) -> None:
+        def poll() -> None:
+            polled, self._polled = self._polled, []
+            self._polled += [member for member in polled if not self.reap(member)]
+            if self._polled:
+                self.supervisor.call_later(_EXIT_POLL, poll)
+
+        if not self._polled:
+            self.supervisor.call_later(0, poll)
+        self._polled.append(member)
+
+    def begin_grace(self, member: Member) -> None:
+        keys = [stream.key for stream in member.streams.values() if stream.reason is None]
+        if keys and member.control and not self.closing:
+            member.control.after_exit()
+            if self.grace is not None:
+                delay, size = member.control.in_transit
+                self.engine.end_streams(keys, "grace", self.grace + delay, _GRACE_ALLOWANCE + size)
+
+    def check_ended(self, member: Member, forced: bool = False) -> None:
+        is_done = not (member.holds or (member.control and member.returncode is None))
+        if not member.ended and (forced or (is_done and all(stream.reason for stream in member.streams.values()))):
+            member.ended = True
+            member.attempt.ended.append(member)
+            while member.cleanups:
+                member.cleanups.pop()()
+
+    def next_attempt(self) -> None:
+        with self.monitor.lock:
+            self.attempt = Attempt(self.attempt.number + 1)
+            for sink in self.sinks:
+                sink._begin_attempt()
+
+    def lost(self) -> dict[Sink, int]:
+        if self.final_lost is not None:
+            return dict(self.final_lost)
+        lost: dict[Sink, int] = {}
+        for outlet in self.outlets.values():
+            if count := outlet.lost():
+                lost[outlet.sink] = lost.get(outlet.sink, 0) + count
+        return lost
+
+    def snapshot(self, attempt: Attempt | None = None) -> Result:
+        self.monitor.check()
+        attempt = attempt or self.attempt
+        with self.monitor.lock:
+            if self.closed:
+                for member in attempt.members.values():
+                    self.reap(member)
+            return attempt.result(self.lost())
+
+    def send_signal(self, number: int) -> None:
+        self.monitor.check()
+        with self.monitor.lock:
+            for member in self.attempt.members.values():
+                if member.control and member.is_running:
+                    member.control.send_signal(number)
+
+    def get_feeder(self) -> Feeder:
+        with self.monitor.lock:
+            if not self.feeder:
+                from rankpump._stdin import Feeder
+
+                self.feeder = Feeder(self.notices)
+            return self.feeder

@@ -1,0 +1,223 @@
+"""Turns processes and pipes into ranks. When it fails, the caller still has what it gave, and nothing of ours runs."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from rankpump import _host, _takeover, _threads
+from rankpump._control import Control
+from rankpump._sinks.base import STREAMS
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+    from rankpump._core import Core, Intake
+    from rankpump._member import Member
+    from rankpump._rank import Rank
+
+
+class _File(Protocol):
+    def fileno(self) -> int: ...
+    def close(self) -> None: ...
+
+
+Readable = int | _File
+_Word = str | bytes | os.PathLike[str]
+Command = _Word | Sequence[_Word]
+
+_added: weakref.WeakSet[Popen[Any]] = weakref.WeakSet()
+
+
+def add(
+    core: Core, process: Popen[Any], number: int | None, label: str | None, terminate: Callable[[], object] | None
+) -> Rank:
+    if not all(hasattr(process, name) for name in ("pid", "poll", "stdin", "stdout", "stderr")):
+        raise TypeError(f"add() takes a subprocess.Popen, not {process!r}")
+    if terminate is not None and not callable(terminate):
+        raise TypeError(f"terminate must be a function of no arguments, not {terminate!r}")
+    member = core.reserve(number, label)
+    member.control = Control(process, terminate)
+    return admit_process(core, member, process, {})
+
+
+def admit_process(
+    core: Core, member: Member, process: Popen[Any], terminals: Mapping[str, int], first_input: bytes = b""
+) -> Rank:
+    """`terminals` are descriptors that stand in for the process's pipes of the same names."""
+    pipes = {name: getattr(process, name) for name in ("stdin", "stdout", "stderr")}
+    pipes = {name: pipe for name, pipe in pipes.items() if pipe is not None and not pipe.closed}
+
+    def take() -> dict[str, Intake]:
+        if process in _added:
+            raise ValueError(f"process {process.pid} has been added to a pump already")
+        feeder = core.get_feeder() if "stdin" in pipes else None
+        intakes = _take_files({**pipes, **terminals})
+        _added.add(process)
+        process.stdin = process.stdout = process.stderr = None
+        if feeder:
+            descriptor, unwritten = intakes.pop("stdin")
+            feeder.open(member, descriptor, unwritten + first_input)
+        return dict(intakes)
+
+    return core.admit(member, [name for name in STREAMS if name in pipes or name in terminals], take)
+
+
+def _take_files(files: Mapping[str, Readable]) -> dict[str, tuple[int, bytes]]:
+    """Each file's descriptor, now ours, and what its object had buffered. It takes all of them or none."""
+    objects = {name: file for name, file in files.items() if not isinstance(file, int)}
+    taken = {name: (file, b"") for name, file in files.items() if isinstance(file, int)}
+    with contextlib.ExitStack() as undo:
+        copies = {}
+        for name, file in objects.items():
+            copies[name] = os.dup(file.fileno())
+            undo.callback(os.close, copies[name])
+        for name, file in objects.items():
+            taken[name] = copies[name], _takeover.unwritten(file) if name == "stdin" else _takeover.unread(file)
+            file.close()
+        undo.pop_all()
+    return taken
+
+
+def add_pipes(core: Core, files: Mapping[str, Readable], number: int | None, label: str | None) -> Rank:
+    descriptors = {name: _descriptor_of(name, file) for name, file in files.items()}
+    if len(set(descriptors.values())) < len(descriptors):
+        raise ValueError("stdout and stderr are the same descriptor: give it once")
+    relayed = [name for name, descriptor in descriptors.items() if not _suits_engine(descriptor)]
+    sources: dict[str, int] = {}
+
+    def take() -> dict[str, Intake]:
+        taken = _take_files(files)
+        sources.update((name, taken[name][0]) for name in relayed)
+        return {name: (None if name in relayed else descriptor, head) for name, (descriptor, head) in taken.items()}
+
+    member = core.reserve(number, label)
+    rank = core.admit(member, files, take)
+    for name, descriptor in sources.items():
+        _relay(core, member, name, descriptor)
+    return rank
+
+
+def _descriptor_of(name: str, file: Readable) -> int:
+    if isinstance(file, bool) or not (isinstance(file, int) or hasattr(file, "fileno")):
+        raise TypeError(f"{name} must be a descriptor or a file object, not {file!r}; follow() takes paths")
+    try:
+        descriptor = file if isinstance(file, int) else file.fileno()
+        os.fstat(descriptor)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{name} has no open descriptor: {file!r} ({error})") from None
+    if sys.platform != "win32":
+        import fcntl
+
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
+            raise ValueError(f"{name} is open for writing only: give the pipe's other end")
+    return descriptor
+
+
+def _suits_engine(descriptor: int) -> bool:
+    """An engine makes a descriptor non-blocking, which is useless for a file and not allowed for our own stdio."""
+    status = os.fstat(descriptor)
+    if sys.platform == "win32":
+        return stat.S_ISFIFO(status.st_mode)
+    else:
+        for standard in range(3):
+            with contextlib.suppress(OSError):
+                if os.path.samestat(status, os.fstat(standard)):
+                    return False
+        return stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(descriptor)
+
+
+def _relay(core: Core, member: Member, name: str, descriptor: int) -> None:
+    """Reads on a thread what the engine cannot."""
+    from rankpump._tap import Tap
+
+    tap, key = Tap(descriptor), member.streams[name].key
+
+    def copy() -> None:
+        reason = "eof"
+        try:
+            while data := tap.read():
+                while not core.engine.feed(key, data) and tap.pause(0.02):
+                    data = b""
+        except OSError as error:
+            reason = "error"
+            core.notices.warn(f"cannot read the {name} of rank {member.number}: {error}")
+        tap.close()
+        os.close(descriptor)
+        core.engine.end_streams([key], reason, 0, 0)
+
+    with core.monitor.lock:
+        core.helpers.append(_threads.start("relay", copy))
+        member.cleanups.append(tap.cancel)
+        if member.ended:
+            tap.cancel()
+
+
+def spawn(core: Core, member: Member, args: Command, pty: bool, options: dict[str, Any]) -> Rank:
+    import subprocess
+
+    with contextlib.ExitStack() as undo:
+        undo.callback(core.withdraw, member)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}
+        terminals = None
+        try:
+            if pty:
+                terminals = _open_terminals(
+                    core, member, [name for name in STREAMS if options[name] == subprocess.PIPE]
+                )
+                undo.callback(terminals.abort)
+                options.update(terminals.slaves)
+            process, member.control = start_group(args, options)
+        except OSError as error:
+            if error.errno == errno.EMFILE:
+                error.strerror = (
+                    f"{error.strerror} (a rank needs 3 or more, and `ulimit -n` is {_host.descriptor_limit()})"
+                )
+            raise
+        undo.enter_context(process)
+        undo.callback(member.control.kill)
+        if terminals:
+            terminals.started()
+        rank = admit_process(core, member, process, terminals.masters if terminals else {})
+        undo.pop_all()
+    if terminals:
+        terminals.admitted()
+    return rank
+
+
+if sys.platform == "win32":
+
+    def _open_terminals(core: Core, member: Member, names: list[str]) -> Any:
+        raise NotImplementedError("pty=True needs a pseudo-terminal of the Unix kind, which Windows lacks")
+
+else:
+    if TYPE_CHECKING:
+        from rankpump._pty import Terminals
+
+    def _open_terminals(core: Core, member: Member, names: list[str]) -> Terminals:
+        from rankpump._pty import Terminals
+
+        return Terminals(core, member, names)
+
+
+def start_group(args: Command, options: dict[str, Any]) -> tuple[Popen[Any], Control]:
+    if sys.platform == "win32":
+        from rankpump._job_object import start
+
+        return start(args, options)
+    else:
+        import subprocess
+
+        from rankpump._control import Group
+
+        if not options.get("start_new_session", True) or options.get("process_group") is not None:
+            raise ValueError("spawn() makes the process's group itself: for another, start a Popen and add() it")
+        # A session, not just a group: a background group that touches the terminal is stopped, and would hang.
+        process = subprocess.Popen(args, **{**options, "start_new_session": True})
+        return process, Group(process)

@@ -1,0 +1,246 @@
+"""Takes a job through its attempts: starting, the first failure, the timeout, and restarts.
+
+A run is what one `reconfigure` begins: an attempt, and the restarts that follow it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from rankpump import _closing, _waiting
+from rankpump._errors import HandshakeError, NotInitializedError
+from rankpump._monitor import Deadline
+
+if TYPE_CHECKING:
+    from rankpump._core import Core
+    from rankpump._launch.local import Launcher
+    from rankpump._member import Attempt, Member
+    from rankpump._sinks.handshake import Handshake
+
+
+class Rules(NamedTuple):
+    keep_going: bool
+    timeout: float | None
+    ready_timeout: float | None
+    max_restarts: int
+    warn_silent: float | None
+
+
+class _Run:
+    def __init__(self, n: int, ready_timeout: float | None) -> None:
+        self.n, self.ready_timeout = n, ready_timeout
+        self.restarts = 0
+        self.is_halted = self.has_timed_out = False
+        self.kill_after: float | None = None  # once it is halted
+
+
+class Conductor:
+    def __init__(self, core: Core, launcher: Launcher, handshake: Handshake | None, rules: Rules) -> None:
+        self.size = 0  # all of the public state, so that no thread can see it half set
+        self.launcher = launcher
+        self.on_start: Callable[[Member], None] = lambda member: None
+        self.on_timeout: Callable[[], None] = lambda: None
+        self._core, self._handshake, self._rules = core, handshake, rules
+        self._changing = threading.RLock()  # held while one attempt is replaced by the next
+        self._run = _Run(0, None)
+        self._ready_attempt: Attempt | None = None  # the initialized one; it outlasts the close
+        self._is_used = False  # the core's attempt has been started
+        self._is_spawning = self._is_failing = self._is_leaving = False
+        core.on_exit = self._stop_others
+        launcher.bind(core)
+
+    def initialized(self) -> Attempt:
+        self._core.monitor.check()
+        if (attempt := self._ready_attempt) is None:
+            raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
+        return attempt
+
+    def reconfigure(self, n: int, ready_timeout: float | None) -> None:
+        with self._changing_attempt():
+            run = self._begin_run(n, ready_timeout)
+            if not self._replace_attempt(run):
+                if run.has_timed_out:
+                    raise TimeoutError("the job's timeout ran out while its ranks were starting")
+                raise NotInitializedError("the job was stopped while its ranks were starting")
+
+    def run(self, n: int) -> Attempt:
+        """The only run of a job. It keeps a `halt` that came first, and a failed start uses up a restart."""
+        with self._expecting_ranks(self._rules.max_restarts > 0):
+            with self._changing_attempt():
+                self._replace_until_ready(self._begin_run(n, None, keeps_halt=True))
+            return self.finish(self._core.attempt, Deadline(None))
+
+    def finish(self, attempt: Attempt, deadline: Deadline) -> Attempt:
+        """Waits for the attempt's ranks, and for its restarts. Returns the last attempt."""
+        core, run = self._core, self._run
+        core.check_not_in_sink("wait")
+        with self._expecting_ranks(run.restarts < self._rules.max_restarts):
+            while True:
+                self._wait_for_ranks(attempt, deadline)
+                with core.monitor.lock:
+                    blamed = attempt.blamed()
+                if not blamed or blamed.stopped or not self._rules.max_restarts:
+                    return attempt
+                with self._changing:
+                    if run is not self._run:
+                        return attempt
+                    if attempt is core.attempt:  # else another waiter has made the restart
+                        if attempt is not self._ready_attempt or not self._may_restart(run, core.snapshot().report()):
+                            return attempt
+                        with self._changing_attempt():
+                            self._replace_until_ready(run)
+                    attempt = core.attempt
+
+    def halt(self, kill_after: float | None) -> list[Member]:
+        """Begins to stop the run, wherever it is, and returns the ranks that it has now."""
+        self._core.monitor.check()
+        with self._core.monitor.lock:
+            self._run.is_halted, self._run.kill_after = True, kill_after
+            members = list(self._core.attempt.members.values())
+            return [] if self._core.closing else self._core.stopper.begin(members, kill_after)
+
+    def leave(self, has_waited: bool) -> None:
+        if self._core.monitor.forked:
+            return
+        self._is_leaving = True
+        if not has_waited and not self._core.monitor.crash:
+            self._core.check_not_in_sink("close")
+            self.halt(_closing.TIMEOUT)
+        with self._changing:
+            self.size = 0
+            try:
+                _closing.leave(self._core, has_waited)
+            finally:
+                self.launcher.end_attempt()
+
+    @contextlib.contextmanager
+    def _expecting_ranks(self, is_possible: bool = True) -> Iterator[None]:
+        """Keeps a loop over `Lines` from ending in the gap before new ranks."""
+        with self._core.monitor.lock:
+            self._core.more_to_come += is_possible
+        try:
+            yield
+        finally:
+            with self._core.monitor.lock:
+                self._core.more_to_come -= is_possible
+                self._core.monitor.notify()
+
+    @contextlib.contextmanager
+    def _changing_attempt(self) -> Iterator[None]:
+        self._core.check_not_in_sink("reconfigure")
+        with self._changing, self._expecting_ranks():
+            self._core.check_open()
+            self.size, self._ready_attempt = 0, None
+            yield
+
+    def _begin_run(self, n: int, ready_timeout: float | None, keeps_halt: bool = False) -> _Run:
+        run = _Run(n, self._rules.ready_timeout if ready_timeout is None else ready_timeout)
+        with self._core.monitor.lock:
+            run.is_halted = self._is_leaving or (keeps_halt and self._run.is_halted)
+            self._run = run
+        if self._rules.timeout is not None:
+            self._core.supervisor.call_later(self._rules.timeout, lambda: self._time_out(run))
+        return run
+
+    def _time_out(self, run: _Run) -> None:
+        if run is not self._run:
+            return
+        attempt = self._core.attempt
+        is_busy = self._ready_attempt is None or any(member.is_running for member in attempt.members.values())
+        if is_busy and not run.is_halted:
+            run.has_timed_out = attempt.timed_out = True
+            self.halt(_closing.TIMEOUT)
+        run.is_halted = True
+        self.on_timeout()
+
+    def _may_restart(self, run: _Run, why: str) -> bool:
+        if run.is_halted or run.restarts >= self._rules.max_restarts:
+            return False
+        run.restarts += 1
+        self._core.notices.warn(f"{why}\nstarting again: restart {run.restarts} of {self._rules.max_restarts}")
+        return True
+
+    def _replace_until_ready(self, run: _Run) -> None:
+        while True:
+            try:
+                self._replace_attempt(run)
+            except HandshakeError as error:
+                if not self._may_restart(run, str(error)):
+                    raise
+            else:
+                return
+
+    def _replace_attempt(self, run: _Run) -> bool:
+        """False if the run was halted before the new ranks were ready."""
+        core = self._core
+        if self._is_used:
+            self._retire_attempt()
+            if run.is_halted:
+                return False
+            core.next_attempt()
+        self._is_used = True
+        core.attempt.timed_out = run.has_timed_out
+        try:
+            size = self._spawn(run)
+            if self._handshake and not run.is_halted:
+                self._handshake.wait(run.ready_timeout)
+        except BaseException as error:
+            core.stopper.stop(core.attempt.members.values(), _closing.TIMEOUT)
+            if not (run.is_halted and isinstance(error, HandshakeError)):
+                raise
+            return False
+        with core.monitor.lock:
+            if run.is_halted:
+                return False
+            self._ready_attempt, self.size = core.attempt, size
+        if self._rules.warn_silent:
+            from rankpump._launch.silence import SilenceWatch
+
+            SilenceWatch(core, self._rules.warn_silent)
+        return True
+
+    def _retire_attempt(self) -> None:
+        core = self._core
+        core.stopper.begin(core.attempt.members.values(), _closing.TIMEOUT)
+        self._wait_for_ranks(core.attempt, Deadline(None))
+        self.launcher.end_attempt()
+        # Not for consoles: a paused terminal must not hold up a restart.
+        durable = (outlet for outlet in core.outlets.values() if outlet.sink._is_durable)
+        core.monitor.wait(_waiting.are_written(durable), Deadline(None))
+        _waiting.conclude(core, core.attempt)
+
+    def _wait_for_ranks(self, attempt: Attempt, deadline: Deadline) -> None:
+        core = self._core
+        with core.monitor.lock:
+            have_ended = _waiting.have_ended(core, attempt.members.values(), _waiting.this_thread())
+        if not core.monitor.wait(have_ended, deadline):
+            raise _waiting.timed_out(core, attempt)
+
+    def _spawn(self, run: _Run) -> int:
+        core, seats = self._core, self.launcher.seats(run.n)
+        core.before_adding()
+        # All ranks start even if the first has failed already, so that a result always has them all.
+        self._is_spawning, self._is_failing, core.all_added = True, False, False
+        try:
+            with contextlib.closing(self.launcher.start(seats, lambda: run.is_halted)) as members:
+                for member in members:
+                    self.on_start(member)
+        finally:
+            with core.monitor.lock:
+                self._is_spawning, core.all_added = False, True
+                if run.is_halted:
+                    core.stopper.begin(core.attempt.members.values(), run.kill_after)
+                elif blamed := core.attempt.blamed():
+                    self._stop_others(blamed)
+        if self.launcher.plan.stdin != "none" and core.feeder and not core.feeder.is_forwarding():
+            core.feeder.forward(None)
+        return self.launcher.world_size(seats)
+
+    def _stop_others(self, member: Member) -> None:
+        is_first_failure = member.returncode and not (member.stopped or self._is_failing)
+        if is_first_failure and not (self._rules.keep_going or self._is_spawning or self._core.closing):
+            self._is_failing = True
+            self._core.stopper.begin(member.attempt.members.values(), _closing.TIMEOUT)

@@ -1,0 +1,135 @@
+"""Opens ssh sessions up to the point where the far side has answered: paced, retried, and cancellable."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import re
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, NamedTuple
+
+from rankpump import _intake
+from rankpump._launch.errors import cannot_start, cannot_start_on
+from rankpump._report import last_lines
+
+if TYPE_CHECKING:
+    from rankpump._launch.hosts import Host
+
+# A default sshd begins to refuse at 10 sessions that have not yet logged in (MaxStartups), other users' included.
+_PER_HOST = 4
+_AT_ONCE = 32
+_TRIES = 8
+_ANSWER_TIMEOUT = 60.0
+_SSH_FAILED = 255
+_WORTH_ANOTHER_TRY = re.compile(r"(kex|ssh)_exchange_identification|Connection (reset|closed) by|MaxStartups")
+
+
+class Request(NamedTuple):
+    host: Host
+    script: str
+    token: str  # begins the line that the script answers with
+
+
+class Session:
+    def __init__(self, ssh: list[str], request: Request) -> None:
+        self.answer: list[str] = []
+        # The login shell may be csh or fish, which quote differently. All of them can run this, and the script follows.
+        command = [*ssh, request.host.target, "exec sh"]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        try:
+            self.process, self.control = _intake.start_group(command, pipes)
+        except OSError as error:
+            raise cannot_start(error, ssh[0]) from None
+        self.deadline = time.monotonic() + _ANSWER_TIMEOUT
+        self._request = request
+
+    def send(self, text: str) -> None:
+        """If the connection is gone, ssh's exit says so."""
+        if (stdin := self.process.stdin) and not stdin.closed:
+            with contextlib.suppress(OSError):
+                stdin.write(text.encode(errors="surrogateescape"))
+                stdin.flush()
+
+    def await_answer(self) -> bool:
+        """Skips what the login scripts print."""
+        self.send(self._request.script)
+        for line in self.process.stdout or ():
+            token, *self.answer = line.decode(errors="replace").split() or [""]
+            if token == self._request.token:
+                return True
+        return False
+
+    def abort(self) -> str:
+        """Ends it, and returns what it said on stderr."""
+        self.control.kill()
+        with contextlib.suppress(OSError), self.process:
+            return "\n".join(last_lines(self.process.stderr.read() if self.process.stderr else b"", 5))
+        return ""
+
+
+class Connector:
+    def __init__(self, ssh: list[str], is_cancelled: Callable[[], bool]) -> None:
+        self._ssh, self._is_cancelled = ssh, is_cancelled
+        self._lock = threading.Lock()
+        self._slots: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_PER_HOST))
+        self._connecting: set[Session] = set()
+        self._given_up = threading.Event()
+
+    def open_all(self, requests: list[Request]) -> list[Session]:
+        """All the sessions, in order; or, with nothing left running, an error, or none if it was cancelled."""
+        with ThreadPoolExecutor(_AT_ONCE, "rankpump-ssh") as pool:
+            futures = [pool.submit(self._open, request) for request in requests]
+            succeeded = False
+            try:
+                pending = set(futures)
+                while pending and not self._is_cancelled():
+                    done, pending = wait(pending, 0.05, FIRST_EXCEPTION)
+                    for future in done:
+                        future.result()
+                    self._kill_connecting(time.monotonic())
+                succeeded = not pending
+            finally:
+                if not succeeded:
+                    self._given_up.set()
+                    self._kill_connecting(float("inf"))
+                    for future in futures:
+                        if not future.exception() and (session := future.result()):
+                            session.abort()
+        return [session for future in futures if succeeded and (session := future.result())]
+
+    def _kill_connecting(self, now: float) -> None:
+        with self._lock:
+            for session in self._connecting:
+                if now >= session.deadline:
+                    session.control.kill()
+
+    def _open(self, request: Request) -> Session | None:
+        with self._lock:
+            slots = self._slots[request.host.name]
+        for attempt in range(1, _TRIES + 1):
+            with slots:
+                with self._lock:
+                    if self._given_up.is_set():
+                        return None
+                    session = Session(self._ssh, request)
+                    self._connecting.add(session)
+                answered = session.await_answer()
+                if not answered:
+                    session.process.wait()
+                with self._lock:
+                    self._connecting.remove(session)
+            if answered:
+                return session
+            message, code = session.abort(), session.process.returncode
+            if time.monotonic() >= session.deadline:
+                message, code = f"no answer in {_ANSWER_TIMEOUT:g} s. {message}", _SSH_FAILED
+            elif code == _SSH_FAILED and _WORTH_ANOTHER_TRY.search(message) and attempt < _TRIES:
+                self._given_up.wait(random.uniform(0.1, 0.3) * attempt)
+                continue
+            break
+        raise cannot_start_on(request.host.name, code, message)

@@ -1,0 +1,144 @@
+"""Starts ranks by `posix_spawn`. At thousands of ranks, `Popen` would cost more than reading all their output."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+from rankpump._launch.errors import cannot_start
+
+if TYPE_CHECKING:
+    from rankpump._core import Core, Intake
+    from rankpump._launch.plan import Order, Plan
+    from rankpump._member import Member
+
+assert sys.platform != "win32"
+
+from rankpump._control import Group
+
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class Child:
+    """As much of a `Popen` as a rank needs. The pump's lock keeps a signal from racing with the reaping."""
+
+    stdin = stdout = stderr = None
+
+    def __init__(self, args: list[str], pid: int) -> None:
+        self.args, self.pid = args, pid
+        self.returncode: int | None = None
+
+    def poll(self) -> int | None:
+        return self._reap(os.WNOHANG)
+
+    def wait(self) -> int:
+        return self._reap(0) or 0
+
+    def send_signal(self, sig: int) -> None:
+        if self.returncode is None:
+            os.kill(self.pid, sig)
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+    def _reap(self, flags: int) -> int | None:
+        if self.returncode is None:
+            try:
+                pid, status = os.waitpid(self.pid, flags)
+            except ChildProcessError:  # the host ignores SIGCHLD, or has reaped it; Popen says 0 too
+                pid, status = self.pid, 0
+            if pid:
+                self.returncode = os.waitstatus_to_exitcode(status)
+        return self.returncode
+
+
+class DirectStarter:
+    def __init__(self, core: Core, plan: Plan, orders: list[Order], shared: dict[str, str]) -> None:
+        self._core, self._plan = core, plan
+        self._shared = {os.fsencode(name): os.fsencode(value) for name, value in shared.items()}
+        self._search_path = shared.get("PATH", os.defpath)
+        wanted = {self._program_key(order) for order in orders}
+        self._programs = {key: find_program(*key, plan.cwd) for key in wanted}
+
+    def start(self, order: Order) -> Member:
+        """Raises `NotImplementedError` in a Python whose `posix_spawn` cannot make a session."""
+        core = self._core
+        ours: dict[str, int] = {}
+        member = order.reserve(core)
+        try:
+            child = self._spawn(order, ours)
+        except BaseException:
+            core.withdraw(member)
+            _close_all(ours)
+            raise
+        member.control = Group(child)
+
+        def take() -> dict[str, Intake]:
+            if order.has_stdin:
+                core.get_feeder().open(member, ours["stdin"], b"")
+                del ours["stdin"]
+            return {name: (ours.pop(name), b"") for name in self._plan.streams}
+
+        try:
+            core.admit(member, self._plan.streams, take)
+        except BaseException:
+            member.control.kill()
+            child.wait()
+            _close_all(ours)
+            raise
+        return member
+
+    def _program_key(self, order: Order) -> tuple[str, str]:
+        return order.args[0], order.env.get("PATH", self._search_path)
+
+    def _spawn(self, order: Order, ours: dict[str, int]) -> Child:
+        env = self._shared.copy()
+        for name, value in (order.seat.variables() | dict(order.env)).items():
+            env[os.fsencode(name)] = os.fsencode(value)
+        theirs: dict[str, int] = {}
+        try:
+            for name in self._plan.streams:
+                ours[name], theirs[name] = os.pipe()
+            actions: list[tuple[int | str, ...]] = [
+                (os.POSIX_SPAWN_DUP2, theirs["stdout"], 1),
+                (os.POSIX_SPAWN_DUP2, theirs.get("stderr", theirs["stdout"]), 2),
+            ]
+            if order.has_stdin:
+                theirs["stdin"], ours["stdin"] = os.pipe()
+                actions.append((os.POSIX_SPAWN_DUP2, theirs["stdin"], 0))
+            else:
+                actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+            program = self._programs[self._program_key(order)]
+            pid = os.posix_spawn(
+                program, order.args, env, file_actions=actions, setsid=True, setsigdef=_IGNORED_BY_PYTHON
+            )
+        except OSError as error:
+            raise cannot_start(error, order.args[0]) from None
+        finally:
+            _close_all(theirs)
+        return Child(order.args, pid)
+
+
+def _close_all(descriptors: dict[str, int]) -> None:
+    while descriptors:
+        with contextlib.suppress(OSError):
+            os.close(descriptors.popitem()[1])
+
+
+def find_program(name: str, search_path: str, cwd: str | None) -> str:
+    """Looks as `execvp` would, but once for all ranks and before any starts."""
+    number = errno.ENOENT
+    for folder in [""] if os.sep in name else search_path.split(os.pathsep):
+        path = os.path.join(cwd or "", folder, name)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+        if os.path.isfile(path) or (os.sep in name and os.path.exists(path)):
+            number = errno.EACCES
+    raise cannot_start(OSError(number, os.strerror(number)), name)

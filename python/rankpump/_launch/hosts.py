@@ -1,0 +1,135 @@
+"""Reads host lists and host files. Only plain names come out, so none can act as an option or as shell text."""
+
+from __future__ import annotations
+
+import codecs
+import ipaddress
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rankpump import _ranges
+
+_MOST_HOSTS = 100_000
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_MOST_SLOTS = 4096
+_SSH_PORTS = (22, 2222)
+
+
+class Host(NamedTuple):
+    name: str
+    user: str | None = None
+    slots: int | None = None
+
+    @property
+    def target(self) -> str:
+        return f"{self.user}@{self.name}" if self.user else self.name
+
+
+def expand(text: str) -> list[str]:
+    """Splits at commas, and expands ranges such as node[01-16,20]."""
+    names: list[str] = []
+    for entry in re.split(r",(?![^\[\]]*\])", text):
+        stems = [""]
+        for index, part in enumerate(re.split(r"\[([^\[\]:]*)\]", entry.strip())):
+            endings = _ranges.expand(part) if index % 2 else [part]
+            if len(names) + len(stems) * len(endings) > _MOST_HOSTS:
+                raise ValueError(f"{text!r} has more than {_MOST_HOSTS} hosts")
+            stems = [stem + ending for stem in stems for ending in endings]
+        names += stems
+    return names
+
+
+def parse_list(hosts: str | Iterable[str]) -> list[Host]:
+    entries = [hosts] if isinstance(hosts, str) else list(hosts)
+    if not all(isinstance(entry, str) for entry in entries):
+        raise TypeError(f"hosts must be a string or a list of strings, not {hosts!r}")
+    found: dict[str, tuple[Host, str]] = {}
+    for host in (_parse_host(name) for entry in entries for name in expand(entry)):
+        _add(found, host, "earlier")
+    if not found:
+        raise ValueError("hosts is empty")
+    return [host for host, _ in found.values()]
+
+
+def parse_file(path: str | os.PathLike[str]) -> list[Host]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise OSError(error.errno, f"cannot read the host file ({error.strerror})", os.fspath(path)) from None
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what PowerShell's `>` writes
+    text = data.decode("utf-16" if is_utf16 else "utf-8", "replace").replace("\ufeff", "").removesuffix("\x1a")
+    found: dict[str, tuple[Host, str]] = {}
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        try:
+            for host in _parse_line(line):
+                _add(found, host, f"on line {number}")
+        except ValueError as error:
+            raise ValueError(f"{os.fspath(path)}, line {number}: {error}") from None
+    if not found:
+        raise ValueError(f"{os.fspath(path)} names no host")
+    return [host for host, _ in found.values()]
+
+
+def _parse_line(line: str) -> list[Host]:
+    words = re.sub(r"\s*([=,])\s*", r"\1", line.partition("#")[0]).split()
+    if not words:
+        return []
+    settings: dict[str, int] = {}
+    for word in words[1:]:
+        key, equals, value = word.lower().replace("-", "_").partition("=")
+        if not equals or key not in ("slots", "max_slots") or key in settings:
+            raise ValueError(f"cannot tell what {word!r} means: write one host a line, as NAME, NAME:N or NAME slots=N")
+        settings[key] = _parse_count(value, word)
+    hosts = [_parse_host(name) for name in expand(words[0])]
+    slots = settings.get("slots", settings.get("max_slots"))  # Open MPI takes the second for the first too
+    if slots and any(host.slots not in (None, slots) for host in hosts):
+        raise ValueError(f"{words[0]!r} and slots={slots} give different counts")
+    return [host._replace(slots=slots or host.slots) for host in hosts]
+
+
+def _parse_host(entry: str) -> Host:
+    user, at, address = entry.rpartition("@")
+    if at and not _NAME.fullmatch(user):
+        raise ValueError(f"{user!r} in {entry!r} is not a user name")
+    if _is_ipv6(address):
+        return Host(address, user or None)
+    name, colon, count = address.rpartition(":") if ":" in address.rpartition("]")[2] else (address, "", "")
+    if name.startswith("[") and name.endswith("]") and _is_ipv6(name[1:-1]):
+        name = name[1:-1]
+    elif not _NAME.fullmatch(name):
+        raise ValueError(
+            f"{entry!r} is not a host name: those have letters, digits, '_', '.' and '-', but no '-' first"
+        )
+    host = Host(name, user or None, _parse_count(count, entry) if colon else None)
+    if host.slots in _SSH_PORTS:
+        raise ValueError(
+            f"{entry!r} could be a port or a count of ranks: give a port in the ssh command or its config, "
+            f"and this count as `{name} slots={count}` in a host file"
+        )
+    return host
+
+
+def _is_ipv6(text: str) -> bool:
+    try:
+        ipaddress.IPv6Address(text)
+    except ValueError:
+        return False
+    return bool(re.fullmatch(r"[0-9A-Fa-f:.]+(%\w+)?", text, re.ASCII))
+
+
+def _parse_count(text: str, context: str) -> int:
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MOST_SLOTS):
+        raise ValueError(f"the count of ranks in {context!r} must be a whole number from 1 to {_MOST_SLOTS}")
+    return int(text)
+
+
+def _add(found: dict[str, tuple[Host, str]], host: Host, place: str) -> None:
+    # Schedulers list a host once for each slot, people by mistake; with -n, either guess could be wrong.
+    if (key := host.name.lower()) in found:
+        raise ValueError(
+            f"{host.name} was listed {found[key][1]}: list it once, with its count of ranks as {host.name}:N"
+        )
+    found[key] = host, place

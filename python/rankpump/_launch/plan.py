@@ -1,0 +1,83 @@
+"""What each rank is to run, and where."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from rankpump._core import Core
+    from rankpump._member import Member
+
+Words = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Args = Words | Callable[[int], Words]
+Env = Mapping[str, str] | Callable[[int], Mapping[str, str]] | None
+
+
+class Seat(NamedTuple):
+    rank: int
+    local_rank: int
+    local_size: int
+    host: str | None = None
+
+    def variables(self) -> dict[str, str]:
+        return {"RANK": str(self.rank), "LOCAL_RANK": str(self.local_rank), "LOCAL_WORLD_SIZE": str(self.local_size)}
+
+
+class Order(NamedTuple):
+    """One rank's own part of the plan."""
+
+    seat: Seat
+    args: list[str]
+    env: Mapping[str, str]
+    has_stdin: bool
+
+    def reserve(self, core: Core) -> Member:
+        member = core.reserve(self.seat.rank, None)
+        member.local_rank, member.host = self.seat.local_rank, self.seat.host
+        return member
+
+
+class Plan:
+    def __init__(
+        self, args: Args, env: Env, cwd: str | os.PathLike[str] | None, stdin: str, merge_stderr: bool, pty: bool
+    ):
+        self._args = args if callable(args) else _words(args)
+        self._env = env if callable(env) else _variables(env or {})
+        self.cwd = None if cwd is None else os.fspath(cwd)
+        self.stdin, self.merge_stderr, self.pty = stdin, merge_stderr, pty
+        self.streams = ("stdout",) if merge_stderr else ("stdout", "stderr")
+
+    def orders(self, seats: list[Seat]) -> list[Order]:
+        """Calls the user's functions for all ranks, so that their errors come before any rank starts."""
+        return [
+            Order(
+                seat,
+                _words(self._args(seat.rank)) if callable(self._args) else self._args,
+                _variables(self._env(seat.rank)) if callable(self._env) else self._env,
+                self.stdin == "all" or (self.stdin == "0" and seat.rank == 0),
+            )
+            for seat in seats
+        ]
+
+
+def _words(args: Words) -> list[str]:
+    given = [args] if isinstance(args, str | os.PathLike) else args
+    if not isinstance(given, Sequence) or not all(isinstance(word, str | os.PathLike) for word in given):
+        raise TypeError(f"args must be a list of strings or paths, not {args!r}")
+    words = [os.fspath(word) for word in given]
+    if not words or not words[0]:
+        raise ValueError("the command is empty: name a program")
+    if any("\0" in word for word in words):
+        raise ValueError(f"an argument cannot have a NUL character: {args!r}")
+    return words
+
+
+def _variables(env: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(env, Mapping) or not all(isinstance(text, str) for item in env.items() for text in item):
+        raise TypeError(f"env must map strings to strings, not {env!r}")
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} with the value {value!r} cannot be an environment variable")
+    return dict(env)

@@ -1,0 +1,140 @@
+"""Signals ranks on another host, and hears of their exits, through one more ssh session for each host."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import signal
+import subprocess
+import threading
+from typing import TYPE_CHECKING
+
+from rankpump import _threads
+from rankpump._control import Control
+
+if TYPE_CHECKING:
+    from rankpump._core import Core
+    from rankpump._launch.connection import Session
+    from rankpump._member import Member
+
+_SSH_FAILED = 255
+_PARTING_TIME = 3.0
+
+
+class Agent:
+    """The session that runs `scripts.for_host`. If it ends before it is dismissed, the host kills its ranks."""
+
+    def __init__(self, core: Core, session: Session) -> None:
+        self.ranks: dict[int, tuple[Member, RemoteRank]] = {}
+        self._core, self._session = core, session
+        self._commands: queue.SimpleQueue[str | threading.Event | None] = (
+            queue.SimpleQueue()
+        )  # a dead network must not block a caller
+        work = (self._send, self._listen, self._discard_stderr)
+        self._threads = [_threads.start("agent", part) for part in work]
+
+    def tell(self, command: str) -> None:
+        self._commands.put(command + "\n")
+
+    def flush(self) -> None:
+        self._commands.put(sent := threading.Event())
+        sent.wait(_PARTING_TIME)
+
+    def part(self) -> None:
+        """The ranks that are still watched are killed."""
+        self._commands.put(None)
+
+    def close(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._session.process.wait(_PARTING_TIME)
+        self._session.control.kill()
+        self._session.process.wait()
+        for thread in self._threads:
+            thread.join(_PARTING_TIME)
+
+    def _send(self) -> None:
+        _threads.block_io_signals()
+        for command in iter(self._commands.get, None):
+            if isinstance(command, str):
+                self._session.send(command)
+            else:
+                command.set()
+        if stdin := self._session.process.stdin:
+            with contextlib.suppress(OSError):
+                stdin.close()
+
+    def _listen(self) -> None:
+        with self._session.process.stdout or contextlib.nullcontext(()) as lines:
+            for words in (line.split() for line in lines):
+                if len(words) == 2 and all(word.isdigit() for word in words) and int(words[0]) in self.ranks:
+                    member, control = self.ranks[int(words[0])]
+                    with self._core.monitor.lock:
+                        control.reported = int(words[1])
+                        self._core.notice_exit(member)
+                        self._core.monitor.notify()
+
+    def _discard_stderr(self) -> None:
+        with self._session.process.stderr or contextlib.nullcontext(()) as lines:
+            for _ in lines:
+                pass
+
+
+class RemoteRank(Control):
+    """Its process is the local ssh. `session.answer` has the remote group and pid."""
+
+    is_ours = True
+    in_transit = (3.0, 4 << 20)  # more than ssh's window
+
+    def __init__(self, session: Session, agent: Agent, args: list[str]) -> None:
+        super().__init__(session.process)
+        self.args = args
+        self.reported: int | None = None
+        self._ssh, self._agent = session.control, agent
+        self._group, self._pid = map(int, session.answer)
+        self._was_stopped = self._was_killed = False
+        agent.tell(f"watch {self._group}")
+
+    def poll(self) -> int | None:
+        code = self.process.poll()
+        if self.reported is not None:
+            return self.reported
+        if code == _SSH_FAILED and not self._was_killed:
+            self.remark = " (from ssh, so the connection may have been lost)"
+        return -9 if code is not None and self._was_killed else code
+
+    def send_signal(self, number: int) -> None:
+        self._agent.tell(f"{_name(number)} {self._pid}")
+
+    def signal_group(self, number: int) -> None:
+        self._agent.tell(f"group {_name(number)} {self._group}")
+
+    def terminate(self) -> None:
+        # The number of a group that ended long ago may be another's by now.
+        if self.process.returncode is None:
+            self._was_stopped = True
+            self._agent.tell(f"group TERM {self._group}")
+            self._agent.tell(f"group CONT {self._group}")
+
+    def kill(self) -> None:
+        if self.process.returncode is None:
+            self._was_killed = True
+            self._agent.tell(f"group KILL {self._group}")
+            self._ssh.kill()
+
+    def may_have_survivors(self) -> bool:
+        """The session lasts while any of them holds its output."""
+        return self.process.poll() is None
+
+    def release(self) -> None:
+        """The rank has ended."""
+        is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(_SSH_FAILED)
+        if self._was_stopped or is_in_doubt:
+            self._agent.tell(f"group KILL {self._group}")
+        self._agent.tell(f"forget {self._group}")
+        if self.process.poll() is None:
+            self._ssh.kill()
+            self.process.wait()
+
+
+def _name(number: int) -> str:
+    return signal.Signals(number).name.removeprefix("SIG")

@@ -1,0 +1,70 @@
+"""The POSIX shell that runs beside the ranks: here as the watchdog, and on other hosts in place of a daemon."""
+
+from __future__ import annotations
+
+WATCH = """\
+trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2
+while read -r verb id; do
+  case $verb in
+    watch) all="$all $id"; eval "live$id=1" ;;
+    forget) unset "live$id" ;;
+    dismiss) all=; break ;;
+    group) kill -s "${id% *}" -- "-${id#* }" || kill -s "${id% *}" "${id#* }" ;;
+    *) kill -s "$verb" "$id" ;;
+  esac
+done 2>/dev/null
+for id in $all; do
+  eval "[ -z \\"\\$live$id\\" ]" || kill -s KILL -- "-$id" 2>/dev/null
+done
+"""
+"""Obeys lines on its stdin. Stdin ends when the launcher does, however it does: then it kills the watched groups."""
+
+
+def for_host(token: str) -> str:
+    """`WATCH`, which also says how the host was reached, and passes on the exit statuses that ranks put in a FIFO.
+
+    Without those, a rank's exit would not be known while a descendant of it keeps its ssh session open.
+    """
+    return f"""{{
+fifo=/tmp/{token}
+all= relay=
+if mkfifo -m 600 "$fifo" 2>/dev/null; then cat <>"$fifo" & relay=$!; fi
+printf '\\n%s\\n' "{token} $SSH_CONNECTION"
+{WATCH}
+[ -z "$relay" ] || {{ kill "$relay"; rm -f "$fifo"; }}
+exit 0
+}}
+"""
+
+
+def for_rank(token: str, rank: int, cwd: str, args: list[str], merge_stderr: bool) -> str:
+    """Says its group and pid, and becomes the rank only after it is sent a line that sets the environment.
+
+    So a connection that fails before then can be tried again, and no rank starts twice. It is all one command, which
+    the shell reads whole before it runs any of it, so that the rest of stdin is the rank's. The outer shell stays to
+    report the exit; its own stderr is shut, or it would comment on signals.
+    """
+    from shlex import join, quote
+
+    inner = f"""printf '\\n%s\\n' "{token} $PPID $$"; IFS= read -r go && eval "$go" && exec "$@\""""
+    return f"""{{
+cd -- {quote(cwd)} || {{ echo "cannot enter the working directory" >&2; exit 126; }}
+case {quote(args[0])} in */*) [ -e {quote(args[0])} ] ;; esac || {{ echo {quote(args[0])}": not found" >&2; exit 127; }}
+exec 3>&{1 if merge_stderr else 2} 2>/dev/null
+trap : HUP INT TERM
+sh -c {quote("exec 2>&3 3>&-; " + inner)} rankpump {join(args)}
+status=$?
+[ ! -p /tmp/{token} ] || echo "{rank} $status" 1<>/tmp/{token}
+exit $status
+}}
+"""
+
+
+def environment_line(env: dict[str, str]) -> str:
+    """On stdin, and not in a command line, where other users could read secrets."""
+    from shlex import quote
+
+    # One line: a newline in a value is put together from a variable.
+    exports = " ".join(f"{name}={quote(value)}".replace("\n", "'\"$newline\"'") for name, value in env.items())
+    newline = "newline=$(printf '\\nx'); newline=${newline%x}"
+    return f': "${{PYTHONUNBUFFERED=1}}"; {newline}; export PYTHONUNBUFFERED {exports}\n'

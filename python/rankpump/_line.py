@@ -1,0 +1,92 @@
+"""What `Lines`, `Callback` and `Handshake` hand out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import repeat
+from typing import NamedTuple
+
+from rankpump._engine import BYTES, LINES, PIECE, REDRAW
+
+_ENDS = {LINES: "\n", REDRAW: "\r", PIECE: "", BYTES: ""}
+
+
+class Origin(NamedTuple):
+    """What all the lines of one read have in common. Sharing it makes a line cheap to build."""
+
+    rank: int
+    stream: str
+    attempt: int
+    encoding: str
+    time: float = 0.0
+    end: str = ""
+
+
+class _Output:
+    __slots__ = ("_origin", "data")
+
+    def __init__(self, data: bytes, origin: Origin) -> None:
+        self.data = data
+        self._origin = origin
+
+    @property
+    def rank(self) -> int:
+        return self._origin.rank
+
+    @property
+    def stream(self) -> str:
+        """Either "stdout" or "stderr"."""
+        return self._origin.stream
+
+    @property
+    def time(self) -> float:
+        """When it was read, in Unix seconds."""
+        return self._origin.time
+
+    @property
+    def attempt(self) -> int:
+        return self._origin.attempt
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and (self.data, self._origin) == (other.data, other._origin)
+
+    def __hash__(self) -> int:
+        return hash((self.data, self._origin))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(rank={self.rank}, stream={self.stream!r}, data={self.data!r})"
+
+
+class Chunk(_Output):
+    """Some bytes of one stream, exactly as they were read."""
+
+    __slots__ = ()
+
+
+class Line(_Output):
+    """One line. `data` is its bytes, without the ending."""
+
+    __slots__ = ()
+
+    @property
+    def text(self) -> str:
+        """`data` in the sink's encoding, with bad bytes replaced."""
+        return self.data.decode(self._origin.encoding, "replace")
+
+    @property
+    def end(self) -> str:
+        r"""A line has "\n", a redraw "\r", and a piece of a long line or an unfinished last line ""."""
+        return self._origin.end
+
+
+def split(kind: int, data: bytes) -> list[bytes]:
+    """The lines of a record, without their endings."""
+    if kind != LINES:
+        return [data]
+    lines = data.split(b"\n")
+    lines.pop()
+    return lines
+
+
+def build(lines: Iterator[bytes], stream: Origin, kind: int, time: float) -> Iterator[Line]:
+    return map(Line, lines, repeat(Origin(*stream[:4], time, _ENDS[kind])))

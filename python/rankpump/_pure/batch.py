@@ -1,0 +1,16 @@
+"""The records that a consumer takes at once."""
+
+from __future__ import annotations
+
+_OVERHEAD = 160  # about what Python spends on a record besides its data
+
+
+class Batch:
+    def __init__(self) -> None:
+        self.records: list[tuple[int, int, float, bytes, int]] = []  # an engine's Record, then its weight
+        self.size = 0
+
+    def push(self, kind: int, tag: int, time: float, data: bytes, weight: int) -> int:
+        self.records.append((kind, tag, time, data, weight))
+        self.size += len(data) + _OVERHEAD
+        return len(data) + _OVERHEAD

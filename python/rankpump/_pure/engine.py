@@ -1,0 +1,151 @@
+"""The engine's operations. `rankpump._engine.Engine` says what each of them means."""
+
+from __future__ import annotations
+
+import time
+
+from rankpump._engine import Event, Record, Route
+from rankpump._pure import sys, writer
+from rankpump._pure.countdown import Countdown
+from rankpump._pure.pipe import Pipe
+from rankpump._pure.queue import Queue
+from rankpump._pure.reader import Reader
+from rankpump._pure.state import State
+from rankpump._pure.stream import Stream
+
+_STUCK_AFTER = 0.5
+
+
+class Engine:
+    def __init__(self, max_line: int, spill_folder: str, thread_reader: bool) -> None:
+        self._max_line = max_line
+        self._state = State(sys.poller(thread_reader), spill_folder)
+        self._state.spawn("read", Reader(self._state).run)
+
+    def open_queue(
+        self,
+        overflow: str,
+        spill_limit: int,
+        destination: str | None,
+        file: int | None,
+        drop_notice: tuple[bytes, bytes] | None,
+    ) -> int:
+        state = self._state
+        with state.locked():
+            number = len(state.queues)
+            state.queues.append(Queue(overflow, spill_limit, destination is not None, drop_notice))
+            if file is not None:
+                state.queues[number].attach(0, file)
+            if destination is not None:
+                turn = writer.turn_for(destination)
+                state.spawn("write", lambda: writer.run(state, number, turn))
+            return number
+
+    def add_stream(self, stream: int, file: int | None, routes: list[Route], keep: int, head: bytes) -> None:
+        state = self._state
+        with state.locked():
+            added = state.streams[stream] = Stream(routes, keep, self._max_line, state.queues, file is None)
+            added.push(head)
+            if file is not None:
+                try:
+                    state.pipes[stream] = Pipe(state.poller.open(stream, sys.adopt(file)), added)
+                except OSError as error:
+                    state.end_stream(stream, "error", error)
+            state.notify(reader_needed=added.is_paused())
+
+    def feed(self, stream: int, data: bytes) -> bool:
+        with self._state.locked():
+            fed = self._state.streams.get(stream)
+            if fed is None:
+                return True
+            fed.push(data)
+            paused = fed.is_paused()
+            self._state.notify(reader_needed=paused)
+            return not paused
+
+    def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:
+        state = self._state
+        with state.locked():
+            for stream in streams:
+                if pipe := state.pipes.get(stream):
+                    pipe.allowance = allowance + pipe.source.waiting()
+                elif stream in state.streams and state.streams[stream].is_fed:
+                    state.end_stream(stream, reason)
+            state.countdowns.append(Countdown(streams, reason, delay))
+            state.notify(reader_needed=True)
+
+    def unroute(self, stream: int, queue: int) -> None:
+        with self._state.locked():
+            if routed := self._state.streams.get(stream):
+                routed.unroute(self._state.queues[queue])
+                self._state.notify(reader_needed=True)
+
+    def receipt(self, stream: int, limit: int, forget: bool) -> tuple[int, float, bytes]:
+        with self._state.locked():
+            found = self._state.streams[stream]
+            if forget and found.ended:
+                del self._state.streams[stream]
+            kept = bytes(memoryview(found.kept)[max(0, len(found.kept) - limit) :])
+            return found.bytes_read, time.monotonic() - found.last_read, kept
+
+    def watch(self, process: int, pid: int) -> bool:
+        try:
+            with self._state.locked():
+                self._state.poller.watch(process, pid)
+        except OSError:
+            return False
+        return True
+
+    def events(self, timeout: float | None) -> list[Event]:
+        state = self._state
+        state.listener.park(timeout)
+        with state.locked():
+            events, state.events = state.events, []
+            return events
+
+    def wake(self) -> None:
+        with self._state.locked():
+            self._state.listener.unpark()
+
+    def put(self, queue: int, message: bytes) -> None:
+        with self._state.locked():
+            self._state.queues[queue].push_message(message)
+            self._state.notify(reader_needed=self._state.queues[queue].pauses_streams)
+
+    def take(self, queue: int, timeout: float | None) -> list[Record] | None:
+        batch = self._state.take(queue, timeout, {})
+        if batch is None:
+            return None
+        with self._state.locked():
+            self._state.queues[queue].delivered_weight += sum(record[4] for record in batch.records)
+        return [record[:4] for record in batch.records]
+
+    def progress(self, queue: int, report_at: int | None) -> tuple[int, int, int, bool]:
+        with self._state.locked():
+            asked = self._state.queues[queue]
+            progress = asked.progress()
+            if report_at is not None and report_at > progress[1]:
+                asked.report_settled = min(report_at, asked.report_settled or report_at)
+            return progress
+
+    def detach(self, queue: int, discard: bool) -> None:
+        with self._state.locked():
+            self._state.queues[queue].detach(discard)
+            self._state.notify()
+
+    def close(self) -> None:
+        state = self._state
+        with state.locked():
+            state.closed = True
+            for queue in state.queues:
+                queue.detach(discard=queue.has_writer)
+            state.notify(reader_needed=True)
+        deadline = time.monotonic() + _STUCK_AFTER
+        reader, *others = state.threads
+        reader.join()
+        for thread in others:
+            thread.join(max(0.0, deadline - time.monotonic()))
+        with state.locked():
+            while state.pipes:
+                state.pipes.popitem()[1].source.close()
+            state.poller.close()

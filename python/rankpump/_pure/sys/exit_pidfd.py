@@ -1,0 +1,45 @@
+"""Exits on Linux: a pidfd becomes readable when its process has exited."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+
+assert sys.platform == "linux"
+
+
+class ExitWatch:
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+        self._numbers: dict[int, int] = {}  # by pidfd
+
+    def fileno(self) -> int:
+        return self._epoll.fileno()
+
+    def watch(self, number: int, pid: int) -> None:
+        if not hasattr(os, "pidfd_open"):
+            raise OSError("this Python was built without pidfd_open")
+        pidfd = os.pidfd_open(pid)
+        self._numbers[pidfd] = number  # first: the event can come before `register` returns
+        try:
+            self._epoll.register(pidfd, select.EPOLLIN)
+        except OSError:
+            self._forget(pidfd)
+            raise
+
+    def collect(self) -> list[int]:
+        exited = [pidfd for pidfd, _ in self._epoll.poll(0)]
+        for pidfd in exited:
+            self._epoll.unregister(pidfd)
+        return [self._forget(pidfd) for pidfd in exited]
+
+    def close(self) -> None:
+        self._epoll.close()
+        for pidfd in list(self._numbers):
+            self._forget(pidfd)
+
+    def _forget(self, pidfd: int) -> int:
+        number = self._numbers.pop(pidfd)
+        os.close(pidfd)
+        return number

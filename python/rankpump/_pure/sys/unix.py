@@ -1,0 +1,70 @@
+"""The system calls of Linux and macOS."""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import sys
+import time
+
+assert sys.platform != "win32"
+
+from rankpump._bell import Bell
+
+_READ_SIZE = 64 << 10
+_CANCEL_CHECK_MS = 100
+
+
+def adopt(file: int) -> int:
+    return file
+
+
+def read_if_ready(descriptor: int) -> bytes | None:
+    try:
+        return os.read(descriptor, _READ_SIZE)
+    except BlockingIOError:
+        return None
+    except OSError as error:
+        if error.errno == errno.EIO:  # how Linux says that a pseudo-terminal's other side has closed
+            return b""
+        raise
+
+
+def write_some(descriptor: int, data: memoryview) -> int:
+    """One write. If the descriptor is non-blocking and full, it waits a little for room and returns 0."""
+    try:
+        return os.write(descriptor, data)
+    except BlockingIOError:
+        asked = select.poll()
+        asked.register(descriptor, select.POLLOUT)
+        if any(events & select.POLLNVAL for _, events in asked.poll(_CANCEL_CHECK_MS)):
+            time.sleep(0.001)  # macOS cannot poll a terminal, and says so at once
+        return 0
+
+
+class BlockingPipe:
+    """A pipe with reads that block and can be cancelled, as on Windows."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self._descriptor = descriptor
+        self._cancels = Bell()
+
+    def read(self) -> bytes | None:
+        """None when it is cancelled."""
+        asked = select.poll()
+        asked.register(self._descriptor, select.POLLIN)
+        asked.register(self._cancels, select.POLLIN)
+        asked.poll()
+        return None if self._cancels.clear() else self.read_if_ready()
+
+    def read_if_ready(self) -> bytes | None:
+        return read_if_ready(self._descriptor)
+
+    def cancel(self) -> None:
+        self._cancels.ring()
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        self._cancels.close()

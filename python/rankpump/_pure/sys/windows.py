@@ -1,0 +1,59 @@
+"""The system calls of Windows."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+assert sys.platform == "win32"
+
+import _winapi
+import msvcrt
+
+from rankpump._windows import cancel_io
+
+_READ_SIZE = 64 << 10
+
+
+def adopt(file: int) -> int:
+    return msvcrt.open_osfhandle(file, os.O_NOINHERIT)
+
+
+def write_some(descriptor: int, data: memoryview) -> int:
+    """Not `os.write`: the C runtime may translate newlines, and calls a pipe without a reader an invalid argument."""
+    return _winapi.WriteFile(msvcrt.get_osfhandle(descriptor), bytes(data))[0]
+
+
+class BlockingPipe:
+    """A synchronous pipe, which is the only kind that `CreatePipe` makes."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._handle = msvcrt.get_osfhandle(descriptor)
+
+    def read(self) -> bytes | None:
+        """None when it is cancelled, or when a write of no bytes gave a read of none."""
+        try:
+            return _winapi.ReadFile(self._handle, _READ_SIZE)[0] or None
+        except BrokenPipeError:
+            return b""
+        except OSError as error:
+            if error.winerror == _winapi.ERROR_OPERATION_ABORTED:
+                return None
+            raise
+
+    def read_if_ready(self) -> bytes | None:
+        """Only while no other thread reads the pipe: the peek would wait for that read."""
+        try:
+            while _winapi.PeekNamedPipe(self._handle)[0]:
+                if (data := self.read()) is not None:
+                    return data
+        except BrokenPipeError:
+            return b""
+        return None
+
+    def cancel(self) -> None:
+        cancel_io(self._handle)
+
+    def close(self) -> None:
+        os.close(self._descriptor)

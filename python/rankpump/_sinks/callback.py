@@ -1,0 +1,119 @@
+"""`Callback`: calls a function for each line, on a Python thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from rankpump import _line
+from rankpump._engine import BYTES, END, LINES, MESSAGE, Record
+from rankpump._line import Chunk, Line, Origin
+from rankpump._outlet import Consumer, Outlet
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
+from rankpump._sinks.pulled import PulledSink
+
+if TYPE_CHECKING:
+    from rankpump._core import Core
+
+_IS_COROUTINE = 0x80  # inspect.CO_COROUTINE, without that slow import
+
+
+class Callback(PulledSink):
+    """Calls `function` with each `Line`, or with `raw` each `Chunk`, one call at a time.
+
+    If it raises, it is not called again, and `wait()` raises `SinkError`.
+    """
+
+    @overload
+    def __init__(
+        self,
+        function: Callable[[Line], object],
+        raw: Literal[False] = False,
+        *,
+        ranks: Ranks = None,
+        streams: Texts = None,
+        contains: Texts = None,
+        exclude: Texts = None,
+        encoding: str = "utf-8",
+        overflow: Overflow = "spill",
+        spill_limit: int = SPILL_LIMIT,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        function: Callable[[Chunk], object],
+        raw: Literal[True],
+        *,
+        ranks: Ranks = None,
+        streams: Texts = None,
+        overflow: Overflow = "spill",
+        spill_limit: int = SPILL_LIMIT,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        function: Callable[[Any], object],
+        raw: bool = False,
+        *,
+        ranks: Ranks = None,
+        streams: Texts = None,
+        contains: Texts = None,
+        exclude: Texts = None,
+        encoding: str = "utf-8",
+        overflow: Overflow = "spill",
+        spill_limit: int = SPILL_LIMIT,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"Callback takes a function, not {function!r}")
+        if getattr(getattr(function, "__code__", None), "co_flags", 0) & _IS_COROUTINE:
+            raise TypeError("Callback cannot await an async function: use `async for` over Lines()")
+        super().__init__(ranks, streams, Selection(encoding, contains, exclude, raw), overflow, spill_limit)
+        self._function = function
+        self._form = "exact" if raw else "lines"
+
+    def __repr__(self) -> str:
+        return f"Callback({getattr(self._function, '__qualname__', None) or repr(self._function)})"
+
+    def _open(self, core: Core) -> None:
+        self._outlet = Outlet(core, self, consumer=_Caller(core, self._function, self._origins))
+
+    def _describe_failure(self, outlet: Outlet) -> str:
+        return repr(outlet.error)
+
+
+class _Caller(Consumer):
+    """Keeps exact count of what the function has not had, at no cost for each line: that is what `_lines` has left."""
+
+    def __init__(self, core: Core, function: Callable[[Any], object], origins: dict[int, Origin]) -> None:
+        self._lock, self._function, self._origins = core.monitor.lock, function, origins
+        self._given_up = False
+        self._lines: Iterator[bytes] = iter(())
+        self._ending_size = 0
+
+    def deliver(self, records: list[Record]) -> None:
+        function = self._function
+        for kind, tag, time, data in records:
+            if kind == END:
+                del self._origins[tag]
+            elif kind != MESSAGE:
+                with self._lock:
+                    if self._given_up:
+                        return
+                    self.in_hand -= len(data)
+                    self._lines, self._ending_size = iter(_line.split(kind, data)), kind == LINES
+                origin = self._origins[tag]
+                if kind == BYTES:
+                    outputs: Iterator[Chunk | Line] = (Chunk(data, origin._replace(time=time)) for data in self._lines)
+                else:
+                    outputs = _line.build(self._lines, origin, kind, time)
+                for output in outputs:
+                    try:
+                        function(output)
+                    except BaseException:
+                        self.in_hand += len(output.data) + self._ending_size
+                        raise
+
+    def give_up(self) -> int:
+        self._given_up = True
+        return self.in_hand + sum(len(line) + self._ending_size for line in list(self._lines))

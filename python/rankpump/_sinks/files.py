@@ -1,0 +1,32 @@
+"""Opens the files of `LogDir` and `JsonLog`."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+
+def open_to_append(path: str) -> int:
+    """Makes the file's folder too, if need be."""
+    try:
+        return _open(path)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return _open(path)
+
+
+def _open(path: str) -> int:
+    if sys.platform == "win32":
+        from rankpump import _windows
+
+        return _windows.open_to_append(path)
+    else:
+        # Non-blocking, so that a FIFO without a reader is an error and not a hang.
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+        os.set_blocking(descriptor, True)
+        return descriptor
+
+
+def explain(error: OSError, what: str, path: str) -> OSError:
+    """The same kind of error, saying what the path was for."""
+    return OSError(error.errno, f"cannot write {what} ({error.strerror})", path)

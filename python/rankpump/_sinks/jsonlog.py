@@ -1,0 +1,108 @@
+"""`JsonLog`: one file with a JSON object for each line."""
+
+from __future__ import annotations
+
+import os
+import stat
+from typing import TYPE_CHECKING
+
+from rankpump._engine import END, LINES, MESSAGE, Record, Route
+from rankpump._outlet import Consumer, Outlet
+from rankpump._sinks import destination, files
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
+
+if TYPE_CHECKING:
+    from rankpump._core import Core
+    from rankpump._member import Stream
+
+
+class JsonLog(QueuedSink):
+    """Appends an object for each line, with its time, attempt, rank, stream, text and end."""
+
+    _is_durable = True
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        ranks: Ranks = None,
+        streams: Texts = None,
+        contains: Texts = None,
+        exclude: Texts = None,
+        encoding: str = "utf-8",
+        overflow: Overflow = "spill",
+        spill_limit: int = SPILL_LIMIT,
+    ) -> None:
+        super().__init__(ranks, streams, overflow, spill_limit)
+        self._selection = Selection(encoding, contains, exclude)
+        self._given = os.fspath(path)
+        self._path = os.path.abspath(path)
+        self._transcoder: _Transcoder | None = None
+
+    def __repr__(self) -> str:
+        return f"JsonLog({self._given!r})"
+
+    def _open(self, core: Core) -> None:
+        try:
+            descriptor = files.open_to_append(self._path)
+        except OSError as error:
+            raise files.explain(error, "the JSON log", self._given) from None
+        if self._selection.encoding == "utf-8":
+            self._outlet = Outlet(core, self, destination=destination.identify(descriptor), descriptor=descriptor)
+        else:
+            self._transcoder = _Transcoder(descriptor, self._selection.encoding)
+            self._outlet = Outlet(core, self, consumer=self._transcoder)
+        if self._was_cut_short():
+            core.engine.put(self._outlet.queue, b"\n")
+
+    def _was_cut_short(self) -> bool:
+        """An earlier run that met a full disk may have left half an object, which must not swallow our first."""
+        try:
+            status = os.stat(self._path)
+            if not stat.S_ISREG(status.st_mode) or not status.st_size:
+                return False
+            with open(self._path, "rb") as file:
+                file.seek(-1, os.SEEK_END)
+                # If it has grown, another node is in the middle of a write.
+                return file.read(1) != b"\n" and os.fstat(file.fileno()).st_size == status.st_size
+        except OSError:
+            return False
+
+    def _route(self, stream: Stream) -> Route:
+        member, host = stream.member, ""
+        if member.host:
+            import json
+
+            host = f', "host": {json.dumps(member.host)}'
+        fields = (
+            f', "attempt": {member.attempt.number}, "rank": {member.number}{host}, "stream": "{stream.name}", "text": '
+        )
+        if not self._transcoder:
+            return self._selection.route(self._outlet, 0, "json", (fields.encode(),))
+        self._transcoder.fields[stream.key] = fields.encode()
+        return self._selection.route(self._outlet, stream.key, "lines")
+
+
+class _Transcoder(Consumer):
+    """The engines know UTF-8 alone."""
+
+    def __init__(self, descriptor: int, encoding: str) -> None:
+        self.fields: dict[int, bytes] = {}  # by tag
+        self._file = open(descriptor, "wb")  # noqa: SIM115 - closed by `close`
+        self._encoding = encoding
+
+    def deliver(self, records: list[Record]) -> None:
+        from rankpump._pure.format import json_lines
+
+        for kind, tag, time, data in records:
+            if kind == END:
+                del self.fields[tag]
+            elif kind == MESSAGE:
+                self._file.write(data)
+            else:
+                text = (data[:-1] if kind == LINES else data).decode(self._encoding, "replace")
+                self._file.write(json_lines(self.fields[tag], text, kind, time))
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,167 @@
+"""`Lines`: the output as something to loop over."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING
+
+from rankpump import _line, _waiting
+from rankpump._engine import END
+from rankpump._errors import Error
+from rankpump._line import Line
+from rankpump._monitor import Condition, Deadline
+from rankpump._outlet import Outlet
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
+from rankpump._sinks.pulled import PulledSink
+
+if TYPE_CHECKING:
+    from rankpump._core import Core
+    from rankpump._member import Member
+
+_UNREAD_PATIENCE = 1.0  # a loop may be just about to begin, or be between two runs
+_LINES_PER_TURN = 1000  # then other tasks get the event loop
+
+
+class Lines(PulledSink):
+    """Loop over it, with `for` or `async for`, to get each `Line`. A loop ends when the selected ranks have ended.
+
+    Without `ranks` those are the ranks added so far, and a later loop goes on with later ones. Leaving a loop early
+    loses nothing.
+    """
+
+    def __init__(
+        self,
+        *,
+        ranks: Ranks = None,
+        streams: Texts = None,
+        contains: Texts = None,
+        exclude: Texts = None,
+        encoding: str = "utf-8",
+        overflow: Overflow = "spill",
+        spill_limit: int = SPILL_LIMIT,
+    ) -> None:
+        super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
+        self._taking = threading.Lock()
+        self._batches: deque[Iterator[Line]] = deque()  # shared by all loops, so that none takes lines with it
+        self._running: list[Member] = []  # has every selected rank that has not ended
+        self._awaited = set(self._ranks or ())  # selected by number, and not added yet
+        self._readers: list[_waiting.Caller] = []
+        self._unread_since: float | None = None
+        self._is_closed = False
+
+    def __iter__(self) -> Iterator[Line]:
+        core = self._bound()
+        with self._reading(_waiting.this_thread()):
+            while (step := self._next_step(core)) is not None:
+                if isinstance(step, Iterator):
+                    yield from step
+                    self._retire(step)
+                else:
+                    core.monitor.wait(step, Deadline(None))
+
+    async def __aiter__(self) -> AsyncIterator[Line]:
+        import asyncio
+
+        core = self._bound()
+        with self._reading(_waiting.this_task()):
+            while (step := self._next_step(core)) is not None:
+                if isinstance(step, Iterator):
+                    for count, line in enumerate(step, 1):
+                        yield line
+                        if count % _LINES_PER_TURN == 0:
+                            await asyncio.sleep(0)
+                    self._retire(step)
+                    await asyncio.sleep(0)
+                else:
+                    await core.monitor.wait_async(step, Deadline(None))
+
+    def close(self) -> None:
+        """Detaches it and ends its loops. What it held, or would have got, does not count as lost."""
+        self._is_closed = True
+        if (core := self._core) and not core.monitor.forked:
+            self._outlet.dismiss()
+            for batch in list(self._batches):
+                deque(batch, maxlen=0)
+            core.monitor.notify()
+
+    def _open(self, core: Core) -> None:
+        self._outlet = Outlet(core, self)
+        if self._is_closed:
+            self._outlet.dismiss()
+
+    def _added(self, member: Member) -> None:
+        if self._selects_rank(member.number):
+            self._running.append(member)
+            self._awaited.discard(member.number)
+
+    def _begin_attempt(self) -> None:
+        self._running.clear()
+        self._awaited = set(self._ranks or ())
+
+    def _describe_failure(self, outlet: Outlet) -> str:
+        return str(outlet.error)
+
+    @contextlib.contextmanager
+    def _reading(self, caller: _waiting.Caller) -> Iterator[None]:
+        monitor = self._bound().monitor
+        self._readers.append(caller)
+        try:
+            yield
+        finally:
+            self._readers.remove(caller)
+            if self._core and not monitor.forked:
+                # The garbage collector may run this on any thread, with any lock held. Waking takes only the engine's.
+                self._core.engine.wake()
+
+    def _next_step(self, core: Core) -> Iterator[Line] | Condition | None:
+        """Lines to yield, or a condition to wait for, or None at the end."""
+        with core.monitor.lock:
+            news, is_over = self._outlet.news, self._is_over(core)
+        with self._taking:
+            if not self._batches and (records := core.engine.take(self._outlet.queue, 0)):
+                parts = []
+                for kind, tag, when, data in records:
+                    if kind == END:
+                        del self._origins[tag]
+                    else:
+                        parts.append(_line.build(iter(_line.split(kind, data)), self._origins[tag], kind, when))
+                self._batches.append(itertools.chain.from_iterable(parts))
+            if self._batches and not self._is_closed:
+                return self._batches[0]
+            # The engine gives nothing for a moment while the oldest batch is on its way to disk.
+            if is_over and not self._outlet.is_behind():
+                return None
+        return lambda: self._outlet.news != news or (not is_over and self._is_over(core)) or core.closed
+
+    def _retire(self, batch: Iterator[Line]) -> None:
+        with self._taking:
+            if self._batches and self._batches[0] is batch:
+                self._batches.popleft()
+
+    def _is_over(self, core: Core) -> bool:
+        """No more lines will come."""
+        if core.closed or self._is_closed or self._outlet.error:
+            return True
+        while self._running and self._running[-1].ended:
+            self._running.pop()
+        return not (self._running or core.more_to_come or (self._awaited and not core.all_added))
+
+    def _mind_waiter(self, caller: _waiting.Caller) -> None:
+        """Fails if it is full and only the one who waits could empty it."""
+        core, (thread, task) = self._bound(), caller
+        could_read = (
+            other != thread or (task and other_task not in (None, task)) for other, other_task in self._readers[:]
+        )
+        if not self._outlet.is_blocked() or any(could_read):
+            self._unread_since = None
+        elif self._unread_since is None:
+            self._unread_since = time.monotonic()
+            core.supervisor.call_later(_UNREAD_PATIENCE, lambda: None)
+        elif time.monotonic() - self._unread_since >= _UNREAD_PATIENCE:
+            self._outlet.error = Error("it was full, and nothing looped over it while the ranks were waited for")
+            core.engine.detach(self._outlet.queue, False)

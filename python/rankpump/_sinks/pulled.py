@@ -1,0 +1,33 @@
+"""The base of the sinks whose records Python turns into `Line`s."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rankpump._engine import Route
+from rankpump._line import Origin
+from rankpump._sinks.base import Overflow, QueuedSink, Ranks, Selection, Texts
+
+if TYPE_CHECKING:
+    from rankpump._member import Stream
+    from rankpump._outlet import Outlet
+
+
+class PulledSink(QueuedSink):
+    _outlet: Outlet
+    _form = "lines"
+
+    def __init__(
+        self, ranks: Ranks, streams: Texts, selection: Selection, overflow: Overflow, spill_limit: int
+    ) -> None:
+        super().__init__(ranks, streams, overflow, spill_limit)
+        self._selection = selection
+        self._origins: dict[int, Origin] = {}  # by tag, until the stream's end has been taken
+
+    def _route(self, stream: Stream) -> Route:
+        member = stream.member
+        self._origins[stream.key] = Origin(member.number, stream.name, member.attempt.number, self._selection.encoding)
+        return self._selection.route(self._outlet, stream.key, self._form)
+
+    def _withdraw(self, stream: Stream) -> None:
+        self._origins.pop(stream.key, None)

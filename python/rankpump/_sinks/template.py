@@ -1,0 +1,61 @@
+"""Templates such as "[{rank}] ", checked when they are given and filled when a rank is added."""
+
+from __future__ import annotations
+
+from string import Formatter
+from typing import TYPE_CHECKING
+
+from rankpump import _host
+
+if TYPE_CHECKING:
+    from rankpump._member import Member
+
+_SAMPLE: dict[str, object] = {"rank": 0, "local_rank": 0, "host": "", "label": "", "stream": "", "pid": 0}
+
+
+class Template:
+    def __init__(self, what: str, text: str, with_time: bool) -> None:
+        known = [*_SAMPLE, "time"] if with_time else list(_SAMPLE)
+        try:
+            parsed = list(Formatter().parse(text))
+        except ValueError as error:
+            raise ValueError(f"{what} {text!r} is no template ({error}): write a literal brace twice") from None
+        self._pieces = [(literal, field, spec or "") for literal, field, spec, _ in parsed]
+        self.fields = {field for _, field, _ in self._pieces}
+        for _, field, spec, conversion in parsed:
+            if field is None:
+                continue
+            if field not in known:
+                names = ", ".join(f"{{{name}}}" for name in known)
+                raise ValueError(f"{what} {text!r} has the unknown field {{{field}}}: the fields are {names}")
+            if conversion or (field == "time" and spec):
+                raise ValueError(
+                    f"{what} {text!r}: {{{field}}} takes no {'conversion' if conversion else 'format spec'}"
+                )
+            try:
+                format(_SAMPLE.get(field, ""), spec or "")
+            except ValueError as error:
+                raise ValueError(f"{what} {text!r} has a bad format spec for {{{field}}}: {error}") from None
+
+    def fill(self, member: Member, stream: str) -> tuple[str, ...]:
+        """The text in parts, between which the time belongs."""
+        parts = [""]
+        for literal, field, spec in self._pieces:
+            parts[-1] += literal
+            if field == "time":
+                parts.append("")
+            elif field == "pid" and not member.control:
+                parts[-1] += "-".rjust(len(format(0, spec)))
+            elif field:
+                parts[-1] += format(_value(member, stream, field), spec)
+        return tuple(parts)
+
+
+def _value(member: Member, stream: str, field: str) -> object:
+    if field == "rank":
+        return member.number
+    if field == "host":
+        return member.host or _host.name()
+    if field == "pid":
+        return member.control and member.control.process.pid
+    return stream if field == "stream" else getattr(member, field)

@@ -1,0 +1,151 @@
+"""Input for the ranks. It is queued for each, so that one which does not read holds nobody up."""
+
+from __future__ import annotations
+
+import io
+import sys
+import threading
+from typing import IO, TYPE_CHECKING, Any
+
+from rankpump import _backlog
+from rankpump._backlog import IN_MEMORY, PIECE_SIZE, Backlog
+from rankpump._engine import temporary_folder
+from rankpump._errors import StateError
+from rankpump._spool import Place, Spool
+from rankpump._stdin_writers import Writers
+
+if TYPE_CHECKING:
+    from rankpump._forward import Forwarder
+    from rankpump._member import Member
+    from rankpump._notices import Notices
+
+
+class Inlet:
+    """One rank's stdin."""
+
+    def __init__(self, number: int, descriptor: int) -> None:
+        self.number = number
+        self.file = io.FileIO(descriptor, "w")
+        self.backlog = Backlog()
+        self.is_ending = False  # EOF follows the backlog
+        self.is_discarded = False  # it is closed without its backlog
+        self.unsent = memoryview(b"")  # the writer's, and older than the backlog
+
+
+class Feeder:
+    def __init__(self, notices: Notices) -> None:
+        self.notices = notices
+        self.changed = threading.Condition()
+        self.closed = False
+        self._sending = threading.Lock()  # held while a sender writes to disk, which `changed` never is
+        self._open: dict[Inlet, None] = {}
+        self._spool = Spool(temporary_folder(), _backlog.LIMIT)
+        self._writers = Writers(self)
+        self._forwarder: Forwarder | None = None
+
+    def open(self, member: Member, descriptor: int, head: bytes) -> None:
+        member.inlet = inlet = Inlet(member.number, descriptor)
+        member.cleanups.append(lambda: self.discard(inlet))
+        with self.changed:
+            self._open[inlet] = None
+            inlet.backlog.append(head)
+            inlet.is_ending = self._forwarder is not None and self._forwarder.is_done
+            self._wake([inlet])
+
+    def inlets(self) -> list[Inlet]:
+        with self.changed:
+            return [inlet for inlet in self._open if not inlet.is_ending and not inlet.is_discarded]
+
+    def send(self, inlets: list[Inlet], data: bytes | str) -> None:
+        if not isinstance(data, bytes):
+            data = data.encode() if isinstance(data, str) else memoryview(data).tobytes()
+        with self._sending:
+            for start in range(0, len(data), PIECE_SIZE):
+                piece = data[start : start + PIECE_SIZE]
+                stored: dict[bytes, Place] = {}  # ranks that are behind share one copy on disk
+                for inlet in inlets:
+                    self._queue(inlet, piece, stored)
+                with self.changed:
+                    self._wake(inlets)
+
+    def end(self, inlets: list[Inlet]) -> None:
+        with self._sending, self.changed:
+            for inlet in inlets:
+                inlet.is_ending = True
+            self._wake(inlets)
+
+    def discard(self, inlet: Inlet) -> None:
+        with self.changed:
+            inlet.is_discarded, inlet.backlog = True, Backlog()
+            self._wake([inlet])
+
+    def forward(self, file: IO[Any] | int | None) -> None:
+        from rankpump._forward import Forwarder
+
+        with self.changed:
+            if self._forwarder:
+                raise StateError("forward_stdin() has been called already")
+            self._forwarder = Forwarder(self, sys.stdin if file is None else file)
+
+    def is_forwarding(self) -> bool:
+        return self._forwarder is not None
+
+    def next_piece(self, inlet: Inlet) -> bool:
+        """For the writers: refills `inlet.unsent`, and says whether there is anything to write."""
+        if not inlet.unsent:
+            with self.changed:
+                piece = inlet.backlog.pop()
+                self.changed.notify_all()
+            inlet.unsent = memoryview(piece if isinstance(piece, bytes) else piece.read())
+        return bool(inlet.unsent) and not inlet.is_discarded
+
+    def rest(self, inlet: Inlet) -> bool:
+        """For the writers, with `changed`: closes the inlet if it is due. False if more input has come meanwhile."""
+        if inlet.backlog.size and not inlet.is_discarded:
+            return False
+        if inlet.is_ending or inlet.is_discarded:
+            inlet.unsent, inlet.backlog = memoryview(b""), Backlog()
+            inlet.file.close()
+            self._open.pop(inlet, None)
+        return True
+
+    def close(self) -> None:
+        with self.changed:
+            self.closed = True
+            for inlet in list(self._open):
+                self.discard(inlet)
+            self.changed.notify_all()
+        if self._forwarder:
+            self._forwarder.close()
+        self._writers.close()
+
+    def close_copies(self) -> None:
+        """In a forked child: while it holds the pipes, the ranks get no EOF."""
+        for inlet in list(self._open):
+            inlet.file.close()
+
+    def _wake(self, inlets: list[Inlet]) -> None:
+        self._writers.wake([inlet for inlet in inlets if inlet in self._open])
+        self.changed.notify_all()
+
+    def _queue(self, inlet: Inlet, piece: bytes, stored: dict[bytes, Place]) -> None:
+        with self.changed:
+            if inlet.is_ending or inlet.is_discarded:
+                return
+            backlog = inlet.backlog
+            if len(piece) == PIECE_SIZE:
+                backlog.append(backlog.seal())
+            elif not (piece := backlog.gather(piece) or b""):
+                return
+            size = backlog.size
+        try:
+            if size > _backlog.LIMIT:
+                raise OSError(f"it has left {size:,} bytes unread")
+            if size > IN_MEMORY and piece not in stored:
+                stored[piece] = self._spool.store(piece)
+        except OSError as error:
+            self.notices.warn(f"closed the stdin of rank {inlet.number}, and dropped its backlog: {error}")
+            self.discard(inlet)
+            return
+        with self.changed:
+            backlog.append(stored[piece] if size > IN_MEMORY else piece)

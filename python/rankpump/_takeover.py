@@ -1,0 +1,61 @@
+"""Gets the bytes that Python's file objects have buffered, without a read or a write that could block.
+
+A buffered object reaches its raw file through ordinary attributes. Shadowing them for a moment makes the raw file
+look finished, or makes it accept anything, and the object then gives up exactly what it holds.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def _shadowing(raw: object, **methods: object) -> Iterator[None]:
+    vars(raw).update(methods)
+    try:
+        yield
+    finally:
+        for name in methods:
+            delattr(raw, name)
+
+
+def unread(file: Any) -> bytes:
+    """Takes what has been read from the descriptor but not yet from the object."""
+    binary = file.buffer if isinstance(file, io.TextIOWrapper) else file
+    buffered = b""
+    with contextlib.ExitStack() as stack:
+        if isinstance(binary, io.BufferedReader | io.BufferedRandom):
+            stack.enter_context(_shadowing(binary.raw, readinto=lambda _: 0, readall=bytes))
+            buffered = binary.read()
+        elif isinstance(binary, io.FileIO):
+            stack.enter_context(_shadowing(binary, read=lambda size=-1: b""))
+        else:
+            return b""
+        return buffered if binary is file else _undecode(file) + buffered
+
+
+def _undecode(file: io.TextIOWrapper) -> bytes:
+    # The decoder may hold half a character, or a CR that could begin a CRLF. Only the collector can reach it.
+    held = b""
+    for decoder in gc.get_referents(file):
+        if hasattr(decoder, "decode") and hasattr(decoder, "getstate"):
+            held, flags = decoder.getstate()
+            if isinstance(decoder, io.IncrementalNewlineDecoder) and flags & 1:
+                held = b"\r" + held
+            decoder.reset()
+    errors = "surrogateescape" if file.errors == "surrogateescape" else "replace"
+    text = file.read()
+    return (text.encode(file.encoding, errors) if text else b"") + held
+
+
+def unwritten(file: Any) -> bytes:
+    """Takes what has been written to the object but not yet to the descriptor."""
+    binary = file.buffer if isinstance(file, io.TextIOWrapper) else file
+    collected = io.BytesIO()
+    with _shadowing(getattr(binary, "raw", binary), write=collected.write):
+        file.flush()
+    return collected.getvalue()

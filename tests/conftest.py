@@ -1,0 +1,55 @@
+import importlib.util
+import os
+import shutil
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+HAS_EXTENSION = importlib.util.find_spec("rankpump._rust") is not None
+MAY_LACK_EXTENSION = not shutil.which("cargo") and not os.environ.get("CI")
+ENGINES = ["rust", "python"] if HAS_EXTENSION or not MAY_LACK_EXTENSION else ["python"]
+
+
+def pytest_configure():
+    if "rust" in ENGINES and not HAS_EXTENSION:
+        raise pytest.UsageError("the Rust extension is missing: build it with `make test`")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if "rust" not in ENGINES:
+        terminalreporter.write_line("There is no cargo here, so only the Python engine was tested.", yellow=True)
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request, monkeypatch):
+    """Chosen through the environment, so that it reaches the launchers that a test starts too."""
+    monkeypatch.setenv("RANKPUMP_ENGINE", request.param)
+    return request.param
+
+
+@pytest.fixture
+def engines():
+    return ENGINES
+
+
+@pytest.fixture(autouse=True)
+def _plain_surroundings(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in ("NO_COLOR", "MASTER_ADDR", "MASTER_PORT", "SLURM_STEP_ID", "PYTHONUNBUFFERED", "RANKPUMP_ENGINE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+
+
+@pytest.fixture(autouse=True)
+def _no_pump_is_left_open():
+    yield
+    if host := sys.modules.get("rankpump._host"):
+        left_open = len(host._open)
+        host._close_all()
+        assert not left_open

@@ -1,0 +1,62 @@
+"""Host lists and host files. tests/cluster runs jobs on real servers."""
+
+from pathlib import Path
+
+import pytest
+
+from rankpump._launch.hosts import Host, parse_file, parse_list
+
+TYPED = "# rack 1\nnode1 slots=2   # fast\n\n  ada@node2:4\nnode[08-09]\n10.0.0.1\tmax-slots = 3\n"
+MEANT = [Host("node1", None, 2), Host("node2", "ada", 4), Host("node08"), Host("node09"), Host("10.0.0.1", None, 3)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_host_file_is_read_however_it_was_saved(encoding, ending):
+    Path("hosts").write_bytes(TYPED.rstrip().replace("\n", ending).encode(encoding))
+    assert parse_file("hosts") == MEANT
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("a, b", ["a", "b"]),
+        ("n[1-2,7]x,m", ["n1x", "n2x", "n7x", "m"]),
+        ("r[1-2]n[09-10]", ["r1n09", "r1n10", "r2n09", "r2n10"]),
+        (["fe80::1", "[::1]:2"], ["fe80::1", "::1"]),
+    ],
+)
+def test_lists_and_ranges_expand(text, names):
+    assert [host.name for host in parse_list(text)] == names
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("-oProxyCommand=touch", "not a host name"),
+        ("a;reboot", "not a host name"),
+        ("$(id)", "not a host name"),
+        ("-l@b", "not a user name"),
+        ("b c", "one host a line"),
+        ("b 4", "one host a line"),
+        ("b slots=0", "whole number from 1"),
+        ("b slots=two", "whole number from 1"),
+        ("b:2 slots=3", "different counts"),
+        ("b:22", "a port or a count"),
+        ("b:", "whole number from 1"),
+        ("b[3-1]", "rising range"),
+        ("b[1-2", "not a host name"),
+        ("b[1-9999][1-9999]", "more than"),
+        ("First", "listed on line 1"),
+    ],
+)
+def test_an_unclear_line_is_refused_with_its_number(line, message):
+    Path("hosts").write_text(f"first\n\n{line}\n")
+    with pytest.raises(ValueError, match=f"hosts, line 3: .*{message}"):
+        parse_file("hosts")
+
+
+def test_a_file_without_hosts_is_refused():
+    Path("hosts").write_text("# none\n")
+    with pytest.raises(ValueError, match="names no host"):
+        parse_file("hosts")

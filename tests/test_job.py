@@ -1,0 +1,229 @@
+"""`run` and `Job`."""
+
+import json
+import os
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from rankpump import (
+    Capture,
+    Handshake,
+    HandshakeError,
+    Job,
+    JsonLog,
+    Lines,
+    LogDir,
+    NotInitializedError,
+    RankError,
+    run,
+)
+from support import (
+    PATIENCE,
+    Background,
+    await_files,
+    both_engines,
+    eventually,
+    is_alive,
+    linux_only,
+    py,
+    read_pid,
+    script,
+)
+
+pytestmark = both_engines
+
+FAILS_TWICE = py("""
+    count = len(open(f"tries{RANK}").read()) if os.path.exists(f"tries{RANK}") else 0
+    touch(f"tries{RANK}", "x" * (count + 1)); out(f"try {count}\\n")
+    if RANK == 0 and count < 2:
+        while not os.path.exists("tries1") or len(open("tries1").read()) <= count: time.sleep(0.01)
+        os._exit(3)
+""")
+
+
+@pytest.mark.parametrize("cwd", [None, "sub"])
+def test_ranks_get_their_place_arguments_and_environment(cwd, monkeypatch):
+    os.mkdir("sub")
+    monkeypatch.setenv("INHERITED", "yes")
+    monkeypatch.setenv("RANK", "99")
+    words = ["--x=a b", "$HOME", "it's", ";", "", '"', "é"]
+    program = py("import json; out(json.dumps([sys.argv[1:], dict(os.environ), os.getcwd()]))")
+    run(
+        lambda rank: [*program, *words, str(rank)],
+        2,
+        sinks=[capture := Capture()],
+        env=lambda rank: {"OWN": f"v{rank}"},
+        cwd=cwd,
+    )
+    (_, first, _), (argv, env, folder) = (json.loads(capture.stdout(rank)) for rank in range(2))
+    assert (argv, os.path.samefile(folder, cwd or ".")) == ([*words, "1"], True)
+    expected = {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+    expected |= {"MASTER_PORT": first["MASTER_PORT"], "PYTHONUNBUFFERED": "1", "OWN": "v1", "INHERITED": "yes"}
+    assert {name: env[name] for name in expected} == expected
+
+
+def test_what_the_user_has_set_is_kept(monkeypatch):
+    monkeypatch.setenv("MASTER_PORT", "1234")
+    program = py("out(os.environ['MASTER_PORT'] + os.environ['PYTHONUNBUFFERED'])")
+    run(program, sinks=[capture := Capture()], env={"PYTHONUNBUFFERED": "0"})
+    assert capture.stdout(0) == b"12340"
+
+
+def test_merged_streams_keep_their_order():
+    result = run(py("out('a'); err('b'); out('c')"), sinks=[capture := Capture()], merge_stderr=True)
+    assert (capture.stdout(0), result[0].stderr) == (b"abc", None)
+
+
+def test_keep_going_lets_the_others_finish():
+    with Job(py("os._exit(2) if RANK else await_file('go')"), sinks=[failed := Lines(ranks=1)], keep_going=True) as job:
+        job.reconfigure(2)
+        list(failed)
+        Path("go").touch()
+        assert [(rank.returncode, rank.stopped) for rank in job.wait()] == [(0, False), (2, False)]
+
+
+def test_check_raises_for_a_timeout():
+    with pytest.raises(RankError, match="timed out") as caught:
+        run(py("hang()"), 2, sinks=[], timeout=0.2, check=True)
+    assert caught.value.result.timed_out
+
+
+def test_a_missing_program_starts_no_rank():
+    with pytest.raises(FileNotFoundError, match="cannot start"):
+        run(lambda rank: ["no-such-program"] if rank else py("await_file('never')"), 2, sinks=[])
+
+
+def test_a_job_is_initialized_only_between_a_success_and_the_next_call():
+    program = py("touch(f'up{RANK}'); await_file('go'); out('READY\\n'); hang()")
+    with Job(program, ready="READY", sinks=[]) as job:
+        job.stop()
+        for size in (2, 3):
+            changing = Background(lambda size=size: job.reconfigure(size))
+            await_files(f"up{size - 1}")
+            assert (job.is_initialized, job.size) == (False, 0)
+            for call in (job.wait, lambda: job.send_signal(15)):
+                with pytest.raises(NotInitializedError):
+                    call()
+            Path("go").touch()
+            changing.result()
+            assert (job.is_initialized, job.size) == (True, size)
+            os.remove("go")
+        job.stop()
+        assert [rank.stopped for rank in job.wait()] == [True] * 3
+    assert (job.is_initialized, len(job.wait())) == (False, 3)
+
+
+def test_an_older_marker_never_counts_and_a_failure_stops_the_new_ranks():
+    args = py("out('READY 1\\n'); hang()")
+    with Job(lambda rank: args, ready=(ready := Handshake(re.compile(r"READY \d"))), sinks=[]) as job:
+        job.reconfigure(1)
+        assert ready.get(0).attempt == 0
+        args = py("touch('pid', os.getpid()); await_file('fail')")
+        changing = Background(lambda: job.reconfigure(1))
+        pid = read_pid("pid")
+        assert ready.get(0) is None
+        Path("fail").touch()
+        with pytest.raises(HandshakeError):
+            changing.result()
+        assert (job.size, is_alive(pid)) == (0, False)
+
+
+def test_stop_ends_a_reconfigure_that_waits():
+    with Job(py("touch('up'); hang()"), ready="never", sinks=[]) as job:
+        changing = Background(lambda: job.reconfigure(1))
+        await_files("up")
+        job.stop()
+        with pytest.raises(NotInitializedError, match="stopped"):
+            changing.result()
+
+
+def test_a_restart_keeps_every_attempts_output(caplog):
+    capture, lines = Capture(), Lines(ranks=0)
+    with Job(
+        FAILS_TWICE, sinks=[capture, lines, LogDir("logs"), JsonLog("json")], max_restarts=5, keep_going=True
+    ) as job:
+        job.reconfigure(2)
+        assert job.wait().returncode == 0
+    assert capture.stdout(0) == b"try 0\ntry 1\ntry 2\n"
+    assert [(line.attempt, line.text) for line in lines] == [(0, "try 0"), (1, "try 1"), (2, "try 2")]
+    assert [json.loads(line)["attempt"] for line in Path("json").read_text().splitlines()] == [0, 0, 1, 1, 2, 2]
+    for attempt, (folder, code) in enumerate([("logs", 3), ("logs/attempt-1", 3), ("logs/attempt-2", 0)]):
+        assert Path(folder, "rank-1.stdout.log").read_text() == f"try {attempt}\n"
+        assert json.loads(Path(folder, "result.json").read_text())["returncode"] == code
+    assert "restart 2 of 5" in caplog.text
+
+
+def test_restarts_run_out():
+    assert run(FAILS_TWICE, 2, sinks=[], max_restarts=1).returncode == 3
+    assert Path("tries0").read_text() == "xx"
+
+
+def test_a_failed_handshake_uses_a_restart():
+    run(FAILS_TWICE, 2, sinks=[], max_restarts=2, ready="try 2", keep_going=True, check=True)
+
+
+def test_a_silent_rank_is_named_once(caplog):
+    program = py("""
+        out('entering barrier\\n')
+        while not os.path.exists('go'): time.sleep(0.02); RANK == 0 and out('step\\n')
+    """)
+    with Job(program, sinks=[capture := Capture()], warn_silent=0.3) as job:
+        job.reconfigure(3)
+        eventually(lambda: "last line: entering barrier" in caplog.text and re.search(r"[ -]2: last line", caplog.text))
+        steps, warnings = len(capture.stdout(0)), caplog.text.count("2: last line")
+        eventually(lambda: len(capture.stdout(0)) > steps + 200)
+        Path("go").touch()
+    assert caplog.text.count("2: last line") == warnings == 1
+
+
+def test_ranks_that_pause_together_are_not_called_silent(caplog):
+    run(py("time.sleep(0.5)"), 3, sinks=[], warn_silent=0.1)
+    assert not caplog.text
+
+
+def test_an_exception_stops_a_job():
+    threads = threading.active_count()
+    with pytest.raises(KeyError), Job(py("touch('pid', os.getpid()); hang()"), sinks=[]) as job:
+        job.reconfigure(1)
+        pid = read_pid("pid")
+        raise KeyError
+    assert (is_alive(pid), threading.active_count() <= threads) == (False, True)
+
+
+@linux_only
+def test_200_reconfigures_leak_nothing_and_show_no_half_set_state():
+    program = script(f"""
+        import gc, threading, rankpump as r
+        attempt, seen, is_over = 0, set(), threading.Event()
+        def args(rank):
+            ways = {{3: "exit 1", 7: "exec sleep 100"}} if rank == 1 else {{}}
+            return ["sh", "-c", ways.get(attempt % 10, f"echo READY {{attempt}}; exec sleep 100")]
+        def watch():
+            while not is_over.wait(0.0005): seen.add(job.size)
+        def counts():
+            gc.collect()
+            return len(os.listdir("/proc/self/fd")), threading.active_count(), len(gc.get_objects())
+        sinks = [r.Console(stdout=open(os.devnull, "w")), r.LogDir("logs")]
+        with r.Job(args, ready=(ready := r.Handshake("READY")), sinks=sinks) as job:
+            threading.Thread(target=watch, daemon=True).start()
+            for attempt in range(200):
+                size = 2 + attempt % 2
+                try:
+                    job.reconfigure(size, 0.02 if attempt % 10 == 7 else {PATIENCE})
+                    assert attempt % 10 not in (3, 7) and job.size == size
+                    assert [ready.get(rank).text for rank in range(size)] == [f"READY {{attempt}}"] * size
+                except r.HandshakeError:
+                    assert attempt % 10 in (3, 7) and not job.is_initialized and ready.get(1) is None
+                if attempt in (49, 199):
+                    job.stop(); job.wait()
+                    before, after = after if attempt == 199 else None, counts()
+            is_over.set()
+        assert before[:2] == after[:2] and after[2] - before[2] < 500, (before, after)
+        assert seen <= {{0, 2, 3}}, seen
+        assert not open(f"/proc/self/task/{{os.getpid()}}/children").read()
+    """)
+    subprocess.run(program, check=True)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from pathlib import Path
@@ -274,3 +275,8 @@ def test_a_stuck_log_handler_delays_no_timeout():
         Path("end").touch()
         logging.getLogger("rankpump").removeHandler(handler)
     assert job.result().timed_out
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_the_gil_stays_off():
+    assert output_of("import rankpump; rankpump.Pump().close(); print(sys._is_gil_enabled())") == "False\n"

@@ -1,0 +1,95 @@
+# Every target sets up what it needs. docs/development.md says what each is for.
+
+PYTHON ?= python3
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankpump
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -q
+HAS_CARGO := $(shell command -v cargo)
+# Never "auto", which would hide a compile error.
+export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
+export RANKPUMP_CACHE := $(CACHE)
+
+.PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-peers test-pythons \
+	test-installs soak fuzz bench bench-smoke dist picture
+
+demo: build
+	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
+
+test: build
+	$(if $(HAS_CARGO),cargo test --quiet --locked --lib)
+	$(PYTEST) -n 4
+
+build: .venv/test.stamp
+	$(if $(HAS_CARGO)$(CI),,@echo "There is no cargo here, so this uses the Python engine alone.")
+	$(PIP) --editable .
+	@$(BIN)/rankpump --version
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.PRECIOUS: .venv/%.stamp
+.venv/%.stamp: requirements/%.txt | $(BIN)/python
+	$(PIP) -r $<
+	@touch $@
+
+lint: build .venv/tools.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit; done
+	$(BIN)/python -m mypy.stubtest rankpump._rust
+	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --quiet --locked --all-targets --all-features -- -D warnings
+	cargo clippy --quiet --locked --manifest-path fuzz/Cargo.toml -- -D warnings
+
+lint-targets:
+	scripts/lint-targets
+
+test-threads: build
+	_RANKPUMP_THREAD_READER=1 $(PYTEST) -n 4
+
+test-windows: .venv/test.stamp
+	scripts/test-windows
+
+test-cluster: build
+	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge
+	scripts/with-sshd scripts/with-slurm $(PYTEST) tests/cluster
+
+$(CACHE)/peers/stamp: requirements/peers.txt
+	$(PYTHON) -m venv $(CACHE)/peers
+	$(CACHE)/peers/bin/python -m pip install --quiet -r requirements/peers.txt -r requirements/test.txt
+	@touch $@
+
+test-peers: $(CACHE)/peers/stamp
+	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge
+	$(CACHE)/peers/bin/python -m pip install --quiet --force-reinstall .
+	scripts/with-sshd scripts/with-slurm $(CACHE)/peers/bin/python -m pytest -q tests/peers
+
+test-pythons: dist
+	scripts/test-pythons
+
+test-installs: .venv/tools.stamp
+	scripts/test-installs
+
+# Five minutes on each engine, with a busy loop for each core.
+soak: build
+	SOAK_SECONDS=300 scripts/with-load $(PYTEST) tests/test_soak.py
+
+FUZZ_SECONDS ?= 300
+fuzz:
+	cargo install --quiet --root $(CACHE)/cargo cargo-fuzz
+	PATH=$(CACHE)/cargo/bin:$$PATH cargo fuzz run --sanitizer none framer -- -max_total_time=$(FUZZ_SECONDS)
+
+bench: build .venv/tools.stamp .venv/bench.stamp
+	$(BIN)/python benches/run.py $(BENCH)
+
+bench-smoke: build .venv/tools.stamp
+	$(BIN)/python benches/run.py --tiny
+	BENCH_TINY=1 $(PYTEST) benches --benchmark-disable
+
+dist: .venv/release.stamp
+	scripts/dist
+
+picture: build
+	$(BIN)/python scripts/picture.py docs/console.svg

@@ -1,0 +1,174 @@
+"""Jobs through a real sshd, which scripts/with-sshd starts on loopback as the hosts node1 and node2."""
+
+import json
+import os
+import shlex
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from rankpump import Capture, Console, Job, run
+from support import (
+    RANKPUMP,
+    await_files,
+    both_engines,
+    command,
+    eventually,
+    is_alive,
+    numbered,
+    process_state,
+    py,
+    read_pid,
+    started,
+    with_descendant,
+)
+
+pytestmark = both_engines
+
+SSH = f"ssh -F {shlex.quote(os.environ['TEST_SSH_CONFIG'])}"
+REMOTE = ["--hosts", "node[1-2]", "--ssh", SSH]
+STUBBORN = with_descendant(
+    """
+    import signal; signal.signal(15, signal.SIG_IGN)
+    os.close(1); os.close(2); touch(f'child{RANK}', os.getpid()); hang()
+    """,
+    """
+    import signal; signal.signal(15, lambda *_: (out('bye\\n'), os._exit(0)))
+    touch(f'pid{RANK}', os.getpid()); hang()
+    """,
+)
+
+
+def everyone():
+    return [read_pid(f"{name}{rank}") for name in ("pid", "child") for rank in range(2)]
+
+
+def test_ranks_get_their_place_and_everything_as_typed(monkeypatch):
+    os.mkdir(folder := "it's $HOME; here")
+    monkeypatch.setenv("NOT_PASSED", "1")
+    Path("hosts").write_bytes(b"\xef\xbb\xbf# mine\r\nnode1 slots=1\r\n\r\nroot@node2\r\n")
+    words = ["--x=a b", "$HOME", "it's", ";", "", "`id`", "two\nlines", "é\\"]
+    value = "a 'b' \"c\" $d\n\\e\n"
+    program = py("import json; out(json.dumps([sys.argv[1:], dict(os.environ), os.getcwd()])); err('apart')")
+    result = run(
+        [*program, *words], 2, hostfile="hosts", ssh=SSH, cwd=folder, env={"V": value}, sinks=[capture := Capture()]
+    )
+    assert [(rank.host, rank.returncode) for rank in result] == [("node1", 0), ("node2", 0), ("node2", 0)]
+    (_, first, _), _, (argv, env, cwd) = (json.loads(capture.stdout(rank)) for rank in range(3))
+    assert (argv, cwd, capture.stderr(2), result.complete) == (words, os.path.abspath(folder), b"apart", True)
+    expected = {"RANK": "2", "LOCAL_RANK": "1", "WORLD_SIZE": "3", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+    expected |= {"MASTER_PORT": first["MASTER_PORT"], "PYTHONUNBUFFERED": "1", "V": value, "NOT_PASSED": None}
+    assert {name: env.get(name) for name in expected} == expected
+
+
+def test_40_ranks_all_start_once():
+    done = command("run", "-n", 20, *REMOTE, "sh", "-c", "echo $RANK >> started; echo up")
+    assert (done.returncode, done.stdout.count("up\n"), done.stderr) == (0, 40, "")
+    assert sorted(map(int, Path("started").read_text().split())) == list(range(40))
+
+
+def test_a_connection_that_is_reset_is_tried_again():
+    reset = 'echo "kex_exchange_identification: Connection reset" >&2; exit 255'
+    Path("flaky").write_text(f'if mkdir first 2>/dev/null; then {reset}; fi\nexec {SSH} "$@"')
+    done = command("run", "--hosts", "node1", "--ssh", "sh flaky", "sh", "-c", "echo once >> started")
+    assert (done.returncode, Path("started").read_text()) == (0, "once\n")
+
+
+def test_the_host_shows_in_prefixes_logs_and_the_report():
+    program = py("out('hi\\n'); os.kill(os.getpid(), 9) if RANK == 3 else hang()")
+    done = command("run", "-n", 2, *REMOTE, "--prefix", "{host}/{local_rank} ", "--json", "json", *program)
+    assert (done.returncode, "node2/1 hi\n" in done.stdout) == (137, True)
+    assert done.stderr.startswith("rankpump: rank 3 on node2 failed first: exit code 137 (a shell's code for SIGKILL)")
+    assert {entry["rank"]: entry["host"] for entry in map(json.loads, Path("json").read_text().splitlines())}[
+        3
+    ] == "node2"
+
+
+def test_an_unreachable_host_is_reported_and_no_rank_starts():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        config = f"Host down\n HostName 127.0.0.1\n Port {closed.getsockname()[1]}\n"
+        Path("config").write_text(config + Path(os.environ["TEST_SSH_CONFIG"]).read_text())
+        done = command("run", "--hosts", "node1,down", "--ssh", "ssh -F config", "touch", "started")
+    assert (done.returncode, os.path.exists("started")) == (126, False)
+    assert done.stderr.startswith("rankpump: cannot reach down: ssh: connect to host 127.0.0.1")
+
+
+def test_a_missing_program_or_folder_is_named():
+    for program in ("no-such-program", "./no-such-program"):
+        done = command("run", *REMOTE, program)
+        assert (done.returncode, "no-such-program: not found" in done.stderr) == (127, True)
+    with pytest.raises(OSError, match=r"(?s)cannot start on node1.*working directory"):
+        run(["true"], hosts="node1", ssh=SSH, cwd="nowhere")
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_nothing_stays_running_on_the_hosts(name):
+    with started([*RANKPUMP, "run", *REMOTE, *STUBBORN]) as launcher:
+        pids = everyone()
+        launcher.send_signal(getattr(signal, name))
+        if name == "SIGINT":
+            assert (sorted(launcher.stdout), launcher.wait()) == ([b"[0] bye\n", b"[1] bye\n"], 130)
+    eventually(lambda: not any(map(is_alive, pids)))
+
+
+def test_a_rank_that_ignores_the_request_is_killed():
+    program = py("import signal; signal.signal(15, signal.SIG_IGN); touch('pid', os.getpid()); hang()")
+    with Job(program, hosts=["node1"], ssh=SSH, sinks=[]) as job:
+        job.reconfigure(1)
+        pid = read_pid("pid")
+        job.stop(0.2)
+        assert job.wait().returncode == -9
+    eventually(lambda: not is_alive(pid))
+
+
+def test_usr1_and_ctrl_z_reach_remote_ranks():
+    trap = "import signal; signal.signal(signal.SIGUSR1, lambda *_: out('saved\\n')); touch(f'pid{RANK}', os.getpid())"
+    program = with_descendant("touch(f'child{RANK}', os.getpid()); await_file('go')", trap + "; sys.exit(child.wait())")
+    with started([*RANKPUMP, "run", *REMOTE, *program], preexec_fn=os.setpgrp) as launcher:
+        pids = everyone()
+        launcher.send_signal(signal.SIGUSR1)
+        assert {launcher.stdout.readline(), launcher.stdout.readline()} == {b"[0] saved\n", b"[1] saved\n"}
+        launcher.send_signal(signal.SIGTSTP)
+        eventually(lambda: all(process_state(pid) == "T" for pid in [launcher.pid, *pids]))
+        launcher.send_signal(signal.SIGCONT)
+        Path("go").touch()
+        assert launcher.wait() == 0
+
+
+def test_input_and_output_are_exact():
+    data = numbered(30_000).decode()
+    done = command("run", *REMOTE, "--stdin", 0, "--merge-stderr", "--prefix", "", "sh", "-c", "cat >&2", input=data)
+    assert (done.stdout == data, done.stderr) == (True, "")
+
+
+def test_a_remote_descendant_that_holds_the_pipe_is_left_after_the_grace():
+    program = with_descendant("await_file('go'); touch('survived')", "out('hi'); os._exit(0)")
+    result = run(program, hosts="node1", ssh=SSH, grace=0, sinks=[capture := Capture()])
+    assert (result.returncode, result[0].stdout.reason, capture.stdout(0)) == (0, "grace", b"hi")
+    Path("go").touch()
+    await_files("survived")
+
+
+def test_a_lost_connection_is_a_failure_and_ends_its_rank():
+    def note_ssh(rank):
+        connections.append(rank.process.pid)
+        return ""
+
+    connections = []
+    with Job(py("touch('pid', os.getpid()); hang()"), hosts="node1", ssh=SSH, sinks=[Console(note_ssh)]) as job:
+        job.reconfigure(1)
+        pid = read_pid("pid")
+        os.kill(connections[0], signal.SIGHUP)
+        assert "the connection may have been lost" in job.wait().report()
+    eventually(lambda: not is_alive(pid))
+
+
+def test_a_job_on_hosts_restarts_and_leaves_no_files_there():
+    before = set(Path("/tmp").glob("rankpump-*"))
+    program = ["sh", "-c", "echo try; ! mkdir failed 2>/dev/null"]
+    run(program, hosts="node1", ssh=SSH, max_restarts=1, check=True, sinks=[capture := Capture()])
+    assert capture.stdout(0) == b"try\ntry\n"
+    assert set(Path("/tmp").glob("rankpump-*")) <= before

@@ -1,0 +1,80 @@
+"""The examples, and the code in the README and docs/, do what they say."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import PATIENCE, ROOT, WINDOWS, both_engines, command
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A block is followed by what it prints, in any order, if the page shows that.
+BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+BLOCKS = [
+    pytest.param(*block, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, block in enumerate(BLOCK.findall(page.read_text("utf-8")))
+]
+
+
+def output_of(args, **options):
+    done = subprocess.run(args, capture_output=True, encoding="utf-8", timeout=PATIENCE, check=False, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@both_engines
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("ports_through_files", ["[0] got task 0", "[1] got task 1", "[2] got task 2"]),
+        ("splits_with_barrier", ["totals: [3, 30]"]),
+        ("elastic", ["    stderr: no GPU for me", "[1] trained with 2 ranks", "final size: 2"]),
+        ("with_asyncio", ["best: 0.0"]),
+    ],
+)
+def test_example(name, expected):
+    assert set(expected) <= set(output_of([sys.executable, ROOT / "examples" / f"{name}.py"]))
+
+
+@both_engines
+def test_the_demo():
+    done = command("run", "-n", 3, sys.executable, ROOT / "examples" / "train.py")
+    assert (done.returncode, done.stdout.count("the slope is 3.000\n")) == (0, 3)
+
+
+@pytest.mark.parametrize(("language", "code", "shown"), BLOCKS)
+def test_code_in_the_docs(language, code, shown, monkeypatch):
+    if language == "python":
+        Path("example.py").write_text(code, "utf-8")
+        printed = output_of([sys.executable, "example.py"])
+    elif WINDOWS:
+        pytest.skip("the docs' commands are for a POSIX shell")
+    else:
+        monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+        lines = code.splitlines()
+        printed = output_of(
+            ["sh", "-c", "exec 2>&1\n" + "\n".join(line[2:] for line in lines if line[:2] == "$ ") + "\n:"]
+        )
+        shown = "\n".join(line for line in lines if line[:2] != "$ ")
+    assert not shown or sorted(printed) == sorted(shown.splitlines())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_and_named_tests_exist(page):
+    text = page.read_text("utf-8")
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
+
+
+def test_the_docs_name_every_flag_and_public_name():
+    import rankpump
+
+    flags = set(re.findall(r"--[a-z-]+", command("run", "--help").stdout + command("follow", "--help").stdout))
+    assert [flag for flag in flags if flag not in (ROOT / "docs" / "command.md").read_text("utf-8")] == []
+    assert [name for name in rankpump.__all__ if f"`{name}" not in (ROOT / "docs" / "api.md").read_text("utf-8")] == []

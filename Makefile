@@ -82,7 +82,7 @@ fuzz:
 	PATH=$(CACHE)/cargo/bin:$$PATH cargo fuzz run --sanitizer none framer -- -max_total_time=$(FUZZ_SECONDS)
 
 bench: build .venv/tools.stamp .venv/bench.stamp
-	$(BIN)/python benches/run.py $(BENCH)
+	$(BIN)/python benches/run.py $(or $(BENCH),--plot docs/scaling.svg)
 
 bench-smoke: build .venv/tools.stamp
 	$(BIN)/python benches/run.py --tiny

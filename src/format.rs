@@ -30,10 +30,13 @@ impl Labels {
             self.joint.truncate(self.newline.len());
             self.joint.extend(self.parts.join(clock.as_bytes()));
         }
-        let repaired = (self.repair && !text.is_ascii()).then(|| decode(text));
-        let text = repaired.as_ref().map_or(text, |repaired| repaired.as_bytes());
         out.extend_from_slice(&self.joint[self.newline.len()..]);
-        sys::replace_newlines(text, &self.joint, out);
+        let start = out.len();
+        let is_ascii = sys::replace_newlines(text, &self.joint, out);
+        if let Some(Cow::Owned(repaired)) = (self.repair && !is_ascii).then(|| decode(text)) {
+            out.truncate(start);
+            sys::replace_newlines(repaired.as_bytes(), &self.joint, out);
+        }
         out.extend_from_slice(&self.newline);
     }
 }

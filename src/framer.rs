@@ -148,7 +148,6 @@ mod tests {
     use super::End::{Cut, Newline, Return};
     use super::*;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     fn check(data: &str, max_line: usize, expected: &[(&str, End)]) {
         let expected: Vec<_> = expected.iter().map(|&(text, end)| (text.into(), end)).collect();
@@ -177,13 +176,8 @@ mod tests {
         check("a🙂b\n", 4, &[("a", Cut), ("🙂", Cut), ("b", Newline)]);
     }
 
-    fn seeded() -> ProptestConfig {
-        let rng_seed = RngSeed::Fixed(1);
-        ProptestConfig { rng_seed, cases: 2000, failure_persistence: None, ..Default::default() }
-    }
-
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn lines_do_not_depend_on_chunks(

@@ -21,3 +21,9 @@ mod stream;
 mod sys;
 mod throttle;
 mod writer;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, cases: 2000, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,150 @@
+"""What cannot be measured from outside a launcher. `library.py NAME ARGUMENT...` prints one case's figure."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import baselines
+import rankpump
+
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+
+
+def beside_a_busy_thread(reader, ranks, *command):
+    """Seconds from before the first start until the end."""
+
+    def spin():
+        while True:
+            pass
+
+    run, pump = rankpump.run, rankpump.Pump
+    threading.Thread(target=spin, daemon=True).start()
+    with tempfile.TemporaryFile("w+") as output, contextlib.redirect_stdout(output):
+        console, began = rankpump.Console(), time.monotonic()
+        if reader == "tuned":
+            baselines.tuned(int(ranks), command)
+        elif reader == "run":
+            run(command, int(ranks), sinks=[console], check=True)
+        else:
+            with pump(console) as opened:
+                for _ in range(int(ranks)):
+                    opened.add(subprocess.Popen(command, **PIPES))
+        seconds = time.monotonic() - began
+        output.seek(0)
+        assert output.buffer.read().count(b"\n") == int(ranks) * int(command[1])
+    return seconds
+
+
+def lines_per_second(reader, ranks, *command):
+    """Each way brings every line, with its rank, to one consumer, which counts the lines of each rank."""
+    ranks, counts = int(ranks), [0] * int(ranks)
+
+    def count(line):
+        counts[line.rank] += 1
+
+    began = time.monotonic()
+    if reader == "Lines":
+        with rankpump.Job(command, sinks=[lines := rankpump.Lines()]) as job:
+            job.reconfigure(ranks)
+            for line in lines:
+                counts[line.rank] += 1
+    elif reader == "Callback":
+        rankpump.run(command, ranks, sinks=[rankpump.Callback(count)])
+    else:
+        _readline_threads(reader, command, counts)
+    assert counts == [int(command[1])] * ranks
+    return sum(counts) / (time.monotonic() - began)
+
+
+def _readline_threads(reader, command, counts):
+    """A queue gives what `Lines` does, one loop; a lock gives what `Callback` does, one call at a time."""
+    waiting, lock = queue.SimpleQueue(), threading.Lock()
+
+    def count(rank, line):
+        counts[rank] += 1
+
+    def put(rank, pipe):
+        for line in iter(pipe.readline, b""):
+            waiting.put((rank, line))
+        waiting.put((rank, None))
+
+    def call(rank, pipe):
+        for line in iter(pipe.readline, b""):
+            with lock:
+                count(rank, line)
+
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(subprocess.Popen(command, **PIPES)) for _ in counts]
+        pipes = [(rank, pipe) for rank, process in enumerate(processes) for pipe in (process.stdout, process.stderr)]
+        threads = [threading.Thread(target=put if reader == "queue" else call, args=pipe) for pipe in pipes]
+        for thread in threads:
+            thread.start()
+            stack.callback(thread.join)
+        still_open = len(pipes) if reader == "queue" else 0
+        while still_open:
+            rank, line = waiting.get()
+            if line is None:
+                still_open -= 1
+            else:
+                counts[rank] += 1
+
+
+def latency(ranks, *command):
+    """The 99th percentile, in ms, from a write to its arrival in the console's pipe, once all ranks trickle."""
+    probe = "import os, time\nfor _ in range(%d): time.sleep(0.007); os.write(1, b'@%%f\\n' %% time.monotonic())"
+    probe = [sys.executable, "-S", "-c", probe % int(command[1])]
+    launcher = f"import rankpump; rankpump.run(lambda r: {probe!r} if r == {ranks} else {command!r}, {int(ranks) + 1})"
+    delays, rest = [], b""
+    with subprocess.Popen([sys.executable, "-c", launcher], stdout=subprocess.PIPE, bufsize=0) as process:
+        while chunk := process.stdout.read(1 << 20):
+            now, (whole, _, rest) = time.monotonic(), (rest + chunk).rpartition(b"\n")
+            delays += (now - float(part.partition(b"\n")[0]) for part in whole.split(b"@")[1:])
+    assert len(delays) == int(command[1])
+    return 1000 * sorted(delays)[int(0.99 * len(delays))]
+
+
+def idle_wakeups(ranks, seconds):
+    """Of all the command's threads, once its ranks have all spoken and gone to sleep."""
+
+    def switches():
+        statuses = (path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/status"))
+        return sum(int(line.split()[1]) for status in statuses for line in status.splitlines() if "ctxt" in line)
+
+    command = [sys.executable, "-m", "rankpump", "run", "-n", ranks, "sh", "-c", "echo up; exec sleep 600"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        for _ in range(int(ranks)):
+            process.stdout.readline()
+        time.sleep(float(seconds) / 4)
+        before = switches()
+        time.sleep(float(seconds))
+        count = switches() - before
+        process.terminate()
+    return count
+
+
+def idle_files(count, seconds):
+    """The share of a core that following idle files takes, with 256 descriptors."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    with tempfile.TemporaryDirectory() as folder, rankpump.Pump(lines := rankpump.Lines()) as pump:
+        for number in range(int(count)):
+            Path(folder, str(number)).write_text("line\n")
+            pump.follow(Path(folder, str(number)))
+        for _ in zip(range(int(count)), lines, strict=False):
+            pass
+        before = time.process_time()
+        time.sleep(float(seconds))
+        return (time.process_time() - before) / float(seconds)
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)
+    os._exit(0)  # a busy thread would slow the interpreter's exit

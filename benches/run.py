@@ -1,0 +1,194 @@
+"""Measures every target, prints the tables of docs/performance.md, and checks that every line arrived."""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from launchers import HERE, OURS, WORK, Work, command_lines, compiled
+from measure import Paired, measure
+
+SHAPES = {  # about 1 GB each
+    "a write for each line": (Work(64, 200_000, lines_per_write=1), "null"),
+    "lines of 12 B": (Work(64, 1_300_000, 12, 5000), "null"),
+    "lines of 1 kB": (Work(64, 16_000, 1000, 64), "null"),
+    "lines of 100 kB": (Work(64, 160, 100_000, 1), "null"),
+    "into a file": (Work(64, 200_000), "file"),
+    "into a pipe": (Work(64, 200_000), "pipe"),
+}
+
+
+def row(what, measured, target, is_met):
+    print(f"| {what} | {measured} | {target} | {'not judged' if OPTIONS.tiny else 'met' if is_met else '**missed**'} |")
+
+
+def sized(work):
+    return work.tiny() if OPTIONS.tiny else work
+
+
+def race(work, names, into="null", **more):
+    work = sized(work)
+    lines = {name: line for name, line in command_lines(work).items() if name in names}
+    paired = Paired(lines | more, OPTIONS.rounds, into)
+    counts = paired.line_counts() if into != "null" else {measure(lines[n], "pipe").lines for n in OURS if n in lines}
+    assert counts == {work.ranks * work.lines}, f"lines went missing: {counts}"
+    return paired
+
+
+def seconds(paired, *names):
+    return ", ".join(f"{name} {paired.median(name):.2f} s" for name in names)
+
+
+def case(*arguments):
+    command = [sys.executable, HERE / "library.py", *map(str, arguments)]
+    return json.loads(subprocess.check_output(command, env={**os.environ, "RANKPUMP_ENGINE": "rust"}))
+
+
+def cases(name, readers, work):
+    """Rounds of each reader's figure."""
+    work = sized(work)
+    return [
+        {reader: case(name, reader, work.ranks, *work.command) for reader in readers} for _ in range(OPTIONS.rounds)
+    ]
+
+
+def bulk():
+    work = sized(WORK["bulk"])
+    logged = command_lines(work, "--log-dir", "logs")["rust"]
+    files = [compiled("files"), ".", str(work.ranks), str(work.lines * work.width)]
+    paired = race(work, ("floor", "tuned", *OURS), logged=logged, files=files)
+    ratio = paired.ratio("rust", "floor")
+    row("bulk: 64 ranks, 2 GB", f"{ratio:.2f} ({seconds(paired, 'rust', 'floor')})", "1.2 of the floor", ratio <= 1.2)
+    ratio = paired.ratio("logged", "rust", "files")
+    measured = f"{ratio:.2f} ({seconds(paired, 'logged', 'files')})"
+    row("bulk with `--log-dir`", measured, "1.2 of bulk plus a C loop that writes the files", ratio <= 1.2)
+    ratio = paired.ratio("python", "tuned")
+    measured = f"{ratio:.2f} ({seconds(paired, 'python', 'tuned')})"
+    row("bulk on the Python engine", measured, "1.3 of the tuned loop", ratio <= 1.3)
+
+
+def trickle():
+    paired = race(WORK["trickle"], ("floor", "rust"))
+    ratio = paired.ratio("rust", "floor")
+    measured = f"{ratio:.2f} ({seconds(paired, 'rust', 'floor')})"
+    row("trickle: 256 ranks, 100 lines/s each", measured, "1.0 of the floor", ratio <= 1)
+
+
+def wide():
+    paired = race(WORK["wide"], ("floor", "rust"))
+    ratio, mib = paired.ratio("rust", "floor"), paired.median("rust", "mib")
+    measured = f"{ratio:.2f} ({seconds(paired, 'rust', 'floor')}), {mib:.0f} MiB"
+    row("wide: 2,048 ranks", measured, "1.4 of the floor, 64 MiB", ratio <= 1.4 and mib <= 64)
+
+
+def shapes():
+    for name, (work, into) in SHAPES.items():
+        paired = race(work, ("floor", "rust", "tuned"), into)
+        floor, tuned = paired.ratio("rust", "floor"), paired.ratio("rust", "tuned")
+        measured = f"{floor:.2f} of the floor, {tuned:.2f} of the tuned loop"
+        row(f"1 GB, {name}", measured, "1.6, and under 1", floor <= 1.6 and tuned < 1)
+
+
+def busy():
+    rounds = cases("beside_a_busy_thread", ("tuned", "run", "add"), WORK["busy"])
+    for reader, name in (("run", "`run()`"), ("add", "`Popen` and `add`")):
+        sooner = statistics.median(figures["tuned"] / figures[reader] for figures in rounds)
+        measured = f"{sooner:.1f} times sooner ({statistics.median(figures[reader] for figures in rounds):.2f} s)"
+        row(f"64 ranks beside a busy thread, by {name}", measured, "15 times sooner than the tuned loop", sooner >= 15)
+
+
+def iteration():
+    rounds = cases("lines_per_second", ("Lines", "queue", "Callback", "lock"), WORK["flood"])
+    for ours, peer in (("Lines", "queue"), ("Callback", "lock")):
+        ratio = statistics.median(figures[ours] / figures[peer] for figures in rounds)
+        measured = f"{ratio:.1f} ({statistics.median(figures[ours] for figures in rounds) / 1e6:.1f} million lines/s)"
+        row(f"`{ours}`", measured, f"3 times `readline` threads and a {peer}", ratio >= 3)
+
+
+def latency():
+    work = sized(WORK["trickle"])
+    delay = statistics.median(case("latency", work.ranks, *work.command) for _ in range(OPTIONS.rounds))
+    row("From a write to the console, in trickle", f"{delay:.1f} ms", "10 ms at the 99th percentile", delay <= 10)
+
+
+def idle():
+    wakeups = case("idle_wakeups", *((4, 0.1) if OPTIONS.tiny else (1024, 5)))
+    row("1,024 idle ranks", f"{wakeups} wake-ups in 5 s", "none", wakeups == 0)
+    share = case("idle_files", *((4, 0.1) if OPTIONS.tiny else (1000, 10)))
+    row("1,000 idle followed files", f"{share:.1%} of a core", "5%", share < 0.05)
+
+
+def start():
+    lines = {
+        "bare": [sys.executable, "-c", "pass"],
+        "import": [sys.executable, "-c", "import rankpump"],
+        "names": [sys.executable, "-c", "from rankpump import Console, Pump"],
+        "run": [str(Path(sys.executable).with_name("rankpump")), "run", "-n", "1", "true"],
+    }
+    paired = Paired(lines, OPTIONS.rounds * 8)
+    targets = {"import rankpump": ("import", 3), lines["names"][2]: ("names", 3), "rankpump run -n 1 true": ("run", 5)}
+    for text, (name, most) in targets.items():
+        ratio, time = paired.ratio(name, "bare", field="wall"), paired.median(name, "wall")
+        row(f"`{text}`", f"{ratio:.1f} ({time * 1000:.0f} ms)", f"{most} times `python -c pass`", ratio <= most)
+
+
+def scaling():
+    names = ("floor", "tuned", *OURS)
+    by_ranks = {ranks: race(WORK["wide"]._replace(ranks=ranks), names) for ranks in (41, 409, 1024, 4096)}
+    by_bytes = {lines * 64 * 80: race(Work(64, lines), names) for lines in (4000, 40_000, 400_000)}
+    for what, series, (small, large) in (("output", by_bytes, list(by_bytes)[1:]), ("ranks", by_ranks, (409, 4096))):
+        growth = series[large].median("rust") / series[small].median("rust")
+        before, after = series[small].median("rust", "mib"), series[large].median("rust", "mib")
+        measured = f"{growth:.1f} times the CPU; {before:.0f} to {after:.0f} MiB"
+        # The queue, which either run may or may not fill, is 8 MiB.
+        row(f"Ten times the {what}", measured, "CPU at most linear; memory flat", growth <= 10 and after <= before + 8)
+    if OPTIONS.plot:
+        from plot import plot
+
+        plot(OPTIONS.plot, {"ranks": by_ranks, "bytes": by_bytes}, names)
+
+
+def peers():
+    names = ("flood", "lines", "trickle")
+    costs = {}
+    for name in names:
+        work = sized(WORK[name])
+        for launcher, line in command_lines(work).items():
+            if not OPTIONS.tiny or launcher in ("floor", "tuned", "threads", "asyncio", *OURS):
+                cost = costs.setdefault(launcher, {})[name] = measure(line, "pipe", limit=OPTIONS.limit)
+                assert launcher not in OURS or cost.lines == work.ranks * work.lines
+
+    def cell(cost, name):
+        if not cost:
+            return f"over {OPTIONS.limit} s"
+        share = cost.lines / (sized(WORK[name]).ranks * sized(WORK[name]).lines)
+        return f"{cost.cpu / costs['floor'][name].cpu:.1f}" + ("" if share == 1 else f" ({share:.1%} of the lines)")
+
+    print(f"\n| Launcher | {' | '.join(names)} |\n|---|---|---|---|")
+    for launcher, found in costs.items():
+        print(f"| {launcher} | {' | '.join(cell(found[name], name) for name in names)} |")
+
+
+PARTS = {
+    part.__name__: part for part in (bulk, trickle, wide, shapes, busy, iteration, latency, idle, start, scaling, peers)
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--limit", type=int, default=15, help="seconds that each of the peers gets")
+parser.add_argument("--plot", metavar="FILE.svg", help="where `scaling` draws its plots")
+parser.add_argument("--tiny", action="store_true", help="once, with almost no work, to see that it all runs")
+OPTIONS = parser.parse_args()
+OPTIONS.rounds = 1 if OPTIONS.tiny else OPTIONS.rounds
+
+hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 16_384), hard_limit))  # the peers do not raise their own
+sys.stdout.reconfigure(line_buffering=True)
+print("| Work | Measured | Target | |\n|---|---|---|---|")
+for chosen in OPTIONS.parts or PARTS:
+    PARTS[chosen]()

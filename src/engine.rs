@@ -83,9 +83,12 @@ impl Engine {
         }
     }
 
-    pub fn feed(&self, id: u32, data: &[u8]) -> bool {
+    pub fn feed(&self, id: u32, data: &[u8], is_new_file: bool) -> bool {
         let state = &mut *self.shared.lock();
         let Some(stream) = state.streams.get_mut(&id) else { return true };
+        if is_new_file {
+            stream.break_line(&mut state.queues);
+        }
         stream.push(data, Moment::now(), &mut state.queues);
         let paused = stream.is_paused(&state.queues);
         // The reader keeps the clock of every full queue.
@@ -108,6 +111,7 @@ impl Engine {
 
     pub fn unroute(&self, id: u32, queue: usize) {
         let state = &mut *self.shared.lock();
+        state.queues[queue].latched.remove(&id);
         if let Some(stream) = state.streams.get_mut(&id) {
             stream.unroute(queue, &mut state.queues);
             state.reader_needed = true;

@@ -16,13 +16,14 @@ pub enum Turn {
 
 pub struct Pipe {
     pub source: Arc<dyn Source>,
+    pub capacity: usize,
     pub turn: Turn,
     /// The writers have gone. No further event will come, so only a read of zero ends the turn.
     pub hung_up: bool,
     /// Since when the pipe is taken to be empty because a read came back short. That saves a system
-    /// call for each event, but is wrong for terminals and packet pipes, so it is checked later.
+    /// call for each event, but is wrong for packet pipes, so it is checked later.
     pub presumed_empty: Option<Instant>,
-    /// That check has found data once.
+    /// It is no plain pipe, or that check has found data once.
     pub short_reads_lie: bool,
     /// In a countdown: until this many more bytes are read, a slow sink cannot make it miss any.
     pub allowance: u64,
@@ -32,8 +33,17 @@ pub struct Pipe {
 
 impl Pipe {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        let turn = Turn::Idle;
-        Self { source, turn, hung_up: false, presumed_empty: None, short_reads_lie: false, allowance: 0, overdue: None }
+        let capacity = source.capacity();
+        Self {
+            source,
+            capacity,
+            turn: Turn::Idle,
+            hung_up: false,
+            presumed_empty: None,
+            short_reads_lie: capacity == 0,
+            allowance: 0,
+            overdue: None,
+        }
     }
 
     pub fn stops_clock(&self) -> bool {

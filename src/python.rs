@@ -127,8 +127,8 @@ impl Engine {
         Ok(())
     }
 
-    fn feed(&self, stream: u32, data: &[u8]) -> bool {
-        self.0.feed(stream, data)
+    fn feed(&self, stream: u32, data: &[u8], is_new_file: bool) -> bool {
+        self.0.feed(stream, data, is_new_file)
     }
 
     fn end_streams(&self, streams: Vec<u32>, reason: &str, delay: f64, allowance: u64) -> PyResult<()> {

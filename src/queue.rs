@@ -2,7 +2,7 @@
 //!
 //! From oldest to newest, the backlog is `spilled`, the batch on its way to disk, then `batches`.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -60,6 +60,8 @@ pub struct Queue {
     pub tally: Arc<Tally>,
     /// Files that the writer has yet to pick up, by tag.
     pub new_files: Vec<(u32, File)>,
+    /// The streams whose rank has had its marker hidden on the other stream.
+    pub latched: HashSet<u32>,
     /// The consumer, while it is parked.
     pub consumer: Option<Thread>,
     /// The thread that moves batches to disk, while it is parked.
@@ -107,6 +109,7 @@ impl Queue {
             has_writer,
             tally: Arc::default(),
             new_files: Vec::new(),
+            latched: HashSet::new(),
             consumer: None,
             spiller: None,
             spiller_started: false,

@@ -17,8 +17,8 @@ const RECHECK_AFTER: Duration = Duration::from_millis(25);
 
 /// While reads are small and frequent, the reader lets data gather for up to this long...
 const LONGEST_LINGER: Duration = Duration::from_millis(4);
-/// ...but no longer than the busiest pipe needs for this much, so that no rank finds its pipe full.
-const LINGER_BYTES: usize = 16 << 10;
+/// ...but no longer than the busiest pipe needs to get this full, so that no rank has to wait.
+const LINGER_FILL: f32 = 0.25;
 
 struct Reader<'a> {
     shared: &'a Arc<Shared>,
@@ -28,7 +28,8 @@ struct Reader<'a> {
     /// A superset of the pipes that are `presumed_empty`.
     unchecked: HashSet<u32>,
     next_recheck: Option<Instant>,
-    largest_read: usize,
+    /// The largest share of a pipe's capacity that one read of this turn took.
+    fullest: f32,
 }
 
 pub fn run(shared: &Arc<Shared>) {
@@ -39,7 +40,7 @@ pub fn run(shared: &Arc<Shared>) {
         paused: Vec::new(),
         unchecked: HashSet::new(),
         next_recheck: None,
-        largest_read: 0,
+        fullest: 0.0,
     };
     let (mut signals, mut deadline, mut last_turn) = (Vec::new(), None::<Instant>, Instant::now());
     loop {
@@ -149,8 +150,8 @@ impl<'a> Reader<'a> {
         let now = Moment::now();
         let stream = state.streams.get_mut(&id).expect("an open pipe has a stream");
         stream.push(&self.buffer[..size], now, &mut state.queues);
-        self.largest_read = self.largest_read.max(size);
         let pipe = state.pipes.get_mut(&id).expect("only the reader removes a pipe");
+        self.fullest = self.fullest.max(size as f32 / pipe.capacity.min(READ_SIZE) as f32);
         pipe.allowance = pipe.allowance.saturating_sub(size as u64);
         pipe.short_reads_lie |= pipe.presumed_empty.take().is_some();
         if size == self.buffer.len() || pipe.hung_up || pipe.short_reads_lie || pipe.overdue.is_some() {
@@ -202,10 +203,10 @@ impl<'a> Reader<'a> {
     }
 
     fn linger(&mut self, since_last_turn: Duration) {
-        let largest = std::mem::take(&mut self.largest_read);
-        let trickling = (1..LINGER_BYTES).contains(&largest) && since_last_turn < 2 * LONGEST_LINGER;
-        if trickling && self.ready.is_empty() && self.shared.poller.gains_by_lingering() {
-            thread::sleep(LONGEST_LINGER.min(since_last_turn * LINGER_BYTES as u32 / largest as u32));
+        let fullest = std::mem::take(&mut self.fullest);
+        let trickling = 0.0 < fullest && fullest < LINGER_FILL && since_last_turn < 2 * LONGEST_LINGER;
+        if trickling && self.ready.is_empty() {
+            thread::sleep(LONGEST_LINGER.min(since_last_turn.mul_f32(LINGER_FILL / fullest)));
         }
     }
 }

@@ -69,7 +69,7 @@ enum Position {
 pub struct Route {
     pub queue: usize,
     pub form: Form,
-    tag: u32,
+    pub tag: u32,
     encoder: Encoder,
     contains: Vec<Finder<'static>>,
     exclude: Vec<Finder<'static>>,

@@ -51,7 +51,6 @@ impl Stream {
 
     pub fn unroute(&mut self, queue: usize, queues: &mut [Queue]) {
         self.routes.retain(|route| route.queue != queue);
-        self.gates.iter_mut().filter(|(_, owner)| *owner == queue).for_each(|(gate, _)| gate.give_up());
         self.deliver(&[], false, Moment::now(), queues);
     }
 
@@ -67,9 +66,14 @@ impl Stream {
         self.deliver(data, false, now, queues);
     }
 
+    /// Gives the routes the unfinished line.
+    pub fn break_line(&mut self, queues: &mut [Queue]) {
+        self.deliver(&[], true, Moment::now(), queues);
+    }
+
     pub fn finish(&mut self, queues: &mut [Queue]) {
+        self.break_line(queues);
         let now = Moment::now();
-        self.deliver(&[], true, now, queues);
         for mut route in std::mem::take(&mut self.routes) {
             route.finish(now, &mut queues[route.queue]);
         }
@@ -79,9 +83,14 @@ impl Stream {
     fn deliver(&mut self, data: &[u8], last: bool, now: Moment, queues: &mut [Queue]) {
         let mut shown = Cow::Borrowed(data);
         self.gates.retain_mut(|(gate, queue)| {
+            let (mut route, queue) = (self.routes.iter_mut().find(|route| route.queue == *queue), &mut queues[*queue]);
+            if route.as_ref().is_none_or(|route| queue.latched.contains(&route.tag)) {
+                gate.give_up();
+            }
             shown = Cow::Owned(gate.push(&shown, last, &mut |line| {
-                if let Some(route) = self.routes.iter_mut().find(|route| route.queue == *queue) {
-                    route.push_block(line, now, &mut queues[*queue]);
+                if let Some(route) = &mut route {
+                    queue.latched.insert(route.tag ^ 1);
+                    route.push_block(line, now, queue);
                 }
             }));
             !gate.is_done()

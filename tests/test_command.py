@@ -86,6 +86,9 @@ def test_what_windows_lacks_is_a_clear_error(flags, message):
         (["--env", "NOT_SET_ANYWHERE"], "is not set here"),
         (["--env", "=x"], "cannot be an environment variable"),
         (["--ssh", "ssh"], "give hosts"),
+        (["-n", "9" * 20], "at most"),
+        (["--prefix", "{rank:99999999999}"], "too wide"),
+        (["--log-dir", ""], "is empty"),
         (["--keep"], "unrecognized"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
@@ -117,3 +120,14 @@ def test_a_file_that_is_no_program_is_status_126(mode):
 def test_a_closed_stdout_is_no_error():
     done = command("run", "--log-dir", "logs", sys.executable, "-c", "print(1)", preexec_fn=lambda: os.close(1))
     assert (done.returncode, Path("logs/rank-0.stdout.log").read_text()) == (0, "1\n")
+
+
+@unix_only("/dev/stdout")
+def test_a_json_log_and_the_console_can_share_a_file():
+    with open("both", "wb") as file:
+        command("run", "--json", "/dev/stdout", *py("numbered(3, 2)"), stdout=file)
+    lines = sorted(Path("both").read_text().splitlines())
+    assert (lines[:3], sorted(json.loads(line)["text"] for line in lines[3:])) == (
+        ["[0] 0", "[0] 1", "[0] 2"],
+        list("012"),
+    )

@@ -86,4 +86,4 @@ def test_a_failing_destination_is_logged_not_raised(caplog):
     Path("0.log").write_text("a\n")
     with open(os.devnull) as read_only:
         TailLog("w", {0: "0.log"}, read_only).start().stop()
-    assert "cannot copy the logs of w" in caplog.text
+    assert "cannot copy a line of [w0]:" in caplog.text

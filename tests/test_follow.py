@@ -168,3 +168,21 @@ def test_the_command_picks_up_later_files_but_not_rotated_ones():
             append("a.log", b"3")
             launcher.send_signal(signal.SIGINT)
             assert (launcher.stdout.read(), launcher.wait()) == (b"[a.log] 3\n", 130)
+
+
+def test_a_rewritten_file_begins_a_new_line_even_past_an_offset():
+    Path("log").write_bytes(b"skipped\n" * 50)
+    with Pump(lines := Lines()) as pump:
+        rank = pump.follow("log", offset=400)
+        eventually(lambda: rank._member.streams["stdout"].followed._fingerprint)
+        Path("log").write_bytes(b"half a li")
+        eventually(lambda: pump.snapshot()[0].stdout.bytes_read)
+        Path("log").write_bytes(b"ready\n")
+    assert [(line.text, line.end) for line in lines] == [("half a li", ""), ("ready", "\n")]
+
+
+def test_the_command_skips_its_own_output_and_nothing_else():
+    append("job[1].out", b"hi\n")
+    with open("all.out", "wb") as own:
+        done = command("follow", "--timeout", 0.7, "--log-dir", ".", "*", stdout=own)
+    assert (done.returncode, Path("all.out").read_text()) == (0, "[job[1].out] hi\n")

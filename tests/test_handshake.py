@@ -97,10 +97,8 @@ def test_a_hidden_line_stays_only_in_exact_sinks():
 
 def test_only_a_ranks_first_marked_line_is_hidden():
     with Pump(ready := Handshake("GO", hide=True), lines := Lines()) as pump:
-        pump.spawn(py("out('GO 1\\n'); await_file('go'); err('GO 2\\n')"))
-        ready.wait(PATIENCE)
-        Path("go").touch()
-    assert [line.text for line in lines] == ["GO 2"]
+        pump.spawn(py("out('GO 1\\n'); err('GO 2\\n')"))
+    assert sorted(line.text for line in [*lines, ready.get(0)]) == ["GO 1", "GO 2"]
 
 
 def test_an_announcement_gets_through_a_schedulers_file():
@@ -137,3 +135,10 @@ def test_the_command_waits_for_markers(code, status, message):
     done = command("run", "--ready", "UP", "--ready-timeout", 0.5 if status == 124 else PATIENCE, *py(code))
     assert done.returncode == status
     assert message in done.stderr
+
+
+def test_a_timeout_names_a_followed_file_that_is_not_there():
+    with Pump(ready := Handshake("up")) as pump:
+        pump.follow("typo.out")
+        with pytest.raises(HandshakeError, match=r"typo\.out does not exist"):
+            ready.wait(0)

@@ -112,3 +112,21 @@ def test_input_after_the_close_is_the_launchers_again():
     with popen(program, **PIPE) as launcher:
         assert launcher.stdout.readline() == b"closed\n"
         assert launcher.communicate(b"mine")[0] == b"mine"
+
+
+def test_a_forwarded_file_may_be_closed_at_once():
+    Path("input").write_bytes(numbered(30_000))
+    with Pump(capture := Capture()) as pump:
+        pump.spawn(py("await_file('go'); out(sys.stdin.buffer.read())"), **PIPE)
+        with open("input", "rb") as file:
+            pump.forward_stdin(file)
+        Path("go").touch()
+    assert capture.stdout(0) == numbered(30_000)
+
+
+def test_restarted_ranks_all_get_the_same_input():
+    Path("input").write_bytes(numbered(200_000))
+    program = py("print(len(sys.stdin.buffer.read())) if os.path.exists('logs/attempt-1') else os._exit(1)")
+    with open("input") as file:
+        done = command("run", "-n", 4, "--stdin", "all", "--max-restarts", 1, "--log-dir", "logs", *program, stdin=file)
+    assert len({line[4:] for line in done.stdout.splitlines()}) == 1

@@ -227,3 +227,52 @@ def test_200_reconfigures_leak_nothing_and_show_no_half_set_state():
         assert not open(f"/proc/self/task/{{os.getpid()}}/children").read()
     """)
     subprocess.run(program, check=True)
+
+
+def test_a_timeout_ends_a_wait_for_eof():
+    code = "import subprocess; subprocess.Popen(%r, stdout=1, start_new_session=True)" % py("await_file('end')")  # noqa: UP031
+    assert run(py(code), sinks=[], grace=None, timeout=1).timed_out
+    Path("end").touch()
+
+
+def test_a_handshake_waits_only_for_the_ranks_that_the_job_has():
+    run(py("out('up\\n')"), 2, sinks=[], ready=Handshake("up", ranks=range(4)), check=True)
+
+
+def test_a_split_ends_early_when_restarts_are_allowed_and_goes_on_through_one():
+    with Job(py("RANK and await_file('go')"), sinks=[first := Lines(ranks=0)], max_restarts=1) as job:
+        job.reconfigure(2)
+        waiter = Background(job.wait)
+        assert list(first) == []
+        Path("go").touch()
+        waiter.result()
+    with Job(FAILS_TWICE, sinks=[lines := Lines(ranks=0)], max_restarts=2) as job:
+        job.reconfigure(2)
+        assert [line.attempt for line in lines] == [0, 1, 2]
+
+
+def test_a_wait_keeps_its_timeout_during_a_restart():
+    program = py("""
+        if not os.path.exists('failed'): out('up\\n'); await_file('fail'); touch('failed'); os._exit(1)
+        touch('again'); await_file('go'); out('up\\n')
+    """)
+    with Job(program, sinks=[], ready=(ready := Handshake("up")), max_restarts=1) as job:
+        job.reconfigure(1)
+        Path("fail").touch()
+        await_files("again")
+        with pytest.raises(TimeoutError):
+            job.wait(0.05)
+        assert (job.is_initialized, ready.get(0)) == (False, None)
+        Path("go").touch()
+        assert job.wait().returncode == 0
+
+
+def test_a_rank_that_fails_after_its_marker_is_blamed_for_the_others():
+    program = py("hang() if RANK else (out('up\\n'), err('out of memory'), os._exit(3))")
+    with pytest.raises(HandshakeError, match=r"(?s)^rank 0 failed first.*out of memory.*rank 1 had not"):
+        run(program, 2, sinks=[], ready="up")
+
+
+def test_leaving_a_job_checks_it_if_asked():
+    with pytest.raises(RankError), Job(py("os._exit(3)"), sinks=[], check=True) as job:
+        job.reconfigure(1)

@@ -3,8 +3,10 @@
 import contextlib
 import io
 import os
+import pickle
 import re
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -56,7 +58,7 @@ def test_ranks_finish_while_nobody_reads_stdout():
     program = py("numbered(50_000, 1000); touch(f'done{RANK}')")
     with started([*RANKPUMP, "run", "-n", "4", *program]) as launcher:
         await_files(*(f"done{rank}" for rank in range(4)))
-        if os.path.exists("/proc/self/status"):
+        if sys.platform == "linux":
             assert peak_mib(launcher.pid) < 100
         counts = [0] * 4
         for line in launcher.stdout:
@@ -268,3 +270,19 @@ def test_a_non_blocking_stdout_loses_nothing():
         theirs.close()
         await_files("done")
         assert b"".join(iter(lambda: ours.recv(1 << 16), b"")) == numbered(50_000)
+
+
+def test_what_a_close_gives_up_on_is_logged(caplog):
+    pump = Pump(Callback(gate := Gate(), raw=True))
+    pump.spawn(py("numbered(10_000)")).wait()
+    pump.close(0)
+    gate.open()
+    eventually(lambda: f"lost {1_000_000 - len(gate.data):,} bytes" in caplog.text)
+
+
+def test_a_loop_over_one_lines_fails_another_that_is_full():
+    wanted, unread = Lines(streams="stderr"), Lines(streams="stdout", overflow="block")
+    with pytest.raises(SinkError) as caught, Pump(wanted, unread) as pump:
+        pump.spawn(py("numbered(200_000); err('done')"))
+        assert [line.text for line in wanted] == ["done"]
+    assert list(pickle.loads(pickle.dumps(caught.value)).result.lost) == ["Lines()"]

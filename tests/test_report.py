@@ -38,8 +38,7 @@ def test_the_report_of_1000_ranks_fits_a_screen():
         for rank in range(1000):
             pump.spawn(["sh", "-c", f"seq 100; seq -f %0500g 100 >&2; exit {rank % 17}"])
         lines = pump.wait().report().splitlines()
-    assert len(lines) <= 24
-    assert max(map(len, lines)) < 170
+    assert sum(-(-len(line) // 80) for line in lines) <= 24
 
 
 @unix_only("signals")

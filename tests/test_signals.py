@@ -13,13 +13,16 @@ from rankpump import Pump
 from support import (
     RANKPUMP,
     WINDOWS,
+    Background,
     await_files,
     both_engines,
     eventually,
     is_alive,
+    linux_only,
     process_state,
     py,
     read_pid,
+    script,
     started,
     unix_only,
     with_descendant,
@@ -149,3 +152,38 @@ def test_exit_codes_survive_an_ignored_sigchld():
 
     with started([*RANKPUMP, "run", *py("os._exit(7)")], preexec_fn=ignore) as launcher:
         assert launcher.wait() == 7
+
+
+@has_signals
+@pytest.mark.parametrize("way", ["run", "spawn"])
+@pytest.mark.parametrize("reaction", ["interrupt", "stop"])
+def test_a_signal_during_the_start_leaves_no_rank_running(way, reaction):
+    program = script(f"""
+        import contextlib, signal, rankpump
+        def react(*_):
+            if {reaction == "stop"}: owner.stop()
+            raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, react)
+        for delay in range(1, 25):
+            owner = rankpump.Job(["sleep", "100"]) if {way == "run"} else rankpump.Pump()
+            with contextlib.suppress(KeyboardInterrupt), owner:
+                signal.setitimer(signal.ITIMER_REAL, delay / 1500)
+                while True: owner.reconfigure(100) if {way == "run"} else owner.spawn(["sleep", "100"])
+            with contextlib.suppress(ChildProcessError):
+                sys.exit(f"a child is left: {{os.waitpid(-1, os.WNOHANG)}}")
+    """)
+    subprocess.run(program, check=True)
+
+
+@linux_only
+def test_ranks_outlive_the_thread_that_started_them_and_get_its_cpus():
+    def start():
+        os.sched_setaffinity(0, [cpu])
+        pump.spawn(script(f"import ctypes; ctypes.CDLL(None).prctl(1, 9); {report}; await_file('go')"))
+        await_files("cpus")
+
+    cpu, report = max(os.sched_getaffinity(0)), "touch('cpus', os.sched_getaffinity(0))"
+    with Pump() as pump:
+        Background(start).result()
+        Path("go").touch()
+        assert (pump.wait().returncode, Path("cpus").read_text()) == (0, str({cpu}))

@@ -221,3 +221,31 @@ def test_a_pty_has_our_size_less_the_prefix_and_follows_a_resize(launcher):
         terminal.expect("[0] 96x30", "[0] 116x40")
         terminal.process.send_signal(signal.SIGINT)
         terminal.finish()
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        ("abc\\b\\b\\b\\n", ["[0] abc"]),
+        ("spin |\\b/\\b-\\n", ["[0] spin -"]),
+        ("a\\x1b[2Cb\\n", ["[0] a  b"]),
+        ("db\\r\\x1b[5C[ OK ]\\n", ["[0] db   [ OK ]"]),
+        ("\\n\\n\\r0%\\x1b[A\\x1b[A\\n\\n\\r  \\x1b[A\\x1b[Aend\\n", ["[0] end"]),
+        ("\\na\\n\\nb\\nc\\n\\n", ["[0]", "[0] a", "[0]", "[0] b", "[0] c", "[0]"]),
+    ],
+)
+def test_text_stays_as_on_a_terminal_of_its_own(printed, shown):
+    with running(py(f"out('{printed}')")) as terminal:
+        terminal.finish()
+        assert terminal.lines() == shown
+
+
+def test_a_long_question_shows_whole_and_takes_the_answer():
+    program = py(
+        "err('loading...'); time.sleep(0.02); print('got', input('this will delete every checkpoint, go on? '))"
+    )
+    with running(program, "--stdin", 0, columns=30) as terminal:
+        terminal.expect("[0] this will delete every", "[0] checkpoint, go on?", "[0] loading...")
+        terminal.type("y\n")
+        terminal.finish()
+        assert {"[0] checkpoint, go on? y", "[0] got y", "[0] loading..."} <= set(terminal.lines())

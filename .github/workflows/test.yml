@@ -27,8 +27,13 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: cargo test --locked --lib
-      - run: python -m pip install . -r requirements/test.txt
-      - run: python -m pytest -q -n 4
+      # In a virtual environment, as users run it: on Windows its python.exe starts a second process.
+      - shell: bash
+        run: |
+          python -m venv .venv
+          PATH=$PWD/.venv/bin:$PWD/.venv/Scripts:$PATH
+          python -m pip install . -r requirements/test.txt
+          python -m pytest -q -n 4
 
   checks:
     runs-on: ubuntu-latest

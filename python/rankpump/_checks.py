@@ -7,11 +7,13 @@ from collections.abc import Collection
 from typing import SupportsIndex
 
 
-def whole_number(name: str, value: SupportsIndex, least: int = 0) -> int:
+def whole_number(name: str, value: SupportsIndex, least: int = 0, most: int | None = None) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if (number := operator.index(value)) < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
+    if most is not None and number > most:
+        raise ValueError(f"{name} must be at most {most}, not {number}")
     return number
 
 

@@ -60,6 +60,7 @@ def close(core: Core, timeout: float | None) -> None:
             return
         with core.monitor.lock:
             core.closing = True
+            core.release_starter()
         try:
             _drain(core, Deadline(timeout))
         except Error:
@@ -117,15 +118,30 @@ def _free(core: Core) -> None:
         for member in core.attempt.members.values():
             core.reap(member)
             core.check_ended(member, forced=True)
-    deadline = Deadline(_STUCK_AFTER)
-    for thread in [*(outlet.thread for outlet in core.outlets.values()), core.notices.thread, *core.helpers]:
-        if thread and thread is not threading.current_thread():
-            thread.join(deadline.left())
+    _join(
+        [
+            *(outlet.thread for outlet in core.outlets.values()),
+            core.starter.thread if core.starter else None,
+            *core.helpers,
+        ]
+    )
     try:
         core.final_lost = core.lost()
+        # After an exception, or at the interpreter's exit, nobody looks at the result.
+        for sink in {outlet.sink for outlet in core.outlets.values() if outlet.was_given_up}:
+            if count := core.final_lost.get(sink):
+                core.notices.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
+        _join([core.notices.thread])
         if not core.monitor.crash and any(sink._stores_result for sink in core.sinks):
             _waiting.conclude(core, core.attempt)
     finally:
         core.closed = True
         core.monitor.notify()
         _host.release(core)
+
+
+def _join(threads: list[threading.Thread | None]) -> None:
+    deadline = Deadline(_STUCK_AFTER)
+    for thread in threads:
+        if thread and thread is not threading.current_thread():
+            thread.join(deadline.left())

@@ -6,9 +6,9 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from rankpump import _checks, _engine, _host
+from rankpump import _checks, _engine, _host, _threads
 from rankpump._engine import Event, Route, hand_over
 from rankpump._errors import StateError
 from rankpump._member import Attempt, Member, Stream
@@ -17,6 +17,7 @@ from rankpump._notices import Notices
 from rankpump._ranges import name_ranks
 from rankpump._rank import Rank
 from rankpump._sinks.base import Sink
+from rankpump._starter import Starter
 from rankpump._stopping import Stopper
 from rankpump._supervisor import Supervisor
 
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 Intake = tuple[int | None, bytes]
 """A descriptor that we own, or None for a stream that is fed; and the bytes that come before its own."""
 
+_T = TypeVar("_T")
+
+_GRACE_AFTER_STOP = 2.0
 _GRACE_ALLOWANCE = 1 << 20
 _EXIT_POLL = 0.02
 
@@ -50,7 +54,9 @@ class Core:
         self.attempt = Attempt(0)
         self.outlets: dict[int, Outlet] = {}  # by queue
         self.open_streams: dict[int, Stream] = {}  # by key
-        self.helpers: list[threading.Thread] = []  # short-lived threads, for `close` to join
+        self.helpers: list[threading.Thread] = []
+        self.starter: Starter | None = None
+        self.starter_users = 0
         self.feeder: Feeder | None = None
         self.follower: Follower | None = None
         self.resizers: set[Callable[[os.terminal_size | None], None]] = set()  # one for each rank on a pty
@@ -62,12 +68,12 @@ class Core:
 
         # A job sets these.
         self.node: int | None = None
-        self.more_to_come = 0  # how many callers may be about to add ranks
-        self.all_added = False
+        self.is_job = False
+        self.more_to_come = 0  # how many starts or restarts are under way
         self.on_exit: Callable[[Member], None] = lambda member: None
         self.on_sink_failure: Callable[[Outlet], None] = lambda outlet: None
 
-        self._keys = itertools.count(1)
+        self._keys = itertools.count(2, 2)
         self._exit_order = itertools.count(1)
         self._watched: dict[int, Member] = {}
         self._polled: list[Member] = []
@@ -98,7 +104,13 @@ class Core:
 
     def check_not_in_sink(self, call: str) -> None:
         self.monitor.check()
-        ours = [self.notices.thread, *(outlet.thread for outlet in self.outlets.values())]
+        ours = [
+            self.notices.thread,
+            self.starter and self.starter.thread,
+            *(outlet.thread for outlet in self.outlets.values()),
+        ]
+        if self.monitor.is_held_here():
+            raise StateError(f"{call}() cannot be called from a signal handler that has broken into the pump")
         if threading.current_thread() in ours:
             raise StateError(f"{call}() cannot be called from inside a sink or a log handler: it would wait for itself")
 
@@ -114,7 +126,7 @@ class Core:
             raise TypeError(f"label must be a string, not {label!r}")
         self.check_open()
         with self.monitor.lock:
-            member = Member(self.attempt, self.attempt.claim(number), label)
+            member = Member(self.attempt, self.attempt.claim(number), label, next(self._keys))
         member.rank = Rank(self, member)
         return member
 
@@ -131,7 +143,7 @@ class Core:
             if not self.more_to_come:
                 self.before_adding()
             for name, resolved in routes.items():
-                stream = member.streams[name] = Stream(self.engine, next(self._keys), member, name)
+                stream = member.streams[name] = Stream(self.engine, member.key + (name == "stderr"), member, name)
                 for sink in self.sinks:
                     if sink._selects(member.number, name) and (route := sink._route(stream)):
                         resolved.append(route)
@@ -163,10 +175,11 @@ class Core:
             )
             self.open_streams[stream.key] = stream
         if member.control:
-            key = next(self._keys)
+            if len(member.attempt.members) == 1 and _host.ignores_children():
+                self.notices.warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
             # A reaped process's pid may be another's by now.
-            if member.control.process.returncode is None and self.engine.watch(key, member.control.process.pid):
-                self._watched[key] = member
+            if member.control.process.returncode is None and self.engine.watch(member.key, member.control.process.pid):
+                self._watched[member.key] = member
             else:
                 self._poll_for_exit(member)
         self.check_ended(member)
@@ -197,7 +210,7 @@ class Core:
         if held_open:
             self.notices.warn(
                 f"stopped reading {name_ranks(held_open)}: another process still held the pipe open "
-                f"{self.grace or 0:g} s after the exit (the grace)"
+                f"{_GRACE_AFTER_STOP if self.grace is None else self.grace:g} s after the exit (the grace)"
             )
 
     def notice_exit(self, member: Member) -> None:
@@ -234,13 +247,15 @@ class Core:
             self.supervisor.call_later(0, poll)
         self._polled.append(member)
 
-    def begin_grace(self, member: Member) -> None:
+    def begin_grace(self, member: Member, is_stopped: bool = False) -> None:
         keys = [stream.key for stream in member.streams.values() if stream.reason is None]
         if keys and member.control and not self.closing:
             member.control.after_exit()
-            if self.grace is not None:
+            # A stop must end, even if a daemon that has left the group holds the pipe.
+            grace = _GRACE_AFTER_STOP if self.grace is None and is_stopped else self.grace
+            if grace is not None:
                 delay, size = member.control.in_transit
-                self.engine.end_streams(keys, "grace", self.grace + delay, _GRACE_ALLOWANCE + size)
+                self.engine.end_streams(keys, "grace", grace + delay, _GRACE_ALLOWANCE + size)
 
     def check_ended(self, member: Member, forced: bool = False) -> None:
         is_done = not (member.holds or (member.control and member.returncode is None))
@@ -280,6 +295,29 @@ class Core:
             for member in self.attempt.members.values():
                 if member.control and member.is_running:
                     member.control.send_signal(number)
+
+    def uninterrupted(self, work: Callable[[], _T], cancel: Callable[[], object] | None = None) -> _T:
+        self.monitor.check()
+        with self.monitor.lock:
+            self.check_open()
+            starter = self.starter = self.starter or Starter()
+            self.starter_users += 1
+        try:
+            return starter.call(work, cancel)
+        finally:
+            with self.monitor.lock:
+                self.starter_users -= 1
+                self.release_starter()
+
+    def release_starter(self) -> None:
+        """Not before every call has been queued, or one would wait for a thread that has gone."""
+        if self.starter and self.closing and not self.starter_users:
+            self.starter.close()
+
+    def start_helper(self, name: str, work: Callable[[], object]) -> None:
+        """A short-lived thread, which `close` joins."""
+        with self.monitor.lock:
+            self.helpers = [*(thread for thread in self.helpers if thread.is_alive()), _threads.start(name, work)]
 
     def get_feeder(self) -> Feeder:
         with self.monitor.lock:

@@ -42,6 +42,8 @@ class Route(NamedTuple):
     | labelled | each line between `prefix`, whose parts are joined by the time of day, and `newline` |
     | text | the same, with bad UTF-8 replaced |
     | json | an object a line, with `prefix` between the time and the text |
+
+    A hidden route's tag is its stream's number. A rank's two streams differ in the last bit, and hide one line in all.
     """
 
     queue: int
@@ -76,8 +78,11 @@ class Engine(Protocol):
     def add_stream(self, stream: int, file: int | None, routes: list[Route], keep: int, head: bytes) -> None:
         """Delivers `head`, then what `file` or `feed` gives. The last `keep` bytes are kept for `receipt`."""
 
-    def feed(self, stream: int, data: bytes) -> bool:
-        """Delivers bytes of a stream that has no file. False asks the caller to wait before it feeds more."""
+    def feed(self, stream: int, data: bytes, is_new_file: bool) -> bool:
+        """Delivers bytes of a stream that has no file. False asks the caller to wait before it feeds more.
+
+        `is_new_file` first ends the unfinished line.
+        """
 
     def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:
         """Ends fed streams now, and pipes once they are found empty after `delay` seconds.

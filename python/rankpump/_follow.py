@@ -28,9 +28,9 @@ def follow(core: Core, paths: dict[str, str], offset: int, number: int | None, l
     with core.monitor.lock:
         if not core.closing:
             follower = core.follower = core.follower or Follower(core)
-            files = {
-                member.streams[name].key: FollowedFile(path, offset, core.notices.warn) for name, path in paths.items()
-            }
+            files = {}
+            for name, stream in member.streams.items():
+                files[stream.key] = stream.followed = FollowedFile(paths[name], offset, core.notices.warn)
             member.finish_files = functools.partial(follower.finish, list(files))
             follower.add(files)
     return rank
@@ -97,14 +97,15 @@ class Follower:
         """Says whether it read anything."""
         engine, file, reason = self._core.engine, self._files[key], self._reasons.get(key)
         data = b""
-        if not file.is_paused or engine.feed(key, b""):
+        if not file.is_paused or engine.feed(key, b"", False):
             try:
                 data = file.read(finishing=reason is not None)
             except OSError as error:
                 self._core.notices.warn(f"stopped following {file.path}: {error.strerror or error}")
                 self._end(key, "error")
                 return False
-            file.is_paused = bool(data) and not engine.feed(key, data)
+            file.is_paused = bool(data) and not engine.feed(key, data, file.has_restarted)
+            file.has_restarted &= not data
             if reason and not file.has_more:
                 self._end(key, reason if file.has_appeared else "missing")
                 return bool(data)

@@ -28,12 +28,18 @@ def _open(path: str) -> int:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a FIFO would block
 
 
+def held_identities() -> set[tuple[int, int] | None]:
+    """While a file is held, no new one can get its inode."""
+    return {file._identity for file in list(_holders)}
+
+
 class FollowedFile:
     def __init__(self, path: str, offset: int, warn: Callable[[str], None]) -> None:
         self.path = path
         self.has_appeared = False
         self.has_more = False  # ask again at once
         self.is_paused = False
+        self.has_restarted = False  # the next data is from the start of a new or rewritten file
         self._warn = warn
         self._offset = offset
         self._fingerprint = b""  # the last bytes read: if they change, the file was rewritten
@@ -87,11 +93,14 @@ class FollowedFile:
                 if not self._held:
                     self._warn(f"{self.path} was replaced while it was not held open, so its last lines may be missing")
                 self.close()
-                self._offset, self._fingerprint, self._stamp = 0, b"", None
+                self._restart()
             self._identity, self.has_appeared = identity, True
             if len(_holders) < _host.descriptor_limit() // _SHARE_OF_LIMIT:
                 self._hold(descriptor)
         return self._read_new(descriptor, status, finishing)
+
+    def _restart(self) -> None:
+        self._offset, self._fingerprint, self._stamp, self.has_restarted = 0, b"", None, True
 
     def _hold(self, descriptor: int) -> None:
         try:
@@ -117,11 +126,15 @@ class FollowedFile:
             size = min(size, self._stops.setdefault((status.st_dev, status.st_ino), size))
         elif stamp == self._stamp:
             return b""
+        if not self._fingerprint and 0 < self._offset <= size:  # the first look at a file that has an offset
+            start = os.lseek(descriptor, max(0, self._offset - _FINGERPRINT_SIZE), os.SEEK_SET)
+            self._fingerprint = os.read(descriptor, self._offset - start)
         known = len(self._fingerprint)
         os.lseek(descriptor, self._offset - known, os.SEEK_SET)
         data = os.read(descriptor, known + min(max(0, size - self._offset), _READ_SIZE))
         if not data.startswith(self._fingerprint):
-            self._offset, self._fingerprint, self._stamp, self.has_more = 0, b"", None, True
+            self._restart()
+            self.has_more = True
             return b""
         self._offset += len(data) - known
         self._fingerprint = data[-_FINGERPRINT_SIZE:]

@@ -31,7 +31,7 @@ class Forwarder:
             descriptor = file if isinstance(file, int) else _descriptor_of(file)
             if descriptor is not None:
                 self._is_terminal = os.isatty(descriptor)
-                self._tap = Tap(descriptor)
+                self._tap = Tap(os.dup(descriptor))  # the caller may close the file
                 head, read = _takeover.unread(file), self._tap.read
             elif not isinstance(file, int) and hasattr(file, "read"):
                 read = lambda: getattr(file, "read1", file.read)(PIECE_SIZE)  # noqa: E731
@@ -65,9 +65,10 @@ class Forwarder:
     def _wait_for_room(self) -> bool:
         feeder = self._feeder
         with feeder.changed:
-            feeder.changed.wait_for(
-                lambda: feeder.closed or any(inlet.backlog.size < IN_MEMORY // 2 for inlet in feeder.inlets())
-            )
+            while not feeder.closed and (
+                feeder.is_held or all(i.backlog.size >= IN_MEMORY // 2 for i in feeder.inlets())
+            ):
+                feeder.changed.wait()
             return not feeder.closed
 
     def _tell_screen(self, typed: bytes | str) -> None:

@@ -45,6 +45,12 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_disown_all)
 
 
+def ignores_children() -> bool:
+    import signal
+
+    return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+
+
 def name() -> str:
     if sys.platform == "win32":
         return os.environ.get("COMPUTERNAME", "localhost")

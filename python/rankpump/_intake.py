@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import os
 import stat
 import sys
@@ -11,7 +12,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from rankpump import _host, _takeover, _threads
+from rankpump import _host, _takeover
 from rankpump._control import Control
 from rankpump._sinks.base import STREAMS
 
@@ -107,6 +108,9 @@ def add_pipes(core: Core, files: Mapping[str, Readable], number: int | None, lab
 def _descriptor_of(name: str, file: Readable) -> int:
     if isinstance(file, bool) or not (isinstance(file, int) or hasattr(file, "fileno")):
         raise TypeError(f"{name} must be a descriptor or a file object, not {file!r}; follow() takes paths")
+    binary = file.buffer if isinstance(file, io.TextIOWrapper) else file
+    if isinstance(binary, io.BufferedIOBase) and not hasattr(binary, "raw"):
+        raise TypeError(f"{name} is not a plain file, so its descriptor would give other bytes than it does: {file!r}")
     try:
         descriptor = file if isinstance(file, int) else file.fileno()
         os.fstat(descriptor)
@@ -126,34 +130,46 @@ def _suits_engine(descriptor: int) -> bool:
     if sys.platform == "win32":
         return stat.S_ISFIFO(status.st_mode)
     else:
-        for standard in range(3):
-            with contextlib.suppress(OSError):
-                if os.path.samestat(status, os.fstat(standard)):
-                    return False
-        return stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(descriptor)
+        is_awkward = sys.platform == "darwin" and (os.isatty(descriptor) or _is_named_fifo(status))
+        is_stream = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(descriptor)
+        return is_stream and not is_awkward and not _is_our_stdio(status)
+
+
+def _is_our_stdio(status: os.stat_result) -> bool:
+    for standard in range(3):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.fstat(standard)):
+                return True
+    return False
+
+
+def _is_named_fifo(status: os.stat_result) -> bool:
+    """On macOS, where kqueue never tells of its EOF."""
+    return stat.S_ISFIFO(status.st_mode) and status.st_nlink > 0
 
 
 def _relay(core: Core, member: Member, name: str, descriptor: int) -> None:
     """Reads on a thread what the engine cannot."""
     from rankpump._tap import Tap
 
+    if sys.platform == "darwin" and _is_named_fifo(status := os.fstat(descriptor)) and not _is_our_stdio(status):
+        os.set_blocking(descriptor, False)
     tap, key = Tap(descriptor), member.streams[name].key
 
     def copy() -> None:
         reason = "eof"
         try:
             while data := tap.read():
-                while not core.engine.feed(key, data) and tap.pause(0.02):
+                while not core.engine.feed(key, data, False) and tap.pause(0.02):
                     data = b""
-        except OSError as error:
+        except (OSError, ValueError) as error:
             reason = "error"
             core.notices.warn(f"cannot read the {name} of rank {member.number}: {error}")
         tap.close()
-        os.close(descriptor)
         core.engine.end_streams([key], reason, 0, 0)
 
     with core.monitor.lock:
-        core.helpers.append(_threads.start("relay", copy))
+        core.start_helper("relay", copy)
         member.cleanups.append(tap.cancel)
         if member.ended:
             tap.cancel()

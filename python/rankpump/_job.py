@@ -11,7 +11,7 @@ from rankpump import _checks, _waiting
 from rankpump._core import Core
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.conductor import Conductor, Rules
-from rankpump._launch.plan import Args, Env, Plan
+from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
 from rankpump._monitor import Deadline
 from rankpump._sinks.base import Sink
 
@@ -69,6 +69,7 @@ class Job:
         launcher = choose_launcher(plan, hosts, hostfile, ssh, rules.max_restarts)
         handshake = _as_handshake(ready)
         self._check = check
+        self._checked: Attempt | None = None
         self._core = Core(_all_sinks(sinks, handshake), engine, grace, _MAX_LINE)
         self._conductor = Conductor(self._core, launcher, handshake, rules)
 
@@ -87,12 +88,13 @@ class Job:
 
         `timeout`, by default `ready_timeout`, is for the markers. If it fails, the new ranks are stopped too.
         """
-        self._conductor.reconfigure(_checks.whole_number("n", n, least=1), _checks.seconds("timeout", timeout))
+        self._conductor.reconfigure(_checks.whole_number("n", n, 1, MOST_RANKS), _checks.seconds("timeout", timeout))
 
     def wait(self, timeout: float | None = None) -> Result:
-        """Waits until the ranks have ended and the sinks are written. Restarts, if any are allowed, happen in here."""
+        """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
         deadline = Deadline(timeout)
-        return self._conclude(self._conductor.finish(self._conductor.initialized(), deadline), deadline)
+        self._conductor.check_initialized(or_restarting=True)
+        return self._conclude(self._conductor.finish(deadline), deadline)
 
     def stop(self, timeout: float | None = 5.0) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. It is safe at any time."""
@@ -101,7 +103,7 @@ class Job:
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process."""
-        self._conductor.initialized()
+        self._conductor.check_initialized()
         self._core.send_signal(signal)
 
     def close(self) -> None:
@@ -118,15 +120,18 @@ class Job:
         has_waited = False
         try:
             if kind is None and not self._core.monitor.forked:
-                attempt = self._conductor.finish(self._core.attempt, Deadline(None))
+                attempt = self._conductor.finish(Deadline(None))
                 _waiting.until_done(self._core, attempt, Deadline(None))
                 has_waited = True
         finally:
             self._conductor.leave(has_waited)
+        if has_waited and self._check and self._checked is not self._core.attempt and self._conductor.was_ready:
+            self._core.snapshot().check()
 
     def _conclude(self, attempt: Attempt, deadline: Deadline) -> Result:
         result = _waiting.wait(self._core, attempt, deadline)
         if self._check:
+            self._checked = attempt
             result.check()
         return result
 
@@ -160,7 +165,7 @@ def run(
     ranks unless `keep_going`. At `timeout` they are stopped, and the result says `timed_out`. With `check`, a failure
     raises `RankError`. docs/api.md has the other keywords.
     """
-    n = _checks.whole_number("n", n, least=1)
+    n = _checks.whole_number("n", n, 1, MOST_RANKS)
     with Job(
         args,
         ready=ready,

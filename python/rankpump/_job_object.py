@@ -27,12 +27,14 @@ _Assign = function("AssignProcessToJobObject", _BOOL, _HANDLE, _HANDLE)
 _Terminate = function("TerminateJobObject", _BOOL, _HANDLE, wintypes.UINT)
 _Query = function("QueryInformationJobObject", _BOOL, _HANDLE, ctypes.c_int, _POINTER, _DWORD, _POINTER)
 _Set = function("SetInformationJobObject", _BOOL, _HANDLE, ctypes.c_int, _POINTER, _DWORD)
+_Interrupt = function("GenerateConsoleCtrlEvent", _BOOL, _DWORD, _DWORD)
+_ListConsole = function("GetConsoleProcessList", _DWORD, _POINTER, _DWORD)
 # Popen closes the handle of the first thread, so ResumeThread cannot be used.
 _Resume = function("NtResumeProcess", wintypes.LONG, _HANDLE, library=ctypes.WinDLL("ntdll"))
 
 _CREATE_SUSPENDED = 0x4
 _BASIC_ACCOUNTING, _EXTENDED_LIMITS = 1, 9
-_BREAKAWAY_OK, _KILL_ON_JOB_CLOSE = 0x800, 0x2000
+_KILL_ON_JOB_CLOSE = 0x2000
 _KILLED = 1  # the exit code that `Popen.kill` gives too
 
 
@@ -63,10 +65,10 @@ class JobObject:
     def __init__(self) -> None:
         self._handle = checked(_Create(None, None))
         weakref.finalize(self, _winapi.CloseHandle, self._handle).atexit = False
-        self.kill_on_close(False)
 
     def kill_on_close(self, wanted: bool) -> None:
-        limits = _Limits(flags=_BREAKAWAY_OK | (_KILL_ON_JOB_CLOSE if wanted else 0))
+        # No breakaway is allowed: a virtual environment's python.exe would pass it on to all its descendants.
+        limits = _Limits(flags=_KILL_ON_JOB_CLOSE if wanted else 0)
         checked(_Set(self._handle, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)))
 
     def assign(self, process_handle: int) -> None:
@@ -91,20 +93,22 @@ class Tree(Control):
         self.job = job
 
     def terminate(self) -> None:
-        # Ctrl-Break is the only request to end that a console program can handle. Without a console it fails.
-        try:
-            if self.process.poll() is None:
-                self.process.send_signal(signal.CTRL_BREAK_EVENT)
-                return
-        except OSError:
-            pass
-        self.kill()
+        # Ctrl-Break is the only request to end that a console program can handle. It reaches our own console alone.
+        # Not by `os.kill`, which in older Pythons raises SystemError when it fails.
+        pid = self.process.pid
+        if not (self.process.poll() is None and _shares_console(pid) and _Interrupt(signal.CTRL_BREAK_EVENT, pid)):
+            self.kill()
 
     def kill(self) -> None:
         self.job.kill()
 
     def may_have_survivors(self) -> bool:
         return not self.job.is_empty()
+
+
+def _shares_console(pid: int) -> bool:
+    pids = (_DWORD * (_ListConsole((_DWORD * 1)(), 1) + 64))()
+    return pid in pids[: _ListConsole(pids, len(pids))]
 
 
 def start(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], Control]:

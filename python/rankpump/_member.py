@@ -11,6 +11,7 @@ from rankpump._result import RankResult, Receipt, Result
 if TYPE_CHECKING:
     from rankpump._control import Control
     from rankpump._engine import Engine
+    from rankpump._followed_file import FollowedFile
     from rankpump._rank import Rank
     from rankpump._sinks.base import Sink
     from rankpump._stdin import Inlet
@@ -19,7 +20,7 @@ TAIL_SIZE = 4096
 
 
 class Stream:
-    __slots__ = ("_engine", "_final", "keep", "key", "log", "member", "name", "reason")
+    __slots__ = ("_engine", "_final", "followed", "keep", "key", "log", "member", "name", "reason")
 
     def __init__(self, engine: Engine, key: int, member: Member, name: str) -> None:
         self.key = key  # the engine's number for it, and the tag of its routes
@@ -27,6 +28,7 @@ class Stream:
         self.name = name
         self.keep = TAIL_SIZE
         self.log: str | None = None
+        self.followed: FollowedFile | None = None
         self.reason: str | None = None
         self._engine = engine
         self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept
@@ -52,8 +54,9 @@ class Member:
 
     rank: Rank
 
-    def __init__(self, attempt: Attempt, number: int, label: str | None) -> None:
+    def __init__(self, attempt: Attempt, number: int, label: str | None, key: int) -> None:
         self.attempt = attempt
+        self.key = key  # the engine's number for its process and its stdout; its stderr has the next
         self.number = self.local_rank = number
         self.label = str(number) if label is None else label
         self.host: str | None = None
@@ -99,6 +102,8 @@ class Attempt:
         self.members: dict[int, Member] = {}
         self.ended: list[Member] = []  # in order
         self.timed_out = False
+        self.has_all_ranks = False  # a job has started them
+        self.is_retired = False  # a job has begun to replace it
         self._claimed: set[int] = set()
         self._next_number = 0
 

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 import time
 from collections.abc import Callable
 
 from rankpump._errors import Error, StateError
-from rankpump._threads import LONGEST_WAIT
+from rankpump._threads import INTERRUPTIBLE_WAIT, LONGEST_WAIT
 
 Condition = Callable[[], object]
 """Called with the lock, on any thread. It must be quick."""
 
-# Ctrl-C does not interrupt a wait for a lock on Windows.
-_MAIN_THREAD_SLICE = 0.05 if sys.platform == "win32" else LONGEST_WAIT
-
 
 class Deadline:
     def __init__(self, timeout: float | None) -> None:
+        if not (timeout is None or hasattr(timeout, "__float__")):
+            raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
         self._at = None if timeout is None else time.monotonic() + timeout
 
     def left(self) -> float | None:
@@ -44,6 +42,10 @@ class Monitor:
         if self.crash:
             raise Error(f"rankpump has failed, which is a bug in it: {self.crash!r}") from self.crash
 
+    def is_held_here(self) -> bool:
+        """A signal handler has broken into one of our calls, so a wait would be for ever."""
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+
     def notify(self) -> None:
         """Wakes those whose condition holds, and only those: a wake-up costs far more than a check."""
         with self.lock:
@@ -52,7 +54,7 @@ class Monitor:
                     wake()
 
     def wait(self, condition: Condition, deadline: Deadline) -> bool:
-        longest = _MAIN_THREAD_SLICE if threading.current_thread() is threading.main_thread() else LONGEST_WAIT
+        longest = INTERRUPTIBLE_WAIT if threading.current_thread() is threading.main_thread() else LONGEST_WAIT
         while True:
             gate = threading.Lock()
             gate.acquire()

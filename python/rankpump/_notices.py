@@ -29,9 +29,11 @@ class Notices:
                 return
             self._waiting.append(text)
             if not self._busy:
-                with contextlib.suppress(RuntimeError):  # no thread can start while the interpreter exits
+                self._busy = True
+                try:
                     self.thread = _threads.start("log", self._log)
-                    self._busy = True
+                except RuntimeError:  # in some Pythons no thread can start while the interpreter exits
+                    self._log()
 
     def are_logged(self) -> bool:
         return not self._busy

@@ -94,6 +94,10 @@ class Outlet:
         self._lost_when_dismissed = self.lost()
         self.abandon()
 
+    @property
+    def was_given_up(self) -> bool:
+        return self._abandoned and not self.error and self._lost_when_dismissed is None
+
     def abandon(self) -> None:
         """Counts all that it holds, and all that comes, as lost."""
         with self._core.monitor.lock:

@@ -49,7 +49,7 @@ class Pump:
 
         `terminate` is called on another thread, in place of SIGTERM, when the rank is stopped.
         """
-        return _intake.add(self._core, process, rank, label, terminate)
+        return self._core.uninterrupted(lambda: _intake.add(self._core, process, rank, label, terminate))
 
     def add_pipes(
         self,
@@ -60,7 +60,8 @@ class Pump:
         label: str | None = None,
     ) -> Rank:
         """Adds descriptors or file objects that have no process. The pump owns them, unless this raises."""
-        return _intake.add_pipes(self._core, _given(stdout=stdout, stderr=stderr), rank, label)
+        files = _given(stdout=stdout, stderr=stderr)
+        return self._core.uninterrupted(lambda: _intake.add_pipes(self._core, files, rank, label))
 
     def spawn(
         self,
@@ -72,7 +73,8 @@ class Pump:
         **popen_options: Any,
     ) -> Rank:
         """Starts a process in a group of its own and adds it. Its stdin is the null device unless you ask."""
-        return _intake.spawn(self._core, self._core.reserve(rank, label), args, pty, popen_options)
+        core = self._core
+        return core.uninterrupted(lambda: _intake.spawn(core, core.reserve(rank, label), args, pty, popen_options))
 
     def follow(
         self,
@@ -87,7 +89,8 @@ class Pump:
         from rankpump._follow import follow
 
         paths = {name: os.path.abspath(path) for name, path in _given(stdout=stdout, stderr=stderr).items()}
-        return follow(self._core, paths, _checks.whole_number("offset", offset), rank, label)
+        offset = _checks.whole_number("offset", offset)
+        return self._core.uninterrupted(lambda: follow(self._core, paths, offset, rank, label))
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until every rank added so far has ended and the sinks are written.

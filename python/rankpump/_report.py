@@ -9,13 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from rankpump._member import TAIL_SIZE
 from rankpump._ranges import name_ranks
 from rankpump._terminal.escapes import SEQUENCE
 
 if TYPE_CHECKING:
     from rankpump._result import RankResult, Result
 
-_WIDEST_QUOTE = 160
+_QUOTE_WIDTH, _LAST_QUOTE_WIDTH = 76, 236  # one row of a screen, and three
 _MOST_OF_A_KIND = 3
 _WINDOWS_CODES = {
     0xC0000005: "access violation",
@@ -54,9 +55,13 @@ def _signal_name(number: int) -> str | None:
 
 def last_lines(tail: bytes, count: int) -> list[str]:
     """As a terminal would have left them, with nothing in them that could act on one."""
-    states = (line.rstrip("\r").rpartition("\r")[2] for line in tail.decode(errors="replace").split("\n"))
-    lines = [line for state in states if (line := re.sub(SEQUENCE, "", state).rstrip())]
-    return [line if len(line) <= _WIDEST_QUOTE else line[: _WIDEST_QUOTE - 3] + "..." for line in lines[-count:]]
+    text = ("..." if len(tail) == TAIL_SIZE else "") + tail.decode(errors="replace")
+    states = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    lines = [line for state in states if (line := re.sub(SEQUENCE, "", state).rstrip())][-count:]
+    widths = [_QUOTE_WIDTH] * (len(lines) - 1) + [_LAST_QUOTE_WIDTH]
+    return [
+        line if len(line) <= width else line[: width - 3] + "..." for line, width in zip(lines, widths, strict=False)
+    ]
 
 
 def last_line(rank: RankResult) -> str | None:
@@ -82,8 +87,8 @@ def report(result: Result) -> str:
 
 def _first_failure(rank: RankResult) -> list[str]:
     lines = [f"{name_rank(rank)} failed first: {describe_exit(rank.returncode or 0)}{rank._remark}"]
-    errors = last_lines(rank.stderr.tail, 7) if rank.stderr else []
-    output = last_lines(rank.stdout.tail, 2 if errors else 7) if rank.stdout else []
+    errors = last_lines(rank.stderr.tail, 6) if rank.stderr else []
+    output = last_lines(rank.stdout.tail, 1 if errors else 6) if rank.stdout else []
     for name, quoted in (("stdout", output), ("stderr", errors)):
         if quoted:
             log = f" (all of it is in {rank._logs[name]})" if name in rank._logs else ""

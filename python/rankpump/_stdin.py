@@ -36,7 +36,7 @@ class Feeder:
     def __init__(self, notices: Notices) -> None:
         self.notices = notices
         self.changed = threading.Condition()
-        self.closed = False
+        self.closed = self.is_held = False
         self._sending = threading.Lock()  # held while a sender writes to disk, which `changed` never is
         self._open: dict[Inlet, None] = {}
         self._spool = Spool(temporary_folder(), _backlog.LIMIT)
@@ -57,8 +57,12 @@ class Feeder:
             return [inlet for inlet in self._open if not inlet.is_ending and not inlet.is_discarded]
 
     def send(self, inlets: list[Inlet], data: bytes | str) -> None:
-        if not isinstance(data, bytes):
-            data = data.encode() if isinstance(data, str) else memoryview(data).tobytes()
+        try:
+            data = (
+                data.encode() if isinstance(data, str) else data if isinstance(data, bytes) else bytes(memoryview(data))
+            )
+        except TypeError:
+            raise TypeError(f"input must be bytes or text, not {data!r}") from None
         with self._sending:
             for start in range(0, len(data), PIECE_SIZE):
                 piece = data[start : start + PIECE_SIZE]
@@ -86,6 +90,12 @@ class Feeder:
             if self._forwarder:
                 raise StateError("forward_stdin() has been called already")
             self._forwarder = Forwarder(self, sys.stdin if file is None else file)
+
+    def hold(self, is_held: bool) -> None:
+        """Pauses the forwarding."""
+        with self.changed:
+            self.is_held = is_held
+            self.changed.notify_all()
 
     def is_forwarding(self) -> bool:
         return self._forwarder is not None

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from rankpump import _threads
 from rankpump._control import with_survivors
 from rankpump._monitor import Deadline
 
@@ -61,10 +60,12 @@ class Stopper:
         if core.closing:
             return
         members = self.begin(members, timeout)
+        if core.monitor.is_held_here():
+            return
         bound = None if timeout is None else timeout + _UNKILLABLE_AFTER
         core.monitor.wait(lambda: core.closing or not any(map(self.is_stopping, members)), Deadline(bound))
         # Bounded: the streams may be paused by a stuck sink, or by the very callback that called us.
-        core.monitor.wait(lambda: all(member.ended for member in members), Deadline((core.grace or 0) + 1))
+        core.monitor.wait(lambda: all(member.ended for member in members), Deadline((core.grace or 2) + 1))
 
     def takes_over(self, member: Member) -> bool:
         """A rank has exited. Says whether its grace must wait."""
@@ -92,8 +93,7 @@ class Stopper:
                 self._core.notices.warn(f"the terminate function of rank {member.number} failed: {error!r}")
                 fallback()
 
-        self._core.helpers = [thread for thread in self._core.helpers if thread.is_alive()]
-        self._core.helpers.append(_threads.start("terminate", call))
+        self._core.start_helper("terminate", call)
 
     def _kill_overdue(self, now: float | None = None) -> None:
         now = now or time.monotonic()
@@ -118,4 +118,4 @@ class Stopper:
             else:
                 del self._killed_at[member]
                 self._deadlines.pop(member, None)
-                self._core.begin_grace(member)
+                self._core.begin_grace(member, is_stopped=True)

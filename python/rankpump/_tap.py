@@ -11,13 +11,20 @@ from rankpump import _threads
 
 _READ_SIZE = 64 << 10
 _BACKGROUND_CHECK = 0.2
+_INPUT_CHECK = 0.005
 
 
 class _Tap:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._cancelled = threading.Event()
-        self._lock = threading.Lock()  # keeps `cancel` off what `close` is freeing
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def close(self) -> None:
+        """It owns the descriptor."""
+        os.close(self._descriptor)
 
     def pause(self, seconds: float) -> bool:
         """False once it is cancelled."""
@@ -25,65 +32,54 @@ class _Tap:
 
 
 if sys.platform == "win32":
+    import _winapi
     import msvcrt
-    import time
 
     from rankpump import _windows
 
     class Tap(_Tap):
-        _reading = False
+        """It looks before it reads. A pending read would block all else that touches stdin, even `import numpy`."""
 
         def read(self) -> bytes:
             """No bytes means EOF, or that it was cancelled."""
-            self._reading = True
+            handle = msvcrt.get_osfhandle(self._descriptor)
+            is_console = _windows.console_mode(self._descriptor) is not None
+            is_pipe = _winapi.GetFileType(handle) == _winapi.FILE_TYPE_PIPE
             try:
-                if self._cancelled.is_set():
-                    return b""
-                if _windows.console_mode(self._descriptor) is not None:
-                    with open(self._descriptor, "rb", buffering=0, closefd=False) as console:  # it gives UTF-8
-                        return console.read(4096)
-                return _windows.read(msvcrt.get_osfhandle(self._descriptor), _READ_SIZE)
-            except OSError as error:
-                if self._cancelled.is_set() or error.errno == errno.EPIPE:
-                    return b""
-                raise
-            finally:
-                self._reading = False
-
-        def cancel(self) -> None:
-            self._cancelled.set()
-            # A cancel that comes just before the read is lost, so it is repeated.
-            for _ in range(200):
-                with self._lock:
-                    if not self._reading:
-                        return
-                    _windows.cancel_io(msvcrt.get_osfhandle(self._descriptor))
-                time.sleep(0.001)
-
-        def close(self) -> None:
-            with self._lock:
-                self._cancelled.set()
+                while not self._cancelled.is_set():
+                    if is_console:
+                        if msvcrt.kbhit() and (line := _windows.read_console(handle)):
+                            return b"" if line.startswith("\x1a") else line.encode(errors="replace")
+                    elif not is_pipe or _winapi.PeekNamedPipe(handle)[0]:
+                        data: bytes = _winapi.ReadFile(handle, _READ_SIZE)[0]
+                        if data or not is_pipe:  # a pipe ends with an error; no bytes only echo an empty write
+                            return data
+                    self.pause(_INPUT_CHECK)
+            except BrokenPipeError:
+                pass
+            return b""
 
 else:
-    import selectors
+    import select
 
     from rankpump._bell import Bell
 
     class Tap(_Tap):
         def __init__(self, descriptor: int) -> None:
             super().__init__(descriptor)
+            self._lock = threading.Lock()  # keeps `cancel` off what `close` is freeing
             self._bell = Bell()
-            # epoll refuses files and the null device, and on macOS only select takes a terminal.
-            self._selector = selectors.SelectSelector() if sys.platform == "darwin" else selectors.PollSelector()
-            self._selector.register(descriptor, selectors.EVENT_READ)
-            self._selector.register(self._bell, selectors.EVENT_READ)
+            self._poll = select.poll()  # epoll refuses files and the null device
+            self._poll.register(descriptor, select.POLLIN)
+            self._poll.register(self._bell, select.POLLIN)
 
         def read(self) -> bytes:
             """No bytes means EOF, or that it was cancelled."""
             _threads.block_io_signals()
-            while self._selector.select() and not self._cancelled.is_set():
+            while not self._cancelled.is_set():
                 try:
-                    return os.read(self._descriptor, _READ_SIZE)
+                    if self._wait() and not self._cancelled.is_set():
+                        return os.read(self._descriptor, _READ_SIZE)
                 except BlockingIOError:
                     continue
                 except OSError as error:
@@ -97,9 +93,20 @@ else:
 
         def cancel(self) -> None:
             with self._lock:
-                self._cancelled.set()
+                super().cancel()
                 self._bell.ring()
 
         def close(self) -> None:
             with self._lock:
                 self._bell.close()
+            super().close()
+
+        def _wait(self) -> bool:
+            """Says whether a read would return at once."""
+            if sys.platform != "darwin":
+                return bool(self._poll.poll())
+            else:
+                # There only select takes a terminal, and nothing tells of a named FIFO's EOF but a read.
+                if os.isatty(self._descriptor):
+                    return bool(select.select([self._descriptor], [], [], _BACKGROUND_CHECK)[0])
+                return bool(self._poll.poll(_BACKGROUND_CHECK * 1000)) or not os.get_blocking(self._descriptor)

@@ -9,6 +9,9 @@ from collections.abc import Callable
 LONGEST_WAIT = 1e6
 """Locks and selectors refuse much longer timeouts, so a longer wait is made of several."""
 
+INTERRUPTIBLE_WAIT = 0.05 if sys.platform == "win32" else LONGEST_WAIT
+"""Ctrl-C does not interrupt a wait for a lock on Windows."""
+
 
 def start(name: str, work: Callable[[], object]) -> threading.Thread:
     """A daemon thread: open pumps are closed at exit, which comes only after all other threads have ended."""

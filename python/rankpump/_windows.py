@@ -40,6 +40,7 @@ _CreateEvent = function("CreateEventW", _HANDLE, _POINTER, _BOOL, _BOOL, _POINTE
 _SetEvent = function("SetEvent", _BOOL, _HANDLE)
 _GetConsoleMode = function("GetConsoleMode", _BOOL, _HANDLE, wintypes.LPDWORD)
 _SetConsoleMode = function("SetConsoleMode", _BOOL, _HANDLE, _DWORD)
+_ReadConsole = function("ReadConsoleW", _BOOL, _HANDLE, _POINTER, _DWORD, wintypes.LPDWORD, _POINTER)
 _CreateFile = function("CreateFileW", _HANDLE, wintypes.LPCWSTR, _DWORD, _DWORD, _POINTER, _DWORD, _DWORD, _HANDLE)
 
 
@@ -58,13 +59,11 @@ def cancel_io(handle: int) -> None:
     _CancelIoEx(handle, None)
 
 
-def read(handle: int, size: int) -> bytes:
-    """Unlike `os.read`, it holds no lock of the C runtime while it blocks, and alters no byte."""
-    while True:
-        data: bytes = _winapi.ReadFile(handle, size)[0]
-        # A pipe ends with an error; no bytes from one only echo an empty write.
-        if data or _winapi.GetFileType(handle) != _winapi.FILE_TYPE_PIPE:
-            return data
+def read_console(handle: int) -> str:
+    """One line. No text means Ctrl-C, which Python's own console reader would pass off as EOF."""
+    buffer, count = ctypes.create_unicode_buffer(4096), _DWORD()
+    checked(_ReadConsole(handle, buffer, len(buffer), ctypes.byref(count), None))
+    return ctypes.wstring_at(buffer, count.value)
 
 
 def _open(path: str, access: int, disposition: int, flags: int) -> int:

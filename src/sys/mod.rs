@@ -48,8 +48,6 @@ pub trait Poller: Send + Sync {
     /// Appends signals in the order in which they happened. It may return with none.
     fn wait(&self, timeout: Option<Duration>, signals: &mut Vec<Signal>) -> io::Result<()>;
     fn wake(&self);
-    /// Whether data gathers in the pipes, at no cost to the ranks, while nobody calls `wait`.
-    fn gains_by_lingering(&self) -> bool;
     /// Frees the poller's descriptors. The engine lives on, for as long as a queue may be read.
     fn close(&self);
 }
@@ -61,6 +59,8 @@ pub trait Source: Send + Sync {
     fn read(&self, buffer: &mut [u8], certain: bool) -> io::Result<usize>;
     /// How many bytes are in the pipe, where that can be known.
     fn waiting(&self) -> u64;
+    /// How much can gather in it, and then be had by one read. Zero for terminals and sockets.
+    fn capacity(&self) -> usize;
 }
 
 #[cfg_attr(windows, expect(unused_variables))]

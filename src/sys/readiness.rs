@@ -79,10 +79,6 @@ impl Poller for Readiness {
         let _ = self.handles().and_then(|handles| handles.waker.wake());
     }
 
-    fn gains_by_lingering(&self) -> bool {
-        true
-    }
-
     fn close(&self) {
         self.wake();
         lock(&self.handles).take();
@@ -102,6 +98,18 @@ impl Source for Registered {
 
     fn waiting(&self) -> u64 {
         rustix::io::ioctl_fionread(&self.file).unwrap_or(0)
+    }
+
+    /// Only 8 KiB for a user who is past the quota of pipes.
+    #[cfg(target_os = "linux")]
+    fn capacity(&self) -> usize {
+        rustix::pipe::fcntl_getpipe_size(&self.file).unwrap_or(0)
+    }
+
+    #[cfg(target_os = "macos")]
+    fn capacity(&self) -> usize {
+        use std::os::unix::fs::FileTypeExt;
+        if self.file.metadata().is_ok_and(|status| status.file_type().is_fifo()) { 16 << 10 } else { 0 }
     }
 }
 

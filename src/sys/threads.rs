@@ -83,10 +83,6 @@ impl Poller for Threads {
         self.mailbox.filled.notify_one();
     }
 
-    fn gains_by_lingering(&self) -> bool {
-        false
-    }
-
     fn close(&self) {
         #[cfg(windows)]
         lock(&self.exits).clear();
@@ -186,6 +182,10 @@ impl Source for Relayed {
     /// Asking a pipe while another thread reads it can block, and the allowance covers its size.
     fn waiting(&self) -> u64 {
         READ_SIZE as u64
+    }
+
+    fn capacity(&self) -> usize {
+        0
     }
 }
 

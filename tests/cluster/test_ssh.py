@@ -172,3 +172,19 @@ def test_a_job_on_hosts_restarts_and_leaves_no_files_there():
     run(program, hosts="node1", ssh=SSH, max_restarts=1, check=True, sinks=[capture := Capture()])
     assert capture.stdout(0) == b"try\ntry\n"
     assert set(Path("/tmp").glob("rankpump-*")) <= before
+
+
+def test_the_children_of_the_rank_that_failed_are_ended():
+    child = "os.close(1); os.close(2); touch('child', os.getpid()); hang()"
+    assert (
+        command(
+            "run", "--hosts", "node1", "--ssh", SSH, *with_descendant(child, "await_file('child'); os._exit(3)")
+        ).returncode
+        == 3
+    )
+    eventually(lambda: not is_alive(read_pid("child")))
+
+
+def test_a_remote_terminal_is_refused_before_any_secret_is_sent():
+    done = command("run", "--hosts", "node1", "--ssh", f"{SSH} -tt", "--env", "TOKEN=s3cret", "true")
+    assert (done.returncode, "gave it a terminal" in done.stderr, "s3cret" in done.stdout) == (126, True, False)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Callable
 
-from rankpump import _closing, _waiting
+from rankpump import _checks, _closing, _waiting
 from rankpump._cli import signals
 from rankpump._cli.output import CONSOLE_TIME, Output
 from rankpump._cli.watchdog import Watchdog
 from rankpump._errors import HandshakeError
 from rankpump._job import Job
+from rankpump._launch.plan import MOST_RANKS
 from rankpump._monitor import Deadline
 
 _TIMED_OUT = 124
@@ -28,7 +30,9 @@ def run(options: argparse.Namespace) -> int:
 
 class _Command:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._n = options.n
+        self._n = _checks.whole_number("-n", options.n, 1, MOST_RANKS)
+        if options.group and options.stdin != "none" and os.isatty(0):
+            raise ValueError("--group would hold back the prompts that --stdin is to answer")
         self._output = output = Output(options)
         keywords = {name: getattr(options, name) for name in _JOB_KEYWORDS}
         job = Job(options.command, sinks=output.sinks, env=dict(options.env or ()), **keywords)

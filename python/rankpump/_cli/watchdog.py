@@ -50,18 +50,13 @@ else:
 
         def watch(self, member: Member) -> None:
             assert member.control
-            control = member.control
-
-            def forget() -> None:
-                if not control.may_have_survivors():
-                    self._tell(f"forget {control.process.pid}")
-
+            pid = member.control.process.pid
             with self._core.monitor.lock:
-                self._tell(f"watch {control.process.pid}")
+                self._tell(f"watch {pid}")
                 if member.ended:
-                    forget()
+                    self._tell(f"ended {pid}")
                 else:
-                    member.cleanups.append(forget)
+                    member.cleanups.append(lambda: self._tell(f"ended {pid}"))
 
         def dismiss(self) -> None:
             if not any(member.is_running for member in self._core.attempt.members.values()):

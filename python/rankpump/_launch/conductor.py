@@ -33,7 +33,8 @@ class _Run:
     def __init__(self, n: int, ready_timeout: float | None) -> None:
         self.n, self.ready_timeout = n, ready_timeout
         self.restarts = 0
-        self.is_halted = self.has_timed_out = False
+        self.is_halted = self.has_timed_out = self.is_restarting = False
+        self.error: BaseException | None = None  # of a restart, until a wait has raised it
         self.kill_after: float | None = None  # once it is halted
 
 
@@ -48,17 +49,23 @@ class Conductor:
         self._run = _Run(0, None)
         self._ready_attempt: Attempt | None = None  # the initialized one; it outlasts the close
         self._is_used = False  # the core's attempt has been started
-        self._is_spawning = self._is_failing = self._is_leaving = False
-        core.on_exit = self._stop_others
+        self._is_spawning = self._has_failed = self._is_leaving = False
+        core.is_job, core.on_exit = True, self._react
         launcher.bind(core)
 
-    def initialized(self) -> Attempt:
+    @property
+    def was_ready(self) -> bool:
+        return self._ready_attempt is not None
+
+    def check_initialized(self, or_restarting: bool = False) -> None:
         self._core.monitor.check()
-        if (attempt := self._ready_attempt) is None:
-            raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
-        return attempt
+        with self._core.monitor.lock:
+            if self._ready_attempt is None and not (or_restarting and (self._run.is_restarting or self._run.error)):
+                raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
 
     def reconfigure(self, n: int, ready_timeout: float | None) -> None:
+        if self._run.is_restarting:
+            self.halt(_closing.TIMEOUT)
         with self._changing_attempt():
             run = self._begin_run(n, ready_timeout)
             if not self._replace_attempt(run):
@@ -68,31 +75,25 @@ class Conductor:
 
     def run(self, n: int) -> Attempt:
         """The only run of a job. It keeps a `halt` that came first, and a failed start uses up a restart."""
-        with self._expecting_ranks(self._rules.max_restarts > 0):
-            with self._changing_attempt():
-                self._replace_until_ready(self._begin_run(n, None, keeps_halt=True))
-            return self.finish(self._core.attempt, Deadline(None))
+        with self._changing_attempt():
+            self._replace_until_ready(self._begin_run(n, None, keeps_halt=True))
+        return self.finish(Deadline(None))
 
-    def finish(self, attempt: Attempt, deadline: Deadline) -> Attempt:
-        """Waits for the attempt's ranks, and for its restarts. Returns the last attempt."""
+    def finish(self, deadline: Deadline) -> Attempt:
+        """Waits for the present run's ranks, through its restarts. Returns the last attempt."""
         core, run = self._core, self._run
         core.check_not_in_sink("wait")
-        with self._expecting_ranks(run.restarts < self._rules.max_restarts):
-            while True:
-                self._wait_for_ranks(attempt, deadline)
-                with core.monitor.lock:
-                    blamed = attempt.blamed()
-                if not blamed or blamed.stopped or not self._rules.max_restarts:
+        while True:
+            attempt = core.attempt
+            self._wait_for_ranks(attempt, deadline)
+            if not core.monitor.wait(lambda: not run.is_restarting, deadline):
+                raise TimeoutError("timed out waiting for the job to restart")
+            with core.monitor.lock:
+                if error := run.error:
+                    run.error = None
+                    raise error
+                if run is not self._run or (attempt is core.attempt and len(attempt.ended) == len(attempt.members)):
                     return attempt
-                with self._changing:
-                    if run is not self._run:
-                        return attempt
-                    if attempt is core.attempt:  # else another waiter has made the restart
-                        if attempt is not self._ready_attempt or not self._may_restart(run, core.snapshot().report()):
-                            return attempt
-                        with self._changing_attempt():
-                            self._replace_until_ready(run)
-                    attempt = core.attempt
 
     def halt(self, kill_after: float | None) -> list[Member]:
         """Begins to stop the run, wherever it is, and returns the ranks that it has now."""
@@ -116,25 +117,25 @@ class Conductor:
             finally:
                 self.launcher.end_attempt()
 
-    @contextlib.contextmanager
-    def _expecting_ranks(self, is_possible: bool = True) -> Iterator[None]:
+    def _expect_ranks(self, change: int) -> None:
         """Keeps a loop over `Lines` from ending in the gap before new ranks."""
         with self._core.monitor.lock:
-            self._core.more_to_come += is_possible
-        try:
-            yield
-        finally:
-            with self._core.monitor.lock:
-                self._core.more_to_come -= is_possible
-                self._core.monitor.notify()
+            self._core.more_to_come += change
+            self._core.monitor.notify()
 
     @contextlib.contextmanager
     def _changing_attempt(self) -> Iterator[None]:
-        self._core.check_not_in_sink("reconfigure")
-        with self._changing, self._expecting_ranks():
-            self._core.check_open()
-            self.size, self._ready_attempt = 0, None
-            yield
+        core = self._core
+        core.check_not_in_sink("reconfigure")
+        with self._changing:
+            core.check_open()
+            try:
+                with core.monitor.lock:
+                    self.size, self._ready_attempt, core.attempt.is_retired = 0, None, self._is_used
+                    self._expect_ranks(+1)
+                yield
+            finally:
+                self._expect_ranks(-1)
 
     def _begin_run(self, n: int, ready_timeout: float | None, keeps_halt: bool = False) -> _Run:
         run = _Run(n, self._rules.ready_timeout if ready_timeout is None else ready_timeout)
@@ -149,7 +150,9 @@ class Conductor:
         if run is not self._run:
             return
         attempt = self._core.attempt
-        is_busy = self._ready_attempt is None or any(member.is_running for member in attempt.members.values())
+        waits_for_eof = self._core.grace is None
+        unfinished = (member.is_running or (waits_for_eof and not member.ended) for member in attempt.members.values())
+        is_busy = run.is_restarting or self._ready_attempt is None or any(unfinished)
         if is_busy and not run.is_halted:
             run.has_timed_out = attempt.timed_out = True
             self.halt(_closing.TIMEOUT)
@@ -177,6 +180,7 @@ class Conductor:
         """False if the run was halted before the new ranks were ready."""
         core = self._core
         if self._is_used:
+            core.attempt.is_retired = True
             self._retire_attempt()
             if run.is_halted:
                 return False
@@ -184,7 +188,7 @@ class Conductor:
         self._is_used = True
         core.attempt.timed_out = run.has_timed_out
         try:
-            size = self._spawn(run)
+            size = core.uninterrupted(lambda: self._spawn(run), cancel=lambda: self.halt(_closing.TIMEOUT))
             if self._handshake and not run.is_halted:
                 self._handshake.wait(run.ready_timeout)
         except BaseException as error:
@@ -196,6 +200,7 @@ class Conductor:
             if run.is_halted:
                 return False
             self._ready_attempt, self.size = core.attempt, size
+            self._restart_if_due()
         if self._rules.warn_silent:
             from rankpump._launch.silence import SilenceWatch
 
@@ -222,25 +227,61 @@ class Conductor:
     def _spawn(self, run: _Run) -> int:
         core, seats = self._core, self.launcher.seats(run.n)
         core.before_adding()
+        if core.feeder:
+            core.feeder.hold(True)  # or the first ranks would get input that the last do not
         # All ranks start even if the first has failed already, so that a result always has them all.
-        self._is_spawning, self._is_failing, core.all_added = True, False, False
+        self._is_spawning, self._has_failed = True, False
         try:
             with contextlib.closing(self.launcher.start(seats, lambda: run.is_halted)) as members:
                 for member in members:
                     self.on_start(member)
         finally:
             with core.monitor.lock:
-                self._is_spawning, core.all_added = False, True
+                self._is_spawning, core.attempt.has_all_ranks = False, True
                 if run.is_halted:
                     core.stopper.begin(core.attempt.members.values(), run.kill_after)
-                elif blamed := core.attempt.blamed():
-                    self._stop_others(blamed)
-        if self.launcher.plan.stdin != "none" and core.feeder and not core.feeder.is_forwarding():
-            core.feeder.forward(None)
+                elif self._has_failed:
+                    self._stop_others()
+                core.monitor.notify()
+        if core.feeder:
+            core.feeder.hold(False)
+            if self.launcher.plan.stdin != "none" and not core.feeder.is_forwarding():
+                core.feeder.forward(None)
         return self.launcher.world_size(seats)
 
-    def _stop_others(self, member: Member) -> None:
-        is_first_failure = member.returncode and not (member.stopped or self._is_failing)
-        if is_first_failure and not (self._rules.keep_going or self._is_spawning or self._core.closing):
-            self._is_failing = True
-            self._core.stopper.begin(member.attempt.members.values(), _closing.TIMEOUT)
+    def _react(self, member: Member) -> None:
+        """A rank has exited."""
+        if member.returncode and not (member.stopped or self._has_failed):
+            self._has_failed = True
+            self._stop_others()
+        self._restart_if_due()
+
+    def _stop_others(self) -> None:
+        if not (self._rules.keep_going or self._is_spawning or self._core.closing):
+            self._core.stopper.begin(self._core.attempt.members.values(), _closing.TIMEOUT)
+
+    def _restart_if_due(self) -> None:
+        core, run, attempt = self._core, self._run, self._ready_attempt
+        if not (attempt and self._has_failed and run.restarts < self._rules.max_restarts):
+            return
+        if run.is_halted or run.is_restarting or core.closing:
+            return
+        if not (self._rules.keep_going and any(member.is_running for member in attempt.members.values())):
+            run.is_restarting = True
+            core.more_to_come += 1
+            core.start_helper("restart", lambda: self._restart(run, attempt))
+
+    def _restart(self, run: _Run, attempt: Attempt) -> None:
+        core = self._core
+        try:
+            self._wait_for_ranks(attempt, Deadline(None))
+            with self._changing:
+                if run is self._run and self._may_restart(run, core.snapshot().report()):
+                    with self._changing_attempt():
+                        self._replace_until_ready(run)
+        except BaseException as error:
+            run.error = error
+        with core.monitor.lock:
+            run.is_restarting = False
+            self._restart_if_due()
+            self._expect_ranks(-1)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 
+from rankpump._launch.scripts import HAS_TERMINAL
+
 _CANNOT_START, _CANNOT_REACH = "cannot start", "cannot reach"
 
 
@@ -19,6 +21,10 @@ def is_start_failure(error: OSError) -> bool:
 def cannot_start_on(host: str, code: int, message: str) -> OSError:
     """`code` is that of an ssh session that ended before its rank began."""
     message = message.strip() or f"ssh ended with code {code} and no message"
+    if code == HAS_TERMINAL:
+        return OSError(
+            errno.EINVAL, f"{_CANNOT_START} on {host}: ssh gave it a terminal; put -T last in the ssh command"
+        )
     if code == 127:
         return FileNotFoundError(errno.ENOENT, f"{_CANNOT_START} on {host}: {message}")
     if code == 126:

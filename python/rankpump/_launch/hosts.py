@@ -31,7 +31,7 @@ def expand(text: str) -> list[str]:
     """Splits at commas, and expands ranges such as node[01-16,20]."""
     names: list[str] = []
     for entry in re.split(r",(?![^\[\]]*\])", text):
-        stems = [""]
+        stems = [""] if entry.strip() else []
         for index, part in enumerate(re.split(r"\[([^\[\]:]*)\]", entry.strip())):
             endings = _ranges.expand(part) if index % 2 else [part]
             if len(names) + len(stems) * len(endings) > _MOST_HOSTS:
@@ -85,6 +85,8 @@ def _parse_line(line: str) -> list[Host]:
         settings[key] = _parse_count(value, word)
     hosts = [_parse_host(name) for name in expand(words[0])]
     slots = settings.get("slots", settings.get("max_slots"))  # Open MPI takes the second for the first too
+    if slots and slots > settings.get("max_slots", slots):
+        raise ValueError(f"slots={slots} is more than max_slots")
     if slots and any(host.slots not in (None, slots) for host in hosts):
         raise ValueError(f"{words[0]!r} and slots={slots} give different counts")
     return [host._replace(slots=slots or host.slots) for host in hosts]
@@ -93,7 +95,7 @@ def _parse_line(line: str) -> list[Host]:
 def _parse_host(entry: str) -> Host:
     user, at, address = entry.rpartition("@")
     if at and not _NAME.fullmatch(user):
-        raise ValueError(f"{user!r} in {entry!r} is not a user name")
+        raise ValueError(f"{user!r} in {entry!r} is not a user name; an unusual one can go after -l in the ssh command")
     if _is_ipv6(address):
         return Host(address, user or None)
     name, colon, count = address.rpartition(":") if ":" in address.rpartition("]")[2] else (address, "", "")

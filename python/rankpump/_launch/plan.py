@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from rankpump._core import Core
     from rankpump._member import Member
 
+MOST_RANKS = 1 << 18  # on one host
+
 Words = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Args = Words | Callable[[int], Words]
 Env = Mapping[str, str] | Callable[[int], Mapping[str, str]] | None

@@ -41,7 +41,10 @@ class Agent:
         sent.wait(_PARTING_TIME)
 
     def part(self) -> None:
-        """The ranks that are still watched are killed."""
+        """What is left of the ranks that were stopped, or that still run, is killed."""
+        for member, control in self.ranks.values():
+            if not (control.must_not_survive or member.is_running):
+                self.tell(f"forget {control.group}")
         self._commands.put(None)
 
     def close(self) -> None:
@@ -90,9 +93,9 @@ class RemoteRank(Control):
         self.args = args
         self.reported: int | None = None
         self._ssh, self._agent = session.control, agent
-        self._group, self._pid = map(int, session.answer)
-        self._was_stopped = self._was_killed = False
-        agent.tell(f"watch {self._group}")
+        self.group, self._pid = map(int, session.answer)
+        self.must_not_survive = self._was_killed = False
+        agent.tell(f"watch {self.group}")
 
     def poll(self) -> int | None:
         code = self.process.poll()
@@ -103,22 +106,20 @@ class RemoteRank(Control):
         return -9 if code is not None and self._was_killed else code
 
     def send_signal(self, number: int) -> None:
-        self._agent.tell(f"{_name(number)} {self._pid}")
+        self._agent.tell(f"process {self._pid} {_name(number)}")
 
     def signal_group(self, number: int) -> None:
-        self._agent.tell(f"group {_name(number)} {self._group}")
+        self._agent.tell(f"group {self.group} {_name(number)}")
 
     def terminate(self) -> None:
-        # The number of a group that ended long ago may be another's by now.
-        if self.process.returncode is None:
-            self._was_stopped = True
-            self._agent.tell(f"group TERM {self._group}")
-            self._agent.tell(f"group CONT {self._group}")
+        self.must_not_survive = True
+        self._agent.tell(f"group {self.group} TERM")
+        self._agent.tell(f"group {self.group} CONT")
 
     def kill(self) -> None:
+        self._agent.tell(f"group {self.group} KILL")
         if self.process.returncode is None:
             self._was_killed = True
-            self._agent.tell(f"group KILL {self._group}")
             self._ssh.kill()
 
     def may_have_survivors(self) -> bool:
@@ -128,9 +129,9 @@ class RemoteRank(Control):
     def release(self) -> None:
         """The rank has ended."""
         is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(_SSH_FAILED)
-        if self._was_stopped or is_in_doubt:
-            self._agent.tell(f"group KILL {self._group}")
-        self._agent.tell(f"forget {self._group}")
+        if is_in_doubt:
+            self._agent.tell(f"group {self.group} KILL")
+        self._agent.tell(f"ended {self.group}")
         if self.process.poll() is None:
             self._ssh.kill()
             self.process.wait()

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-WATCH = """\
-trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2
-while read -r verb id; do
+_TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2"
+HAS_TERMINAL = 125
+"""The status of a session that ssh gave a terminal, which would echo secrets, merge the streams and never end stdin."""
+
+WATCH = f"""\
+{_TRAP}
+is_watched() {{ eval "[ -n \\"\\$live$1\\" ]"; }}
+while read -r verb id name; do
   case $verb in
     watch) all="$all $id"; eval "live$id=1" ;;
+    ended) kill -s 0 -- "-$id" || unset "live$id" ;;
     forget) unset "live$id" ;;
     dismiss) all=; break ;;
-    group) kill -s "${id% *}" -- "-${id#* }" || kill -s "${id% *}" "${id#* }" ;;
-    *) kill -s "$verb" "$id" ;;
+    group) if is_watched "$id"; then kill -s "$name" -- "-$id" || kill -s "$name" "$id"; fi ;;
+    process) kill -s "$name" "$id" ;;
   esac
 done 2>/dev/null
 for id in $all; do
-  eval "[ -z \\"\\$live$id\\" ]" || kill -s KILL -- "-$id" 2>/dev/null
+  if is_watched "$id"; then kill -s KILL -- "-$id" 2>/dev/null; fi
 done
 """
 """Obeys lines on its stdin. Stdin ends when the launcher does, however it does: then it kills the watched groups."""
@@ -26,12 +32,14 @@ def for_host(token: str) -> str:
     Without those, a rank's exit would not be known while a descendant of it keeps its ssh session open.
     """
     return f"""{{
+[ ! -t 0 ] || exit {HAS_TERMINAL}
+{_TRAP}
 fifo=/tmp/{token}
 all= relay=
 if mkfifo -m 600 "$fifo" 2>/dev/null; then cat <>"$fifo" & relay=$!; fi
 printf '\\n%s\\n' "{token} $SSH_CONNECTION"
 {WATCH}
-[ -z "$relay" ] || {{ kill "$relay"; rm -f "$fifo"; }}
+[ -z "$relay" ] || {{ kill -s KILL "$relay"; rm -f "$fifo"; }}
 exit 0
 }}
 """
@@ -48,6 +56,7 @@ def for_rank(token: str, rank: int, cwd: str, args: list[str], merge_stderr: boo
 
     inner = f"""printf '\\n%s\\n' "{token} $PPID $$"; IFS= read -r go && eval "$go" && exec "$@\""""
     return f"""{{
+[ ! -t 0 ] || exit {HAS_TERMINAL}
 cd -- {quote(cwd)} || {{ echo "cannot enter the working directory" >&2; exit 126; }}
 case {quote(args[0])} in */*) [ -e {quote(args[0])} ] ;; esac || {{ echo {quote(args[0])}": not found" >&2; exit 127; }}
 exec 3>&{1 if merge_stderr else 2} 2>/dev/null

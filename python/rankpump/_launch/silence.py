@@ -53,8 +53,10 @@ class SilenceWatch:
         for member in silent:
             by_line[last_line(member.result())].append(member.number)
         lines = [f"{name_ranks(member.number for member in silent)}: silent for {self._limit:g} s while others print"]
-        for line, numbers in list(by_line.items())[:_MOST_QUOTED]:
-            lines.append(
-                f"  {name_ranks(numbers)}: " + ("nothing printed yet" if line is None else f"last line: {line}")
-            )
+        kinds = sorted(by_line.items(), key=lambda kind: len(kind[1]))  # the odd one out is the one to look at
+        for line, numbers in kinds[:_MOST_QUOTED]:
+            quote = "nothing printed yet" if line is None else f"last line: {line}"
+            lines.append(f"  {name_ranks(numbers)}: {quote}")
+        if others := [number for _, numbers in kinds[_MOST_QUOTED:] for number in numbers]:
+            lines.append(f"  {name_ranks(others)}: other last lines")
         self._core.notices.warn("\n".join(lines))

@@ -53,11 +53,13 @@ class Engine:
                     state.end_stream(stream, "error", error)
             state.notify(reader_needed=added.is_paused())
 
-    def feed(self, stream: int, data: bytes) -> bool:
+    def feed(self, stream: int, data: bytes, is_new_file: bool) -> bool:
         with self._state.locked():
             fed = self._state.streams.get(stream)
             if fed is None:
                 return True
+            if is_new_file:
+                fed.break_line()
             fed.push(data)
             paused = fed.is_paused()
             self._state.notify(reader_needed=paused)
@@ -76,6 +78,7 @@ class Engine:
 
     def unroute(self, stream: int, queue: int) -> None:
         with self._state.locked():
+            self._state.queues[queue].latched.discard(stream)
             if routed := self._state.streams.get(stream):
                 routed.unroute(self._state.queues[queue])
                 self._state.notify(reader_needed=True)

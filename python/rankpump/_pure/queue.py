@@ -35,6 +35,7 @@ class Queue:
         self.has_writer = has_writer
         self.spill_limit = spill_limit if overflow == "spill" else 0
         self.new_files: dict[int, io.FileIO] = {}  # those that the writer has yet to pick up, by tag
+        self.latched: set[int] = set()  # the streams whose rank has had its marker hidden on the other stream
         self.consumer = Parker()
         self.spiller = Parker()
         self.spiller_started = False

@@ -14,7 +14,7 @@ from rankpump._pure.state import State
 from rankpump._threads import LONGEST_WAIT
 
 _LONGEST_LINGER = 0.004
-_LINGER_BYTES = 16 << 10
+_LINGER_FILL = 0.25
 
 
 class Reader:
@@ -22,7 +22,7 @@ class Reader:
         self._state = state
         self._paused: dict[int, Pipe] = {}  # oldest first
         self._overdue: set[int] = set()
-        self._largest_read = 0
+        self._fullest = 0.0
 
     def run(self) -> None:
         state, timeout, last_turn = self._state, None, time.monotonic()
@@ -78,8 +78,7 @@ class Reader:
             with state.locked():
                 pipe.stream.push(data)
                 pipe.allowance -= len(data)
-                if len(data) > self._largest_read:
-                    self._largest_read = len(data)
+                self._fullest = max(self._fullest, len(data) / (pipe.source.capacity or 1))
                 for queue in state.queues:
                     if queue.has_full_batch():
                         queue.consumer.unpark()
@@ -114,7 +113,6 @@ class Reader:
         return min(max(0.0, min(due) - now), LONGEST_WAIT) if due else None
 
     def _linger(self, since_last_turn: float) -> None:
-        largest, self._largest_read = self._largest_read, 0
-        trickling = 0 < largest < _LINGER_BYTES and since_last_turn < 2 * _LONGEST_LINGER
-        if trickling and self._state.poller.gains_by_lingering:
-            time.sleep(min(_LONGEST_LINGER, since_last_turn * _LINGER_BYTES / largest))
+        fullest, self._fullest = self._fullest, 0.0
+        if 0 < fullest < _LINGER_FILL and since_last_turn < 2 * _LONGEST_LINGER:
+            time.sleep(min(_LONGEST_LINGER, since_last_turn * _LINGER_FILL / fullest))

@@ -15,7 +15,7 @@ _LINE_START, _IN_KEPT_LINE, _IN_DROPPED_LINE = range(3)
 class Route:
     def __init__(self, spec: _engine.Route, queue: Queue) -> None:
         self.queue = queue
-        self.form = spec.form
+        self.form, self.tag = spec.form, spec.tag
         self.takes_lines = spec.form not in ("exact", "shown", "hidden")
         self._spec = spec
         self._throttle = Throttle() if spec.throttle else None

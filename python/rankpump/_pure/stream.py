@@ -31,8 +31,6 @@ class Stream:
     def unroute(self, queue: Queue) -> None:
         self._routes = [route for route in self._routes if route.queue is not queue]
         self._line_routes = [route for route in self._routes if route.takes_lines]
-        for gate, route in self._gates.items():
-            gate.done |= route.queue is queue
         self._deliver(b"", last=False)
 
     def push(self, data: bytes) -> None:
@@ -44,8 +42,12 @@ class Stream:
         del self.kept[: -self._keep]
         self._deliver(data, last=False)
 
-    def finish(self) -> None:
+    def break_line(self) -> None:
+        """Gives the routes the unfinished line."""
         self._deliver(b"", last=True)
+
+    def finish(self) -> None:
+        self.break_line()
         for route in self._routes:
             route.finish(time.time())
         self._routes, self._line_routes, self.ended = [], [], True
@@ -64,8 +66,10 @@ class Stream:
 
     def _hide(self, data: bytes, last: bool, now: float) -> bytes:
         for gate, route in list(self._gates.items()):
+            gate.done = route not in self._routes or route.tag in route.queue.latched
             data = gate.push(data, last)
             if gate.found:
+                route.queue.latched.add(route.tag ^ 1)
                 route.push_block(*gate.found, now)
             if gate.done:
                 del self._gates[gate]

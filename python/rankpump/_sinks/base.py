@@ -45,6 +45,10 @@ class Sink:
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        """A result or an error that goes to another process has its sinks' names in their place."""
+        return str, (repr(self),)
+
     def _bound(self) -> Core:
         if not self._core:
             raise StateError(f"{self!r} has not been given to a pump or a job yet")

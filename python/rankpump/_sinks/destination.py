@@ -12,6 +12,8 @@ from typing import Any
 
 from rankpump._sinks.base import is_ascii_compatible
 
+_PTMX = 5 << 8 | 2  # its device number on Linux
+
 
 def plain_descriptor(file: Any) -> int | None:
     """The descriptor, if the object does nothing but buffer for it. Jupyter's and gzip's have one too, but do more."""
@@ -66,7 +68,10 @@ class Destination:
         Then no thread gets stuck in a write, and what was written before a close is known to the byte.
         """
         assert self.descriptor is not None
-        if sys.platform == "linux" and (self.terminal is not None or stat.S_ISFIFO(os.fstat(self.descriptor).st_mode)):
+        status = os.fstat(self.descriptor)
+        # A pseudo-terminal's master, opened anew, would be another terminal.
+        is_terminal = self.terminal is not None and getattr(status, "st_rdev", 0) != _PTMX
+        if sys.platform == "linux" and (is_terminal or stat.S_ISFIFO(status.st_mode)):
             with contextlib.suppress(OSError):
                 return os.open(f"/proc/self/fd/{self.descriptor}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
         return os.dup(self.descriptor)
@@ -89,6 +94,4 @@ def _terminal_descriptor(file: Any) -> int | None:
 
         return None if console_mode(descriptor) is None else int(descriptor)
     else:
-        # A master opened anew through /proc would be another terminal.
-        is_terminal = os.isatty(descriptor) and not os.ttyname(descriptor).endswith("ptmx")
-        return int(descriptor) if is_terminal else None
+        return int(descriptor) if os.isatty(descriptor) else None

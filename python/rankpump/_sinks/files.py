@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import stat
 import sys
 
 
@@ -25,6 +27,25 @@ def _open(path: str) -> int:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
         os.set_blocking(descriptor, True)
         return descriptor
+
+
+def copy_of_our_output(path: str) -> int | None:
+    """If the path is /dev/stdout or the like. Opened anew, a file would have a second offset, and be overwritten."""
+    for standard in (1, 2) if sys.platform != "win32" else ():
+        with contextlib.suppress(OSError):
+            status = os.fstat(standard)
+            if stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.stat(path)):
+                return os.dup(standard)
+    return None
+
+
+def absolute(what: str, path: str | os.PathLike[str]) -> str:
+    if not os.fspath(path):
+        raise ValueError(f"the path of {what} is empty")
+    try:
+        return os.path.abspath(path)
+    except OSError as error:  # the working directory has been deleted
+        raise explain(error, what, os.fspath(path)) from None
 
 
 def explain(error: OSError, what: str, path: str) -> OSError:

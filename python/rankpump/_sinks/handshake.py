@@ -48,7 +48,7 @@ class Handshake(PulledSink):
 
     def get(self, rank: int) -> Line | None:
         """The rank's line, if it has come."""
-        return self._lines.get(rank)
+        return None if self._core and self._core.attempt.is_retired else self._lines.get(rank)
 
     def wait(self, timeout: float | None = None) -> dict[int, Line]:
         """Waits for the line of each rank that is selected, or else present.
@@ -96,15 +96,15 @@ class _Latch(Consumer):
                 if line := next((line for line in lines if isinstance(marker, str) or marker.search(line.text)), None):
                     with self._core.monitor.lock:
                         sink._lines[line.rank] = line
-                        self._release([stream.key for stream in sink._holding[tag].member.streams.values()])
+                        self._release([tag, tag ^ 1])
         self._core.monitor.notify()
 
     def _release(self, tags: list[int]) -> None:
         sink, core = self._sink, self._core
         with core.monitor.lock:
             for tag in tags:
+                core.engine.unroute(tag, sink._outlet.queue)
                 if stream := sink._holding.pop(tag, None):
                     del sink._origins[tag]
-                    core.engine.unroute(tag, sink._outlet.queue)
                     stream.member.holds -= 1
                     core.check_ended(stream.member)

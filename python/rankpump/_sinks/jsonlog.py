@@ -36,7 +36,7 @@ class JsonLog(QueuedSink):
         super().__init__(ranks, streams, overflow, spill_limit)
         self._selection = Selection(encoding, contains, exclude)
         self._given = os.fspath(path)
-        self._path = os.path.abspath(path)
+        self._path = files.absolute("the JSON log", path)
         self._transcoder: _Transcoder | None = None
 
     def __repr__(self) -> str:
@@ -44,7 +44,7 @@ class JsonLog(QueuedSink):
 
     def _open(self, core: Core) -> None:
         try:
-            descriptor = files.open_to_append(self._path)
+            descriptor = files.copy_of_our_output(self._path) or files.open_to_append(self._path)
         except OSError as error:
             raise files.explain(error, "the JSON log", self._given) from None
         if self._selection.encoding == "utf-8":

@@ -62,7 +62,7 @@ class Lines(PulledSink):
                     yield from step
                     self._retire(step)
                 else:
-                    core.monitor.wait(step, Deadline(None))
+                    core.monitor.wait(_waiting.minding_sinks(core, step, _waiting.this_thread()), Deadline(None))
 
     async def __aiter__(self) -> AsyncIterator[Line]:
         import asyncio
@@ -78,7 +78,9 @@ class Lines(PulledSink):
                     self._retire(step)
                     await asyncio.sleep(0)
                 else:
-                    await core.monitor.wait_async(step, Deadline(None))
+                    await core.monitor.wait_async(
+                        _waiting.minding_sinks(core, step, _waiting.this_task()), Deadline(None)
+                    )
 
     def close(self) -> None:
         """Detaches it and ends its loops. What it held, or would have got, does not count as lost."""
@@ -149,7 +151,7 @@ class Lines(PulledSink):
             return True
         while self._running and self._running[-1].ended:
             self._running.pop()
-        return not (self._running or core.more_to_come or (self._awaited and not core.all_added))
+        return not (self._running or core.more_to_come or (self._awaited and not core.attempt.has_all_ranks))
 
     def _mind_waiter(self, caller: _waiting.Caller) -> None:
         """Fails if it is full and only the one who waits could empty it."""

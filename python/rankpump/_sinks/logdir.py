@@ -40,7 +40,7 @@ class LogDir(QueuedSink):
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
         self._given = os.fspath(path)
-        self._root = os.path.abspath(path)
+        self._root = files.absolute("the log folder", path)
         self._name = Template("name", name, with_time=False)
         self._lock = threading.Lock()
         self._owners: dict[str, Stream] = {}  # of this attempt's files, by path

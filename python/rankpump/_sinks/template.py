@@ -10,6 +10,7 @@ from rankpump import _host
 if TYPE_CHECKING:
     from rankpump._member import Member
 
+_MOST_DIGITS = 6
 _SAMPLE: dict[str, object] = {"rank": 0, "local_rank": 0, "host": "", "label": "", "stream": "", "pid": 0}
 
 
@@ -33,6 +34,8 @@ class Template:
                     f"{what} {text!r}: {{{field}}} takes no {'conversion' if conversion else 'format spec'}"
                 )
             try:
+                if sum(map(str.isdigit, spec or "")) > _MOST_DIGITS:
+                    raise ValueError("it is too wide")
                 format(_SAMPLE.get(field, ""), spec or "")
             except ValueError as error:
                 raise ValueError(f"{what} {text!r} has a bad format spec for {{{field}}}: {error}") from None

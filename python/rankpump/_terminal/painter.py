@@ -11,13 +11,13 @@ from rankpump._engine import END, LINES, MESSAGE, Record
 from rankpump._outlet import Consumer
 from rankpump._sinks.writer import Writer
 from rankpump._terminal.arrange import Arrangement, Speaker
-from rankpump._terminal.escapes import COLOR
+from rankpump._terminal.escapes import COLOR, width
 from rankpump._terminal.pane import Pane
 from rankpump._terminal.screen import LiveRow, screen_for
 from rankpump._terminal.tint import Tint, paint_prefix
 
 if TYPE_CHECKING:
-    from rankpump._member import Stream
+    from rankpump._member import Member, Stream
     from rankpump._sinks.console import Console
     from rankpump._sinks.destination import Destination
 
@@ -70,8 +70,8 @@ class RawPainter(_Writing):
 class _Voice:
     """One stream. On a terminal it comes as bytes, for its pane; elsewhere as lines."""
 
-    def __init__(self, speaker: Speaker, pane: Pane | None, tint: Tint | None) -> None:
-        self.speaker, self.pane, self.tint = speaker, pane, tint
+    def __init__(self, member: Member, speaker: Speaker, pane: Pane | None, tint: Tint | None) -> None:
+        self.member, self.speaker, self.pane, self.tint = member, speaker, pane, tint
         self.sibling: _Voice | None = None  # the rank's other stream, while it is open
         self.when = 0.0
 
@@ -102,6 +102,7 @@ class Painter(_Writing):
         member = stream.member
         prefix = paint_prefix(prefix, member.number) if self._has_color else prefix
         voice = self._voices[stream.key] = _Voice(
+            member,
             Speaker(member.number, stream.name, member.attempt.number, prefix),
             Pane(self._encoding, self._max_line) if self._screen else None,
             Tint() if self._has_color else None,
@@ -131,6 +132,9 @@ class Painter(_Writing):
                 self._hear(self._voices[tag], kind, when, data, now)
         for voice, pane in list(self._unsettled.items()):
             self._add(voice, pane.settle(now))
+            if voice.member.inlet and self._screen:
+                room = self._screen.size()[0] - 1 - width(voice.speaker.prefix(voice.when))
+                self._add(voice, pane.wrap_prompt(room, now))
             if not pane.has_rows():
                 del self._unsettled[voice]
         self._arrangement.release(everything=False)
@@ -203,7 +207,7 @@ class Painter(_Writing):
             self._writer.write(text)
             return
         rows = [
-            LiveRow(voice.speaker[:2], voice.speaker.prefix(voice.when), row.line(), row)
+            LiveRow(voice.speaker[:2], voice.speaker.prefix(voice.when), row.line(), row, bool(voice.member.inlet))
             for voice, pane in self._unsettled.items()
             for row in pane.live_rows(now)
             if self._shows_live and self._wants(row.text)

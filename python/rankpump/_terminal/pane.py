@@ -9,17 +9,18 @@ from __future__ import annotations
 import codecs
 import re
 
-from rankpump._terminal.escapes import COLOR, RESET, SEQUENCE, UNFINISHED_SEQUENCE
+from rankpump._terminal.escapes import COLOR, RESET, SEQUENCE, UNFINISHED_SEQUENCE, clip, width
 from rankpump._terminal.tint import Tint
 
 _TOKENS = re.compile(f"({SEQUENCE})")
 _UNFINISHED = re.compile(UNFINISHED_SEQUENCE)
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all controls but LF and tab
-_MOVE = re.compile(r"\x1b\[(\d{0,9})([ABEFGK])")
+_MOVE = re.compile(r"\x1b\[(\d{0,9})([ABCEFGK])")
 
 _SETTLE_TIME = 0.15
 _PREVIEW_AFTER = 0.1
-_MOST_ROWS = 64
+_MOST_ROWS = 256
+_WIDEST_GAP = 256
 
 
 class Row:
@@ -43,6 +44,7 @@ class Pane:
         self._rows = [Row()]
         self._cursor = 0
         self._returned = False  # the next text replaces the cursor's row
+        self._backed = 0  # how many characters the cursor is before the end of its row
         self._finished: list[str] = []
 
     def feed(self, data: bytes, now: float) -> list[str]:
@@ -51,11 +53,13 @@ class Pane:
         if "\x1b" in text and (unfinished := _UNFINISHED.search(text, max(0, len(text) - 4200))):
             text, self._held = text[: unfinished.start()], unfinished[0]
         text = text.replace("\r\n", "\n")
-        first, newline, rest = text.partition("\n")
-        self._interpret(first + newline, now)
-        if len(self._rows) == 1 and "\n" in rest and not _ACTIVE.search(rest):
-            block, _, rest = rest.rpartition("\n")
-            self._finished.append(self._tint.contain(block))
+        # The first line completes a row. After one with text, no row is left that a plain line could change.
+        opening = len(text) - len(text.lstrip("\n"))
+        first, newline, rest = text[opening:].partition("\n")
+        self._interpret(text[:opening] + first + newline, now)
+        if len(self._rows) == 1 and (end := len(rest.rstrip("\n").rpartition("\n")[0])) and not _ACTIVE.search(rest):
+            self._finished.append(self._tint.contain(rest[:end]))
+            rest = rest[end + 1 :]
         self._interpret(rest, now)
         return self._take_finished()
 
@@ -65,6 +69,18 @@ class Pane:
         while count < self._cursor and (at_once or now >= self._rows[count].left_at + _SETTLE_TIME):
             count += 1
         self._finish(count)
+        return self._take_finished()
+
+    def wrap_prompt(self, room: int, now: float) -> list[str]:
+        """Finishes the start of a question that is too long for its row, so that all of it can be read."""
+        row = self._rows[self._cursor]
+        if not row.is_bar and now >= row.began + _PREVIEW_AFTER and "\x1b" not in row.text:
+            while width(row.text) > room > 1:
+                self._finish(self._cursor)
+                head = clip(row.text, room)
+                head = head[: head.rstrip().rfind(" ") + 1] or head
+                self._finished.append(head)
+                row.text = row.text[len(head) :]
         return self._take_finished()
 
     def end(self) -> list[str]:
@@ -98,9 +114,7 @@ class Pane:
             elif token == "\r":
                 self._returned = True
             elif token == "\b":
-                row = self._rows[self._cursor]
-                if not COLOR.fullmatch(row.text, max(0, row.text.rfind("\x1b"))):
-                    row.text = row.text[:-1]
+                self._backed += 1
             elif COLOR.fullmatch(token):
                 self._tint.update(token)
                 if (row := self._rows[self._cursor]).text and not self._returned and len(row.text) < 2 * self._max_line:
@@ -114,8 +128,14 @@ class Pane:
         row = self._rows[self._cursor]
         if self._returned or not row.text:
             row.text, row.is_bar, row.began = self._tint.sequence, self._returned, now
-            self._returned = False
-        row.text += text
+            self._returned, self._backed = False, 0
+        # Only as far back as the last colour code, which must stay whole.
+        plain_end = len(COLOR.split(row.text[-4096:])[-1]) if self._backed else 0
+        at = len(row.text) - min(self._backed, plain_end)
+        row.text, self._backed = (
+            row.text[:at] + text + row.text[at + len(text) :],
+            max(0, len(row.text) - at - len(text)),
+        )
         if len(row.text) > self._max_line:
             self._finish(self._cursor)
             self._finished.append(row.line())
@@ -123,12 +143,12 @@ class Pane:
 
     def _line_feed(self, now: float) -> None:
         row = self._rows[self._cursor]
-        row.left_at, self._returned = now, False
+        row.left_at, self._returned, self._backed = now, False, 0
         self._cursor += 1
         if self._cursor == len(self._rows):
             self._rows.append(Row())
-        # An empty row below a bar is on the way to a deeper one.
-        if not row.is_bar and (row.text or self._cursor == 1):
+        # An empty row may be on the way to a bar further down.
+        if row.text and not row.is_bar:
             self._finish(self._cursor)
         elif len(self._rows) > _MOST_ROWS:
             self._finish(1)
@@ -140,6 +160,10 @@ class Pane:
             for _ in range(min(number or 1, len(self._rows) - 1 - self._cursor)):
                 self._rows[self._cursor].left_at = now
                 self._cursor, self._returned = self._cursor + 1, True
+        elif command == "C":
+            row, gap = self._rows[self._cursor], min(number or 1, _WIDEST_GAP)
+            gap, self._returned = max(1, gap - width(row.text)) if self._returned else gap, False
+            self._write(" " * gap, now)
         elif command == "G":
             self._returned |= number <= 1
         elif number or self._returned:

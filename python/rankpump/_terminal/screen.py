@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,7 +23,9 @@ if TYPE_CHECKING:
     from rankpump._sinks.writer import Writer
     from rankpump._terminal.pane import Row
 
-_ERASE = "\r\x1b[J"
+# From the second column: at a screen's first cell, tmux takes it for a clear and saves the screen to its history.
+_ERASE = "\r\x1b[K\x1b[C\x1b[J\r"
+_ECHO_TIME = 0.1  # more than it takes us to hear of a typed line
 _LOCK_PATIENCE = 0.2
 
 
@@ -30,6 +34,7 @@ class LiveRow(NamedTuple):
     prefix: str
     text: str
     row: Row
+    has_stdin: bool
 
 
 class Screen:
@@ -40,6 +45,9 @@ class Screen:
         self._drawn = ""  # what put the live rows there, if there are any
         self._prompt: LiveRow | None = None
         self._prompt_draws = 0
+        self._drawn_at = 0.0
+        # In a pipeline, as with tee, others write here too. An empty first row takes their line cleanly.
+        self._is_shared = sys.platform != "win32" and _is_pipe(1)
         self._restore_mode: int | None = None
 
     def attach(self, writer: Writer) -> None:
@@ -68,7 +76,7 @@ class Screen:
             live = self._render()
             if lines or live != self._drawn:
                 erase, self._drawn = _ERASE if self._drawn else "", live
-                self._prompt_draws += 1
+                self._prompt_draws, self._drawn_at = self._prompt_draws + 1, time.monotonic()
                 writer.write(erase + lines + live)
 
     def note_echo(self, typed: str) -> None:
@@ -78,9 +86,16 @@ class Screen:
                 prompt.row.text = ""
                 for rows in self._rows.values():
                     rows[:] = [row for row in rows if row.row is not prompt.row]
-                # A draw while the answer was being typed has wiped its start.
-                answered = f"{prompt.prefix}{prompt.text}{typed}\n" if self._prompt_draws > 1 else ""
-                self.draw(writer, answered, self._rows[writer])
+                self.draw(writer, self._mended_answer(prompt, typed), self._rows[writer])
+
+    def _mended_answer(self, prompt: LiveRow, typed: str) -> str:
+        """A draw while the answer was being typed has wiped its start, so then it is shown again."""
+        line = f"{prompt.prefix}{prompt.text}{typed}"
+        if self._prompt_draws <= 1:
+            return ""
+        # Only if nothing was drawn since the echo is the row above certain to be the prompt's.
+        is_above = time.monotonic() - self._drawn_at > _ECHO_TIME and width(line) < self.size()[0]
+        return f"\x1b[A\r\x1b[K{line}\n" if is_above else f"{line}\n"
 
     def clear(self) -> None:
         """Takes the live rows away until the next draw."""
@@ -106,8 +121,9 @@ class Screen:
         if not rows or not self._is_ours():
             self._prompt = None
             return ""
-        columns, height = self._size()
-        prompt = next((row for row in rows if not row.row.is_bar), None)
+        columns, height = self.size()
+        unfinished = (row for row in rows if not row.row.is_bar)
+        prompt = max(unfinished, key=lambda row: (row.has_stdin, -row.order[0], row.row.began), default=None)
         if not (prompt and self._prompt and prompt.row is self._prompt.row and prompt.text == self._prompt.text):
             self._prompt_draws = 0
         self._prompt = prompt
@@ -117,10 +133,12 @@ class Screen:
         texts = [_fit(row, columns - 1) for row in rows[:room]]
         if len(rows) > room and height > 2:
             texts.append(clip(f"... and {len(rows) - room} more", columns - 1))
+        if self._is_shared and not prompt:
+            texts.insert(0, "")
         up = f"\x1b[{len(texts) - 1}A" if len(texts) > 1 else ""
         return "\n".join(texts) + up + "\r" + (f"\x1b[{width(texts[0])}C" if prompt else "")
 
-    def _size(self) -> tuple[int, int]:
+    def size(self) -> tuple[int, int]:
         with contextlib.suppress(OSError):
             if all(size := os.get_terminal_size(self._descriptor)):
                 return size.columns, size.lines
@@ -136,7 +154,16 @@ class Screen:
 
 def _fit(row: LiveRow, columns: int) -> str:
     prefix = clip(row.prefix, columns)
-    return prefix + clip(row.text, columns - width(prefix), keep_end=not row.row.is_bar)
+    room = columns - width(prefix)
+    if row.row.is_bar or width(row.text) <= room or room < 3:
+        return prefix + clip(row.text, room)
+    return f"{prefix}...{clip(row.text, room - 3, keep_end=True)}"
+
+
+def _is_pipe(descriptor: int) -> bool:
+    with contextlib.suppress(OSError):
+        return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+    return False
 
 
 _screens: weakref.WeakValueDictionary[str, Screen] = weakref.WeakValueDictionary()

@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Mapping
 from typing import IO
 
-from rankpump._errors import SinkError
 from rankpump._line import Line
 from rankpump._pump import Pump
 from rankpump._sinks.callback import Callback
@@ -43,10 +42,18 @@ class TailLog:
         files = dict(self._log_files)
         headers = [self._prefixes.get(key, f"[{self._name}{key}]:") for key in files]
 
+        failed: set[int] = set()
+
         def show(line: Line) -> None:
             text = line.text + "\n"
-            if self._filter(text):
-                self._dst.write(headers[line.rank] + text)
+            try:
+                if self._filter(text):
+                    self._dst.write(headers[line.rank] + text)
+            except Exception:
+                # One line must not silence the rest, nor a broken `dst` fill the log.
+                if line.rank not in failed:
+                    failed.add(line.rank)
+                    logging.getLogger("rankpump").exception("cannot copy a line of %s", headers[line.rank])
 
         self._pump = Pump(Callback(show, encoding=locale.getpreferredencoding(False)), max_line=_MAX_LINE)
         for path in files.values():
@@ -57,10 +64,7 @@ class TailLog:
         """Reads the files to their ends. It leaves `dst` open."""
         pump, self._pump = self._pump, None
         if pump:
-            try:
-                pump.__exit__(None, None, None)
-            except SinkError:
-                logging.getLogger("rankpump").exception("cannot copy the logs of %s", self._name)
+            pump.__exit__(None, None, None)
         self._stopped = True
 
     def stopped(self) -> bool:

@@ -14,6 +14,9 @@ __all__ = ["BlockingPipe", "Poller", "Source", "adopt", "poller", "write_some"]
 
 
 class Source(Protocol):
+    capacity: int
+    """How much can gather in it, and then be had by one read. Zero for terminals and sockets."""
+
     def read(self, certain: bool) -> bytes | None:
         """Never waits. With `certain`, None means that the pipe is empty; without, only that a signal will come."""
 
@@ -28,8 +31,6 @@ class Source(Protocol):
 
 class Poller(Protocol):
     """All but `wait` are called with the engine's lock."""
-
-    gains_by_lingering: bool
 
     def open(self, number: int, descriptor: int) -> Source:
         """Owns the descriptor, even if it fails."""

@@ -12,7 +12,7 @@ import termios
 assert sys.platform != "win32"
 
 from rankpump._bell import Bell
-from rankpump._pure.sys.unix import read_if_ready
+from rankpump._pure.sys.unix import capacity, read_if_ready
 
 if sys.platform == "linux":
     from rankpump._pure.sys.exit_pidfd import ExitWatch
@@ -24,6 +24,7 @@ class Registered:
     def __init__(self, selector: selectors.BaseSelector, number: int, descriptor: int) -> None:
         self._selector, self._number, self._descriptor = selector, number, descriptor
         self._listening = False
+        self.capacity = capacity(descriptor)
 
     def read(self, certain: bool) -> bytes | None:
         return read_if_ready(self._descriptor)
@@ -46,8 +47,6 @@ class Registered:
 
 
 class Readiness:
-    gains_by_lingering = True
-
     def __init__(self) -> None:
         with contextlib.ExitStack() as opened:
             self._selector = opened.enter_context(selectors.DefaultSelector())

@@ -16,6 +16,8 @@ _CANCEL_AGAIN = 0.001  # a cancel that comes between two reads is lost
 class Relayed:
     """Its thread reads one chunk ahead, then waits until the reader has taken it."""
 
+    capacity = 0
+
     def __init__(self, pipe: BlockingPipe, signal: Callable[[], None]) -> None:
         self._pipe = pipe
         self._signal = signal
@@ -80,8 +82,6 @@ class Relayed:
 
 
 class Threads:
-    gains_by_lingering = False
-
     def __init__(self) -> None:
         self._filled = threading.Condition()
         self._readable: list[int] = []

@@ -5,10 +5,13 @@ from __future__ import annotations
 import errno
 import os
 import select
+import stat
 import sys
 import time
 
 assert sys.platform != "win32"
+
+import fcntl
 
 from rankpump._bell import Bell
 
@@ -18,6 +21,15 @@ _CANCEL_CHECK_MS = 100
 
 def adopt(file: int) -> int:
     return file
+
+
+def capacity(descriptor: int) -> int:
+    if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+        return 0
+    if sys.platform == "linux":
+        return min(fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ), _READ_SIZE)
+    else:
+        return 16 << 10
 
 
 def read_if_ready(descriptor: int) -> bytes | None:

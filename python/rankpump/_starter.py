@@ -1,0 +1,67 @@
+"""The thread on which a pump's ranks are started and added.
+
+On the main thread, Ctrl-C or a signal handler could come between a process's start and its record, and leave it
+running. It lives until the close, because Linux sends a child's parent-death signal when the starting thread ends.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from _queue import SimpleQueue  # without the rest of `queue`, for a quicker start
+from collections.abc import Callable
+from typing import TypeVar
+
+from rankpump import _threads
+
+_T = TypeVar("_T")
+
+
+class Starter:
+    def __init__(self) -> None:
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.thread = _threads.start("start", self._run)
+
+    def call(self, work: Callable[[], _T], cancel: Callable[[], object] | None = None) -> _T:
+        """If the wait is interrupted, it calls `cancel`, and raises only once the work is over."""
+        if threading.current_thread() is self.thread:
+            return work()
+        results: list[_T] = []
+        errors: list[BaseException] = []
+        unstarted, running, finished = [work], threading.Lock(), threading.Lock()
+        finished.acquire()
+        if sys.platform == "linux":
+            cpus = os.sched_getaffinity(0)
+
+        def task() -> None:
+            with running:
+                try:
+                    if sys.platform == "linux":  # a launcher pins a rank by pinning the thread that starts it
+                        os.sched_setaffinity(0, cpus)
+                    results.append(unstarted.pop()())
+                except BaseException as error:
+                    errors.append(error)
+            finished.release()
+
+        try:
+            self._tasks.put(task)
+            while not finished.acquire(timeout=_threads.INTERRUPTIBLE_WAIT):
+                pass
+        except BaseException:
+            unstarted.clear()
+            if cancel:
+                cancel()
+            with running:
+                raise
+        if errors:
+            raise errors.pop()
+        return results[0]
+
+    def close(self) -> None:
+        self._tasks.put(None)
+
+    def _run(self) -> None:
+        while task := self._tasks.get():
+            task()
+            del task  # it holds the last rank

@@ -23,6 +23,7 @@ test: build
 build: .venv/test.stamp
 	$(if $(HAS_CARGO)$(CI),,@echo "There is no cargo here, so this uses the Python engine alone.")
 	$(PIP) --editable .
+	@$(BIN)/python -m compileall -q python  # as an installation does, even under PYTHONDONTWRITEBYTECODE
 	@$(BIN)/rankpump --version
 
 $(BIN)/python:

@@ -14,6 +14,8 @@ BUILD = HERE.parent / "build" / "bench"
 PEERS = Path(os.environ.get("RANKPUMP_CACHE", "/nonexistent"), "peers", "bin")
 OURS = ("rust", "python")
 
+os.environ.pop("PYTHONUNBUFFERED", None)  # it would make the Python loops write each line on its own
+
 
 @functools.cache
 def compiled(name):

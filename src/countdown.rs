@@ -2,8 +2,9 @@
 //!
 //! They share one clock: a descendant that a sink holds up on one pipe cannot close the other.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
 
 use crate::pipe::Pipe;
 use crate::state::Reason;
@@ -29,7 +30,7 @@ impl Countdown {
     }
 
     /// Starts the clock again unless a pipe stops it, and says when it will run out.
-    pub fn restart(&mut self, pipes: &HashMap<u32, Pipe>, now: Instant) -> Option<Instant> {
+    pub fn restart(&mut self, pipes: &FxHashMap<u32, Pipe>, now: Instant) -> Option<Instant> {
         self.pipes.retain(|id| pipes.contains_key(id));
         let stands = !self.left.is_zero() && self.pipes.iter().any(|id| pipes[id].stops_clock());
         self.running_since = (!stands && !self.pipes.is_empty()).then_some(now);

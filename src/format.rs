@@ -10,8 +10,8 @@ use crate::sys;
 pub struct Labels {
     /// The time of day goes between each two.
     parts: Vec<Vec<u8>>,
-    newline: Vec<u8>,
-    /// `newline`, then the prefix: what stands between two lines.
+    newline_len: usize,
+    /// The newline, then the prefix: what stands between two lines.
     joint: Vec<u8>,
     /// The destination is a text stream, so it must get valid UTF-8.
     repair: bool,
@@ -20,24 +20,24 @@ pub struct Labels {
 impl Labels {
     pub fn new(parts: Vec<Vec<u8>>, newline: Vec<u8>, repair: bool) -> Self {
         let joint = [&newline[..], &parts.concat()].concat();
-        Self { parts, newline, joint, repair }
+        Self { parts, newline_len: newline.len(), joint, repair }
     }
 
     pub fn write(&mut self, text: &[u8], time: f64, out: &mut Vec<u8>) {
         if self.parts.len() > 1 {
             let [hour, minute, second] = sys::time_of_day(time);
             let clock = format!("{hour:02}:{minute:02}:{second:02}.{:03}", (time.fract() * 1e3) as u32);
-            self.joint.truncate(self.newline.len());
+            self.joint.truncate(self.newline_len);
             self.joint.extend(self.parts.join(clock.as_bytes()));
         }
-        out.extend_from_slice(&self.joint[self.newline.len()..]);
+        out.extend_from_slice(&self.joint[self.newline_len..]);
         let start = out.len();
         let is_ascii = sys::replace_newlines(text, &self.joint, out);
         if let Some(Cow::Owned(repaired)) = (self.repair && !is_ascii).then(|| decode(text)) {
             out.truncate(start);
             sys::replace_newlines(repaired.as_bytes(), &self.joint, out);
         }
-        out.extend_from_slice(&self.newline);
+        out.extend_from_slice(&self.joint[..self.newline_len]);
     }
 }
 

@@ -23,6 +23,7 @@ pub struct Pipe {
     /// Since when the pipe is taken to be empty because a read came back short. That saves a system
     /// call for each event, but is wrong for packet pipes, so it is checked later.
     pub presumed_empty: Option<Instant>,
+    pub listed_for_recheck: bool,
     /// It is no plain pipe, or that check has found data once.
     pub short_reads_lie: bool,
     /// In a countdown: until this many more bytes are read, a slow sink cannot make it miss any.
@@ -40,6 +41,7 @@ impl Pipe {
             turn: Turn::Idle,
             hung_up: false,
             presumed_empty: None,
+            listed_for_recheck: false,
             short_reads_lie: capacity == 0,
             allowance: 0,
             overdue: None,

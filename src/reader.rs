@@ -1,6 +1,6 @@
 //! The one thread that reads every pipe: one read for each ready pipe in turn, so none can starve.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::thread;
@@ -16,7 +16,7 @@ use crate::sys::{READ_SIZE, Signal};
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
 
 /// While reads are small and frequent, the reader lets data gather for up to this long...
-const LONGEST_LINGER: Duration = Duration::from_millis(4);
+const LONGEST_LINGER: Duration = Duration::from_millis(5);
 /// ...but no longer than the busiest pipe needs to get this full, so that no rank has to wait.
 const LINGER_FILL: f32 = 0.25;
 
@@ -25,8 +25,8 @@ struct Reader<'a> {
     buffer: Vec<u8>,
     ready: VecDeque<u32>,
     paused: Vec<u32>,
-    /// A superset of the pipes that are `presumed_empty`.
-    unchecked: HashSet<u32>,
+    /// The pipes that are `listed_for_recheck`, which all that are `presumed_empty` are.
+    unchecked: Vec<u32>,
     next_recheck: Option<Instant>,
     /// The largest share of a pipe's capacity that one read of this turn took.
     fullest: f32,
@@ -38,7 +38,7 @@ pub fn run(shared: &Arc<Shared>) {
         buffer: vec![0; READ_SIZE],
         ready: VecDeque::new(),
         paused: Vec::new(),
-        unchecked: HashSet::new(),
+        unchecked: Vec::new(),
         next_recheck: None,
         fullest: 0.0,
     };
@@ -100,14 +100,13 @@ impl<'a> Reader<'a> {
         if self.next_recheck.take_if(|due| now >= *due).is_some() {
             self.unchecked.retain(|id| {
                 let Some(pipe) = state.pipes.get_mut(id) else { return false };
-                if pipe.presumed_empty.is_some_and(|since| now >= since + RECHECK_AFTER) {
+                let is_due = pipe.presumed_empty.is_some_and(|since| now >= since + RECHECK_AFTER);
+                if is_due {
                     enlist(&mut self.ready, *id, pipe);
-                    return false;
                 }
-                true
+                pipe.listed_for_recheck = pipe.presumed_empty.is_some() && !is_due;
+                pipe.listed_for_recheck
             });
-            // Those that are left were read lately, or are about to be.
-            self.unchecked.retain(|id| state.pipes[id].presumed_empty.is_some());
         }
         self.ready.extend(served_last);
     }
@@ -158,7 +157,9 @@ impl<'a> Reader<'a> {
             self.ready.push_back(id);
         } else {
             (pipe.turn, pipe.presumed_empty) = (Turn::Idle, Some(now.instant));
-            self.unchecked.insert(id);
+            if !std::mem::replace(&mut pipe.listed_for_recheck, true) {
+                self.unchecked.push(id);
+            }
         }
     }
 

@@ -73,7 +73,7 @@ pub struct Route {
     encoder: Encoder,
     contains: Vec<Finder<'static>>,
     exclude: Vec<Finder<'static>>,
-    throttle: Option<Box<Throttle>>,
+    throttle: Option<Throttle>,
     position: Position,
     /// The queue's consumer must learn of the stream's end: Python, or a writer with a file to close.
     announces_end: bool,
@@ -100,7 +100,7 @@ impl Route {
             encoder,
             contains: finders(&spec.contains),
             exclude: finders(&spec.exclude),
-            throttle: spec.throttle.then(Box::default),
+            throttle: spec.throttle.then(Throttle::default),
             position: Position::LineStart,
             announces_end,
         }
@@ -153,7 +153,7 @@ impl Route {
     }
 
     fn push_selected(&mut self, block: Block, now: Moment, queue: &mut Queue) {
-        let Some(mut throttle) = self.throttle.take() else {
+        let Some(mut throttle) = self.throttle.take_if(|throttle| throttle.concerns(block)) else {
             return self.enqueue(block, now, queue);
         };
         throttle.push(block, now.instant, &mut |block| self.enqueue(block, now, queue));

@@ -1,6 +1,5 @@
 //! What the engine's threads share, under one lock that is never held across a read or a write.
 
-use std::collections::HashMap;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,6 +7,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
 
 use crate::batch::Batch;
 use crate::countdown::Countdown;
@@ -38,9 +39,9 @@ pub enum Event {
 
 #[derive(Default)]
 pub struct State {
-    pub streams: HashMap<u32, Stream>,
+    pub streams: FxHashMap<u32, Stream>,
     /// The open streams that have a descriptor.
-    pub pipes: HashMap<u32, Pipe>,
+    pub pipes: FxHashMap<u32, Pipe>,
     pub countdowns: Vec<Countdown>,
     pub queues: Vec<Queue>,
     pub events: Vec<Event>,

@@ -23,6 +23,11 @@ pub struct Throttle {
 }
 
 impl Throttle {
+    /// Most blocks are plain lines among plain lines, which `push` would pass on as they are.
+    pub fn concerns(&self, block: Block) -> bool {
+        block.end == End::Return || self.rows_up > 0 || !self.pending.is_empty() || block.text.ends_with(CURSOR_UP)
+    }
+
     pub fn push(&mut self, mut block: Block, now: Instant, emit: &mut impl FnMut(Block)) {
         while self.rows_up > 0 {
             let Some(at) = memchr(b'\n', block.text) else { break };

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
-from itertools import repeat
 from typing import NamedTuple
 
 from rankpump._engine import BYTES, LINES, PIECE, REDRAW
@@ -23,15 +23,13 @@ class Origin(NamedTuple):
 
 
 class _Output:
-    __slots__ = ("_origin", "data")
+    """It has no `__init__`, and its makers set the slots in their own loops: a call would double a line's cost."""
 
-    def __init__(self, data: bytes, origin: Origin) -> None:
-        self.data = data
-        self._origin = origin
+    __slots__ = ("_origin", "data", "rank")
 
-    @property
-    def rank(self) -> int:
-        return self._origin.rank
+    data: bytes
+    rank: int
+    _origin: Origin
 
     @property
     def stream(self) -> str:
@@ -79,14 +77,19 @@ class Line(_Output):
         return self._origin.end
 
 
-def split(kind: int, data: bytes) -> list[bytes]:
-    """The lines of a record, without their endings."""
-    if kind != LINES:
-        return [data]
-    lines = data.split(b"\n")
-    lines.pop()
-    return lines
+class Block:
+    """The lines of one record. Any thread may `pop` them, and no line goes to two."""
 
+    __slots__ = ("lines", "origin")
 
-def build(lines: Iterator[bytes], stream: Origin, kind: int, time: float) -> Iterator[Line]:
-    return map(Line, lines, repeat(Origin(*stream[:4], time, _ENDS[kind])))
+    def __init__(self, stream: Origin, kind: int, time: float, data: bytes) -> None:
+        self.origin = Origin(*stream[:4], time, _ENDS[kind])
+        self.lines = data.split(b"\n")[-2::-1] if kind == LINES else [data]  # the first comes last
+
+    def __iter__(self) -> Iterator[Line]:
+        origin, rank, pop = self.origin, self.origin.rank, self.lines.pop
+        with contextlib.suppress(IndexError):
+            while True:
+                line = Line()
+                line.data, line.rank, line._origin = pop(), rank, origin
+                yield line

@@ -11,6 +11,8 @@ from rankpump import _threads
 from rankpump._engine import Engine, Event
 from rankpump._monitor import Monitor
 
+_GATHERING_TIME = 0.02
+
 
 class Supervisor:
     def __init__(self, engine: Engine, monitor: Monitor, handle: Callable[[list[Event]], None]) -> None:
@@ -18,6 +20,8 @@ class Supervisor:
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._sequence = itertools.count()
         self._closed = False
+        self.is_gathering = False
+        """Set while ranks are being started. Waking for each event would take the GIL from that work all the time."""
         self._thread = _threads.start("supervise", self._run)
 
     def call_later(self, delay: float, action: Callable[[], object]) -> None:
@@ -38,6 +42,8 @@ class Supervisor:
         timeout = None
         try:
             while not self._closed:
+                if self.is_gathering:
+                    time.sleep(_GATHERING_TIME)
                 events = self._engine.events(timeout)
                 with self._monitor.lock:
                     self._handle(events)

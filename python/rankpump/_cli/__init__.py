@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +12,9 @@ USAGE, CANNOT_EXECUTE, NOT_FOUND, INTERRUPTED = 2, 126, 127, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # What the command makes, it mostly keeps until the end. So collect seldom, and not at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     _fill_closed_stdio()
     from rankpump._cli import messages
     from rankpump._errors import Error

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rankpump._member import Attempt, Member
     from rankpump._sinks.handshake import Handshake
 
+_MANY_RANKS = 32
+
 
 class Rules(NamedTuple):
     keep_going: bool
@@ -232,10 +234,10 @@ class Conductor:
         # All ranks start even if the first has failed already, so that a result always has them all.
         self._is_spawning, self._has_failed = True, False
         try:
-            with contextlib.closing(self.launcher.start(seats, lambda: run.is_halted)) as members:
-                for member in members:
-                    self.on_start(member)
+            core.supervisor.is_gathering = len(seats) > _MANY_RANKS
+            self.launcher.start(seats, lambda: run.is_halted, self.on_start)
         finally:
+            core.supervisor.is_gathering = False
             with core.monitor.lock:
                 self._is_spawning, core.attempt.has_all_ranks = False, True
                 if run.is_halted:

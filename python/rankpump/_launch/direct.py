@@ -7,6 +7,8 @@ import errno
 import os
 import signal
 import sys
+from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rankpump._launch.errors import cannot_start
@@ -62,46 +64,48 @@ class Child:
 class DirectStarter:
     def __init__(self, core: Core, plan: Plan, orders: list[Order], shared: dict[str, str]) -> None:
         self._core, self._plan = core, plan
-        self._shared = {os.fsencode(name): os.fsencode(value) for name, value in shared.items()}
+        self._shared = shared
         self._search_path = shared.get("PATH", os.defpath)
         wanted = {self._program_key(order) for order in orders}
         self._programs = {key: find_program(*key, plan.cwd) for key in wanted}
 
-    def start(self, order: Order) -> Member:
-        """Raises `NotImplementedError` in a Python whose `posix_spawn` cannot make a session."""
-        core = self._core
-        ours: dict[str, int] = {}
-        member = order.reserve(core)
-        try:
-            child = self._spawn(order, ours)
-        except BaseException:
-            core.withdraw(member)
-            _close_all(ours)
-            raise
-        member.control = Group(child)
+    def start(self, orders: list[Order], on_start: Callable[[Member], None]) -> None:
+        """Starts them all and then adds them all: each start empties the processor's caches.
 
+        Raises `NotImplementedError`, with none started, in a Python whose `posix_spawn` cannot make a session.
+        """
+        waiting: deque[tuple[Member, dict[str, int]]] = deque()  # with our ends of their pipes
+        try:
+            for order in orders:
+                waiting.append((member := order.reserve(self._core), {}))
+                member.control = Group(self._spawn(order, waiting[-1][1]))
+                on_start(member)
+            while waiting:
+                self._admit(*waiting[0])
+                waiting.popleft()
+        finally:
+            for member, ours in waiting:
+                if member.control:
+                    member.control.kill()
+                    member.control.process.wait()
+                self._core.withdraw(member)
+                _close_all(ours)
+
+    def _admit(self, member: Member, ours: dict[str, int]) -> None:
         def take() -> dict[str, Intake]:
-            if order.has_stdin:
-                core.get_feeder().open(member, ours["stdin"], b"")
+            if "stdin" in ours:
+                self._core.get_feeder().open(member, ours["stdin"], b"")
                 del ours["stdin"]
             return {name: (ours.pop(name), b"") for name in self._plan.streams}
 
-        try:
-            core.admit(member, self._plan.streams, take)
-        except BaseException:
-            member.control.kill()
-            child.wait()
-            _close_all(ours)
-            raise
-        return member
+        self._core.admit(member, self._plan.streams, take)
 
     def _program_key(self, order: Order) -> tuple[str, str]:
         return order.args[0], order.env.get("PATH", self._search_path)
 
     def _spawn(self, order: Order, ours: dict[str, int]) -> Child:
-        env = self._shared.copy()
-        for name, value in (order.seat.variables() | dict(order.env)).items():
-            env[os.fsencode(name)] = os.fsencode(value)
+        env = self._shared | order.seat.variables()
+        env.update(order.env)
         theirs: dict[str, int] = {}
         try:
             for name in self._plan.streams:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rankpump import _host, _intake
@@ -15,6 +16,10 @@ from rankpump._launch.plan import Order, Plan, Seat
 if TYPE_CHECKING:
     from rankpump._core import Core
     from rankpump._member import Member
+
+OnStart = Callable[["Member"], None]
+
+_AT_ONCE = 64
 
 
 class Launcher:
@@ -33,8 +38,8 @@ class Launcher:
     def world_size(self, seats: list[Seat]) -> int:
         return len(seats)
 
-    def start(self, seats: list[Seat], is_cancelled: Callable[[], bool]) -> Generator[Member, None, None]:
-        """Starts a rank at each step. All that can be checked first, is."""
+    def start(self, seats: list[Seat], is_cancelled: Callable[[], bool], on_start: OnStart) -> None:
+        """All that can be checked is checked before any rank starts."""
         orders = self.plan.orders(seats)
         self._make_room(orders)
         shared = {"PYTHONUNBUFFERED": "1", **os.environ, "WORLD_SIZE": str(self.world_size(seats))}
@@ -45,16 +50,17 @@ class Launcher:
         if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
         direct = self._direct_starter(orders, shared)
-        for order in orders:
-            if is_cancelled():
-                return
-            member = None
-            if direct:
-                try:
-                    member = direct(order)
-                except NotImplementedError:
-                    direct = None
-            yield member or self._start_by_popen(order, shared)
+        for first in range(0, len(orders), _AT_ONCE):
+            batch = orders[first : first + _AT_ONCE]
+            if direct and not is_cancelled():
+                with contextlib.suppress(NotImplementedError):
+                    direct(batch, on_start)
+                    continue
+            direct = None
+            for order in batch:
+                if is_cancelled():
+                    return
+                on_start(self._start_by_popen(order, shared))
 
     def flush_signals(self) -> None:
         """Returns when the signals that were sent have left this process, which is about to be suspended."""
@@ -83,7 +89,9 @@ class Launcher:
         per_rank = per_stream * len(plan.streams) + (sys.platform == "linux")  # a pidfd
         _host.make_room(more + sum(per_rank + order.has_stdin for order in orders), self.may_raise_limit)
 
-    def _direct_starter(self, orders: list[Order], shared: dict[str, str]) -> Callable[[Order], Member] | None:
+    def _direct_starter(
+        self, orders: list[Order], shared: dict[str, str]
+    ) -> Callable[[list[Order], OnStart], None] | None:
         if sys.platform != "win32":
             from rankpump._launch.direct import DirectStarter
 

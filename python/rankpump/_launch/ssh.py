@@ -7,13 +7,13 @@ import os
 import random
 import re
 import shlex
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rankpump import _intake
 from rankpump._launch import scripts
 from rankpump._launch.connection import Connector, Request, Session
-from rankpump._launch.local import Launcher
+from rankpump._launch.local import Launcher, OnStart
 from rankpump._launch.plan import Order, Plan, Seat
 from rankpump._launch.remote import Agent, RemoteRank
 
@@ -46,7 +46,7 @@ class SshLauncher(Launcher):
         local = [(local_rank, count, host.name) for host, count in places for local_rank in range(count)]
         return [Seat(rank, *place) for rank, place in enumerate(local)]
 
-    def start(self, seats: list[Seat], is_cancelled: Callable[[], bool]) -> Generator[Member, None, None]:
+    def start(self, seats: list[Seat], is_cancelled: Callable[[], bool], on_start: OnStart) -> None:
         orders = self.plan.orders(seats)
         if bad := next((name for order in orders for name in order.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
@@ -77,7 +77,7 @@ class SshLauncher(Launcher):
                     return
                 member = self._release(order, waiting[order.seat.rank], shared)
                 del waiting[order.seat.rank]
-                yield member
+                on_start(member)
         finally:
             for session in waiting.values():
                 session.abort()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _CAPACITY = 8 << 20
 _RELIEF = _CAPACITY // 2
 _PATIENCE = 0.1
-_BATCH_SIZE = 256 << 10
+_BATCH_SIZE = 1 << 20  # more than in Rust, since waking a thread costs more
 
 
 class Queue:

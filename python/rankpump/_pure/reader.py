@@ -13,7 +13,7 @@ from rankpump._pure.pipe import Pipe
 from rankpump._pure.state import State
 from rankpump._threads import LONGEST_WAIT
 
-_LONGEST_LINGER = 0.004
+_LONGEST_LINGER = 0.005
 _LINGER_FILL = 0.25
 
 

@@ -19,6 +19,8 @@ class Throttle:
         self._rows_up = 0  # how many coming LFs only move the cursor back down
 
     def push(self, block: bytes, kind: int) -> list[Block]:
+        if kind == LINES and not (self._pending or self._rows_up or block.endswith(_CURSOR_UP)):
+            return [(block, kind)]
         shown: list[Block] = []
         while self._rows_up and b"\n" in block:
             first, _, block = block.partition(b"\n")

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import threading
 import weakref
-from collections.abc import Iterator
 
 from rankpump._engine import END
 from rankpump._pure import sys
-from rankpump._pure.batch import Batch
+from rankpump._pure.batch import Weighted
 from rankpump._pure.queue import Queue
 from rankpump._pure.state import State
 
-_WORTH_A_WRITE = 32 << 10  # smaller records are joined first
+_MOST_PARTS = 1024  # IOV_MAX
 
 _turns: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
 
@@ -30,11 +30,11 @@ def run(state: State, number: int, turn: threading.Lock) -> None:
     try:
         while batch := state.take(number, None, files):
             with turn:
-                for tag, data, weight in _joined(batch):
-                    if data is None:
+                for (tag, is_end), records in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
+                    if is_end:
                         files.pop(tag).close()
                     else:
-                        _write(files[tag].fileno(), data, weight, queue)
+                        _write(files[tag].fileno(), list(records), queue)
     except OSError as error:
         state.fail_queue(number, tag, error)
     finally:
@@ -43,26 +43,16 @@ def run(state: State, number: int, turn: threading.Lock) -> None:
                 file.close()
 
 
-def _joined(batch: Batch) -> Iterator[tuple[int, bytes | None, int]]:
-    """Each write as tag, data and weight. No data means that the file is complete."""
-    parts: list[bytes] = []
-    last_tag = size = total = 0
-    for kind, tag, _, data, weight in batch.records:
-        if parts and (tag != last_tag or kind == END or size >= _WORTH_A_WRITE):
-            yield last_tag, b"".join(parts), total
-            parts, size, total = [], 0, 0
-        if kind == END:
-            yield tag, None, 0
-        else:
-            parts.append(data)
-            last_tag, size, total = tag, size + len(data), total + weight
-    if parts:
-        yield last_tag, b"".join(parts), total
-
-
-def _write(descriptor: int, data: bytes, weight: int, queue: Queue) -> None:
-    written, before = 0, queue.delivered_weight
-    while written < len(data) and not queue.discarded:
-        written += sys.write_some(descriptor, memoryview(data)[written:])
+def _write(descriptor: int, records: list[Weighted], queue: Queue) -> None:
+    """With as few calls as can be, since each one passes the GIL to the reader and back."""
+    parts = [memoryview(record[3]) for record in records]
+    size, weight = sum(map(len, parts)), sum(record[4] for record in records)
+    written, done, before = 0, 0, queue.delivered_weight
+    while written < size and not queue.discarded:
+        count = sys.write_some(descriptor, parts[done : done + _MOST_PARTS])
+        written += count
         # In proportion: exact for bytes as they came, close for labelled lines.
-        queue.delivered_weight = before + weight * written // len(data)
+        queue.delivered_weight = before + weight * written // size
+        while written < size and count >= len(parts[done]):
+            count, done = count - len(parts[done]), done + 1
+        parts[done] = parts[done][count:]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from rankpump import _line
 from rankpump._engine import BYTES, END, LINES, MESSAGE, Record
-from rankpump._line import Chunk, Line, Origin
+from rankpump._line import Block, Chunk, Line, Origin
 from rankpump._outlet import Consumer, Outlet
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
 from rankpump._sinks.pulled import PulledSink
@@ -88,32 +88,39 @@ class _Caller(Consumer):
     def __init__(self, core: Core, function: Callable[[Any], object], origins: dict[int, Origin]) -> None:
         self._lock, self._function, self._origins = core.monitor.lock, function, origins
         self._given_up = False
-        self._lines: Iterator[bytes] = iter(())
+        self._lines: list[bytes] = []
         self._ending_size = 0
 
     def deliver(self, records: list[Record]) -> None:
-        function = self._function
         for kind, tag, time, data in records:
             if kind == END:
                 del self._origins[tag]
             elif kind != MESSAGE:
+                block = Block(self._origins[tag], kind, time, data)
                 with self._lock:
                     if self._given_up:
                         return
                     self.in_hand -= len(data)
-                    self._lines, self._ending_size = iter(_line.split(kind, data)), kind == LINES
-                origin = self._origins[tag]
-                if kind == BYTES:
-                    outputs: Iterator[Chunk | Line] = (Chunk(data, origin._replace(time=time)) for data in self._lines)
-                else:
-                    outputs = _line.build(self._lines, origin, kind, time)
-                for output in outputs:
-                    try:
-                        function(output)
-                    except BaseException:
-                        self.in_hand += len(output.data) + self._ending_size
-                        raise
+                    self._lines, self._ending_size = block.lines, kind == LINES
+                self._call_for_each(block, Chunk if kind == BYTES else Line)
 
     def give_up(self) -> int:
-        self._given_up = True
-        return self.in_hand + sum(len(line) + self._ending_size for line in list(self._lines))
+        self._given_up, lost = True, self.in_hand
+        with contextlib.suppress(IndexError):
+            while True:
+                lost += len(self._lines.pop()) + self._ending_size
+        return lost
+
+    def _call_for_each(self, block: Block, make: type[Chunk | Line]) -> None:
+        function, origin, rank, pop = self._function, block.origin, block.origin.rank, block.lines.pop
+        while True:
+            output = make()
+            try:
+                output.data, output.rank, output._origin = pop(), rank, origin
+            except IndexError:
+                return
+            try:
+                function(output)
+            except BaseException:
+                self.in_hand += len(output.data) + self._ending_size
+                raise

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rankpump import _line, _waiting
+from rankpump import _waiting
 from rankpump._engine import END, MESSAGE, Record
-from rankpump._line import Line
+from rankpump._line import Block, Line
 from rankpump._outlet import Consumer, Outlet
 from rankpump._sinks.base import SPILL_LIMIT, Ranks, Selection, Texts
 from rankpump._sinks.handshake_wait import Wait
@@ -92,7 +92,7 @@ class _Latch(Consumer):
             if kind == END:
                 self._release([tag])
             elif kind != MESSAGE and (origin := sink._origins.get(tag)):
-                lines = _line.build(iter(_line.split(kind, data)), origin, kind, time)
+                lines = Block(origin, kind, time, data)
                 if line := next((line for line in lines if isinstance(marker, str) or marker.search(line.text)), None):
                     with self._core.monitor.lock:
                         sink._lines[line.rank] = line

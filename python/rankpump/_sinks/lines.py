@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
-from rankpump import _line, _waiting
+from rankpump import _waiting
 from rankpump._engine import END
 from rankpump._errors import Error
-from rankpump._line import Line
+from rankpump._line import Block, Line
 from rankpump._monitor import Condition, Deadline
 from rankpump._outlet import Outlet
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
@@ -47,7 +47,7 @@ class Lines(PulledSink):
     ) -> None:
         super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
         self._taking = threading.Lock()
-        self._batches: deque[Iterator[Line]] = deque()  # shared by all loops, so that none takes lines with it
+        self._blocks: deque[Block] = deque()  # shared by all loops, so that none takes lines with it
         self._running: list[Member] = []  # has every selected rank that has not ended
         self._awaited = set(self._ranks or ())  # selected by number, and not added yet
         self._readers: list[_waiting.Caller] = []
@@ -58,9 +58,14 @@ class Lines(PulledSink):
         core = self._bound()
         with self._reading(_waiting.this_thread()):
             while (step := self._next_step(core)) is not None:
-                if isinstance(step, Iterator):
-                    yield from step
-                    self._retire(step)
+                if isinstance(step, Block):
+                    origin, rank, pop = step.origin, step.origin.rank, step.lines.pop
+                    # `yield from step` would be a quarter slower.
+                    with contextlib.suppress(IndexError):
+                        while True:
+                            line = Line()
+                            line.data, line.rank, line._origin = pop(), rank, origin
+                            yield line
                 else:
                     core.monitor.wait(_waiting.minding_sinks(core, step, _waiting.this_thread()), Deadline(None))
 
@@ -70,12 +75,9 @@ class Lines(PulledSink):
         core = self._bound()
         with self._reading(_waiting.this_task()):
             while (step := self._next_step(core)) is not None:
-                if isinstance(step, Iterator):
-                    for count, line in enumerate(step, 1):
+                if isinstance(step, Block):
+                    for line in itertools.islice(step, _LINES_PER_TURN):
                         yield line
-                        if count % _LINES_PER_TURN == 0:
-                            await asyncio.sleep(0)
-                    self._retire(step)
                     await asyncio.sleep(0)
                 else:
                     await core.monitor.wait_async(
@@ -87,8 +89,8 @@ class Lines(PulledSink):
         self._is_closed = True
         if (core := self._core) and not core.monitor.forked:
             self._outlet.dismiss()
-            for batch in list(self._batches):
-                deque(batch, maxlen=0)
+            for block in list(self._blocks):
+                block.lines.clear()
             core.monitor.notify()
 
     def _open(self, core: Core) -> None:
@@ -120,30 +122,25 @@ class Lines(PulledSink):
                 # The garbage collector may run this on any thread, with any lock held. Waking takes only the engine's.
                 self._core.engine.wake()
 
-    def _next_step(self, core: Core) -> Iterator[Line] | Condition | None:
+    def _next_step(self, core: Core) -> Block | Condition | None:
         """Lines to yield, or a condition to wait for, or None at the end."""
         with core.monitor.lock:
             news, is_over = self._outlet.news, self._is_over(core)
         with self._taking:
-            if not self._batches and (records := core.engine.take(self._outlet.queue, 0)):
-                parts = []
+            while self._blocks and not self._blocks[0].lines:
+                self._blocks.popleft()
+            while not self._blocks and (records := core.engine.take(self._outlet.queue, 0)):
                 for kind, tag, when, data in records:
                     if kind == END:
                         del self._origins[tag]
                     else:
-                        parts.append(_line.build(iter(_line.split(kind, data)), self._origins[tag], kind, when))
-                self._batches.append(itertools.chain.from_iterable(parts))
-            if self._batches and not self._is_closed:
-                return self._batches[0]
+                        self._blocks.append(Block(self._origins[tag], kind, when, data))
+            if self._blocks and not self._is_closed:
+                return self._blocks[0]
             # The engine gives nothing for a moment while the oldest batch is on its way to disk.
             if is_over and not self._outlet.is_behind():
                 return None
         return lambda: self._outlet.news != news or (not is_over and self._is_over(core)) or core.closed
-
-    def _retire(self, batch: Iterator[Line]) -> None:
-        with self._taking:
-            if self._batches and self._batches[0] is batch:
-                self._batches.popleft()
 
     def _is_over(self, core: Core) -> bool:
         """No more lines will come."""

@@ -46,7 +46,7 @@ class Writer:
         with self.turn:
             while rest and not self.is_cancelled:
                 if self._descriptor is not None:
-                    rest = rest[write_some(self._descriptor, rest) :]
+                    rest = rest[write_some(self._descriptor, [rest]) :]
                 else:
                     count = file.write(bytes(rest))
                     rest = rest[(count or 0) if isinstance(file, io.RawIOBase) else len(rest) :]

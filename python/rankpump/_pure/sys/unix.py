@@ -43,10 +43,10 @@ def read_if_ready(descriptor: int) -> bytes | None:
         raise
 
 
-def write_some(descriptor: int, data: memoryview) -> int:
+def write_some(descriptor: int, parts: list[memoryview]) -> int:
     """One write. If the descriptor is non-blocking and full, it waits a little for room and returns 0."""
     try:
-        return os.write(descriptor, data)
+        return os.writev(descriptor, parts)
     except BlockingIOError:
         asked = select.poll()
         asked.register(descriptor, select.POLLOUT)

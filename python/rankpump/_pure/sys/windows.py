@@ -19,9 +19,9 @@ def adopt(file: int) -> int:
     return msvcrt.open_osfhandle(file, os.O_NOINHERIT)
 
 
-def write_some(descriptor: int, data: memoryview) -> int:
+def write_some(descriptor: int, parts: list[memoryview]) -> int:
     """Not `os.write`: the C runtime may translate newlines, and calls a pipe without a reader an invalid argument."""
-    return _winapi.WriteFile(msvcrt.get_osfhandle(descriptor), bytes(data))[0]
+    return _winapi.WriteFile(msvcrt.get_osfhandle(descriptor), b"".join(parts))[0]
 
 
 class BlockingPipe:

@@ -48,12 +48,11 @@ def case(*arguments):
     return json.loads(subprocess.check_output(command, env={**os.environ, "RANKPUMP_ENGINE": "rust"}))
 
 
-def cases(name, readers, work):
-    """Rounds of each reader's figure."""
+def cases(name, readers, work, most_rounds=3):
+    """Rounds of each reader's figure. The peers are slow, and the ratios large."""
     work = sized(work)
-    return [
-        {reader: case(name, reader, work.ranks, *work.command) for reader in readers} for _ in range(OPTIONS.rounds)
-    ]
+    rounds = range(min(OPTIONS.rounds, most_rounds))
+    return [{reader: case(name, reader, work.ranks, *work.command) for reader in readers} for _ in rounds]
 
 
 def bulk():
@@ -180,7 +179,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
 parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--limit", type=int, default=15, help="seconds that each of the peers gets")
+parser.add_argument("--limit", type=int, default=10, help="seconds that each of the peers gets")
 parser.add_argument("--plot", metavar="FILE.svg", help="where `scaling` draws its plots")
 parser.add_argument("--tiny", action="store_true", help="once, with almost no work, to see that it all runs")
 OPTIONS = parser.parse_args()

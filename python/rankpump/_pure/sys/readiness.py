@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import selectors
@@ -12,12 +13,17 @@ import termios
 assert sys.platform != "win32"
 
 from rankpump._bell import Bell
-from rankpump._pure.sys.unix import capacity, read_if_ready
+from rankpump._pure.sys.unix import USUAL_SIZE, capacity, read_if_ready
 
 if sys.platform == "linux":
     from rankpump._pure.sys.exit_pidfd import ExitWatch
 else:
     from rankpump._pure.sys.exit_kqueue import ExitWatch
+
+_GROWN_SIZE = 256 << 10
+_MOST_GROWN = 64  # that is a quarter of an ordinary user's quota for all pipes
+
+_grown: set[Registered] = set()
 
 
 class Registered:
@@ -25,9 +31,30 @@ class Registered:
         self._selector, self._number, self._descriptor = selector, number, descriptor
         self._listening = False
         self.capacity = capacity(descriptor)
+        self._may_grow = True
 
     def read(self, certain: bool) -> bytes | None:
-        return read_if_ready(self._descriptor)
+        data = read_if_ready(self._descriptor, self.capacity or USUAL_SIZE)
+        if sys.platform == "linux" and data:
+            self._fit(len(data))
+        return data
+
+    if sys.platform == "linux":
+
+        def _fit(self, size: int) -> None:
+            """Enlarges a pipe while it floods, since here a read costs as much as 64 KiB of its bytes do."""
+            wanted = self.capacity
+            if self.capacity == USUAL_SIZE and size > USUAL_SIZE * 3 // 4 and len(_grown) < _MOST_GROWN:
+                wanted = _GROWN_SIZE
+            elif self in _grown and size < USUAL_SIZE // 16:
+                wanted = USUAL_SIZE
+            if wanted != self.capacity and self._may_grow:
+                try:
+                    self.capacity = fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, wanted)
+                except OSError as error:
+                    self._may_grow = error.errno == errno.EBUSY  # it has filled again, and cannot shrink yet
+                    return
+                (_grown.add if wanted == _GROWN_SIZE else _grown.discard)(self)
 
     def waiting(self) -> int:
         with contextlib.suppress(OSError):
@@ -43,6 +70,7 @@ class Registered:
 
     def close(self) -> None:
         self.listen(False)
+        _grown.discard(self)
         os.close(self._descriptor)
 
 

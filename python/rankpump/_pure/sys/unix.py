@@ -15,7 +15,7 @@ import fcntl
 
 from rankpump._bell import Bell
 
-_READ_SIZE = 64 << 10
+USUAL_SIZE = 64 << 10
 _CANCEL_CHECK_MS = 100
 
 
@@ -27,14 +27,14 @@ def capacity(descriptor: int) -> int:
     if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
         return 0
     if sys.platform == "linux":
-        return min(fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ), _READ_SIZE)
+        return min(fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ), 1 << 20)
     else:
         return 16 << 10
 
 
-def read_if_ready(descriptor: int) -> bytes | None:
+def read_if_ready(descriptor: int, size: int = USUAL_SIZE) -> bytes | None:
     try:
-        return os.read(descriptor, _READ_SIZE)
+        return os.read(descriptor, size)
     except BlockingIOError:
         return None
     except OSError as error:

@@ -11,6 +11,7 @@ import pytest
 
 from rankpump import (
     Capture,
+    Console,
     Handshake,
     HandshakeError,
     Job,
@@ -23,6 +24,7 @@ from rankpump import (
 )
 from support import (
     PATIENCE,
+    THREAD_READER,
     Background,
     await_files,
     both_engines,
@@ -276,3 +278,15 @@ def test_a_rank_that_fails_after_its_marker_is_blamed_for_the_others():
 def test_leaving_a_job_checks_it_if_asked():
     with pytest.raises(RankError), Job(py("os._exit(3)"), sinks=[], check=True) as job:
         job.reconfigure(1)
+
+
+@pytest.mark.skipif(THREAD_READER, reason="it polls for exits on Linux, and Windows adds each rank as it starts")
+def test_blame_goes_by_exits_even_before_the_ranks_are_added():
+    def prefix(rank):
+        await_files("pid0")
+        eventually(lambda: not is_alive(read_pid("pid0")))
+        return ""
+
+    waits = 'while ps -o state= -p "$(cat pid1 || echo $$)" | grep -qv Z; do sleep 0.01; done'
+    args = [f"{waits}; echo $$ > new0; mv new0 pid0; exit 1", "echo $$ > new1; mv new1 pid1; exit 7"]
+    assert run(lambda rank: ["sh", "-c", args[rank]], 2, sinks=[Console(prefix)], keep_going=True).returncode == 7

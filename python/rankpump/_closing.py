@@ -116,7 +116,7 @@ def _free(core: Core) -> None:
             core.open_streams.popitem()[1].end("closed")
         core.stopper.kill_all()
         for member in core.attempt.members.values():
-            core.reap(member)
+            core.exits.reap(member)
             core.check_ended(member, forced=True)
     _join(
         [

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rankpump import _checks, _engine, _host, _threads
 from rankpump._engine import Event, Route, hand_over
 from rankpump._errors import StateError
+from rankpump._exits import Exits
 from rankpump._member import Attempt, Member, Stream
 from rankpump._monitor import Monitor
 from rankpump._notices import Notices
@@ -33,8 +34,7 @@ Intake = tuple[int | None, bytes]
 _T = TypeVar("_T")
 
 _GRACE_AFTER_STOP = 2.0
-_GRACE_ALLOWANCE = 1 << 20
-_EXIT_POLL = 0.02
+"""In place of no limit: a stop must end, even if a daemon that has left the group holds the pipe."""
 
 
 class Core:
@@ -46,11 +46,12 @@ class Core:
                 raise ValueError(f"{sink!r} is in use already: a sink serves one pump or job")
         self.sinks = list(sinks)
         self.grace = _checks.seconds("grace", grace)
+        self.bounded_grace = _GRACE_AFTER_STOP if self.grace is None else self.grace
         self.max_line = min(_checks.whole_number("max_line", max_line, least=4), _engine.EVERYTHING // 2)
         self.engine_name = _engine.choose(engine)
         self.monitor = Monitor()
         self.notices = Notices(self.monitor)
-        self.stopper = Stopper(self)
+        self.exits, self.stopper = Exits(self), Stopper(self)
         self.attempt = Attempt(0)
         self.outlets: dict[int, Outlet] = {}  # by queue
         self.open_streams: dict[int, Stream] = {}  # by key
@@ -74,9 +75,6 @@ class Core:
         self.on_sink_failure: Callable[[Outlet], None] = lambda outlet: None
 
         self._keys = itertools.count(2, 2)
-        self._exit_order = itertools.count(1)
-        self._watched: dict[int, Member] = {}
-        self._polled: list[Member] = []
         self.engine = _engine.start(self.engine_name, self.max_line)
         self.supervisor = Supervisor(self.engine, self.monitor, self._handle)
         self._bind_sinks()
@@ -177,18 +175,14 @@ class Core:
         if member.control:
             if len(member.attempt.members) == 1 and _host.ignores_children():
                 self.notices.warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
-            # A reaped process's pid may be another's by now.
-            if member.control.process.returncode is None and self.engine.watch(member.key, member.control.process.pid):
-                self._watched[member.key] = member
-            else:
-                self._poll_for_exit(member)
+            self.exits.watch(member)
         self.check_ended(member)
 
     def _handle(self, events: list[Event]) -> None:
         held_open = []
         for kind, key, tag, error in events:
             if kind == "exited":
-                self.notice_exit(self._watched.pop(key))
+                self.exits.handle(key)
             elif kind == "progress":
                 self.outlets[key].news += 1
             elif kind == "write failed":
@@ -210,52 +204,8 @@ class Core:
         if held_open:
             self.notices.warn(
                 f"stopped reading {name_ranks(held_open)}: another process still held the pipe open "
-                f"{_GRACE_AFTER_STOP if self.grace is None else self.grace:g} s after the exit (the grace)"
+                f"{self.bounded_grace:g} s after the exit (the grace)"
             )
-
-    def notice_exit(self, member: Member) -> None:
-        if member.exit_order is None:
-            member.exit_order = next(self._exit_order)
-        # `poll` says None while another thread is in the Popen's `wait`.
-        if not self.reap(member):
-            self._poll_for_exit(member)
-
-    def reap(self, member: Member) -> bool:
-        """Says whether the rank has exited."""
-        if member.returncode is not None or not member.control:
-            return True
-        member.returncode = member.control.poll()
-        if member.returncode is None:
-            return False
-        if member.exit_order is None:
-            member.exit_order = next(self._exit_order)
-        if not self.closed:
-            if not self.stopper.takes_over(member):
-                self.begin_grace(member)
-            self.on_exit(member)
-            self.check_ended(member)
-        return True
-
-    def _poll_for_exit(self, member: Member) -> None:
-        def poll() -> None:
-            polled, self._polled = self._polled, []
-            self._polled += [member for member in polled if not self.reap(member)]
-            if self._polled:
-                self.supervisor.call_later(_EXIT_POLL, poll)
-
-        if not self._polled:
-            self.supervisor.call_later(0, poll)
-        self._polled.append(member)
-
-    def begin_grace(self, member: Member, is_stopped: bool = False) -> None:
-        keys = [stream.key for stream in member.streams.values() if stream.reason is None]
-        if keys and member.control and not self.closing:
-            member.control.after_exit()
-            # A stop must end, even if a daemon that has left the group holds the pipe.
-            grace = _GRACE_AFTER_STOP if self.grace is None and is_stopped else self.grace
-            if grace is not None:
-                delay, size = member.control.in_transit
-                self.engine.end_streams(keys, "grace", grace + delay, _GRACE_ALLOWANCE + size)
 
     def check_ended(self, member: Member, forced: bool = False) -> None:
         is_done = not (member.holds or (member.control and member.returncode is None))
@@ -286,7 +236,7 @@ class Core:
         with self.monitor.lock:
             if self.closed:
                 for member in attempt.members.values():
-                    self.reap(member)
+                    self.exits.reap(member)
             return attempt.result(self.lost())
 
     def send_signal(self, number: int) -> None:

@@ -78,7 +78,7 @@ class Rank:
         with self._core.monitor.lock:
             if member.returncode is None:
                 member.returncode = returncode
-                self._core.notice_exit(member)
+                self._core.exits.notice(member)
             member.finish_files("eof")
 
     def __repr__(self) -> str:

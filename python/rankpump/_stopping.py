@@ -65,7 +65,7 @@ class Stopper:
         bound = None if timeout is None else timeout + _UNKILLABLE_AFTER
         core.monitor.wait(lambda: core.closing or not any(map(self.is_stopping, members)), Deadline(bound))
         # Bounded: the streams may be paused by a stuck sink, or by the very callback that called us.
-        core.monitor.wait(lambda: all(member.ended for member in members), Deadline((core.grace or 2) + 1))
+        core.monitor.wait(lambda: all(member.ended for member in members), Deadline(core.bounded_grace + 1))
 
     def takes_over(self, member: Member) -> bool:
         """A rank has exited. Says whether its grace must wait."""
@@ -118,4 +118,4 @@ class Stopper:
             else:
                 del self._killed_at[member]
                 self._deadlines.pop(member, None)
-                self._core.begin_grace(member, is_stopped=True)
+                self._core.exits.begin_grace(member, self._core.bounded_grace)

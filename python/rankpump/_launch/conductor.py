@@ -115,7 +115,9 @@ class Conductor:
         with self._changing:
             self.size = 0
             try:
-                _closing.leave(self._core, has_waited)
+                # Another thread may have started ranks since the wait.
+                is_idle = not any(member.is_running for member in self._core.attempt.members.values())
+                _closing.leave(self._core, has_waited and is_idle)
             finally:
                 self.launcher.end_attempt()
 

@@ -80,6 +80,8 @@ class DirectStarter:
                 waiting.append((member := order.reserve(self._core), {}))
                 member.control = Group(self._spawn(order, waiting[-1][1]))
                 on_start(member)
+                with self._core.monitor.lock:
+                    self._core.exits.watch_early(member)
             while waiting:
                 self._admit(*waiting[0])
                 waiting.popleft()

@@ -73,7 +73,7 @@ class Agent:
                     member, control = self.ranks[int(words[0])]
                     with self._core.monitor.lock:
                         control.reported = int(words[1])
-                        self._core.notice_exit(member)
+                        self._core.exits.notice(member)
                         self._core.monitor.notify()
 
     def _discard_stderr(self) -> None:

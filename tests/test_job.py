@@ -165,7 +165,8 @@ def test_restarts_run_out():
 
 
 def test_a_failed_handshake_uses_a_restart():
-    run(FAILS_TWICE, 2, sinks=[], max_restarts=2, ready="try 2", keep_going=True, check=True)
+    program = py("out('up\\n') if os.path.exists('tried') else touch('tried')")
+    run(program, sinks=[], max_restarts=1, ready="up", check=True)
 
 
 def test_a_silent_rank_is_named_once(caplog):

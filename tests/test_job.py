@@ -34,6 +34,7 @@ from support import (
     py,
     read_pid,
     script,
+    unix_only,
 )
 
 pytestmark = both_engines
@@ -291,3 +292,24 @@ def test_blame_goes_by_exits_even_before_the_ranks_are_added():
     waits = 'while ps -o state= -p "$(cat pid1 || echo $$)" | grep -qv Z; do sleep 0.01; done'
     args = [f"{waits}; echo $$ > new0; mv new0 pid0; exit 1", "echo $$ > new1; mv new1 pid1; exit 7"]
     assert run(lambda rank: ["sh", "-c", args[rank]], 2, sinks=[Console(prefix)], keep_going=True).returncode == 7
+
+
+def test_the_ranks_that_ran_before_a_start_failed_are_logged():
+    def prefix(rank):
+        await_files("said")
+        return ""
+
+    Path("bad.exe").write_bytes(b"\0")
+    os.chmod("bad.exe", 0o755)
+    args = [py("out('hi'); touch('said'); hang()"), [os.path.abspath("bad.exe")]]
+    with pytest.raises(OSError, match="cannot start"):
+        run(args.__getitem__, 2, sinks=[Console(prefix), LogDir("logs")])
+    assert Path("logs/rank-0.stdout.log").read_text() == "hi"
+
+
+@unix_only("numbered descriptors to inherit")
+def test_ranks_inherit_no_stray_descriptor():
+    with open(os.devnull) as stray:
+        os.set_inheritable(stray.fileno(), True)
+        result = run(py(f"os.fstat({stray.fileno()})"), sinks=[])
+    assert b"Bad file descriptor" in result[0].stderr.tail

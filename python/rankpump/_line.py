@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -88,8 +87,10 @@ class Block:
 
     def __iter__(self) -> Iterator[Line]:
         origin, rank, pop = self.origin, self.origin.rank, self.lines.pop
-        with contextlib.suppress(IndexError):
-            while True:
-                line = Line()
+        while True:
+            line = Line()
+            try:
                 line.data, line.rank, line._origin = pop(), rank, origin
-                yield line
+            except IndexError:
+                return
+            yield line

@@ -7,7 +7,6 @@ import errno
 import os
 import signal
 import sys
-from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -65,6 +64,7 @@ class DirectStarter:
     def __init__(self, core: Core, plan: Plan, orders: list[Order], shared: dict[str, str]) -> None:
         self._core, self._plan = core, plan
         self._shared = shared
+        self._closes = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in _inheritable()]
         self._search_path = shared.get("PATH", os.defpath)
         wanted = {self._program_key(order) for order in orders}
         self._programs = {key: find_program(*key, plan.cwd) for key in wanted}
@@ -74,24 +74,30 @@ class DirectStarter:
 
         Raises `NotImplementedError`, with none started, in a Python whose `posix_spawn` cannot make a session.
         """
-        waiting: deque[tuple[Member, dict[str, int]]] = deque()  # with our ends of their pipes
+        with contextlib.ExitStack() as later:
+            # Even after an error, each rank that has started is added, so that its output is not lost.
+            admissions: list[tuple[Member, dict[str, int]]] = []
+            try:
+                for order in orders:
+                    admissions.append(self._start(order))
+                    on_start(admissions[-1][0])
+            finally:
+                for admission in reversed(admissions):
+                    later.callback(self._admit, *admission)
+
+    def _start(self, order: Order) -> tuple[Member, dict[str, int]]:
+        """The rank, and our ends of its pipes."""
+        member = order.reserve(self._core)
+        ours: dict[str, int] = {}
         try:
-            for order in orders:
-                waiting.append((member := order.reserve(self._core), {}))
-                member.control = Group(self._spawn(order, waiting[-1][1]))
-                on_start(member)
-                with self._core.monitor.lock:
-                    self._core.exits.watch_early(member)
-            while waiting:
-                self._admit(*waiting[0])
-                waiting.popleft()
-        finally:
-            for member, ours in waiting:
-                if member.control:
-                    member.control.kill()
-                    member.control.process.wait()
-                self._core.withdraw(member)
-                _close_all(ours)
+            member.control = Group(self._spawn(order, ours))
+        except BaseException:
+            self._core.withdraw(member)
+            _close_all(ours)
+            raise
+        with self._core.monitor.lock:
+            self._core.exits.watch_early(member)
+        return member, ours
 
     def _admit(self, member: Member, ours: dict[str, int]) -> None:
         def take() -> dict[str, Intake]:
@@ -100,7 +106,14 @@ class DirectStarter:
                 del ours["stdin"]
             return {name: (ours.pop(name), b"") for name in self._plan.streams}
 
-        self._core.admit(member, self._plan.streams, take)
+        try:
+            self._core.admit(member, self._plan.streams, take)
+        except BaseException:
+            assert member.control
+            member.control.kill()
+            member.control.process.wait()
+            _close_all(ours)
+            raise
 
     def _program_key(self, order: Order) -> tuple[str, str]:
         return order.args[0], order.env.get("PATH", self._search_path)
@@ -121,6 +134,7 @@ class DirectStarter:
                 actions.append((os.POSIX_SPAWN_DUP2, theirs["stdin"], 0))
             else:
                 actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+            actions += self._closes
             program = self._programs[self._program_key(order)]
             pid = os.posix_spawn(
                 program, order.args, env, file_actions=actions, setsid=True, setsigdef=_IGNORED_BY_PYTHON
@@ -130,6 +144,17 @@ class DirectStarter:
         finally:
             _close_all(theirs)
         return Child(order.args, pid)
+
+
+def _inheritable() -> list[int]:
+    """What our own parent left open, which `Popen` would close. A daemon of a rank could hold a pipeline up with it."""
+    found = []
+    with contextlib.suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with contextlib.suppress(OSError):
+                if descriptor > 2 and os.get_inheritable(descriptor):
+                    found.append(descriptor)
+    return found
 
 
 def _close_all(descriptors: dict[str, int]) -> None:

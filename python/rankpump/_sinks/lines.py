@@ -61,11 +61,13 @@ class Lines(PulledSink):
                 if isinstance(step, Block):
                     origin, rank, pop = step.origin, step.origin.rank, step.lines.pop
                     # `yield from step` would be a quarter slower.
-                    with contextlib.suppress(IndexError):
-                        while True:
-                            line = Line()
+                    while True:
+                        line = Line()
+                        try:
                             line.data, line.rank, line._origin = pop(), rank, origin
-                            yield line
+                        except IndexError:
+                            break
+                        yield line
                 else:
                     core.monitor.wait(_waiting.minding_sinks(core, step, _waiting.this_thread()), Deadline(None))
 

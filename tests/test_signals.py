@@ -167,8 +167,9 @@ def test_a_signal_during_the_start_leaves_no_rank_running(way, reaction):
         for delay in range(1, 25):
             owner = rankpump.Job(["sleep", "100"]) if {way == "run"} else rankpump.Pump()
             with contextlib.suppress(KeyboardInterrupt), owner:
-                signal.setitimer(signal.ITIMER_REAL, delay / 1500)
+                signal.setitimer(signal.ITIMER_REAL, delay / 1500, 10)  # again, should a finalizer swallow it
                 while True: owner.reconfigure(100) if {way == "run"} else owner.spawn(["sleep", "100"])
+            signal.setitimer(signal.ITIMER_REAL, 0)
             with contextlib.suppress(ChildProcessError):
                 sys.exit(f"a child is left: {{os.waitpid(-1, os.WNOHANG)}}")
     """)

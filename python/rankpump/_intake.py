@@ -8,7 +8,6 @@ import io
 import os
 import stat
 import sys
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -33,7 +32,8 @@ Readable = int | _File
 _Word = str | bytes | os.PathLike[str]
 Command = _Word | Sequence[_Word]
 
-_added: weakref.WeakSet[Popen[Any]] = weakref.WeakSet()
+_ADDED = "_rankpump_added"
+"""Marks a Popen. A WeakSet's callbacks could swallow a Ctrl-C."""
 
 
 def add(
@@ -56,11 +56,11 @@ def admit_process(
     pipes = {name: pipe for name, pipe in pipes.items() if pipe is not None and not pipe.closed}
 
     def take() -> dict[str, Intake]:
-        if process in _added:
+        if getattr(process, _ADDED, False) is True:
             raise ValueError(f"process {process.pid} has been added to a pump already")
         feeder = core.get_feeder() if "stdin" in pipes else None
         intakes = _take_files({**pipes, **terminals})
-        _added.add(process)
+        setattr(process, _ADDED, True)
         process.stdin = process.stdout = process.stderr = None
         if feeder:
             descriptor, unwritten = intakes.pop("stdin")

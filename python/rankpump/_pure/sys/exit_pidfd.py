@@ -8,6 +8,18 @@ import sys
 
 assert sys.platform == "linux"
 
+_SYS_PIDFD_OPEN = 434
+
+
+def _pidfd_open(pid: int) -> int:
+    if hasattr(os, "pidfd_open"):
+        return os.pidfd_open(pid)
+    import ctypes  # conda's Pythons are built against kernel headers that lack it
+
+    if (pidfd := ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, pid, 0)) < 0:
+        raise OSError("the kernel gives no pidfd")
+    return int(pidfd)
+
 
 class ExitWatch:
     def __init__(self) -> None:
@@ -18,9 +30,7 @@ class ExitWatch:
         return self._epoll.fileno()
 
     def watch(self, number: int, pid: int) -> None:
-        if not hasattr(os, "pidfd_open"):
-            raise OSError("this Python was built without pidfd_open")
-        pidfd = os.pidfd_open(pid)
+        pidfd = _pidfd_open(pid)
         self._numbers[pidfd] = number  # first: the event can come before `register` returns
         try:
             self._epoll.register(pidfd, select.EPOLLIN)

@@ -126,7 +126,10 @@ def test_a_forwarded_file_may_be_closed_at_once():
 
 def test_restarted_ranks_all_get_the_same_input():
     Path("input").write_bytes(numbered(200_000))
-    program = py("print(len(sys.stdin.buffer.read())) if os.path.exists('logs/attempt-1') else os._exit(1)")
+    program = py("""
+        if not os.path.exists(f"tried{RANK}"): touch(f"tried{RANK}"); os._exit(1)
+        print(len(sys.stdin.buffer.read()))
+    """)
     with open("input") as file:
-        done = command("run", "-n", 4, "--stdin", "all", "--max-restarts", 1, "--log-dir", "logs", *program, stdin=file)
+        done = command("run", "-n", 4, "--stdin", "all", "--max-restarts", 1, "--keep-going", *program, stdin=file)
     assert len({line[4:] for line in done.stdout.splitlines()}) == 1

@@ -34,6 +34,7 @@ def leave(core: Core, normally: bool) -> None:
     """What is left to do after a `with` block, once a normal one has waited."""
     if core.monitor.forked:
         return
+    core.monitor.release_leaked()
     try:
         if not normally and not core.closing and not core.monitor.crash:
             with core.monitor.lock:

@@ -13,6 +13,8 @@ from rankpump._threads import INTERRUPTIBLE_WAIT, LONGEST_WAIT
 Condition = Callable[[], object]
 """Called with the lock, on any thread. It must be quick."""
 
+_FIRST_WAIT = 0.05
+
 
 class Deadline:
     def __init__(self, timeout: float | None) -> None:
@@ -46,6 +48,11 @@ class Monitor:
         """A signal handler has broken into one of our calls, so a wait would be for ever."""
         return bool(self.lock._is_owned())  # type: ignore[attr-defined]
 
+    def release_leaked(self) -> None:
+        """Python 3.14 can raise KeyboardInterrupt between a `with` taking a lock and its block, and keep the lock."""
+        while self.is_held_here():
+            self.lock.release()
+
     def notify(self) -> None:
         """Wakes those whose condition holds, and only those: a wake-up costs far more than a check."""
         with self.lock:
@@ -55,6 +62,8 @@ class Monitor:
 
     def wait(self, condition: Condition, deadline: Deadline) -> bool:
         longest = INTERRUPTIBLE_WAIT if threading.current_thread() is threading.main_thread() else LONGEST_WAIT
+        # A signal that comes just before a lock's wait does not break it, so the first wait is short.
+        most = _FIRST_WAIT if threading.current_thread() is threading.main_thread() else longest
         while True:
             gate = threading.Lock()
             gate.acquire()
@@ -62,7 +71,8 @@ class Monitor:
             try:
                 if (outcome := self._enlist(gate.release, condition, deadline)) is not None:
                     return outcome
-                gate.acquire(timeout=deadline.left_within(longest))
+                gate.acquire(timeout=deadline.left_within(most))
+                most = longest
             finally:
                 self._dismiss(gate.release)
 

@@ -67,9 +67,11 @@ class Session:
     def abort(self) -> str:
         """Ends it, and returns what it said on stderr."""
         self.control.kill()
+        said = b""
+        # Closing its stdin fails if it ended before it had read the script.
         with contextlib.suppress(OSError), self.process:
-            return "\n".join(last_lines(self.process.stderr.read() if self.process.stderr else b"", 5))
-        return ""
+            said = self.process.stderr.read() if self.process.stderr else b""
+        return "\n".join(last_lines(said, 5))
 
 
 class Connector:

@@ -51,7 +51,8 @@ test-threads: build
 	_RANKPUMP_THREAD_READER=1 $(PYTEST) -n 4
 
 test-windows: .venv/test.stamp
-	scripts/test-windows
+	@# At random addresses, a process's heap now and then lands where Wine needs to map, and it fails to start.
+	setarch -R scripts/test-windows
 
 test-cluster: build
 	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge

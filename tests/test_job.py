@@ -40,10 +40,10 @@ from support import (
 pytestmark = both_engines
 
 FAILS_TWICE = py("""
-    count = len(open(f"tries{RANK}").read()) if os.path.exists(f"tries{RANK}") else 0
-    touch(f"tries{RANK}", "x" * (count + 1)); out(f"try {count}\\n")
+    count = sum(name.startswith(f"try{RANK}") for name in os.listdir())
+    out(f"try {count}\\n"); os.mkdir(f"try{RANK}-{count}")
     if RANK == 0 and count < 2:
-        while not os.path.exists("tries1") or len(open("tries1").read()) <= count: time.sleep(0.01)
+        await_file(f"try1-{count}")
         os._exit(3)
 """)
 
@@ -162,7 +162,7 @@ def test_a_restart_keeps_every_attempts_output(caplog):
 
 def test_restarts_run_out():
     assert run(FAILS_TWICE, 2, sinks=[], max_restarts=1).returncode == 3
-    assert Path("tries0").read_text() == "xx"
+    assert len(list(Path().glob("try0-*"))) == 2
 
 
 def test_a_failed_handshake_uses_a_restart():

@@ -14,7 +14,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple
 
 from rankpump import _intake
-from rankpump._launch.errors import cannot_start, cannot_start_on
+from rankpump._launch.errors import SSH_FAILED, cannot_start, cannot_start_on
 from rankpump._report import last_lines
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ _PER_HOST = 4
 _AT_ONCE = 32
 _TRIES = 8
 _ANSWER_TIMEOUT = 60.0
-_SSH_FAILED = 255
 _WORTH_ANOTHER_TRY = re.compile(r"(kex|ssh)_exchange_identification|Connection (reset|closed) by|MaxStartups")
 
 
@@ -129,8 +128,8 @@ class Connector:
                 return session
             message, code = session.abort(), session.process.returncode
             if time.monotonic() >= session.deadline:
-                message, code = f"no answer in {_ANSWER_TIMEOUT:g} s. {message}", _SSH_FAILED
-            elif code == _SSH_FAILED and _WORTH_ANOTHER_TRY.search(message) and attempt < _TRIES:
+                message, code = f"no answer in {_ANSWER_TIMEOUT:g} s. {message}", SSH_FAILED
+            elif code == SSH_FAILED and _WORTH_ANOTHER_TRY.search(message) and attempt < _TRIES:
                 self._given_up.wait(random.uniform(0.1, 0.3) * attempt)
                 continue
             break

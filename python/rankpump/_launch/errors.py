@@ -6,6 +6,9 @@ import errno
 
 from rankpump._launch.scripts import HAS_TERMINAL
 
+SSH_FAILED = 255
+"""The status with which ssh says that the failure is its own."""
+
 _CANNOT_START, _CANNOT_REACH = "cannot start", "cannot reach"
 
 

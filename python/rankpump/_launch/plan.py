@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rankpump._member import Member
 
 MOST_RANKS = 1 << 18  # on one host
+MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
 
 Words = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Args = Words | Callable[[int], Words]

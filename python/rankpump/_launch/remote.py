@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from rankpump import _threads
 from rankpump._control import Control
+from rankpump._launch.errors import SSH_FAILED
 
 if TYPE_CHECKING:
     from rankpump._core import Core
     from rankpump._launch.connection import Session
     from rankpump._member import Member
 
-_SSH_FAILED = 255
 _PARTING_TIME = 3.0
 
 
@@ -101,7 +101,7 @@ class RemoteRank(Control):
         code = self.process.poll()
         if self.reported is not None:
             return self.reported
-        if code == _SSH_FAILED and not self._was_killed:
+        if code == SSH_FAILED and not self._was_killed:
             self.remark = " (from ssh, so the connection may have been lost)"
         return -9 if code is not None and self._was_killed else code
 
@@ -128,7 +128,7 @@ class RemoteRank(Control):
 
     def release(self) -> None:
         """The rank has ended."""
-        is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(_SSH_FAILED)
+        is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
         if is_in_doubt:
             self._agent.tell(f"group {self.group} KILL")
         self._agent.tell(f"ended {self.group}")

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from rankpump import _host
 from rankpump._launch.local import Launcher
-from rankpump._launch.plan import Plan, Seat
+from rankpump._launch.plan import MASTER_PORTS, Plan, Seat
 
 if TYPE_CHECKING:
     from rankpump._core import Core
 
-_PORTS = range(20000, 30000)  # below the ports that Linux hands out by itself
 _SCONTROL_TIMEOUT = 30
 
 
@@ -73,4 +72,4 @@ class SlurmLauncher(Launcher):
     def _master_port(self) -> int:
         """The nodes cannot talk, so each works out the same one. Steps that share a node get different ones."""
         step = _number("SLURM_JOB_ID") * 101 + _number("SLURM_STEP_ID")
-        return _PORTS[(step + 5003 * self._core.attempt.number) % len(_PORTS)]
+        return MASTER_PORTS[(step + 5003 * self._core.attempt.number) % len(MASTER_PORTS)]

@@ -14,7 +14,7 @@ from rankpump import _intake
 from rankpump._launch import scripts
 from rankpump._launch.connection import Connector, Request, Session
 from rankpump._launch.local import Launcher, OnStart
-from rankpump._launch.plan import Order, Plan, Seat
+from rankpump._launch.plan import MASTER_PORTS, Order, Plan, Seat
 from rankpump._launch.remote import Agent, RemoteRank
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 # No prompt can be answered, since ssh has no terminal; and a host that has died is noticed within a minute.
 _DEFAULT_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15")
-_PORTS = range(20000, 30000)
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -70,7 +69,7 @@ class SshLauncher(Launcher):
             shared = {
                 "WORLD_SIZE": str(len(seats)),
                 "MASTER_ADDR": os.environ.get("MASTER_ADDR") or self._address_of_first(host_sessions),
-                "MASTER_PORT": os.environ.get("MASTER_PORT") or str(random.SystemRandom().choice(_PORTS)),
+                "MASTER_PORT": os.environ.get("MASTER_PORT") or str(random.SystemRandom().choice(MASTER_PORTS)),
             }
             for order in orders:
                 if is_cancelled():

@@ -60,7 +60,7 @@ class Lines(PulledSink):
             while (step := self._next_step(core)) is not None:
                 if isinstance(step, Block):
                     origin, rank, pop = step.origin, step.origin.rank, step.lines.pop
-                    # `yield from step` would be a quarter slower.
+                    # The loop of `Block.__iter__`: `yield from` would put a second generator on every line's path.
                     while True:
                         line = Line()
                         try:

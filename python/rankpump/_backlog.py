@@ -12,31 +12,44 @@ PIECE_SIZE = 64 << 10
 
 
 class Backlog:
-    """Its user brings the lock."""
+    """Its user brings the lock. No call, at which Ctrl-C could break in, comes between two changes that go together."""
 
     def __init__(self) -> None:
         self.size = 0
         self._pieces: deque[bytes | Place] = deque()
         self._newest = bytearray()  # small writes gather here, so that the pieces stay few
 
-    def gather(self, data: bytes) -> bytes | None:
-        """Adds a small write. Returns a piece to `append` when enough has gathered."""
-        self._newest += data
-        self.size += len(data)
-        return self.seal() if len(self._newest) >= PIECE_SIZE else None
-
-    def seal(self) -> bytes:
-        piece, self._newest = bytes(self._newest), bytearray()
-        self.size -= len(piece)
-        return piece
-
-    def append(self, piece: bytes | Place) -> None:
-        if size := len(piece):
-            self._pieces.append(piece)
+    def add(self, data: bytes) -> bytes | None:
+        """Returns the newest piece if this has completed one."""
+        size = len(data)
+        if size >= PIECE_SIZE:
+            self._seal()
+            self._pieces += (data,)
             self.size += size
+            return data
+        self._newest += data
+        self.size += size
+        return self._seal() if len(self._newest) >= PIECE_SIZE else None
+
+    def swap(self, piece: bytes, place: Place) -> None:
+        """Puts the copy on disk for the newest piece, unless that has gone meanwhile."""
+        if self._pieces and self._pieces[-1] is piece:
+            self._pieces[-1] = place.copy()
 
     def pop(self) -> bytes | Place:
-        if not self._pieces:
-            return self.seal()
+        if not (self._pieces or self._seal()):
+            return b""
         self.size -= len(self._pieces[0])
         return self._pieces.popleft()
+
+    def clear(self) -> None:
+        self.size, self._newest = 0, bytearray()
+        while self._pieces:
+            if isinstance(piece := self._pieces.pop(), Place):
+                piece.release()
+
+    def _seal(self) -> bytes:
+        if piece := bytes(self._newest):
+            self._pieces += (piece,)
+            del self._newest[:]
+        return piece

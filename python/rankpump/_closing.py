@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from typing import TYPE_CHECKING
 
 from rankpump import _host, _waiting
 from rankpump._errors import Error
+from rankpump._locks import is_held_here
 from rankpump._monitor import Deadline
 
 if TYPE_CHECKING:
@@ -27,14 +29,13 @@ def finish_input(core: Core) -> None:
             if member.finish_files:
                 member.finish_files("eof")
     if core.feeder and not core.feeder.is_forwarding():
-        core.feeder.end(core.feeder.inlets())
+        core.feeder.end_all()
 
 
 def leave(core: Core, normally: bool) -> None:
     """What is left to do after a `with` block, once a normal one has waited."""
     if core.monitor.forked:
         return
-    core.monitor.release_leaked()
     try:
         if not normally and not core.closing and not core.monitor.crash:
             with core.monitor.lock:
@@ -56,19 +57,31 @@ def close(core: Core, timeout: float | None) -> None:
         return
     if not core.monitor.crash:
         core.check_not_in_sink("close")
+    if is_held_here(core.close_lock):  # a signal handler has broken into a close
+        return
     with core.close_lock:
-        if core.closing:
-            return
-        with core.monitor.lock:
-            core.closing = True
-            core.release_starter()
         try:
+            _close_within(core, timeout)
+        except BaseException:
+            # Ctrl-C cuts the wait for a stuck sink short, but the healthy ones still get all.
+            _close_within(core, 0)
+            raise
+
+
+def _close_within(core: Core, timeout: float | None) -> None:
+    """Each of its steps can be done again."""
+    with core.monitor.lock:
+        core.closing = True
+    core.starter.close()
+    if not core.is_drained:
+        with contextlib.suppress(Error):  # after a crash there is nothing to wait for
             _drain(core, Deadline(timeout))
-        except Error:
-            if not core.monitor.crash:
-                raise
-        finally:
-            _free(core)
+        core.is_drained = True
+    if not core.closed:
+        _free(core)
+        core.closed = True
+    core.monitor.notify()
+    _host.release(core)
 
 
 def _drain(core: Core, deadline: Deadline) -> None:
@@ -78,7 +91,7 @@ def _drain(core: Core, deadline: Deadline) -> None:
     def wait_for_all(read: Condition, deadline: Deadline) -> bool:
         if not core.monitor.wait(read, deadline):
             return False
-        written = _waiting.are_written(core.outlets.values())
+        written = _waiting.are_written(core, core.outlets.values())
         return core.monitor.wait(lambda: written() and core.notices.are_logged(), deadline)
 
     with core.monitor.lock:
@@ -110,7 +123,19 @@ def _free(core: Core) -> None:
     for part in (core.follower, core.feeder):
         if part:
             part.close()
-    core.supervisor.close()
+    core.supervisor.close(lambda: _end_ranks(core))
+    _join([*(outlet.thread for outlet in core.outlets.values()), core.starter.thread, *core.helpers])
+    core.final_lost = core.lost()
+    # After an exception, or at the interpreter's exit, nobody looks at the result.
+    for sink in {outlet.sink for outlet in core.outlets.values() if outlet.was_given_up}:
+        if count := core.final_lost.get(sink):
+            core.notices.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
+    _join([core.notices.thread])
+    if not core.monitor.crash and any(sink._stores_result for sink in core.sinks):
+        _waiting.conclude(core, core.attempt)
+
+
+def _end_ranks(core: Core) -> None:
     core.engine.close()
     with core.monitor.lock:
         while core.open_streams:
@@ -119,26 +144,6 @@ def _free(core: Core) -> None:
         for member in core.attempt.members.values():
             core.exits.reap(member)
             core.check_ended(member, forced=True)
-    _join(
-        [
-            *(outlet.thread for outlet in core.outlets.values()),
-            core.starter.thread if core.starter else None,
-            *core.helpers,
-        ]
-    )
-    try:
-        core.final_lost = core.lost()
-        # After an exception, or at the interpreter's exit, nobody looks at the result.
-        for sink in {outlet.sink for outlet in core.outlets.values() if outlet.was_given_up}:
-            if count := core.final_lost.get(sink):
-                core.notices.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
-        _join([core.notices.thread])
-        if not core.monitor.crash and any(sink._stores_result for sink in core.sinks):
-            _waiting.conclude(core, core.attempt)
-    finally:
-        core.closed = True
-        core.monitor.notify()
-        _host.release(core)
 
 
 def _join(threads: list[threading.Thread | None]) -> None:

@@ -12,6 +12,7 @@ from rankpump import _checks, _engine, _host, _threads
 from rankpump._engine import Event, Route, hand_over
 from rankpump._errors import StateError
 from rankpump._exits import Exits
+from rankpump._locks import Lock
 from rankpump._member import Attempt, Member, Stream
 from rankpump._monitor import Monitor
 from rankpump._notices import Notices
@@ -56,27 +57,26 @@ class Core:
         self.outlets: dict[int, Outlet] = {}  # by queue
         self.open_streams: dict[int, Stream] = {}  # by key
         self.helpers: list[threading.Thread] = []
-        self.starter: Starter | None = None
-        self.starter_users = 0
         self.feeder: Feeder | None = None
         self.follower: Follower | None = None
         self.resizers: set[Callable[[os.terminal_size | None], None]] = set()  # one for each rank on a pty
         self.size_is_followed = False  # a timer or a signal handler calls them
-        self.closing = self.closed = False
-        self.close_lock = threading.RLock()
+        self.closing = self.is_drained = self.closed = False
+        self.close_lock = Lock()
         self.final_lost: dict[Sink, int] | None = None
         self.errors_raised = 0  # how many failures of sinks a `SinkError` has told of
 
         # A job sets these.
         self.node: int | None = None
         self.is_job = False
-        self.more_to_come = 0  # how many starts or restarts are under way
+        self.more_to_come: set[object] = set()  # what is under way that will bring ranks
         self.on_exit: Callable[[Member], None] = lambda member: None
         self.on_sink_failure: Callable[[Outlet], None] = lambda outlet: None
 
         self._keys = itertools.count(2, 2)
         self.engine = _engine.start(self.engine_name, self.max_line)
         self.supervisor = Supervisor(self.engine, self.monitor, self._handle)
+        self.starter = Starter()
         self._bind_sinks()
         _host.adopt(self)
 
@@ -86,8 +86,9 @@ class Core:
                 sink._core = self
                 sink._open(self)
         except BaseException:
-            self.supervisor.close()
-            self.engine.close()
+            self.starter.close()
+            self.starter.thread.join()
+            self.supervisor.close(self.engine.close)
             for outlet in self.outlets.values():
                 if outlet.thread:
                     outlet.thread.join()
@@ -102,11 +103,7 @@ class Core:
 
     def check_not_in_sink(self, call: str) -> None:
         self.monitor.check()
-        ours = [
-            self.notices.thread,
-            self.starter and self.starter.thread,
-            *(outlet.thread for outlet in self.outlets.values()),
-        ]
+        ours = [self.notices.thread, self.starter.thread, *(outlet.thread for outlet in self.outlets.values())]
         if self.monitor.is_held_here():
             raise StateError(f"{call}() cannot be called from a signal handler that has broken into the pump")
         if threading.current_thread() in ours:
@@ -240,29 +237,16 @@ class Core:
             return attempt.result(self.lost())
 
     def send_signal(self, number: int) -> None:
-        self.monitor.check()
-        with self.monitor.lock:
+        def send() -> None:
             for member in self.attempt.members.values():
                 if member.control and member.is_running:
                     member.control.send_signal(number)
 
-    def uninterrupted(self, work: Callable[[], _T], cancel: Callable[[], object] | None = None) -> _T:
-        self.monitor.check()
-        with self.monitor.lock:
-            self.check_open()
-            starter = self.starter = self.starter or Starter()
-            self.starter_users += 1
-        try:
-            return starter.call(work, cancel)
-        finally:
-            with self.monitor.lock:
-                self.starter_users -= 1
-                self.release_starter()
+        self.supervisor.call(send)
 
-    def release_starter(self) -> None:
-        """Not before every call has been queued, or one would wait for a thread that has gone."""
-        if self.starter and self.closing and not self.starter_users:
-            self.starter.close()
+    def uninterrupted(self, work: Callable[[], _T], cancel: Callable[[], object] | None = None) -> _T:
+        self.check_open()
+        return self.starter.call(work, cancel)
 
     def start_helper(self, name: str, work: Callable[[], object]) -> None:
         """A short-lived thread, which `close` joins."""
@@ -274,5 +258,5 @@ class Core:
             if not self.feeder:
                 from rankpump._stdin import Feeder
 
-                self.feeder = Feeder(self.notices)
+                self.feeder = Feeder(self.monitor.lock, self.notices)
             return self.feeder

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import threading
 import time
 from typing import TYPE_CHECKING
 
 from rankpump import _threads
 from rankpump._followed_file import FollowedFile
+from rankpump._locks import Lock, Parker
 
 if TYPE_CHECKING:
     from rankpump._core import Core
@@ -39,11 +39,11 @@ def follow(core: Core, paths: dict[str, str], offset: int, number: int | None, l
 class Follower:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._files: dict[int, FollowedFile] = {}  # by stream
         self._reasons: dict[int, str] = {}  # for those that are to end
         self._urgent: set[int] = set()  # those that are not to wait for the next sweep
-        self._woken = threading.Event()
+        self._parker = Parker()
         self._closed = False
         self._thread = _threads.start("follow", self._run)
 
@@ -51,7 +51,7 @@ class Follower:
         with self._lock:
             self._files.update(files)
             self._urgent.update(files)
-        self._woken.set()
+        self._parker.unpark()
 
     def finish(self, keys: list[int], reason: str) -> None:
         with self._lock:
@@ -59,11 +59,11 @@ class Follower:
                 if key in self._files:
                     self._reasons.setdefault(key, reason)
                     self._urgent.add(key)
-        self._woken.set()
+        self._parker.unpark()
 
     def close(self) -> None:
         self._closed = True
-        self._woken.set()
+        self._parker.unpark()
         self._thread.join(_STUCK_AFTER)
 
     def _run(self) -> None:
@@ -79,7 +79,6 @@ class Follower:
     def _poll_until_closed(self) -> None:
         next_sweep, interval = 0.0, _INTERVALS[0]
         while not self._closed:
-            self._woken.clear()
             sweeping, cpu = time.monotonic() >= next_sweep, time.thread_time()
             with self._lock:
                 keys, self._urgent = list(self._files) if sweeping else sorted(self._urgent), set()
@@ -89,9 +88,9 @@ class Follower:
                     interval = min(max((time.thread_time() - cpu) / _IDLE_SHARE, _INTERVALS[0]), _INTERVALS[1])
                 next_sweep = time.monotonic() + interval
             if not self._urgent:
-                self._woken.wait(max(0.0, next_sweep - time.monotonic()) if self._files else None)
+                self._parker.park(max(0.0, next_sweep - time.monotonic()) if self._files else None)
             elif not any(progressed):
-                self._woken.wait(_FULL_SINK_CHECK)
+                self._parker.park(_FULL_SINK_CHECK)
 
     def _poll(self, key: int) -> bool:
         """Says whether it read anything."""

@@ -21,7 +21,6 @@ _STUCK_AFTER = 0.25
 class Forwarder:
     def __init__(self, feeder: Feeder, file: IO[Any] | int | None) -> None:
         """None, which `sys.stdin` is when descriptor 0 is closed, counts as empty."""
-        self.is_done = False
         self._feeder = feeder
         self._tap: Tap | None = None
         self._is_terminal = False
@@ -58,13 +57,13 @@ class Forwarder:
         finally:
             if self._tap:
                 self._tap.close()
-            with feeder.changed:
-                self.is_done = True
-            feeder.end(feeder.inlets())
+            with feeder.lock:
+                feeder.has_forwarded_all = True
+            feeder.end_all()
 
     def _wait_for_room(self) -> bool:
         feeder = self._feeder
-        with feeder.changed:
+        with feeder.lock:
             while not feeder.closed and (
                 feeder.is_held or all(i.backlog.size >= IN_MEMORY // 2 for i in feeder.inlets())
             ):

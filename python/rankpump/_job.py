@@ -124,7 +124,6 @@ class Job:
                 _waiting.until_done(self._core, attempt, Deadline(None))
                 has_waited = True
         finally:
-            self._core.monitor.release_leaked()
             self._conductor.leave(has_waited)
         if has_waited and self._check and self._checked is not self._core.attempt and self._conductor.was_ready:
             self._core.snapshot().check()

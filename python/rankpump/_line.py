@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import repeat, starmap
 from typing import NamedTuple
 
 from rankpump._engine import BYTES, LINES, PIECE, REDRAW
@@ -85,12 +87,14 @@ class Block:
         self.origin = Origin(*stream[:4], time, _ENDS[kind])
         self.lines = data.split(b"\n")[-2::-1] if kind == LINES else [data]  # the first comes last
 
+    def popping(self) -> Iterator[bytes]:
+        """Ends with `IndexError`. A loop over it makes no call of its own, after which Ctrl-C could lose a line."""
+        return starmap(self.lines.pop, repeat(()))
+
     def __iter__(self) -> Iterator[Line]:
-        origin, rank, pop = self.origin, self.origin.rank, self.lines.pop
-        while True:
-            line = Line()
-            try:
-                line.data, line.rank, line._origin = pop(), rank, origin
-            except IndexError:
-                return
-            yield line
+        origin, rank, line = self.origin, self.origin.rank, Line()
+        with suppress(IndexError):
+            for line.data in self.popping():
+                line.rank, line._origin = rank, origin
+                yield line
+                line = Line()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from rankpump._errors import Error, StateError
+from rankpump._locks import Lock, Parker, is_held_here
 from rankpump._threads import INTERRUPTIBLE_WAIT, LONGEST_WAIT
 
 Condition = Callable[[], object]
@@ -32,7 +33,7 @@ class Deadline:
 
 class Monitor:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.forked = False
         self.crash: BaseException | None = None
         self._waiters: dict[Callable[[], object], Condition] = {}  # by the call that wakes each
@@ -46,35 +47,29 @@ class Monitor:
 
     def is_held_here(self) -> bool:
         """A signal handler has broken into one of our calls, so a wait would be for ever."""
-        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
-
-    def release_leaked(self) -> None:
-        """Python 3.14 can raise KeyboardInterrupt between a `with` taking a lock and its block, and keep the lock."""
-        while self.is_held_here():
-            self.lock.release()
+        return is_held_here(self.lock)
 
     def notify(self) -> None:
         """Wakes those whose condition holds, and only those: a wake-up costs far more than a check."""
         with self.lock:
             for wake, condition in list(self._waiters.items()):
-                if (self.crash or condition()) and self._waiters.pop(wake, None):
+                if self.crash or condition():
                     wake()
+                    self._waiters.pop(wake, None)
 
     def wait(self, condition: Condition, deadline: Deadline) -> bool:
-        longest = INTERRUPTIBLE_WAIT if threading.current_thread() is threading.main_thread() else LONGEST_WAIT
+        is_main = threading.current_thread() is threading.main_thread()
         # A signal that comes just before a lock's wait does not break it, so the first wait is short.
-        most = _FIRST_WAIT if threading.current_thread() is threading.main_thread() else longest
-        while True:
-            gate = threading.Lock()
-            gate.acquire()
-            self.check()
-            try:
-                if (outcome := self._enlist(gate.release, condition, deadline)) is not None:
-                    return outcome
-                gate.acquire(timeout=deadline.left_within(most))
+        most, longest = (_FIRST_WAIT, INTERRUPTIBLE_WAIT) if is_main else (LONGEST_WAIT, LONGEST_WAIT)
+        parker = Parker()
+        self.check()
+        try:
+            while (outcome := self._enlist(parker.unpark, condition, deadline)) is None:
+                parker.park(deadline.left_within(most))
                 most = longest
-            finally:
-                self._dismiss(gate.release)
+            return outcome
+        finally:
+            self._dismiss(parker.unpark)
 
     async def wait_async(self, condition: Condition, deadline: Deadline) -> bool:
         import asyncio

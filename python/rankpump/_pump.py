@@ -129,7 +129,7 @@ class Pump:
         """Sends every rank EOF, after the input that is queued for it."""
         self._core.monitor.check()
         if feeder := self._core.feeder:
-            feeder.end(feeder.inlets())
+            feeder.end_all()
 
     def forward_stdin(self, file: IO[Any] | int | None = None) -> None:
         """Broadcasts a file, by default `sys.stdin`, in the background, and then its EOF. It is not closed."""

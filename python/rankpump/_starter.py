@@ -14,6 +14,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rankpump import _threads
+from rankpump._errors import StateError
+from rankpump._locks import Lock
 
 _T = TypeVar("_T")
 
@@ -21,6 +23,7 @@ _T = TypeVar("_T")
 class Starter:
     def __init__(self) -> None:
         self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._lock, self._is_closed = Lock(), False
         self.thread = _threads.start("start", self._run)
 
     def call(self, work: Callable[[], _T], cancel: Callable[[], object] | None = None) -> _T:
@@ -29,7 +32,7 @@ class Starter:
             return work()
         results: list[_T] = []
         errors: list[BaseException] = []
-        unstarted, running, finished = [work], threading.Lock(), threading.Lock()
+        unstarted, running, finished = [work], Lock(), threading.Lock()
         finished.acquire()
         if sys.platform == "linux":
             cpus = os.sched_getaffinity(0)
@@ -45,7 +48,10 @@ class Starter:
             finished.release()
 
         try:
-            self._tasks.put(task)
+            with self._lock:
+                if self._is_closed:
+                    raise StateError("the pump is closed")
+                self._tasks.put(task)
             while not finished.acquire(timeout=_threads.INTERRUPTIBLE_WAIT):
                 pass
         except BaseException:
@@ -59,7 +65,9 @@ class Starter:
         return results[0]
 
     def close(self) -> None:
-        self._tasks.put(None)
+        with self._lock:
+            self._is_closed = True
+            self._tasks.put(None)
 
     def _run(self) -> None:
         while task := self._tasks.get():

@@ -11,6 +11,7 @@ from rankpump import _backlog
 from rankpump._backlog import IN_MEMORY, PIECE_SIZE, Backlog
 from rankpump._engine import temporary_folder
 from rankpump._errors import StateError
+from rankpump._locks import Lock
 from rankpump._spool import Place, Spool
 from rankpump._stdin_writers import Writers
 
@@ -33,11 +34,12 @@ class Inlet:
 
 
 class Feeder:
-    def __init__(self, notices: Notices) -> None:
+    def __init__(self, lock: Lock, notices: Notices) -> None:
         self.notices = notices
-        self.changed = threading.Condition()
-        self.closed = self.is_held = False
-        self._sending = threading.Lock()  # held while a sender writes to disk, which `changed` never is
+        self.lock = lock  # the pump's
+        self.changed = threading.Condition(self.lock)
+        self.closed = self.is_held = self.has_forwarded_all = False
+        self._sending = Lock()  # held while a sender writes to disk, which `lock` never is
         self._open: dict[Inlet, None] = {}
         self._spool = Spool(temporary_folder(), _backlog.LIMIT)
         self._writers = Writers(self)
@@ -46,14 +48,14 @@ class Feeder:
     def open(self, member: Member, descriptor: int, head: bytes) -> None:
         member.inlet = inlet = Inlet(member.number, descriptor)
         member.cleanups.append(lambda: self.discard(inlet))
-        with self.changed:
+        with self.lock:
             self._open[inlet] = None
-            inlet.backlog.append(head)
-            inlet.is_ending = self._forwarder is not None and self._forwarder.is_done
+            inlet.backlog.add(head)
+            inlet.is_ending = self.has_forwarded_all
             self._wake([inlet])
 
     def inlets(self) -> list[Inlet]:
-        with self.changed:
+        with self.lock:
             return [inlet for inlet in self._open if not inlet.is_ending and not inlet.is_discarded]
 
     def send(self, inlets: list[Inlet], data: bytes | str) -> None:
@@ -69,31 +71,40 @@ class Feeder:
                 stored: dict[bytes, Place] = {}  # ranks that are behind share one copy on disk
                 for inlet in inlets:
                     self._queue(inlet, piece, stored)
-                with self.changed:
+                for place in stored.values():
+                    place.release()
+                with self.lock:
                     self._wake(inlets)
 
     def end(self, inlets: list[Inlet]) -> None:
-        with self._sending, self.changed:
+        with self._sending, self.lock:
             for inlet in inlets:
                 inlet.is_ending = True
             self._wake(inlets)
 
+    def end_all(self) -> None:
+        """Those that are ending too: Ctrl-C may have come before their writer was woken."""
+        with self.lock:
+            inlets = list(self._open)
+        self.end(inlets)
+
     def discard(self, inlet: Inlet) -> None:
-        with self.changed:
-            inlet.is_discarded, inlet.backlog = True, Backlog()
+        with self.lock:
+            inlet.is_discarded = True
+            inlet.backlog.clear()
             self._wake([inlet])
 
     def forward(self, file: IO[Any] | int | None) -> None:
         from rankpump._forward import Forwarder
 
-        with self.changed:
+        with self._sending:
             if self._forwarder:
                 raise StateError("forward_stdin() has been called already")
             self._forwarder = Forwarder(self, sys.stdin if file is None else file)
 
     def hold(self, is_held: bool) -> None:
         """Pauses the forwarding."""
-        with self.changed:
+        with self.lock:
             self.is_held = is_held
             self.changed.notify_all()
 
@@ -103,24 +114,25 @@ class Feeder:
     def next_piece(self, inlet: Inlet) -> bool:
         """For the writers: refills `inlet.unsent`, and says whether there is anything to write."""
         if not inlet.unsent:
-            with self.changed:
+            with self.lock:
                 piece = inlet.backlog.pop()
                 self.changed.notify_all()
-            inlet.unsent = memoryview(piece if isinstance(piece, bytes) else piece.read())
+            inlet.unsent = memoryview(piece if isinstance(piece, bytes) else piece.take())
         return bool(inlet.unsent) and not inlet.is_discarded
 
     def rest(self, inlet: Inlet) -> bool:
-        """For the writers, with `changed`: closes the inlet if it is due. False if more input has come meanwhile."""
+        """For the writers, with `lock`: closes the inlet if it is due. False if more input has come meanwhile."""
         if inlet.backlog.size and not inlet.is_discarded:
             return False
         if inlet.is_ending or inlet.is_discarded:
-            inlet.unsent, inlet.backlog = memoryview(b""), Backlog()
+            inlet.unsent = memoryview(b"")
+            inlet.backlog.clear()
             inlet.file.close()
             self._open.pop(inlet, None)
         return True
 
     def close(self) -> None:
-        with self.changed:
+        with self.lock:
             self.closed = True
             for inlet in list(self._open):
                 self.discard(inlet)
@@ -128,6 +140,9 @@ class Feeder:
         if self._forwarder:
             self._forwarder.close()
         self._writers.close()
+        with self.lock:
+            for inlet in list(self._open):
+                self.rest(inlet)
 
     def close_copies(self) -> None:
         """In a forked child: while it holds the pipes, the ranks get no EOF."""
@@ -138,24 +153,21 @@ class Feeder:
         self._writers.wake([inlet for inlet in inlets if inlet in self._open])
         self.changed.notify_all()
 
-    def _queue(self, inlet: Inlet, piece: bytes, stored: dict[bytes, Place]) -> None:
-        with self.changed:
-            if inlet.is_ending or inlet.is_discarded:
+    def _queue(self, inlet: Inlet, data: bytes, stored: dict[bytes, Place]) -> None:
+        with self.lock:
+            if inlet.is_ending or inlet.is_discarded or not (piece := inlet.backlog.add(data)):
                 return
-            backlog = inlet.backlog
-            if len(piece) == PIECE_SIZE:
-                backlog.append(backlog.seal())
-            elif not (piece := backlog.gather(piece) or b""):
-                return
-            size = backlog.size
+            older = inlet.backlog.size - len(piece)
+        if older <= IN_MEMORY:
+            return
         try:
-            if size > _backlog.LIMIT:
-                raise OSError(f"it has left {size:,} bytes unread")
-            if size > IN_MEMORY and piece not in stored:
+            if older > _backlog.LIMIT:
+                raise OSError(f"it has left {older:,} bytes unread")
+            if piece not in stored:
                 stored[piece] = self._spool.store(piece)
         except OSError as error:
             self.notices.warn(f"closed the stdin of rank {inlet.number}, and dropped its backlog: {error}")
             self.discard(inlet)
             return
-        with self.changed:
-            backlog.append(stored[piece] if size > IN_MEMORY else piece)
+        with self.lock:
+            inlet.backlog.swap(piece, stored[piece])

@@ -48,7 +48,7 @@ if sys.platform == "win32":
 
         def close(self) -> None:
             while busy := list(self._threads.items()):
-                with self._feeder.changed:
+                with self._feeder.lock:
                     self.wake([inlet for inlet, _ in busy if inlet in self._threads])
                 busy[0][1].join(0.005)  # a cancel that comes just before the write is lost
 
@@ -56,7 +56,7 @@ if sys.platform == "win32":
             def write() -> None:
                 while True:
                     if not _write_some(self._feeder, inlet):
-                        with self._feeder.changed:
+                        with self._feeder.lock:
                             if self._feeder.rest(inlet):
                                 del self._threads[inlet]
                                 return
@@ -96,7 +96,7 @@ else:
             closed = False
             while not closed:
                 ready = {key.data for key, _ in self._selector.select() if key.data}
-                with self._feeder.changed:
+                with self._feeder.lock:
                     self._bell.clear()
                     woken, self._woken, closed = self._woken, set(), self._feeder.closed
                 for inlet in woken - busy:
@@ -107,7 +107,7 @@ else:
                 for inlet in (ready | woken) & busy:
                     descriptor = inlet.file.fileno()
                     if not _write_some(self._feeder, inlet):
-                        with self._feeder.changed:
+                        with self._feeder.lock:
                             if self._feeder.rest(inlet):
                                 self._selector.unregister(descriptor)
                                 busy.remove(inlet)

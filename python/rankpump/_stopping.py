@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -25,13 +26,14 @@ class Stopper:
         self._core = core
         self._killed_at: dict[Member, float | None] = {}  # the ranks that are being stopped
         self._deadlines: dict[Member, float] = {}  # for those of them that are yet to be killed
+        self._next_kill = math.inf  # when the timer for them is due
         self._checking = False
 
     def is_stopping(self, member: Member) -> bool:
         return member in self._killed_at
 
     def begin(self, members: Iterable[Member], timeout: float | None) -> list[Member]:
-        """Returns at once, with those that have a process."""
+        """Returns at once, with those that have a process. Not for a caller's thread."""
         core = self._core
         with core.monitor.lock:
             members = list(members)
@@ -50,22 +52,20 @@ class Stopper:
                 deadline = time.monotonic() + timeout
                 for member in members:
                     self._deadlines[member] = min(deadline, self._deadlines.get(member, deadline))
-                core.supervisor.call_later(timeout, self._kill_overdue)
+                self._kill_at(deadline)
             self._check_soon(0)
         return members
 
     def stop(self, members: Iterable[Member], timeout: float | None) -> None:
         core = self._core
-        core.monitor.check()
-        if core.closing:
-            return
-        members = self.begin(members, timeout)
-        if core.monitor.is_held_here():
+        stopped: list[Member] = []
+        core.supervisor.call(lambda: stopped.extend([] if core.closing else self.begin(members, timeout)))
+        if core.closing or core.monitor.is_held_here():
             return
         bound = None if timeout is None else timeout + _UNKILLABLE_AFTER
-        core.monitor.wait(lambda: core.closing or not any(map(self.is_stopping, members)), Deadline(bound))
+        core.monitor.wait(lambda: core.closing or not any(map(self.is_stopping, stopped)), Deadline(bound))
         # Bounded: the streams may be paused by a stuck sink, or by the very callback that called us.
-        core.monitor.wait(lambda: all(member.ended for member in members), Deadline(core.bounded_grace + 1))
+        core.monitor.wait(lambda: all(member.ended for member in stopped), Deadline(core.bounded_grace + 1))
 
     def takes_over(self, member: Member) -> bool:
         """A rank has exited. Says whether its grace must wait."""
@@ -75,7 +75,7 @@ class Stopper:
 
     def kill_all(self) -> None:
         """The pump is closing, so the deadlines that were set would never come."""
-        self._kill_overdue(float("inf"))
+        self._kill_overdue(math.inf)
         self._killed_at.clear()
 
     def _terminate(self, member: Member) -> None:
@@ -95,8 +95,17 @@ class Stopper:
 
         self._core.start_helper("terminate", call)
 
-    def _kill_overdue(self, now: float | None = None) -> None:
-        now = now or time.monotonic()
+    def _kill_at(self, deadline: float) -> None:
+        def kill() -> None:
+            self._next_kill = math.inf
+            self._kill_overdue(time.monotonic())
+            self._kill_at(min(self._deadlines.values(), default=math.inf))
+
+        if deadline < self._next_kill:
+            self._next_kill = deadline
+            self._core.supervisor.call_later(deadline - time.monotonic(), kill)
+
+    def _kill_overdue(self, now: float) -> None:
         for member, deadline in list(self._deadlines.items()):
             if member.control and deadline <= now:
                 del self._deadlines[member]

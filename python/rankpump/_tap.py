@@ -5,9 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import sys
-import threading
 
 from rankpump import _threads
+from rankpump._locks import Lock, Parker
 
 _READ_SIZE = 64 << 10
 _BACKGROUND_CHECK = 0.2
@@ -17,10 +17,12 @@ _INPUT_CHECK = 0.005
 class _Tap:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._cancelled = threading.Event()
+        self._is_cancelled = False
+        self._parker = Parker()
 
     def cancel(self) -> None:
-        self._cancelled.set()
+        self._is_cancelled = True
+        self._parker.unpark()
 
     def close(self) -> None:
         """It owns the descriptor."""
@@ -28,7 +30,9 @@ class _Tap:
 
     def pause(self, seconds: float) -> bool:
         """False once it is cancelled."""
-        return not self._cancelled.wait(seconds)
+        if not self._is_cancelled:
+            self._parker.park(seconds)
+        return not self._is_cancelled
 
 
 if sys.platform == "win32":
@@ -46,7 +50,7 @@ if sys.platform == "win32":
             is_console = _windows.console_mode(self._descriptor) is not None
             is_pipe = _winapi.GetFileType(handle) == _winapi.FILE_TYPE_PIPE
             try:
-                while not self._cancelled.is_set():
+                while not self._is_cancelled:
                     if is_console:
                         if msvcrt.kbhit() and (line := _windows.read_console(handle)):
                             return b"" if line.startswith("\x1a") else line.encode(errors="replace")
@@ -67,7 +71,7 @@ else:
     class Tap(_Tap):
         def __init__(self, descriptor: int) -> None:
             super().__init__(descriptor)
-            self._lock = threading.Lock()  # keeps `cancel` off what `close` is freeing
+            self._lock = Lock()  # keeps `cancel` off what `close` is freeing
             self._bell = Bell()
             self._poll = select.poll()  # epoll refuses files and the null device
             self._poll.register(descriptor, select.POLLIN)
@@ -76,9 +80,9 @@ else:
         def read(self) -> bytes:
             """No bytes means EOF, or that it was cancelled."""
             _threads.block_io_signals()
-            while not self._cancelled.is_set():
+            while not self._is_cancelled:
                 try:
-                    if self._wait() and not self._cancelled.is_set():
+                    if self._wait() and not self._is_cancelled:
                         return os.read(self._descriptor, _READ_SIZE)
                 except BlockingIOError:
                     continue

@@ -5,13 +5,12 @@ A run is what one `reconfigure` begins: an attempt, and the restarts that follow
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from rankpump import _closing, _waiting
 from rankpump._errors import HandshakeError, NotInitializedError
+from rankpump._locks import Lock
 from rankpump._monitor import Deadline
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Conductor:
         self.on_start: Callable[[Member], None] = lambda member: None
         self.on_timeout: Callable[[], None] = lambda: None
         self._core, self._handshake, self._rules = core, handshake, rules
-        self._changing = threading.RLock()  # held while one attempt is replaced by the next
+        self._changing = Lock()  # held while one attempt is replaced by the next
         self._run = _Run(0, None)
         self._ready_attempt: Attempt | None = None  # the initialized one; it outlasts the close
         self._is_used = False  # the core's attempt has been started
@@ -66,19 +65,20 @@ class Conductor:
                 raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
 
     def reconfigure(self, n: int, ready_timeout: float | None) -> None:
-        if self._run.is_restarting:
-            self.halt(_closing.TIMEOUT)
-        with self._changing_attempt():
+        def change() -> None:
             run = self._begin_run(n, ready_timeout)
             if not self._replace_attempt(run):
                 if run.has_timed_out:
                     raise TimeoutError("the job's timeout ran out while its ranks were starting")
                 raise NotInitializedError("the job was stopped while its ranks were starting")
 
+        # In turn, so that a halt which Ctrl-C kept its caller from waiting for cannot hit the new run.
+        self._core.supervisor.call(lambda: self._run.is_restarting and self._halt(_closing.TIMEOUT))
+        self._change_attempt(change)
+
     def run(self, n: int) -> Attempt:
         """The only run of a job. It keeps a `halt` that came first, and a failed start uses up a restart."""
-        with self._changing_attempt():
-            self._replace_until_ready(self._begin_run(n, None, keeps_halt=True))
+        self._change_attempt(lambda: self._replace_until_ready(self._begin_run(n, None, keeps_halt=True)))
         return self.finish(Deadline(None))
 
     def finish(self, deadline: Deadline) -> Attempt:
@@ -99,11 +99,9 @@ class Conductor:
 
     def halt(self, kill_after: float | None) -> list[Member]:
         """Begins to stop the run, wherever it is, and returns the ranks that it has now."""
-        self._core.monitor.check()
-        with self._core.monitor.lock:
-            self._run.is_halted, self._run.kill_after = True, kill_after
-            members = list(self._core.attempt.members.values())
-            return [] if self._core.closing else self._core.stopper.begin(members, kill_after)
+        members: list[Member] = []
+        self._core.supervisor.call(lambda: members.extend(self._halt(kill_after)))
+        return members
 
     def leave(self, has_waited: bool) -> None:
         if self._core.monitor.forked:
@@ -121,14 +119,11 @@ class Conductor:
             finally:
                 self.launcher.end_attempt()
 
-    def _expect_ranks(self, change: int) -> None:
-        """Keeps a loop over `Lines` from ending in the gap before new ranks."""
-        with self._core.monitor.lock:
-            self._core.more_to_come += change
-            self._core.monitor.notify()
+    def _halt(self, kill_after: float | None) -> list[Member]:
+        self._run.is_halted, self._run.kill_after = True, kill_after
+        return [] if self._core.closing else self._core.stopper.begin(self._core.attempt.members.values(), kill_after)
 
-    @contextlib.contextmanager
-    def _changing_attempt(self) -> Iterator[None]:
+    def _change_attempt(self, change: Callable[[], None]) -> None:
         core = self._core
         core.check_not_in_sink("reconfigure")
         with self._changing:
@@ -136,10 +131,11 @@ class Conductor:
             try:
                 with core.monitor.lock:
                     self.size, self._ready_attempt, core.attempt.is_retired = 0, None, self._is_used
-                    self._expect_ranks(+1)
-                yield
+                    core.more_to_come.add("change")  # or a loop over `Lines` would end in the gap before new ranks
+                change()
             finally:
-                self._expect_ranks(-1)
+                core.more_to_come -= {"change"}  # no call, before which Ctrl-C could come
+                core.monitor.notify()
 
     def _begin_run(self, n: int, ready_timeout: float | None, keeps_halt: bool = False) -> _Run:
         run = _Run(n, self._rules.ready_timeout if ready_timeout is None else ready_timeout)
@@ -159,7 +155,7 @@ class Conductor:
         is_busy = run.is_restarting or self._ready_attempt is None or any(unfinished)
         if is_busy and not run.is_halted:
             run.has_timed_out = attempt.timed_out = True
-            self.halt(_closing.TIMEOUT)
+            self._halt(_closing.TIMEOUT)
         run.is_halted = True
         self.on_timeout()
 
@@ -213,12 +209,12 @@ class Conductor:
 
     def _retire_attempt(self) -> None:
         core = self._core
-        core.stopper.begin(core.attempt.members.values(), _closing.TIMEOUT)
+        core.supervisor.call(lambda: core.stopper.begin(core.attempt.members.values(), _closing.TIMEOUT))
         self._wait_for_ranks(core.attempt, Deadline(None))
         self.launcher.end_attempt()
         # Not for consoles: a paused terminal must not hold up a restart.
         durable = (outlet for outlet in core.outlets.values() if outlet.sink._is_durable)
-        core.monitor.wait(_waiting.are_written(durable), Deadline(None))
+        core.monitor.wait(_waiting.are_written(core, durable), Deadline(None))
         _waiting.conclude(core, core.attempt)
 
     def _wait_for_ranks(self, attempt: Attempt, deadline: Deadline) -> None:
@@ -272,7 +268,7 @@ class Conductor:
             return
         if not (self._rules.keep_going and any(member.is_running for member in attempt.members.values())):
             run.is_restarting = True
-            core.more_to_come += 1
+            core.more_to_come.add(run)
             core.start_helper("restart", lambda: self._restart(run, attempt))
 
     def _restart(self, run: _Run, attempt: Attempt) -> None:
@@ -281,11 +277,11 @@ class Conductor:
             self._wait_for_ranks(attempt, Deadline(None))
             with self._changing:
                 if run is self._run and self._may_restart(run, core.snapshot().report()):
-                    with self._changing_attempt():
-                        self._replace_until_ready(run)
+                    self._change_attempt(lambda: self._replace_until_ready(run))
         except BaseException as error:
             run.error = error
         with core.monitor.lock:
             run.is_restarting = False
+            core.more_to_come.discard(run)
             self._restart_if_due()
-            self._expect_ranks(-1)
+            core.monitor.notify()

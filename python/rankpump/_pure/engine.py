@@ -37,8 +37,7 @@ class Engine:
             if file is not None:
                 state.queues[number].attach(0, file)
             if destination is not None:
-                turn = writer.turn_for(destination)
-                state.spawn("write", lambda: writer.run(state, number, turn))
+                state.spawn("write", lambda: writer.run(state, number, destination))
             return number
 
     def add_stream(self, stream: int, file: int | None, routes: list[Route], keep: int, head: bytes) -> None:
@@ -107,8 +106,7 @@ class Engine:
             return events
 
     def wake(self) -> None:
-        with self._state.locked():
-            self._state.listener.unpark()
+        self._state.listener.unpark()
 
     def put(self, queue: int, message: bytes) -> None:
         with self._state.locked():
@@ -116,12 +114,18 @@ class Engine:
             self._state.notify(reader_needed=self._state.queues[queue].pauses_streams)
 
     def take(self, queue: int, timeout: float | None) -> list[Record] | None:
-        batch = self._state.take(queue, timeout, {})
-        if batch is None:
-            return None
-        with self._state.locked():
-            self._state.queues[queue].delivered_weight += sum(record[4] for record in batch.records)
-        return [record[:4] for record in batch.records]
+        state, asked = self._state, self._state.queues[queue]
+        try:
+            batch = state.take(queue, timeout, {})
+            if batch is None:
+                return None
+            records = [record[:4] for record in batch.records]
+            weight = sum(record[4] for record in batch.records)
+        except BaseException:
+            state.poller.wake()  # the reader sees to what Ctrl-C has left undone
+            raise
+        asked.in_hand, asked.delivered_weight = None, asked.delivered_weight + weight
+        return records
 
     def progress(self, queue: int, report_at: int | None) -> tuple[int, int, int, bool]:
         with self._state.locked():

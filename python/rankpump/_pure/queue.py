@@ -1,6 +1,7 @@
 """What waits for one sink, and what happens when there is too much of it. It does no I/O.
 
-From oldest to newest, the backlog is `_spilled`, the batch on its way to disk, then `_batches`.
+From oldest to newest, the backlog is `in_hand`, `_spilled`, the batch on its way to disk, then `_batches`.
+Ctrl-C can break into `push` and `pop` at any call, so no call comes between a change of the backlog and of its counts.
 """
 
 from __future__ import annotations
@@ -11,9 +12,9 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from rankpump._engine import MESSAGE
+from rankpump._locks import Parker
 from rankpump._pure import sys
-from rankpump._pure.batch import Batch
-from rankpump._pure.parker import Parker
+from rankpump._pure.batch import OVERHEAD, Batch
 
 if TYPE_CHECKING:
     from rankpump._pure.spill import Extent
@@ -48,6 +49,7 @@ class Queue:
         self.detached = False
         self.discarded = False
         self.delivered_weight = 0  # only the consumer changes it
+        self.in_hand: Batch | Extent | None = None  # what `pop` gives again, until the consumer has it safe
 
         self._overflow = overflow
         self._drop_notice = drop_notice
@@ -72,7 +74,9 @@ class Queue:
             return
         if not self._batches or self._batches[-1].size >= _BATCH_SIZE:
             self._batches.append(Batch())
-        added = self._batches[-1].push(kind, tag, now, data, weight)
+        newest, added = self._batches[-1], len(data) + OVERHEAD
+        newest.records += ((kind, tag, now, data, weight),)
+        newest.size += added
         self._in_memory += added
         self._accepted += added
         self._accepted_weight += weight
@@ -98,6 +102,14 @@ class Queue:
         self.news |= self._is_blocked()
         return None
 
+    def check_relief(self) -> None:
+        if self._full_since is None or self._in_memory > _RELIEF:
+            return
+        self._relieve()
+        if self._drop_notice and self._unannounced:
+            count, self._unannounced = self._unannounced, 0
+            self.push_message(str(count).encode().join(self._drop_notice))
+
     def is_readable(self) -> bool:
         return bool(self._spilled or (self._batches and not self._moving))
 
@@ -108,23 +120,26 @@ class Queue:
         return self.detached and not self._moving and not self.is_readable()
 
     def pop(self) -> Batch | Extent | None:
-        """Hands out the oldest batch. Asking again says that the last one is dealt with."""
+        """Hands out the oldest batch. Asking for the next says that the last one is dealt with."""
+        if self.in_hand:
+            return self.in_hand
         self._settled = self._taken
         if self.report_settled is not None and self._settled >= self.report_settled:
             self.report_settled, self.news = None, True
         if self._spilled:
-            extent = self._spilled.popleft()
+            self.in_hand = extent = self._spilled[0]
+            del self._spilled[0]
             self._on_disk -= extent.size
             self._taken += extent.size
-            return extent
-        if not self.is_readable():
-            return None
-        batch = self._batches.popleft()
-        self._taken += batch.size
-        self._free(batch.size)
-        if self._full_since is None:
-            self._spilling = self._spill_failed = False
-        return batch
+        elif self.is_readable():
+            self.in_hand = batch = self._batches[0]
+            del self._batches[0]
+            self._in_memory -= batch.size
+            self._taken += batch.size
+            self.check_relief()
+            if self._full_since is None:
+                self._spilling = self._spill_failed = False
+        return self.in_hand
 
     def wants_spill(self) -> bool:
         is_idle = self._spilling and not self._moving and not self.detached
@@ -138,10 +153,13 @@ class Queue:
         """Without an extent the batch goes back, and the queue blocks until the sink has caught up."""
         self._moving = False
         if self.discarded:
+            if extent:
+                extent.place.release()
             return
         if extent:
             self._on_disk += extent.size
-            self._free(extent.size)
+            self._in_memory -= extent.size
+            self.check_relief()
             self._spilled.append(extent)
         else:
             self._batches.appendleft(batch)
@@ -157,7 +175,9 @@ class Queue:
         if discard:
             self.discarded = self.news = True
             self._batches.clear()
-            self._spilled.clear()
+            self.in_hand = None
+            while self._spilled:
+                self._spilled.pop().place.release()
             self._taken = self._settled = self._accepted
             while self.new_files:
                 self.new_files.popitem()[1].close()
@@ -175,12 +195,3 @@ class Queue:
     def _relieve(self) -> None:
         self._full_since, self.relieved = None, True
         self._overdue = self.pauses_streams = self.is_dropping = False
-
-    def _free(self, size: int) -> None:
-        self._in_memory -= size
-        if self._full_since is None or self._in_memory > _RELIEF:
-            return
-        self._relieve()
-        if self._drop_notice and self._unannounced:
-            count, self._unannounced = self._unannounced, 0
-            self.push_message(str(count).encode().join(self._drop_notice))

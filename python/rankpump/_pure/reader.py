@@ -25,7 +25,7 @@ class Reader:
         self._fullest = 0.0
 
     def run(self) -> None:
-        state, timeout, last_turn = self._state, None, time.monotonic()
+        state, timeout, last_turn = self._state, None, 0.0
         while True:
             readable, exited = state.poller.wait(timeout)
             now = time.monotonic()

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 class Extent:
     def __init__(self, place: Place, size: int) -> None:
         self.size = size
-        self._place = place
+        self.place = place
 
     def load(self) -> Batch:
         batch = Batch()
-        batch.records = marshal.loads(self._place.read())
+        batch.records = marshal.loads(self.place.read())
         return batch
 
 
@@ -41,5 +41,5 @@ def run(state: State, number: int) -> None:
             state.report(("spill failed", number, 0, error.with_traceback(None)))
         with state.locked():
             queue.end_spill(batch, extent)
-            del extent  # or it would keep its file open while this thread waits
+            del batch, extent  # or they would stay while this thread waits
             state.notify()

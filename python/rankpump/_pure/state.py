@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from rankpump import _threads
 from rankpump._engine import Event
+from rankpump._locks import Lock, Parker, is_held_here
 from rankpump._monitor import Deadline
 from rankpump._pure.batch import Batch
 from rankpump._pure.countdown import Countdown
-from rankpump._pure.parker import Parker
 from rankpump._pure.pipe import Pipe
 from rankpump._pure.queue import Queue
 from rankpump._pure.stream import Stream
@@ -22,8 +22,8 @@ class State:
     def __init__(self, poller: Poller, spill_folder: str) -> None:
         self.poller = poller
         self.spill_folder = spill_folder
-        self._lock = threading.RLock()
-        self._turnstile = threading.Lock()
+        self._lock = Lock()
+        self._turnstile = Lock()
         self.streams: dict[int, Stream] = {}
         self.pipes: dict[int, Pipe] = {}  # the open streams that have a descriptor
         self.countdowns: list[Countdown] = []
@@ -33,12 +33,12 @@ class State:
         self.closed = False
         self.threads: list[threading.Thread] = []
 
-    def locked(self) -> threading.RLock:
+    def locked(self) -> Lock:
         """The lock, for `with`, once it is this thread's turn: under a flood the reader would always get it back first.
 
         It returns the lock itself, because Ctrl-C can break into an `__enter__` that is written in Python.
         """
-        if not self._lock._is_owned():  # type: ignore[attr-defined]
+        if not is_held_here(self._lock):
             with self._turnstile, self._lock:
                 pass
         return self._lock
@@ -46,6 +46,7 @@ class State:
     def notify(self, reader_needed: bool = False) -> None:
         """Wakes every thread that now has work. Call it with the lock, after any change."""
         for number, queue in enumerate(self.queues):
+            queue.check_relief()
             if queue.is_readable() or queue.is_exhausted():
                 queue.consumer.unpark()
                 queue.news |= queue.report_readable
@@ -53,10 +54,11 @@ class State:
             if queue.spiller_started and (queue.wants_spill() or queue.detached):
                 queue.spiller.unpark()
             if queue.news:
-                queue.news = False
                 self.events.append(("progress", number, 0, None))
-            reader_needed |= queue.relieved
-            queue.relieved = False
+                queue.news = False
+            if queue.relieved:
+                self.poller.wake()
+                queue.relieved = False
         if self.events:
             self.listener.unpark()
         if reader_needed:
@@ -107,8 +109,12 @@ class State:
             if deadline.left() == 0:
                 return Batch()
             queue.consumer.park(deadline.left())
+        if isinstance(taken, Batch):
+            return taken
         try:
-            return taken if isinstance(taken, Batch) else taken.load()
+            queue.in_hand = batch = taken.load()
         except OSError as error:
             self.fail_queue(number, 0, error)
             return None
+        taken.place.release()
+        return batch

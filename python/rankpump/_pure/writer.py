@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
-import threading
-import weakref
 
 from rankpump._engine import END
+from rankpump._locks import turn_for
 from rankpump._pure import sys
 from rankpump._pure.batch import Weighted
 from rankpump._pure.queue import Queue
@@ -16,19 +15,13 @@ from rankpump._pure.state import State
 
 _MOST_PARTS = 1024  # IOV_MAX
 
-_turns: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
 
-
-def turn_for(destination: str) -> threading.Lock:
-    """Writers with one destination take turns, whichever pump they serve, or they would tear lines."""
-    return _turns.setdefault(destination, threading.Lock())
-
-
-def run(state: State, number: int, turn: threading.Lock) -> None:
-    queue, tag = state.queues[number], 0
+def run(state: State, number: int, destination: str) -> None:
+    queue, tag, turn = state.queues[number], 0, turn_for(destination)
     files: dict[int, io.FileIO] = {}
     try:
         while batch := state.take(number, None, files):
+            queue.in_hand = None
             with turn:
                 for (tag, is_end), records in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
                     if is_end:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
 from rankpump import _waiting
-from rankpump._engine import END
+from rankpump._engine import END, Record
 from rankpump._errors import Error
 from rankpump._line import Block, Line
 from rankpump._monitor import Condition, Deadline
@@ -46,7 +45,7 @@ class Lines(PulledSink):
         spill_limit: int = SPILL_LIMIT,
     ) -> None:
         super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
-        self._taking = threading.Lock()
+        self._taken: list[list[Record] | None] = []  # the engine's last answer, until it has become blocks
         self._blocks: deque[Block] = deque()  # shared by all loops, so that none takes lines with it
         self._running: list[Member] = []  # has every selected rank that has not ended
         self._awaited = set(self._ranks or ())  # selected by number, and not added yet
@@ -59,15 +58,13 @@ class Lines(PulledSink):
         with self._reading(_waiting.this_thread()):
             while (step := self._next_step(core)) is not None:
                 if isinstance(step, Block):
-                    origin, rank, pop = step.origin, step.origin.rank, step.lines.pop
+                    origin, rank, line = step.origin, step.origin.rank, Line()
                     # The loop of `Block.__iter__`: `yield from` would put a second generator on every line's path.
-                    while True:
-                        line = Line()
-                        try:
-                            line.data, line.rank, line._origin = pop(), rank, origin
-                        except IndexError:
-                            break
-                        yield line
+                    with contextlib.suppress(IndexError):
+                        for line.data in step.popping():
+                            line.rank, line._origin = rank, origin
+                            yield line
+                            line = Line()
                 else:
                     core.monitor.wait(_waiting.minding_sinks(core, step, _waiting.this_thread()), Deadline(None))
 
@@ -121,28 +118,36 @@ class Lines(PulledSink):
         finally:
             self._readers.remove(caller)
             if self._core and not monitor.forked:
-                # The garbage collector may run this on any thread, with any lock held. Waking takes only the engine's.
+                # The garbage collector may run this on any thread, with any lock held. Waking needs none of Python's.
                 self._core.engine.wake()
 
     def _next_step(self, core: Core) -> Block | Condition | None:
         """Lines to yield, or a condition to wait for, or None at the end."""
         with core.monitor.lock:
             news, is_over = self._outlet.news, self._is_over(core)
-        with self._taking:
             while self._blocks and not self._blocks[0].lines:
                 self._blocks.popleft()
-            while not self._blocks and (records := core.engine.take(self._outlet.queue, 0)):
-                for kind, tag, when, data in records:
-                    if kind == END:
-                        del self._origins[tag]
-                    else:
-                        self._blocks.append(Block(self._origins[tag], kind, when, data))
+            while not self._blocks and self._take_blocks(core):
+                pass
             if self._blocks and not self._is_closed:
                 return self._blocks[0]
             # The engine gives nothing for a moment while the oldest batch is on its way to disk.
             if is_over and not self._outlet.is_behind():
                 return None
         return lambda: self._outlet.news != news or (not is_over and self._is_over(core)) or core.closed
+
+    def _take_blocks(self, core: Core) -> bool:
+        """Says whether the engine had anything. Wherever Ctrl-C breaks in, the next call goes on without a loss."""
+        if not self._taken:
+            # Called from C: Python looks for signals after a call of its own, before it has stored the result.
+            self._taken += map(core.engine.take, [self._outlet.queue], [0])
+        records = self._taken[0] or []
+        blocks = deque(Block(self._origins[tag], kind, when, data) for kind, tag, when, data in records if kind != END)
+        self._blocks, self._taken = blocks, []
+        for kind, tag, _, _ in records:
+            if kind == END:
+                del self._origins[tag]
+        return bool(records)
 
     def _is_over(self, core: Core) -> bool:
         """No more lines will come."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from typing import TYPE_CHECKING
 
 from rankpump._engine import Route
+from rankpump._locks import Lock
 from rankpump._outlet import Outlet
 from rankpump._sinks import files
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Texts
@@ -42,7 +42,7 @@ class LogDir(QueuedSink):
         self._given = os.fspath(path)
         self._root = files.absolute("the log folder", path)
         self._name = Template("name", name, with_time=False)
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._owners: dict[str, Stream] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
 
@@ -103,10 +103,11 @@ class LogDir(QueuedSink):
                     file.write(json.dumps(_document(result)) + "\n")
                 os.replace(scratch, path)
             except OSError as error:
-                with contextlib.suppress(OSError):
-                    os.unlink(scratch)
                 self._paths[_RESULT_TAG] = path
                 self._outlet.fail(error, _RESULT_TAG)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(scratch)
 
     def _result_path(self, folder: str) -> str:
         node = self._core and self._core.node

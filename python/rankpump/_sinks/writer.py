@@ -5,16 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import threading
-import weakref
 from typing import TYPE_CHECKING
 
+from rankpump._locks import turn_for
 from rankpump._pure.sys import write_some
 
 if TYPE_CHECKING:
     from rankpump._sinks.destination import Destination
-
-_turns: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
 
 
 class Writer:
@@ -22,7 +19,7 @@ class Writer:
 
     def __init__(self, destination: Destination, source_encoding: str) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
-        self.turn = _turns.setdefault(destination.identity, threading.RLock())
+        self.turn = turn_for(destination.identity)
         self.is_cancelled = False
         self._destination = destination
         self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import contextlib
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from rankpump._engine import temporary_folder
@@ -10,6 +11,7 @@ from rankpump._spool import Place, Spool
 from rankpump._terminal.arrange import Arrangement, Speaker
 
 _IN_MEMORY = 8 << 20
+_PIECE_SIZE = 64 << 10  # a piece is copied several times on its way out
 
 _Key = tuple[int, int]  # attempt and rank
 
@@ -19,17 +21,21 @@ class Group(Arrangement):
         super().__init__(show)
         self._disk_limit = disk_limit
         self._spool = Spool(temporary_folder(), disk_limit)
-        self._recent: dict[_Key, bytearray] = defaultdict(bytearray)
+        self._recent: dict[_Key, deque[bytearray]] = defaultdict(deque)  # pieces of whole lines
         self._stored: dict[_Key, list[Place]] = defaultdict(list)  # older than the recent
         self._in_memory = 0
 
     def add(self, speaker: Speaker, block: str, when: float) -> None:
         data = speaker.label(block, when).encode(errors="surrogatepass")
-        self._recent[speaker.attempt, speaker.rank] += data
+        pieces = self._recent[speaker.attempt, speaker.rank]
+        if pieces and len(pieces[-1]) + len(data) <= _PIECE_SIZE:
+            pieces[-1] += data
+        else:
+            pieces.append(bytearray(data))
         self._in_memory += len(data)
         self.held += len(data)
         if self._in_memory > _IN_MEMORY:
-            for key in sorted(self._recent, key=lambda key: -len(self._recent[key])):
+            for key in sorted(self._recent, key=lambda key: -sum(map(len, self._recent[key]))):
                 if self._in_memory > _IN_MEMORY // 2:
                     self._store(key)
 
@@ -38,18 +44,18 @@ class Group(Arrangement):
 
     def _store(self, key: _Key) -> None:
         """With no room on disk, the rank's block so far is shown early rather than lost."""
-        try:
-            if self.held - self._in_memory < self._disk_limit:
-                self._stored[key].append(self._spool.store(bytes(self._recent[key])))
-                self._in_memory -= len(self._recent.pop(key))
-                return
-        except OSError:
-            pass
-        self._show_block(key)
+        pieces = self._recent[key]
+        with contextlib.suppress(OSError):
+            while pieces and self.held - self._in_memory < self._disk_limit:
+                self._stored[key].append(self._spool.store(bytes(pieces[0])))
+                self._in_memory -= len(pieces.popleft())
+        if pieces:
+            self._show_block(key)
 
     def _show_block(self, key: _Key) -> None:
-        recent = bytes(self._recent.pop(key, b""))
-        self._in_memory -= len(recent)
-        for piece in [*self._stored.pop(key, ()), recent]:
-            self._show((piece if isinstance(piece, bytes) else piece.read()).decode(errors="surrogatepass"))
+        recent = self._recent.pop(key, ())
+        self._in_memory -= sum(map(len, recent))
+        pieces: list[Place | bytearray] = [*self._stored.pop(key, ()), *recent]
+        for piece in pieces:
+            self._show((piece.take() if isinstance(piece, Place) else piece).decode(errors="surrogatepass"))
             self.held -= len(piece)

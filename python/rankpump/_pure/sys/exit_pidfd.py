@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import select
 import sys
+from collections.abc import Callable
 
 assert sys.platform == "linux"
 
@@ -14,11 +16,16 @@ _SYS_PIDFD_OPEN = 434
 def _pidfd_open(pid: int) -> int:
     if hasattr(os, "pidfd_open"):
         return os.pidfd_open(pid)
-    import ctypes  # conda's Pythons are built against kernel headers that lack it
-
-    if (pidfd := ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, pid, 0)) < 0:
+    if (pidfd := _syscall()(_SYS_PIDFD_OPEN, pid, 0)) < 0:
         raise OSError("the kernel gives no pidfd")
-    return int(pidfd)
+    return pidfd
+
+
+@functools.cache
+def _syscall() -> Callable[..., int]:
+    import ctypes  # conda's Pythons are built against kernel headers that lack pidfd_open
+
+    return ctypes.CDLL(None).syscall
 
 
 class ExitWatch:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 
 from rankpump import _threads
+from rankpump._locks import Lock, Parker
 from rankpump._pure.sys import BlockingPipe
 
 _CANCEL_AGAIN = 0.001  # a cancel that comes between two reads is lost
@@ -83,10 +84,10 @@ class Relayed:
 
 class Threads:
     def __init__(self) -> None:
-        self._filled = threading.Condition()
+        self._lock = Lock()
+        self._parker = Parker()
         self._readable: list[int] = []
         self._exited: list[int] = []
-        self._woken = False
         if sys.platform == "win32":
             from rankpump._pure.sys.exit_wait import ExitWatch
 
@@ -106,22 +107,21 @@ class Threads:
             raise OSError("on Unix this reader is for tests, which so cover the facade's polling for exits too")
 
     def wait(self, timeout: float | None) -> tuple[list[int], list[int]]:
-        with self._filled:
-            self._filled.wait_for(lambda: self._woken, timeout)
+        self._parker.park(timeout)
+        with self._lock:
             signals = self._readable, self._exited
-            self._readable, self._exited, self._woken = [], [], False
+            self._readable, self._exited = [], []
             return signals
 
     def wake(self) -> None:
-        self._post([], [])
+        self._parker.unpark()
 
     def close(self) -> None:
         if sys.platform == "win32":
             self._exits.close()
 
     def _post(self, readable: list[int], exited: list[int]) -> None:
-        with self._filled:
+        with self._lock:
             self._readable += readable
             self._exited += exited
-            self._woken = True
-            self._filled.notify()
+        self._parker.unpark()

@@ -1,0 +1,62 @@
+"""Locks for a caller's thread, on which Ctrl-C or a signal handler can break in at any call.
+
+They are reentrant, and an interrupt cannot leave one held. Neither is true of `threading.Event`, and a `with` on a
+`threading.Condition` can keep its lock, so take that lock itself.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import sys
+import threading
+import weakref
+
+if sys.version_info >= (3, 14) and sys.version_info < (3, 15, 1):
+
+    class Lock(_thread.RLock):  # type: ignore[misc]
+        """These Pythons run signal handlers between an `__enter__` written in C and its block (CPython gh-148874)."""
+
+        def __enter__(self) -> bool:  # type: ignore[override]
+            depth = self._recursion_count()  # type: ignore[attr-defined]
+            try:
+                return self.acquire()
+            except BaseException:
+                if self._recursion_count() > depth:  # type: ignore[attr-defined]
+                    self.release()
+                raise
+
+else:
+    Lock = _thread.RLock
+
+
+def is_held_here(lock: Lock) -> bool:
+    return bool(lock._is_owned())  # type: ignore[attr-defined]
+
+
+class Parker:
+    """Lets one thread sleep until another wakes it, like Rust's `thread::park`."""
+
+    def __init__(self) -> None:
+        self._token = threading.Lock()
+        self._token.acquire()
+
+    def park(self, timeout: float | None = None) -> None:
+        """Returns at once if `unpark` has come since the last time."""
+        self._token.acquire(timeout=-1 if timeout is None else timeout)
+
+    def unpark(self) -> None:
+        if self._token.locked():
+            with contextlib.suppress(RuntimeError):  # another thread was first
+                self._token.release()
+
+
+_turns: weakref.WeakValueDictionary[str, Lock] = weakref.WeakValueDictionary()
+_turns_guards: dict[int, Lock] = {}  # by pid: another thread may have held the parent's at a fork
+
+
+def turn_for(destination: str) -> Lock:
+    """Writers with one destination take turns, whichever pump they serve, or they would tear lines."""
+    with _turns_guards.setdefault(os.getpid(), Lock()):
+        return _turns.setdefault(destination, Lock())

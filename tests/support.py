@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import threading
 import time
@@ -16,6 +17,9 @@ WINDOWS = sys.platform == "win32"
 PATIENCE = 60
 RANKPUMP = [sys.executable, "-m", "rankpump"]
 THREAD_READER = WINDOWS or os.environ.get("_RANKPUMP_THREAD_READER") == "1"
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+ROOMY = 3 if FREE_THREADED else 1
+"""Scales a memory test's output and bound alike: without the GIL, a busy Python keeps 100 MiB or more that is free."""
 
 both_engines = pytest.mark.usefixtures("engine")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc or devices")

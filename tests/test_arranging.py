@@ -11,7 +11,18 @@ import pytest
 from rankpump import Console, LogDir, Pump, _ranges, run
 from rankpump._terminal.arrange import Speaker
 from rankpump._terminal.fold import Fold
-from support import RANKPUMP, await_files, both_engines, eventually, linux_only, peak_mib, py, send_in_reads, started
+from support import (
+    RANKPUMP,
+    ROOMY,
+    await_files,
+    both_engines,
+    eventually,
+    linux_only,
+    peak_mib,
+    py,
+    send_in_reads,
+    started,
+)
 
 
 def at_once(console, outputs, *more):
@@ -81,15 +92,16 @@ def test_a_group_shows_when_its_rank_ends():
 @both_engines
 @linux_only
 def test_large_groups_take_little_memory():
-    program = py("numbered(70_000, 1000); touch(f'said{RANK}'); await_file('go')")
+    count = 70_000 * ROOMY
+    program = py(f"numbered({count}, 1000); touch(f'said{{RANK}}'); await_file('go')")
     with started([*RANKPUMP, "run", "-n", "2", "--group", "--overflow", "block", *program]) as launcher:
         await_files("said0", "said1")
         Path("go").touch()
-        first = [(line[1], int(line[4:])) for line, _ in zip(launcher.stdout, range(130_000), strict=False)]
-        assert peak_mib(launcher.pid) < 110
+        first = [(line[1], int(line[4:])) for line, _ in zip(launcher.stdout, range(2 * count - 10_000), strict=False)]
+        assert peak_mib(launcher.pid) < 110 * ROOMY
         launcher.stdout.read()
     one, other = first[0][0], first[-1][0]
-    assert first == [(one, n) for n in range(70_000)] + [(other, n) for n in range(60_000)]
+    assert first == [(one, n) for n in range(count)] + [(other, n) for n in range(count - 10_000)]
 
 
 @both_engines

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir, Pump, run
 from support import (
     RANKPUMP,
+    ROOMY,
     await_files,
     both_engines,
     lines_by_rank,
@@ -69,10 +70,10 @@ def test_a_huge_line_comes_in_pieces():
 @both_engines
 @linux_only
 def test_a_huge_line_takes_little_memory():
-    program = py("for _ in range(200): out(b'x' * 1_000_000)\ntouch('said'); await_file('go')")
+    program = py(f"for _ in range({200 * ROOMY}): out(b'x' * 1_000_000)\ntouch('said'); await_file('go')")
     with started([*RANKPUMP, "run", *program], stdout=subprocess.DEVNULL) as launcher:
         await_files("said")
-        assert peak_mib(launcher.pid) < 100
+        assert peak_mib(launcher.pid) < 100 * ROOMY
         Path("go").touch()
         assert launcher.wait() == 0
 

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import sysconfig
 import threading
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ import pytest
 
 from rankpump import Callback, Capture, Console, Error, Lines, LogDir, Pump, run
 from support import (
+    FREE_THREADED,
     PATIENCE,
     THREAD_READER,
     Background,
@@ -277,6 +277,6 @@ def test_a_stuck_log_handler_delays_no_timeout():
     assert job.result().timed_out
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+@pytest.mark.skipif(not FREE_THREADED, reason="this Python has a GIL")
 def test_the_gil_stays_off():
     assert output_of("import rankpump; rankpump.Pump().close(); print(sys._is_gil_enabled())") == "False\n"

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from rankpump import Capture, Console, Handshake, Job, Lines, LogDir, Pump
-from support import PATIENCE, Background, both_engines, eventually, is_alive, unix_only
+from support import PATIENCE, Background, both_engines, eventually, is_alive, py, script, unix_only
 
 pytestmark = both_engines
 with_processes = unix_only("process that starts quickly enough for hundreds of rounds")
@@ -225,3 +225,29 @@ def test_a_close_that_is_interrupted_can_be_repeated():
         assert rank.process.wait(PATIENCE) == 0
 
     at_every_point(scenario)
+
+
+@unix_only("SIGALRM")
+def test_real_signals_lose_no_line_of_a_flood():
+    """The tests above rest on a model of where Python runs handlers. This one has the real thing, and a spill."""
+    program = script(f"""
+        import signal, rankpump
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda unraisable: None  # an interrupt in a finalizer
+        seen, interrupts = [], 0
+        with rankpump.Pump(lines := rankpump.Lines()) as pump:
+            pump.spawn({py("numbered(200_000)")!r}).wait()
+            pump.spawn({py("numbered(200_000)")!r})
+            while True:
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 1e-5 * (1 + interrupts % 50) * (1 + interrupts // 200))
+                    seen.extend(lines)
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                    break
+                except KeyboardInterrupt:
+                    interrupts += 1
+        assert interrupts > 10
+        for rank in range(2):
+            assert [int(line.data) for line in seen if line.rank == rank] == list(range(200_000))
+    """)
+    subprocess.run(program, check=True, timeout=PATIENCE)

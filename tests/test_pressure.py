@@ -16,6 +16,7 @@ from rankpump import Callback, Capture, Console, Error, Lines, LogDir, Pump, Sin
 from support import (
     PATIENCE,
     RANKPUMP,
+    ROOMY,
     Background,
     Gate,
     await_files,
@@ -55,17 +56,17 @@ def spill_files():
 
 
 def test_ranks_finish_while_nobody_reads_stdout():
-    program = py("numbered(50_000, 1000); touch(f'done{RANK}')")
+    program = py(f"numbered({50_000 * ROOMY}, 1000); touch(f'done{{RANK}}')")
     with started([*RANKPUMP, "run", "-n", "4", *program]) as launcher:
         await_files(*(f"done{rank}" for rank in range(4)))
         if sys.platform == "linux":
-            assert peak_mib(launcher.pid) < 100
+            assert peak_mib(launcher.pid) < 100 * ROOMY
         counts = [0] * 4
         for line in launcher.stdout:
             rank = int(line[1:2])
             assert int(line[4:]) == counts[rank]
             counts[rank] += 1
-        assert (launcher.wait(), counts) == (0, [50_000] * 4)
+        assert (launcher.wait(), counts) == (0, [50_000 * ROOMY] * 4)
 
 
 def test_the_timeout_stops_ranks_while_nobody_reads_stdout():
@@ -133,6 +134,23 @@ def test_disk_space_goes_back_as_the_backlog_drains(monkeypatch):
         sizes = [sum(spill_files()) for line in lines if int(line.data) in (0, 25_000, 49_999)]
     assert sizes[0] > 35e6 > 28e6 > sizes[1] > sizes[2] == 0
     assert os.listdir("spill") == []
+
+
+@linux_only
+def test_disk_space_goes_back_when_input_is_read_or_its_rank_has_gone(monkeypatch):
+    os.mkdir("spill")
+    monkeypatch.setenv("TMPDIR", os.path.abspath("spill"))
+    with Pump() as pump:
+        for then in ("sys.stdin.buffer.read(5_000_000); touch('read'); await_file('end')", "pass"):
+            rank = pump.spawn(py(f"await_file('go'); {then}"), stdin=subprocess.PIPE)
+        pump.broadcast(bytes(5_000_000))
+        assert 3e6 < sum(spill_files()) < 5e6
+        Path("go").touch()
+        await_files("read")
+        rank.wait()
+        left = spill_files()
+        Path("end").touch()
+    assert not left
 
 
 def test_a_reader_that_leaves_stops_the_ranks():

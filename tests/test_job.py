@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -282,7 +283,8 @@ def test_leaving_a_job_checks_it_if_asked():
         job.reconfigure(1)
 
 
-@pytest.mark.skipif(THREAD_READER, reason="it polls for exits on Linux, and Windows adds each rank as it starts")
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems add each rank as it starts")
+@pytest.mark.skipif(THREAD_READER, reason="on Linux it polls for exits")
 def test_blame_goes_by_exits_even_before_the_ranks_are_added():
     try:
         os.waitpid(os.posix_spawnp("true", ["true"], {}, setsid=True), 0)

@@ -33,19 +33,13 @@ _ListConsole = function("GetConsoleProcessList", _DWORD, _POINTER, _DWORD)
 _Resume = function("NtResumeProcess", wintypes.LONG, _HANDLE, library=ctypes.WinDLL("ntdll"))
 
 _CREATE_SUSPENDED = 0x4
-_BASIC_ACCOUNTING, _EXTENDED_LIMITS = 1, 9
+_PROCESS_LIST, _EXTENDED_LIMITS = 3, 9
 _KILL_ON_JOB_CLOSE = 0x2000
 _KILLED = 1  # the exit code that `Popen.kill` gives too
 
 
-class _Accounting(ctypes.Structure):
-    _fields_ = (
-        ("times", ctypes.c_int64 * 4),
-        ("faults", _DWORD),
-        ("total", _DWORD),
-        ("active", _DWORD),
-        ("killed", _DWORD),
-    )
+class _ProcessList(ctypes.Structure):
+    _fields_ = (("assigned", _DWORD), ("listed", _DWORD), ("pids", ctypes.c_size_t * 256))
 
 
 class _Limits(ctypes.Structure):
@@ -78,9 +72,21 @@ class JobObject:
         _Terminate(self._handle, _KILLED)
 
     def is_empty(self) -> bool:
-        counts = _Accounting()
-        _Query(self._handle, _BASIC_ACCOUNTING, ctypes.byref(counts), ctypes.sizeof(counts), None)
-        return not counts.active
+        """Not by its count of active processes, which may include one that has exited while we hold its handle."""
+        found = _ProcessList()
+        _Query(self._handle, _PROCESS_LIST, ctypes.byref(found), ctypes.sizeof(found), None)
+        return found.assigned <= found.listed and not any(map(_is_running, found.pids[: found.listed]))
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    try:
+        return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
+    finally:
+        _winapi.CloseHandle(process)
 
 
 class Tree(Control):

@@ -96,7 +96,8 @@ class Launcher:
             from rankpump._launch.direct import DirectStarter
 
             starter = DirectStarter(self._core, self.plan, orders, shared)  # which also finds the programs
-            if self.plan.cwd is None and not self.plan.pty:
+            # On macOS a new pipe is inheritable for a moment, so another thread's could get into a rank.
+            if sys.platform == "linux" and self.plan.cwd is None and not self.plan.pty:
                 return starter.start
         return None
 

@@ -1,0 +1,59 @@
+"""What only Windows has: a console that takes and gives text, not bytes, and Job Objects."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rankpump import Pump
+from support import PATIENCE, WINDOWS, both_engines, eventually, py, script, with_descendant
+
+pytestmark = [both_engines, pytest.mark.skipif(not WINDOWS, reason="only Windows has these")]
+
+
+def test_unicode_and_bad_bytes_show_and_the_mode_is_put_back():
+    rank = py(r"out('é█Ж'.encode() + b'\xff\r\n')")
+    launcher = script(f"""
+        import ctypes, msvcrt, rankpump
+        from ctypes import wintypes
+        kernel32, buffer = ctypes.WinDLL("kernel32"), ctypes.create_unicode_buffer(80)
+        with open("CONOUT$", "w", encoding="utf-8") as console:
+            handle, number = wintypes.HANDLE(msvcrt.get_osfhandle(console.fileno())), wintypes.DWORD()
+            mode = lambda: kernel32.GetConsoleMode(handle, ctypes.byref(number)) and number.value
+            before = mode()
+            rankpump.run({rank!r}, sinks=[rankpump.Console(stdout=console, color="never")])
+            assert before and mode() == before
+            kernel32.ReadConsoleOutputCharacterW(handle, buffer, 20, 0, ctypes.byref(number))
+        open("screen", "w", encoding="utf-8").write(buffer.value)
+    """)
+    done = subprocess.run(launcher, creationflags=subprocess.CREATE_NO_WINDOW, capture_output=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stderr
+    assert Path("screen").read_text("utf-8").rstrip() == "[0] é█Ж\ufffd"
+
+
+def test_what_is_typed_is_forwarded_until_ctrl_z():
+    launcher = script(f"""
+        import ctypes, msvcrt, struct, rankpump
+        def type_in(text):
+            keys = b"".join(struct.pack("H2xiHHHHI", 1, 1, 1, 13 * (key == "\\r"), 0, ord(key), 0) for key in text)
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(console.fileno()))
+            assert ctypes.WinDLL("kernel32").WriteConsoleInputW(handle, keys, len(text), ctypes.byref(ctypes.c_ulong()))
+        with open("CONIN$", "r+b", buffering=0) as console, rankpump.Pump(capture := rankpump.Capture()) as pump:
+            pump.spawn({py("out(sys.stdin.buffer.readline()); touch('got'); out(sys.stdin.buffer.read())")!r}, stdin=-1)
+            pump.forward_stdin(console.fileno())
+            type_in("h\\u00e9\\u0416\\r")
+            await_file("got")
+            type_in("\\x1a\\r")
+        out(capture.stdout(0))
+    """)
+    done = subprocess.run(launcher, creationflags=subprocess.CREATE_NO_WINDOW, capture_output=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr, done.stdout.decode()) == (0, b"", "héЖ\r\n")
+
+
+def test_a_job_has_survivors_only_while_one_runs():
+    with Pump(grace=0) as pump:
+        rank = pump.spawn(with_descendant("touch('up'); await_file('end')", then="await_file('up')"))
+        rank.wait(PATIENCE)
+        assert rank._member.control.may_have_survivors()
+        Path("end").touch()
+        eventually(lambda: not rank._member.control.may_have_survivors())

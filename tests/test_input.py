@@ -64,6 +64,16 @@ def test_input_that_a_popen_had_buffered_comes_first(text):
     assert capture.stdout(0) == b"unflushed then ours"
 
 
+def test_input_of_any_size_goes_to_disk():
+    with Pump() as pump:
+        rank = pump.spawn(py("hang()"), **PIPE)
+        for _ in range(200):
+            pump.broadcast(bytes(100_000))
+        in_memory = sum(len(piece) for piece in list(rank._member.inlet.backlog._pieces) if isinstance(piece, bytes))
+        pump.stop()
+    assert 0 < in_memory < 2 * _backlog.IN_MEMORY
+
+
 def test_a_rank_that_is_too_far_behind_has_its_stdin_closed(monkeypatch, caplog):
     monkeypatch.setattr(_backlog, "LIMIT", 2 << 20)
     with Pump(capture := Capture()) as pump:

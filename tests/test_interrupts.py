@@ -5,12 +5,13 @@ import gc
 import inspect
 import itertools
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from rankpump import Capture, Console, Handshake, Job, Lines, LogDir, Pump
+from rankpump import Capture, Console, Handshake, Job, Lines, LogDir, Pump, _stdin
 from support import PATIENCE, Background, both_engines, eventually, is_alive, py, script, unix_only
 
 pytestmark = both_engines
@@ -194,19 +195,68 @@ def test_a_job_can_be_started_again_after_an_interrupt(call):
 
 
 @with_processes
-@pytest.mark.parametrize("call", ["wait", "loop", "broadcast"])
-def test_a_signal_handler_may_look_at_the_pump_and_stop_it_at_any_point(call):
+@pytest.mark.parametrize("call", ["wait", "loop", "end the loop", "broadcast", "spill"])
+def test_a_signal_handler_may_look_at_the_pump_and_stop_it_at_any_point(call, monkeypatch):
     def scenario(interrupt):
+        def handler():
+            pump.snapshot()
+            pump.send_signal(0)
+            pump.stop(PATIENCE * 2)
+            eventually(lambda: not is_alive(rank.process.pid))  # a handler need not return
+
         with Pump(lines := Lines()) as pump:
-            pump.spawn(["cat"], stdin=subprocess.PIPE).write("up\n")
+            rank = pump.spawn(["sh", "-c", "echo up; exec sleep 100"], stdin=subprocess.PIPE)
+            if call == "spill":
+                pump.broadcast(bytes(6 << 16))
             eventually(lambda: pump.snapshot()[0].stdout.bytes_read)
             calls = {
                 "wait": lambda: waiting(pump.wait),
                 "loop": lambda: next(iter(lines)),
+                "end the loop": lines.close,
                 "broadcast": lambda: pump.broadcast("more"),
+                "spill": lambda: pump.broadcast(bytes(1 << 16)),
             }
-            interrupt(calls[call], handler=lambda: (pump.snapshot(), pump.send_signal(0), pump.stop(PATIENCE * 2)))
-            assert not interrupt.place or pump.wait()[0].stopped
+            interrupt(calls[call], handler)
+            if not interrupt.place:
+                pump.stop()
+            assert pump.wait()[0].stopped
+
+    monkeypatch.setattr(_stdin, "IN_MEMORY", 0)
+    at_every_point(scenario)
+
+
+@with_processes
+@pytest.mark.parametrize("call", ["snapshot", "spill"])
+def test_a_signal_handler_may_send_input_while_others_do(call, monkeypatch):
+    def scenario(interrupt):
+        def send_too():
+            others.append(Background(lambda: pump.broadcast(b"c" * size)))
+            others[0].join(0.002)  # it may have to wait for us
+            pump.broadcast(b"b" * size)
+
+        with Pump(capture := Capture()) as pump:
+            rank, others = pump.spawn(["cat"], stdin=subprocess.PIPE), []
+            rank.process.send_signal(signal.SIGSTOP)
+            pump.broadcast(bytes(4 * size))
+            interrupt(pump.snapshot if call == "snapshot" else lambda: pump.broadcast(b"a" * size), send_too)
+            [other.result() for other in others]
+            rank.process.send_signal(signal.SIGCONT)
+        counts = [capture.stdout(0).count(byte) for byte in b"\0abc"]
+        assert counts == [4 * size, size * (call == "spill"), size * len(others), size * len(others)]
+
+    size = 1 << 16
+    monkeypatch.setattr(_stdin, "IN_MEMORY", 0)
+    at_every_point(scenario)
+
+
+@with_processes
+def test_a_job_can_be_closed_again_after_an_interrupt():
+    def scenario(interrupt):
+        job = Job(["sh", "-c", "echo $$; exec sleep 100"], ready="", sinks=[lines := Lines()])
+        job.reconfigure(1)
+        interrupt(job.close)
+        elsewhere(job.close)
+        assert (job.is_initialized, [is_alive(int(line.data)) for line in lines]) == (False, [False])
 
     at_every_point(scenario)
 

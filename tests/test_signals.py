@@ -176,6 +176,17 @@ def test_a_signal_during_the_start_leaves_no_rank_running(way, reaction):
     subprocess.run(program, check=True)
 
 
+@has_signals
+def test_ranks_inherit_the_signal_mask_of_the_first_start():
+    with Pump() as pump:
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+        try:
+            rank = pump.spawn(py("from signal import *; sys.exit(SIGUSR2 in pthread_sigmask(SIG_BLOCK, []))"))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    assert rank.returncode == 1
+
+
 @linux_only
 def test_ranks_outlive_the_thread_that_started_them_and_get_its_cpus():
     def start():

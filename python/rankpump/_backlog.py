@@ -12,7 +12,7 @@ PIECE_SIZE = 64 << 10
 
 
 class Backlog:
-    """Its user brings the lock. No call, at which Ctrl-C could break in, comes between two changes that go together."""
+    """Its user brings the lock. A signal can break in at any call, so none comes between changes that go together."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -22,8 +22,7 @@ class Backlog:
     def add(self, data: bytes) -> bytes | None:
         """Returns the newest piece if this has completed one."""
         size = len(data)
-        if size >= PIECE_SIZE:
-            self._seal()
+        if size >= PIECE_SIZE and not self._newest:
             self._pieces += (data,)
             self.size += size
             return data
@@ -33,8 +32,11 @@ class Backlog:
 
     def swap(self, piece: bytes, place: Place) -> None:
         """Puts the copy on disk for the newest piece, unless that has gone meanwhile."""
+        copy = place.copy()
         if self._pieces and self._pieces[-1] is piece:
-            self._pieces[-1] = place.copy()
+            self._pieces[-1] = copy
+        else:
+            copy.release()
 
     def pop(self) -> bytes | Place:
         if not (self._pieces or self._seal()):
@@ -49,7 +51,7 @@ class Backlog:
                 piece.release()
 
     def _seal(self) -> bytes:
-        if piece := bytes(self._newest):
+        if piece := b"" + self._newest:
             self._pieces += (piece,)
             del self._newest[:]
         return piece

@@ -38,18 +38,22 @@ def leave(core: Core, normally: bool) -> None:
         return
     try:
         if not normally and not core.closing and not core.monitor.crash:
-            with core.monitor.lock:
-                ours = [member for member in core.attempt.members.values() if member.control and member.control.is_ours]
             try:
-                core.stopper.stop(ours, TIMEOUT)
-            except KeyboardInterrupt:
-                core.stopper.stop(ours, 0)
+                _stop_ours(core, TIMEOUT)
+            except BaseException:  # such as a second Ctrl-C
+                _stop_ours(core, 0)
                 raise
     finally:
         close(core, TIMEOUT)
     failures = sum(outlet.error is not None for outlet in core.outlets.values())
     if normally and failures > core.errors_raised and (error := _waiting.sink_error(core, core.snapshot())):
         raise error
+
+
+def _stop_ours(core: Core, timeout: float) -> None:
+    with core.monitor.lock:
+        ours = [member for member in core.attempt.members.values() if member.control and member.control.is_ours]
+    core.stopper.stop(ours, timeout)
 
 
 def close(core: Core, timeout: float | None) -> None:

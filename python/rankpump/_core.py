@@ -57,6 +57,7 @@ class Core:
         self.outlets: dict[int, Outlet] = {}  # by queue
         self.open_streams: dict[int, Stream] = {}  # by key
         self.helpers: list[threading.Thread] = []
+        self.starter = Starter()
         self.feeder: Feeder | None = None
         self.follower: Follower | None = None
         self.resizers: set[Callable[[os.terminal_size | None], None]] = set()  # one for each rank on a pty
@@ -76,7 +77,6 @@ class Core:
         self._keys = itertools.count(2, 2)
         self.engine = _engine.start(self.engine_name, self.max_line)
         self.supervisor = Supervisor(self.engine, self.monitor, self._handle)
-        self.starter = Starter()
         self._bind_sinks()
         _host.adopt(self)
 
@@ -86,8 +86,6 @@ class Core:
                 sink._core = self
                 sink._open(self)
         except BaseException:
-            self.starter.close()
-            self.starter.thread.join()
             self.supervisor.close(self.engine.close)
             for outlet in self.outlets.values():
                 if outlet.thread:

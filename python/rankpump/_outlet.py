@@ -91,8 +91,9 @@ class Outlet:
 
     def dismiss(self) -> None:
         """Its user wants no more, so nothing more counts as lost."""
-        self._lost_when_dismissed = self.lost()
-        self.abandon()
+        with self._core.monitor.lock:
+            self._lost_when_dismissed = self.lost()
+            self.abandon()
 
     @property
     def was_given_up(self) -> bool:

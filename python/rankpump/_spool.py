@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 
-from rankpump._locks import Lock
+from rankpump._locks import Lock, is_held_here
 
 _SEGMENTS = 16
 """A full backlog is spread over about this many files."""
@@ -20,26 +20,38 @@ class _Segment:
         import tempfile
 
         self.file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115 - closed by its last place
-        self.lock = Lock()
-        self.used = self.places = 0
+        self.position = Lock()  # held from a seek to the end of its read or write
+        self.used = 0
+        # These have no lock, so that a release never waits for the disk. A store adds its hold and then looks at
+        # the flag; a release sets the flag and then looks at the holds. So one of them sees the other.
+        self.holds: set[object] = set()
+        self.is_closing = False
         # For places that are dropped unread. Not at exit: the pumps that are closed then still read it.
         weakref.finalize(self, self.file.close).atexit = False
 
 
 class Place:
-    """Where some bytes lie. Make it with its segment's lock."""
+    """Where some bytes lie. It keeps their file open until it is released."""
 
-    __slots__ = ("_is_released", "_offset", "_segment", "_size")
+    __slots__ = ("_hold", "_offset", "_segment", "_size")
 
-    def __init__(self, segment: _Segment, offset: int, size: int) -> None:
-        self._segment, self._offset, self._size, self._is_released = segment, offset, size, False
-        segment.places += 1
+    def __init__(self, segment: _Segment, offset: int = 0, size: int = 0) -> None:
+        self._segment, self._offset, self._size, self._hold = segment, offset, size, object()
+        segment.holds.add(self._hold)
 
     def __len__(self) -> int:
         return self._size
 
+    def fill(self, data: bytes) -> None:
+        segment, rest = self._segment, memoryview(data)
+        with segment.position:
+            self._offset, self._size = segment.file.seek(segment.used), len(data)
+            while rest:
+                rest = rest[segment.file.write(rest) :]
+            segment.used += len(data)
+
     def read(self) -> bytes:
-        with self._segment.lock:
+        with self._segment.position:
             self._segment.file.seek(self._offset)
             data = self._segment.file.read(self._size)
         if len(data) != self._size:
@@ -54,20 +66,19 @@ class Place:
 
     def copy(self) -> Place:
         """The same bytes for another reader."""
-        with self._segment.lock:
-            return Place(self._segment, self._offset, self._size)
+        return Place(self._segment, self._offset, self._size)
 
     def release(self) -> None:
-        with self._segment.lock:
-            if not self._is_released:
-                self._is_released = True
-                self._segment.places -= 1
-            if not self._segment.places:
-                self._segment.file.close()
+        segment = self._segment
+        segment.holds.discard(self._hold)
+        if not segment.holds:
+            segment.is_closing = True
+            if not segment.holds:
+                segment.file.close()
 
 
 class Spool:
-    """One thread stores at a time; any may read."""
+    """Any thread may use it."""
 
     def __init__(self, folder: str, expected_size: int) -> None:
         self._folder = folder
@@ -75,21 +86,22 @@ class Spool:
         self._newest: weakref.ref[_Segment] | None = None
 
     def store(self, data: bytes) -> Place:
+        place = self._empty_place()
+        try:
+            place.fill(data)
+        except BaseException:
+            place.release()
+            raise
+        return place
+
+    def _empty_place(self) -> Place:
         segment = self._newest() if self._newest else None
-        if segment:
-            with segment.lock:
-                if segment.places and segment.used < self._segment_size:
-                    return _append(segment, data)
-        segment = _Segment(self._folder)
+        # If we hold its position, this is a signal handler that has broken into a write.
+        if segment and segment.used < self._segment_size and not is_held_here(segment.position):
+            place = Place(segment)
+            if not segment.is_closing:
+                return place
+            place.release()
+        place = Place(segment := _Segment(self._folder))
         self._newest = weakref.ref(segment)
-        return _append(segment, data)
-
-
-def _append(segment: _Segment, data: bytes) -> Place:
-    with segment.lock:
-        segment.file.seek(segment.used)
-        rest = memoryview(data)
-        while rest:
-            rest = rest[segment.file.write(rest) :]
-        segment.used += len(data)
-        return Place(segment, segment.used - len(data), len(data))
+        return place

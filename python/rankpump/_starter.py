@@ -24,7 +24,7 @@ class Starter:
     def __init__(self) -> None:
         self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._lock, self._is_closed = Lock(), False
-        self.thread = _threads.start("start", self._run)
+        self.thread: threading.Thread | None = None
 
     def call(self, work: Callable[[], _T], cancel: Callable[[], object] | None = None) -> _T:
         """If the wait is interrupted, it calls `cancel`, and raises only once the work is over."""
@@ -51,6 +51,8 @@ class Starter:
             with self._lock:
                 if self._is_closed:
                     raise StateError("the pump is closed")
+                # Not sooner: ranks inherit its priority and signal mask, which the launcher may set until now.
+                self.thread = self.thread or _threads.start("start", self._run)
                 self._tasks.put(task)
             while not finished.acquire(timeout=_threads.INTERRUPTIBLE_WAIT):
                 pass
@@ -73,3 +75,4 @@ class Starter:
         while task := self._tasks.get():
             task()
             del task  # it holds the last rank
+        self._tasks.put(None)  # for a second thread, if Ctrl-C broke into the start of the first

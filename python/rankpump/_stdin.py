@@ -11,7 +11,7 @@ from rankpump import _backlog
 from rankpump._backlog import IN_MEMORY, PIECE_SIZE, Backlog
 from rankpump._engine import temporary_folder
 from rankpump._errors import StateError
-from rankpump._locks import Lock
+from rankpump._locks import Lock, is_held_here
 from rankpump._spool import Place, Spool
 from rankpump._stdin_writers import Writers
 
@@ -65,7 +65,7 @@ class Feeder:
             )
         except TypeError:
             raise TypeError(f"input must be bytes or text, not {data!r}") from None
-        with self._sending:
+        with self._turn():
             for start in range(0, len(data), PIECE_SIZE):
                 piece = data[start : start + PIECE_SIZE]
                 stored: dict[bytes, Place] = {}  # ranks that are behind share one copy on disk
@@ -77,7 +77,7 @@ class Feeder:
                     self._wake(inlets)
 
     def end(self, inlets: list[Inlet]) -> None:
-        with self._sending, self.lock:
+        with self._turn(), self.lock:
             for inlet in inlets:
                 inlet.is_ending = True
             self._wake(inlets)
@@ -97,7 +97,7 @@ class Feeder:
     def forward(self, file: IO[Any] | int | None) -> None:
         from rankpump._forward import Forwarder
 
-        with self._sending:
+        with self._turn():
             if self._forwarder:
                 raise StateError("forward_stdin() has been called already")
             self._forwarder = Forwarder(self, sys.stdin if file is None else file)
@@ -148,6 +148,10 @@ class Feeder:
         """In a forked child: while it holds the pipes, the ranks get no EOF."""
         for inlet in list(self._open):
             inlet.file.close()
+
+    def _turn(self) -> Lock:
+        """A signal handler that has the pump's lock cannot wait for another sender, who needs that."""
+        return self.lock if is_held_here(self.lock) else self._sending
 
     def _wake(self, inlets: list[Inlet]) -> None:
         self._writers.wake([inlet for inlet in inlets if inlet in self._open])

@@ -27,16 +27,16 @@ class Stopper:
         self._killed_at: dict[Member, float | None] = {}  # the ranks that are being stopped
         self._deadlines: dict[Member, float] = {}  # for those of them that are yet to be killed
         self._next_kill = math.inf  # when the timer for them is due
-        self._checking = False
+        self._checking = self._is_closed = False
 
     def is_stopping(self, member: Member) -> bool:
         return member in self._killed_at
 
     def begin(self, members: Iterable[Member], timeout: float | None) -> list[Member]:
-        """Returns at once, with those that have a process. Not for a caller's thread."""
+        """Returns at once, with those that have a process. A caller's thread goes through the supervisor."""
         core = self._core
         with core.monitor.lock:
-            members = list(members)
+            members = [] if self._is_closed else list(members)
             for member in members:
                 if member.finish_files:
                     member.finish_files("eof")
@@ -58,9 +58,12 @@ class Stopper:
 
     def stop(self, members: Iterable[Member], timeout: float | None) -> None:
         core = self._core
+        core.monitor.check()
+        if core.closing:
+            return
         stopped: list[Member] = []
-        core.supervisor.call(lambda: stopped.extend([] if core.closing else self.begin(members, timeout)))
-        if core.closing or core.monitor.is_held_here():
+        core.supervisor.call(lambda: stopped.extend(self.begin(members, timeout)))
+        if core.monitor.is_held_here():
             return
         bound = None if timeout is None else timeout + _UNKILLABLE_AFTER
         core.monitor.wait(lambda: core.closing or not any(map(self.is_stopping, stopped)), Deadline(bound))
@@ -77,6 +80,7 @@ class Stopper:
         """The pump is closing, so the deadlines that were set would never come."""
         self._kill_overdue(math.inf)
         self._killed_at.clear()
+        self._is_closed = True
 
     def _terminate(self, member: Member) -> None:
         control = member.control

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -34,7 +35,7 @@ class Supervisor:
     def call(self, action: _Action) -> None:
         """Runs `action` with the lock, where Ctrl-C cannot break in: it could make a `Popen` lose its exit code.
 
-        A thread that has the lock, as a signal handler's may, cannot wait, and the action comes when it has let go.
+        A thread that the supervisor would wait for, as a signal handler's may be, runs it itself.
         """
         outcome: list[Exception | None] = []
 
@@ -52,9 +53,8 @@ class Supervisor:
         except BaseException:
             self._engine.wake()
             raise
-        if self._monitor.is_held_here():
-            return
-        self._monitor.wait(lambda: outcome or self._has_ended, Deadline(None))
+        if not (self._monitor.is_held_here() or threading.current_thread() is self._thread):
+            self._monitor.wait(lambda: outcome or self._has_ended, Deadline(None))
         if not outcome:
             self._run_calls()
         if error := outcome.pop():
@@ -114,4 +114,5 @@ class Supervisor:
         action, self._last_action = self._last_action, None
         if action:
             action()
-        self._timers.clear()
+        with self._monitor.lock:
+            self._timers.clear()

@@ -107,15 +107,22 @@ class Conductor:
         if self._core.monitor.forked:
             return
         self._is_leaving = True
-        if not has_waited and not self._core.monitor.crash:
+        must_halt = not has_waited and not self._core.monitor.crash
+        if must_halt:
             self._core.check_not_in_sink("close")
-            self.halt(_closing.TIMEOUT)
+        try:
+            if must_halt:
+                self.halt(_closing.TIMEOUT)
+        finally:
+            self._close(has_waited)
+
+    def _close(self, has_waited: bool) -> None:
         with self._changing:
             self.size = 0
             try:
                 # Another thread may have started ranks since the wait.
-                is_idle = not any(member.is_running for member in self._core.attempt.members.values())
-                _closing.leave(self._core, has_waited and is_idle)
+                is_idle = has_waited and not any(member.is_running for member in self._core.attempt.members.values())
+                _closing.leave(self._core, is_idle)
             finally:
                 self.launcher.end_attempt()
 

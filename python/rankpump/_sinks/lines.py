@@ -13,6 +13,7 @@ from rankpump import _waiting
 from rankpump._engine import END, Record
 from rankpump._errors import Error
 from rankpump._line import Block, Line
+from rankpump._locks import Lock
 from rankpump._monitor import Condition, Deadline
 from rankpump._outlet import Outlet
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
@@ -45,6 +46,7 @@ class Lines(PulledSink):
         spill_limit: int = SPILL_LIMIT,
     ) -> None:
         super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
+        self._taking = Lock()
         self._taken: list[list[Record] | None] = []  # the engine's last answer, until it has become blocks
         self._blocks: deque[Block] = deque()  # shared by all loops, so that none takes lines with it
         self._running: list[Member] = []  # has every selected rank that has not ended
@@ -125,22 +127,26 @@ class Lines(PulledSink):
         """Lines to yield, or a condition to wait for, or None at the end."""
         with core.monitor.lock:
             news, is_over = self._outlet.news, self._is_over(core)
+        with self._taking:
             while self._blocks and not self._blocks[0].lines:
                 self._blocks.popleft()
             while not self._blocks and self._take_blocks(core):
                 pass
             if self._blocks and not self._is_closed:
                 return self._blocks[0]
-            # The engine gives nothing for a moment while the oldest batch is on its way to disk.
-            if is_over and not self._outlet.is_behind():
-                return None
+            with core.monitor.lock:
+                # The engine gives nothing for a moment while the oldest batch is on its way to disk.
+                if is_over and not self._outlet.is_behind():
+                    return None
         return lambda: self._outlet.news != news or (not is_over and self._is_over(core)) or core.closed
 
     def _take_blocks(self, core: Core) -> bool:
         """Says whether the engine had anything. Wherever Ctrl-C breaks in, the next call goes on without a loss."""
         if not self._taken:
-            # Called from C: Python looks for signals after a call of its own, before it has stored the result.
-            self._taken += map(core.engine.take, [self._outlet.queue], [0])
+            # A signal handler can break into the Python engine, and must then hold both locks or neither.
+            with core.monitor.lock if core.engine_name == "python" else contextlib.nullcontext():
+                # Called from C: Python looks for signals after a call of its own, before it has stored the result.
+                self._taken += map(core.engine.take, [self._outlet.queue], [0])
         records = self._taken[0] or []
         blocks = deque(Block(self._origins[tag], kind, when, data) for kind, tag, when, data in records if kind != END)
         self._blocks, self._taken = blocks, []

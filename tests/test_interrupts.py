@@ -139,6 +139,24 @@ def test_a_loop_goes_on_with_the_next_line_after_an_interrupt():
     at_every_point(scenario)
 
 
+def test_a_loop_that_was_interrupted_with_nothing_to_take_gets_what_came_since():
+    def scenario(interrupt):
+        def write():
+            eventually(lambda: interrupt.place or pump._core.monitor._waiters)
+            os.write(write_end, b"late")
+            os.close(write_end)
+
+        read_end, write_end = os.pipe()
+        with Pump(lines := Lines()) as pump:
+            rank, writer, seen = pump.add_pipes(read_end), Background(write), []
+            interrupt(lambda: seen.extend(lines))
+            writer.result()
+            rank.wait()
+            assert [line.data for line in [*seen, *lines]] == [b"late"]
+
+    at_every_point(scenario)
+
+
 @with_processes
 @pytest.mark.parametrize("call", ["broadcast", "close_stdin"])
 def test_input_goes_on_after_an_interrupt(call):

@@ -101,7 +101,8 @@ class Core:
 
     def check_not_in_sink(self, call: str) -> None:
         self.monitor.check()
-        ours = [self.notices.thread, self.starter.thread, *(outlet.thread for outlet in self.outlets.values())]
+        ours = [part.thread for part in (self.supervisor, self.notices, self.starter)]
+        ours += (outlet.thread for outlet in self.outlets.values())
         if self.monitor.is_held_here():
             raise StateError(f"{call}() cannot be called from a signal handler that has broken into the pump")
         if threading.current_thread() in ours:

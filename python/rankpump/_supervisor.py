@@ -30,7 +30,7 @@ class Supervisor:
         self._closer = Parker()
         self.is_gathering = False
         """Set while ranks are being started. Waking for each event would take the GIL from that work all the time."""
-        self._thread = _threads.start("supervise", self._run)
+        self.thread = _threads.start("supervise", self._run)
 
     def call(self, action: _Action) -> None:
         """Runs `action` with the lock, where Ctrl-C cannot break in: it could make a `Popen` lose its exit code.
@@ -53,7 +53,7 @@ class Supervisor:
         except BaseException:
             self._engine.wake()
             raise
-        if not (self._monitor.is_held_here() or threading.current_thread() is self._thread):
+        if not (self._monitor.is_held_here() or threading.current_thread() is self.thread):
             self._monitor.wait(lambda: outcome or self._has_ended, Deadline(None))
         if not outcome:
             self._run_calls()
@@ -75,7 +75,7 @@ class Supervisor:
         self._engine.wake()
         while not self._has_ended:  # not `join` alone: in some Pythons, one that was interrupted never waits again
             self._closer.park(_threads.INTERRUPTIBLE_WAIT)
-        self._thread.join()
+        self.thread.join()
         self._finish()  # if a crash ended the thread
 
     def _run(self) -> None:

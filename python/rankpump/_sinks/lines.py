@@ -142,12 +142,12 @@ class Lines(PulledSink):
 
     def _take_blocks(self, core: Core) -> bool:
         """Says whether the engine had anything. Wherever Ctrl-C breaks in, the next call goes on without a loss."""
-        if not self._taken:
+        if not any(self._taken):
             # A signal handler can break into the Python engine, and must then hold both locks or neither.
             with core.monitor.lock if core.engine_name == "python" else contextlib.nullcontext():
                 # Called from C: Python looks for signals after a call of its own, before it has stored the result.
                 self._taken += map(core.engine.take, [self._outlet.queue], [0])
-        records = self._taken[0] or []
+        records = self._taken[-1] or []
         blocks = deque(Block(self._origins[tag], kind, when, data) for kind, tag, when, data in records if kind != END)
         self._blocks, self._taken = blocks, []
         for kind, tag, _, _ in records:

@@ -87,14 +87,14 @@ class Block:
         self.origin = Origin(*stream[:4], time, _ENDS[kind])
         self.lines = data.split(b"\n")[-2::-1] if kind == LINES else [data]  # the first comes last
 
-    def popping(self) -> Iterator[bytes]:
-        """Ends with `IndexError`. A loop over it makes no call of its own, after which Ctrl-C could lose a line."""
-        return starmap(self.lines.pop, repeat(()))
+    def popping(self) -> Iterator[tuple[Line, bytes]]:
+        """Blank lines and their data, until `IndexError`. Its calls are made from C, where Ctrl-C cannot lose one."""
+        return zip(starmap(Line, repeat(())), starmap(self.lines.pop, repeat(())), strict=False)
 
     def __iter__(self) -> Iterator[Line]:
-        origin, rank, line = self.origin, self.origin.rank, Line()
+        line: Line
+        origin, rank = self.origin, self.origin.rank
         with suppress(IndexError):
-            for line.data in self.popping():
+            for line, line.data in self.popping():
                 line.rank, line._origin = rank, origin
                 yield line
-                line = Line()

@@ -56,17 +56,17 @@ class Lines(PulledSink):
         self._is_closed = False
 
     def __iter__(self) -> Iterator[Line]:
+        line: Line
         core = self._bound()
         with self._reading(_waiting.this_thread()):
             while (step := self._next_step(core)) is not None:
                 if isinstance(step, Block):
-                    origin, rank, line = step.origin, step.origin.rank, Line()
+                    origin, rank = step.origin, step.origin.rank
                     # The loop of `Block.__iter__`: `yield from` would put a second generator on every line's path.
                     with contextlib.suppress(IndexError):
-                        for line.data in step.popping():
+                        for line, line.data in step.popping():
                             line.rank, line._origin = rank, origin
                             yield line
-                            line = Line()
                 else:
                     core.monitor.wait(_waiting.minding_sinks(core, step, _waiting.this_thread()), Deadline(None))
 

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import _thread
 import contextlib
-import os
 import sys
 import threading
-import weakref
 
 if sys.version_info >= (3, 14) and sys.version_info < (3, 15, 1):
 
@@ -50,13 +48,3 @@ class Parker:
         if self._token.locked():
             with contextlib.suppress(RuntimeError):  # another thread was first
                 self._token.release()
-
-
-_turns: weakref.WeakValueDictionary[str, Lock] = weakref.WeakValueDictionary()
-_turns_guards: dict[int, Lock] = {}  # by pid: another thread may have held the parent's at a fork
-
-
-def turn_for(destination: str) -> Lock:
-    """Writers with one destination take turns, whichever pump they serve, or they would tear lines."""
-    with _turns_guards.setdefault(os.getpid(), Lock()):
-        return _turns.setdefault(destination, Lock())

@@ -7,11 +7,11 @@ import io
 import itertools
 
 from rankpump._engine import END
-from rankpump._locks import turn_for
 from rankpump._pure import sys
 from rankpump._pure.batch import Weighted
 from rankpump._pure.queue import Queue
 from rankpump._pure.state import State
+from rankpump._turns import turn_for
 
 _MOST_PARTS = 1024  # IOV_MAX
 

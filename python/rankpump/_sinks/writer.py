@@ -7,8 +7,8 @@ import io
 import os
 from typing import TYPE_CHECKING
 
-from rankpump._locks import turn_for
 from rankpump._pure.sys import write_some
+from rankpump._turns import turn_for
 
 if TYPE_CHECKING:
     from rankpump._sinks.destination import Destination

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from rankpump import Capture, Console, Handshake, Job, Lines, LogDir, Pump, _stdin
-from support import PATIENCE, Background, both_engines, eventually, is_alive, py, script, unix_only
+from support import PATIENCE, Background, both_engines, eventually, is_alive, py, script, send_in_reads, unix_only
 
 pytestmark = both_engines
 with_processes = unix_only("process that starts quickly enough for hundreds of rounds")
@@ -112,10 +112,8 @@ def test_a_pump_goes_on_after_an_interrupted_wait(call):
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_a_wait_that_is_interrupted_as_it_ends_can_be_repeated():
     def scenario(interrupt):
-        read_end, write_end = os.pipe()
-        os.close(write_end)
         with Pump(LogDir("logs"), Handshake("x")) as pump:
-            pump.add_pipes(read_end).wait()
+            send_in_reads(pump, []).wait()
             interrupt(pump.wait)
             assert elsewhere(pump.wait).complete
         assert sorted(os.listdir("logs")) == ["rank-0.stdout.log", "result.json"]
@@ -127,10 +125,7 @@ def test_a_loop_goes_on_with_the_next_line_after_an_interrupt():
     def scenario(interrupt):
         with Pump(lines := Lines()) as pump:
             for data in (b"a\nb\n", b"c\nd"):
-                read_end, write_end = os.pipe()
-                os.write(write_end, data)
-                os.close(write_end)
-                pump.add_pipes(read_end).wait()
+                send_in_reads(pump, [data]).wait()
             seen = []
             interrupt(lambda: [seen.append(line.data) for line in lines])
             seen += elsewhere(lambda: [line.data for line in lines])

@@ -95,7 +95,7 @@ def _drain(core: Core, deadline: Deadline) -> None:
     def wait_for_all(read: Condition, deadline: Deadline) -> bool:
         if not core.monitor.wait(read, deadline):
             return False
-        written = _waiting.are_written(core, core.outlets.values())
+        written = _waiting.are_written(core.outlets.values())
         return core.monitor.wait(lambda: written() and core.notices.are_logged(), deadline)
 
     with core.monitor.lock:

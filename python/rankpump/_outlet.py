@@ -67,9 +67,10 @@ class Outlet:
 
     def mark(self) -> int:
         """The position after all that it has been given. An empty message makes a consumer let go of what it holds."""
-        if self._consumer:
-            self._core.engine.put(self.queue, b"")
-        return self._core.engine.progress(self.queue, None)[0]
+        with self._core.monitor.lock:
+            if self._consumer:
+                self._core.engine.put(self.queue, b"")
+            return self._core.engine.progress(self.queue, None)[0]
 
     def has_reached(self, position: int) -> bool:
         return self._core.engine.progress(self.queue, position)[1] >= position

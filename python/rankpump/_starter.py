@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from rankpump import _threads
 from rankpump._errors import StateError
-from rankpump._locks import Lock
+from rankpump._locks import Lock, Parker
 
 _T = TypeVar("_T")
 
@@ -32,8 +32,7 @@ class Starter:
             return work()
         results: list[_T] = []
         errors: list[BaseException] = []
-        unstarted, running, finished = [work], Lock(), threading.Lock()
-        finished.acquire()
+        unstarted, running, finished = [work], Lock(), Parker()
         if sys.platform == "linux":
             cpus = os.sched_getaffinity(0)
 
@@ -45,7 +44,7 @@ class Starter:
                     results.append(unstarted.pop()())
                 except BaseException as error:
                     errors.append(error)
-            finished.release()
+            finished.unpark()
 
         try:
             with self._lock:
@@ -54,8 +53,8 @@ class Starter:
                 # Not sooner: ranks inherit its priority and signal mask, which the launcher may set until now.
                 self.thread = self.thread or _threads.start("start", self._run)
                 self._tasks.put(task)
-            while not finished.acquire(timeout=_threads.INTERRUPTIBLE_WAIT):
-                pass
+            while not (results or errors):
+                finished.park(_threads.INTERRUPTIBLE_WAIT)
         except BaseException:
             unstarted.clear()
             if cancel:

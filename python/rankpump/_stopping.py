@@ -61,8 +61,7 @@ class Stopper:
         core.monitor.check()
         if core.closing:
             return
-        stopped: list[Member] = []
-        core.supervisor.call(lambda: stopped.extend(self.begin(members, timeout)))
+        stopped = core.supervisor.call(lambda: self.begin(members, timeout))
         if core.monitor.is_held_here():
             return
         bound = None if timeout is None else timeout + _UNKILLABLE_AFTER

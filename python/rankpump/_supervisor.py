@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import TypeVar
 
 from rankpump import _threads
 from rankpump._engine import Engine, Event
@@ -17,6 +18,7 @@ from rankpump._monitor import Deadline, Monitor
 _GATHERING_TIME = 0.02
 
 _Action = Callable[[], object]
+_T = TypeVar("_T")
 
 
 class Supervisor:
@@ -32,19 +34,19 @@ class Supervisor:
         """Set while ranks are being started. Waking for each event would take the GIL from that work all the time."""
         self.thread = _threads.start("supervise", self._run)
 
-    def call(self, action: _Action) -> None:
+    def call(self, action: Callable[[], _T]) -> _T:
         """Runs `action` with the lock, where Ctrl-C cannot break in: it could make a `Popen` lose its exit code.
 
         A thread that the supervisor would wait for, as a signal handler's may be, runs it itself.
         """
-        outcome: list[Exception | None] = []
+        results: list[_T] = []
+        errors: list[Exception] = []
 
         def run() -> None:
             try:
-                action()
-                outcome.append(None)
+                results.append(action())
             except Exception as error:
-                outcome.append(error)
+                errors.append(error)
 
         self._monitor.check()
         try:
@@ -54,11 +56,12 @@ class Supervisor:
             self._engine.wake()
             raise
         if not (self._monitor.is_held_here() or threading.current_thread() is self.thread):
-            self._monitor.wait(lambda: outcome or self._has_ended, Deadline(None))
-        if not outcome:
+            self._monitor.wait(lambda: results or errors or self._has_ended, Deadline(None))
+        if not (results or errors):
             self._run_calls()
-        if error := outcome.pop():
-            raise error
+        if errors:
+            raise errors.pop()
+        return results[0]
 
     def call_later(self, delay: float, action: _Action) -> None:
         """Runs `action` with the lock."""

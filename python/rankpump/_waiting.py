@@ -54,10 +54,9 @@ def have_ended(core: Core, members: Iterable[Member], caller: Caller) -> Conditi
     return minding_sinks(core, check, caller)
 
 
-def are_written(core: Core, outlets: Iterable[Outlet]) -> Condition:
+def are_written(outlets: Iterable[Outlet]) -> Condition:
     """For all that the outlets have been given until now."""
-    with core.monitor.lock:
-        marks = [(outlet, outlet.mark()) for outlet in outlets if outlet.is_awaited]
+    marks = [(outlet, outlet.mark()) for outlet in outlets if outlet.is_awaited]
     return lambda: all(outlet.has_reached(position) for outlet, position in marks)
 
 
@@ -65,7 +64,7 @@ def _steps(core: Core, attempt: Attempt, caller: Caller) -> Iterator[Condition]:
     with core.monitor.lock:
         members = list(attempt.members.values())
     yield have_ended(core, members, caller)
-    written = are_written(core, core.outlets.values())
+    written = are_written(core.outlets.values())
     yield lambda: core.closed or (written() and core.notices.are_logged())
 
 

@@ -99,9 +99,7 @@ class Conductor:
 
     def halt(self, kill_after: float | None) -> list[Member]:
         """Begins to stop the run, wherever it is, and returns the ranks that it has now."""
-        members: list[Member] = []
-        self._core.supervisor.call(lambda: members.extend(self._halt(kill_after)))
-        return members
+        return self._core.supervisor.call(lambda: self._halt(kill_after))
 
     def leave(self, has_waited: bool) -> None:
         if self._core.monitor.forked:
@@ -221,7 +219,7 @@ class Conductor:
         self.launcher.end_attempt()
         # Not for consoles: a paused terminal must not hold up a restart.
         durable = (outlet for outlet in core.outlets.values() if outlet.sink._is_durable)
-        core.monitor.wait(_waiting.are_written(core, durable), Deadline(None))
+        core.monitor.wait(_waiting.are_written(durable), Deadline(None))
         _waiting.conclude(core, core.attempt)
 
     def _wait_for_ranks(self, attempt: Attempt, deadline: Deadline) -> None:

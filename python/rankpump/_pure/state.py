@@ -36,7 +36,7 @@ class State:
     def locked(self) -> Lock:
         """The lock, for `with`, once it is this thread's turn: under a flood the reader would always get it back first.
 
-        It returns the lock itself, because Ctrl-C can break into an `__enter__` that is written in Python.
+        It returns the lock itself, because Ctrl-C can break into an `__exit__` that is written in Python.
         """
         if not is_held_here(self._lock):
             with self._turnstile, self._lock:

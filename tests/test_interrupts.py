@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from rankpump import Capture, Console, Handshake, Job, Lines, LogDir, Pump, _stdin
+from rankpump import Capture, Console, Error, Handshake, Job, Lines, LogDir, Pump, _stdin
 from support import PATIENCE, Background, both_engines, eventually, is_alive, py, script, send_in_reads, unix_only
 
 pytestmark = both_engines
@@ -314,3 +314,19 @@ def test_real_signals_lose_no_line_of_a_flood():
             assert [int(line.data) for line in seen if line.rank == rank] == list(range(200_000))
     """)
     subprocess.run(program, check=True, timeout=PATIENCE)
+
+
+def test_a_close_does_not_swallow_a_handlers_error():
+    def fail():
+        raise Error("from a handler")
+
+    def scenario(interrupt):
+        pump, raised = Pump(), False
+        try:
+            interrupt(pump.close, fail)
+        except Error:
+            raised = True
+        pump.close()
+        assert raised == bool(interrupt.place)
+
+    at_every_point(scenario)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from typing import TYPE_CHECKING
 
@@ -78,8 +77,11 @@ def _close_within(core: Core, timeout: float | None) -> None:
         core.closing = True
     core.starter.close()
     if not core.is_drained:
-        with contextlib.suppress(Error):  # after a crash there is nothing to wait for
+        try:
             _drain(core, Deadline(timeout))
+        except Error:
+            if not core.monitor.crash:
+                raise
         core.is_drained = True
     if not core.closed:
         _free(core)

@@ -1,4 +1,4 @@
-//! The engine's operations. `rankpump._engine.Engine` says what each of them means.
+//! The engine's operations. `rankpump._engine.interface.Engine` says what each of them means.
 
 use std::fs::File;
 use std::io;
@@ -9,17 +9,19 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use crate::batch::{Batch, Kind};
-use crate::countdown::Countdown;
-use crate::pipe::Pipe;
+pub use crate::event::{Event, Reason};
 use crate::queue::Queue;
+pub use crate::queue::batch::{Batch, Kind};
 pub use crate::queue::{Overflow, Progress};
-use crate::route::Moment;
-pub use crate::route::{Form, RouteSpec};
-pub use crate::state::{Event, Reason, Taken};
-use crate::state::{Shared, park_until};
+pub use crate::shared::Taken;
+use crate::shared::{Shared, park_until};
 use crate::stream::Stream;
-use crate::{reader, sys, writer};
+use crate::stream::countdown::Countdown;
+use crate::stream::pipe::Pipe;
+use crate::stream::route::Moment;
+pub use crate::stream::route::{Form, RouteSpec};
+use crate::sys;
+use crate::workers::{reader, writer};
 
 /// How long `close` waits for a thread that may be stuck in a write.
 const STUCK_AFTER: Duration = Duration::from_millis(500);
@@ -46,7 +48,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(max_line: usize, spill_folder: PathBuf, thread_reader: bool) -> io::Result<Self> {
-        let shared = Shared::new(sys::poller(thread_reader)?, spill_folder);
+        let shared = Shared::new(sys::new_poller(thread_reader)?, spill_folder);
         shared.spawn(&mut shared.lock(), "rankpump-read", reader::run)?;
         Ok(Self { shared, max_line, owner: std::process::id() })
     }
@@ -91,7 +93,7 @@ impl Engine {
         }
         stream.push(data, Moment::now(), &mut state.queues);
         let paused = stream.is_paused(&state.queues);
-        // The reader keeps the clock of every full queue.
+        // The reader times how long a queue stays full, so it must hear that this one is.
         state.reader_needed |= paused;
         !paused
     }

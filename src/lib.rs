@@ -2,25 +2,20 @@
 //!
 //! `engine` has the operations that the Python facade calls. docs/architecture.md has the map.
 
-mod batch;
-mod countdown;
 pub mod engine;
-mod format;
-pub mod framer;
-mod gate;
-mod pipe;
+mod event;
 #[cfg(feature = "python")]
 mod python;
 mod queue;
-mod reader;
-mod route;
-mod spill;
-mod state;
+mod shared;
 mod stream;
 #[allow(unsafe_code)]
 mod sys;
-mod throttle;
-mod writer;
+mod text;
+mod workers;
+
+/// Public for the fuzz target.
+pub use text::framer;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from rankpump import _checks, _engine, _host, _threads
-from rankpump._engine import Event, Route, hand_over
+from rankpump import _checks, _host, _threads
+from rankpump._engine import choice
+from rankpump._engine.interface import EVERYTHING, Event, Route, hand_over
 from rankpump._errors import StateError
 from rankpump._exits import Exits
 from rankpump._locks import Lock
@@ -48,8 +49,8 @@ class Core:
         self.sinks = list(sinks)
         self.grace = _checks.seconds("grace", grace)
         self.bounded_grace = _GRACE_AFTER_STOP if self.grace is None else self.grace
-        self.max_line = min(_checks.whole_number("max_line", max_line, least=4), _engine.EVERYTHING // 2)
-        self.engine_name = _engine.choose(engine)
+        self.max_line = min(_checks.whole_number("max_line", max_line, least=4), EVERYTHING // 2)
+        self.engine_name = choice.choose(engine)
         self.monitor = Monitor()
         self.notices = Notices(self.monitor)
         self.exits, self.stopper = Exits(self), Stopper(self)
@@ -75,7 +76,7 @@ class Core:
         self.on_sink_failure: Callable[[Outlet], None] = lambda outlet: None
 
         self._keys = itertools.count(2, 2)
-        self.engine = _engine.start(self.engine_name, self.max_line)
+        self.engine = choice.start(self.engine_name, self.max_line)
         self.supervisor = Supervisor(self.engine, self.monitor, self._handle)
         self._bind_sinks()
         _host.adopt(self)

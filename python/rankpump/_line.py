@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import repeat, starmap
 from typing import NamedTuple
 
-from rankpump._engine import BYTES, LINES, PIECE, REDRAW
+from rankpump._engine.interface import BYTES, LINES, PIECE, REDRAW
 
 _ENDS = {LINES: "\n", REDRAW: "\r", PIECE: "", BYTES: ""}
 

@@ -10,7 +10,7 @@ from rankpump._result import RankResult, Receipt, Result
 
 if TYPE_CHECKING:
     from rankpump._control import Control
-    from rankpump._engine import Engine
+    from rankpump._engine.interface import Engine
     from rankpump._followed_file import FollowedFile
     from rankpump._rank import Rank
     from rankpump._sinks.base import Sink

@@ -6,7 +6,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from rankpump import _threads
-from rankpump._engine import MESSAGE, Record, hand_over
+from rankpump._engine.interface import MESSAGE, Record, hand_over
 
 if TYPE_CHECKING:
     from rankpump._core import Core

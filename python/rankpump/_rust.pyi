@@ -1,6 +1,6 @@
 from typing import final
 
-from rankpump._engine import Event, Record, Route
+from rankpump._engine.interface import Event, Record, Route
 
 __all__ = ["VERSION", "Engine"]
 

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from rankpump import _backlog
 from rankpump._backlog import IN_MEMORY, PIECE_SIZE, Backlog
-from rankpump._engine import temporary_folder
+from rankpump._engine.interface import temporary_folder
 from rankpump._errors import StateError
 from rankpump._locks import Lock, is_held_here
 from rankpump._spool import Place, Spool

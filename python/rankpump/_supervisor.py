@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rankpump import _threads
-from rankpump._engine import Engine, Event
+from rankpump._engine.interface import Engine, Event
 from rankpump._locks import Parker
 from rankpump._monitor import Deadline, Monitor
 

@@ -13,7 +13,7 @@ use rustix::event::kqueue::{Event, EventFilter, EventFlags, ProcessEvents, keven
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::process::Pid;
 
-use super::Signal;
+use super::poller::Signal;
 
 pub struct ExitWatch {
     kqueue: OwnedFd,

@@ -9,7 +9,8 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::{Signal, lock};
+use super::poller::Signal;
+use super::sync::lock;
 
 pub struct ExitWatch {
     registry: Arc<Registry>,

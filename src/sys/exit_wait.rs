@@ -12,8 +12,8 @@ use windows_sys::Win32::System::Threading::{
     WT_EXECUTEONLYONCE,
 };
 
-use super::Signal;
-use super::threads::Mailbox;
+use super::mailbox::Mailbox;
+use super::poller::Signal;
 
 struct Context {
     id: u32,

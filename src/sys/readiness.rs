@@ -10,7 +10,9 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 
 use super::exit::ExitWatch;
-use super::{Poller, Signal, Source, lock, os};
+use super::os;
+use super::poller::{Poller, Signal, Source};
+use super::sync::lock;
 
 /// Pipes have the even tokens and exits the odd ones.
 const WAKE: Token = Token(usize::MAX);

@@ -5,29 +5,17 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::mailbox::Mailbox;
 use super::os::BlockingPipe;
-use super::{Poller, READ_SIZE, Signal, Source, lock};
+use super::poller::{Poller, READ_SIZE, Signal, Source};
+use super::sync::{lock, spawn, wait_on};
 
 /// A cancel that comes between two reads is lost, so it is repeated until the thread confirms.
 const CANCEL_AGAIN: Duration = Duration::from_millis(1);
-
-#[derive(Default)]
-pub struct Mailbox {
-    /// The signals, and whether `wake` was called.
-    contents: Mutex<(Vec<Signal>, bool)>,
-    filled: Condvar,
-}
-
-impl Mailbox {
-    pub fn post(&self, signal: Signal) {
-        lock(&self.contents).0.push(signal);
-        self.filled.notify_one();
-    }
-}
 
 #[derive(Default)]
 pub struct Threads {
@@ -41,7 +29,7 @@ impl Poller for Threads {
         let slot = Slot { phase: Phase::Reading, wanted_back: false, buffer: Vec::new() };
         let relay = Relay { pipe: BlockingPipe::new(file)?, slot: Mutex::new(slot), changed: Condvar::new() };
         let (relay, mailbox) = (Arc::new(relay), self.mailbox.clone());
-        let thread = super::spawn("rankpump-pipe", {
+        let thread = spawn("rankpump-pipe", {
             let relay = relay.clone();
             move || relay.run(id, &mailbox)
         })?;
@@ -55,20 +43,14 @@ impl Poller for Threads {
         Ok(())
     }
 
-    /// On Unix this reader is for tests, which so cover the facade's polling for exits too.
+    /// On Unix only the tests use this poller. Refusing here makes them cover the facade's polling for exits.
     #[cfg(unix)]
     fn watch(&self, _id: u32, _pid: u32) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
     }
 
     fn wait(&self, timeout: Option<Duration>, signals: &mut Vec<Signal>) -> io::Result<()> {
-        let mut contents = lock(&self.mailbox.contents);
-        if contents.0.is_empty() && !contents.1 {
-            contents = wait_on(&self.mailbox.filled, contents, timeout);
-        }
-        contents.1 = false;
-        signals.append(&mut contents.0);
-        drop(contents);
+        self.mailbox.collect(timeout, signals);
         #[cfg(windows)]
         for signal in signals {
             if let Signal::Exited(id) = signal {
@@ -79,20 +61,12 @@ impl Poller for Threads {
     }
 
     fn wake(&self) {
-        lock(&self.mailbox.contents).1 = true;
-        self.mailbox.filled.notify_one();
+        self.mailbox.wake();
     }
 
     fn close(&self) {
         #[cfg(windows)]
         lock(&self.exits).clear();
-    }
-}
-
-fn wait_on<'a, T>(changed: &Condvar, held: MutexGuard<'a, T>, timeout: Option<Duration>) -> MutexGuard<'a, T> {
-    match timeout {
-        Some(timeout) => changed.wait_timeout(held, timeout).unwrap_or_else(PoisonError::into_inner).0,
-        None => changed.wait(held).unwrap_or_else(PoisonError::into_inner),
     }
 }
 

@@ -67,7 +67,7 @@ def _parse_top_level(argv: Sequence[str]) -> NoReturn:
         parser.error(f"unknown command {argv[0]!r}")
     if not parser.parse_args(argv[:1]).version:
         parser.error("give a command")
-    from rankpump._engine import choose
+    from rankpump._engine.choice import choose
 
     print(f"rankpump {__version__} ({choose(None)} engine)")
     sys.exit(0)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from rankpump import _checks
-from rankpump._engine import EVERYTHING, Route
+from rankpump._engine.interface import EVERYTHING, Route
 from rankpump._errors import StateError
 
 if TYPE_CHECKING:

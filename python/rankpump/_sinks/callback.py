@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from rankpump._engine import BYTES, END, LINES, MESSAGE, Record
+from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
 from rankpump._line import Block, Chunk, Line, Origin
 from rankpump._outlet import Consumer, Outlet
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from rankpump import _checks
-from rankpump._engine import EVERYTHING
+from rankpump._engine.interface import EVERYTHING
 from rankpump._sinks.base import Ranks, Sink, Texts
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from rankpump import _checks
-from rankpump._engine import Route
+from rankpump._engine.interface import Route
 from rankpump._outlet import Outlet
 from rankpump._sinks.base import SPILL_LIMIT, STREAMS, Overflow, QueuedSink, Ranks, Selection, Texts
 from rankpump._sinks.destination import Destination

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rankpump import _waiting
-from rankpump._engine import END, MESSAGE, Record
+from rankpump._engine.interface import END, MESSAGE, Record
 from rankpump._line import Block, Line
 from rankpump._outlet import Consumer, Outlet
 from rankpump._sinks.base import SPILL_LIMIT, Ranks, Selection, Texts

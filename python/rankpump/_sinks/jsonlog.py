@@ -6,7 +6,7 @@ import os
 import stat
 from typing import TYPE_CHECKING
 
-from rankpump._engine import END, LINES, MESSAGE, Record, Route
+from rankpump._engine.interface import END, LINES, MESSAGE, Record, Route
 from rankpump._outlet import Consumer, Outlet
 from rankpump._sinks import destination, files
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
@@ -92,7 +92,7 @@ class _Transcoder(Consumer):
         self._encoding = encoding
 
     def deliver(self, records: list[Record]) -> None:
-        from rankpump._pure.format import json_lines
+        from rankpump._engine.python.text.format import json_lines
 
         for kind, tag, time, data in records:
             if kind == END:

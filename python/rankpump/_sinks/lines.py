@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
 from rankpump import _waiting
-from rankpump._engine import END, Record
+from rankpump._engine.interface import END, Record
 from rankpump._errors import Error
 from rankpump._line import Block, Line
 from rankpump._locks import Lock

@@ -6,7 +6,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
-from rankpump._engine import Route
+from rankpump._engine.interface import Route
 from rankpump._locks import Lock
 from rankpump._outlet import Outlet
 from rankpump._sinks import files

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rankpump._engine import Route
+from rankpump._engine.interface import Route
 from rankpump._line import Origin
 from rankpump._sinks.base import Overflow, QueuedSink, Ranks, Selection, Texts
 

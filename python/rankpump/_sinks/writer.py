@@ -7,7 +7,7 @@ import io
 import os
 from typing import TYPE_CHECKING
 
-from rankpump._pure.sys import write_some
+from rankpump._engine.python.sys import write_some
 from rankpump._turns import turn_for
 
 if TYPE_CHECKING:

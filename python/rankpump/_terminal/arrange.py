@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rankpump._pure.format import clock
+from rankpump._engine.python.text.format import clock
 
 
 class Speaker(NamedTuple):

@@ -6,7 +6,7 @@ import contextlib
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from rankpump._engine import temporary_folder
+from rankpump._engine.interface import temporary_folder
 from rankpump._spool import Place, Spool
 from rankpump._terminal.arrange import Arrangement, Speaker
 

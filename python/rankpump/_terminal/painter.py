@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from rankpump import _threads
-from rankpump._engine import END, LINES, MESSAGE, Record
+from rankpump._engine.interface import END, LINES, MESSAGE, Record
 from rankpump._outlet import Consumer
 from rankpump._sinks.writer import Writer
 from rankpump._terminal.arrange import Arrangement, Speaker

@@ -1,0 +1,146 @@
+"""The one interface of the two engines, over plain data."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Final, NamedTuple, Protocol
+
+# What a record holds; src/queue/batch.rs has the same numbers.
+BYTES: Final = 0
+LINES: Final = 1  # whole lines, each with its LF
+REDRAW: Final = 2
+PIECE: Final = 3  # of a long line, or the unfinished last one
+END: Final = 4  # of the route's stream
+MESSAGE: Final = 5  # words of the launcher or of the queue itself
+
+EVERYTHING: Final = sys.maxsize
+
+Record = tuple[int, int, float, bytes]
+"""Kind, the route's tag, the time of the read, data."""
+
+Event = tuple[str, int, int, BaseException | None]
+"""What happened, to which process, stream or queue, the tag of a file, and the error.
+
+A process has "exited". A stream's end is named by its reason. A queue reports "progress" (something that was asked
+for has changed), "write failed" or "spill failed". The engine itself may have "crashed".
+"""
+
+
+class Route(NamedTuple):
+    """One stream's way into one queue.
+
+    | Form | The queue gets |
+    |---|---|
+    | exact | the bytes as they came |
+    | shown | those, less the lines that hidden routes took |
+    | lines | records of lines |
+    | hidden | the first line with the one text in `contains`, which no other route of lines then sees |
+    | labelled | each line between `prefix`, whose parts are joined by the time of day, and `newline` |
+    | text | the same, with bad UTF-8 replaced |
+    | json | an object a line, with `prefix` between the time and the text |
+
+    A hidden route's tag is its stream's number. A rank's two streams differ in the last bit, and hide one line in all.
+    """
+
+    queue: int
+    tag: int
+    form: str
+    prefix: tuple[bytes, ...] = ()
+    newline: bytes = b"\n"
+    contains: tuple[bytes, ...] = ()
+    exclude: tuple[bytes, ...] = ()
+    throttle: bool = False
+    file: int | None = None
+    """Where the queue's writer puts this tag. It is closed at the stream's end."""
+
+
+class Engine(Protocol):
+    """Every `file` comes from `hand_over`, and belongs to the engine from the call on."""
+
+    def open_queue(
+        self,
+        overflow: str,
+        spill_limit: int,
+        destination: str | None,
+        file: int | None,
+        drop_notice: tuple[bytes, bytes] | None,
+    ) -> int:
+        """With a `destination` the engine writes the queue, tag 0 to `file`; without, the facade must `take`.
+
+        Writers with the same destination take turns. After dropping, the queue gets a message that has the number of
+        bytes between the two parts of `drop_notice`.
+        """
+
+    def add_stream(self, stream: int, file: int | None, routes: list[Route], keep: int, head: bytes) -> None:
+        """Delivers `head`, then what `file` or `feed` gives. The last `keep` bytes are kept for `receipt`."""
+
+    def feed(self, stream: int, data: bytes, is_new_file: bool) -> bool:
+        """Delivers bytes of a stream that has no file. False asks the caller to wait before it feeds more.
+
+        `is_new_file` first ends the unfinished line.
+        """
+
+    def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:
+        """Ends fed streams now, and pipes once they are found empty after `delay` seconds.
+
+        Time that any of the pipes spends paused does not count until what is in it now, and `allowance` bytes more,
+        are read. After those it need not be empty either.
+        """
+
+    def unroute(self, stream: int, queue: int) -> None:
+        """Sends nothing more of the stream to the queue, not even its end."""
+
+    def receipt(self, stream: int, limit: int, forget: bool) -> tuple[int, float, bytes]:
+        """Bytes read, seconds since the last, and the last `limit` kept. `forget` frees a stream that has ended."""
+
+    def watch(self, process: int, pid: int) -> bool:
+        """Reports the exit under the number `process`, without reaping. False if the system refuses."""
+
+    def events(self, timeout: float | None) -> list[Event]:
+        """Waits for events, for `wake` or for the timeout. One thread calls it."""
+
+    def wake(self) -> None:
+        """Makes the present or the next call of `events` return."""
+
+    def put(self, queue: int, message: bytes) -> None:
+        """Queues a message, which is never dropped."""
+
+    def take(self, queue: int, timeout: float | None) -> list[Record] | None:
+        """Settles the last batch and gives the next; None if the queue is detached and empty.
+
+        After an empty answer to a timeout of 0, an event says when to ask again.
+        """
+
+    def progress(self, queue: int, report_at: int | None) -> tuple[int, int, int, bool]:
+        """The positions accepted and settled, the bytes lost, and whether only the consumer can end a pause.
+
+        An event says when the position `report_at` is settled, and when the queue becomes blocked.
+        """
+
+    def detach(self, queue: int, discard: bool) -> None:
+        """Counts all that comes from now on as lost, and with `discard` all that the queue holds."""
+
+    def close(self) -> None:
+        """Ends the threads and closes the files. What the queues without a destination hold can still be taken."""
+
+
+def hand_over(descriptor: int) -> int:
+    """Turns a descriptor that we own into what an engine takes: on Windows, the system's handle."""
+    if sys.platform == "win32":
+        from rankpump._windows import detach_handle
+
+        return detach_handle(descriptor)
+    else:
+        return descriptor
+
+
+def temporary_folder() -> str:
+    if sys.platform == "win32":
+        import tempfile
+
+        return tempfile.gettempdir()
+    else:
+        # Not tempfile.gettempdir(): that import and its trial write would cost every start.
+        folder = os.environ.get("TMPDIR", "")
+        return os.path.abspath(folder) if os.path.isdir(folder) else "/tmp"

@@ -1,0 +1,194 @@
+"""What waits for one sink, and what happens when there is too much of it. It does no I/O.
+
+From oldest to newest, the backlog is `in_hand`, `_spilled`, the batch on its way to disk, then `_batches`.
+Ctrl-C can break into `push` and `pop` at any call, so no call comes between a change of the backlog and of its counts.
+"""
+
+from __future__ import annotations
+
+import io
+import time
+from collections import deque
+
+from rankpump._engine.interface import MESSAGE
+from rankpump._engine.python import sys
+from rankpump._engine.python.queue.batch import OVERHEAD, Batch
+from rankpump._engine.python.queue.spill_file import Extent
+from rankpump._locks import Parker
+
+_CAPACITY = 8 << 20
+_RELIEF = _CAPACITY // 2
+_PATIENCE = 0.1
+_BATCH_SIZE = 1 << 20  # more than in Rust, since waking a thread costs more
+
+
+class Queue:
+    def __init__(
+        self,
+        overflow: str,
+        spill_limit: int,
+        has_writer: bool,
+        drop_notice: tuple[bytes, bytes] | None,
+    ) -> None:
+        self.has_writer = has_writer
+        self.spill_limit = spill_limit if overflow == "spill" else 0
+        self.new_files: dict[int, io.FileIO] = {}  # those that the writer has yet to pick up, by tag
+        self.latched: set[int] = set()  # the streams whose rank has had its marker hidden on the other stream
+        self.consumer = Parker()
+        self.spiller = Parker()
+        self.spiller_started = False
+        self.report_readable = False
+        self.report_settled: int | None = None
+        self.news = False  # a "progress" event is to be sent
+        self.relieved = False  # paused streams may go on
+        self.pauses_streams = False
+        self.is_dropping = False
+        self.detached = False
+        self.discarded = False
+        self.delivered_weight = 0  # only the consumer changes it
+        self.in_hand: Batch | Extent | None = None  # what `pop` gives again, until the consumer has it safe
+
+        self._overflow = overflow
+        self._drop_notice = drop_notice
+        self._full_since: float | None = None
+        self._overdue = False
+        self._batches: deque[Batch] = deque()
+        self._in_memory = 0  # the size of `_batches` and of the batch on its way to disk
+        self._spilled: deque[Extent] = deque()
+        self._on_disk = 0
+        self._spilling = self._moving = self._spill_failed = False
+        self._accepted = self._taken = self._settled = 0
+        self._accepted_weight = self._refused_weight = self._unannounced = 0
+
+    def attach(self, tag: int, file: int) -> None:
+        self.new_files[tag] = io.FileIO(sys.adopt(file), "w")
+        if self.detached:
+            self.new_files.pop(tag).close()
+
+    def push(self, kind: int, tag: int, now: float, data: bytes, weight: int) -> None:
+        if self.detached:
+            self._refused_weight += weight
+            return
+        if not self._batches or self._batches[-1].size >= _BATCH_SIZE:
+            self._batches.append(Batch())
+        newest, added = self._batches[-1], len(data) + OVERHEAD
+        newest.records += ((kind, tag, now, data, weight),)
+        newest.size += added
+        self._in_memory += added
+        self._accepted += added
+        self._accepted_weight += weight
+        if self._in_memory >= _CAPACITY and self._full_since is None:
+            self._full_since, self.pauses_streams = time.monotonic(), True
+
+    def push_message(self, text: bytes) -> None:
+        self.push(MESSAGE, 0, 0.0, text, 0)
+
+    def count_dropped(self, weight: int) -> None:
+        self._refused_weight += weight
+        self._unannounced += weight
+
+    def check_patience(self, now: float) -> float | None:
+        """Starts the overflow policy if it is due; else says when it will be."""
+        if self._full_since is None or self._overdue:
+            return None
+        if now < self._full_since + _PATIENCE:
+            return self._full_since + _PATIENCE
+        self._overdue, self._spilling = True, self._overflow == "spill"
+        if self._overflow == "drop":
+            self.is_dropping, self.pauses_streams, self.relieved = True, False, True
+        self.news |= self._is_blocked()
+        return None
+
+    def check_relief(self) -> None:
+        if self._full_since is None or self._in_memory > _RELIEF:
+            return
+        self._relieve()
+        if self._drop_notice and self._unannounced:
+            count, self._unannounced = self._unannounced, 0
+            self.push_message(str(count).encode().join(self._drop_notice))
+
+    def is_readable(self) -> bool:
+        return bool(self._spilled or (self._batches and not self._moving))
+
+    def has_full_batch(self) -> bool:
+        return self._in_memory >= _BATCH_SIZE
+
+    def is_exhausted(self) -> bool:
+        return self.detached and not self._moving and not self.is_readable()
+
+    def pop(self) -> Batch | Extent | None:
+        """Hands out the oldest batch. Asking for the next says that the last one is dealt with."""
+        if self.in_hand:
+            return self.in_hand
+        self._settled = self._taken
+        if self.report_settled is not None and self._settled >= self.report_settled:
+            self.report_settled, self.news = None, True
+        if self._spilled:
+            self.in_hand = extent = self._spilled[0]
+            del self._spilled[0]
+            self._on_disk -= extent.size
+            self._taken += extent.size
+        elif self.is_readable():
+            self.in_hand = batch = self._batches[0]
+            del self._batches[0]
+            self._in_memory -= batch.size
+            self._taken += batch.size
+            self.check_relief()
+            if self._full_since is None:
+                self._spilling = self._spill_failed = False
+        return self.in_hand
+
+    def wants_spill(self) -> bool:
+        is_idle = self._spilling and not self._moving and not self.detached
+        return is_idle and self._in_memory > _RELIEF and self._can_spill()
+
+    def begin_spill(self) -> Batch:
+        self._moving = True
+        return self._batches.popleft()
+
+    def end_spill(self, batch: Batch, extent: Extent | None) -> None:
+        """Without an extent the batch goes back, and the queue blocks until the sink has caught up."""
+        self._moving = False
+        if self.discarded:
+            if extent:
+                extent.place.release()
+            return
+        if extent:
+            self._on_disk += extent.size
+            self._in_memory -= extent.size
+            self.check_relief()
+            self._spilled.append(extent)
+        else:
+            self._batches.appendleft(batch)
+            self.fail_spill()
+        self.news |= self._is_blocked()
+
+    def fail_spill(self) -> None:
+        self._spill_failed = self.news = True
+
+    def detach(self, discard: bool) -> None:
+        self.detached = True
+        self._relieve()
+        if discard:
+            self.discarded = self.news = True
+            self._batches.clear()
+            self.in_hand = None
+            while self._spilled:
+                self._spilled.pop().place.release()
+            self._taken = self._settled = self._accepted
+            while self.new_files:
+                self.new_files.popitem()[1].close()
+
+    def progress(self) -> tuple[int, int, int, bool]:
+        lost = self._refused_weight + (self._accepted_weight - self.delivered_weight if self.discarded else 0)
+        return self._accepted, self._settled, lost, self._is_blocked()
+
+    def _can_spill(self) -> bool:
+        return not self._spill_failed and self._on_disk < self.spill_limit
+
+    def _is_blocked(self) -> bool:
+        return self._overdue and not self.is_dropping and not self._can_spill()
+
+    def _relieve(self) -> None:
+        self._full_since, self.relieved = None, True
+        self._overdue = self.pauses_streams = self.is_dropping = False

@@ -1,0 +1,120 @@
+"""What the engine's threads share, under one lock that is never held across a read or a write."""
+
+from __future__ import annotations
+
+import io
+import threading
+from collections.abc import Callable
+
+from rankpump import _threads
+from rankpump._engine.interface import Event
+from rankpump._engine.python.queue import Queue
+from rankpump._engine.python.queue.batch import Batch
+from rankpump._engine.python.stream import Stream
+from rankpump._engine.python.stream.countdown import Countdown
+from rankpump._engine.python.stream.pipe import Pipe
+from rankpump._engine.python.sys import Poller
+from rankpump._locks import Lock, Parker, is_held_here
+from rankpump._monitor import Deadline
+
+
+class Shared:
+    def __init__(self, poller: Poller, spill_folder: str) -> None:
+        self.poller = poller
+        self.spill_folder = spill_folder
+        self._lock = Lock()
+        self._turnstile = Lock()
+        self.streams: dict[int, Stream] = {}
+        self.pipes: dict[int, Pipe] = {}  # the open streams that have a descriptor
+        self.countdowns: list[Countdown] = []
+        self.queues: list[Queue] = []
+        self.events: list[Event] = []
+        self.listener = Parker()
+        self.closed = False
+        self.threads: list[threading.Thread] = []
+
+    def locked(self) -> Lock:
+        """The lock, for `with`, once it is this thread's turn: under a flood the reader would always get it back first.
+
+        It returns the lock itself, because Ctrl-C can break into an `__exit__` that is written in Python.
+        """
+        if not is_held_here(self._lock):
+            with self._turnstile, self._lock:
+                pass
+        return self._lock
+
+    def notify(self, reader_needed: bool = False) -> None:
+        """Wakes every thread that now has work. Call it with the lock, after any change."""
+        for number, queue in enumerate(self.queues):
+            queue.check_relief()
+            if queue.is_readable() or queue.is_exhausted():
+                queue.consumer.unpark()
+                queue.news |= queue.report_readable
+                queue.report_readable = False
+            if queue.spiller_started and (queue.wants_spill() or queue.detached):
+                queue.spiller.unpark()
+            if queue.news:
+                self.events.append(("progress", number, 0, None))
+                queue.news = False
+            if queue.relieved:
+                self.poller.wake()
+                queue.relieved = False
+        if self.events:
+            self.listener.unpark()
+        if reader_needed:
+            self.poller.wake()
+
+    def report(self, event: Event) -> None:
+        with self.locked():
+            self.events.append(event)
+            self.notify()
+
+    def end_stream(self, number: int, reason: str, error: OSError | None = None) -> None:
+        stream = self.streams[number]
+        if not stream.ended:
+            stream.finish()
+            self.events.append((reason, number, 0, error))
+
+    def fail_queue(self, number: int, tag: int, error: OSError) -> None:
+        with self.locked():
+            self.queues[number].detach(discard=True)
+            self.report(("write failed", number, tag, error.with_traceback(None)))
+
+    def spawn(self, name: str, work: Callable[[], None]) -> None:
+        """Starts a thread whose crash becomes an event, so that no waiter is left waiting."""
+
+        def guarded() -> None:
+            try:
+                _threads.block_io_signals()
+                work()
+            except BaseException as error:
+                self.report(("crashed", 0, 0, error))
+
+        self.threads.append(_threads.start(name, guarded))
+
+    def take(self, number: int, timeout: float | None, files: dict[int, io.FileIO]) -> Batch | None:
+        """A queue's next batch: an empty one at the timeout, None if no more will come. New files go to `files`."""
+        queue, deadline = self.queues[number], Deadline(timeout)
+        while True:
+            with self.locked():
+                taken = queue.pop()
+                files.update(queue.new_files)
+                queue.new_files.clear()
+                queue.report_readable |= taken is None and timeout == 0
+                self.notify()
+                if taken is not None:
+                    break
+                if queue.is_exhausted():
+                    return None
+            if deadline.left() == 0:
+                return Batch()
+            queue.consumer.park(deadline.left())
+        if isinstance(taken, Batch):
+            return taken
+        try:
+            queue.in_hand = batch = taken.load()
+        except OSError as error:
+            self.fail_queue(number, 0, error)
+            return None
+        taken.place.release()
+        return batch

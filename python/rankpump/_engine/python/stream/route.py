@@ -1,0 +1,75 @@
+"""One stream's way into one queue: which lines go there, and in what form."""
+
+from __future__ import annotations
+
+from rankpump._engine import interface
+from rankpump._engine.interface import BYTES, END, LINES
+from rankpump._engine.python.queue import Queue
+from rankpump._engine.python.text.format import json_lines, label
+from rankpump._engine.python.text.framer import weight
+from rankpump._engine.python.text.throttle import Throttle
+
+_LINE_START, _IN_KEPT_LINE, _IN_DROPPED_LINE = range(3)
+
+
+class Route:
+    def __init__(self, spec: interface.Route, queue: Queue) -> None:
+        self.queue = queue
+        self.form, self.tag = spec.form, spec.tag
+        self.takes_lines = spec.form not in ("exact", "shown", "hidden")
+        self._spec = spec
+        self._throttle = Throttle() if spec.throttle else None
+        self._position = _LINE_START  # so that a queue that drops loses whole lines of bytes too
+        if spec.file is not None:
+            queue.attach(spec.tag, spec.file)
+
+    def push_bytes(self, data: bytes, now: float) -> None:
+        if not data:
+            return
+        start, stop = 0, len(data)
+        if self.queue.is_dropping:
+            stop = data.find(b"\n") + 1 if self._position == _IN_KEPT_LINE else 0
+        elif self._position == _IN_DROPPED_LINE:
+            start = data.find(b"\n") + 1 or stop
+        if data.endswith(b"\n"):
+            self._position = _LINE_START
+        else:
+            self._position = _IN_KEPT_LINE if start < stop == len(data) else _IN_DROPPED_LINE
+        self.queue.count_dropped(len(data) - (stop - start))
+        if start < stop:
+            self.queue.push(BYTES, self._spec.tag, now, data[start:stop], stop - start)
+
+    def push_block(self, text: bytes, kind: int, now: float) -> None:
+        contains, exclude = self._spec.contains, self._spec.exclude
+        if contains and not any(map(text.__contains__, contains)):
+            return
+        if contains or (exclude and any(map(text.__contains__, exclude))):
+            lines = text.split(b"\n")
+            if contains:
+                lines = [line for line in lines if any(map(line.__contains__, contains))]
+            for unwanted in exclude:
+                lines = [line for line in lines if unwanted not in line]
+            if not lines:
+                return
+            text = b"\n".join(lines)
+        for block in self._throttle.push(text, kind) if self._throttle else [(text, kind)]:
+            self._enqueue(*block, now)
+
+    def finish(self, now: float) -> None:
+        for block in self._throttle.finish() if self._throttle else []:
+            self._enqueue(*block, now)
+        if self._spec.file is not None or not self.queue.has_writer:
+            self.queue.push(END, self._spec.tag, now, b"", 0)
+
+    def _enqueue(self, text: bytes, kind: int, now: float) -> None:
+        spec, size = self._spec, weight(text, kind)
+        if self.queue.is_dropping:
+            self.queue.count_dropped(size)
+            return
+        if self.form in ("labelled", "text"):
+            text, kind = label(text, spec.prefix, spec.newline, self.form == "text", now), BYTES
+        elif self.form == "json":
+            text, kind = json_lines(spec.prefix[0], text.decode(errors="replace"), kind, now), BYTES
+        elif kind == LINES:
+            text += b"\n"
+        self.queue.push(kind, spec.tag, now, text, size)

@@ -1,0 +1,1 @@
+"""The engine's threads: one reader, and for each queue a writer and a spiller if it needs them."""

@@ -1,0 +1,51 @@
+"""Writes one queue to its files, on a thread of its own, because any write can block."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+
+from rankpump._engine.interface import END
+from rankpump._engine.python import sys
+from rankpump._engine.python.queue import Queue
+from rankpump._engine.python.queue.batch import Weighted
+from rankpump._engine.python.shared import Shared
+from rankpump._turns import turn_for
+
+_MOST_PARTS = 1024  # IOV_MAX
+
+
+def run(state: Shared, number: int, destination: str) -> None:
+    queue, tag, turn = state.queues[number], 0, turn_for(destination)
+    files: dict[int, io.FileIO] = {}
+    try:
+        while batch := state.take(number, None, files):
+            queue.in_hand = None
+            with turn:
+                for (tag, is_end), records in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
+                    if is_end:
+                        files.pop(tag).close()
+                    else:
+                        _write(files[tag].fileno(), list(records), queue)
+    except OSError as error:
+        state.fail_queue(number, tag, error)
+    finally:
+        for file in files.values():
+            with contextlib.suppress(OSError):
+                file.close()
+
+
+def _write(descriptor: int, records: list[Weighted], queue: Queue) -> None:
+    """With as few calls as can be, since each one passes the GIL to the reader and back."""
+    parts = [memoryview(record[3]) for record in records]
+    size, weight = sum(map(len, parts)), sum(record[4] for record in records)
+    written, done, before = 0, 0, queue.delivered_weight
+    while written < size and not queue.discarded:
+        count = sys.write_some(descriptor, parts[done : done + _MOST_PARTS])
+        written += count
+        # In proportion: exact for bytes as they came, close for labelled lines.
+        queue.delivered_weight = before + weight * written // size
+        while written < size and count >= len(parts[done]):
+            count, done = count - len(parts[done]), done + 1
+        parts[done] = parts[done][count:]

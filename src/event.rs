@@ -1,0 +1,29 @@
+//! What the engine reports to the Python facade.
+
+use std::io;
+
+/// Why reading a stream ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Eof,
+    Grace,
+    Closed,
+    Missing,
+    Error,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// The process that is watched under this number has exited.
+    Exited(u32),
+    /// This stream has ended.
+    Ended(u32, Reason, Option<io::Error>),
+    /// Something that the facade asked about has changed in this queue.
+    Progress(usize),
+    /// This queue's writer could not write to the file with this tag.
+    WriteFailed(usize, u32, io::Error),
+    /// This queue's backlog could not go to disk.
+    SpillFailed(usize, io::Error),
+    /// One of the engine's threads has panicked, with this message.
+    Crashed(String),
+}

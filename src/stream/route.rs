@@ -1,0 +1,187 @@
+//! One stream's way into one queue: which lines go there, and in what form.
+
+use std::fs::File;
+use std::time::{Instant, SystemTime};
+
+use memchr::memchr;
+use memchr::memmem::Finder;
+
+use crate::queue::Queue;
+use crate::queue::batch::{Head, Kind};
+use crate::text::format::{Labels, write_json};
+use crate::text::framer::{Block, End};
+use crate::text::throttle::Throttle;
+
+/// `rankpump._engine.interface.Route` describes the forms and the fields of `RouteSpec`.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Exact,
+    Shown,
+    Lines,
+    Hidden,
+    Labelled,
+    Text,
+    Json,
+}
+
+#[derive(Default)]
+pub struct RouteSpec {
+    pub queue: usize,
+    pub tag: u32,
+    pub form: Form,
+    pub prefix: Vec<Vec<u8>>,
+    pub newline: Vec<u8>,
+    pub contains: Vec<Vec<u8>>,
+    pub exclude: Vec<Vec<u8>>,
+    pub throttle: bool,
+    pub file: Option<File>,
+}
+
+/// When a chunk was read, on both clocks.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub instant: Instant,
+    pub unix: f64,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        let unix = SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_secs_f64());
+        Self { instant: Instant::now(), unix }
+    }
+}
+
+enum Encoder {
+    Records,
+    Labels(Labels),
+    Json(Vec<u8>),
+}
+
+/// Where a byte route stands in its line, so that a queue that drops loses whole lines.
+#[derive(Clone, Copy, PartialEq)]
+enum Position {
+    LineStart,
+    InKeptLine,
+    InDroppedLine,
+}
+
+pub struct Route {
+    pub queue: usize,
+    pub form: Form,
+    pub tag: u32,
+    encoder: Encoder,
+    contains: Vec<Finder<'static>>,
+    exclude: Vec<Finder<'static>>,
+    throttle: Option<Throttle>,
+    position: Position,
+    /// The queue's consumer must learn of the stream's end: Python, or a writer with a file to close.
+    announces_end: bool,
+}
+
+impl Route {
+    pub fn new(spec: RouteSpec, queue: &mut Queue) -> Self {
+        let finders = |texts: &[Vec<u8>]| texts.iter().map(|t| Finder::new(t).into_owned()).collect();
+        let encoder = match spec.form {
+            Form::Labelled | Form::Text => {
+                Encoder::Labels(Labels::new(spec.prefix, spec.newline, spec.form == Form::Text))
+            }
+            Form::Json => Encoder::Json(spec.prefix.concat()),
+            _ => Encoder::Records,
+        };
+        let announces_end = spec.file.is_some() || !queue.has_writer;
+        if let Some(file) = spec.file {
+            queue.attach(spec.tag, file);
+        }
+        Self {
+            queue: spec.queue,
+            form: spec.form,
+            tag: spec.tag,
+            encoder,
+            contains: finders(&spec.contains),
+            exclude: finders(&spec.exclude),
+            throttle: spec.throttle.then(Throttle::default),
+            position: Position::LineStart,
+            announces_end,
+        }
+    }
+
+    pub fn takes_lines(&self) -> bool {
+        !matches!(self.form, Form::Exact | Form::Shown | Form::Hidden)
+    }
+
+    pub fn push_bytes(&mut self, data: &[u8], now: Moment, queue: &mut Queue) {
+        let Some(&last) = data.last() else { return };
+        let line_end = || memchr(b'\n', data).map(|at| at + 1);
+        let kept = match (queue.is_dropping(), self.position) {
+            (false, Position::InDroppedLine) => line_end().unwrap_or(data.len())..data.len(),
+            (false, _) => 0..data.len(),
+            (true, Position::InKeptLine) => 0..line_end().unwrap_or(0),
+            (true, _) => 0..0,
+        };
+        self.position = match last {
+            b'\n' => Position::LineStart,
+            _ if kept.contains(&(data.len() - 1)) => Position::InKeptLine,
+            _ => Position::InDroppedLine,
+        };
+        queue.count_dropped(data.len() - kept.len());
+        if !kept.is_empty() {
+            let head = self.head(Kind::Bytes, now, queue);
+            queue.push(head, kept.len(), |out| out.extend_from_slice(&data[kept]));
+        }
+    }
+
+    pub fn push_block(&mut self, block: Block, now: Moment, queue: &mut Queue) {
+        if self.contains.is_empty() && self.exclude.is_empty() {
+            return self.push_selected(block, now, queue);
+        }
+        for line in block.lines() {
+            let has_any = |finders: &[Finder]| finders.iter().any(|f| f.find(line).is_some());
+            if (self.contains.is_empty() || has_any(&self.contains)) && !has_any(&self.exclude) {
+                self.push_selected(Block::new(line, block.end), now, queue);
+            }
+        }
+    }
+
+    pub fn finish(&mut self, now: Moment, queue: &mut Queue) {
+        if let Some(mut throttle) = self.throttle.take() {
+            throttle.finish(&mut |block| self.enqueue(block, now, queue));
+        }
+        if self.announces_end {
+            queue.push(self.head(Kind::End, now, queue), 0, |_| ());
+        }
+    }
+
+    fn push_selected(&mut self, block: Block, now: Moment, queue: &mut Queue) {
+        let Some(mut throttle) = self.throttle.take_if(|throttle| throttle.concerns(block)) else {
+            return self.enqueue(block, now, queue);
+        };
+        throttle.push(block, now.instant, &mut |block| self.enqueue(block, now, queue));
+        self.throttle = Some(throttle);
+    }
+
+    fn enqueue(&mut self, block: Block, now: Moment, queue: &mut Queue) {
+        if queue.is_dropping() {
+            return queue.count_dropped(block.weight());
+        }
+        let kind = match (&self.encoder, block.end) {
+            (Encoder::Records, End::Newline) => Kind::Lines,
+            (Encoder::Records, End::Return) => Kind::Redraw,
+            (Encoder::Records, End::Cut) => Kind::Piece,
+            _ => Kind::Bytes,
+        };
+        queue.push(self.head(kind, now, queue), block.weight(), |out| match &mut self.encoder {
+            Encoder::Labels(labels) => labels.write(block.text, now.unix, out),
+            Encoder::Json(fields) => write_json(fields, block, now.unix, out),
+            Encoder::Records => {
+                out.extend_from_slice(block.text);
+                out.extend((kind == Kind::Lines).then_some(b'\n'));
+            }
+        });
+    }
+
+    fn head(&self, kind: Kind, now: Moment, queue: &Queue) -> Head {
+        // A writer needs no time, and without one the reads of many ranks join into one write.
+        Head { kind, tag: self.tag, time: if queue.has_writer { 0.0 } else { now.unix } }
+    }
+}

@@ -1,0 +1,6 @@
+//! What is done to a stream's bytes on their way to a queue. Nothing here does I/O or takes a lock.
+
+pub mod format;
+pub mod framer;
+pub mod marker_filter;
+pub mod throttle;

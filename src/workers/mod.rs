@@ -1,0 +1,5 @@
+//! The engine's threads: one reader, and for each queue a writer and a spiller if it needs them.
+
+pub mod reader;
+pub mod spiller;
+pub mod writer;

@@ -1,0 +1,221 @@
+//! The one thread that reads every pipe: one read for each ready pipe in turn, so none can starve.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::spiller;
+use crate::event::{Event, Reason};
+use crate::shared::{Guard, Shared, State};
+use crate::stream::pipe::{Listing, Pipe};
+use crate::stream::route::Moment;
+use crate::sys::{READ_SIZE, Signal};
+
+/// How long a pipe may be presumed empty, without a new event, before a read makes sure.
+const RECHECK_AFTER: Duration = Duration::from_millis(25);
+
+/// While reads are small and frequent, the reader lets data gather for up to this long...
+const LONGEST_LINGER: Duration = Duration::from_millis(5);
+/// ...but no longer than the busiest pipe needs to get this full, so that no rank has to wait.
+const LINGER_FILL: f32 = 0.25;
+
+struct Reader<'a> {
+    shared: &'a Arc<Shared>,
+    buffer: Vec<u8>,
+    ready: VecDeque<u32>,
+    paused: Vec<u32>,
+    /// The pipes whose `listed_for_recheck` is set. Every pipe that is `presumed_empty` is among them.
+    unchecked: Vec<u32>,
+    next_recheck: Option<Instant>,
+    /// The largest share of a pipe's capacity that one read of this turn took.
+    fullest: f32,
+}
+
+pub fn run(shared: &Arc<Shared>) {
+    let mut reader = Reader {
+        shared,
+        buffer: vec![0; READ_SIZE],
+        ready: VecDeque::new(),
+        paused: Vec::new(),
+        unchecked: Vec::new(),
+        next_recheck: None,
+        fullest: 0.0,
+    };
+    let (mut signals, mut deadline, mut last_turn) = (Vec::new(), None::<Instant>, Instant::now());
+    loop {
+        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        shared.poller.wait(timeout, &mut signals).expect("cannot wait for the pipes");
+        let (mut state, now) = (shared.lock(), Instant::now());
+        if state.closed {
+            return;
+        }
+        reader.collect_ready(&mut state, signals.drain(..), now);
+        for _ in 0..reader.ready.len() {
+            state = reader.serve_next(state);
+        }
+        deadline = reader.check_timers(&mut state);
+        drop(state);
+        reader.linger(now - std::mem::replace(&mut last_turn, now));
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn collect_ready(&mut self, state: &mut State, signals: impl Iterator<Item = Signal>, now: Instant) {
+        let mut overdue = Vec::new();
+        for countdown in state.countdowns.extract_if(.., |countdown| countdown.has_run_out(now)) {
+            for id in countdown.pipes {
+                if let Some(pipe) = state.pipes.get_mut(&id) {
+                    pipe.overdue = Some(countdown.reason);
+                    overdue.push(id);
+                }
+            }
+        }
+        // Paused pipes go first, oldest first, so that room in a full queue is shared in turn.
+        let served_last = std::mem::take(&mut self.ready);
+        self.paused.retain(|id| {
+            let Some(pipe) = state.pipes.get_mut(id) else { return false };
+            let stays = state.streams[id].is_paused(&state.queues) && !pipe.is_spent();
+            if !stays {
+                pipe.listing = Listing::Ready;
+                self.ready.push_back(*id);
+            }
+            stays
+        });
+        for signal in signals {
+            match signal {
+                Signal::Exited(id) => state.events.push(Event::Exited(id)),
+                Signal::Readable { id, hung_up } => {
+                    if let Some(pipe) = state.pipes.get_mut(&id) {
+                        pipe.hung_up |= hung_up;
+                        pipe.presumed_empty = None;
+                        enlist(&mut self.ready, id, pipe);
+                    }
+                }
+            }
+        }
+        for id in overdue {
+            enlist(&mut self.ready, id, state.pipes.get_mut(&id).expect("it was there above"));
+        }
+        if self.next_recheck.take_if(|due| now >= *due).is_some() {
+            self.unchecked.retain(|id| {
+                let Some(pipe) = state.pipes.get_mut(id) else { return false };
+                let is_due = pipe.presumed_empty.is_some_and(|since| now >= since + RECHECK_AFTER);
+                if is_due {
+                    enlist(&mut self.ready, *id, pipe);
+                }
+                pipe.listed_for_recheck = pipe.presumed_empty.is_some() && !is_due;
+                pipe.listed_for_recheck
+            });
+        }
+        self.ready.extend(served_last);
+    }
+
+    fn serve_next(&mut self, mut guard: Guard<'a>) -> Guard<'a> {
+        let state = &mut *guard;
+        let Some(id) = self.ready.pop_front() else { return guard };
+        let Some(pipe) = state.pipes.get_mut(&id) else { return guard };
+        if pipe.is_spent() {
+            return self.end(guard, id, None, None);
+        }
+        if state.streams[&id].is_paused(&state.queues) {
+            pipe.listing = Listing::Paused;
+            self.paused.push(id);
+            return guard;
+        }
+        let (source, overdue) = (pipe.source.clone(), pipe.overdue.is_some());
+        guard.gathering = true;
+        drop(guard);
+        let outcome = source.read(&mut self.buffer, overdue);
+        drop(source);
+        let mut guard = self.shared.lock();
+        match outcome {
+            Ok(0) => return self.end(guard, id, Some(Reason::Eof), None),
+            Ok(size) => self.accept(&mut guard, id, size),
+            Err(error) => match error.kind() {
+                ErrorKind::Interrupted => self.ready.push_back(id),
+                ErrorKind::WouldBlock if overdue => return self.end(guard, id, None, None),
+                ErrorKind::WouldBlock => {
+                    let pipe = guard.pipes.get_mut(&id).expect("only the reader removes a pipe");
+                    (pipe.listing, pipe.presumed_empty) = (Listing::Idle, None);
+                }
+                _ => return self.end(guard, id, Some(Reason::Error), Some(error)),
+            },
+        }
+        guard
+    }
+
+    fn accept(&mut self, state: &mut State, id: u32, size: usize) {
+        let now = Moment::now();
+        let stream = state.streams.get_mut(&id).expect("an open pipe has a stream");
+        stream.push(&self.buffer[..size], now, &mut state.queues);
+        let pipe = state.pipes.get_mut(&id).expect("only the reader removes a pipe");
+        self.fullest = self.fullest.max(size as f32 / pipe.capacity.min(READ_SIZE) as f32);
+        pipe.allowance = pipe.allowance.saturating_sub(size as u64);
+        pipe.short_reads_lie |= pipe.presumed_empty.take().is_some();
+        if size == self.buffer.len() || pipe.hung_up || pipe.short_reads_lie || pipe.overdue.is_some() {
+            self.ready.push_back(id);
+        } else {
+            (pipe.listing, pipe.presumed_empty) = (Listing::Idle, Some(now.instant));
+            if !std::mem::replace(&mut pipe.listed_for_recheck, true) {
+                self.unchecked.push(id);
+            }
+        }
+    }
+
+    /// Without a `reason`, the stream ends for that of its countdown.
+    fn end(&self, mut guard: Guard<'a>, id: u32, reason: Option<Reason>, error: Option<io::Error>) -> Guard<'a> {
+        let pipe = guard.pipes.remove(&id).expect("only the reader removes a pipe");
+        let reason = reason.or(pipe.overdue);
+        guard.gathering = true;
+        drop(guard);
+        // Closed before the facade hears of it, and outside the lock: this may wait for a thread.
+        drop(pipe);
+        let mut guard = self.shared.lock();
+        guard.end_stream(id, reason.unwrap_or(Reason::Closed), error);
+        guard
+    }
+
+    /// Starts what is due in the queues, and says when the next turn is needed at the latest.
+    fn check_timers(&mut self, state: &mut State) -> Option<Instant> {
+        let (now, mut deadline) = (Instant::now(), None::<Instant>);
+        let mut note = |due: Option<Instant>| deadline = due.into_iter().chain(deadline).min();
+        for id in 0..state.queues.len() {
+            note(state.queues[id].check_patience(now));
+            if state.queues[id].wants_spill() && !state.queues[id].spiller_started {
+                match self.shared.spawn(state, "rankpump-spill", move |shared| spiller::run(shared, id)) {
+                    Ok(()) => state.queues[id].spiller_started = true,
+                    Err(error) => {
+                        state.queues[id].fail_spill();
+                        state.events.push(Event::SpillFailed(id, error));
+                    }
+                }
+            }
+        }
+        if !self.unchecked.is_empty() {
+            note(Some(*self.next_recheck.get_or_insert(now + RECHECK_AFTER)));
+        }
+        state.countdowns.retain_mut(|countdown| {
+            note(countdown.restart(&state.pipes, now));
+            !countdown.pipes.is_empty()
+        });
+        note((!self.ready.is_empty()).then_some(now));
+        deadline
+    }
+
+    fn linger(&mut self, since_last_turn: Duration) {
+        let fullest = std::mem::take(&mut self.fullest);
+        let trickling = 0.0 < fullest && fullest < LINGER_FILL && since_last_turn < 2 * LONGEST_LINGER;
+        if trickling && self.ready.is_empty() {
+            thread::sleep(LONGEST_LINGER.min(since_last_turn.mul_f32(LINGER_FILL / fullest)));
+        }
+    }
+}
+
+fn enlist(ready: &mut VecDeque<u32>, id: u32, pipe: &mut Pipe) {
+    if pipe.listing == Listing::Idle {
+        pipe.listing = Listing::Ready;
+        ready.push_back(id);
+    }
+}

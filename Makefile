@@ -37,6 +37,7 @@ $(BIN)/python:
 lint: build .venv/tools.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit; done
 	$(BIN)/python -m mypy.stubtest rankpump._rust
 	cargo fmt --check

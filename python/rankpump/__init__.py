@@ -6,52 +6,52 @@ __version__ = "0.1.0"
 _HOMES = {
     "Callback": "_sinks.callback",
     "Capture": "_sinks.capture",
-    "Chunk": "_line",
-    "Console": "_sinks.console",
-    "Error": "_errors",
-    "Handshake": "_sinks.handshake",
-    "HandshakeError": "_errors",
-    "Job": "_job",
+    "Chunk": "_sinks.line",
+    "Console": "_sinks.console.sink",
+    "Error": "_results.errors",
+    "Handshake": "_sinks.handshake.sink",
+    "HandshakeError": "_results.errors",
+    "Job": "_job.job",
     "JsonLog": "_sinks.jsonlog",
-    "Line": "_line",
+    "Line": "_sinks.line",
     "Lines": "_sinks.lines",
     "LogDir": "_sinks.logdir",
-    "NotInitializedError": "_errors",
-    "Pump": "_pump",
-    "Rank": "_rank",
-    "RankError": "_rank_error",
-    "RankResult": "_result",
-    "Receipt": "_result",
-    "Result": "_result",
+    "NotInitializedError": "_results.errors",
+    "Pump": "_pump.pump",
+    "Rank": "_pump.rank",
+    "RankError": "_results.rank_error",
+    "RankResult": "_results.result",
+    "Receipt": "_results.result",
+    "Result": "_results.result",
     "Sink": "_sinks.base",
-    "SinkError": "_errors",
-    "announce": "_announce",
-    "run": "_job",
+    "SinkError": "_results.errors",
+    "announce": "_os.announce",
+    "run": "_job.job",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rankpump._announce import announce as announce
-    from rankpump._errors import Error as Error
-    from rankpump._errors import HandshakeError as HandshakeError
-    from rankpump._errors import NotInitializedError as NotInitializedError
-    from rankpump._errors import SinkError as SinkError
-    from rankpump._job import Job as Job
-    from rankpump._job import run as run
-    from rankpump._line import Chunk as Chunk
-    from rankpump._line import Line as Line
-    from rankpump._pump import Pump as Pump
-    from rankpump._rank import Rank as Rank
-    from rankpump._rank_error import RankError as RankError
-    from rankpump._result import RankResult as RankResult
-    from rankpump._result import Receipt as Receipt
-    from rankpump._result import Result as Result
+    from rankpump._job.job import Job as Job
+    from rankpump._job.job import run as run
+    from rankpump._os.announce import announce as announce
+    from rankpump._pump.pump import Pump as Pump
+    from rankpump._pump.rank import Rank as Rank
+    from rankpump._results.errors import Error as Error
+    from rankpump._results.errors import HandshakeError as HandshakeError
+    from rankpump._results.errors import NotInitializedError as NotInitializedError
+    from rankpump._results.errors import SinkError as SinkError
+    from rankpump._results.rank_error import RankError as RankError
+    from rankpump._results.result import RankResult as RankResult
+    from rankpump._results.result import Receipt as Receipt
+    from rankpump._results.result import Result as Result
     from rankpump._sinks.base import Sink as Sink
     from rankpump._sinks.callback import Callback as Callback
     from rankpump._sinks.capture import Capture as Capture
-    from rankpump._sinks.console import Console as Console
-    from rankpump._sinks.handshake import Handshake as Handshake
+    from rankpump._sinks.console.sink import Console as Console
+    from rankpump._sinks.handshake.sink import Handshake as Handshake
     from rankpump._sinks.jsonlog import JsonLog as JsonLog
+    from rankpump._sinks.line import Chunk as Chunk
+    from rankpump._sinks.line import Line as Line
     from rankpump._sinks.lines import Lines as Lines
     from rankpump._sinks.logdir import LogDir as LogDir
 else:

@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)
     _fill_closed_stdio()
     from rankpump._cli import messages
-    from rankpump._errors import Error
+    from rankpump._results.errors import Error
 
     try:
         from rankpump._cli.arguments import parse

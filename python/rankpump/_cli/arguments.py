@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from rankpump import __version__, _ranges
+from rankpump import __version__
+from rankpump._util import ranges
 
 _RUN_EPILOG = """\
 Each rank gets RANK, LOCAL_RANK, WORLD_SIZE, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
@@ -173,7 +174,7 @@ def _seconds(text: str) -> float:
 
 def _rank_numbers(text: str) -> list[int]:
     try:
-        return [int(number) for number in _ranges.expand(text)]
+        return [int(number) for number in ranges.expand(text)]
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 
-from rankpump._followed_file import held_identities
+from rankpump._os.followed_file import held_identities
 
 _OUR_LOGS = re.compile(r"rank-\d+\.stdout\.log|result\.json|\.rankpump-.*")
 

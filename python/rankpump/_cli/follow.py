@@ -6,12 +6,13 @@ import argparse
 import os
 import threading
 
-from rankpump import _closing, _host, _waiting
 from rankpump._cli import signals
 from rankpump._cli.finder import Finder
 from rankpump._cli.output import CONSOLE_TIME, Output
-from rankpump._monitor import Deadline
-from rankpump._pump import Pump
+from rankpump._os import host
+from rankpump._pump import closing, waiting
+from rankpump._pump.pump import Pump
+from rankpump._pump.waiters import Deadline
 
 _RESCAN = 0.5
 
@@ -39,19 +40,19 @@ def follow(options: argparse.Namespace) -> int:
                 is_last = ending.is_set() or deadline.left() == 0
                 paths = finder.new_paths()
                 if paths and options.log_dir:
-                    _host.make_room(len(paths) * 2, may_raise_limit=True)
+                    host.make_room(len(paths) * 2, may_raise_limit=True)
                 for path in paths:
                     pump.follow(path, label=path)
                 ending.wait(deadline.left_within(_RESCAN))
             if not options.once:
                 output.hurry(None)
-            _closing.finish_input(core)
-            is_done = _waiting.have_ended(core, core.attempt.members.values(), _waiting.this_thread())
+            closing.finish_input(core)
+            is_done = waiting.have_ended(core, core.attempt.members.values(), waiting.this_thread())
             # A signal or a reader that leaves ends the wait for big files too.
             while not core.monitor.wait(is_done, Deadline(CONSOLE_TIME / 4)) and not ending.is_set():
                 pass
             if not core.open_streams:
-                _waiting.until_done(core, core.attempt, Deadline(None))
+                waiting.until_done(core, core.attempt, Deadline(None))
         finally:
             pump.close(CONSOLE_TIME)
 

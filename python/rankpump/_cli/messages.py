@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 
-from rankpump import _threads
+from rankpump._util import threads
 
 _STUCK_AFTER = 1.0
 
@@ -20,7 +20,7 @@ def say(text: str, is_urgent: bool = False) -> None:
     """`is_urgent` means that the command must end even if nobody reads its stderr."""
 
     def write() -> None:
-        _threads.block_io_signals()
+        threads.block_io_signals()
         with contextlib.suppress(OSError, AttributeError):
             if sys.platform == "win32":
                 print(f"rankpump: {text}", file=sys.stderr, flush=True)
@@ -29,4 +29,4 @@ def say(text: str, is_urgent: bool = False) -> None:
                 with open(2, "wb", closefd=False) as stderr:
                     stderr.write(f"rankpump: {text}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
-    _threads.start("say", write).join(_STUCK_AFTER if is_urgent else None)
+    threads.start("say", write).join(_STUCK_AFTER if is_urgent else None)

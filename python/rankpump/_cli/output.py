@@ -9,15 +9,15 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from rankpump import _waiting
 from rankpump._cli import messages
-from rankpump._sinks.console import Console
+from rankpump._pump import waiting
+from rankpump._sinks.console.sink import Console
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
-    from rankpump._outlet import Outlet
-    from rankpump._result import Result
+    from rankpump._pump.core import Core
+    from rankpump._results.result import Result
     from rankpump._sinks.base import Sink
+    from rankpump._sinks.queue import SinkQueue
 
 SINK_FAILED, READER_LEFT = 74, 141
 
@@ -49,10 +49,10 @@ class Output:
         self.is_hurried = False
         self._console_time: float | None = None
         self._ranks_gone_at: float | None = None
-        self._progress: dict[Outlet, tuple[int, float]] = {}  # each one's position, and since when
+        self._progress: dict[SinkQueue, tuple[int, float]] = {}  # each one's position, and since when
 
     def attach(self, core: Core, on_reader_left: Callable[[], object]) -> None:
-        def on_failure(outlet: Outlet) -> None:
+        def on_failure(outlet: SinkQueue) -> None:
             stdout = self._console._ways.get("stdout")
             if stdout and outlet is stdout.outlet and isinstance(outlet.error, BrokenPipeError | ConnectionResetError):
                 self.reader_left = True
@@ -92,7 +92,7 @@ class Output:
         """Says the words and the sinks' errors, after the close. Returns the status that the sinks call for."""
         if self.reader_left:
             return READER_LEFT
-        error = _waiting.sink_error(self._core, result)
+        error = waiting.sink_error(self._core, result)
         for text in [*words, str(error)] if error else words:
             messages.say(text, self.is_hurried)
         return SINK_FAILED if error else 0

@@ -8,14 +8,15 @@ import signal
 import sys
 from collections.abc import Callable
 
-from rankpump import _checks, _closing, _waiting
 from rankpump._cli import signals
 from rankpump._cli.output import CONSOLE_TIME, Output
-from rankpump._cli.watchdog import Watchdog
-from rankpump._errors import HandshakeError
-from rankpump._job import Job
+from rankpump._job.job import Job
 from rankpump._launch.plan import MOST_RANKS
-from rankpump._monitor import Deadline
+from rankpump._launch.watchdog import Watchdog
+from rankpump._pump import closing, waiting
+from rankpump._pump.waiters import Deadline
+from rankpump._results.errors import HandshakeError
+from rankpump._util import checks
 
 _TIMED_OUT = 124
 _JOB_KEYWORDS = (
@@ -30,17 +31,17 @@ def run(options: argparse.Namespace) -> int:
 
 class _Command:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._n = _checks.whole_number("-n", options.n, 1, MOST_RANKS)
+        self._n = checks.whole_number("-n", options.n, 1, MOST_RANKS)
         if options.group and options.stdin != "none" and os.isatty(0):
             raise ValueError("--group would hold back the prompts that --stdin is to answer")
         self._output = output = Output(options)
         keywords = {name: getattr(options, name) for name in _JOB_KEYWORDS}
         job = Job(options.command, sinks=output.sinks, env=dict(options.env or ()), **keywords)
-        self._core, self._conductor = job._core, job._conductor
+        self._core, self._driver = job._core, job._driver
         self._interrupted_by: int | None = None
-        output.attach(self._core, lambda: self._conductor.halt(_closing.TIMEOUT))
-        self._conductor.on_timeout = lambda: output.hurry(None)
-        self._conductor.launcher.may_raise_limit = self._core.size_is_followed = True
+        output.attach(self._core, lambda: self._driver.halt(closing.TIMEOUT))
+        self._driver.on_timeout = lambda: output.hurry(None)
+        self._driver.launcher.may_raise_limit = self._core.size_is_followed = True
 
     def run(self) -> int:
         handlers: dict[signal.Signals, Callable[[int], None]] = dict.fromkeys(signals.ENDING, self._interrupt)
@@ -66,18 +67,18 @@ class _Command:
 
     def _work(self) -> HandshakeError | None:
         watchdog = Watchdog(self._core)
-        self._conductor.on_start = watchdog.watch
+        self._driver.on_start = watchdog.watch
         unready, has_waited = None, False
         try:
             try:
-                self._conductor.run(self._n)
+                self._driver.run(self._n)
             except HandshakeError as error:
                 unready = error
-            _waiting.until_done(self._core, self._core.attempt, Deadline(None))
+            waiting.until_done(self._core, self._core.attempt, Deadline(None))
             has_waited = True
         finally:
             self._core.errors_raised = sys.maxsize  # `last_words` tells of them
-            self._conductor.leave(has_waited)
+            self._driver.leave(has_waited)
             watchdog.dismiss()
         return unready
 
@@ -85,7 +86,7 @@ class _Command:
         # Only Ctrl-C escalates: a scheduler and a closing terminal may each send their signal twice.
         is_repeated = self._interrupted_by is not None and number == signal.SIGINT
         self._interrupted_by = self._interrupted_by or number
-        self._conductor.halt(0 if is_repeated else _closing.TIMEOUT)
+        self._driver.halt(0 if is_repeated else closing.TIMEOUT)
         self._output.hurry(0 if is_repeated else CONSOLE_TIME)
 
     if sys.platform != "win32":
@@ -96,14 +97,14 @@ class _Command:
                 # Not TSTP: the kernel drops that for a group in a session of its own.
                 for control in filter(None, controls):
                     control.signal_group(signal.SIGSTOP)
-                self._conductor.launcher.flush_signals()
+                self._driver.launcher.flush_signals()
                 signals.suspend_self()
                 for control in filter(None, controls):
                     control.signal_group(signal.SIGCONT)
 
         def _resize(self, number: int) -> None:
             if self._core.resizers:
-                from rankpump._pty import follow_size
+                from rankpump._pump.sources.ptys import follow_size
 
                 follow_size(self._core)
 

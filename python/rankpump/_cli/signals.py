@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from rankpump import _threads
+from rankpump._util import threads
 
 _T = TypeVar("_T")
 _DONE = 0
@@ -46,7 +46,7 @@ def serve(work: Callable[[], _T], handlers: Mapping[signal.Signals, Callable[[in
         os.write(write_end, bytes([_DONE]))
 
     try:
-        worker = _threads.start("main", run)
+        worker = threads.start("main", run)
         while (number := os.read(read_end, 1)[0]) != _DONE:
             handlers[signal.Signals(number)](number)
         worker.join()

@@ -6,7 +6,7 @@ import os
 
 from rankpump import __version__
 from rankpump._engine.interface import Engine, temporary_folder
-from rankpump._errors import Error
+from rankpump._results.errors import Error
 
 
 def choose(name: str | None) -> str:

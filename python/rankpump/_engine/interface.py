@@ -128,7 +128,7 @@ class Engine(Protocol):
 def hand_over(descriptor: int) -> int:
     """Turns a descriptor that we own into what an engine takes: on Windows, the system's handle."""
     if sys.platform == "win32":
-        from rankpump._windows import detach_handle
+        from rankpump._os.windows import detach_handle
 
         return detach_handle(descriptor)
     else:

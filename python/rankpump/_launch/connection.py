@@ -13,9 +13,9 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankpump import _intake
 from rankpump._launch.errors import SSH_FAILED, cannot_start, cannot_start_on
-from rankpump._report import last_lines
+from rankpump._pump import intake
+from rankpump._results.report import last_lines
 
 if TYPE_CHECKING:
     from rankpump._launch.hosts import Host
@@ -41,7 +41,7 @@ class Session:
         command = [*ssh, request.host.target, "exec sh"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         try:
-            self.process, self.control = _intake.start_group(command, pipes)
+            self.process, self.control = intake.start_group(command, pipes)
         except OSError as error:
             raise cannot_start(error, ssh[0]) from None
         self.deadline = time.monotonic() + _ANSWER_TIMEOUT

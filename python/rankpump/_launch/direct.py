@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 from rankpump._launch.errors import cannot_start
 
 if TYPE_CHECKING:
-    from rankpump._core import Core, Intake
     from rankpump._launch.plan import Order, Plan
-    from rankpump._member import Member
+    from rankpump._pump.core import Core, Intake
+    from rankpump._pump.table import RankState
 
 assert sys.platform != "win32"
 
-from rankpump._control import Group
+from rankpump._os.process import Group
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -69,14 +69,14 @@ class DirectStarter:
         wanted = {self._program_key(order) for order in orders}
         self._programs = {key: find_program(*key, plan.cwd) for key in wanted}
 
-    def start(self, orders: list[Order], on_start: Callable[[Member], None]) -> None:
+    def start(self, orders: list[Order], on_start: Callable[[RankState], None]) -> None:
         """Starts them all and then adds them all: each start empties the processor's caches.
 
         Raises `NotImplementedError`, with none started, in a Python whose `posix_spawn` cannot make a session.
         """
         with contextlib.ExitStack() as later:
             # Even after an error, each rank that has started is added, so that its output is not lost.
-            admissions: list[tuple[Member, dict[str, int]]] = []
+            admissions: list[tuple[RankState, dict[str, int]]] = []
             try:
                 for order in orders:
                     admissions.append(self._start(order))
@@ -85,7 +85,7 @@ class DirectStarter:
                 for admission in reversed(admissions):
                     later.callback(self._admit, *admission)
 
-    def _start(self, order: Order) -> tuple[Member, dict[str, int]]:
+    def _start(self, order: Order) -> tuple[RankState, dict[str, int]]:
         """The rank, and our ends of its pipes."""
         member = order.reserve(self._core)
         ours: dict[str, int] = {}
@@ -99,7 +99,7 @@ class DirectStarter:
             self._core.exits.watch_early(member)
         return member, ours
 
-    def _admit(self, member: Member, ours: dict[str, int]) -> None:
+    def _admit(self, member: RankState, ours: dict[str, int]) -> None:
         def take() -> dict[str, Intake]:
             if "stdin" in ours:
                 self._core.get_feeder().open(member, ours["stdin"], b"")

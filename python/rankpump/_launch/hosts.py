@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rankpump import _ranges
+from rankpump._util import ranges
 
 _MOST_HOSTS = 100_000
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
@@ -33,7 +33,7 @@ def expand(text: str) -> list[str]:
     for entry in re.split(r",(?![^\[\]]*\])", text):
         stems = [""] if entry.strip() else []
         for index, part in enumerate(re.split(r"\[([^\[\]:]*)\]", entry.strip())):
-            endings = _ranges.expand(part) if index % 2 else [part]
+            endings = ranges.expand(part) if index % 2 else [part]
             if len(names) + len(stems) * len(endings) > _MOST_HOSTS:
                 raise ValueError(f"{text!r} has more than {_MOST_HOSTS} hosts")
             stems = [stem + ending for stem in stems for ending in endings]

@@ -9,15 +9,16 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from rankpump import _host, _intake
 from rankpump._launch.errors import cannot_start
 from rankpump._launch.plan import Order, Plan, Seat
+from rankpump._os import host
+from rankpump._pump import intake
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
-    from rankpump._member import Member
+    from rankpump._pump.core import Core
+    from rankpump._pump.table import RankState
 
-OnStart = Callable[["Member"], None]
+OnStart = Callable[["RankState"], None]
 
 _AT_ONCE = 64
 
@@ -87,7 +88,7 @@ class Launcher:
         plan, sinks = self.plan, self._core.sinks
         per_stream = 1 + plan.pty * 2 + sum(sink._files_per_stream for sink in sinks)
         per_rank = per_stream * len(plan.streams) + (sys.platform == "linux")  # a pidfd
-        _host.make_room(more + sum(per_rank + order.has_stdin for order in orders), self.may_raise_limit)
+        host.make_room(more + sum(per_rank + order.has_stdin for order in orders), self.may_raise_limit)
 
     def _direct_starter(
         self, orders: list[Order], shared: dict[str, str]
@@ -101,7 +102,7 @@ class Launcher:
                 return starter.start
         return None
 
-    def _start_by_popen(self, order: Order, shared: dict[str, str]) -> Member:
+    def _start_by_popen(self, order: Order, shared: dict[str, str]) -> RankState:
         import subprocess
 
         plan = self.plan
@@ -110,7 +111,7 @@ class Launcher:
         options |= {"stderr": subprocess.STDOUT} if plan.merge_stderr else {}
         member = order.reserve(self._core)
         try:
-            _intake.spawn(self._core, member, order.args, plan.pty, options)
+            intake.spawn(self._core, member, order.args, plan.pty, options)
         except OSError as error:
             if member.control:  # it did start, so the error is a sink's
                 raise

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
-    from rankpump._member import Member
+    from rankpump._pump.core import Core
+    from rankpump._pump.table import RankState
 
 MOST_RANKS = 1 << 18  # on one host
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
@@ -36,7 +36,7 @@ class Order(NamedTuple):
     env: Mapping[str, str]
     has_stdin: bool
 
-    def reserve(self, core: Core) -> Member:
+    def reserve(self, core: Core) -> RankState:
         member = core.reserve(self.seat.rank, None)
         member.local_rank, member.host = self.seat.local_rank, self.seat.host
         return member

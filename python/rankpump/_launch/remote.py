@@ -9,14 +9,14 @@ import subprocess
 import threading
 from typing import TYPE_CHECKING
 
-from rankpump import _threads
-from rankpump._control import Control
 from rankpump._launch.errors import SSH_FAILED
+from rankpump._os.process import ProcessControl
+from rankpump._util import threads
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
     from rankpump._launch.connection import Session
-    from rankpump._member import Member
+    from rankpump._pump.core import Core
+    from rankpump._pump.table import RankState
 
 _PARTING_TIME = 3.0
 
@@ -25,13 +25,13 @@ class Agent:
     """The session that runs `scripts.for_host`. If it ends before it is dismissed, the host kills its ranks."""
 
     def __init__(self, core: Core, session: Session) -> None:
-        self.ranks: dict[int, tuple[Member, RemoteRank]] = {}
+        self.ranks: dict[int, tuple[RankState, RemoteRank]] = {}
         self._core, self._session = core, session
         self._commands: queue.SimpleQueue[str | threading.Event | None] = (
             queue.SimpleQueue()
         )  # a dead network must not block a caller
         work = (self._send, self._listen, self._discard_stderr)
-        self._threads = [_threads.start("agent", part) for part in work]
+        self._threads = [threads.start("agent", part) for part in work]
 
     def tell(self, command: str) -> None:
         self._commands.put(command + "\n")
@@ -56,7 +56,7 @@ class Agent:
             thread.join(_PARTING_TIME)
 
     def _send(self) -> None:
-        _threads.block_io_signals()
+        threads.block_io_signals()
         for command in iter(self._commands.get, None):
             if isinstance(command, str):
                 self._session.send(command)
@@ -82,7 +82,7 @@ class Agent:
                 pass
 
 
-class RemoteRank(Control):
+class RemoteRank(ProcessControl):
     """Its process is the local ssh. `session.answer` has the remote group and pid."""
 
     is_ours = True

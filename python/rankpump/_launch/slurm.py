@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from rankpump import _host
 from rankpump._launch.local import Launcher
 from rankpump._launch.plan import MASTER_PORTS, Plan, Seat
+from rankpump._os import host
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
+    from rankpump._pump.core import Core
 
 _SCONTROL_TIMEOUT = 30
 
@@ -42,8 +42,8 @@ class SlurmLauncher(Launcher):
         core.node = self._node
 
     def seats(self, n: int) -> list[Seat]:
-        host = os.environ.get("SLURMD_NODENAME") or _host.name()
-        return [Seat(self._node * n + local_rank, local_rank, n, host) for local_rank in range(n)]
+        node_name = os.environ.get("SLURMD_NODENAME") or host.name()
+        return [Seat(self._node * n + local_rank, local_rank, n, node_name) for local_rank in range(n)]
 
     def world_size(self, seats: list[Seat]) -> int:
         return self._nodes * len(seats)

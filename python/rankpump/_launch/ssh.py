@@ -10,16 +10,16 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from rankpump import _intake
 from rankpump._launch import scripts
 from rankpump._launch.connection import Connector, Request, Session
 from rankpump._launch.local import Launcher, OnStart
 from rankpump._launch.plan import MASTER_PORTS, Order, Plan, Seat
 from rankpump._launch.remote import Agent, RemoteRank
+from rankpump._pump import intake
 
 if TYPE_CHECKING:
     from rankpump._launch.hosts import Host
-    from rankpump._member import Member
+    from rankpump._pump.table import RankState
 
 # No prompt can be answered, since ssh has no terminal; and a host that has died is noticed within a minute.
 _DEFAULT_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15")
@@ -99,13 +99,13 @@ class SshLauncher(Launcher):
         script = scripts.for_rank(tokens[host.name], seat.rank, cwd, order.args, plan.merge_stderr)
         return Request(host, script, tokens[host.name])
 
-    def _release(self, order: Order, session: Session, shared: dict[str, str]) -> Member:
+    def _release(self, order: Order, session: Session, shared: dict[str, str]) -> RankState:
         agent, member = self._agents[order.seat.host or ""], order.reserve(self._core)
         member.control = control = RemoteRank(session, agent, order.args)
         agent.ranks[member.number] = member, control
         member.cleanups.append(control.release)
         go = scripts.environment_line({**shared, **order.seat.variables(), **order.env})
-        _intake.admit_process(self._core, member, session.process, {}, go.encode(errors="surrogateescape"))
+        intake.admit_process(self._core, member, session.process, {}, go.encode(errors="surrogateescape"))
         if not order.has_stdin:
             member.rank.close_stdin()
         return member

@@ -6,16 +6,16 @@ import codecs
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
-from rankpump import _checks
 from rankpump._engine.interface import EVERYTHING, Route
-from rankpump._errors import StateError
+from rankpump._results.errors import StateError
+from rankpump._util import checks
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
-    from rankpump._member import Member, Stream
-    from rankpump._outlet import Outlet
-    from rankpump._result import Result
-    from rankpump._waiting import Caller
+    from rankpump._pump.core import Core
+    from rankpump._pump.table import RankState, Stream
+    from rankpump._pump.waiting import Caller
+    from rankpump._results.result import Result
+    from rankpump._sinks.queue import SinkQueue
 
 Ranks = int | Iterable[int] | None
 Texts = str | Iterable[str] | None
@@ -38,9 +38,9 @@ class Sink:
         self._ranks = None
         if ranks is not None:
             numbers = ranks if isinstance(ranks, Iterable) and not isinstance(ranks, str) else [ranks]
-            self._ranks = frozenset(_checks.whole_number("each of ranks", number) for number in numbers)
+            self._ranks = frozenset(checks.whole_number("each of ranks", number) for number in numbers)
         names = STREAMS if streams is None else texts("streams", streams)
-        self._streams = frozenset(_checks.one_of("streams", name, STREAMS) for name in names)
+        self._streams = frozenset(checks.one_of("streams", name, STREAMS) for name in names)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -74,7 +74,7 @@ class Sink:
     def _withdraw(self, stream: Stream) -> None:
         """The stream was not added after all."""
 
-    def _added(self, member: Member) -> None:
+    def _added(self, member: RankState) -> None:
         """A rank, selected or not, is now certain to be read."""
 
     def _begin_attempt(self) -> None:
@@ -86,7 +86,7 @@ class Sink:
     def _store(self, result: Result, attempt: int) -> None:
         """Called if `_stores_result`, after each wait and at the close."""
 
-    def _margin(self, member: Member, stream: str) -> int:
+    def _margin(self, member: RankState, stream: str) -> int:
         """How many columns it puts before the stream's lines."""
         return 0
 
@@ -100,10 +100,10 @@ class QueuedSink(Sink):
 
     def __init__(self, ranks: Ranks, streams: Texts, overflow: Overflow, spill_limit: int) -> None:
         super().__init__(ranks, streams)
-        self._overflow = _checks.one_of("overflow", overflow, ("spill", "block", "drop"))
-        self._spill_limit = min(_checks.whole_number("spill_limit", spill_limit), EVERYTHING)
+        self._overflow = checks.one_of("overflow", overflow, ("spill", "block", "drop"))
+        self._spill_limit = min(checks.whole_number("spill_limit", spill_limit), EVERYTHING)
 
-    def _describe_failure(self, outlet: Outlet) -> str:
+    def _describe_failure(self, outlet: SinkQueue) -> str:
         error = outlet.error
         return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)
 
@@ -125,7 +125,7 @@ class Selection:
 
     def route(
         self,
-        outlet: Outlet,
+        outlet: SinkQueue,
         tag: int,
         form: str,
         prefix: tuple[bytes, ...] = (),

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
-from rankpump._line import Block, Chunk, Line, Origin
-from rankpump._outlet import Consumer, Outlet
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
+from rankpump._sinks.line import Block, Chunk, Line, Origin
 from rankpump._sinks.pulled import PulledSink
+from rankpump._sinks.queue import Consumer, SinkQueue
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
+    from rankpump._pump.core import Core
 
 _IS_COROUTINE = 0x80  # inspect.CO_COROUTINE, without that slow import
 
@@ -76,9 +76,9 @@ class Callback(PulledSink):
         return f"Callback({getattr(self._function, '__qualname__', None) or repr(self._function)})"
 
     def _open(self, core: Core) -> None:
-        self._outlet = Outlet(core, self, consumer=_Caller(core, self._function, self._origins))
+        self._outlet = SinkQueue(core, self, consumer=_Caller(core, self._function, self._origins))
 
-    def _describe_failure(self, outlet: Outlet) -> str:
+    def _describe_failure(self, outlet: SinkQueue) -> str:
         return repr(outlet.error)
 
 

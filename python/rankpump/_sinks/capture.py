@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rankpump import _checks
 from rankpump._engine.interface import EVERYTHING
 from rankpump._sinks.base import Ranks, Sink, Texts
+from rankpump._util import checks
 
 if TYPE_CHECKING:
-    from rankpump._member import Member, Stream
+    from rankpump._pump.table import RankState, Stream
 
 
 class Capture(Sink):
@@ -17,8 +17,8 @@ class Capture(Sink):
 
     def __init__(self, limit: int | None = None, *, ranks: Ranks = None, streams: Texts = None) -> None:
         super().__init__(ranks, streams)
-        self._limit = EVERYTHING if limit is None else min(_checks.whole_number("limit", limit), EVERYTHING)
-        self._members: dict[int, Member] = {}  # the engine keeps their bytes, as it does for a receipt's tail
+        self._limit = EVERYTHING if limit is None else min(checks.whole_number("limit", limit), EVERYTHING)
+        self._members: dict[int, RankState] = {}  # the engine keeps their bytes, as it does for a receipt's tail
         self._earlier: dict[tuple[int, str], bytes] = {}
 
     def stdout(self, rank: int) -> bytes:
@@ -42,7 +42,7 @@ class Capture(Sink):
     def _route(self, stream: Stream) -> None:
         stream.keep = max(stream.keep, self._limit)
 
-    def _added(self, member: Member) -> None:
+    def _added(self, member: RankState) -> None:
         if self._selects_rank(member.number):
             self._members[member.number] = member
 

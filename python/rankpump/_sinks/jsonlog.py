@@ -7,13 +7,14 @@ import stat
 from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import END, LINES, MESSAGE, Record, Route
-from rankpump._outlet import Consumer, Outlet
-from rankpump._sinks import destination, files
+from rankpump._os import log_files
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
+from rankpump._sinks.console import destination
+from rankpump._sinks.queue import Consumer, SinkQueue
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
-    from rankpump._member import Stream
+    from rankpump._pump.core import Core
+    from rankpump._pump.table import Stream
 
 
 class JsonLog(QueuedSink):
@@ -36,7 +37,7 @@ class JsonLog(QueuedSink):
         super().__init__(ranks, streams, overflow, spill_limit)
         self._selection = Selection(encoding, contains, exclude)
         self._given = os.fspath(path)
-        self._path = files.absolute("the JSON log", path)
+        self._path = log_files.absolute("the JSON log", path)
         self._transcoder: _Transcoder | None = None
 
     def __repr__(self) -> str:
@@ -44,14 +45,14 @@ class JsonLog(QueuedSink):
 
     def _open(self, core: Core) -> None:
         try:
-            descriptor = files.copy_of_our_output(self._path) or files.open_to_append(self._path)
+            descriptor = log_files.copy_of_our_output(self._path) or log_files.open_to_append(self._path)
         except OSError as error:
-            raise files.explain(error, "the JSON log", self._given) from None
+            raise log_files.explain(error, "the JSON log", self._given) from None
         if self._selection.encoding == "utf-8":
-            self._outlet = Outlet(core, self, destination=destination.identify(descriptor), descriptor=descriptor)
+            self._outlet = SinkQueue(core, self, destination=destination.identify(descriptor), descriptor=descriptor)
         else:
             self._transcoder = _Transcoder(descriptor, self._selection.encoding)
-            self._outlet = Outlet(core, self, consumer=self._transcoder)
+            self._outlet = SinkQueue(core, self, consumer=self._transcoder)
         if self._was_cut_short():
             core.engine.put(self._outlet.queue, b"\n")
 

@@ -9,19 +9,19 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
-from rankpump import _waiting
 from rankpump._engine.interface import END, Record
-from rankpump._errors import Error
-from rankpump._line import Block, Line
-from rankpump._locks import Lock
-from rankpump._monitor import Condition, Deadline
-from rankpump._outlet import Outlet
+from rankpump._pump import waiting
+from rankpump._pump.waiters import Condition, Deadline
+from rankpump._results.errors import Error
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
+from rankpump._sinks.line import Block, Line
 from rankpump._sinks.pulled import PulledSink
+from rankpump._sinks.queue import SinkQueue
+from rankpump._util.locks import Lock
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
-    from rankpump._member import Member
+    from rankpump._pump.core import Core
+    from rankpump._pump.table import RankState
 
 _UNREAD_PATIENCE = 1.0  # a loop may be just about to begin, or be between two runs
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
@@ -49,16 +49,16 @@ class Lines(PulledSink):
         self._taking = Lock()
         self._taken: list[list[Record] | None] = []  # the engine's last answer, until it has become blocks
         self._blocks: deque[Block] = deque()  # shared by all loops, so that none takes lines with it
-        self._running: list[Member] = []  # has every selected rank that has not ended
+        self._running: list[RankState] = []  # has every selected rank that has not ended
         self._awaited = set(self._ranks or ())  # selected by number, and not added yet
-        self._readers: list[_waiting.Caller] = []
+        self._readers: list[waiting.Caller] = []
         self._unread_since: float | None = None
         self._is_closed = False
 
     def __iter__(self) -> Iterator[Line]:
         line: Line
         core = self._bound()
-        with self._reading(_waiting.this_thread()):
+        with self._reading(waiting.this_thread()):
             while (step := self._next_step(core)) is not None:
                 if isinstance(step, Block):
                     origin, rank = step.origin, step.origin.rank
@@ -68,13 +68,13 @@ class Lines(PulledSink):
                             line.rank, line._origin = rank, origin
                             yield line
                 else:
-                    core.monitor.wait(_waiting.minding_sinks(core, step, _waiting.this_thread()), Deadline(None))
+                    core.monitor.wait(waiting.minding_sinks(core, step, waiting.this_thread()), Deadline(None))
 
     async def __aiter__(self) -> AsyncIterator[Line]:
         import asyncio
 
         core = self._bound()
-        with self._reading(_waiting.this_task()):
+        with self._reading(waiting.this_task()):
             while (step := self._next_step(core)) is not None:
                 if isinstance(step, Block):
                     for line in itertools.islice(step, _LINES_PER_TURN):
@@ -82,7 +82,7 @@ class Lines(PulledSink):
                     await asyncio.sleep(0)
                 else:
                     await core.monitor.wait_async(
-                        _waiting.minding_sinks(core, step, _waiting.this_task()), Deadline(None)
+                        waiting.minding_sinks(core, step, waiting.this_task()), Deadline(None)
                     )
 
     def close(self) -> None:
@@ -95,11 +95,11 @@ class Lines(PulledSink):
             core.monitor.notify()
 
     def _open(self, core: Core) -> None:
-        self._outlet = Outlet(core, self)
+        self._outlet = SinkQueue(core, self)
         if self._is_closed:
             self._outlet.dismiss()
 
-    def _added(self, member: Member) -> None:
+    def _added(self, member: RankState) -> None:
         if self._selects_rank(member.number):
             self._running.append(member)
             self._awaited.discard(member.number)
@@ -108,11 +108,11 @@ class Lines(PulledSink):
         self._running.clear()
         self._awaited = set(self._ranks or ())
 
-    def _describe_failure(self, outlet: Outlet) -> str:
+    def _describe_failure(self, outlet: SinkQueue) -> str:
         return str(outlet.error)
 
     @contextlib.contextmanager
-    def _reading(self, caller: _waiting.Caller) -> Iterator[None]:
+    def _reading(self, caller: waiting.Caller) -> Iterator[None]:
         monitor = self._bound().monitor
         self._readers.append(caller)
         try:
@@ -163,7 +163,7 @@ class Lines(PulledSink):
             self._running.pop()
         return not (self._running or core.more_to_come or (self._awaited and not core.attempt.has_all_ranks))
 
-    def _mind_waiter(self, caller: _waiting.Caller) -> None:
+    def _mind_waiter(self, caller: waiting.Caller) -> None:
         """Fails if it is full and only the one who waits could empty it."""
         core, (thread, task) = self._bound(), caller
         could_read = (

@@ -7,16 +7,16 @@ import os
 from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import Route
-from rankpump._locks import Lock
-from rankpump._outlet import Outlet
-from rankpump._sinks import files
+from rankpump._os import log_files
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Texts
+from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.template import Template
+from rankpump._util.locks import Lock
 
 if TYPE_CHECKING:
-    from rankpump._core import Core
-    from rankpump._member import Stream
-    from rankpump._result import Receipt, Result
+    from rankpump._pump.core import Core
+    from rankpump._pump.table import Stream
+    from rankpump._results.result import Receipt, Result
 
 _FORMAT = 1
 _RESULT_TAG = 0  # no stream has it
@@ -40,7 +40,7 @@ class LogDir(QueuedSink):
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
         self._given = os.fspath(path)
-        self._root = files.absolute("the log folder", path)
+        self._root = log_files.absolute("the log folder", path)
         self._name = Template("name", name, with_time=False)
         self._lock = Lock()
         self._owners: dict[str, Stream] = {}  # of this attempt's files, by path
@@ -56,11 +56,11 @@ class LogDir(QueuedSink):
         # Only a real write tells, and it should tell before any rank starts.
         trial = self._scratch_path(self._root)
         try:
-            os.close(files.open_to_append(trial))
+            os.close(log_files.open_to_append(trial))
             os.unlink(trial)
         except OSError as error:
-            raise files.explain(error, "to the log folder", self._given) from None
-        self._outlet = Outlet(core, self, destination=f"{os.getpid()}:logs:{id(self)}")
+            raise log_files.explain(error, "to the log folder", self._given) from None
+        self._outlet = SinkQueue(core, self, destination=f"{os.getpid()}:logs:{id(self)}")
 
     def _route(self, stream: Stream) -> Route:
         folder, (name,) = self._folder(stream.member.attempt.number), self._name.fill(stream.member, stream.name)
@@ -75,9 +75,9 @@ class LogDir(QueuedSink):
             )
         self._paths[stream.key] = stream.log = path
         try:
-            return Route(self._outlet.queue, stream.key, "exact", file=files.open_to_append(path))
+            return Route(self._outlet.queue, stream.key, "exact", file=log_files.open_to_append(path))
         except OSError as error:
-            raise files.explain(error, "the log", path) from None
+            raise log_files.explain(error, "the log", path) from None
 
     def _withdraw(self, stream: Stream) -> None:
         if path := self._paths.pop(stream.key, None):
@@ -88,7 +88,7 @@ class LogDir(QueuedSink):
         if not self._outlet.error:
             self._paths.clear()
 
-    def _describe_failure(self, outlet: Outlet) -> str:
+    def _describe_failure(self, outlet: SinkQueue) -> str:
         return f"{self._paths.get(outlet.failed_tag or _RESULT_TAG, self._root)}: {super()._describe_failure(outlet)}"
 
     def _store(self, result: Result, attempt: int) -> None:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import Route
-from rankpump._line import Origin
 from rankpump._sinks.base import Overflow, QueuedSink, Ranks, Selection, Texts
+from rankpump._sinks.line import Origin
 
 if TYPE_CHECKING:
-    from rankpump._member import Stream
-    from rankpump._outlet import Outlet
+    from rankpump._pump.table import Stream
+    from rankpump._sinks.queue import SinkQueue
 
 
 class PulledSink(QueuedSink):
-    _outlet: Outlet
+    _outlet: SinkQueue
     _form = "lines"
 
     def __init__(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from string import Formatter
 from typing import TYPE_CHECKING
 
-from rankpump import _host
+from rankpump._os import host
 
 if TYPE_CHECKING:
-    from rankpump._member import Member
+    from rankpump._pump.table import RankState
 
 _MOST_DIGITS = 6
 _SAMPLE: dict[str, object] = {"rank": 0, "local_rank": 0, "host": "", "label": "", "stream": "", "pid": 0}
@@ -40,7 +40,7 @@ class Template:
             except ValueError as error:
                 raise ValueError(f"{what} {text!r} has a bad format spec for {{{field}}}: {error}") from None
 
-    def fill(self, member: Member, stream: str) -> tuple[str, ...]:
+    def fill(self, member: RankState, stream: str) -> tuple[str, ...]:
         """The text in parts, between which the time belongs."""
         parts = [""]
         for literal, field, spec in self._pieces:
@@ -54,11 +54,11 @@ class Template:
         return tuple(parts)
 
 
-def _value(member: Member, stream: str, field: str) -> object:
+def _value(member: RankState, stream: str, field: str) -> object:
     if field == "rank":
         return member.number
     if field == "host":
-        return member.host or _host.name()
+        return member.host or host.name()
     if field == "pid":
         return member.control and member.control.process.pid
     return stream if field == "stream" else getattr(member, field)

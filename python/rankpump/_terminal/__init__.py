@@ -1,1 +1,1 @@
-"""The console as Python draws it: on terminals, in colour, folded or grouped, and on objects that are no files."""
+"""Terminals: an emulator for one stream, and the real screen that the streams share. It knows no pump."""

@@ -16,12 +16,12 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankpump._terminal.escapes import clip, width
+from rankpump._util.escapes import clip, width
 
 if TYPE_CHECKING:
-    from rankpump._sinks.destination import Destination
-    from rankpump._sinks.writer import Writer
-    from rankpump._terminal.pane import Row
+    from rankpump._sinks.console.destination import Destination
+    from rankpump._sinks.console.writer import Writer
+    from rankpump._terminal.emulator import Row
 
 # From the second column: at a screen's first cell, tmux takes it for a clear and saves the screen to its history.
 _ERASE = "\r\x1b[K\x1b[C\x1b[J\r"
@@ -53,10 +53,10 @@ class Screen:
     def attach(self, writer: Writer) -> None:
         with self._lock:
             if sys.platform == "win32" and not self._rows:
-                from rankpump import _windows
+                from rankpump._os import windows
 
-                self._restore_mode = mode = _windows.console_mode(self._descriptor) or 0
-                _windows.set_console_mode(self._descriptor, mode | _windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING)
+                self._restore_mode = mode = windows.console_mode(self._descriptor) or 0
+                windows.set_console_mode(self._descriptor, mode | windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING)
             self._rows[writer] = []
 
     def detach(self, writer: Writer) -> None:
@@ -66,9 +66,9 @@ class Screen:
             finally:
                 del self._rows[writer]
                 if sys.platform == "win32" and not self._rows and self._restore_mode is not None:
-                    from rankpump import _windows
+                    from rankpump._os import windows
 
-                    _windows.set_console_mode(self._descriptor, self._restore_mode)
+                    windows.set_console_mode(self._descriptor, self._restore_mode)
 
     def draw(self, writer: Writer, lines: str, rows: list[LiveRow]) -> None:
         with self._lock:

@@ -8,8 +8,8 @@ import os
 import sys
 from typing import IO, TYPE_CHECKING, Any
 
-from rankpump import _takeover
-from rankpump._pump import Pump
+from rankpump._os import buffers
+from rankpump._pump.pump import Pump
 from rankpump._sinks.lines import Lines
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def copy_process_streams(process: Popen[Any], stdout: IO[str], stderr: IO[str], 
 
     with contextlib.ExitStack() as stack:
         for name, pipe in pipes.items():
-            copy(name, _takeover.unread(pipe))
+            copy(name, buffers.unread(pipe))
             if sys.platform != "win32":  # the copies that the pump reads share this flag
                 stack.callback(os.set_blocking, pipe.fileno(), os.get_blocking(pipe.fileno()))
         chunks = _Chunks()

@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import IO
 
-from rankpump._line import Line
-from rankpump._pump import Pump
+from rankpump._pump.pump import Pump
 from rankpump._sinks.callback import Callback
+from rankpump._sinks.line import Line
 
 _MAX_LINE = 64 << 20
 

@@ -6,7 +6,6 @@ import io
 import threading
 from collections.abc import Callable
 
-from rankpump import _threads
 from rankpump._engine.interface import Event
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Batch
@@ -14,8 +13,9 @@ from rankpump._engine.python.stream import Stream
 from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.sys import Poller
-from rankpump._locks import Lock, Parker, is_held_here
-from rankpump._monitor import Deadline
+from rankpump._pump.waiters import Deadline
+from rankpump._util import threads
+from rankpump._util.locks import Lock, Parker, is_held_here
 
 
 class Shared:
@@ -85,12 +85,12 @@ class Shared:
 
         def guarded() -> None:
             try:
-                _threads.block_io_signals()
+                threads.block_io_signals()
                 work()
             except BaseException as error:
                 self.report(("crashed", 0, 0, error))
 
-        self.threads.append(_threads.start(name, guarded))
+        self.threads.append(threads.start(name, guarded))
 
     def take(self, number: int, timeout: float | None, files: dict[int, io.FileIO]) -> Batch | None:
         """A queue's next batch: an empty one at the timeout, None if no more will come. New files go to `files`."""

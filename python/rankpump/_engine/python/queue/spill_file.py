@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 
 from rankpump._engine.python.queue.batch import Batch
-from rankpump._spool import Spool
+from rankpump._util.spool import Spool
 
 
 class Extent:

@@ -6,13 +6,13 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rankpump import _threads
+from rankpump._util import threads
 
 assert sys.platform == "win32"
 
 import _winapi
 
-from rankpump._windows import Event
+from rankpump._os.windows import Event
 
 
 class ExitWatch:
@@ -31,7 +31,7 @@ class ExitWatch:
                 self._report(number)
 
         self._threads = [thread for thread in self._threads if thread.is_alive()]
-        self._threads.append(_threads.start("exit", wait))
+        self._threads.append(threads.start("exit", wait))
 
     def close(self) -> None:
         self._closing.set()

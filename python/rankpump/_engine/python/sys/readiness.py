@@ -12,8 +12,8 @@ import termios
 
 assert sys.platform != "win32"
 
-from rankpump._bell import Bell
 from rankpump._engine.python.sys.unix import USUAL_SIZE, capacity, read_if_ready
+from rankpump._os.wakeup_pipe import WakeupPipe
 
 if sys.platform == "linux":
     from rankpump._engine.python.sys.exit_pidfd import ExitWatch
@@ -78,9 +78,9 @@ class Readiness:
     def __init__(self) -> None:
         with contextlib.ExitStack() as opened:
             self._selector = opened.enter_context(selectors.DefaultSelector())
-            self._bell = opened.enter_context(contextlib.closing(Bell()))
+            self._wakeup = opened.enter_context(contextlib.closing(WakeupPipe()))
             self._exits = opened.enter_context(contextlib.closing(ExitWatch()))
-            self._selector.register(self._bell, selectors.EVENT_READ, self._bell)
+            self._selector.register(self._wakeup, selectors.EVENT_READ, self._wakeup)
             self._selector.register(self._exits, selectors.EVENT_READ, self._exits)
             self._opened = opened.pop_all()
 
@@ -100,8 +100,8 @@ class Readiness:
     def wait(self, timeout: float | None) -> tuple[list[int], list[int]]:
         readable, exited = [], []
         for key, _ in self._selector.select(timeout):
-            if key.data is self._bell:
-                self._bell.clear()
+            if key.data is self._wakeup:
+                self._wakeup.clear()
             elif key.data is self._exits:
                 exited = self._exits.collect()
             else:
@@ -109,7 +109,7 @@ class Readiness:
         return readable, exited
 
     def wake(self) -> None:
-        self._bell.ring()
+        self._wakeup.wake()
 
     def close(self) -> None:
         self._opened.close()

@@ -7,8 +7,8 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rankpump import _threads
-from rankpump._locks import Lock, Parker
+from rankpump._util import threads
+from rankpump._util.locks import Lock, Parker
 
 if sys.platform == "win32":
     from rankpump._engine.python.sys.exit_wait import ExitWatch
@@ -31,7 +31,7 @@ class Relayed:
         self._reading = True  # the thread is in a read, or about to be
         self._wanted_back = self._closed = False
         self._outcome: bytes | OSError | None = None
-        self._thread = _threads.start("pipe", self._run)
+        self._thread = threads.start("pipe", self._run)
 
     def read(self, certain: bool) -> bytes | None:
         with self._changed:

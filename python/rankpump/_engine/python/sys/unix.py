@@ -13,7 +13,7 @@ assert sys.platform != "win32"
 
 import fcntl
 
-from rankpump._bell import Bell
+from rankpump._os.wakeup_pipe import WakeupPipe
 
 USUAL_SIZE = 64 << 10
 _CANCEL_CHECK_MS = 100
@@ -61,7 +61,7 @@ class BlockingPipe:
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
         self._descriptor = descriptor
-        self._cancels = Bell()
+        self._cancels = WakeupPipe()
 
     def read(self) -> bytes | None:
         """None when it is cancelled."""
@@ -75,7 +75,7 @@ class BlockingPipe:
         return read_if_ready(self._descriptor)
 
     def cancel(self) -> None:
-        self._cancels.ring()
+        self._cancels.wake()
 
     def close(self) -> None:
         os.close(self._descriptor)

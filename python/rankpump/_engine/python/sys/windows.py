@@ -10,7 +10,7 @@ assert sys.platform == "win32"
 import _winapi
 import msvcrt
 
-from rankpump._windows import cancel_io
+from rankpump._os.windows import cancel_io
 
 _READ_SIZE = 64 << 10
 

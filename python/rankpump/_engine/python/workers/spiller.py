@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rankpump._engine.python.queue.spill_file import Extent
 from rankpump._engine.python.shared import Shared
-from rankpump._spool import Spool
+from rankpump._util.spool import Spool
 
 
 def run(state: Shared, number: int) -> None:

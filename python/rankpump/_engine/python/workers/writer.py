@@ -11,7 +11,7 @@ from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Weighted
 from rankpump._engine.python.shared import Shared
-from rankpump._turns import turn_for
+from rankpump._engine.turns import turn_for
 
 _MOST_PARTS = 1024  # IOV_MAX
 

@@ -1,0 +1,1 @@
+"""`Job` and `run`: attempts, readiness, failures and restarts."""

@@ -1,0 +1,1 @@
+"""What the operating system offers, made alike on all: processes, descriptors, files and Win32."""

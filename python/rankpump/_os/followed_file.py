@@ -1,0 +1,143 @@
+"""Reads what is new at one path, through the file's late arrival, its rotation and its truncation."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import stat
+import sys
+from collections.abc import Callable
+
+from rankpump._os import host
+
+_READ_SIZE = 256 << 10
+_FINGERPRINT_SIZE = 256
+_SHARE_OF_LIMIT = 4  # at most one descriptor in this many is held for followed files
+_PASSING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
+
+_holders: set[FollowedFile] = set()
+
+
+def _open(path: str) -> int:
+    if sys.platform == "win32":
+        from rankpump._os.windows import open_shared
+
+        return open_shared(path)
+    else:
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a FIFO would block
+
+
+def held_identities() -> set[tuple[int, int] | None]:
+    """While a file is held, no new one can get its inode."""
+    return {file._identity for file in list(_holders)}
+
+
+class FollowedFile:
+    def __init__(self, path: str, offset: int, warn: Callable[[str], None]) -> None:
+        self.path = path
+        self.has_appeared = False
+        self.has_more = False  # ask again at once
+        self.is_paused = False
+        self.has_restarted = False  # the next data is from the start of a new or rewritten file
+        self._warn = warn
+        self._offset = offset
+        self._fingerprint = b""  # the last bytes read: if they change, the file was rewritten
+        self._identity: tuple[int, int] | None = None
+        self._stamp: tuple[int, int] | None = None  # size and time when all was last read
+        self._held: io.FileIO | None = None  # the same file, so that its end can be read after a rotation
+        self._stops: dict[tuple[int, int], int] = {}  # each file's size when it was first seen finishing
+
+    def read(self, finishing: bool) -> bytes:
+        self.has_more = False
+        try:
+            # Opened anew each time: NFS promises fresh data and sizes only after an open.
+            descriptor = _open(self.path)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                self.has_more = True
+            elif error.errno not in _PASSING_ERRORS:
+                raise
+            data = self._read_held(finishing)
+            if error.errno not in _PASSING_ERRORS:
+                self.close()
+            return data
+        try:
+            return self._read_current(descriptor, finishing)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            return b""
+        finally:
+            os.close(descriptor)
+
+    def close(self) -> None:
+        if self._held:
+            self._held.close()
+            self._held = None
+            _holders.discard(self)
+
+    def _read_current(self, descriptor: int, finishing: bool) -> bytes:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError("it is not a regular file")
+        identity = status.st_dev, status.st_ino
+        if identity != self._identity:
+            if self._identity:
+                if finishing:
+                    self._stops.setdefault(identity, status.st_size)
+                # Until the writer has begun the new file, it may still add to the old one.
+                if (data := self._read_held(finishing)) or not status.st_size:
+                    self.has_more |= bool(data)
+                    return data
+                if not self._held:
+                    self._warn(f"{self.path} was replaced while it was not held open, so its last lines may be missing")
+                self.close()
+                self._restart()
+            self._identity, self.has_appeared = identity, True
+            if len(_holders) < host.descriptor_limit() // _SHARE_OF_LIMIT:
+                self._hold(descriptor)
+        return self._read_new(descriptor, status, finishing)
+
+    def _restart(self) -> None:
+        self._offset, self._fingerprint, self._stamp, self.has_restarted = 0, b"", None, True
+
+    def _hold(self, descriptor: int) -> None:
+        try:
+            self._held = io.FileIO(os.dup(descriptor), "r")
+        except OSError:
+            return
+        _holders.add(self)
+
+    def _read_held(self, finishing: bool) -> bytes:
+        if not self._held:
+            return b""
+        try:
+            return self._read_new(self._held.fileno(), os.fstat(self._held.fileno()), finishing)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            self.close()
+            return b""
+
+    def _read_new(self, descriptor: int, status: os.stat_result, finishing: bool) -> bytes:
+        size, stamp = status.st_size, (status.st_size, status.st_mtime_ns)
+        if finishing:
+            size = min(size, self._stops.setdefault((status.st_dev, status.st_ino), size))
+        elif stamp == self._stamp:
+            return b""
+        if not self._fingerprint and 0 < self._offset <= size:  # the first look at a file that has an offset
+            start = os.lseek(descriptor, max(0, self._offset - _FINGERPRINT_SIZE), os.SEEK_SET)
+            self._fingerprint = os.read(descriptor, self._offset - start)
+        known = len(self._fingerprint)
+        os.lseek(descriptor, self._offset - known, os.SEEK_SET)
+        data = os.read(descriptor, known + min(max(0, size - self._offset), _READ_SIZE))
+        if not data.startswith(self._fingerprint):
+            self._restart()
+            self.has_more = True
+            return b""
+        self._offset += len(data) - known
+        self._fingerprint = data[-_FINGERPRINT_SIZE:]
+        self.has_more |= self._offset < size and len(data) > known
+        self._stamp = None if self.has_more else stamp
+        return data[known:]

@@ -1,0 +1,88 @@
+"""Keeps open pumps in step with the host process: its exit, its forks and its limit on descriptors."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import errno
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rankpump._pump.core import Core
+
+_open: set[Core] = set()
+
+
+def adopt(core: Core) -> None:
+    _open.add(core)
+
+
+def release(core: Core) -> None:
+    _open.discard(core)
+
+
+@atexit.register
+def _close_all() -> None:
+    for core in list(_open):
+        from rankpump._pump.closing import close
+
+        with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
+            close(core, 5.0)
+
+
+def _disown_all() -> None:
+    """In a forked child, which has our descriptors but none of our threads."""
+    while _open:
+        core = _open.pop()
+        core.monitor.forked = True
+        if core.feeder:
+            core.feeder.close_copies()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_all)
+
+
+def ignores_children() -> bool:
+    import signal
+
+    return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+
+
+def name() -> str:
+    if sys.platform == "win32":
+        return os.environ.get("COMPUTERNAME", "localhost")
+    else:
+        return os.uname().nodename
+
+
+def descriptor_limit() -> int:
+    if sys.platform == "win32":
+        return 8192  # the C runtime's, for the few that Python holds; the Rust engine holds handles
+    else:
+        limit = os.sysconf("SC_OPEN_MAX")
+        return limit if limit > 0 else sys.maxsize
+
+
+def make_room(more: int, may_raise_limit: bool) -> None:
+    """Makes sure that this many more descriptors can be opened, or says how high the limit must be."""
+    if sys.platform != "win32":
+        needed = more + 32  # for spill files, imports and the like
+        with contextlib.suppress(OSError):
+            needed += len(os.listdir("/dev/fd"))
+        limit = descriptor_limit()
+        if needed <= limit:
+            return
+        if may_raise_limit:
+            import resource
+
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            for soft in (needed + 128, needed):
+                with contextlib.suppress(ValueError, OSError):
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+                    return
+            limit = limit if hard == resource.RLIM_INFINITY else hard
+        message = f"this job needs {needed} open files, but the limit is {limit}: raise it with `ulimit -n {needed}`"
+        raise OSError(errno.EMFILE, message)

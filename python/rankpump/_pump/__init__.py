@@ -1,0 +1,1 @@
+"""`Pump` and `Rank`, and the parts that take each rank from added to ended."""

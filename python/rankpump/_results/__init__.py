@@ -1,0 +1,1 @@
+"""What a launcher gets back: errors, `Result` and the report. It is all plain data and text."""

@@ -1,0 +1,70 @@
+"""Writes a console's output from Python, where the engine cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from typing import TYPE_CHECKING
+
+from rankpump._engine.python.sys import write_some
+from rankpump._engine.turns import turn_for
+
+if TYPE_CHECKING:
+    from rankpump._sinks.console.destination import Destination
+
+
+class Writer:
+    """Decode a rank's bytes with `errors`, and a binary destination gets them back as they were."""
+
+    def __init__(self, destination: Destination, source_encoding: str) -> None:
+        self.errors = "replace" if destination.is_text else "surrogateescape"
+        self.turn = turn_for(destination.identity)
+        self.is_cancelled = False
+        self._destination = destination
+        self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")
+        # Past the object's buffer, whose lock a stuck write would hold against the launcher and the interpreter's exit.
+        self._descriptor = None if destination.descriptor is None else destination.duplicate()
+
+    def write(self, text: str, as_is: bool = False) -> None:
+        destination = self._destination
+        if self._descriptor is not None or not destination.is_text:
+            text = text if as_is or destination.newline == "\n" else text.replace("\n", destination.newline)
+            self.write_bytes(self._encode(text))
+        elif text and not self.is_cancelled:
+            if self._encoding and not text.isascii():
+                text = self._encode(text).decode(self._encoding)
+            with self.turn:
+                destination.file.write(text)
+                self._flush()
+
+    def write_bytes(self, data: bytes) -> None:
+        file, rest = self._destination.file, memoryview(data)
+        with self.turn:
+            while rest and not self.is_cancelled:
+                if self._descriptor is not None:
+                    rest = rest[write_some(self._descriptor, [rest]) :]
+                else:
+                    count = file.write(bytes(rest))
+                    rest = rest[(count or 0) if isinstance(file, io.RawIOBase) else len(rest) :]
+                    self._flush()
+
+    def write_if_ready(self, text: str) -> None:
+        """One try, even after it is cancelled, for a few bytes that tidy a terminal."""
+        if self._descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.write(self._descriptor, text.encode())
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def _encode(self, text: str) -> bytes:
+        try:
+            return text.encode(self._encoding or "utf-8", self.errors)
+        except UnicodeEncodeError:
+            return text.encode(self._encoding or "utf-8", "replace")
+
+    def _flush(self) -> None:
+        if flush := getattr(self._destination.file, "flush", None):
+            flush()

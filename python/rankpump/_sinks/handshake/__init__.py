@@ -1,0 +1,1 @@
+"""`Handshake`, and a wait for its lines."""

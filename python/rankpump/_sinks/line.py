@@ -1,0 +1,100 @@
+"""What `Lines`, `Callback` and `Handshake` hand out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import repeat, starmap
+from typing import NamedTuple
+
+from rankpump._engine.interface import BYTES, LINES, PIECE, REDRAW
+
+_ENDS = {LINES: "\n", REDRAW: "\r", PIECE: "", BYTES: ""}
+
+
+class Origin(NamedTuple):
+    """What all the lines of one read have in common. Sharing it makes a line cheap to build."""
+
+    rank: int
+    stream: str
+    attempt: int
+    encoding: str
+    time: float = 0.0
+    end: str = ""
+
+
+class _Output:
+    """It has no `__init__`, and its makers set the slots in their own loops: a call would double a line's cost."""
+
+    __slots__ = ("_origin", "data", "rank")
+
+    data: bytes
+    rank: int
+    _origin: Origin
+
+    @property
+    def stream(self) -> str:
+        """Either "stdout" or "stderr"."""
+        return self._origin.stream
+
+    @property
+    def time(self) -> float:
+        """When it was read, in Unix seconds."""
+        return self._origin.time
+
+    @property
+    def attempt(self) -> int:
+        return self._origin.attempt
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and (self.data, self._origin) == (other.data, other._origin)
+
+    def __hash__(self) -> int:
+        return hash((self.data, self._origin))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(rank={self.rank}, stream={self.stream!r}, data={self.data!r})"
+
+
+class Chunk(_Output):
+    """Some bytes of one stream, exactly as they were read."""
+
+    __slots__ = ()
+
+
+class Line(_Output):
+    """One line. `data` is its bytes, without the ending."""
+
+    __slots__ = ()
+
+    @property
+    def text(self) -> str:
+        """`data` in the sink's encoding, with bad bytes replaced."""
+        return self.data.decode(self._origin.encoding, "replace")
+
+    @property
+    def end(self) -> str:
+        r"""A line has "\n", a redraw "\r", and a piece of a long line or an unfinished last line ""."""
+        return self._origin.end
+
+
+class Block:
+    """The lines of one record. Any thread may `pop` them, and no line goes to two."""
+
+    __slots__ = ("lines", "origin")
+
+    def __init__(self, stream: Origin, kind: int, time: float, data: bytes) -> None:
+        self.origin = Origin(*stream[:4], time, _ENDS[kind])
+        self.lines = data.split(b"\n")[-2::-1] if kind == LINES else [data]  # the first comes last
+
+    def popping(self) -> Iterator[tuple[Line, bytes]]:
+        """Blank lines and their data, until `IndexError`. Its calls are made from C, where Ctrl-C cannot lose one."""
+        return zip(starmap(Line, repeat(())), starmap(self.lines.pop, repeat(())), strict=False)
+
+    def __iter__(self) -> Iterator[Line]:
+        line: Line
+        origin, rank = self.origin, self.origin.rank
+        with suppress(IndexError):
+            for line, line.data in self.popping():
+                line.rank, line._origin = rank, origin
+                yield line

@@ -1,0 +1,1 @@
+"""Tools that know nothing of rankpump: argument checks, deadlines, number ranges, threads, a disk spool."""

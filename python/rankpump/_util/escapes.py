@@ -1,0 +1,48 @@
+"""ProcessControl sequences, and how wide text is on a terminal."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+RESET = "\x1b[0m"
+
+SEQUENCE = (
+    r"\x1b\[[0-?]*[ -/]*[@-~]"  # cursor, erasing, colour
+    r"|\x1b[\]PX^_][^\x07\x1b\n]{0,4096}(?:\x07|\x1b\\)"  # titles, links, the clipboard, pictures
+    r"|\x1b[ -/]*[0-~]"
+    r"|[\x00-\x08\x0a-\x1f\x7f-\x9f]"
+)
+"""Everything that a terminal acts on and does not show, bar the tab."""
+
+UNFINISHED_SEQUENCE = r"\x1b(?:\[[0-?]{0,256}[ -/]?|[\]PX^_][^\x07\x1b\n]{0,4096}\x1b?|[ -/]?)\Z"
+
+COLOR = re.compile(r"(\x1b\[[0-9;:]*m)")
+
+
+def _columns(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def width(text: str) -> int:
+    plain = COLOR.sub("", text).expandtabs()
+    return len(plain) if plain.isascii() else sum(map(_columns, plain))
+
+
+def clip(text: str, columns: int, keep_end: bool = False) -> str:
+    """As much as fits, with all its colour codes, so that the colour is reset where it was."""
+    text = text.replace("\t", " ")
+    if width(text) <= columns:
+        return text
+    parts, step = COLOR.split(text), -1 if keep_end else 1
+    for index in range(0, len(parts), 2)[::step]:
+        kept = []
+        for character in parts[index][::step]:
+            columns -= _columns(character)
+            if columns < 0:
+                break
+            kept.append(character)
+        parts[index] = "".join(kept[::step])
+    return "".join(parts)

@@ -1,0 +1,187 @@
+"""Files as sources."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+from rankpump import Callback, Capture, Lines, Pump
+from rankpump._os import followed_file
+from support import (
+    PATIENCE,
+    RANKPUMP,
+    WINDOWS,
+    Gate,
+    await_pause,
+    both_engines,
+    command,
+    eventually,
+    numbered,
+    py,
+    script,
+    started,
+    unix_only,
+)
+
+pytestmark = both_engines
+
+
+def append(path, data):
+    with open(path, "ab") as file:
+        file.write(data)
+
+
+def test_a_file_is_followed_through_its_whole_life():
+    def expect(data):
+        expected.extend(data)
+        eventually(lambda: capture.stdout(0) == expected, lambda: capture.stdout(0))
+
+    expected = bytearray()
+    with Pump(capture := Capture()) as pump:
+        rank = pump.follow("late/log")
+        os.mkdir("late")
+        append("late/log", b"appeared late\n")
+        expect(b"appeared late\n")
+        Path("late/log").write_bytes(b"cut\n")
+        expect(b"cut\n")
+        Path("late/log").write_bytes(b"cut and grown past the old size\n")
+        expect(b"cut and grown past the old size\n")
+        os.rename("late/log", "late/log.1")
+        append("late/log.1", b"after the rename\n")
+        expect(b"after the rename\n")
+        append("late/log.1", b"end of the old\n")
+        append("late/log", b"new\n")
+        expect(b"end of the old\nnew\n")
+        append("late/log", b"just before the stop")
+        rank.finish(4)
+        assert rank.wait(PATIENCE) == 4
+        result = pump.wait()
+    assert (capture.stdout(0), result.returncode, result.complete) == (expected + b"just before the stop", 4, True)
+
+
+def test_leaving_with_finishes_files_and_tells_of_missing_ones():
+    Path("out").write_bytes(b"old " + numbered(20_000))
+    with Pump(capture := Capture()) as pump:
+        pump.follow("out", "never", offset=4)
+    result = pump.snapshot()
+    assert capture.stdout(0) == numbered(20_000)
+    assert (result[0].stdout.reason, result[0].stderr.reason, result.complete) == ("eof", "missing", False)
+
+
+def test_a_file_that_never_stops_growing_still_finishes():
+    with started(py("\nwhile True:\n with open('log', 'ab') as file: file.write(b'y' * 9999)")), Pump() as pump:
+        rank = pump.follow("log")
+        eventually(lambda: pump.snapshot()[0].stdout.bytes_read)
+        rank.finish()
+        rank.wait(PATIENCE)
+        assert pump.wait().complete
+
+
+def test_a_full_sink_pauses_a_file():
+    Path("log").write_bytes(numbered(200_000))
+    with Pump(Callback(gate := Gate(), raw=True, overflow="block")) as pump:
+        pump.follow("log").finish()
+        await_pause(pump)
+        assert pump.snapshot()[0].stdout.bytes_read < 10_000_000
+        gate.open()
+    assert gate.data == numbered(200_000)
+
+
+def test_what_is_no_file_is_an_error(caplog):
+    os.mkdir("folder")
+    with Pump() as pump:
+        pump.follow("folder").wait(PATIENCE)
+        assert pump.wait()[0].stdout.reason == "error"
+    assert "stopped following" in caplog.text
+
+
+def test_a_stuck_file_delays_no_pipe(monkeypatch):
+    """No file system here can hang, so the open does."""
+    is_stuck, freed, real_open = threading.Event(), threading.Event(), followed_file._open
+    monkeypatch.setattr(followed_file, "_open", lambda path: (is_stuck.set(), freed.wait(PATIENCE), real_open(path))[2])
+    with Pump(capture := Capture()) as pump:
+        pump.follow("log")
+        is_stuck.wait()
+        pump.spawn(py("out('piped')")).wait(PATIENCE)
+        assert capture.stdout(1) == b"piped"
+        freed.set()
+
+
+def test_a_rotation_that_could_not_be_watched_is_logged(monkeypatch, caplog):
+    monkeypatch.setattr(followed_file, "_SHARE_OF_LIMIT", 1 << 62)
+    append("log", b"old\n")
+    with Pump(lines := Lines()) as pump:
+        pump.follow("log")
+        assert next(iter(lines)).text == "old"
+        os.rename("log", "log.1")
+        append("log", b"new\n")
+    assert [line.text for line in lines] == ["new"]
+    assert "its last lines may be missing" in caplog.text
+
+
+@unix_only("limit on descriptors")
+def test_1000_files_are_followed_with_256_descriptors():
+    program = script("""
+        import itertools, resource, rankpump
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        def write(word):
+            for number in range(1000):
+                with open(f"{number}.log", "a") as file: file.write(f"{word} {number}\\n")
+        expected = lambda word: {(number, f"{word} {number}") for number in range(1000)}
+        with rankpump.Pump(lines := rankpump.Lines()) as pump:
+            for number in range(1000): pump.follow(f"{number}.log")
+            for word in ("first", "second"):
+                write(word)
+                assert {(line.rank, line.text) for line in itertools.islice(lines, 1000)} == expected(word)
+            write("last")
+        assert sorted((line.rank, line.text) for line in lines) == sorted(expected("last"))
+        assert pump.snapshot().complete
+    """)
+    subprocess.run(program, check=True)
+
+
+def test_the_command_reads_once():
+    for number in (10, 9):
+        append(f"job-{number}.out", b"a\nb")
+    done = command("follow", "job-*.out", "--once", "--json", "job-json.out", "--exclude", "b")
+    assert (done.returncode, sorted(done.stdout.splitlines())) == (0, ["[job-10.out] a", "[job-9.out] a"])
+    assert sorted(json.loads(line)["rank"] for line in Path("job-json.out").read_text().splitlines()) == [0, 0, 1, 1]
+    done = command("follow", "--once", "absent", "none-*")
+    assert (done.returncode, done.stderr) == (1, "rankpump: absent: no such file\nrankpump: none-*: no such file\n")
+    assert command("follow", "--timeout", 0, "job-9.out").returncode == 0
+
+
+def test_the_command_picks_up_later_files_but_not_rotated_ones():
+    def shown():
+        return launcher.stdout.readline().rstrip()
+
+    append("a.log", b"1\n")
+    with started([*RANKPUMP, "follow", "*.log*"]) as launcher:
+        assert shown() == b"[a.log] 1"
+        os.rename("a.log", "a.log.1")
+        append("b.log", b"2\n")
+        assert shown() == b"[b.log] 2"
+        if not WINDOWS:
+            append("a.log", b"3")
+            launcher.send_signal(signal.SIGINT)
+            assert (launcher.stdout.read(), launcher.wait()) == (b"[a.log] 3\n", 130)
+
+
+def test_a_rewritten_file_begins_a_new_line_even_past_an_offset():
+    Path("log").write_bytes(b"skipped\n" * 50)
+    with Pump(lines := Lines()) as pump:
+        rank = pump.follow("log", offset=400)
+        eventually(lambda: rank._member.streams["stdout"].followed._fingerprint)
+        Path("log").write_bytes(b"half a li")
+        eventually(lambda: pump.snapshot()[0].stdout.bytes_read)
+        Path("log").write_bytes(b"ready\n")
+    assert [(line.text, line.end) for line in lines] == [("half a li", ""), ("ready", "\n")]
+
+
+def test_the_command_skips_its_own_output_and_nothing_else():
+    append("job[1].out", b"hi\n")
+    with open("all.out", "wb") as own:
+        done = command("follow", "--timeout", 0.7, "--log-dir", ".", "*", stdout=own)
+    assert (done.returncode, Path("all.out").read_text()) == (0, "[job[1].out] hi\n")

@@ -1,0 +1,129 @@
+"""Folding, grouping and colour, where the console is no terminal."""
+
+import io
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rankpump import Console, LogDir, Pump, run
+from rankpump._sinks.console.arrange import Speaker
+from rankpump._sinks.console.fold import Fold
+from rankpump._util import ranges
+from support import (
+    RANKPUMP,
+    ROOMY,
+    await_files,
+    both_engines,
+    eventually,
+    linux_only,
+    peak_mib,
+    py,
+    send_in_reads,
+    started,
+)
+
+
+def at_once(console, outputs, *more):
+    """Each rank's output is in its pipe before any is read."""
+    pipes = [os.pipe() for _ in outputs]
+    for (_, write_end), output in zip(pipes, outputs, strict=True):
+        os.write(write_end, output.encode())
+        os.close(write_end)
+    with Pump(console, *more) as pump:
+        for read_end, _ in pipes:
+            pump.add_pipes(read_end)
+
+
+@both_engines
+def test_only_identical_lines_fold_and_logs_stay_exact(monkeypatch):
+    monkeypatch.setattr("rankpump._sinks.console.fold._WINDOW", 100)  # however slow the machine
+    outputs = [f"I am {rank}\nloaded\nloss {'9e30' if rank == 2 else 0.5}\ndone\n" for rank in range(5)]
+    at_once(Console(stdout=(shown := io.StringIO()), fold=True), outputs, LogDir("logs"))
+    lines = shown.getvalue().splitlines()
+    assert sorted(lines[:5]) == [f"[{rank}] I am {rank}" for rank in range(5)]
+    assert (lines[5], set(lines[6:8]), lines[8:]) == (
+        "[0-4] loaded",
+        {"[0-1,3-4] loss 0.5", "[2] loss 9e30"},
+        ["[0-4] done"],
+    )
+    assert Path("logs/rank-2.stdout.log").read_text() == outputs[2]
+
+
+@both_engines
+def test_a_line_does_not_wait_for_ranks_that_never_print_it():
+    with Pump(Console(stdout=(shown := io.StringIO()), fold=True)) as pump:
+        for code in ("out('alone\\n')", "pass"):
+            pump.spawn(py(code + "; await_file('go')"))
+        eventually(lambda: shown.getvalue() == "[0] alone\n")
+        Path("go").touch()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_unfolding_gives_each_rank_its_lines_in_order(seed):
+    rng, shown, said = random.Random(seed), [], {rank: [] for rank in range(5)}
+    fold = Fold(shown.append)
+    for _ in range(300):
+        rank, text = rng.randrange(5), str(rng.randrange(rng.choice([3, 60])))
+        said[rank].append(text)
+        fold.add(Speaker(rank, "stdout", 0, (f"[{rank}] ",)), text, 0)
+    fold.release(everything=True)
+    unfolded = {rank: [] for rank in range(5)}
+    for ranks, text in (line[1:-1].split("] ") for line in shown):
+        for rank in ranges.expand(ranks):
+            unfolded[int(rank)].append(text)
+    assert (unfolded, fold.held) == (said, 0)
+    assert len(shown) < 300
+
+
+@both_engines
+def test_a_group_shows_when_its_rank_ends():
+    shown = io.StringIO()
+    with Pump(Console(stdout=shown, stderr=shown, group=True)) as pump:
+        pump.spawn(py("out('a\\n'); touch('said'); await_file('go'); err('b\\n')"))
+        await_files("said")
+        pump.spawn(py("out('c\\nd')"))
+        eventually(lambda: shown.getvalue() == "[1] c\n[1] d\n")
+        Path("go").touch()
+    assert shown.getvalue() == "[1] c\n[1] d\n[0] a\n[0] b\n"
+
+
+@both_engines
+@linux_only
+def test_large_groups_take_little_memory():
+    count = 70_000 * ROOMY
+    program = py(f"numbered({count}, 1000); touch(f'said{{RANK}}'); await_file('go')")
+    with started([*RANKPUMP, "run", "-n", "2", "--group", "--overflow", "block", *program]) as launcher:
+        await_files("said0", "said1")
+        Path("go").touch()
+        first = [(line[1], int(line[4:])) for line, _ in zip(launcher.stdout, range(2 * count - 10_000), strict=False)]
+        assert peak_mib(launcher.pid) < 110 * ROOMY
+        launcher.stdout.read()
+    one, other = first[0][0], first[-1][0]
+    assert first == [(one, n) for n in range(count)] + [(other, n) for n in range(count - 10_000)]
+
+
+@both_engines
+def test_a_group_with_no_room_on_disk_shows_early_and_whole():
+    run(py("numbered(20_000, 1000)"), sinks=[Console("", shown := io.BytesIO(), group=True, spill_limit=0)])
+    assert list(map(int, shown.getvalue().split())) == list(range(20_000))
+
+
+@both_engines
+def test_forced_colour_carries_across_lines_and_tints_no_prefix():
+    with Pump(Console(stdout=(shown := io.StringIO()), color="always")) as pump:
+        send_in_reads(pump, [b"\x1b[1;38;5;9ma\n", b"b\x1b[22m\nc\x1b[m\nd\n"])
+    prefix = "\x1b[36m[0] \x1b[0m"
+    assert shown.getvalue().replace(prefix, "|").replace("\x1b", "^").splitlines() == [
+        "|^[1;38;5;9ma^[0m",
+        "|^[1;38;5;9mb^[22m^[0m",
+        "|^[38;5;9mc^[m^[0m",
+        "|d",
+    ]
+
+
+@both_engines
+def test_a_pipe_gets_no_colour_of_ours():
+    assert subprocess.check_output([*RANKPUMP, "run", *py("out('\\x1b[31mred\\n')")]).rstrip() == b"[0] \x1b[31mred"

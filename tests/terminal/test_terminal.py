@@ -1,0 +1,252 @@
+"""The console on a terminal, and ranks on pseudo-terminals."""
+
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+if sys.platform == "win32":
+    pytest.skip("Windows has no pseudo-terminals of this kind", allow_module_level=True)
+
+import termios
+
+from emulated_terminal import Terminal
+from rankpump import Capture, Pump
+from rankpump._pump.sources import ptys
+from support import RANKPUMP, both_engines, command, eventually, is_alive, numbered, py, read_pid, script
+
+pytestmark = both_engines
+
+
+def running(program, *flags, **options):
+    return Terminal([*RANKPUMP, "run", *map(str, flags), *program], **options)
+
+
+def step(name):
+    Path(name).touch()
+
+
+def test_a_bar_is_live_below_the_lines_and_exact_in_the_log():
+    program = py("""
+        if RANK == 0: out('\\r10%'); await_file('a'); out('\\r50%'); await_file('c'); out('\\r100%\\n')
+        else: await_file('b'); out('a line\\n'); await_file('d'); out('the end\\n')
+    """)
+    with running(program, "-n", 2, "--log-dir", "logs") as terminal:
+        terminal.expect("[0] 10%")
+        step("a")
+        terminal.expect("[0] 50%")
+        step("b")
+        terminal.expect("[1] a line", "[0] 50%")
+        step("c")
+        terminal.expect("[1] a line", "[0] 100%")
+        step("d")
+        assert terminal.finish() == 0
+        assert sorted(terminal.lines()) == ["[0] 100%", "[1] a line", "[1] the end"]
+    assert Path("logs/rank-0.stdout.log").read_bytes() == b"\r10%\r50%\r100%\n"
+
+
+NESTED = """
+    from tqdm import tqdm
+    bar = lambda count, name, **more: tqdm(range(count), name, bar_format="{desc} {n}/{total}", mininterval=0, **more)
+    for epoch in bar(3, "epoch"):
+        for batch in bar(4, "batch", leave=False):
+            if (epoch, batch) == (1, 2): await_file("go")
+"""
+
+
+def test_nested_tqdm_bars_are_live_and_leave_their_final_state():
+    with running(script(NESTED), "-n", 2) as terminal:
+        terminal.expect("[0] epoch 1/3", "[0] batch 2/4", "[1] epoch 1/3", "[1] batch 2/4")
+        step("go")
+        terminal.finish()
+        assert sorted(terminal.lines()) == ["[0] epoch 3/3", "[1] epoch 3/3"]
+
+
+def test_nested_tqdm_bars_are_thinned_out_in_a_file():
+    step("go")
+    lines = command("run", *script(NESTED)).stderr.splitlines()
+    assert (lines[0], lines[-1], len(lines) <= 5) == ("[0] epoch 0/3", "[0] epoch 3/3", True)
+
+
+def test_live_rows_stay_within_the_screen():
+    program = py("out('\\r' + '好' * 40); await_file('go')")
+    with running(program, "-n", 12, columns=30, lines=10) as terminal:
+        terminal.expect(*(f"[{rank}] " + "好" * 12 for rank in range(4)), "... and 8 more")
+        step("go")
+        terminal.finish()
+        assert "".join(terminal.lines()).count("好") == 12 * 40
+
+
+@pytest.mark.parametrize(
+    "attack",
+    ["\\x1b[5A\\x1b[2K", "\\x1b[2J\\x1b[H", "\\x1bc", "\\x1bM\\x1bM", "\\x1b[?1049h\\x1b[1;2r\\x1b(0", "\\b" * 9],
+)
+def test_no_rank_can_erase_anothers_output(attack):
+    program = py(f"out('kept\\n') if RANK == 0 else (await_file('go'), out('{attack}mine\\n'))")
+    with running(program, "-n", 2) as terminal:
+        terminal.expect("[0] kept")
+        step("go")
+        terminal.finish()
+        assert terminal.lines() == ["[0] kept", "[1] mine"]
+
+
+def test_a_ranks_colour_carries_across_its_lines_and_tints_no_other():
+    program = py("""
+        if RANK == 0: out('\\x1b[3'); time.sleep(0.05); out('1mred\\n'); await_file('b'); out('too\\n')
+        else: await_file('a'); out('not\\n')
+    """)
+    with running(program, "-n", 2) as terminal:
+        terminal.expect("[0] red")
+        step("a")
+        terminal.expect("[0] red", "[1] not")
+        step("b")
+        terminal.finish()
+        assert terminal.lines() == ["[0] red", "[1] not", "[0] too"]
+        assert terminal.colours(0) == terminal.colours(2) == ["cyan"] * 4 + ["red"] * 3
+        assert terminal.colours(1) == ["brown"] * 4 + ["default"] * 3
+        assert terminal.screen.cursor.attrs.fg == "default"
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "colour"),
+    [
+        (["--color", "never"], {}, "default"),
+        ([], {"NO_COLOR": "1"}, "default"),
+        ([], {"TERM": "dumb"}, "default"),
+        (["--color", "always"], {"NO_COLOR": "1"}, "cyan"),
+    ],
+)
+def test_colour_can_be_refused_or_forced(flags, env, colour):
+    with running(py("out('a\\n')"), *flags, **env) as terminal:
+        terminal.finish()
+        assert (terminal.lines(), terminal.colours(0)[0]) == (["[0] a"], colour)
+
+
+def test_a_prompt_shows_before_the_answer_and_a_debugger_can_be_driven():
+    with running(script("secret = input('go? '); breakpoint()\nprint('bye')"), "--stdin", 0) as terminal:
+        terminal.expect("[0] go?")
+        terminal.type("yes\n")
+        terminal.await_text("[0] (Pdb)")
+        terminal.type("p secret\n")
+        terminal.await_text("[0] (Pdb) p secret\n[0] 'yes'\n[0] (Pdb)")
+        terminal.type("c\n")
+        assert terminal.finish() == 0
+        assert (terminal.lines()[0], terminal.lines()[-2:]) == ("[0] go? yes", ["[0] (Pdb) c", "[0] bye"])
+
+
+def test_an_answer_survives_other_ranks_lines():
+    program = py("print('got', input('go? ')) if RANK == 0 else (await_file('a'), out('noise\\n'))")
+    with running(program, "-n", 2, "--stdin", 0) as terminal:
+        terminal.expect("[0] go?")
+        terminal.type("ye")
+        terminal.expect("[0] go? ye")
+        step("a")
+        terminal.expect("[1] noise", "[0] go?")
+        terminal.type("s\n")
+        terminal.finish()
+        assert terminal.lines()[-2:] == ["[0] go? yes", "[0] got yes"]
+
+
+def test_ctrl_c_ends_a_flood_and_leaves_the_terminal_as_it_was():
+    program = py("touch('pid', os.getpid()); out('\\x1b[?25l\\x1b[31m')\nwhile True: out('flood\\n' * 9999)")
+    with running(program) as terminal:
+        pid, tail = read_pid("pid"), b""
+        eventually(terminal.read)
+        terminal.type("\x03")
+        while terminal.process.poll() is None:
+            tail = (tail + terminal.read())[-2000:]
+        terminal._stream.feed(tail)
+        terminal.lines()
+        assert (terminal.process.returncode, is_alive(pid)) == (130, False)
+        assert (terminal.screen.cursor.hidden, terminal.screen.cursor.attrs.fg) == (False, "default")
+        assert sys.platform == "darwin" or termios.tcgetattr(terminal.slave) == terminal.settings
+
+
+def test_folds_filters_and_messages_work_on_a_terminal():
+    with running(
+        py("out('same\\nhidden\\n'); os._exit(3)"), "--fold", "--exclude", "hid", "--max-restarts", 1
+    ) as terminal:
+        terminal.finish()
+        assert [line for line in terminal.lines() if line.startswith(("[", "rankpump"))] == [
+            "[0] same",
+            "rankpump: rank 0 failed first: exit code 3",
+        ] * 2
+
+
+def test_a_background_job_is_not_suspended_and_gets_input_in_the_foreground():
+    Path("rank.py").write_text(py("out('up\\n'); await_file('go'); out('still up\\n'); print('got', input())")[-1])
+    with Terminal(["bash", "--norc", "--noprofile", "-i"], columns=200, PS1="$ ", HISTFILE=os.devnull) as terminal:
+        terminal.type(f"stty tostop; {shlex.join(RANKPUMP)} run --stdin 0 {shlex.quote(sys.executable)} rank.py &\n")
+        terminal.await_text("[0] up")
+        terminal.type("sleep 0.5; echo for the $((1 + 1))nd shell\necho also $((1 + 2))rd\n")
+        terminal.await_text("also 3rd")
+        step("go")
+        terminal.await_text("[0] still up")
+        terminal.type("fg\n")
+        eventually(lambda: terminal.lines()[-1].endswith("rank.py"), terminal.lines)
+        terminal.type("this\n")
+        terminal.await_text("[0] got this")
+        assert "Stopped" not in "".join(terminal.lines())
+
+
+@pytest.mark.parametrize("as_on_macos", [False, True])
+def test_a_pty_gives_exact_separate_streams_and_then_eof(as_on_macos, monkeypatch):
+    monkeypatch.setattr(ptys, "HOLD_SLAVES", as_on_macos or ptys.HOLD_SLAVES)
+    with Pump(capture := Capture(), grace=None) as pump:
+        pump.spawn(["printf", "hi"], pty=True)
+        pump.spawn(
+            py("numbered(5000); err(f'{os.isatty(1)} {os.isatty(2)} {min(os.get_terminal_size(2)) > 0}\\n')"), pty=True
+        )
+        assert pump.wait().complete
+    assert (capture.stdout(0), capture.stdout(1), capture.stderr(1)) == (b"hi", numbered(5000), b"True True True\n")
+
+
+@pytest.mark.parametrize("launcher", ["command", "library"])
+def test_a_pty_has_our_size_less_the_prefix_and_follows_a_resize(launcher):
+    rank = py("""
+        import signal
+        show = lambda *_: out('%dx%d\\n' % tuple(os.get_terminal_size(1)))
+        signal.signal(signal.SIGWINCH, show); show(); hang()
+    """)
+    args = (
+        [*RANKPUMP, "run", "--pty", *rank]
+        if launcher == "command"
+        else script(f"import rankpump; rankpump.run({rank!r}, pty=True)")
+    )
+    with Terminal(args, columns=100, lines=30) as terminal:
+        terminal.expect("[0] 96x30")
+        terminal.resize(120, 40)
+        terminal.expect("[0] 96x30", "[0] 116x40")
+        terminal.process.send_signal(signal.SIGINT)
+        terminal.finish()
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        ("abc\\b\\b\\b\\n", ["[0] abc"]),
+        ("spin |\\b/\\b-\\n", ["[0] spin -"]),
+        ("a\\x1b[2Cb\\n", ["[0] a  b"]),
+        ("db\\r\\x1b[5C[ OK ]\\n", ["[0] db   [ OK ]"]),
+        ("\\n\\n\\r0%\\x1b[A\\x1b[A\\n\\n\\r  \\x1b[A\\x1b[Aend\\n", ["[0] end"]),
+        ("\\na\\n\\nb\\nc\\n\\n", ["[0]", "[0] a", "[0]", "[0] b", "[0] c", "[0]"]),
+    ],
+)
+def test_text_stays_as_on_a_terminal_of_its_own(printed, shown):
+    with running(py(f"out('{printed}')")) as terminal:
+        terminal.finish()
+        assert terminal.lines() == shown
+
+
+def test_a_long_question_shows_whole_and_takes_the_answer():
+    program = py(
+        "err('loading...'); time.sleep(0.02); print('got', input('this will delete every checkpoint, go on? '))"
+    )
+    with running(program, "--stdin", 0, columns=30) as terminal:
+        terminal.expect("[0] this will delete every", "[0] checkpoint, go on?", "[0] loading...")
+        terminal.type("y\n")
+        terminal.finish()
+        assert {"[0] checkpoint, go on? y", "[0] got y", "[0] loading..."} <= set(terminal.lines())

@@ -21,6 +21,7 @@ use crate::stream::pipe::Pipe;
 use crate::stream::route::Moment;
 pub use crate::stream::route::{Form, RouteSpec};
 use crate::sys;
+pub use crate::workers::turn::Turn;
 use crate::workers::{reader, writer};
 
 /// How long `close` waits for a thread that may be stuck in a write.
@@ -63,7 +64,7 @@ impl Engine {
         let (id, mut queue) = (state.queues.len(), Queue::new(overflow, destination.is_some(), drop_notice));
         if let Some(Destination { name, file }) = destination {
             queue.new_files.extend(file.map(|file| (0, file)));
-            let turn = writer::turn_for(name);
+            let turn = Turn::for_destination(name);
             self.shared.spawn(&mut state, "rankpump-write", move |shared| writer::run(shared, id, &turn))?;
         }
         state.queues.push(queue);

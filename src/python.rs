@@ -5,6 +5,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::exceptions::{PyKeyError, PyOSError, PyRuntimeError, PyValueError};
@@ -197,8 +198,33 @@ impl Engine {
     }
 }
 
+/// The turn to write to one destination, as a context manager.
+#[pyclass(frozen, module = "rankpump._rust")]
+struct Turn(Arc<engine::Turn>);
+
+#[pymethods]
+impl Turn {
+    #[new]
+    fn new(destination: String) -> Self {
+        Self(engine::Turn::for_destination(destination))
+    }
+
+    fn __enter__(&self, py: Python<'_>) {
+        if let Some(ticket) = self.0.join() {
+            py.detach(|| self.0.wait(ticket));
+        }
+    }
+
+    #[pyo3(signature = (kind, error, traceback, /))]
+    #[expect(unused_variables)]
+    fn __exit__(&self, kind: Bound<'_, PyAny>, error: Bound<'_, PyAny>, traceback: Bound<'_, PyAny>) {
+        self.0.pass_on();
+    }
+}
+
 #[pymodule(gil_used = false)]
 fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<Turn>()?;
     module.add_class::<Engine>()
 }

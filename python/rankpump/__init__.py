@@ -1,6 +1,8 @@
 """Drains the output of many processes to EOF, in whole labelled lines."""
 
-__version__ = "0.1.0"
+from rankpump._version import VERSION as _VERSION
+
+__version__ = _VERSION
 
 # Each name is imported when it is first used, so that a launcher pays only for what it needs.
 _HOMES = {
@@ -18,13 +20,13 @@ _HOMES = {
     "LogDir": "_sinks.logdir",
     "NotInitializedError": "_results.errors",
     "Pump": "_pump.pump",
-    "Rank": "_pump.rank",
-    "RankError": "_results.rank_error",
-    "RankResult": "_results.result",
-    "Receipt": "_results.result",
+    "Rank": "_results.rank",
+    "RankError": "_results.result",
+    "RankResult": "_results.rank_result",
+    "Receipt": "_results.rank_result",
     "Result": "_results.result",
-    "Sink": "_sinks.base",
-    "SinkError": "_results.errors",
+    "Sink": "_results.sink",
+    "SinkError": "_results.result",
     "announce": "_os.announce",
     "run": "_job.job",
 }
@@ -35,16 +37,16 @@ if TYPE_CHECKING:
     from rankpump._job.job import run as run
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
-    from rankpump._pump.rank import Rank as Rank
     from rankpump._results.errors import Error as Error
     from rankpump._results.errors import HandshakeError as HandshakeError
     from rankpump._results.errors import NotInitializedError as NotInitializedError
-    from rankpump._results.errors import SinkError as SinkError
-    from rankpump._results.rank_error import RankError as RankError
-    from rankpump._results.result import RankResult as RankResult
-    from rankpump._results.result import Receipt as Receipt
+    from rankpump._results.rank import Rank as Rank
+    from rankpump._results.rank_result import RankResult as RankResult
+    from rankpump._results.rank_result import Receipt as Receipt
+    from rankpump._results.result import RankError as RankError
     from rankpump._results.result import Result as Result
-    from rankpump._sinks.base import Sink as Sink
+    from rankpump._results.result import SinkError as SinkError
+    from rankpump._results.sink import Sink as Sink
     from rankpump._sinks.callback import Callback as Callback
     from rankpump._sinks.capture import Capture as Capture
     from rankpump._sinks.console.sink import Console as Console

@@ -1,8 +1,9 @@
 from typing import final
 
+from rankpump._engine import interface
 from rankpump._engine.interface import Event, Record, Route
 
-__all__ = ["VERSION", "Engine"]
+__all__ = ["VERSION", "Engine", "Turn"]
 
 VERSION: str
 
@@ -30,3 +31,12 @@ class Engine:
     def progress(self, queue: int, report_at: int | None) -> tuple[int, int, int, bool]: ...
     def detach(self, queue: int, discard: bool) -> None: ...
     def close(self) -> None: ...
+
+@final
+class Turn:
+    def __new__(cls, destination: str) -> Turn: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
+# This makes mypy check the class against the interface that both engines have.
+_checked: type[interface.Engine] = Engine

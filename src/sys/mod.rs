@@ -28,7 +28,7 @@ pub use os::adopt;
 pub use os::{close, time_of_day, wait_writable};
 pub use poller::{Poller, READ_SIZE, Signal, Source};
 pub use scan::replace_newlines;
-pub use sync::{lock, spawn};
+pub use sync::{lock, spawn, wait_on};
 
 #[cfg_attr(windows, expect(unused_variables))]
 pub fn new_poller(thread_reader: bool) -> io::Result<Box<dyn Poller>> {

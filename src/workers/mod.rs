@@ -2,4 +2,5 @@
 
 pub mod reader;
 pub mod spiller;
+pub mod turn;
 pub mod writer;

@@ -3,33 +3,21 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use super::turn::Turn;
 use crate::event::Event;
 use crate::queue::Tally;
 use crate::queue::batch::{Batch, Kind, Record};
 use crate::shared::{Shared, Taken};
-use crate::sys::{self, lock};
+use crate::sys;
 
 /// How soon a writer that waits for a full pipe notices that it was given up on.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
-/// Writers with one destination take turns, whichever pump they serve, or they would tear lines.
-pub fn turn_for(destination: String) -> Arc<Mutex<()>> {
-    static TURNS: Mutex<Vec<(String, Weak<Mutex<()>>)>> = Mutex::new(Vec::new());
-    let mut turns = lock(&TURNS);
-    turns.retain(|(_, turn)| turn.strong_count() > 0);
-    let mut known = turns.iter().filter(|(name, _)| *name == destination);
-    known.find_map(|(_, turn)| turn.upgrade()).unwrap_or_else(|| {
-        let turn = Arc::default();
-        turns.push((destination, Arc::downgrade(&turn)));
-        turn
-    })
-}
-
-pub fn run(shared: &Arc<Shared>, id: usize, turn: &Mutex<()>) {
+pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
     let tally = shared.lock().queues[id].tally.clone();
     let mut files = HashMap::new();
     let mut batch = Batch::default();
@@ -37,7 +25,7 @@ pub fn run(shared: &Arc<Shared>, id: usize, turn: &Mutex<()>) {
         files.extend(queue.new_files.drain(..));
     }) {
         batch = next;
-        let _turn = lock(turn);
+        let _turn = turn.hold();
         for record in batch.records() {
             if let Err(error) = deliver(&record, &mut files, &tally) {
                 return shared.lock().fail_queue(id, Event::WriteFailed(id, record.head.tag, error));

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from rankpump import __version__
+from rankpump._engine.choice import choose
 from rankpump._util import ranges
+from rankpump._version import VERSION
 
 _RUN_EPILOG = """\
 Each rank gets RANK, LOCAL_RANK, WORLD_SIZE, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
@@ -68,9 +69,7 @@ def _parse_top_level(argv: Sequence[str]) -> NoReturn:
         parser.error(f"unknown command {argv[0]!r}")
     if not parser.parse_args(argv[:1]).version:
         parser.error("give a command")
-    from rankpump._engine.choice import choose
-
-    print(f"rankpump {__version__} ({choose(None)} engine)")
+    print(f"rankpump {VERSION} ({choose(None)} engine)")
     sys.exit(0)
 
 

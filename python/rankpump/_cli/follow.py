@@ -12,7 +12,7 @@ from rankpump._cli.output import CONSOLE_TIME, Output
 from rankpump._os import host
 from rankpump._pump import closing, waiting
 from rankpump._pump.pump import Pump
-from rankpump._pump.waiters import Deadline
+from rankpump._util.deadline import Deadline
 
 _RESCAN = 0.5
 

@@ -16,7 +16,7 @@ from rankpump._sinks.console.sink import Console
 if TYPE_CHECKING:
     from rankpump._pump.core import Core
     from rankpump._results.result import Result
-    from rankpump._sinks.base import Sink
+    from rankpump._results.sink import Sink
     from rankpump._sinks.queue import SinkQueue
 
 SINK_FAILED, READER_LEFT = 74, 141

@@ -14,9 +14,9 @@ from rankpump._job.job import Job
 from rankpump._launch.plan import MOST_RANKS
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump import closing, waiting
-from rankpump._pump.waiters import Deadline
 from rankpump._results.errors import HandshakeError
 from rankpump._util import checks
+from rankpump._util.deadline import Deadline
 
 _TIMED_OUT = 124
 _JOB_KEYWORDS = (

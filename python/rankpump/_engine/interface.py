@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import AbstractContextManager
 from typing import Final, NamedTuple, Protocol
 
 # What a record holds; src/queue/batch.rs has the same numbers.
@@ -123,6 +124,15 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Ends the threads and closes the files. What the queues without a destination hold can still be taken."""
+
+
+class Extension(Protocol):
+    """The module `rankpump._rust`."""
+
+    VERSION: str
+
+    def Engine(self, max_line: int, spill_folder: str, thread_reader: bool) -> Engine: ...
+    def Turn(self, destination: str) -> AbstractContextManager[object]: ...
 
 
 def hand_over(descriptor: int) -> int:

@@ -1,16 +1,22 @@
-"""Python's writers with one destination take turns, whichever pump they serve, or they would tear lines."""
+"""Writers with one destination take turns, whichever pump and engine they serve, or they would tear lines."""
 
-from __future__ import annotations
-
+import contextlib
 import os
+import threading
 import weakref
+from contextlib import AbstractContextManager
 
-from rankpump._util.locks import Lock
+from rankpump._engine.extension import load_extension
+from rankpump._results.errors import Error
 
-_turns: weakref.WeakValueDictionary[str, Lock] = weakref.WeakValueDictionary()
-_guards: dict[int, Lock] = {}  # by pid: another thread may have held the parent's at a fork
+_turns: weakref.WeakValueDictionary[str, AbstractContextManager[object]] = weakref.WeakValueDictionary()
+_guards: dict[int, AbstractContextManager[object]] = {}  # by pid: another thread may have held the parent's at a fork
 
 
-def turn_for(destination: str) -> Lock:
-    with _guards.setdefault(os.getpid(), Lock()):
-        return _turns.setdefault(destination, Lock())
+def turn_for(destination: str) -> AbstractContextManager[object]:
+    """The lock to hold while writing there. Where Rust's writers can run, it is the very lock that they take."""
+    with contextlib.suppress(Error):  # the Python engine must work beside a broken extension
+        if extension := load_extension():
+            return extension.Turn(destination)
+    with _guards.setdefault(os.getpid(), threading.Lock()):
+        return _turns.setdefault(destination, threading.Lock())

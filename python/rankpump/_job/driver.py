@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from rankpump._pump import closing, waiting
-from rankpump._pump.waiters import Deadline
 from rankpump._results.errors import HandshakeError, NotInitializedError
+from rankpump._util.deadline import Deadline
 from rankpump._util.locks import Lock
 
 if TYPE_CHECKING:

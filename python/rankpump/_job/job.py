@@ -12,9 +12,9 @@ from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
 from rankpump._pump import waiting
 from rankpump._pump.core import Core
-from rankpump._pump.waiters import Deadline
-from rankpump._sinks.base import Sink
+from rankpump._results.sink import Sink
 from rankpump._util import checks
+from rankpump._util.deadline import Deadline
 
 if TYPE_CHECKING:
     from rankpump._pump.table import Attempt
@@ -30,6 +30,8 @@ class Job:
     It starts nothing until `reconfigure`. `ready` is a marker, or a `Handshake`, that each rank must print before the
     job counts as initialized. docs/api.md has the other keywords, which are those of `run`.
     """
+
+    __module__ = "rankpump"
 
     def __init__(
         self,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from rankpump._os import host
 from rankpump._pump import waiting
-from rankpump._pump.waiters import Deadline
 from rankpump._results.errors import Error
+from rankpump._util.deadline import Deadline
 from rankpump._util.locks import is_held_here
 
 if TYPE_CHECKING:

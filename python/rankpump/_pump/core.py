@@ -14,13 +14,15 @@ from rankpump._os import host
 from rankpump._pump.exits import Exits
 from rankpump._pump.loop import Loop
 from rankpump._pump.notices import Notices
-from rankpump._pump.rank import Rank
+from rankpump._pump.rank import PumpRank
 from rankpump._pump.starter import Starter
 from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import Attempt, RankState, Stream
 from rankpump._pump.waiters import Waiters
 from rankpump._results.errors import StateError
-from rankpump._sinks.base import Sink
+from rankpump._results.rank import Rank
+from rankpump._results.sink import Sink
+from rankpump._sinks.base import BaseSink
 from rankpump._util import checks, threads
 from rankpump._util.locks import Lock
 from rankpump._util.ranges import name_ranks
@@ -42,12 +44,13 @@ _GRACE_AFTER_STOP = 2.0
 
 class Core:
     def __init__(self, sinks: Sequence[Sink], engine: str | None, grace: float | None, max_line: int) -> None:
+        self.sinks: list[BaseSink] = []
         for sink in sinks:
-            if not isinstance(sink, Sink):
+            if not isinstance(sink, BaseSink):
                 raise TypeError(f"{sink!r} is not a sink, such as Console() or LogDir(path)")
             if sink._core or sinks.count(sink) > 1:
                 raise ValueError(f"{sink!r} is in use already: a sink serves one pump or job")
-        self.sinks = list(sinks)
+            self.sinks.append(sink)
         self.grace = checks.seconds("grace", grace)
         self.bounded_grace = _GRACE_AFTER_STOP if self.grace is None else self.grace
         self.max_line = min(checks.whole_number("max_line", max_line, least=4), EVERYTHING // 2)
@@ -123,7 +126,7 @@ class Core:
         self.check_open()
         with self.monitor.lock:
             member = RankState(self.attempt, self.attempt.claim(number), label, next(self._keys))
-        member.rank = Rank(self, member)
+        member.rank = PumpRank(self, member)
         return member
 
     def withdraw(self, member: RankState) -> None:

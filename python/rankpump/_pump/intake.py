@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
     from rankpump._pump.core import Core, Intake
-    from rankpump._pump.rank import Rank
     from rankpump._pump.table import RankState
+    from rankpump._results.rank import Rank
 
 
 class _File(Protocol):

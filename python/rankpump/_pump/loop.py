@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rankpump._engine.interface import Engine, Event
-from rankpump._pump.waiters import Deadline, Waiters
+from rankpump._pump.waiters import Waiters
 from rankpump._util import threads
+from rankpump._util.deadline import Deadline
 from rankpump._util.locks import Parker
 
 _GATHERING_TIME = 0.02

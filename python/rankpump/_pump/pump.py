@@ -9,16 +9,16 @@ from typing import IO, TYPE_CHECKING, Any
 
 from rankpump._pump import closing, intake, waiting
 from rankpump._pump.core import Core
-from rankpump._pump.waiters import Deadline
 from rankpump._util import checks
+from rankpump._util.deadline import Deadline
 
 if TYPE_CHECKING:
     from subprocess import Popen
 
     from rankpump._pump.intake import Command, Readable
-    from rankpump._pump.rank import Rank
+    from rankpump._results.rank import Rank
     from rankpump._results.result import Result
-    from rankpump._sinks.base import Sink
+    from rankpump._results.sink import Sink
 
 
 class Pump:
@@ -27,6 +27,8 @@ class Pump:
     `engine` is "auto", "rust" or "python". If a descendant holds a pipe open, reading stops `grace` seconds after the
     rank's exit; None waits for EOF. A line of more than `max_line` bytes comes in pieces.
     """
+
+    __module__ = "rankpump"
 
     def __init__(
         self, *sinks: Sink, engine: str | None = None, grace: float | None = 2.0, max_line: int = 1 << 20

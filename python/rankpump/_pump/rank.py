@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from rankpump._pump import waiting
-from rankpump._pump.waiters import Condition, Deadline
+from rankpump._pump.waiters import Condition
+from rankpump._results.rank import Rank
 from rankpump._util import checks
+from rankpump._util.deadline import Deadline
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from rankpump._pump.table import RankState
 
 
-class Rank:
+class PumpRank(Rank):
     """One process, or one pair of pipes or files. A `Pump` makes it."""
 
     def __init__(self, core: Core, member: RankState) -> None:
@@ -81,9 +83,6 @@ class Rank:
                 member.returncode = returncode
                 self._core.exits.notice(member)
             member.finish_files("eof")
-
-    def __repr__(self) -> str:
-        return f"Rank(number={self.number}, label={self.label!r}, returncode={self.returncode})"
 
     def _inlet(self) -> Inlet:
         if not self._member.inlet:

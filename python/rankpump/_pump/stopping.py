@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from rankpump._os.process import with_survivors
-from rankpump._pump.waiters import Deadline
+from rankpump._util.deadline import Deadline
 
 if TYPE_CHECKING:
     from rankpump._pump.core import Core

@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from rankpump._results.result import RankResult, Receipt, Result
+from rankpump._results.rank_result import TAIL_SIZE, RankResult, Receipt
+from rankpump._results.result import Result
 
 if TYPE_CHECKING:
     from rankpump._engine.interface import Engine
     from rankpump._os.followed_file import FollowedFile
     from rankpump._os.process import ProcessControl
     from rankpump._pump.input.feeder import Inlet
-    from rankpump._pump.rank import Rank
-    from rankpump._sinks.base import Sink
-
-TAIL_SIZE = 4096
+    from rankpump._results.rank import Rank
+    from rankpump._results.sink import Sink
 
 
 class Stream:
@@ -88,6 +87,7 @@ class RankState:
             stdout=stdout and stdout.receipt(),
             stderr=stderr and stderr.receipt(),
             _command=self.control.args if self.control else "",
+            _exit_order=self.exit_order or 0,
             _running=self.is_running,
             _logs={name: stream.log for name, stream in self.streams.items() if stream.log},
             _remark=self.control.remark if self.control else "",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable
 
 from rankpump._results.errors import Error, StateError
+from rankpump._util.deadline import Deadline
 from rankpump._util.locks import Lock, Parker, is_held_here
 from rankpump._util.threads import INTERRUPTIBLE_WAIT, LONGEST_WAIT
 
@@ -15,20 +15,6 @@ Condition = Callable[[], object]
 """Called with the lock, on any thread. It must be quick."""
 
 _FIRST_WAIT = 0.05
-
-
-class Deadline:
-    def __init__(self, timeout: float | None) -> None:
-        if not (timeout is None or hasattr(timeout, "__float__")):
-            raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
-        self._at = None if timeout is None else time.monotonic() + timeout
-
-    def left(self) -> float | None:
-        return None if self._at is None else max(0.0, self._at - time.monotonic())
-
-    def left_within(self, most: float) -> float:
-        left = self.left()
-        return most if left is None else min(left, most)
 
 
 class Waiters:

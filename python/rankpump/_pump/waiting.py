@@ -6,8 +6,9 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from rankpump._pump.waiters import Condition, Deadline
-from rankpump._results.errors import SinkError
+from rankpump._pump.waiters import Condition
+from rankpump._results.result import SinkError
+from rankpump._util.deadline import Deadline
 from rankpump._util.ranges import name_ranks
 
 if TYPE_CHECKING:

@@ -1,12 +1,4 @@
-"""The exceptions."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from rankpump._results.result import Result
-    from rankpump._sinks.base import Sink
+"""The exceptions that carry no `Result`. result.py has the other two."""
 
 
 class Error(Exception):
@@ -23,14 +15,6 @@ class NotInitializedError(Error, RuntimeError):
     """The `Job` has no ranks to act on: no `reconfigure` has succeeded, or one is under way."""
 
     __module__ = "rankpump"
-
-
-class SinkError(Error):
-    """A sink failed and was detached. The ranks and the other sinks went on; `__cause__` says why it failed."""
-
-    __module__ = "rankpump"
-    sink: Sink
-    result: Result
 
 
 class HandshakeError(Error):

@@ -1,22 +1,17 @@
 """Says in a screenful what went wrong, however many ranks there are."""
 
-from __future__ import annotations
-
 import re
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
 
-from rankpump._pump.table import TAIL_SIZE
+from rankpump._results.rank_result import TAIL_SIZE, RankResult
+from rankpump._results.sink import Sink
 from rankpump._util.escapes import SEQUENCE
 from rankpump._util.ranges import name_ranks
 
-if TYPE_CHECKING:
-    from rankpump._results.result import RankResult, Result
-
-_QUOTE_WIDTH, _LAST_QUOTE_WIDTH = 76, 236  # one row of a screen, and three
+_QUOTE_WIDTH, _LAST_QUOTE_WIDTH = 76, 236  # a quoted line gets one row of a screen, and the last one three
 _MOST_OF_A_KIND = 3
 _WINDOWS_CODES = {
     0xC0000005: "access violation",
@@ -54,7 +49,7 @@ def _signal_name(number: int) -> str | None:
 
 
 def last_lines(tail: bytes, count: int) -> list[str]:
-    """As a terminal would have left them, with nothing in them that could act on one."""
+    """The last lines as a terminal would have left them, without control sequences, and cut to fit a screen."""
     text = ("..." if len(tail) == TAIL_SIZE else "") + tail.decode(errors="replace")
     states = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     lines = [line for state in states if (line := re.sub(SEQUENCE, "", state).rstrip())][-count:]
@@ -65,7 +60,7 @@ def last_lines(tail: bytes, count: int) -> list[str]:
 
 
 def last_line(rank: RankResult) -> str | None:
-    """From the stream that was written last."""
+    """The rank's last line, from whichever of its streams was written last."""
     receipts = sorted((receipt for _, receipt in rank._receipts()), key=lambda receipt: receipt.idle)
     return next((line for receipt in receipts for line in last_lines(receipt.tail, 1)), None)
 
@@ -75,13 +70,13 @@ def name_rank(rank: RankResult) -> str:
     return f"rank {rank.rank}{label}" + (f" on {rank.host}" if rank.host else "")
 
 
-def report(result: Result) -> str:
-    lines = ["the job timed out"] if result.timed_out else []
-    blamed = result._blamed if result._blamed and not result._blamed.stopped else None
-    if blamed:
-        lines += _first_failure(blamed)
-    lines += _others((rank for rank in result if rank is not blamed), also=blamed is not None)
-    lines += _missing_output(result)
+def report(ranks: list[RankResult], blamed: RankResult | None, timed_out: bool, lost: Mapping[Sink, int]) -> str:
+    lines = ["the job timed out"] if timed_out else []
+    first = blamed if blamed and not blamed.stopped else None
+    if first:
+        lines += _first_failure(first)
+    lines += _others((rank for rank in ranks if rank is not first), also=first is not None)
+    lines += _missing_output(ranks, lost)
     return "\n".join(lines) or "there are no ranks"
 
 
@@ -118,14 +113,14 @@ def _others(ranks: Iterable[RankResult], also: bool) -> list[str]:
     return lines + [f"{name_ranks(numbers)}: {fate}" for fate, numbers in rest.items() if numbers]
 
 
-def _missing_output(result: Result) -> list[str]:
+def _missing_output(ranks: list[RankResult], lost: Mapping[Sink, int]) -> list[str]:
     short: dict[str | None, list[int]] = defaultdict(list)
-    for rank in result:
+    for rank in ranks:
         for _, receipt in rank._receipts():
             if receipt.reason != "eof" and (receipt.reason or not rank._running):
                 short[receipt.reason].append(rank.rank)
     causes = [f"a stream of {name_ranks(numbers)} {_SHORT_READS[reason]}" for reason, numbers in short.items()]
-    causes += (f"{sink!r} lost {count:,} bytes" for sink, count in result.lost.items())
+    causes += (f"{sink!r} lost {count:,} bytes" for sink, count in lost.items())
     if len(causes) > _MOST_OF_A_KIND + 1:
         causes[_MOST_OF_A_KIND:] = [f"and {len(causes) - _MOST_OF_A_KIND} more causes"]
     return [f"output is incomplete: {cause}" for cause in causes]

@@ -1,51 +1,19 @@
-"""What became of the ranks and their output."""
-
-from __future__ import annotations
+"""`Result`, and the exceptions that carry one."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from subprocess import CalledProcessError
 
+from rankpump._results.errors import Error
+from rankpump._results.rank_result import RankResult
+from rankpump._results.report import report
+from rankpump._results.sink import Sink
 from rankpump._util.frozen import Frozen
-
-if TYPE_CHECKING:
-    from rankpump._sinks.base import Sink
-
-
-class Receipt(Frozen):
-    """What was read from one stream."""
-
-    bytes_read: int
-    tail: bytes
-    """The last 4 KiB."""
-    idle: float
-    """Seconds since the last byte, or since the rank was added."""
-    reason: Literal["eof", "grace", "closed", "missing", "error"] | None
-    """Why reading ended; None while it goes on."""
-
-
-class RankResult(Frozen):
-    """One rank's part of a `Result`."""
-
-    rank: int
-    label: str
-    host: str | None
-    returncode: int | None
-    stopped: bool
-    """It was still running when rankpump told it to end."""
-    stdout: Receipt | None
-    stderr: Receipt | None
-    _command: Any
-    _running: bool
-    _logs: dict[str, str]
-    _remark: str
-
-    def _receipts(self) -> list[tuple[str, Receipt]]:
-        return [(name, receipt) for name, receipt in (("stdout", self.stdout), ("stderr", self.stderr)) if receipt]
 
 
 class Result(Frozen):
     """The state of a pump at one moment. Index it by rank number, or iterate over its ranks in order."""
 
+    __module__ = "rankpump"
     returncode: int | None
     """The code of the rank that failed first; None if none has failed and one still runs; else 0."""
     timed_out: bool
@@ -54,7 +22,7 @@ class Result(Frozen):
     lost: Mapping[Sink, int]
     """For each sink that lost bytes, how many."""
     _ranks: dict[int, RankResult]
-    _blamed: RankResult | None
+    _blamed: RankResult | None  # the rank that `returncode` is from
 
     def __getitem__(self, rank: int) -> RankResult:
         return self._ranks[rank]
@@ -74,12 +42,31 @@ class Result(Frozen):
     def check(self, complete: bool = False) -> None:
         """Raises `RankError` if a rank failed or the job timed out; with `complete`, also if output is missing."""
         if self.returncode or self.timed_out or (complete and not self.complete):
-            from rankpump._results.rank_error import RankError
-
             raise RankError(self)
 
     def report(self) -> str:
         """Who failed first and why, what became of the others, and what output is missing. It fits a screen."""
-        from rankpump._results.report import report
+        return report(list(self), self._blamed, self.timed_out, self.lost)
 
-        return report(self)
+
+class RankError(Error, CalledProcessError):
+    """A rank failed. `output` and `stderr` are the tails of the one that failed first."""
+
+    __module__ = "rankpump"
+
+    def __init__(self, result: Result) -> None:
+        blamed = result._blamed
+        tails = [receipt.tail if receipt else None for receipt in (blamed.stdout, blamed.stderr)] if blamed else []
+        CalledProcessError.__init__(self, result.returncode or 0, blamed._command if blamed else "", *tails)
+        self.result = result
+
+    def __str__(self) -> str:
+        return self.result.report()
+
+
+class SinkError(Error):
+    """A sink failed and was detached. The ranks and the other sinks went on; `__cause__` says why it failed."""
+
+    __module__ = "rankpump"
+    sink: Sink
+    result: Result

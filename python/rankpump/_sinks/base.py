@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from rankpump._engine.interface import EVERYTHING, Route
 from rankpump._results.errors import StateError
+from rankpump._results.sink import Sink
 from rankpump._util import checks
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ STREAMS = ("stdout", "stderr")
 _ASCII = bytes(range(128)) + rb"\u0041 +AEE- ~{" + b"\x1b$B"  # and what some encodings take for an escape
 
 
-class Sink:
+class BaseSink(Sink):
     """The base of all sinks, for annotations. It is not for subclassing: use a `Callback`."""
 
     _stores_result = False
@@ -41,13 +42,6 @@ class Sink:
             self._ranks = frozenset(checks.whole_number("each of ranks", number) for number in numbers)
         names = STREAMS if streams is None else texts("streams", streams)
         self._streams = frozenset(checks.one_of("streams", name, STREAMS) for name in names)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        """A result or an error that goes to another process has its sinks' names in their place."""
-        return str, (repr(self),)
 
     def _bound(self) -> Core:
         if not self._core:
@@ -94,7 +88,7 @@ class Sink:
         return []
 
 
-class QueuedSink(Sink):
+class QueuedSink(BaseSink):
     _is_durable = False
     """It writes files, which a restart waits for."""
 

@@ -24,6 +24,8 @@ class Callback(PulledSink):
     If it raises, it is not called again, and `wait()` raises `SinkError`.
     """
 
+    __module__ = "rankpump"
+
     @overload
     def __init__(
         self,

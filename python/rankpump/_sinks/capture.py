@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import EVERYTHING
-from rankpump._sinks.base import Ranks, Sink, Texts
+from rankpump._sinks.base import BaseSink, Ranks, Texts
 from rankpump._util import checks
 
 if TYPE_CHECKING:
     from rankpump._pump.table import RankState, Stream
 
 
-class Capture(Sink):
+class Capture(BaseSink):
     """Keeps each stream's bytes, or with a `limit` its last bytes. A job's attempts follow each other."""
+
+    __module__ = "rankpump"
 
     def __init__(self, limit: int | None = None, *, ranks: Ranks = None, streams: Texts = None) -> None:
         super().__init__(ranks, streams)

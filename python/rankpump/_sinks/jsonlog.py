@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class JsonLog(QueuedSink):
     """Appends an object for each line, with its time, attempt, rank, stream, text and end."""
 
+    __module__ = "rankpump"
     _is_durable = True
 
     def __init__(

@@ -59,12 +59,14 @@ class _Output:
 class Chunk(_Output):
     """Some bytes of one stream, exactly as they were read."""
 
+    __module__ = "rankpump"
     __slots__ = ()
 
 
 class Line(_Output):
     """One line. `data` is its bytes, without the ending."""
 
+    __module__ = "rankpump"
     __slots__ = ()
 
     @property

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import END, Record
 from rankpump._pump import waiting
-from rankpump._pump.waiters import Condition, Deadline
+from rankpump._pump.waiters import Condition
 from rankpump._results.errors import Error
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
 from rankpump._sinks.line import Block, Line
 from rankpump._sinks.pulled import PulledSink
 from rankpump._sinks.queue import SinkQueue
+from rankpump._util.deadline import Deadline
 from rankpump._util.locks import Lock
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Lines(PulledSink):
     Without `ranks` those are the ranks added so far, and a later loop goes on with later ones. Leaving a loop early
     loses nothing.
     """
+
+    __module__ = "rankpump"
 
     def __init__(
         self,

@@ -16,7 +16,8 @@ from rankpump._util.locks import Lock
 if TYPE_CHECKING:
     from rankpump._pump.core import Core
     from rankpump._pump.table import Stream
-    from rankpump._results.result import Receipt, Result
+    from rankpump._results.rank_result import Receipt
+    from rankpump._results.result import Result
 
 _FORMAT = 1
 _RESULT_TAG = 0  # no stream has it
@@ -25,6 +26,7 @@ _RESULT_TAG = 0  # no stream has it
 class LogDir(QueuedSink):
     """Appends each stream to a file in `path`, and writes result.json there. `name` is a template, like a prefix."""
 
+    __module__ = "rankpump"
     _stores_result = _is_durable = True
     _files_per_stream = 1
 

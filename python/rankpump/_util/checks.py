@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection
 from typing import SupportsIndex
@@ -17,15 +18,19 @@ def whole_number(name: str, value: SupportsIndex, least: int = 0, most: int | No
     return number
 
 
-def seconds(name: str, value: float | None) -> float | None:
-    """None and infinity both mean no limit."""
-    if value is None or value == float("inf"):
+def seconds(name: str, value: float | None, is_time_left: bool = False) -> float | None:
+    """None and infinity both mean no limit.
+
+    A wait's timeout `is_time_left`: callers work it out from a deadline of their own, so it may be below zero.
+    """
+    if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if not hasattr(value, "__float__") or (isinstance(value, bool) and not is_time_left):
         raise TypeError(f"{name} must be a number of seconds or None, not {value!r}")
-    if not value >= 0:
+    number = float(value)
+    if math.isnan(number) or (number < 0 and not is_time_left):
         raise ValueError(f"{name} must be 0 or more seconds, not {value}")
-    return float(value)
+    return None if number == math.inf else max(0.0, number)
 
 
 def one_of(name: str, value: str, choices: Collection[str]) -> str:

@@ -22,6 +22,8 @@ class TailLog:
     often when there are hundreds.
     """
 
+    __module__ = "rankpump.compat"
+
     def __init__(
         self,
         name: str,

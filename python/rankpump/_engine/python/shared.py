@@ -13,8 +13,8 @@ from rankpump._engine.python.stream import Stream
 from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.sys import Poller
-from rankpump._pump.waiters import Deadline
 from rankpump._util import threads
+from rankpump._util.deadline import Deadline
 from rankpump._util.locks import Lock, Parker, is_held_here
 
 

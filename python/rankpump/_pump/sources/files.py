@@ -12,7 +12,7 @@ from rankpump._util.locks import Lock, Parker
 
 if TYPE_CHECKING:
     from rankpump._pump.core import Core
-    from rankpump._pump.rank import Rank
+    from rankpump._results.rank import Rank
 
 _INTERVALS = (0.05, 1.0)
 _IDLE_SHARE = 1 / 40  # of a core, at most: the more files, the less often each is looked at

@@ -16,8 +16,8 @@ from rankpump._util import checks
 
 if TYPE_CHECKING:
     from rankpump._pump.core import Core
-    from rankpump._pump.rank import Rank
     from rankpump._pump.table import RankState, Stream
+    from rankpump._results.rank import Rank
     from rankpump._sinks.console.painter import Painter, RawPainter
 
 _DROP_NOTICE = b"rankpump: the console fell behind, and dropped ", b" bytes here"
@@ -30,6 +30,8 @@ class Console(QueuedSink):
     `Rank`. `raw` passes output on as it comes. `fold` shows identical lines of several ranks once; `group` shows each
     rank's output as one block when it ends.
     """
+
+    __module__ = "rankpump"
 
     def __init__(
         self,

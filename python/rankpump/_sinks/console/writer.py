@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 from typing import TYPE_CHECKING
@@ -19,12 +20,16 @@ class Writer:
 
     def __init__(self, destination: Destination, source_encoding: str) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
-        self.turn = turn_for(destination.identity)
         self.is_cancelled = False
         self._destination = destination
         self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")
         # Past the object's buffer, whose lock a stuck write would hold against the launcher and the interpreter's exit.
         self._descriptor = None if destination.descriptor is None else destination.duplicate()
+
+    @functools.cached_property
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
+        """It is looked up on the thread that writes, since that takes a lock which Ctrl-C must not leave held."""
+        return turn_for(self._destination.identity)
 
     def write(self, text: str, as_is: bool = False) -> None:
         destination = self._destination
@@ -34,13 +39,13 @@ class Writer:
         elif text and not self.is_cancelled:
             if self._encoding and not text.isascii():
                 text = self._encode(text).decode(self._encoding)
-            with self.turn:
+            with self._turn:
                 destination.file.write(text)
                 self._flush()
 
     def write_bytes(self, data: bytes) -> None:
         file, rest = self._destination.file, memoryview(data)
-        with self.turn:
+        with self._turn:
             while rest and not self.is_cancelled:
                 if self._descriptor is not None:
                     rest = rest[write_some(self._descriptor, [rest]) :]

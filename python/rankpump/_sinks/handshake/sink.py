@@ -27,6 +27,8 @@ class Handshake(PulledSink):
     `hide` keeps that line from consoles and other line sinks. It needs a string.
     """
 
+    __module__ = "rankpump"
+
     def __init__(
         self, marker: Marker, hide: bool = False, *, ranks: Ranks = None, streams: Texts = None, encoding: str = "utf-8"
     ) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rankpump._pump import waiting
-from rankpump._pump.waiters import Condition, Deadline
+from rankpump._pump.waiters import Condition
 from rankpump._results.errors import HandshakeError
+from rankpump._util.deadline import Deadline
 from rankpump._util.ranges import name_ranks
 
 if TYPE_CHECKING:

@@ -173,7 +173,7 @@ class Gate:
 
 def await_pause(pump):
     """Until a sink's queue is full for good."""
-    eventually(lambda: any(outlet.is_blocked() for outlet in pump._core.outlets.values()))
+    eventually(lambda: any(outlet.is_blocked() for outlet in pump._core.outlets))
 
 
 class Background(threading.Thread):

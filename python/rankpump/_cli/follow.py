@@ -12,6 +12,7 @@ from rankpump._cli.output import CONSOLE_TIME, Output
 from rankpump._os import host
 from rankpump._pump import closing, waiting
 from rankpump._pump.pump import Pump
+from rankpump._util.callers import this_thread
 from rankpump._util.deadline import Deadline
 
 _RESCAN = 0.5
@@ -47,7 +48,7 @@ def follow(options: argparse.Namespace) -> int:
             if not options.once:
                 output.hurry(None)
             closing.finish_input(core)
-            is_done = waiting.have_ended(core, core.attempt.members.values(), waiting.this_thread())
+            is_done = waiting.have_ended(core, core.attempt.members.values(), this_thread())
             # A signal or a reader that leaves ends the wait for big files too.
             while not core.monitor.wait(is_done, Deadline(CONSOLE_TIME / 4)) and not ending.is_set():
                 pass

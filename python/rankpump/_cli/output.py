@@ -52,9 +52,8 @@ class Output:
         self._progress: dict[SinkQueue, tuple[int, float]] = {}  # each one's position, and since when
 
     def attach(self, core: Core, on_reader_left: Callable[[], object]) -> None:
-        def on_failure(outlet: SinkQueue) -> None:
-            stdout = self._console._ways.get("stdout")
-            if stdout and outlet is stdout.outlet and isinstance(outlet.error, BrokenPipeError | ConnectionResetError):
+        def on_failure() -> None:
+            if self._console._has_lost_its_reader() and not self.reader_left:
                 self.reader_left = True
                 on_reader_left()
 
@@ -79,13 +78,11 @@ class Output:
             return
         self._ranks_gone_at = self._ranks_gone_at or now
         console_is_late = self._console_time is not None and now >= self._ranks_gone_at + self._console_time
-        for outlet in core.outlets.values():
+        for outlet, sink in core.outlets.items():
             position, since = self._progress.get(outlet, (-1, now))
             if not outlet.is_behind() or outlet.settled() != position:
                 self._progress[outlet], since = (outlet.settled(), now), now
-            if outlet.is_behind() and (
-                now >= since + _STUCK_AFTER or (console_is_late and outlet.sink is self._console)
-            ):
+            if outlet.is_behind() and (now >= since + _STUCK_AFTER or (console_is_late and sink is self._console)):
                 outlet.abandon()
 
     def last_words(self, result: Result, words: list[str]) -> int:
@@ -99,5 +96,5 @@ class Output:
 
     def unexplained_loss(self, result: Result) -> bool:
         """A sink that failed says so itself."""
-        failed = {outlet.sink for outlet in self._core.outlets.values() if outlet.error}
+        failed = {sink for outlet, sink in self._core.outlets.items() if outlet.error}
         return any(sink not in failed for sink in result.lost)

@@ -4,7 +4,8 @@ import functools
 import os
 
 from rankpump._engine.extension import load_extension
-from rankpump._engine.interface import Engine, temporary_folder
+from rankpump._engine.interface import Engine
+from rankpump._os.host import temporary_folder
 from rankpump._results.errors import Error
 from rankpump._util.log import logger
 

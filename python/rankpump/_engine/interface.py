@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import AbstractContextManager
 from typing import Final, NamedTuple, Protocol
@@ -133,24 +132,3 @@ class Extension(Protocol):
 
     def Engine(self, max_line: int, spill_folder: str, thread_reader: bool) -> Engine: ...
     def Turn(self, destination: str) -> AbstractContextManager[object]: ...
-
-
-def hand_over(descriptor: int) -> int:
-    """Turns a descriptor that we own into what an engine takes: on Windows, the system's handle."""
-    if sys.platform == "win32":
-        from rankpump._os.windows import detach_handle
-
-        return detach_handle(descriptor)
-    else:
-        return descriptor
-
-
-def temporary_folder() -> str:
-    if sys.platform == "win32":
-        import tempfile
-
-        return tempfile.gettempdir()
-    else:
-        # Not tempfile.gettempdir(): that import and its trial write would cost every start.
-        folder = os.environ.get("TMPDIR", "")
-        return os.path.abspath(folder) if os.path.isdir(folder) else "/tmp"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rankpump._pump import closing, waiting
 from rankpump._results.errors import HandshakeError, NotInitializedError
+from rankpump._util.callers import this_thread
 from rankpump._util.deadline import Deadline
 from rankpump._util.locks import Lock
 
@@ -218,14 +219,14 @@ class Driver:
         self._wait_for_ranks(core.attempt, Deadline(None))
         self.launcher.end_attempt()
         # Not for consoles: a paused terminal must not hold up a restart.
-        durable = (outlet for outlet in core.outlets.values() if outlet.sink._is_durable)
+        durable = (outlet for outlet, sink in core.outlets.items() if sink._is_durable)
         core.monitor.wait(waiting.are_written(durable), Deadline(None))
         waiting.conclude(core, core.attempt)
 
     def _wait_for_ranks(self, attempt: Attempt, deadline: Deadline) -> None:
         core = self._core
         with core.monitor.lock:
-            have_ended = waiting.have_ended(core, attempt.members.values(), waiting.this_thread())
+            have_ended = waiting.have_ended(core, attempt.members.values(), this_thread())
         if not core.monitor.wait(have_ended, deadline):
             raise waiting.timed_out(core, attempt)
 

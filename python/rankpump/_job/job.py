@@ -19,7 +19,8 @@ from rankpump._util.deadline import Deadline
 if TYPE_CHECKING:
     from rankpump._pump.table import Attempt
     from rankpump._results.result import Result
-    from rankpump._sinks.handshake.sink import Handshake, Marker
+    from rankpump._sinks.handshake.explain import Marker
+    from rankpump._sinks.handshake.sink import Handshake
 
 _MAX_LINE = 1 << 20
 

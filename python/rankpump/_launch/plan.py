@@ -39,6 +39,7 @@ class Order(NamedTuple):
     def reserve(self, core: Core) -> RankState:
         member = core.reserve(self.seat.rank, None)
         member.local_rank, member.host = self.seat.local_rank, self.seat.host
+        member.has_stdin = self.has_stdin
         return member
 
 

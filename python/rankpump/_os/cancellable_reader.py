@@ -7,7 +7,8 @@ import os
 import sys
 
 from rankpump._util import threads
-from rankpump._util.locks import Lock, Parker
+from rankpump._util.locks import Lock
+from rankpump._util.parker import Parker
 
 _READ_SIZE = 64 << 10
 _BACKGROUND_CHECK = 0.2

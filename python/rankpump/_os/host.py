@@ -6,11 +6,17 @@ import atexit
 import contextlib
 import errno
 import os
+import signal
 import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rankpump._pump.core import Core
+
+if sys.platform == "win32":
+    import tempfile
+else:
+    import resource
 
 _open: set[Core] = set()
 
@@ -46,8 +52,6 @@ if sys.platform != "win32":
 
 
 def ignores_children() -> bool:
-    import signal
-
     return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
 
 
@@ -56,6 +60,15 @@ def name() -> str:
         return os.environ.get("COMPUTERNAME", "localhost")
     else:
         return os.uname().nodename
+
+
+def temporary_folder() -> str:
+    if sys.platform == "win32":
+        return tempfile.gettempdir()
+    else:
+        # Not tempfile.gettempdir(): that import and its trial write would cost every start.
+        folder = os.environ.get("TMPDIR", "")
+        return os.path.abspath(folder) if os.path.isdir(folder) else "/tmp"
 
 
 def descriptor_limit() -> int:
@@ -76,8 +89,6 @@ def make_room(more: int, may_raise_limit: bool) -> None:
         if needed <= limit:
             return
         if may_raise_limit:
-            import resource
-
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             for soft in (needed + 128, needed):
                 with contextlib.suppress(ValueError, OSError):

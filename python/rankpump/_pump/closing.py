@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from rankpump._os import host
 from rankpump._pump import waiting
 from rankpump._results.errors import Error
+from rankpump._util.callers import this_thread
 from rankpump._util.deadline import Deadline
 from rankpump._util.locks import is_held_here
 
@@ -45,7 +46,7 @@ def leave(core: Core, normally: bool) -> None:
                 raise
     finally:
         close(core, TIMEOUT)
-    failures = sum(outlet.error is not None for outlet in core.outlets.values())
+    failures = sum(outlet.error is not None for outlet in core.outlets)
     if normally and failures > core.errors_raised and (error := waiting.sink_error(core, core.snapshot())):
         raise error
 
@@ -98,11 +99,11 @@ def _drain(core: Core, deadline: Deadline) -> None:
     def wait_for_all(read: Condition, deadline: Deadline) -> bool:
         if not core.monitor.wait(read, deadline):
             return False
-        written = waiting.are_written(core.outlets.values())
+        written = waiting.are_written(core.outlets)
         return core.monitor.wait(lambda: written() and core.notices.are_logged(), deadline)
 
     with core.monitor.lock:
-        marks = {outlet: outlet.mark() for outlet in core.outlets.values() if outlet.is_awaited}
+        marks = {outlet: outlet.mark() for outlet in core.outlets if outlet.is_awaited}
         for stream in core.open_streams.values():
             if stream.member.finish_files:
                 stream.member.finish_files("closed")
@@ -110,31 +111,33 @@ def _drain(core: Core, deadline: Deadline) -> None:
                 core.engine.end_streams([stream.key], "closed", 0, _ALLOWANCE)
     # Even `close(0)` gives a healthy sink the moment that it needs.
     soon = Deadline(_STUCK_AFTER) if deadline.left_within(_STUCK_AFTER) < _STUCK_AFTER else deadline
-    if wait_for_all(waiting.minding_sinks(core, are_read, waiting.this_thread()), soon):
+    if wait_for_all(waiting.minding_sinks(core, are_read, this_thread()), soon):
         return
     with core.monitor.lock:
-        for outlet in core.outlets.values():
+        for outlet in core.outlets:
             if outlet.is_awaited and (outlet.is_blocked() or not outlet.has_reached(marks[outlet])):
                 outlet.abandon()
             elif outlet.is_blocked():
-                core.engine.detach(outlet.queue, False)
+                outlet.cut_off()
         core.engine.end_streams(list(core.open_streams), "closed", 0, _ALLOWANCE)
     wait_for_all(are_read, Deadline(_LAST_CHANCE))
 
 
 def _free(core: Core) -> None:
     with core.monitor.lock:
-        for outlet in core.outlets.values():
+        for outlet in core.outlets:
             if outlet.is_awaited and outlet.is_behind():
                 outlet.abandon()
+    for each in core.sinks:
+        each._closing()
     for part in (core.follower, core.feeder):
         if part:
             part.close()
     core.supervisor.close(lambda: _end_ranks(core))
-    _join([*(outlet.thread for outlet in core.outlets.values()), core.starter.thread, *core.helpers])
+    _join([*core.sink_threads, core.starter.thread, *core.helpers])
     core.final_lost = core.lost()
     # After an exception, or at the interpreter's exit, nobody looks at the result.
-    for sink in {outlet.sink for outlet in core.outlets.values() if outlet.was_given_up}:
+    for sink in {sink for outlet, sink in core.outlets.items() if outlet.was_given_up}:
         if count := core.final_lost.get(sink):
             core.notices.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
     _join([core.notices.thread])

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from rankpump._engine import choice
-from rankpump._engine.interface import EVERYTHING, Event, Route, hand_over
+from rankpump._engine.interface import EVERYTHING, Event, Route
 from rankpump._os import host
+from rankpump._os.descriptors import hand_over
 from rankpump._pump.exits import Exits
 from rankpump._pump.loop import Loop
 from rankpump._pump.notices import Notices
 from rankpump._pump.rank import PumpRank
+from rankpump._pump.sink_host import SinkHost
 from rankpump._pump.starter import Starter
 from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import Attempt, RankState, Stream
@@ -23,6 +25,8 @@ from rankpump._results.errors import StateError
 from rankpump._results.rank import Rank
 from rankpump._results.sink import Sink
 from rankpump._sinks.base import BaseSink
+from rankpump._sinks.facts import StreamFacts
+from rankpump._sinks.queue import SinkQueue
 from rankpump._util import checks, threads
 from rankpump._util.locks import Lock
 from rankpump._util.ranges import name_ranks
@@ -31,7 +35,6 @@ if TYPE_CHECKING:
     from rankpump._pump.input.feeder import Feeder
     from rankpump._pump.sources.files import Follower
     from rankpump._results.result import Result
-    from rankpump._sinks.queue import SinkQueue
 
 Intake = tuple[int | None, bytes]
 """A descriptor that we own, or None for a stream that is fed; and the bytes that come before its own."""
@@ -48,7 +51,7 @@ class Core:
         for sink in sinks:
             if not isinstance(sink, BaseSink):
                 raise TypeError(f"{sink!r} is not a sink, such as Console() or LogDir(path)")
-            if sink._core or sinks.count(sink) > 1:
+            if sink._given_host or sinks.count(sink) > 1:
                 raise ValueError(f"{sink!r} is in use already: a sink serves one pump or job")
             self.sinks.append(sink)
         self.grace = checks.seconds("grace", grace)
@@ -59,7 +62,8 @@ class Core:
         self.notices = Notices(self.monitor)
         self.exits, self.stopper = Exits(self), Stopper(self)
         self.attempt = Attempt(0)
-        self.outlets: dict[int, SinkQueue] = {}  # by queue
+        self.outlets: dict[SinkQueue, BaseSink] = {}
+        self.sink_threads: list[threading.Thread] = []
         self.open_streams: dict[int, Stream] = {}  # by key
         self.helpers: list[threading.Thread] = []
         self.starter = Starter()
@@ -77,7 +81,7 @@ class Core:
         self.is_job = False
         self.more_to_come: set[object] = set()  # what is under way that will bring ranks
         self.on_exit: Callable[[RankState], None] = lambda member: None
-        self.on_sink_failure: Callable[[SinkQueue], None] = lambda outlet: None
+        self.on_sink_failure: Callable[[], None] = lambda: None
 
         self._keys = itertools.count(2, 2)
         self.engine = choice.start(self.engine_name, self.max_line)
@@ -88,15 +92,14 @@ class Core:
     def _bind_sinks(self) -> None:
         try:
             for sink in self.sinks:
-                sink._core = self
-                sink._open(self)
+                sink._given_host = SinkHost(self, sink)
+                sink._open()
         except BaseException:
             self.supervisor.close(self.engine.close)
-            for outlet in self.outlets.values():
-                if outlet.thread:
-                    outlet.thread.join()
+            for thread in self.sink_threads:
+                thread.join()
             for sink in self.sinks:
-                sink._core = None
+                sink._given_host = None
             raise
 
     def check_open(self) -> None:
@@ -107,7 +110,7 @@ class Core:
     def check_not_in_sink(self, call: str) -> None:
         self.monitor.check()
         ours = [part.thread for part in (self.supervisor, self.notices, self.starter)]
-        ours += (outlet.thread for outlet in self.outlets.values())
+        ours += self.sink_threads
         if self.monitor.is_held_here():
             raise StateError(f"{call}() cannot be called from a signal handler that has broken into the pump")
         if threading.current_thread() in ours:
@@ -133,7 +136,7 @@ class Core:
         with self.monitor.lock:
             member.attempt.unclaim(member.number)
             for stream, sink in itertools.product(member.streams.values(), self.sinks):
-                sink._withdraw(stream)
+                sink._withdraw(stream.facts)
 
     def admit(self, member: RankState, names: Iterable[str], take: Callable[[], Mapping[str, Intake]]) -> Rank:
         """Starts to read the named streams. `take` gives them, and is called only when nothing else can fail."""
@@ -143,9 +146,12 @@ class Core:
                 self.before_adding()
             for name, resolved in routes.items():
                 stream = member.streams[name] = Stream(self.engine, member.key + (name == "stderr"), member, name)
+                stream.facts = StreamFacts(stream.key, name, member.facts())
                 for sink in self.sinks:
-                    if sink._selects(member.number, name) and (route := sink._route(stream)):
-                        resolved.append(route)
+                    if sink._selects(stream.facts):
+                        stream.keep = max(stream.keep, sink._bytes_to_keep)
+                        resolved += filter(None, [sink._route(stream.facts)])
+                        stream.log = sink._log_path(stream.facts) or stream.log
             with self.monitor.lock:
                 self.check_open()
                 intakes = take()
@@ -162,8 +168,6 @@ class Core:
 
     def _register(self, member: RankState, routes: dict[str, list[Route]], intakes: Mapping[str, Intake]) -> None:
         member.attempt.members[member.number] = member
-        for sink in self.sinks:
-            sink._added(member)
         for name, stream in member.streams.items():
             descriptor, head = intakes[name]
             ready = [
@@ -173,6 +177,8 @@ class Core:
                 stream.key, None if descriptor is None else hand_over(descriptor), ready, stream.keep, head
             )
             self.open_streams[stream.key] = stream
+        for sink in self.sinks:
+            sink._added(member.facts(), [stream.facts for stream in member.streams.values()])
         if member.control:
             if len(member.attempt.members) == 1 and host.ignores_children():
                 self.notices.warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
@@ -185,12 +191,12 @@ class Core:
             if kind == "exited":
                 self.exits.handle(key)
             elif kind == "progress":
-                self.outlets[key].news += 1
+                pass
             elif kind == "write failed":
-                self.outlets[key].fail(error or OSError(), tag)
+                list(self.outlets)[key].fail(error or OSError(), tag)
             elif kind == "spill failed":
                 self.notices.warn(
-                    f"the backlog of {self.outlets[key].sink!r} cannot go to disk, so ranks wait: {error}"
+                    f"the backlog of {list(self.outlets.values())[key]!r} cannot go to disk, so ranks wait: {error}"
                 )
             elif kind == "crashed":
                 self.monitor.crash = error
@@ -218,17 +224,18 @@ class Core:
 
     def next_attempt(self) -> None:
         with self.monitor.lock:
+            earlier = [sink._host.attempt for sink in self.sinks]
             self.attempt = Attempt(self.attempt.number + 1)
-            for sink in self.sinks:
-                sink._begin_attempt()
+            for sink, view in zip(self.sinks, earlier, strict=True):
+                sink._attempt_replaced(view)
 
     def lost(self) -> dict[Sink, int]:
         if self.final_lost is not None:
             return dict(self.final_lost)
         lost: dict[Sink, int] = {}
-        for outlet in self.outlets.values():
+        for outlet, sink in self.outlets.items():
             if count := outlet.lost():
-                lost[outlet.sink] = lost.get(outlet.sink, 0) + count
+                lost[sink] = lost.get(sink, 0) + count
         return lost
 
     def snapshot(self, attempt: Attempt | None = None) -> Result:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from rankpump._os import buffers, host
 from rankpump._os.process import ProcessControl
-from rankpump._sinks.base import STREAMS
+from rankpump._sinks.facts import STREAMS
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -54,6 +54,8 @@ def admit_process(
     """`terminals` are descriptors that stand in for the process's pipes of the same names."""
     pipes = {name: getattr(process, name) for name in ("stdin", "stdout", "stderr")}
     pipes = {name: pipe for name, pipe in pipes.items() if pipe is not None and not pipe.closed}
+
+    member.has_stdin = "stdin" in pipes
 
     def take() -> dict[str, Intake]:
         if getattr(process, _ADDED, False) is True:

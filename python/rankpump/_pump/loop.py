@@ -14,7 +14,7 @@ from rankpump._engine.interface import Engine, Event
 from rankpump._pump.waiters import Waiters
 from rankpump._util import threads
 from rankpump._util.deadline import Deadline
-from rankpump._util.locks import Parker
+from rankpump._util.parker import LONGEST_WAIT, Parker
 
 _GATHERING_TIME = 0.02
 
@@ -107,7 +107,7 @@ class Loop:
             while self._timers and self._timers[0][0] <= now:
                 heapq.heappop(self._timers)[2]()
             self._monitor.notify()
-            return min(max(0.0, self._timers[0][0] - now), threads.LONGEST_WAIT) if self._timers else None
+            return min(max(0.0, self._timers[0][0] - now), LONGEST_WAIT) if self._timers else None
 
     def _run_calls(self) -> None:
         with self._monitor.lock:

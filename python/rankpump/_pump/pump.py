@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 from rankpump._pump import closing, intake, waiting
 from rankpump._pump.core import Core
 from rankpump._util import checks
+from rankpump._util.callers import this_thread
 from rankpump._util.deadline import Deadline
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class Pump:
 
         def ranks() -> Iterator[Rank]:
             seen = 0
-            has_news = waiting.minding_sinks(core, lambda: len(attempt.ended) > seen, waiting.this_thread())
+            has_news = waiting.minding_sinks(core, lambda: len(attempt.ended) > seen, this_thread())
             while seen < len(attempt.members):
                 if not core.monitor.wait(has_news, deadline):
                     raise waiting.timed_out(core, attempt)

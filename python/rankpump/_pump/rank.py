@@ -8,6 +8,8 @@ from rankpump._pump import waiting
 from rankpump._pump.waiters import Condition
 from rankpump._results.rank import Rank
 from rankpump._util import checks
+from rankpump._util.awaiting import this_task
+from rankpump._util.callers import Caller, this_thread
 from rankpump._util.deadline import Deadline
 
 if TYPE_CHECKING:
@@ -45,11 +47,11 @@ class PumpRank(Rank):
 
     def wait(self, timeout: float | None = None) -> int | None:
         """Waits until it has exited and its streams are read, and returns its code. Raises `TimeoutError`."""
-        return self._outcome(self._core.monitor.wait(self._has_ended(waiting.this_thread()), Deadline(timeout)))
+        return self._outcome(self._core.monitor.wait(self._has_ended(this_thread()), Deadline(timeout)))
 
     async def wait_async(self, timeout: float | None = None) -> int | None:
         """`wait` for asyncio."""
-        has_ended = self._has_ended(waiting.this_task())
+        has_ended = self._has_ended(this_task())
         return self._outcome(await self._core.monitor.wait_async(has_ended, Deadline(timeout)))
 
     def stop(self, timeout: float | None = 5.0) -> None:
@@ -89,7 +91,7 @@ class PumpRank(Rank):
             raise ValueError(f"rank {self.number} has no stdin pipe: start it with stdin=subprocess.PIPE")
         return self._member.inlet
 
-    def _has_ended(self, caller: waiting.Caller) -> Condition:
+    def _has_ended(self, caller: Caller) -> Condition:
         self._core.check_not_in_sink("wait")
         return waiting.minding_sinks(self._core, lambda: self._member.ended, caller)
 

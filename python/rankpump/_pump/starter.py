@@ -15,7 +15,8 @@ from typing import TypeVar
 
 from rankpump._results.errors import StateError
 from rankpump._util import threads
-from rankpump._util.locks import Lock, Parker
+from rankpump._util.locks import Lock
+from rankpump._util.parker import Parker
 
 _T = TypeVar("_T")
 

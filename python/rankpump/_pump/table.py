@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rankpump._results.rank_result import TAIL_SIZE, RankResult, Receipt
 from rankpump._results.result import Result
+from rankpump._sinks.facts import RankFacts, StreamFacts
 
 if TYPE_CHECKING:
     from rankpump._engine.interface import Engine
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 
 class Stream:
-    __slots__ = ("_engine", "_final", "followed", "keep", "key", "log", "member", "name", "reason")
+    facts: StreamFacts
+    __slots__ = ("_engine", "_final", "facts", "followed", "keep", "key", "log", "member", "name", "reason")
 
     def __init__(self, engine: Engine, key: int, member: RankState, name: str) -> None:
         self.key = key  # the engine's number for it, and the tag of its routes
@@ -68,13 +70,18 @@ class RankState:
         """Run when it has ended."""
         self.returncode: int | None = None
         self.exit_order: int | None = None
-        self.stopped = False
+        self.has_stdin = self.stopped = False
         self.holds = 0  # how many sinks must still see its output before it counts as ended
         self.ended = False
 
     @property
     def is_running(self) -> bool:
         return self.returncode is None if self.control else not self.ended
+
+    def facts(self) -> RankFacts:
+        pid = self.control.process.pid if self.control else None
+        place = self.local_rank, self.host, self.attempt.number
+        return RankFacts(self.number, self.label, *place, pid, self.has_stdin, self.rank)
 
     def result(self) -> RankResult:
         stdout, stderr = self.streams.get("stdout"), self.streams.get("stderr")

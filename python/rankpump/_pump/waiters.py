@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from rankpump._results.errors import Error, StateError
 from rankpump._util.deadline import Deadline
-from rankpump._util.locks import Lock, Parker, is_held_here
-from rankpump._util.threads import INTERRUPTIBLE_WAIT, LONGEST_WAIT
+from rankpump._util.locks import Lock, is_held_here
+from rankpump._util.parker import LONGEST_WAIT, Parker
+from rankpump._util.threads import INTERRUPTIBLE_WAIT
 
 Condition = Callable[[], object]
 """Called with the lock, on any thread. It must be quick."""
@@ -44,7 +45,7 @@ class Waiters:
                     self._waiters.pop(wake, None)
 
     def wait(self, condition: Condition, deadline: Deadline) -> bool:
-        is_main = threading.current_thread() is threading.main_thread()
+        is_main = threading.get_ident() == threading.main_thread().ident
         # A signal that comes just before a lock's wait does not break it, so the first wait is short.
         most, longest = (_FIRST_WAIT, INTERRUPTIBLE_WAIT) if is_main else (LONGEST_WAIT, LONGEST_WAIT)
         parker = Parker()

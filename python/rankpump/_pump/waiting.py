@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from rankpump._pump.waiters import Condition
 from rankpump._results.result import SinkError
+from rankpump._util.awaiting import this_task
+from rankpump._util.callers import Caller, this_thread
 from rankpump._util.deadline import Deadline
 from rankpump._util.ranges import name_ranks
 
@@ -17,19 +18,6 @@ if TYPE_CHECKING:
     from rankpump._results.result import Result
     from rankpump._sinks.queue import SinkQueue
 
-Caller = tuple[int, object]
-"""A thread's identity, and the asyncio task on it, if any."""
-
-
-def this_thread() -> Caller:
-    return threading.get_ident(), None
-
-
-def this_task() -> Caller:
-    import asyncio
-
-    return threading.get_ident(), asyncio.current_task()
-
 
 def minding_sinks(core: Core, condition: Condition, caller: Caller) -> Condition:
     """The same, for a condition that a sink which nobody empties could keep from ever holding."""
@@ -38,7 +26,7 @@ def minding_sinks(core: Core, condition: Condition, caller: Caller) -> Condition
         if condition():
             return True
         for sink in core.sinks:
-            sink._mind_waiter(caller)
+            sink._check_waiters([caller])
         return False
 
     return check
@@ -65,7 +53,7 @@ def _steps(core: Core, attempt: Attempt, caller: Caller) -> Iterator[Condition]:
     with core.monitor.lock:
         members = list(attempt.members.values())
     yield have_ended(core, members, caller)
-    written = are_written(core.outlets.values())
+    written = are_written(core.outlets)
     yield lambda: core.closed or (written() and core.notices.are_logged())
 
 
@@ -113,13 +101,13 @@ def conclude(core: Core, attempt: Attempt) -> Result:
 
 
 def sink_error(core: Core, result: Result) -> SinkError | None:
-    failed = [outlet for outlet in core.outlets.values() if outlet.error]
+    failed = [outlet for outlet in core.outlets if outlet.error]
     if not failed:
         return None
-    causes = {outlet.sink: outlet.sink._describe_failure(outlet) for outlet in reversed(failed)}
+    causes = {core.outlets[outlet]: core.outlets[outlet]._describe_failure(outlet) for outlet in reversed(failed)}
     lines = (f"{sink!r} failed and lost {result.lost.get(sink, 0):,} bytes: {cause}" for sink, cause in causes.items())
     error = SinkError("\n".join(lines))
-    error.sink, error.result, error.__cause__ = failed[0].sink, result, failed[0].error
+    error.sink, error.result, error.__cause__ = core.outlets[failed[0]], result, failed[0].error
     core.errors_raised = len(failed)
     return error
 

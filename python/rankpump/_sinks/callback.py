@@ -1,19 +1,16 @@
 """`Callback`: calls a function for each line, on a Python thread."""
 
-from __future__ import annotations
-
 import contextlib
+import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks
 from rankpump._sinks.line import Block, Chunk, Line, Origin
 from rankpump._sinks.pulled import PulledSink
 from rankpump._sinks.queue import Consumer, SinkQueue
-
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
+from rankpump._sinks.selection import Selection, Texts
 
 _IS_COROUTINE = 0x80  # inspect.CO_COROUTINE, without that slow import
 
@@ -77,18 +74,19 @@ class Callback(PulledSink):
     def __repr__(self) -> str:
         return f"Callback({getattr(self._function, '__qualname__', None) or repr(self._function)})"
 
-    def _open(self, core: Core) -> None:
-        self._outlet = SinkQueue(core, self, consumer=_Caller(core, self._function, self._origins))
+    def _open(self) -> None:
+        self._queue = self._host.open_queue(self._spec._replace(consumer=_Calls(self._function, self._origins)))
 
-    def _describe_failure(self, outlet: SinkQueue) -> str:
-        return repr(outlet.error)
+    def _describe_failure(self, queue: SinkQueue) -> str:
+        return repr(queue.error)
 
 
-class _Caller(Consumer):
-    """Keeps exact count of what the function has not had, at no cost for each line: that is what `_lines` has left."""
+class _Calls(Consumer):
+    """It counts no single line. What the function has not had is `in_hand` and whatever is left in `_lines`."""
 
-    def __init__(self, core: Core, function: Callable[[Any], object], origins: dict[int, Origin]) -> None:
-        self._lock, self._function, self._origins = core.monitor.lock, function, origins
+    def __init__(self, function: Callable[[Any], object], origins: dict[int, Origin]) -> None:
+        self._function, self._origins = function, origins
+        self._counting = threading.Lock()  # held while bytes move from `in_hand` to `_lines`
         self._given_up = False
         self._lines: list[bytes] = []
         self._ending_size = 0
@@ -99,7 +97,7 @@ class _Caller(Consumer):
                 del self._origins[tag]
             elif kind != MESSAGE:
                 block = Block(self._origins[tag], kind, time, data)
-                with self._lock:
+                with self._counting:
                     if self._given_up:
                         return
                     self.in_hand -= len(data)
@@ -107,7 +105,8 @@ class _Caller(Consumer):
                 self._call_for_each(block, Chunk if kind == BYTES else Line)
 
     def give_up(self) -> int:
-        self._given_up, lost = True, self.in_hand
+        with self._counting:
+            self._given_up, lost = True, self.in_hand
         with contextlib.suppress(IndexError):
             while True:
                 lost += len(self._lines.pop()) + self._ending_size

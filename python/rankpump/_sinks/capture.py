@@ -1,15 +1,10 @@
 """`Capture`: keeps the exact bytes in memory."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from rankpump._engine.interface import EVERYTHING
-from rankpump._sinks.base import BaseSink, Ranks, Texts
+from rankpump._sinks.base import BaseSink, Ranks
+from rankpump._sinks.facts import STREAMS, AttemptView
+from rankpump._sinks.selection import Texts
 from rankpump._util import checks
-
-if TYPE_CHECKING:
-    from rankpump._pump.table import RankState, Stream
 
 
 class Capture(BaseSink):
@@ -19,9 +14,9 @@ class Capture(BaseSink):
 
     def __init__(self, limit: int | None = None, *, ranks: Ranks = None, streams: Texts = None) -> None:
         super().__init__(ranks, streams)
-        self._limit = EVERYTHING if limit is None else min(checks.whole_number("limit", limit), EVERYTHING)
-        self._members: dict[int, RankState] = {}  # the engine keeps their bytes, as it does for a receipt's tail
-        self._earlier: dict[tuple[int, str], bytes] = {}
+        # It needs no queue: the engine keeps the present attempt's bytes, as it does for a receipt's tail.
+        self._bytes_to_keep = EVERYTHING if limit is None else min(checks.whole_number("limit", limit), EVERYTHING)
+        self._earlier: dict[tuple[int, str], bytes] = {}  # from a job's earlier attempts, by rank and stream
 
     def stdout(self, rank: int) -> bytes:
         """What has been read from the rank's stdout so far."""
@@ -31,25 +26,20 @@ class Capture(BaseSink):
         """What has been read from the rank's stderr so far."""
         return self._read(rank, "stderr")
 
-    def _read(self, rank: int, name: str) -> bytes:
-        rank = getattr(rank, "number", rank)
-        with self._bound().monitor.lock:
-            if rank not in self._members and (rank, name) not in self._earlier:
-                raise KeyError(f"this capture has no rank {rank!r}")
-            data = self._earlier.get((rank, name), b"")
-            if rank in self._members and name in self._streams and (stream := self._members[rank].streams.get(name)):
-                data += stream.inspect(self._limit)[2]
-            return data[max(0, len(data) - self._limit) :]
+    def _read(self, rank: int, stream: str) -> bytes:
+        number = getattr(rank, "number", rank)
+        return self._host.loop.call(lambda: self._bytes_until(self._host.attempt, number, stream))
 
-    def _route(self, stream: Stream) -> None:
-        stream.keep = max(stream.keep, self._limit)
+    def _bytes_until(self, attempt: AttemptView, number: int, stream: str) -> bytes:
+        is_present = number in attempt.numbers and self._selects_rank(number)
+        if not is_present and (number, stream) not in self._earlier:
+            raise KeyError(f"this capture has no rank {number!r}")
+        data = self._earlier.get((number, stream), b"")
+        if is_present and stream in self._streams:
+            data += attempt.kept_bytes(number, stream, self._bytes_to_keep)
+        return data[max(0, len(data) - self._bytes_to_keep) :]
 
-    def _added(self, member: RankState) -> None:
-        if self._selects_rank(member.number):
-            self._members[member.number] = member
-
-    def _begin_attempt(self) -> None:
-        self._earlier.update(
-            {(rank, name): self._read(rank, name) for rank in self._members for name in ("stdout", "stderr")}
-        )
-        self._members.clear()
+    def _attempt_replaced(self, earlier: AttemptView) -> None:
+        for number in filter(self._selects_rank, earlier.numbers):
+            for stream in STREAMS:
+                self._earlier[number, stream] = self._bytes_until(earlier, number, stream)

@@ -1,20 +1,18 @@
 """`JsonLog`: one file with a JSON object for each line."""
 
-from __future__ import annotations
-
+import json
 import os
 import stat
-from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import END, LINES, MESSAGE, Record, Route
+from rankpump._engine.python.text.format import json_lines
+from rankpump._engine.turns import turn_for
 from rankpump._os import log_files
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
-from rankpump._sinks.console import destination
-from rankpump._sinks.queue import Consumer, SinkQueue
-
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import Stream
+from rankpump._os.descriptors import identify
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks
+from rankpump._sinks.facts import StreamFacts
+from rankpump._sinks.queue import Consumer
+from rankpump._sinks.selection import Selection, Texts
 
 
 class JsonLog(QueuedSink):
@@ -44,18 +42,19 @@ class JsonLog(QueuedSink):
     def __repr__(self) -> str:
         return f"JsonLog({self._given!r})"
 
-    def _open(self, core: Core) -> None:
+    def _open(self) -> None:
         try:
             descriptor = log_files.copy_of_our_output(self._path) or log_files.open_to_append(self._path)
         except OSError as error:
             raise log_files.explain(error, "the JSON log", self._given) from None
         if self._selection.encoding == "utf-8":
-            self._outlet = SinkQueue(core, self, destination=destination.identify(descriptor), descriptor=descriptor)
+            spec = self._spec._replace(destination=identify(descriptor), descriptor=descriptor)
         else:
             self._transcoder = _Transcoder(descriptor, self._selection.encoding)
-            self._outlet = SinkQueue(core, self, consumer=self._transcoder)
+            spec = self._spec._replace(consumer=self._transcoder)
+        self._queue = self._host.open_queue(spec)
         if self._was_cut_short():
-            core.engine.put(self._outlet.queue, b"\n")
+            self._queue.put(b"\n")
 
     def _was_cut_short(self) -> bool:
         """An earlier run that met a full disk may have left half an object, which must not swallow our first."""
@@ -70,41 +69,37 @@ class JsonLog(QueuedSink):
         except OSError:
             return False
 
-    def _route(self, stream: Stream) -> Route:
-        member, host = stream.member, ""
-        if member.host:
-            import json
-
-            host = f', "host": {json.dumps(member.host)}'
-        fields = (
-            f', "attempt": {member.attempt.number}, "rank": {member.number}{host}, "stream": "{stream.name}", "text": '
-        )
+    def _route(self, stream: StreamFacts) -> Route:
+        rank = stream.rank
+        host = f', "host": {json.dumps(rank.host)}' if rank.host else ""
+        fields = f', "attempt": {rank.attempt}, "rank": {rank.number}{host}, "stream": "{stream.name}", "text": '
         if not self._transcoder:
-            return self._selection.route(self._outlet, 0, "json", (fields.encode(),))
+            return self._selection.route(self._queue.number, 0, "json", (fields.encode(),))
         self._transcoder.fields[stream.key] = fields.encode()
-        return self._selection.route(self._outlet, stream.key, "lines")
+        return self._selection.route(self._queue.number, stream.key, "lines")
 
 
 class _Transcoder(Consumer):
-    """The engines know UTF-8 alone."""
+    """Writes the log for ranks whose text is not UTF-8, which is the only encoding that the engines know."""
 
     def __init__(self, descriptor: int, encoding: str) -> None:
         self.fields: dict[int, bytes] = {}  # by tag
         self._file = open(descriptor, "wb")  # noqa: SIM115 - closed by `close`
-        self._encoding = encoding
+        self._encoding, self._destination = encoding, identify(descriptor)
 
     def deliver(self, records: list[Record]) -> None:
-        from rankpump._engine.python.text.format import json_lines
-
+        parts = []
         for kind, tag, time, data in records:
             if kind == END:
                 del self.fields[tag]
             elif kind == MESSAGE:
-                self._file.write(data)
+                parts.append(data)
             else:
                 text = (data[:-1] if kind == LINES else data).decode(self._encoding, "replace")
-                self._file.write(json_lines(self.fields[tag], text, kind, time))
-        self._file.flush()
+                parts.append(json_lines(self.fields[tag], text, kind, time))
+        with turn_for(self._destination):
+            self._file.writelines(parts)
+            self._file.flush()
 
     def close(self) -> None:
         self._file.close()

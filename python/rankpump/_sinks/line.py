@@ -1,7 +1,5 @@
 """What `Lines`, `Callback` and `Handshake` hand out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import repeat, starmap
@@ -24,7 +22,7 @@ class Origin(NamedTuple):
 
 
 class _Output:
-    """It has no `__init__`, and its makers set the slots in their own loops: a call would double a line's cost."""
+    """It has no `__init__`. The loops that make lines set the slots themselves, since a call would double the cost."""
 
     __slots__ = ("_origin", "data", "rank")
 
@@ -87,10 +85,14 @@ class Block:
 
     def __init__(self, stream: Origin, kind: int, time: float, data: bytes) -> None:
         self.origin = Origin(*stream[:4], time, _ENDS[kind])
-        self.lines = data.split(b"\n")[-2::-1] if kind == LINES else [data]  # the first comes last
+        self.lines = data.split(b"\n")[-2::-1] if kind == LINES else [data]  # reversed, since `pop` takes the last
 
     def popping(self) -> Iterator[tuple[Line, bytes]]:
-        """Blank lines and their data, until `IndexError`. Its calls are made from C, where Ctrl-C cannot lose one."""
+        """Pairs of a blank `Line` and the next line's data. It raises `IndexError` when none is left.
+
+        Python can raise `KeyboardInterrupt` after any call in a loop's body, and would then lose the line in hand. So
+        the calls are made here, inside the iterator, and the loop's body needs none.
+        """
         return zip(starmap(Line, repeat(())), starmap(self.lines.pop, repeat(())), strict=False)
 
     def __iter__(self) -> Iterator[Line]:

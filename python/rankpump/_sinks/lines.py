@@ -1,28 +1,21 @@
 """`Lines`: the output as something to loop over."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Iterator, Sequence
 
-from rankpump._engine.interface import END, Record
-from rankpump._pump import waiting
-from rankpump._pump.waiters import Condition
 from rankpump._results.errors import Error
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks, Selection, Texts
-from rankpump._sinks.line import Block, Line
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks
+from rankpump._sinks.facts import AttemptView, RankFacts, StreamFacts
+from rankpump._sinks.line import Line
+from rankpump._sinks.prefetch import Prefetcher
 from rankpump._sinks.pulled import PulledSink
 from rankpump._sinks.queue import SinkQueue
-from rankpump._util.deadline import Deadline
-from rankpump._util.locks import Lock
-
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import RankState
+from rankpump._sinks.selection import Selection, Texts
+from rankpump._util import awaiting
+from rankpump._util.callers import Caller, this_thread
+from rankpump._util.steps import Steps, Until
 
 _UNREAD_PATIENCE = 1.0  # a loop may be just about to begin, or be between two runs
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
@@ -49,134 +42,100 @@ class Lines(PulledSink):
         spill_limit: int = SPILL_LIMIT,
     ) -> None:
         super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
-        self._taking = Lock()
-        self._taken: list[list[Record] | None] = []  # the engine's last answer, until it has become blocks
-        self._blocks: deque[Block] = deque()  # shared by all loops, so that none takes lines with it
-        self._running: list[RankState] = []  # has every selected rank that has not ended
+        self._running: list[int] = []  # has the number of every selected rank that has not ended
         self._awaited = set(self._ranks or ())  # selected by number, and not added yet
-        self._readers: list[waiting.Caller] = []
+        self._readers: list[Caller] = []  # one for each loop over it that has begun and not ended
         self._unread_since: float | None = None
         self._is_closed = False
 
     def __iter__(self) -> Iterator[Line]:
         line: Line
-        core = self._bound()
-        with self._reading(waiting.this_thread()):
-            while (step := self._next_step(core)) is not None:
-                if isinstance(step, Block):
-                    origin, rank = step.origin, step.origin.rank
-                    # The loop of `Block.__iter__`: `yield from` would put a second generator on every line's path.
+        with self._reading(caller := this_thread()):
+            while self._prefetcher.has_blocks() or self._host.loop.run(self._await_more(caller)):
+                while block := self._prefetcher.next_block():
+                    origin, rank = block.origin, block.origin.rank
+                    # This repeats `Block.__iter__`, because `yield from` would slow every line down.
                     with contextlib.suppress(IndexError):
-                        for line, line.data in step.popping():
+                        for line, line.data in block.popping():
                             line.rank, line._origin = rank, origin
                             yield line
-                else:
-                    core.monitor.wait(waiting.minding_sinks(core, step, waiting.this_thread()), Deadline(None))
 
     async def __aiter__(self) -> AsyncIterator[Line]:
-        import asyncio
-
-        core = self._bound()
-        with self._reading(waiting.this_task()):
-            while (step := self._next_step(core)) is not None:
-                if isinstance(step, Block):
-                    for line in itertools.islice(step, _LINES_PER_TURN):
+        with self._reading(caller := awaiting.this_task()):
+            while self._prefetcher.has_blocks() or await self._host.loop.run_async(self._await_more(caller)):
+                while block := self._prefetcher.next_block():
+                    for line in itertools.islice(block, _LINES_PER_TURN):
                         yield line
-                    await asyncio.sleep(0)
-                else:
-                    await core.monitor.wait_async(
-                        waiting.minding_sinks(core, step, waiting.this_task()), Deadline(None)
-                    )
+                    await awaiting.let_others_run()
 
     def close(self) -> None:
         """Detaches it and ends its loops. What it held, or would have got, does not count as lost."""
         self._is_closed = True
-        if (core := self._core) and not core.monitor.forked:
-            self._outlet.dismiss()
-            for block in list(self._blocks):
-                block.lines.clear()
-            core.monitor.notify()
+        if self._given_host:
+            self._host.loop.post(self._queue.dismiss)
+            self._prefetcher.discard()
 
-    def _open(self, core: Core) -> None:
-        self._outlet = SinkQueue(core, self)
+    def _open(self) -> None:
+        self._queue = self._host.open_queue(self._spec)
+        self._prefetcher = Prefetcher(self._queue, self._origins, self._host.loop.wake)
+        self._host.start_thread("lines", self._prefetcher.run)
         if self._is_closed:
-            self._outlet.dismiss()
+            self.close()
 
-    def _added(self, member: RankState) -> None:
-        if self._selects_rank(member.number):
-            self._running.append(member)
-            self._awaited.discard(member.number)
+    def _closing(self) -> None:
+        self._prefetcher.stop()
 
-    def _begin_attempt(self) -> None:
+    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
+        if self._selects_rank(rank.number):
+            self._running.append(rank.number)
+            self._awaited.discard(rank.number)
+
+    def _attempt_replaced(self, earlier: AttemptView) -> None:
         self._running.clear()
         self._awaited = set(self._ranks or ())
 
-    def _describe_failure(self, outlet: SinkQueue) -> str:
-        return str(outlet.error)
+    def _describe_failure(self, queue: SinkQueue) -> str:
+        return str(queue.error)
 
     @contextlib.contextmanager
-    def _reading(self, caller: waiting.Caller) -> Iterator[None]:
-        monitor = self._bound().monitor
+    def _reading(self, caller: Caller) -> Iterator[None]:
+        loop = self._host.loop
         self._readers.append(caller)
         try:
             yield
         finally:
             self._readers.remove(caller)
-            if self._core and not monitor.forked:
-                # The garbage collector may run this on any thread, with any lock held. Waking needs none of Python's.
-                self._core.engine.wake()
+            loop.wake()  # it may now be full with nobody to read it
 
-    def _next_step(self, core: Core) -> Block | Condition | None:
-        """Lines to yield, or a condition to wait for, or None at the end."""
-        with core.monitor.lock:
-            news, is_over = self._outlet.news, self._is_over(core)
-        with self._taking:
-            while self._blocks and not self._blocks[0].lines:
-                self._blocks.popleft()
-            while not self._blocks and self._take_blocks(core):
-                pass
-            if self._blocks and not self._is_closed:
-                return self._blocks[0]
-            with core.monitor.lock:
-                # The engine gives nothing for a moment while the oldest batch is on its way to disk.
-                if is_over and not self._outlet.is_behind():
-                    return None
-        return lambda: self._outlet.news != news or (not is_over and self._is_over(core)) or core.closed
+    def _await_more(self, caller: Caller) -> Steps[bool]:
+        """Waits for lines, or for the end. False means the end."""
+        prefetcher = self._prefetcher
+        prefetcher.ask_for_more()
+        until = Until(lambda: prefetcher.has_blocks() or self._host.is_closed or self._has_fetched_all())
+        yield from self._host.wait_for_ranks(until, caller)
+        if self._host.is_closed:
+            prefetcher.fetch_after_close()
+            return prefetcher.has_blocks()
+        return not self._has_fetched_all() or prefetcher.has_blocks()
 
-    def _take_blocks(self, core: Core) -> bool:
-        """Says whether the engine had anything. Wherever Ctrl-C breaks in, the next call goes on without a loss."""
-        if not any(self._taken):
-            # A signal handler can break into the Python engine, and must then hold both locks or neither.
-            with core.monitor.lock if core.engine_name == "python" else contextlib.nullcontext():
-                # Called from C: Python looks for signals after a call of its own, before it has stored the result.
-                self._taken += map(core.engine.take, [self._outlet.queue], [0])
-        records = self._taken[-1] or []
-        blocks = deque(Block(self._origins[tag], kind, when, data) for kind, tag, when, data in records if kind != END)
-        self._blocks, self._taken = blocks, []
-        for kind, tag, _, _ in records:
-            if kind == END:
-                del self._origins[tag]
-        return bool(records)
+    def _has_fetched_all(self) -> bool:
+        return self._is_closed or (self._is_over() and self._queue.has_reached(self._queue.mark()))
 
-    def _is_over(self, core: Core) -> bool:
-        """No more lines will come."""
-        if core.closed or self._is_closed or self._outlet.error:
-            return True
-        while self._running and self._running[-1].ended:
+    def _is_over(self) -> bool:
+        """No more lines will come into the queue."""
+        attempt = self._host.attempt
+        while self._running and attempt.has_ended(self._running[-1]):
             self._running.pop()
-        return not (self._running or core.more_to_come or (self._awaited and not core.attempt.has_all_ranks))
+        may_be_added = self._awaited and attempt.stage in ("open", "filling")
+        return bool(self._queue.error) or not (self._running or self._host.expects_ranks or may_be_added)
 
-    def _mind_waiter(self, caller: waiting.Caller) -> None:
-        """Fails if it is full and only the one who waits could empty it."""
-        core, (thread, task) = self._bound(), caller
-        could_read = (
-            other != thread or (task and other_task not in (None, task)) for other, other_task in self._readers[:]
-        )
-        if not self._outlet.is_blocked() or any(could_read):
+    def _check_waiters(self, waiters: Sequence[Caller]) -> None:
+        """Fails if it stays full while everyone who could empty it is waiting for ranks."""
+        has_free_reader = any(not any(waiter.holds_up(reader) for waiter in waiters) for reader in self._readers[:])
+        if has_free_reader or not self._prefetcher.has_blocks() or not self._queue.is_blocked():
             self._unread_since = None
         elif self._unread_since is None:
             self._unread_since = time.monotonic()
-            core.supervisor.call_later(_UNREAD_PATIENCE, lambda: None)
+            self._host.loop.wake(_UNREAD_PATIENCE)
         elif time.monotonic() - self._unread_since >= _UNREAD_PATIENCE:
-            self._outlet.error = Error("it was full, and nothing looped over it while the ranks were waited for")
-            core.engine.detach(self._outlet.queue, False)
+            self._queue.cut_off(Error("it was full, and nothing looped over it while the ranks were waited for"))

@@ -1,20 +1,15 @@
-"""The base of the sinks whose records Python turns into `Line`s."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""The base of the sinks whose records Python takes from the engine and turns into `Line`s."""
 
 from rankpump._engine.interface import Route
-from rankpump._sinks.base import Overflow, QueuedSink, Ranks, Selection, Texts
+from rankpump._sinks.base import Overflow, QueuedSink, Ranks
+from rankpump._sinks.facts import StreamFacts
 from rankpump._sinks.line import Origin
-
-if TYPE_CHECKING:
-    from rankpump._pump.table import Stream
-    from rankpump._sinks.queue import SinkQueue
+from rankpump._sinks.queue import SinkQueue
+from rankpump._sinks.selection import Selection, Texts
 
 
 class PulledSink(QueuedSink):
-    _outlet: SinkQueue
+    _queue: SinkQueue
     _form = "lines"
 
     def __init__(
@@ -24,10 +19,10 @@ class PulledSink(QueuedSink):
         self._selection = selection
         self._origins: dict[int, Origin] = {}  # by tag, until the stream's end has been taken
 
-    def _route(self, stream: Stream) -> Route:
-        member = stream.member
-        self._origins[stream.key] = Origin(member.number, stream.name, member.attempt.number, self._selection.encoding)
-        return self._selection.route(self._outlet, stream.key, self._form)
+    def _route(self, stream: StreamFacts) -> Route:
+        rank = stream.rank
+        self._origins[stream.key] = Origin(rank.number, stream.name, rank.attempt, self._selection.encoding)
+        return self._selection.route(self._queue.number, stream.key, self._form)
 
-    def _withdraw(self, stream: Stream) -> None:
+    def _withdraw(self, stream: StreamFacts) -> None:
         self._origins.pop(stream.key, None)

@@ -1,20 +1,15 @@
-"""The facade's end of one engine queue, and the thread that empties it where Python must."""
-
-from __future__ import annotations
+"""A sink's own end of one queue in the engine, and the consumer that empties it where Python must."""
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import NamedTuple
 
-from rankpump._engine.interface import MESSAGE, Record, hand_over
-from rankpump._util import threads
-
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._sinks.base import QueuedSink
+from rankpump._engine.interface import MESSAGE, Engine, Record
+from rankpump._os.descriptors import hand_over
 
 
 class Consumer:
-    """Delivers a queue's records. All but `give_up` run on the outlet's thread."""
+    """Delivers a queue's records, on a thread of its own. Only `give_up` is called on another."""
 
     in_hand = 0
     """How many of the ranks' bytes it has been given and has not delivered."""
@@ -27,109 +22,138 @@ class Consumer:
         raise NotImplementedError
 
     def patience(self) -> float | None:
+        """How many seconds may pass before it needs another call of `deliver`, even with nothing new."""
         return None
 
     def give_up(self) -> int:
-        """Stops as soon as it can, and says how many bytes that loses. Any thread may call it."""
+        """Stops as soon as it can, and says how many bytes that loses. It must not block."""
         return self.in_hand
 
     def close(self) -> None:
         pass
 
 
+class QueueSpec(NamedTuple):
+    """The engine writes a `destination`, a thread feeds a `consumer`, and with neither the sink calls `take`."""
+
+    overflow: str
+    spill_limit: int
+    destination: str | None = None
+    descriptor: int | None = None
+    """Where the engine writes the records that have tag 0. The queue owns it."""
+    consumer: Consumer | None = None
+    drop_notice: tuple[bytes, bytes] | None = None
+
+
 class SinkQueue:
+    """Positions count what has gone into the queue. Only the pump's loop calls the methods that give up on it."""
+
     def __init__(
         self,
-        core: Core,
-        sink: QueuedSink,
-        *,
-        destination: str | None = None,
-        descriptor: int | None = None,
-        consumer: Consumer | None = None,
-        drop_notice: tuple[bytes, bytes] | None = None,
+        engine: Engine,
+        spec: QueueSpec,
+        post: Callable[[Callable[[], None]], None],
+        on_failure: Callable[[], None],
     ) -> None:
-        """The engine writes a `destination`, a thread feeds a `consumer`, and with neither the sink takes records."""
-        self.sink = sink
-        self.is_awaited = bool(destination or consumer)
+        file = None if spec.descriptor is None else hand_over(spec.descriptor)
+        self.number = engine.open_queue(spec.overflow, spec.spill_limit, spec.destination, file, spec.drop_notice)
+        self.is_awaited = bool(spec.destination or spec.consumer)  # a pump's `wait` lasts until it is empty
         self.error: BaseException | None = None
         self.failed_tag: int | None = None
-        self.news = 0  # counts the engine's events about it
-        self.thread: threading.Thread | None = None
-        self._core, self._consumer = core, consumer
-        self._abandoned = False
+        self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
+        self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
+        self._is_abandoned = False
         self._lost_in_hand = 0
         self._lost_when_dismissed: int | None = None
-        file = None if descriptor is None else hand_over(descriptor)
-        self.queue = core.engine.open_queue(sink._overflow, sink._spill_limit, destination, file, drop_notice)
-        core.outlets[self.queue] = self
-        if consumer:
-            self.thread = threads.start("sink", lambda: self._run(consumer))
+
+    def put(self, message: bytes) -> None:
+        self._engine.put(self.number, message)
+
+    def take(self, timeout: float | None) -> list[Record] | None:
+        return self._engine.take(self.number, timeout)
+
+    def unroute(self, stream: int) -> None:
+        self._engine.unroute(stream, self.number)
 
     def mark(self) -> int:
-        """The position after all that it has been given. An empty message makes a consumer let go of what it holds."""
-        with self._core.monitor.lock:
-            if self._consumer:
-                self._core.engine.put(self.queue, b"")
-            return self._core.engine.progress(self.queue, None)[0]
+        """The position after all that it has been given. It also makes a consumer deliver what it is holding back."""
+        if self._consumer:
+            self.put(b"")
+        return self._engine.progress(self.number, None)[0]
 
     def has_reached(self, position: int) -> bool:
-        return self._core.engine.progress(self.queue, position)[1] >= position
+        """If it has not, the loop is woken when it does."""
+        return self._engine.progress(self.number, position)[1] >= position
 
     def settled(self) -> int:
-        return self._core.engine.progress(self.queue, None)[1]
+        return self._engine.progress(self.number, None)[1]
 
     def is_behind(self) -> bool:
-        accepted, settled, _, _ = self._core.engine.progress(self.queue, None)
+        accepted, settled, _, _ = self._engine.progress(self.number, None)
         return settled < accepted
 
     def is_blocked(self) -> bool:
-        return self._core.engine.progress(self.queue, None)[3]
+        """It is full and can neither spill nor drop, so its streams are paused until it is read."""
+        return self._engine.progress(self.number, None)[3]
 
     def lost(self) -> int:
         if self._lost_when_dismissed is not None:
             return self._lost_when_dismissed
-        return self._core.engine.progress(self.queue, None)[2] + self._lost_in_hand
-
-    def dismiss(self) -> None:
-        """Its user wants no more, so nothing more counts as lost."""
-        with self._core.monitor.lock:
-            self._lost_when_dismissed = self.lost()
-            self.abandon()
+        return self._engine.progress(self.number, None)[2] + self._lost_in_hand
 
     @property
     def was_given_up(self) -> bool:
-        return self._abandoned and not self.error and self._lost_when_dismissed is None
+        """It was abandoned for being slow: it has not failed, and its user has not dismissed it."""
+        return self._is_abandoned and not self.error and self._lost_when_dismissed is None
+
+    def cut_off(self, error: BaseException | None = None) -> None:
+        """Counts all that comes from now on as lost. What it holds can still be taken."""
+        self.error = self.error or error
+        self._engine.detach(self.number, False)
 
     def abandon(self) -> None:
         """Counts all that it holds, and all that comes, as lost."""
-        with self._core.monitor.lock:
-            if not self._abandoned:
-                self._abandoned = True
-                self._core.engine.detach(self.queue, True)
+        with self._handing_over:
+            if not self._is_abandoned:
+                self._is_abandoned = True
+                self._engine.detach(self.number, True)
                 self._lost_in_hand = self._consumer.give_up() if self._consumer else 0
 
+    def dismiss(self) -> None:
+        """Its user wants no more, so nothing more counts as lost."""
+        self._lost_when_dismissed = self.lost()
+        self.abandon()
+
     def fail(self, error: BaseException, tag: int | None = None) -> None:
-        with self._core.monitor.lock:
-            if not self._abandoned:
+        """Any thread may call it."""
+
+        def record() -> None:
+            if not self._is_abandoned:
                 self.error, self.failed_tag = error, tag
                 self.abandon()
-                self._core.on_sink_failure(self)
-                self._core.monitor.notify()
+                self._on_failure()
 
-    def _run(self, consumer: Consumer) -> None:
+        self._post(record)
+
+    def feed_consumer(self) -> None:
+        """The work of the consumer's thread. It returns when the queue has ended."""
+        assert self._consumer
         try:
             try:
-                consumer.begin()
-                while (records := self._core.engine.take(self.queue, consumer.patience())) is not None:
-                    size = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
-                    with self._core.monitor.lock:
-                        if self._abandoned:
-                            self._lost_in_hand += size
-                            return
-                        consumer.in_hand = size
-                    consumer.deliver(records)
-                    consumer.in_hand = 0
+                self._deliver_all(self._consumer)
             finally:
-                consumer.close()
+                self._consumer.close()
         except BaseException as error:
             self.fail(error)
+
+    def _deliver_all(self, consumer: Consumer) -> None:
+        consumer.begin()
+        while (records := self.take(consumer.patience())) is not None:
+            size = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
+            with self._handing_over:
+                if self._is_abandoned:
+                    self._lost_in_hand += size
+                    return
+                consumer.in_hand = size
+            consumer.deliver(records)
+            consumer.in_hand = 0

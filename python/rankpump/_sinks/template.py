@@ -1,14 +1,9 @@
 """Templates such as "[{rank}] ", checked when they are given and filled when a rank is added."""
 
-from __future__ import annotations
-
 from string import Formatter
-from typing import TYPE_CHECKING
 
 from rankpump._os import host
-
-if TYPE_CHECKING:
-    from rankpump._pump.table import RankState
+from rankpump._sinks.facts import StreamFacts
 
 _MOST_DIGITS = 6
 _SAMPLE: dict[str, object] = {"rank": 0, "local_rank": 0, "host": "", "label": "", "stream": "", "pid": 0}
@@ -22,7 +17,6 @@ class Template:
         except ValueError as error:
             raise ValueError(f"{what} {text!r} is no template ({error}): write a literal brace twice") from None
         self._pieces = [(literal, field, spec or "") for literal, field, spec, _ in parsed]
-        self.fields = {field for _, field, _ in self._pieces}
         for _, field, spec, conversion in parsed:
             if field is None:
                 continue
@@ -40,25 +34,23 @@ class Template:
             except ValueError as error:
                 raise ValueError(f"{what} {text!r} has a bad format spec for {{{field}}}: {error}") from None
 
-    def fill(self, member: RankState, stream: str) -> tuple[str, ...]:
-        """The text in parts, between which the time belongs."""
+    def fill(self, stream: StreamFacts) -> tuple[str, ...]:
+        """The text, split wherever the time of day belongs."""
         parts = [""]
         for literal, field, spec in self._pieces:
             parts[-1] += literal
             if field == "time":
                 parts.append("")
-            elif field == "pid" and not member.control:
+            elif field == "pid" and stream.rank.pid is None:
                 parts[-1] += "-".rjust(len(format(0, spec)))
             elif field:
-                parts[-1] += format(_value(member, stream, field), spec)
+                parts[-1] += format(_value(stream, field), spec)
         return tuple(parts)
 
 
-def _value(member: RankState, stream: str, field: str) -> object:
+def _value(stream: StreamFacts, field: str) -> object:
     if field == "rank":
-        return member.number
+        return stream.rank.number
     if field == "host":
-        return member.host or host.name()
-    if field == "pid":
-        return member.control and member.control.process.pid
-    return stream if field == "stream" else getattr(member, field)
+        return stream.rank.host or host.name()
+    return stream.name if field == "stream" else getattr(stream.rank, field)

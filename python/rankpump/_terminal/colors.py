@@ -1,4 +1,4 @@
-"""Colour: a steady one for each rank's prefix, and the rank's own, which each of its lines sets and resets."""
+"""Gives each rank's prefix a steady colour, and keeps a rank's own colours from running into other lines."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class ColorState:
         self.sequence = f"\x1b[{';'.join(self._slots.values())}m" if self._slots else ""
 
     def contain(self, block: str) -> str:
-        """Makes each line of the block stand alone."""
+        """Makes each line switch on the colours that it inherits, and reset them at its end."""
         if "\x1b" not in block:
             return self.sequence + block.replace("\n", f"{RESET}\n{self.sequence}") + RESET if self.sequence else block
         lines = []

@@ -14,19 +14,28 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
+from rankpump._terminal.emulator import Row
 from rankpump._util.escapes import clip, width
 
-if TYPE_CHECKING:
-    from rankpump._sinks.console.destination import Destination
-    from rankpump._sinks.console.writer import Writer
-    from rankpump._terminal.emulator import Row
+if sys.platform == "win32":
+    from rankpump._os import windows
 
-# From the second column: at a screen's first cell, tmux takes it for a clear and saves the screen to its history.
+# Erases from the cursor's row down. The second erasure starts one column in, because tmux takes one from a screen's
+# first cell for a clear, and saves the screen to its history.
 _ERASE = "\r\x1b[K\x1b[C\x1b[J\r"
-_ECHO_TIME = 0.1  # more than it takes us to hear of a typed line
+_ECHO_TIME = 0.1  # longer than it takes from the terminal's echo of a line until we have read that line
 _LOCK_PATIENCE = 0.2
+
+
+class Writer(Protocol):
+    """One console's way to write to the terminal."""
+
+    def write(self, text: str) -> None: ...
+
+    def write_if_ready(self, text: str) -> None:
+        """Never blocks."""
 
 
 class LiveRow(NamedTuple):
@@ -53,8 +62,6 @@ class Screen:
     def attach(self, writer: Writer) -> None:
         with self._lock:
             if sys.platform == "win32" and not self._rows:
-                from rankpump._os import windows
-
                 self._restore_mode = mode = windows.console_mode(self._descriptor) or 0
                 windows.set_console_mode(self._descriptor, mode | windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING)
             self._rows[writer] = []
@@ -66,8 +73,6 @@ class Screen:
             finally:
                 del self._rows[writer]
                 if sys.platform == "win32" and not self._rows and self._restore_mode is not None:
-                    from rankpump._os import windows
-
                     windows.set_console_mode(self._descriptor, self._restore_mode)
 
     def draw(self, writer: Writer, lines: str, rows: list[LiveRow]) -> None:
@@ -89,7 +94,7 @@ class Screen:
                 self.draw(writer, self._mended_answer(prompt, typed), self._rows[writer])
 
     def _mended_answer(self, prompt: LiveRow, typed: str) -> str:
-        """A draw while the answer was being typed has wiped its start, so then it is shown again."""
+        """The prompt and its answer again, if a draw has wiped the answer's start while it was being typed."""
         line = f"{prompt.prefix}{prompt.text}{typed}"
         if self._prompt_draws <= 1:
             return ""
@@ -106,7 +111,7 @@ class Screen:
 
     @contextlib.contextmanager
     def _if_free(self) -> Iterator[Writer | None]:
-        """For callers who must not wait for a terminal that is paused."""
+        """Takes the lock and gives a writer, or gives None if a write to a paused terminal is holding the lock."""
         if not self._lock.acquire(timeout=_LOCK_PATIENCE):
             yield None
             return
@@ -145,7 +150,7 @@ class Screen:
         return 80, 24
 
     def _is_ours(self) -> bool:
-        """In the background, live rows would be drawn over the shell's prompt."""
+        """False in a background job, whose live rows would be drawn over the shell's prompt."""
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 return os.tcgetpgrp(self._descriptor) in (os.getpgrp(), 0)
@@ -169,10 +174,8 @@ def _is_pipe(descriptor: int) -> bool:
 _screens: weakref.WeakValueDictionary[str, Screen] = weakref.WeakValueDictionary()
 
 
-def screen_for(destination: Destination) -> Screen | None:
-    if destination.terminal is None:
-        return None
-    return _screens.setdefault(destination.identity, Screen(destination.terminal))
+def screen_for(identity: str, descriptor: int) -> Screen:
+    return _screens.setdefault(identity, Screen(descriptor))
 
 
 def note_echo(typed: str) -> None:

@@ -7,9 +7,7 @@ They are reentrant, and an interrupt cannot leave one held. Neither is true of `
 from __future__ import annotations
 
 import _thread
-import contextlib
 import sys
-import threading
 
 if sys.version_info >= (3, 14) and sys.version_info < (3, 15, 1):
 
@@ -31,20 +29,3 @@ else:
 
 def is_held_here(lock: Lock) -> bool:
     return bool(lock._is_owned())  # type: ignore[attr-defined]
-
-
-class Parker:
-    """Lets one thread sleep until another wakes it, like Rust's `thread::park`."""
-
-    def __init__(self) -> None:
-        self._token = threading.Lock()
-        self._token.acquire()
-
-    def park(self, timeout: float | None = None) -> None:
-        """Returns at once if `unpark` has come since the last time."""
-        self._token.acquire(timeout=-1 if timeout is None else timeout)
-
-    def unpark(self) -> None:
-        if self._token.locked():
-            with contextlib.suppress(RuntimeError):  # another thread was first
-                self._token.release()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
+import signal
 import sys
 import threading
 from collections.abc import Callable
 
-LONGEST_WAIT = 1e6
-"""Locks and selectors refuse much longer timeouts, so a longer wait is made of several."""
+from rankpump._util.parker import LONGEST_WAIT
 
 INTERRUPTIBLE_WAIT = 0.05 if sys.platform == "win32" else LONGEST_WAIT
 """Ctrl-C does not interrupt a wait for a lock on Windows."""
@@ -20,12 +21,23 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def run_detached(work: Callable[[], object]) -> None:
+    """Starts `work` on a thread that nobody joins. Unlike `start`, it is one step, which Ctrl-C cannot break in two.
+
+    While the interpreter exits no thread can start, and then it does the work itself.
+    """
+    try:
+        if sys.is_finalizing():
+            raise RuntimeError("a new thread would never run")
+        _thread.start_new_thread(work, ())
+    except RuntimeError:
+        work()
+
+
 def block_io_signals() -> None:
     """Makes this thread's reads and writes fail, or go on, where a signal would stop or end the whole process.
 
     Only for threads that start no process, which would inherit the mask.
     """
     if sys.platform != "win32":
-        import signal
-
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTIN, signal.SIGTTOU))

@@ -15,7 +15,8 @@ from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.sys import Poller
 from rankpump._util import threads
 from rankpump._util.deadline import Deadline
-from rankpump._util.locks import Lock, Parker, is_held_here
+from rankpump._util.locks import Lock, is_held_here
+from rankpump._util.parker import Parker
 
 
 class Shared:

@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import IO, TYPE_CHECKING, Any
 
-from rankpump._engine.interface import temporary_folder
+from rankpump._os.host import temporary_folder
 from rankpump._pump.input import backlog
 from rankpump._pump.input.backlog import IN_MEMORY, PIECE_SIZE, Backlog
 from rankpump._pump.input.writers import Writers

@@ -9,8 +9,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 from rankpump._os import buffers
 from rankpump._os.cancellable_reader import CancellableReader
+from rankpump._os.descriptors import plain_descriptor
 from rankpump._pump.input.backlog import IN_MEMORY, PIECE_SIZE
-from rankpump._sinks.console.destination import plain_descriptor
 from rankpump._util import threads
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from rankpump._os.followed_file import FollowedFile
 from rankpump._util import threads
-from rankpump._util.locks import Lock, Parker
+from rankpump._util.locks import Lock
+from rankpump._util.parker import Parker
 
 if TYPE_CHECKING:
     from rankpump._pump.core import Core

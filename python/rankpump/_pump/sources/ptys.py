@@ -12,6 +12,8 @@ import termios
 import tty
 from typing import TYPE_CHECKING
 
+from rankpump._sinks.facts import StreamFacts
+
 if TYPE_CHECKING:
     from rankpump._pump.core import Core
     from rankpump._pump.table import RankState
@@ -71,7 +73,8 @@ class Terminals:
         if size == self._size:
             return
         for name, handle in self._handles.items():
-            margin = max((sink._margin(self._member, name) for sink in self._core.sinks), default=0)
+            stream = StreamFacts(0, name, self._member.facts())
+            margin = max((sink._margin(stream) for sink in self._core.sinks if sink._selects(stream)), default=0)
             columns = max(_NARROWEST, size.columns - margin)
             fcntl.ioctl(handle, termios.TIOCSWINSZ, struct.pack("4H", size.lines, columns, 0, 0))
         # The kernel signals only a controlling terminal's processes, and these are not that: a controlling

@@ -1,4 +1,4 @@
-"""The order in which a console shows lines. This one shows them as they come; `fold` and `group` have the others."""
+"""The order in which a console shows lines. fold.py and group.py have the other two orders."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from rankpump._engine.python.text.format import clock
 
 
 class Speaker(NamedTuple):
+    """The stream that some lines came from."""
+
     rank: int
     stream: str
     attempt: int
@@ -23,6 +25,8 @@ class Speaker(NamedTuple):
 
 
 class Arrangement:
+    """Shows lines as they come."""
+
     held = 0
     """About how many bytes it has been given and has not shown."""
 
@@ -36,7 +40,7 @@ class Arrangement:
         """The last of the rank's streams has ended."""
 
     def release(self, everything: bool) -> None:
-        """Shows what is due, or all that only waits for time to pass."""
+        """Shows the lines whose time has come. With `everything`, it does not wait for their time."""
 
     def next_due(self) -> float | None:
         return None

@@ -1,7 +1,5 @@
 """What kind of object a console writes to."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import io
@@ -10,25 +8,13 @@ import stat
 import sys
 from typing import Any
 
-from rankpump._sinks.base import is_ascii_compatible
+from rankpump._os.descriptors import identify, plain_descriptor
+from rankpump._sinks.selection import is_ascii_compatible
 
-_PTMX = 5 << 8 | 2  # its device number on Linux
+if sys.platform == "win32":
+    from rankpump._os.windows import console_mode
 
-
-def plain_descriptor(file: Any) -> int | None:
-    """The descriptor, if the object does nothing but buffer for it. Jupyter's and gzip's have one too, but do more."""
-    if type(file) is io.TextIOWrapper:
-        file = file.buffer
-    if type(file) in (io.BufferedWriter, io.BufferedReader, io.BufferedRandom):
-        file = file.raw
-    return file.fileno() if type(file) is io.FileIO else None
-
-
-def identify(descriptor: int) -> str:
-    """The same for all descriptors that lead to one place. It has the pid, so that a fork shares no lock."""
-    status = os.fstat(descriptor)
-    # Windows gives its pipes no number, but it also writes to them one call at a time.
-    return f"{os.getpid()}:{status.st_dev}:{status.st_ino or -descriptor}"
+_PTMX = 5 << 8 | 2  # the device number of /dev/ptmx on Linux
 
 
 class Destination:
@@ -38,7 +24,7 @@ class Destination:
         if getattr(file, "closed", False) is True or (isinstance(file, io.IOBase) and _is_read_only(file)):
             raise ValueError(f"{name} is not open for writing: {file!r}")
         self.file = file
-        self.encoding: str | None = None  # None for a binary file, and for text that stays text
+        self.encoding: str | None = None  # None for a binary file, and for an object that keeps text, such as StringIO
         self.is_text = not isinstance(file, io.RawIOBase | io.BufferedIOBase)
         if not isinstance(file, io.TextIOBase) and "b" in str(getattr(file, "mode", "")):
             self.is_text = self.is_text and isinstance(file, codecs.StreamWriter | codecs.StreamReaderWriter)
@@ -56,7 +42,7 @@ class Destination:
         self.newline = os.linesep if self.is_text and self.descriptor is not None else "\n"
 
     def flush(self) -> None:
-        """Puts what the launcher has printed before the ranks' output. A failure is left for our own write to meet."""
+        """Puts what the launcher has printed before the ranks' output. If that fails, our next write will say so."""
         if self.descriptor is not None:
             with contextlib.suppress(OSError, ValueError, RuntimeError):
                 self.file.flush()
@@ -82,7 +68,7 @@ def _is_read_only(file: io.IOBase) -> bool:
 
 
 def _terminal_descriptor(file: Any) -> int | None:
-    """For a terminal that can be drawn on."""
+    """None unless the file is a terminal that can be drawn on."""
     try:
         if os.environ.get("TERM") == "dumb" or not file.isatty():
             return None
@@ -90,8 +76,6 @@ def _terminal_descriptor(file: Any) -> int | None:
     except (AttributeError, OSError, ValueError):
         return None
     if sys.platform == "win32":
-        from rankpump._os.windows import console_mode
-
         return None if console_mode(descriptor) is None else int(descriptor)
     else:
         return int(descriptor) if os.isatty(descriptor) else None

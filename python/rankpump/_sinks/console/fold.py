@@ -60,7 +60,11 @@ class Fold(Arrangement):
         return self._by_age[0].due if self._by_age else None
 
     def _gather_and_show(self, key: _Key, waiting_on_us: set[_Key]) -> None:
-        """The line is next for some rank. Others that have it further back first show what comes before it."""
+        """Shows a line that is the oldest of some rank, folded with as many other ranks as possible.
+
+        A rank that has the same line further back first shows its earlier lines. `waiting_on_us` has the lines that
+        are being gathered already, so that two ranks with lines in opposite orders do not wait for each other.
+        """
         holders = self._holders[key]
         if len(holders) > 1 and len(waiting_on_us) < _DEEPEST:
             waiting_on_us = waiting_on_us | {key}

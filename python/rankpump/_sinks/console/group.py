@@ -6,12 +6,12 @@ import contextlib
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from rankpump._engine.interface import temporary_folder
+from rankpump._os.host import temporary_folder
 from rankpump._sinks.console.arrange import Arrangement, Speaker
 from rankpump._util.spool import Place, Spool
 
 _IN_MEMORY = 8 << 20
-_PIECE_SIZE = 64 << 10  # a piece is copied several times on its way out
+_PIECE_SIZE = 64 << 10  # small, because a piece is copied several times on its way out
 
 _Key = tuple[int, int]  # attempt and rank
 

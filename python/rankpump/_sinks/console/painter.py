@@ -1,14 +1,16 @@
 """Takes a console's records on its own thread, and turns them into what its destination gets."""
 
-from __future__ import annotations
-
 import codecs
 import time
-from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import END, LINES, MESSAGE, Record
 from rankpump._sinks.console.arrange import Arrangement, Speaker
+from rankpump._sinks.console.destination import Destination
+from rankpump._sinks.console.fold import Fold
+from rankpump._sinks.console.group import Group
+from rankpump._sinks.console.options import Options
 from rankpump._sinks.console.writer import Writer
+from rankpump._sinks.facts import StreamFacts
 from rankpump._sinks.queue import Consumer
 from rankpump._terminal.colors import ColorState, paint_prefix
 from rankpump._terminal.emulator import Emulator
@@ -16,19 +18,22 @@ from rankpump._terminal.screen import LiveRow, screen_for
 from rankpump._util import threads
 from rankpump._util.escapes import COLOR, width
 
-if TYPE_CHECKING:
-    from rankpump._pump.table import RankState, Stream
-    from rankpump._sinks.console.destination import Destination
-    from rankpump._sinks.console.sink import Console
-
 _FRAME_TIME = 0.04  # live rows alone are redrawn no more often than this
-_WORTH_A_WRITE = 1 << 20
+_WORTH_A_WRITE = 1 << 20  # this much text is written at once, without waiting for the end of its batch
 
 
-class _Writing(Consumer):
+class Painter(Consumer):
+    """Writes one console's output to one destination."""
+
     def __init__(self, destination: Destination, encoding: str) -> None:
         self._destination, self._encoding = destination, encoding
         self._writer = Writer(destination, encoding)
+
+    def admit(self, stream: StreamFacts, prefix: tuple[str, ...]) -> None:
+        raise NotImplementedError
+
+    def withdraw(self, tag: int) -> None:
+        raise NotImplementedError
 
     def begin(self) -> None:
         if self._destination.descriptor is not None:
@@ -42,12 +47,14 @@ class _Writing(Consumer):
         self._writer.close()
 
 
-class RawPainter(_Writing):
+class _RawPainter(Painter):
+    """Passes output on as it comes."""
+
     def __init__(self, destination: Destination, encoding: str) -> None:
         super().__init__(destination, encoding)
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
 
-    def admit(self, stream: Stream, prefix: tuple[str, ...]) -> None:
+    def admit(self, stream: StreamFacts, prefix: tuple[str, ...]) -> None:
         self._decoders[stream.key] = codecs.getincrementaldecoder(self._encoding)("replace")
 
     def withdraw(self, tag: int) -> None:
@@ -67,54 +74,53 @@ class RawPainter(_Writing):
                 self.in_hand -= len(data)
 
 
-class _Voice:
-    """One stream. On a terminal it comes as bytes, for its emulator; elsewhere as lines."""
+class _ShownStream:
+    """On a terminal a stream comes as bytes, for its emulator. Elsewhere it comes as lines."""
+
+    def __init__(self, speaker: Speaker, has_stdin: bool, emulator: Emulator | None, colors: ColorState | None) -> None:
+        self.speaker, self.has_stdin, self.emulator, self.colors = speaker, has_stdin, emulator, colors
+        self.sibling: _ShownStream | None = None  # the rank's other stream, while it is open
+        self.when = 0.0  # the time of its last read
+
+
+class _LinePainter(Painter):
+    """Shows lines behind their prefixes: in colour, folded or grouped, and on a terminal with live rows."""
 
     def __init__(
-        self, member: RankState, speaker: Speaker, emulator: Emulator | None, colors: ColorState | None
+        self, destination: Destination, options: Options, has_color: bool, max_line: int, disk_limit: int
     ) -> None:
-        self.member, self.speaker, self.emulator, self.colors = member, speaker, emulator, colors
-        self.sibling: _Voice | None = None  # the rank's other stream, while it is open
-        self.when = 0.0
-
-
-class Painter(_Writing):
-    def __init__(self, destination: Destination, console: Console, has_color: bool, max_line: int) -> None:
-        super().__init__(destination, console._selection.encoding)
-        self._selection, self._has_color, self._max_line = console._selection, has_color, max_line
-        self._shows_live = not console._group
-        self._screen = screen_for(destination)
-        self._voices: dict[int, _Voice] = {}  # by tag
-        self._unsettled: dict[_Voice, Emulator] = {}  # those whose emulators have rows
+        super().__init__(destination, options.selection.encoding)
+        self._selection, self._has_color, self._max_line = options.selection, has_color, max_line
+        self._shows_live = not options.group
+        self._screen = None if destination.terminal is None else screen_for(destination.identity, destination.terminal)
+        self._streams: dict[int, _ShownStream] = {}  # by tag
+        self._unsettled: dict[
+            _ShownStream, Emulator
+        ] = {}  # the streams whose emulators have rows that may still change
         self._output: list[str] = []
         self._output_size = 0
         self._next_frame = 0.0
         self._frame_is_owed = False
         self._arrangement = Arrangement(self._show)
-        if console._fold:
-            from rankpump._sinks.console.fold import Fold
-
+        if options.fold:
             self._arrangement = Fold(self._show)
-        elif console._group:
-            from rankpump._sinks.console.group import Group
+        elif options.group:
+            self._arrangement = Group(self._show, disk_limit)
 
-            self._arrangement = Group(self._show, console._spill_limit)
-
-    def admit(self, stream: Stream, prefix: tuple[str, ...]) -> None:
-        member = stream.member
-        prefix = paint_prefix(prefix, member.number) if self._has_color else prefix
-        voice = self._voices[stream.key] = _Voice(
-            member,
-            Speaker(member.number, stream.name, member.attempt.number, prefix),
+    def admit(self, stream: StreamFacts, prefix: tuple[str, ...]) -> None:
+        rank = stream.rank
+        prefix = paint_prefix(prefix, rank.number) if self._has_color else prefix
+        shown = self._streams[stream.key] = _ShownStream(
+            Speaker(rank.number, stream.name, rank.attempt, prefix),
+            rank.has_stdin,
             Emulator(self._encoding, self._max_line) if self._screen else None,
             ColorState() if self._has_color else None,
         )
-        for other in member.streams.values():
-            if other is not stream and (sibling := self._voices.get(other.key)):
-                voice.sibling, sibling.sibling = sibling, voice
+        if sibling := self._streams.get(stream.sibling_key):
+            shown.sibling, sibling.sibling = sibling, shown
 
     def withdraw(self, tag: int) -> None:
-        self._voices.pop(tag, None)
+        self._streams.pop(tag, None)
 
     def begin(self) -> None:
         super().begin()
@@ -129,16 +135,16 @@ class Painter(_Writing):
                 self._show(data.decode())
                 self._next_frame = 0.0
             elif kind == END:
-                self._end(self._voices.pop(tag))
+                self._end(self._streams.pop(tag))
             else:
-                self._hear(self._voices[tag], kind, when, data, now)
-        for voice, emulator in list(self._unsettled.items()):
-            self._add(voice, emulator.settle(now))
-            if voice.member.inlet and self._screen:
-                room = self._screen.size()[0] - 1 - width(voice.speaker.prefix(voice.when))
-                self._add(voice, emulator.wrap_prompt(room, now))
+                self._take_output(self._streams[tag], kind, when, data, now)
+        for shown, emulator in list(self._unsettled.items()):
+            self._add(shown, emulator.settle(now))
+            if shown.has_stdin and self._screen:
+                room = self._screen.size()[0] - 1 - width(shown.speaker.prefix(shown.when))
+                self._add(shown, emulator.wrap_prompt(room, now))
             if not emulator.has_rows():
-                del self._unsettled[voice]
+                del self._unsettled[shown]
         self._arrangement.release(everything=False)
         self._frame_is_owed = not self._output and now < self._next_frame
         if not self._frame_is_owed:
@@ -163,33 +169,33 @@ class Painter(_Writing):
         finally:
             super().close()
 
-    def _hear(self, voice: _Voice, kind: int, when: float, data: bytes, now: float) -> None:
-        voice.when = when
-        if not voice.emulator:
+    def _take_output(self, shown: _ShownStream, kind: int, when: float, data: bytes, now: float) -> None:
+        shown.when = when
+        if not shown.emulator:
             block = (data[:-1] if kind == LINES else data).decode(self._encoding, self._writer.errors)
-            self._arrangement.add(voice.speaker, voice.colors.contain(block) if voice.colors else block, when)
+            self._arrangement.add(shown.speaker, shown.colors.contain(block) if shown.colors else block, when)
             return
-        blocks = voice.emulator.feed(data, now)
-        if blocks and (sibling := voice.sibling) and sibling.emulator:
+        blocks = shown.emulator.feed(data, now)
+        if blocks and (sibling := shown.sibling) and sibling.emulator:
             self._add(sibling, sibling.emulator.settle(now, at_once=True))  # a bar that ended before this line
-        self._add(voice, blocks)
-        if voice.emulator.has_rows():
-            self._unsettled[voice] = voice.emulator
+        self._add(shown, blocks)
+        if shown.emulator.has_rows():
+            self._unsettled[shown] = shown.emulator
 
-    def _end(self, voice: _Voice) -> None:
-        if voice.emulator:
-            self._add(voice, voice.emulator.end())
-            self._unsettled.pop(voice, None)
-        if voice.sibling:
-            voice.sibling.sibling = None
+    def _end(self, shown: _ShownStream) -> None:
+        if shown.emulator:
+            self._add(shown, shown.emulator.end())
+            self._unsettled.pop(shown, None)
+        if shown.sibling:
+            shown.sibling.sibling = None
         else:
-            self._arrangement.end_rank(voice.speaker)
+            self._arrangement.end_rank(shown.speaker)
 
-    def _add(self, voice: _Voice, blocks: list[str]) -> None:
+    def _add(self, shown: _ShownStream, blocks: list[str]) -> None:
         if self._selection.contains or self._selection.exclude:
             blocks = [line for block in blocks for line in block.split("\n") if self._wants(line)]
         if blocks:
-            self._arrangement.add(voice.speaker, "\n".join(blocks), voice.when)
+            self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when)
 
     def _wants(self, line: str) -> bool:
         return self._selection.wants(COLOR.sub("", line))
@@ -209,9 +215,15 @@ class Painter(_Writing):
             self._writer.write(text)
             return
         rows = [
-            LiveRow(voice.speaker[:2], voice.speaker.prefix(voice.when), row.line(), row, bool(voice.member.inlet))
-            for voice, emulator in self._unsettled.items()
+            LiveRow(shown.speaker[:2], shown.speaker.prefix(shown.when), row.line(), row, shown.has_stdin)
+            for shown, emulator in self._unsettled.items()
             for row in emulator.live_rows(now)
             if self._shows_live and self._wants(row.text)
         ]
         self._screen.draw(self._writer, text, rows)
+
+
+def new_painter(destination: Destination, options: Options, has_color: bool, max_line: int, disk_limit: int) -> Painter:
+    if options.raw:
+        return _RawPainter(destination, options.selection.encoding)
+    return _LinePainter(destination, options, has_color, max_line, disk_limit)

@@ -1,29 +1,25 @@
 """Writes a console's output from Python, where the engine cannot."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io
 import os
-from typing import TYPE_CHECKING
 
 from rankpump._engine.python.sys import write_some
 from rankpump._engine.turns import turn_for
-
-if TYPE_CHECKING:
-    from rankpump._sinks.console.destination import Destination
+from rankpump._sinks.console.destination import Destination
 
 
 class Writer:
-    """Decode a rank's bytes with `errors`, and a binary destination gets them back as they were."""
+    """It takes text. If a rank's bytes were decoded with `errors`, a binary destination gets them back unchanged."""
 
     def __init__(self, destination: Destination, source_encoding: str) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
         self.is_cancelled = False
         self._destination = destination
         self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")
-        # Past the object's buffer, whose lock a stuck write would hold against the launcher and the interpreter's exit.
+        # We write past the object's buffer. A write stuck in there would hold the buffer's lock, and so block the
+        # launcher's own prints and the interpreter's exit.
         self._descriptor = None if destination.descriptor is None else destination.duplicate()
 
     @functools.cached_property

@@ -14,7 +14,7 @@ from rankpump._engine.interface import MESSAGE
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue.batch import OVERHEAD, Batch
 from rankpump._engine.python.queue.spill_file import Extent
-from rankpump._util.locks import Parker
+from rankpump._util.parker import Parker
 
 _CAPACITY = 8 << 20
 _RELIEF = _CAPACITY // 2

@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable
 
 from rankpump._util import threads
-from rankpump._util.locks import Lock, Parker
+from rankpump._util.locks import Lock
+from rankpump._util.parker import Parker
 
 if sys.platform == "win32":
     from rankpump._engine.python.sys.exit_wait import ExitWatch

@@ -11,7 +11,7 @@ import time
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.workers import spiller
-from rankpump._util.threads import LONGEST_WAIT
+from rankpump._util.parker import LONGEST_WAIT
 
 _LONGEST_LINGER = 0.005
 _LINGER_FILL = 0.25

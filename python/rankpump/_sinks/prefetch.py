@@ -1,0 +1,95 @@
+"""Keeps some lines ready for the loops over a `Lines`.
+
+A thread of its own takes them from the engine. So the user's thread, where Ctrl-C can break in at any point, never has
+a batch in hand to lose, and never holds a lock.
+"""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from rankpump._engine.interface import END
+from rankpump._sinks.line import Block, Origin
+from rankpump._sinks.queue import SinkQueue
+from rankpump._util.parker import Parker
+
+_MOST_AHEAD = 4 << 20
+# About what Python spends on each, besides the data.
+_LINE_OVERHEAD, _BLOCK_OVERHEAD = 48, 400
+
+
+class Prefetcher:
+    def __init__(self, queue: SinkQueue, origins: dict[int, Origin], on_fetched: Callable[[], None]) -> None:
+        self._queue, self._origins, self._on_fetched = queue, origins, on_fetched
+        # All loops share the blocks, so leaving a loop loses no line. Each is paired with `_fetched` at its arrival.
+        self._blocks: deque[tuple[int, Block]] = deque()
+        self._fetched = 0  # the memory that all blocks so far have taken
+        self._fetching = threading.Lock()
+        self._room = Parker()
+        self._is_stopped = self._is_discarded = False
+
+    def next_block(self) -> Block | None:
+        """The oldest that has lines left. Any number of threads may call it."""
+        while (oldest := self._oldest()) and not oldest[1].lines:
+            # Not `popleft`, which would take a fresh block if another thread has just removed this one.
+            with contextlib.suppress(ValueError, IndexError):
+                self._blocks.remove(oldest)
+        self.ask_for_more()
+        return oldest[1] if oldest and not self._is_discarded else None
+
+    def ask_for_more(self) -> None:
+        if self._size() < _MOST_AHEAD // 2:
+            self._room.unpark()
+
+    def has_blocks(self) -> bool:
+        return bool(self._blocks) and not self._is_discarded
+
+    def run(self) -> None:
+        """The work of its thread."""
+        while not self._is_stopped:
+            if self._size() >= _MOST_AHEAD // 2:
+                self._room.park()
+            elif not self._fetch(None):
+                return
+
+    def stop(self) -> None:
+        """Ends its thread. The engine keeps the rest, for `fetch_after_close`."""
+        self._is_stopped = True
+        self._room.unpark()
+
+    def fetch_after_close(self) -> None:
+        while not self._blocks and not self._is_discarded and self._fetch(None):
+            pass
+
+    def discard(self) -> None:
+        self._is_discarded = True
+        self.stop()
+        for _, block in self._blocks.copy():
+            block.lines.clear()
+
+    def _oldest(self) -> tuple[int, Block] | None:
+        try:
+            return self._blocks[0]
+        except IndexError:
+            return None
+
+    def _size(self) -> int:
+        return self._fetched - oldest[0] if (oldest := self._oldest()) else 0
+
+    def _fetch(self, timeout: float | None) -> bool:
+        """Takes all that is waiting and fits. False if the queue has ended."""
+        with self._fetching:
+            records = self._queue.take(timeout)
+            while records:
+                for kind, tag, time, data in records:
+                    if kind == END:
+                        del self._origins[tag]
+                    else:
+                        block = Block(self._origins[tag], kind, time, data)
+                        size = len(data) + len(block.lines) * _LINE_OVERHEAD + _BLOCK_OVERHEAD
+                        self._blocks.append((self._fetched, block))
+                        self._fetched += size
+                records = self._queue.take(0) if self._size() < _MOST_AHEAD else []
+        self._on_fetched()
+        return records is not None

@@ -1,0 +1,43 @@
+"""All use of asyncio. Importing it takes longer than the rest of the start-up, so only async callers pay for that."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import TypeVar
+
+from rankpump._util.callers import Caller
+from rankpump._util.reply import Reply
+
+_T = TypeVar("_T")
+
+
+def _asyncio() -> ModuleType:
+    import asyncio
+
+    return asyncio
+
+
+def this_task() -> Caller:
+    return Caller(threading.get_ident(), _asyncio().current_task())
+
+
+async def let_others_run() -> None:
+    await _asyncio().sleep(0)
+
+
+async def finish_on_a_thread(work: Callable[[], object]) -> None:
+    """The work goes on even if the task is cancelled."""
+    await _asyncio().shield(_asyncio().to_thread(work))
+
+
+async def answer_of(reply: Reply[_T]) -> _T:
+    event_loop, is_done = _asyncio().get_running_loop(), _asyncio().Event()
+
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # the event loop has closed
+            event_loop.call_soon_threadsafe(is_done.set)
+
+    reply.on_done(wake)
+    await is_done.wait()
+    return reply.get()

@@ -1,0 +1,136 @@
+"""Stands in for a pump, so that a sink can be tested with no process, no pipe and no loop thread.
+
+The queues are a real engine's, and the test feeds its streams by hand. The test's own thread plays the loop.
+"""
+
+import threading
+import time
+from collections import deque
+
+from rankpump._engine import choice
+from rankpump._sinks.facts import RankFacts, StreamFacts
+from rankpump._sinks.queue import SinkQueue
+from rankpump._util.steps import Until
+from support import PATIENCE
+
+
+class FakeAttempt:
+    def __init__(self, host, number):
+        self.number, self.stage, self.numbers, self.ended = number, "open", [], []
+        self.streams = {}
+        self._host = host
+
+    def has_ended(self, number):
+        return number in self.ended
+
+    def kept_bytes(self, number, stream, limit):
+        return self._host.engine.receipt(self.streams[number, stream].key, limit, False)[2]
+
+
+class FakeHost:
+    max_line, node = 1 << 20, None
+
+    def __init__(self, sink):
+        self.loop, self.sink, self.engine = self, sink, choice.start(choice.choose(None), self.max_line)
+        self.attempt, self.expects_ranks, self.is_closed = FakeAttempt(self, 0), False, False
+        self.held, self.failures = set(), 0
+        self._queues, self._threads, self._posted, self._keys = [], [], deque(), iter(range(2, 1000))
+        sink._given_host = self
+        sink._open()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.flush()
+        self.sink._closing()
+        self.engine.close()
+        for thread in self._threads:
+            thread.join(PATIENCE)
+        self.is_closed = True
+
+    # What a test does in the pump's place:
+
+    def add(self, number, **facts):
+        defaults = {"label": str(number), "local_rank": number, "host": None, "pid": None, "has_stdin": False}
+        rank = RankFacts(number, attempt=self.attempt.number, handle=None, **defaults | facts)
+        streams = [StreamFacts(next(self._keys), name, rank) for name in ("stdout", "stderr")]
+        for stream in streams:
+            route = self.sink._route(stream) if self.sink._selects(stream) else None
+            self.engine.add_stream(stream.key, None, [route] if route else [], self.sink._bytes_to_keep or 1, b"")
+            self.attempt.streams[number, stream.name] = stream
+        self.attempt.numbers.append(number)
+        self.sink._added(rank, streams)
+
+    def feed(self, number, data, stream="stdout"):
+        self.engine.feed(self.attempt.streams[number, stream].key, data, False)
+
+    def end(self, number):
+        keys = [self.attempt.streams[number, name].key for name in ("stdout", "stderr")]
+        self.engine.end_streams(keys, "eof", 0, 0)
+        self.wait(lambda: self.held.isdisjoint(keys))
+        self.attempt.ended.append(number)
+
+    def replace_attempt(self):
+        earlier, self.attempt = self.attempt, FakeAttempt(self, self.attempt.number + 1)
+        self.sink._attempt_replaced(earlier)
+
+    def flush(self):
+        for queue in self._queues:
+            if queue.is_awaited:
+                self.wait(lambda queue=queue, mark=queue.mark(): queue.has_reached(mark))  # noqa: B008
+
+    def lost(self):
+        self.flush()
+        return sum(queue.lost() for queue in self._queues)
+
+    def wait(self, *until):
+        until, limit = Until(*until), time.monotonic() + PATIENCE
+        while not (holds := self.call(until.condition)) and not until.deadline.has_passed():
+            assert time.monotonic() < limit
+            self.engine.events(until.deadline.left_within(1))
+        return bool(holds)
+
+    # What the sink sees:
+
+    def open_queue(self, spec):
+        def count_failure():
+            self.failures += 1
+
+        self._queues.append(queue := SinkQueue(self.engine, spec, self.post, count_failure))
+        if spec.consumer:
+            self.start_thread("sink", queue.feed_consumer)
+        return queue
+
+    def start_thread(self, name, work):
+        self._threads.append(threading.Thread(target=work, daemon=True))
+        self._threads[-1].start()
+
+    def hold(self, stream):
+        self.held.add(stream)
+
+    def release(self, stream):
+        self.held.remove(stream)
+
+    def wait_for_ranks(self, until, caller):
+        return (yield until)
+
+    def post(self, action):
+        self._posted.append(action)
+        self.wake()
+
+    def wake(self, delay=0):
+        self.engine.wake()
+
+    def call(self, action):
+        while self._posted:
+            self._posted.popleft()()
+        return action()
+
+    def run(self, steps):
+        try:
+            until = self.call(lambda: next(steps))
+            while True:
+                until = steps.send(self.wait(*until))
+        except StopIteration as end:
+            return end.value

@@ -55,7 +55,7 @@ def _plain_surroundings(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def _no_pump_is_left_open():
     yield
-    if host := sys.modules.get("rankpump._os.host"):
-        left_open = len(host._open)
-        host._close_all()
+    if open_pumps := sys.modules.get("rankpump._pump.open_pumps"):
+        left_open = len(open_pumps._open)
+        open_pumps._close_all()
         assert not left_open

@@ -173,7 +173,12 @@ class Gate:
 
 def await_pause(pump):
     """Until a sink's queue is full for good."""
-    eventually(lambda: any(outlet.is_blocked() for outlet in pump._core.outlets))
+    eventually(lambda: any(queue.is_blocked() for queue in pump._parts.sinks.queues))
+
+
+def has_waiter(pump):
+    """Some thread is blocked in a wait for the pump's ranks."""
+    return bool(pump._parts.waiters._callers)
 
 
 class Background(threading.Thread):

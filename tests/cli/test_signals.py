@@ -17,6 +17,7 @@ from support import (
     await_files,
     both_engines,
     eventually,
+    has_waiter,
     is_alive,
     linux_only,
     process_state,
@@ -45,7 +46,7 @@ def pids(*names):
 
 def test_ctrl_c_interrupts_wait_and_the_pump_is_still_usable():
     def press():
-        eventually(lambda: pump._core.monitor._waiters)
+        eventually(lambda: has_waiter(pump))
         signal.raise_signal(signal.SIGINT) if WINDOWS else os.kill(os.getpid(), signal.SIGINT)
 
     with Pump() as pump:

@@ -54,6 +54,6 @@ def test_a_job_has_survivors_only_while_one_runs():
     with Pump(grace=0) as pump:
         rank = pump.spawn(with_descendant("touch('up'); await_file('end')", then="await_file('up')"))
         rank.wait(PATIENCE)
-        assert rank._member.control.may_have_survivors()
+        assert rank._state.control.may_have_survivors()
         Path("end").touch()
-        eventually(lambda: not rank._member.control.may_have_survivors())
+        eventually(lambda: not rank._state.control.may_have_survivors())

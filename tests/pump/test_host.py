@@ -240,7 +240,7 @@ def test_a_crash_of_ours_wakes_every_waiter():
     with pytest.raises(Error, match=r"bug in it.*ZeroDivisionError"), Pump() as pump:
         read_end, write_end = os.pipe()
         waiter = Background(pump.add_pipes(read_end).wait)
-        pump._core.supervisor.call_later(0, lambda: 1 / 0)
+        pump._parts.loop.post(lambda: 1 / 0)
         with pytest.raises(Error):
             waiter.result()
     os.close(write_end)

@@ -70,7 +70,7 @@ def test_input_of_any_size_goes_to_disk():
         rank = pump.spawn(py("hang()"), **PIPE)
         for _ in range(200):
             pump.broadcast(bytes(100_000))
-        in_memory = sum(len(piece) for piece in list(rank._member.inlet.backlog._pieces) if isinstance(piece, bytes))
+        in_memory = sum(len(piece) for piece in list(rank._state.stdin.backlog._pieces) if isinstance(piece, bytes))
         pump.stop()
     assert 0 < in_memory < 2 * backlog.IN_MEMORY
 

@@ -12,8 +12,19 @@ import sys
 import pytest
 
 from rankpump import Capture, Console, Error, Handshake, Job, Lines, LogDir, Pump
-from rankpump._pump.input import feeder
-from support import PATIENCE, Background, both_engines, eventually, is_alive, py, script, send_in_reads, unix_only
+from rankpump._pump.input import backlog
+from support import (
+    PATIENCE,
+    Background,
+    both_engines,
+    eventually,
+    has_waiter,
+    is_alive,
+    py,
+    script,
+    send_in_reads,
+    unix_only,
+)
 
 pytestmark = both_engines
 with_processes = unix_only("process that starts quickly enough for hundreds of rounds")
@@ -138,7 +149,7 @@ def test_a_loop_goes_on_with_the_next_line_after_an_interrupt():
 def test_a_loop_that_was_interrupted_with_nothing_to_take_gets_what_came_since():
     def scenario(interrupt):
         def write():
-            eventually(lambda: interrupt.place or pump._core.monitor._waiters)
+            eventually(lambda: interrupt.place or has_waiter(pump))
             os.write(write_end, b"late")
             os.close(write_end)
 
@@ -235,7 +246,7 @@ def test_a_signal_handler_may_look_at_the_pump_and_stop_it_at_any_point(call, mo
                 pump.stop()
             assert pump.wait()[0].stopped
 
-    monkeypatch.setattr(feeder, "IN_MEMORY", 0)
+    monkeypatch.setattr(backlog, "IN_MEMORY", 0)
     at_every_point(scenario)
 
 
@@ -259,7 +270,7 @@ def test_a_signal_handler_may_send_input_while_others_do(call, monkeypatch):
         assert counts == [4 * size, size * (call == "spill"), size * len(others), size * len(others)]
 
     size = 1 << 16
-    monkeypatch.setattr(feeder, "IN_MEMORY", 0)
+    monkeypatch.setattr(backlog, "IN_MEMORY", 0)
     at_every_point(scenario)
 
 

@@ -1,6 +1,4 @@
-"""The `rankpump` command."""
-
-from __future__ import annotations
+"""The `rankpump` command. Its entry point prepares the process."""
 
 import atexit
 import gc
@@ -8,48 +6,25 @@ import os
 import sys
 from collections.abc import Sequence
 
-USAGE, CANNOT_EXECUTE, NOT_FOUND, INTERRUPTED = 2, 126, 127, 130
+_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # What the command makes, it mostly keeps until the end. So collect seldom, and not at the exit.
+    # The command keeps most of its objects until the end, so garbage is collected seldom, and not at the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     _fill_closed_stdio()
-    from rankpump._cli import messages
-    from rankpump._results.errors import Error
-
     try:
-        from rankpump._cli.arguments import parse
+        # Deferred, so that a Ctrl-C during the imports, which are most of the start-up, gives no traceback.
+        from rankpump._cli.dispatch import dispatch
 
-        options = parse(sys.argv[1:] if argv is None else argv)
-        if options.action == "run":
-            from rankpump._cli.run import run
-
-            return run(options)
-        from rankpump._cli.follow import follow
-
-        return follow(options)
+        return dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:  # before our handlers are set, or after
-        return INTERRUPTED
-    except OSError as error:
-        from rankpump._launch.errors import is_start_failure
-
-        messages.say(messages.describe(error))
-        return (
-            USAGE
-            if not is_start_failure(error)
-            else NOT_FOUND
-            if isinstance(error, FileNotFoundError)
-            else CANNOT_EXECUTE
-        )
-    except (Error, ValueError, NotImplementedError) as error:
-        messages.say(str(error))
-        return USAGE
+        return _INTERRUPTED
 
 
 def _fill_closed_stdio() -> None:
-    """Or the first pipe that we open would become our stdin or stdout."""
+    """Opens the null device for each of descriptors 0 to 2 that is closed, or our first pipe would take its place."""
     for descriptor in range(3):
         try:
             os.fstat(descriptor)

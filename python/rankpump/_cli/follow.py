@@ -1,18 +1,15 @@
 """`rankpump follow`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import threading
 
-from rankpump._cli import signals
+from rankpump._cli import output, signals
 from rankpump._cli.finder import Finder
-from rankpump._cli.output import CONSOLE_TIME, Output
+from rankpump._cli.output import CONSOLE_TIME
+from rankpump._job.controls import Controls
 from rankpump._os import host
-from rankpump._pump import closing, waiting
 from rankpump._pump.pump import Pump
-from rankpump._util.callers import this_thread
 from rankpump._util.deadline import Deadline
 
 _RESCAN = 0.5
@@ -22,15 +19,15 @@ def follow(options: argparse.Namespace) -> int:
     for path in options.paths:
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError(f"{path} is not a regular file, so it cannot be followed")
-    output = Output(options)
-    pump = Pump(*output.sinks, engine=options.engine)
-    core, ending = pump._core, threading.Event()
+    console, sinks = output.sinks_for(options)
+    pump = Pump(*sinks, engine=options.engine)
+    controls, ending = Controls(pump, console), threading.Event()
     finder = Finder(options.paths, options.log_dir, options.json)
-    output.attach(core, ending.set)
+    controls.on_reader_left(ending.set)
     interruptions: list[int] = []
 
     def interrupt(number: int) -> None:
-        output.hurry(0 if interruptions else CONSOLE_TIME)
+        controls.hurry(0 if interruptions else CONSOLE_TIME)
         interruptions.append(number)
         ending.set()
 
@@ -46,14 +43,13 @@ def follow(options: argparse.Namespace) -> int:
                     pump.follow(path, label=path)
                 ending.wait(deadline.left_within(_RESCAN))
             if not options.once:
-                output.hurry(None)
-            closing.finish_input(core)
-            is_done = waiting.have_ended(core, core.attempt.members.values(), this_thread())
+                controls.hurry(None)
+            controls.end_input()
             # A signal or a reader that leaves ends the wait for big files too.
-            while not core.monitor.wait(is_done, Deadline(CONSOLE_TIME / 4)) and not ending.is_set():
+            while not (are_read := controls.wait_for_ranks(CONSOLE_TIME / 4)) and not ending.is_set():
                 pass
-            if not core.open_streams:
-                waiting.until_done(core, core.attempt, Deadline(None))
+            if are_read:
+                controls.wait_for_all()
         finally:
             pump.close(CONSOLE_TIME)
 
@@ -61,7 +57,8 @@ def follow(options: argparse.Namespace) -> int:
     result = pump.snapshot()
     missing = [rank.label for rank in result if rank.stdout and rank.stdout.reason == "missing"] + finder.unmatched()
     words = [f"{path}: no such file" for path in missing]
-    words += (f"the console lost {count:,} bytes" for count in result.lost.values() if output.unexplained_loss(result))
+    if output.has_unexplained_loss(controls, result):
+        words += (f"the console lost {count:,} bytes" for count in result.lost.values())
     has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (options.once and missing)
-    status = output.last_words(result, words)
+    status = output.say_last_words(controls, words)
     return 128 + interruptions[0] if interruptions else status or int(bool(has_failed))

@@ -1,6 +1,6 @@
 """The command's signals. The main thread does nothing but take them in turn, while another does the work.
 
-So no signal lands in the middle of anything, and it does not matter which thread the kernel picks for it.
+So no handler breaks into other work, and it does not matter which thread the kernel delivers a signal to.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from rankpump._terminal import screens
 from rankpump._util import threads
 
 _T = TypeVar("_T")
@@ -62,15 +63,14 @@ def serve(work: Callable[[], _T], handlers: Mapping[signal.Signals, Callable[[in
 
 
 def _note(number: int, frame: object) -> None:
-    """Python has written the number to the pipe already."""
+    """It has nothing to do: Python has written the signal's number to the wakeup pipe already."""
 
 
 if sys.platform != "win32":
 
     def suspend_self() -> None:
         """Returns when we are continued."""
-        if screen := sys.modules.get("rankpump._terminal.screen"):
-            screen.clear_all()
+        screens.clear_all()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, _note)

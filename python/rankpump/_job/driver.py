@@ -1,293 +1,254 @@
-"""Takes a job through its attempts: starting, the first failure, the timeout, and restarts.
-
-A run is what one `reconfigure` begins: an attempt, and the restarts that follow it.
-"""
-
-from __future__ import annotations
+"""Feeds a job's table of states with what happens in its pump, and carries the actions out. It runs on the loop."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from rankpump._pump import closing, waiting
-from rankpump._results.errors import HandshakeError, NotInitializedError
-from rankpump._util.callers import this_thread
-from rankpump._util.deadline import Deadline
-from rankpump._util.locks import Lock
-
-if TYPE_CHECKING:
-    from rankpump._launch.local import Launcher
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import Attempt, RankState
-    from rankpump._sinks.handshake.sink import Handshake
-
-_MANY_RANKS = 32
+from rankpump._job import states
+from rankpump._job.silence import watch_for_silence
+from rankpump._job.starting import RankStarter
+from rankpump._job.states import Action, Event, Phase, State, Trouble
+from rankpump._pump import events
+from rankpump._pump.assembly import Assembly
+from rankpump._pump.loop import Task
+from rankpump._pump.results import timeout_error
+from rankpump._pump.starter import Cpus
+from rankpump._pump.state import Attempt
+from rankpump._pump.stopping import STOP_TIMEOUT
+from rankpump._pump.waiters import PUMP_ITSELF
+from rankpump._results.errors import HandshakeError, NotInitializedError, StateError
+from rankpump._sinks.handshake.sink import Handshake
+from rankpump._util.callers import Caller
+from rankpump._util.deadline import NEVER, Deadline
+from rankpump._util.steps import Steps, Until, pause
 
 
 class Rules(NamedTuple):
     keep_going: bool
-    timeout: float | None
-    ready_timeout: float | None
     max_restarts: int
+    timeout: float | None
     warn_silent: float | None
 
 
-class _Run:
-    def __init__(self, n: int, ready_timeout: float | None) -> None:
-        self.n, self.ready_timeout = n, ready_timeout
-        self.restarts = 0
-        self.is_halted = self.has_timed_out = self.is_restarting = False
-        self.error: BaseException | None = None  # of a restart, until a wait has raised it
-        self.kill_after: float | None = None  # once it is halted
+class JobTimedOut(events.Event):
+    """The job's `timeout` has run out, whether or not any rank still ran."""
+
+
+class Run:
+    """What one `reconfigure` has asked for, and how that has turned out."""
+
+    attempt: Attempt
+    """Its latest."""
+
+    def __init__(self, n: int, ready_timeout: float | None, cpus: Cpus) -> None:
+        self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
+        self.was_ready = self.is_over = self.has_timed_out = False
+        self.error: BaseException | None = None  # why its latest start failed, until a caller has raised that
 
 
 class Driver:
-    def __init__(self, core: Core, launcher: Launcher, handshake: Handshake | None, rules: Rules) -> None:
-        self.size = 0  # all of the public state, so that no thread can see it half set
-        self.launcher = launcher
-        self.on_start: Callable[[RankState], None] = lambda member: None
-        self.on_timeout: Callable[[], None] = lambda: None
-        self._core, self._handshake, self._rules = core, handshake, rules
-        self._changing = Lock()  # held while one attempt is replaced by the next
-        self._run = _Run(0, None)
-        self._ready_attempt: Attempt | None = None  # the initialized one; it outlasts the close
-        self._is_used = False  # the core's attempt has been started
-        self._is_spawning = self._has_failed = self._is_leaving = False
-        core.is_job, core.on_exit = True, self._react
-        launcher.bind(core)
+    def __init__(self, parts: Assembly, starter: RankStarter, handshake: Handshake | None, rules: Rules) -> None:
+        self.size = 0  # all that `Job.size` and `is_initialized` read, so that no thread can see them half set
+        self._parts, self._starter, self._handshake, self._rules = parts, starter, handshake, rules
+        self._state = State(rules.keep_going, rules.max_restarts)
+        self._run: Run | None = None
+        self._world_size = 0
+        self._kill_after: float | None = STOP_TIMEOUT  # for the next stop
+        self._is_leaving = False
+        self._activity: Task[None] | None = None  # what will bring the event that the present phase waits for
+        self._timer: Task[None] | None = None
+        self._actions: dict[Action, Callable[[Run], object]] = {
+            Action.START: lambda run: self._set_activity(self._start(run)),
+            Action.AWAIT_READY: lambda run: self._set_activity(self._await_ready(run)),
+            Action.AWAIT_END: lambda run: self._set_activity(self._await_end(run)),
+            Action.AWAIT_STOP: lambda run: self._set_activity(self._await_stop()),
+            Action.RETIRE: self._begin_retiring,
+            Action.STOP_RANKS: lambda run: parts.stopper.begin(parts.table.ranks(), self._kill_after),
+            Action.NEXT_ATTEMPT: self._next_attempt,
+            Action.REPORT_READY: self._report_ready,
+            Action.REPORT_RESTART: self._report_restart,
+            Action.REPORT_END: self._report_end,
+        }
+        parts.events.subscribe(events.RankAdded, self._on_added)
+        parts.events.subscribe(events.RankExited, self._on_exited)
+        parts.events.subscribe(events.Closing, lambda _: self._handle(Event.CLOSE))
 
-    @property
-    def was_ready(self) -> bool:
-        return self._ready_attempt is not None
+    # What a job's caller asks for:
+
+    def reconfigure(self, run: Run, caller: Caller) -> Steps[None]:
+        if self._run and self._run.was_ready and not self._state.may_reconfigure:
+            self.halt(STOP_TIMEOUT)  # a restart is under way
+        yield from self._parts.waiters.wait(Until(lambda: self._state.may_reconfigure), caller)
+        self._begin(run, Event.RECONFIGURE)
+        yield from self._parts.waiters.wait(Until(lambda: run.was_ready or run.is_over), caller)
+        if run.was_ready:
+            return
+        if run.error:
+            raise run.error
+        if run.has_timed_out:
+            raise TimeoutError("the job's timeout ran out while its ranks were starting")
+        raise NotInitializedError("the job was stopped while its ranks were starting")
+
+    def give_up(self, run: Run) -> Steps[None]:
+        """The caller of `reconfigure` has been interrupted. If its ranks are not ready yet, they are stopped."""
+        if run is self._run and not (run.was_ready or run.is_over):
+            self.halt(STOP_TIMEOUT)
+            yield Until(lambda: run.is_over or self._state.phase is Phase.RESTARTING)
+
+    def run_once(self, run: Run, caller: Caller) -> Steps[Attempt]:
+        """The only run of a job, to its end."""
+        self._begin(run, Event.RUN)
+        return (yield from self.finish(NEVER, caller))
+
+    def finish(self, deadline: Deadline, caller: Caller) -> Steps[Attempt]:
+        """Waits for the present run, through its restarts. Returns its last attempt."""
+        if not (run := self._run):
+            return self._parts.table.attempt
+        if not (yield from self._parts.waiters.wait(Until(lambda: run.is_over, deadline), caller)):
+            raise timeout_error(run.attempt, "the job to restart")
+        if (error := run.error) and (run.was_ready or self._state.is_only_run):
+            run.error = None
+            raise error
+        return run.attempt
 
     def check_initialized(self, or_restarting: bool = False) -> None:
-        self._core.monitor.check()
-        with self._core.monitor.lock:
-            if self._ready_attempt is None and not (or_restarting and (self._run.is_restarting or self._run.error)):
-                raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
+        run = self._run
+        is_restarting = run and run.was_ready and (run.error or not run.is_over)
+        if not (self._state.is_initialized or (or_restarting and is_restarting)):
+            raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
 
-    def reconfigure(self, n: int, ready_timeout: float | None) -> None:
-        def change() -> None:
-            run = self._begin_run(n, ready_timeout)
-            if not self._replace_attempt(run):
-                if run.has_timed_out:
-                    raise TimeoutError("the job's timeout ran out while its ranks were starting")
-                raise NotInitializedError("the job was stopped while its ranks were starting")
+    def was_ready(self) -> bool:
+        """The present attempt has been ready. Unlike `size`, this outlasts the close."""
+        return self._state.is_initialized
 
-        # In turn, so that a halt which Ctrl-C kept its caller from waiting for cannot hit the new run.
-        self._core.supervisor.call(lambda: self._run.is_restarting and self._halt(closing.TIMEOUT))
-        self._change_attempt(change)
+    def halt(self, kill_after: float | None) -> None:
+        """Begins to stop the run, wherever it is."""
+        if not self._parts.lifetime.is_closing:
+            self._kill_after = kill_after
+            self._handle(Event.HALT)
 
-    def run(self, n: int) -> Attempt:
-        """The only run of a job. It keeps a `halt` that came first, and a failed start uses up a restart."""
-        self._change_attempt(lambda: self._replace_until_ready(self._begin_run(n, None, keeps_halt=True)))
-        return self.finish(Deadline(None))
+    def stop(self, kill_after: float | None) -> Steps[None]:
+        self.halt(kill_after)
+        yield from self._parts.stopper.wait(self._parts.table.ranks(), kill_after)
 
-    def finish(self, deadline: Deadline) -> Attempt:
-        """Waits for the present run's ranks, through its restarts. Returns the last attempt."""
-        core, run = self._core, self._run
-        core.check_not_in_sink("wait")
-        while True:
-            attempt = core.attempt
-            self._wait_for_ranks(attempt, deadline)
-            if not core.monitor.wait(lambda: not run.is_restarting, deadline):
-                raise TimeoutError("timed out waiting for the job to restart")
-            with core.monitor.lock:
-                if error := run.error:
-                    run.error = None
-                    raise error
-                if run is not self._run or (attempt is core.attempt and len(attempt.ended) == len(attempt.members)):
-                    return attempt
-
-    def halt(self, kill_after: float | None) -> list[RankState]:
-        """Begins to stop the run, wherever it is, and returns the ranks that it has now."""
-        return self._core.supervisor.call(lambda: self._halt(kill_after))
-
-    def leave(self, has_waited: bool) -> None:
-        if self._core.monitor.forked:
-            return
+    def prepare_to_close(self, has_waited: bool) -> Steps[bool]:
+        """Says whether the job has ended by itself. Another thread may have begun a new run since the wait."""
         self._is_leaving = True
-        must_halt = not has_waited and not self._core.monitor.crash
-        if must_halt:
-            self._core.check_not_in_sink("close")
-        try:
-            if must_halt:
-                self.halt(closing.TIMEOUT)
-        finally:
-            self._close(has_waited)
+        if has_waited and self._state.phase in (Phase.IDLE, Phase.FINISHED):
+            return True
+        self.halt(STOP_TIMEOUT)
+        yield Until(lambda: self._state.phase is not Phase.STARTING)
+        return False
 
-    def _close(self, has_waited: bool) -> None:
-        with self._changing:
-            self.size = 0
-            try:
-                # Another thread may have started ranks since the wait.
-                is_idle = has_waited and not any(member.is_running for member in self._core.attempt.members.values())
-                closing.leave(self._core, is_idle)
-            finally:
-                self.launcher.end_attempt()
+    # Events:
 
-    def _halt(self, kill_after: float | None) -> list[RankState]:
-        self._run.is_halted, self._run.kill_after = True, kill_after
-        return [] if self._core.closing else self._core.stopper.begin(self._core.attempt.members.values(), kill_after)
+    def _handle(self, event: Event) -> None:
+        self._state, actions = states.step(self._state, event)
+        self.size = self._world_size if self._state.is_initialized and not self._parts.lifetime.is_closing else 0
+        self._parts.table.expects_ranks = self._state.expects_ranks
+        if self._run:
+            for action in actions:
+                self._actions[action](self._run)
 
-    def _change_attempt(self, change: Callable[[], None]) -> None:
-        core = self._core
-        core.check_not_in_sink("reconfigure")
-        with self._changing:
-            core.check_open()
-            try:
-                with core.monitor.lock:
-                    self.size, self._ready_attempt, core.attempt.is_retired = 0, None, self._is_used
-                    core.more_to_come.add("change")  # or a loop over `Lines` would end in the gap before new ranks
-                change()
-            finally:
-                core.more_to_come -= {"change"}  # no call, before which Ctrl-C could come
-                core.monitor.notify()
-
-    def _begin_run(self, n: int, ready_timeout: float | None, keeps_halt: bool = False) -> _Run:
-        run = _Run(n, self._rules.ready_timeout if ready_timeout is None else ready_timeout)
-        with self._core.monitor.lock:
-            run.is_halted = self._is_leaving or (keeps_halt and self._run.is_halted)
-            self._run = run
+    def _begin(self, run: Run, event: Event) -> None:
+        if self._is_leaving or self._parts.lifetime.is_closing:
+            raise StateError("the pump is closed")
+        if self._run:
+            self._run.is_over = True
+        self._run, run.attempt, self._kill_after = run, self._parts.table.attempt, STOP_TIMEOUT
+        if self._timer:
+            self._timer.is_cancelled = True
         if self._rules.timeout is not None:
-            self._core.supervisor.call_later(self._rules.timeout, lambda: self._time_out(run))
-        return run
+            self._timer = self._parts.loop.spawn(self._time_out(run, self._rules.timeout))
+        self._handle(event)
 
-    def _time_out(self, run: _Run) -> None:
-        if run is not self._run:
-            return
-        attempt = self._core.attempt
-        waits_for_eof = self._core.grace is None
-        unfinished = (member.is_running or (waits_for_eof and not member.ended) for member in attempt.members.values())
-        is_busy = run.is_restarting or self._ready_attempt is None or any(unfinished)
-        if is_busy and not run.is_halted:
+    def _on_added(self, event: events.RankAdded) -> None:
+        if self._state.trouble is Trouble.HALTED:  # its start was under way when the halt came
+            self._parts.stopper.begin([event.rank], self._kill_after)
+
+    def _on_exited(self, event: events.RankExited) -> None:
+        if event.rank.returncode and not event.rank.stopped:
+            self._handle(Event.RANK_FAILED)
+        self._check_for_last_exit()
+
+    def _check_for_last_exit(self) -> None:
+        if not self._parts.table.attempt.running_processes:
+            self._handle(Event.ALL_EXITED)
+
+    def _time_out(self, run: Run, timeout: float) -> Steps[None]:
+        yield from pause(timeout)
+        state, attempt = self._state, self._parts.table.attempt
+        waits_for_eof = self._parts.grace.seconds is None and len(attempt.ended) < len(attempt.ranks)
+        is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks or not state.may_reconfigure
+        if is_busy and state.trouble is not Trouble.HALTED:
             run.has_timed_out = attempt.timed_out = True
-            self._halt(closing.TIMEOUT)
-        run.is_halted = True
-        self.on_timeout()
+            self.halt(STOP_TIMEOUT)
+        self._parts.events.publish(JobTimedOut())
 
-    def _may_restart(self, run: _Run, why: str) -> bool:
-        if run.is_halted or run.restarts >= self._rules.max_restarts:
-            return False
-        run.restarts += 1
-        self._core.notices.warn(f"{why}\nstarting again: restart {run.restarts} of {self._rules.max_restarts}")
-        return True
+    # Actions:
 
-    def _replace_until_ready(self, run: _Run) -> None:
-        while True:
-            try:
-                self._replace_attempt(run)
-            except HandshakeError as error:
-                if not self._may_restart(run, str(error)):
-                    raise
-            else:
-                return
+    def _set_activity(self, steps: Steps[None] | None) -> None:
+        if self._activity:
+            self._activity.is_cancelled = True
+        self._activity = None if steps is None else self._parts.loop.spawn(steps)
 
-    def _replace_attempt(self, run: _Run) -> bool:
-        """False if the run was halted before the new ranks were ready."""
-        core = self._core
-        if self._is_used:
-            core.attempt.is_retired = True
-            self._retire_attempt()
-            if run.is_halted:
-                return False
-            core.next_attempt()
-        self._is_used = True
-        core.attempt.timed_out = run.has_timed_out
+    def _start(self, run: Run) -> Steps[None]:
+        started = self._starter.start(run.n, run.cpus, lambda: self._state.trouble is Trouble.HALTED)
+        yield Until(lambda: started.is_done)
+        run.attempt.stage = "full"
         try:
-            size = core.uninterrupted(lambda: self._spawn(run), cancel=lambda: self.halt(closing.TIMEOUT))
-            if self._handshake and not run.is_halted:
-                self._handshake.wait(run.ready_timeout)
-        except BaseException as error:
-            core.stopper.stop(core.attempt.members.values(), closing.TIMEOUT)
-            if not (run.is_halted and isinstance(error, HandshakeError)):
-                raise
-            return False
-        with core.monitor.lock:
-            if run.is_halted:
-                return False
-            self._ready_attempt, self.size = core.attempt, size
-            self._restart_if_due()
-        if self._rules.warn_silent:
-            from rankpump._job.silence import SilenceWatch
-
-            SilenceWatch(core, self._rules.warn_silent)
-        return True
-
-    def _retire_attempt(self) -> None:
-        core = self._core
-        core.supervisor.call(lambda: core.stopper.begin(core.attempt.members.values(), closing.TIMEOUT))
-        self._wait_for_ranks(core.attempt, Deadline(None))
-        self.launcher.end_attempt()
-        # Not for consoles: a paused terminal must not hold up a restart.
-        durable = (outlet for outlet, sink in core.outlets.items() if sink._is_durable)
-        core.monitor.wait(waiting.are_written(durable), Deadline(None))
-        waiting.conclude(core, core.attempt)
-
-    def _wait_for_ranks(self, attempt: Attempt, deadline: Deadline) -> None:
-        core = self._core
-        with core.monitor.lock:
-            have_ended = waiting.have_ended(core, attempt.members.values(), this_thread())
-        if not core.monitor.wait(have_ended, deadline):
-            raise waiting.timed_out(core, attempt)
-
-    def _spawn(self, run: _Run) -> int:
-        core, seats = self._core, self.launcher.seats(run.n)
-        core.before_adding()
-        if core.feeder:
-            core.feeder.hold(True)  # or the first ranks would get input that the last do not
-        # All ranks start even if the first has failed already, so that a result always has them all.
-        self._is_spawning, self._has_failed = True, False
-        try:
-            core.supervisor.is_gathering = len(seats) > _MANY_RANKS
-            self.launcher.start(seats, lambda: run.is_halted, self.on_start)
-        finally:
-            core.supervisor.is_gathering = False
-            with core.monitor.lock:
-                self._is_spawning, core.attempt.has_all_ranks = False, True
-                if run.is_halted:
-                    core.stopper.begin(core.attempt.members.values(), run.kill_after)
-                elif self._has_failed:
-                    self._stop_others()
-                core.monitor.notify()
-        if core.feeder:
-            core.feeder.hold(False)
-            if self.launcher.plan.stdin != "none" and not core.feeder.is_forwarding():
-                core.feeder.forward(None)
-        return self.launcher.world_size(seats)
-
-    def _react(self, member: RankState) -> None:
-        """A rank has exited."""
-        if member.returncode and not (member.stopped or self._has_failed):
-            self._has_failed = True
-            self._stop_others()
-        self._restart_if_due()
-
-    def _stop_others(self) -> None:
-        if not (self._rules.keep_going or self._is_spawning or self._core.closing):
-            self._core.stopper.begin(self._core.attempt.members.values(), closing.TIMEOUT)
-
-    def _restart_if_due(self) -> None:
-        core, run, attempt = self._core, self._run, self._ready_attempt
-        if not (attempt and self._has_failed and run.restarts < self._rules.max_restarts):
-            return
-        if run.is_halted or run.is_restarting or core.closing:
-            return
-        if not (self._rules.keep_going and any(member.is_running for member in attempt.members.values())):
-            run.is_restarting = True
-            core.more_to_come.add(run)
-            core.start_helper("restart", lambda: self._restart(run, attempt))
-
-    def _restart(self, run: _Run, attempt: Attempt) -> None:
-        core = self._core
-        try:
-            self._wait_for_ranks(attempt, Deadline(None))
-            with self._changing:
-                if run is self._run and self._may_restart(run, core.snapshot().report()):
-                    self._change_attempt(lambda: self._replace_until_ready(run))
-        except BaseException as error:
+            self._world_size = started.get()
+        except BaseException as error:  # a user's function for `args` or `env` may raise anything
             run.error = error
-        with core.monitor.lock:
-            run.is_restarting = False
-            core.more_to_come.discard(run)
-            self._restart_if_due()
-            core.monitor.notify()
+        self._handle(Event.START_FAILED if run.error else Event.STARTED)
+
+    def _await_ready(self, run: Run) -> Steps[None]:
+        try:
+            if self._handshake:
+                yield from self._handshake._new_wait(run.ready_timeout, PUMP_ITSELF).all_lines()
+        except (HandshakeError, ValueError) as error:
+            run.error = error
+            self._handle(Event.NOT_READY if isinstance(error, HandshakeError) else Event.START_FAILED)
+        else:
+            self._handle(Event.READY)
+            self._check_for_last_exit()
+
+    def _await_end(self, run: Run) -> Steps[None]:
+        # Unless a restart needs these ranks to end, a full `Lines` may keep them until somebody waits.
+        caller = PUMP_ITSELF if self._state.will_restart else None
+        yield from self._parts.waiters.wait_for_ends(run.attempt, NEVER, caller)
+        self._handle(Event.ALL_ENDED)
+
+    def _await_stop(self) -> Steps[None]:
+        yield from self._parts.stopper.wait(self._parts.table.ranks(), self._kill_after)
+        self._handle(Event.ALL_ENDED)
+
+    def _begin_retiring(self, run: Run) -> None:
+        run.attempt.stage = "retired"
+        self._parts.stopper.begin(self._parts.table.ranks(), STOP_TIMEOUT)
+        self._set_activity(self._retire(run.attempt))
+
+    def _retire(self, attempt: Attempt) -> Steps[None]:
+        yield from self._parts.waiters.wait_for_ends(attempt, NEVER, PUMP_ITSELF)
+        yield from self._starter.end_attempt()
+        yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
+        yield from self._parts.results.store(attempt)
+        self._handle(Event.RETIRED)
+
+    def _next_attempt(self, run: Run) -> None:
+        self._parts.table.replace_attempt()
+        run.attempt = self._parts.table.attempt
+
+    def _report_ready(self, run: Run) -> None:
+        run.was_ready = True
+        if limit := self._rules.warn_silent:
+            self._parts.loop.spawn(watch_for_silence(run.attempt, limit, self._parts.notices.warn))
+
+    def _report_restart(self, run: Run) -> None:
+        why, run.error = run.error or self._parts.results.snapshot(run.attempt).report(), None
+        self._parts.notices.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
+
+    def _report_end(self, run: Run) -> None:
+        if not run.is_over and self._state.trouble is Trouble.HALTED and isinstance(run.error, HandshakeError):
+            run.error = None  # the halt is the better explanation
+        run.is_over = True
+        self._set_activity(None)

@@ -5,22 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from rankpump._job.driver import Driver, Rules
+from rankpump._job.driver import Driver, Rules, Run
+from rankpump._job.starting import RankStarter
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
-from rankpump._pump import waiting
-from rankpump._pump.core import Core
+from rankpump._pump.assembly import Assembly
+from rankpump._pump.state import Attempt
+from rankpump._results.result import Result
 from rankpump._results.sink import Sink
+from rankpump._sinks.console.sink import Console
+from rankpump._sinks.handshake.explain import Marker
+from rankpump._sinks.handshake.sink import Handshake
 from rankpump._util import checks
-from rankpump._util.deadline import Deadline
-
-if TYPE_CHECKING:
-    from rankpump._pump.table import Attempt
-    from rankpump._results.result import Result
-    from rankpump._sinks.handshake.explain import Marker
-    from rankpump._sinks.handshake.sink import Handshake
+from rankpump._util.callers import Caller, this_thread
+from rankpump._util.deadline import NEVER, Deadline
+from rankpump._util.steps import Steps
 
 _MAX_LINE = 1 << 20
 
@@ -61,21 +62,22 @@ class Job:
         plan = Plan(args, env, cwd, readers, merge_stderr, pty)
         rules = Rules(
             keep_going,
-            checks.seconds("timeout", timeout),
-            checks.seconds("ready_timeout", ready_timeout),
             checks.whole_number("max_restarts", max_restarts),
+            checks.seconds("timeout", timeout),
             checks.seconds("warn_silent", warn_silent),
         )
+        self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
         if ready is None and ready_timeout is not None:
             raise ValueError("ready_timeout needs a marker to wait for: give ready too")
         if rules.warn_silent == 0:
             raise ValueError("warn_silent must be more than 0 seconds")
-        launcher = choose_launcher(plan, hosts, hostfile, ssh, rules.max_restarts)
-        handshake = _as_handshake(ready)
+        self._launcher = launcher = choose_launcher(plan, hosts, hostfile, ssh, rules.max_restarts)
+        handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
-        self._checked: Attempt | None = None
-        self._core = Core(_all_sinks(sinks, handshake), engine, grace, _MAX_LINE)
-        self._driver = Driver(self._core, launcher, handshake, rules)
+        self._checked: Attempt | None = None  # the last whose result a `wait` has checked
+        self._parts = Assembly(_all_sinks(sinks, handshake), engine, grace, _MAX_LINE, "filling", launcher.node)
+        self._starter = RankStarter(self._parts, launcher)
+        self._driver = Driver(self._parts, self._starter, handshake, rules)
 
     @property
     def is_initialized(self) -> bool:
@@ -92,30 +94,34 @@ class Job:
 
         `timeout`, by default `ready_timeout`, is for the markers. If it fails, the new ranks are stopped too.
         """
-        self._driver.reconfigure(checks.whole_number("n", n, 1, MOST_RANKS), checks.seconds("timeout", timeout))
+        n, limit = checks.whole_number("n", n, 1, MOST_RANKS), checks.seconds("timeout", timeout)
+        self._parts.helpers.check_may_wait("reconfigure")
+        run = Run(n, self._ready_timeout if limit is None else limit, self._parts.starter.prepare())
+        try:
+            self._parts.loop.run(self._driver.reconfigure(run, this_thread()))
+        except BaseException:
+            self._parts.loop.run(self._driver.give_up(run))
+            raise
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
-        deadline = Deadline(timeout)
-        self._driver.check_initialized(or_restarting=True)
-        return self._conclude(self._driver.finish(deadline), deadline)
+        self._parts.helpers.check_may_wait("wait")
+        return self._parts.loop.run(self._wait(Deadline(timeout), this_thread()))
 
     def stop(self, timeout: float | None = 5.0) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. It is safe at any time."""
-        timeout = checks.seconds("timeout", timeout)
-        self._core.stopper.stop(self._driver.halt(timeout), timeout)
+        self._parts.loop.run(self._driver.stop(checks.seconds("timeout", timeout)))
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process."""
-        self._driver.check_initialized()
-        self._core.send_signal(signal)
+        self._parts.loop.run(self._send_signal(signal))
 
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
-        self._driver.leave(has_waited=False)
+        self._leave(has_waited=False)
 
     def __enter__(self) -> Job:
-        self._core.check_open()
+        self._parts.lifetime.check_open()
         return self
 
     def __exit__(
@@ -123,21 +129,54 @@ class Job:
     ) -> None:
         has_waited = False
         try:
-            if kind is None and not self._core.monitor.forked:
-                attempt = self._driver.finish(Deadline(None))
-                waiting.until_done(self._core, attempt, Deadline(None))
+            if kind is None and not self._parts.loop.is_forked:
+                self._parts.helpers.check_may_wait("wait")
+                self._parts.loop.run(self._finish(this_thread()))
                 has_waited = True
         finally:
-            self._driver.leave(has_waited)
-        if has_waited and self._check and self._checked is not self._core.attempt and self._driver.was_ready:
-            self._core.snapshot().check()
+            has_ended_by_itself = self._leave(has_waited)
+        if has_ended_by_itself:
+            self._parts.raise_unraised_failure()
+        if has_waited and self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
+            self._parts.snapshot().check()
 
-    def _conclude(self, attempt: Attempt, deadline: Deadline) -> Result:
-        result = waiting.wait(self._core, attempt, deadline)
+    def _run_once(self, n: int) -> Attempt:
+        """For `run` and the command. Unlike after `reconfigure`, a start that is not ready uses up a restart."""
+        run = Run(n, self._ready_timeout, self._parts.starter.prepare())
+        return self._parts.loop.run(self._driver.run_once(run, this_thread()))
+
+    def _leave(self, has_waited: bool) -> bool:
+        """Closes the job. Says whether its ranks had ended by themselves."""
+        parts, has_ended = self._parts, False
+        if parts.loop.is_forked:
+            return False
+        parts.helpers.check_may_wait("close")
+        try:
+            if not parts.loop.crash:
+                has_ended = parts.loop.run(self._driver.prepare_to_close(has_waited))
+        finally:
+            parts.leave(has_ended)
+        return has_ended
+
+    def _wait(self, deadline: Deadline, caller: Caller) -> Steps[Result]:
+        self._driver.check_initialized(or_restarting=True)
+        attempt = yield from self._driver.finish(deadline, caller)
+        return (yield from self._conclude(attempt, deadline, caller))
+
+    def _conclude(self, attempt: Attempt, deadline: Deadline, caller: Caller) -> Steps[Result]:
+        result = yield from self._parts.results.wait(attempt, deadline, caller)
         if self._check:
             self._checked = attempt
             result.check()
         return result
+
+    def _finish(self, caller: Caller) -> Steps[None]:
+        attempt = yield from self._driver.finish(NEVER, caller)
+        yield from self._parts.results.until_done(attempt, NEVER, caller)
+
+    def _send_signal(self, number: int) -> Steps[None]:
+        self._driver.check_initialized()
+        yield from self._parts.signal_all(number)
 
 
 def run(
@@ -191,21 +230,9 @@ def run(
         hostfile=hostfile,
         ssh=ssh,
     ) as job:
-        return job._conclude(job._driver.run(n), Deadline(None))
-
-
-def _as_handshake(ready: Marker | Handshake | None) -> Handshake | None:
-    if ready is None:
-        return None
-    from rankpump._sinks.handshake.sink import Handshake
-
-    return ready if isinstance(ready, Handshake) else Handshake(ready)
+        return job._parts.loop.run(job._conclude(job._run_once(n), NEVER, this_thread()))
 
 
 def _all_sinks(given: Iterable[Sink] | None, handshake: Handshake | None) -> list[Sink]:
-    if given is None:
-        from rankpump._sinks.console.sink import Console
-
-        given = [Console()]
-    sinks: list[Sink] = [given] if isinstance(given, Sink) else list(given)
+    sinks: list[Sink] = [Console()] if given is None else [given] if isinstance(given, Sink) else list(given)
     return [*sinks, handshake] if handshake and handshake not in sinks else sinks

@@ -23,10 +23,9 @@ def choose_launcher(
     if hosts is not None or hostfile is not None:
         if os.name == "nt":
             raise NotImplementedError("hosts need a launcher on Linux or macOS")
-        from rankpump._launch.hosts import parse_file, parse_list
-        from rankpump._launch.ssh import SshLauncher
+        from rankpump._launch.ssh import SshLauncher  # deferred, like Slurm's: a local job needs neither
 
-        return SshLauncher(plan, parse_list(hosts or []) if hostfile is None else parse_file(hostfile), ssh)
+        return SshLauncher(plan, hosts, hostfile, ssh)
     if ssh is not None:
         raise ValueError("the ssh command has nowhere to go: give hosts or a host file too")
     step = os.environ.get("SLURM_STEP_ID", "")

@@ -11,14 +11,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rankpump._launch.errors import SSH_FAILED, cannot_start, cannot_start_on
-from rankpump._pump import intake
+from rankpump._launch.hosts import Host
+from rankpump._os.descendants import start_with_descendants
 from rankpump._results.report import last_lines
-
-if TYPE_CHECKING:
-    from rankpump._launch.hosts import Host
 
 # A default sshd begins to refuse at 10 sessions that have not yet logged in (MaxStartups), other users' included.
 _PER_HOST = 4
@@ -28,24 +26,24 @@ _ANSWER_TIMEOUT = 60.0
 _WORTH_ANOTHER_TRY = re.compile(r"(kex|ssh)_exchange_identification|Connection (reset|closed) by|MaxStartups")
 
 
-class Request(NamedTuple):
+class Login(NamedTuple):
     host: Host
     script: str
     token: str  # begins the line that the script answers with
 
 
 class Session:
-    def __init__(self, ssh: list[str], request: Request) -> None:
+    def __init__(self, ssh: list[str], login: Login) -> None:
         self.answer: list[str] = []
         # The login shell may be csh or fish, which quote differently. All of them can run this, and the script follows.
-        command = [*ssh, request.host.target, "exec sh"]
+        command = [*ssh, login.host.target, "exec sh"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         try:
-            self.process, self.control = intake.start_group(command, pipes)
+            self.process, self.control = start_with_descendants(command, pipes)
         except OSError as error:
             raise cannot_start(error, ssh[0]) from None
         self.deadline = time.monotonic() + _ANSWER_TIMEOUT
-        self._request = request
+        self._login = login
 
     def send(self, text: str) -> None:
         """If the connection is gone, ssh's exit says so."""
@@ -56,10 +54,10 @@ class Session:
 
     def await_answer(self) -> bool:
         """Skips what the login scripts print."""
-        self.send(self._request.script)
+        self.send(self._login.script)
         for line in self.process.stdout or ():
             token, *self.answer = line.decode(errors="replace").split() or [""]
-            if token == self._request.token:
+            if token == self._login.token:
                 return True
         return False
 
@@ -81,10 +79,10 @@ class Connector:
         self._connecting: set[Session] = set()
         self._given_up = threading.Event()
 
-    def open_all(self, requests: list[Request]) -> list[Session]:
-        """All the sessions, in order; or, with nothing left running, an error, or none if it was cancelled."""
+    def open_all(self, logins: list[Login]) -> list[Session]:
+        """Returns all the sessions, in order, or none if it was cancelled. After an error nothing is left running."""
         with ThreadPoolExecutor(_AT_ONCE, "rankpump-ssh") as pool:
-            futures = [pool.submit(self._open, request) for request in requests]
+            futures = [pool.submit(self._open, login) for login in logins]
             succeeded = False
             try:
                 pending = set(futures)
@@ -109,15 +107,15 @@ class Connector:
                 if now >= session.deadline:
                     session.control.kill()
 
-    def _open(self, request: Request) -> Session | None:
+    def _open(self, login: Login) -> Session | None:
         with self._lock:
-            slots = self._slots[request.host.name]
+            slots = self._slots[login.host.name]
         for attempt in range(1, _TRIES + 1):
             with slots:
                 with self._lock:
                     if self._given_up.is_set():
                         return None
-                    session = Session(self._ssh, request)
+                    session = Session(self._ssh, login)
                     self._connecting.add(session)
                 answered = session.await_answer()
                 if not answered:
@@ -133,4 +131,4 @@ class Connector:
                 self._given_up.wait(random.uniform(0.1, 0.3) * attempt)
                 continue
             break
-        raise cannot_start_on(request.host.name, code, message)
+        raise cannot_start_on(login.host.name, code, message)

@@ -1,166 +1,101 @@
 """Starts ranks by `posix_spawn`. At thousands of ranks, `Popen` would cost more than reading all their output."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
-import signal
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from rankpump._launch.environment import Environment
 from rankpump._launch.errors import cannot_start
-
-if TYPE_CHECKING:
-    from rankpump._launch.plan import Order, Plan
-    from rankpump._pump.core import Core, Intake
-    from rankpump._pump.table import RankState
+from rankpump._launch.plan import Order, Plan
+from rankpump._launch.request import StartRequest
+from rankpump._os.descriptors import close_all
+from rankpump._os.process import ProcessControl
+from rankpump._pump.state import RankState
 
 assert sys.platform != "win32"
 
-from rankpump._os.process import Group
+from rankpump._os.posix_spawn import Spawner
+from rankpump._os.process_group import ProcessGroup
 
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_AT_ONCE = 64
+
+_Started = tuple[RankState, dict[str, int]]
+"""A rank, and our ends of its pipes."""
 
 
-class Child:
-    """As much of a `Popen` as a rank needs. The pump's lock keeps a signal from racing with the reaping."""
-
-    stdin = stdout = stderr = None
-
-    def __init__(self, args: list[str], pid: int) -> None:
-        self.args, self.pid = args, pid
-        self.returncode: int | None = None
-
-    def poll(self) -> int | None:
-        return self._reap(os.WNOHANG)
-
-    def wait(self) -> int:
-        return self._reap(0) or 0
-
-    def send_signal(self, sig: int) -> None:
-        if self.returncode is None:
-            os.kill(self.pid, sig)
-
-    def terminate(self) -> None:
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
-
-    def _reap(self, flags: int) -> int | None:
-        if self.returncode is None:
-            try:
-                pid, status = os.waitpid(self.pid, flags)
-            except ChildProcessError:  # the host ignores SIGCHLD, or has reaped it; Popen says 0 too
-                pid, status = self.pid, 0
-            if pid:
-                self.returncode = os.waitstatus_to_exitcode(status)
-        return self.returncode
+class _NoSessionsError(Exception):
+    """This Python's `posix_spawn` cannot make a session."""
 
 
 class DirectStarter:
-    def __init__(self, core: Core, plan: Plan, orders: list[Order], shared: dict[str, str]) -> None:
-        self._core, self._plan = core, plan
-        self._shared = shared
-        self._closes = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in _inheritable()]
-        self._search_path = shared.get("PATH", os.defpath)
+    def __init__(self, plan: Plan, orders: list[Order], environment: Environment, request: StartRequest) -> None:
+        self._plan, self._orders, self._environment, self._request = plan, orders, environment, request
+        self._spawner = Spawner()
         wanted = {self._program_key(order) for order in orders}
         self._programs = {key: find_program(*key, plan.cwd) for key in wanted}
 
-    def start(self, orders: list[Order], on_start: Callable[[RankState], None]) -> None:
-        """Starts them all and then adds them all: each start empties the processor's caches.
+    def start_all(self) -> bool:
+        """False, with none started, if these ranks need `Popen`."""
+        # On macOS a new pipe is inheritable for a moment, so one that another thread is making could get into a rank.
+        if sys.platform != "linux" or self._plan.cwd is not None or self._plan.pty:
+            return False
+        try:
+            for first in range(0, len(self._orders), _AT_ONCE):
+                if not self._request.is_cancelled():
+                    self._start_batch(self._orders[first : first + _AT_ONCE])
+        except _NoSessionsError:
+            return False
+        return True
 
-        Raises `NotImplementedError`, with none started, in a Python whose `posix_spawn` cannot make a session.
-        """
+    def _start_batch(self, orders: list[Order]) -> None:
+        """Starts them all and then adds them all. Taking turns would be slower: each start empties the CPU's caches."""
         with contextlib.ExitStack() as later:
             # Even after an error, each rank that has started is added, so that its output is not lost.
-            admissions: list[tuple[RankState, dict[str, int]]] = []
+            started: list[_Started] = []
             try:
                 for order in orders:
-                    admissions.append(self._start(order))
-                    on_start(admissions[-1][0])
+                    started.append(self._start(order))
+                    self._request.on_start(started[-1][0])
             finally:
-                for admission in reversed(admissions):
-                    later.callback(self._admit, *admission)
+                for rank, pipes in reversed(started):
+                    later.callback(self._admit, rank, pipes)
 
-    def _start(self, order: Order) -> tuple[RankState, dict[str, int]]:
-        """The rank, and our ends of its pipes."""
-        member = order.reserve(self._core)
-        ours: dict[str, int] = {}
+    def _start(self, order: Order) -> _Started:
+        program, env = self._programs[self._program_key(order)], self._environment.on_this_host(order)
+        names = [*self._plan.streams, "stdin"] if order.has_stdin else list(self._plan.streams)
         try:
-            member.control = Group(self._spawn(order, ours))
+            child, pipes = self._spawner.spawn(program, order.args, env, names)
+        except OSError as error:
+            raise cannot_start(error, order.args[0]) from None
+        except NotImplementedError:
+            raise _NoSessionsError from None
+        control = ProcessGroup(child)
+        try:
+            rank = self._request.reserve(order)
         except BaseException:
-            self._core.withdraw(member)
-            _close_all(ours)
+            _abort(control, pipes)
             raise
-        with self._core.monitor.lock:
-            self._core.exits.watch_early(member)
-        return member, ours
+        rank.control = control
+        self._request.intake.watch_exit(rank)
+        return rank, pipes
 
-    def _admit(self, member: RankState, ours: dict[str, int]) -> None:
-        def take() -> dict[str, Intake]:
-            if "stdin" in ours:
-                self._core.get_feeder().open(member, ours["stdin"], b"")
-                del ours["stdin"]
-            return {name: (ours.pop(name), b"") for name in self._plan.streams}
-
+    def _admit(self, rank: RankState, pipes: dict[str, int]) -> None:
         try:
-            self._core.admit(member, self._plan.streams, take)
+            self._request.intake.admit(rank, pipes, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
         except BaseException:
-            assert member.control
-            member.control.kill()
-            member.control.process.wait()
-            _close_all(ours)
+            assert rank.control
+            _abort(rank.control, pipes)
             raise
 
     def _program_key(self, order: Order) -> tuple[str, str]:
-        return order.args[0], order.env.get("PATH", self._search_path)
-
-    def _spawn(self, order: Order, ours: dict[str, int]) -> Child:
-        env = self._shared | order.seat.variables()
-        env.update(order.env)
-        theirs: dict[str, int] = {}
-        try:
-            for name in self._plan.streams:
-                ours[name], theirs[name] = os.pipe()
-            actions: list[tuple[int | str, ...]] = [
-                (os.POSIX_SPAWN_DUP2, theirs["stdout"], 1),
-                (os.POSIX_SPAWN_DUP2, theirs.get("stderr", theirs["stdout"]), 2),
-            ]
-            if order.has_stdin:
-                theirs["stdin"], ours["stdin"] = os.pipe()
-                actions.append((os.POSIX_SPAWN_DUP2, theirs["stdin"], 0))
-            else:
-                actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
-            actions += self._closes
-            program = self._programs[self._program_key(order)]
-            pid = os.posix_spawn(
-                program, order.args, env, file_actions=actions, setsid=True, setsigdef=_IGNORED_BY_PYTHON
-            )
-        except OSError as error:
-            raise cannot_start(error, order.args[0]) from None
-        finally:
-            _close_all(theirs)
-        return Child(order.args, pid)
+        return order.args[0], self._environment.search_path(order)
 
 
-def _inheritable() -> list[int]:
-    """What our own parent left open, which `Popen` would close. A daemon of a rank could hold a pipeline up with it."""
-    found = []
-    with contextlib.suppress(OSError):
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with contextlib.suppress(OSError):
-                if descriptor > 2 and os.get_inheritable(descriptor):
-                    found.append(descriptor)
-    return found
-
-
-def _close_all(descriptors: dict[str, int]) -> None:
-    while descriptors:
-        with contextlib.suppress(OSError):
-            os.close(descriptors.popitem()[1])
+def _abort(control: ProcessControl, pipes: dict[str, int]) -> None:
+    control.kill()
+    control.process.wait()
+    close_all(pipes)
 
 
 def find_program(name: str, search_path: str, cwd: str | None) -> str:

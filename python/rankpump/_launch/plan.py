@@ -1,14 +1,8 @@
 """What each rank is to run, and where."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import RankState
+from typing import NamedTuple
 
 MOST_RANKS = 1 << 18  # on one host
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
@@ -19,28 +13,21 @@ Env = Mapping[str, str] | Callable[[int], Mapping[str, str]] | None
 
 
 class Seat(NamedTuple):
+    """A rank's place in the job."""
+
     rank: int
     local_rank: int
     local_size: int
     host: str | None = None
 
-    def variables(self) -> dict[str, str]:
-        return {"RANK": str(self.rank), "LOCAL_RANK": str(self.local_rank), "LOCAL_WORLD_SIZE": str(self.local_size)}
-
 
 class Order(NamedTuple):
-    """One rank's own part of the plan."""
+    """What one rank is to run."""
 
     seat: Seat
     args: list[str]
     env: Mapping[str, str]
     has_stdin: bool
-
-    def reserve(self, core: Core) -> RankState:
-        member = core.reserve(self.seat.rank, None)
-        member.local_rank, member.host = self.seat.local_rank, self.seat.host
-        member.has_stdin = self.has_stdin
-        return member
 
 
 class Plan:

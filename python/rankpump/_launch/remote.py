@@ -7,16 +7,13 @@ import queue
 import signal
 import subprocess
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
+from rankpump._launch.connection import Session
 from rankpump._launch.errors import SSH_FAILED
 from rankpump._os.process import ProcessControl
+from rankpump._pump.state import RankState
 from rankpump._util import threads
-
-if TYPE_CHECKING:
-    from rankpump._launch.connection import Session
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import RankState
 
 _PARTING_TIME = 3.0
 
@@ -24,12 +21,11 @@ _PARTING_TIME = 3.0
 class Agent:
     """The session that runs `scripts.for_host`. If it ends before it is dismissed, the host kills its ranks."""
 
-    def __init__(self, core: Core, session: Session) -> None:
+    def __init__(self, session: Session, on_exit: Callable[[RankState], None]) -> None:
         self.ranks: dict[int, tuple[RankState, RemoteRank]] = {}
-        self._core, self._session = core, session
-        self._commands: queue.SimpleQueue[str | threading.Event | None] = (
-            queue.SimpleQueue()
-        )  # a dead network must not block a caller
+        self._session, self._on_exit = session, on_exit
+        # A thread sends them, so that a dead network blocks no caller.
+        self._commands: queue.SimpleQueue[str | threading.Event | None] = queue.SimpleQueue()
         work = (self._send, self._listen, self._discard_stderr)
         self._threads = [threads.start("agent", part) for part in work]
 
@@ -41,9 +37,9 @@ class Agent:
         sent.wait(_PARTING_TIME)
 
     def part(self) -> None:
-        """What is left of the ranks that were stopped, or that still run, is killed."""
-        for member, control in self.ranks.values():
-            if not (control.must_not_survive or member.is_running):
+        """Ends the session. The host then kills what is left of the ranks that were stopped or that still run."""
+        for rank, control in self.ranks.values():
+            if not (control.must_not_survive or rank.is_running):
                 self.tell(f"forget {control.group}")
         self._commands.put(None)
 
@@ -52,6 +48,9 @@ class Agent:
             self._session.process.wait(_PARTING_TIME)
         self._session.control.kill()
         self._session.process.wait()
+        for _, control in self.ranks.values():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                control.session.process.wait(_PARTING_TIME)
         for thread in self._threads:
             thread.join(_PARTING_TIME)
 
@@ -70,11 +69,9 @@ class Agent:
         with self._session.process.stdout or contextlib.nullcontext(()) as lines:
             for words in (line.split() for line in lines):
                 if len(words) == 2 and all(word.isdigit() for word in words) and int(words[0]) in self.ranks:
-                    member, control = self.ranks[int(words[0])]
-                    with self._core.monitor.lock:
-                        control.reported = int(words[1])
-                        self._core.exits.notice(member)
-                        self._core.monitor.notify()
+                    rank, control = self.ranks[int(words[0])]
+                    control.reported = int(words[1])
+                    self._on_exit(rank)
 
     def _discard_stderr(self) -> None:
         with self._session.process.stderr or contextlib.nullcontext(()) as lines:
@@ -90,8 +87,8 @@ class RemoteRank(ProcessControl):
 
     def __init__(self, session: Session, agent: Agent, args: list[str]) -> None:
         super().__init__(session.process)
-        self.args = args
-        self.reported: int | None = None
+        self.args, self.session = args, session
+        self.reported: int | None = None  # the exit code, as the agent has heard it on the rank's host
         self._ssh, self._agent = session.control, agent
         self.group, self._pid = map(int, session.answer)
         self.must_not_survive = self._was_killed = False
@@ -127,14 +124,13 @@ class RemoteRank(ProcessControl):
         return self.process.poll() is None
 
     def release(self) -> None:
-        """The rank has ended."""
+        """The rank has ended here. If its connection was lost, it may still run there, so it is killed."""
         is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
         if is_in_doubt:
             self._agent.tell(f"group {self.group} KILL")
         self._agent.tell(f"ended {self.group}")
         if self.process.poll() is None:
-            self._ssh.kill()
-            self.process.wait()
+            self._ssh.kill()  # the agent reaps it when it closes
 
 
 def _name(number: int) -> str:

@@ -1,6 +1,7 @@
 """The POSIX shell that runs beside the ranks: here as the watchdog, and on other hosts in place of a daemon."""
 
-from __future__ import annotations
+from collections.abc import Mapping
+from shlex import join, quote
 
 _TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2"
 HAS_TERMINAL = 125
@@ -46,14 +47,12 @@ exit 0
 
 
 def for_rank(token: str, rank: int, cwd: str, args: list[str], merge_stderr: bool) -> str:
-    """Says its group and pid, and becomes the rank only after it is sent a line that sets the environment.
+    """A script that prints its group and pid, and becomes the rank only after it is sent `environment_line`.
 
     So a connection that fails before then can be tried again, and no rank starts twice. It is all one command, which
     the shell reads whole before it runs any of it, so that the rest of stdin is the rank's. The outer shell stays to
     report the exit; its own stderr is shut, or it would comment on signals.
     """
-    from shlex import join, quote
-
     inner = f"""printf '\\n%s\\n' "{token} $PPID $$"; IFS= read -r go && eval "$go" && exec "$@\""""
     return f"""{{
 [ ! -t 0 ] || exit {HAS_TERMINAL}
@@ -69,11 +68,10 @@ exit $status
 """
 
 
-def environment_line(env: dict[str, str]) -> str:
-    """On stdin, and not in a command line, where other users could read secrets."""
-    from shlex import quote
-
-    # One line: a newline in a value is put together from a variable.
-    exports = " ".join(f"{name}={quote(value)}".replace("\n", "'\"$newline\"'") for name, value in env.items())
+def environment_line(defaults: Mapping[str, str], variables: Mapping[str, str]) -> str:
+    """It goes to the script's stdin, and not into a command line, where other users could read secrets."""
+    # It must be one line, so a newline in a value is put together from a variable.
     newline = "newline=$(printf '\\nx'); newline=${newline%x}"
-    return f': "${{PYTHONUNBUFFERED=1}}"; {newline}; export PYTHONUNBUFFERED {exports}\n'
+    unless_set = "".join(f'[ -n "${{{name}+set}}" ] || {name}={quote(value)}; ' for name, value in defaults.items())
+    exports = " ".join(f"{name}={quote(value)}".replace("\n", "'\"$newline\"'") for name, value in variables.items())
+    return f"{newline}; {unless_set}export {' '.join(defaults)} {exports}\n"

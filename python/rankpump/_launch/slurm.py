@@ -1,16 +1,14 @@
 """Under `srun` with one task on each node, each launcher starts its own node's share of the ranks."""
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING
+import re
+import socket
+import subprocess
 
+from rankpump._launch.hosts import expand
 from rankpump._launch.local import Launcher
 from rankpump._launch.plan import MASTER_PORTS, Plan, Seat
 from rankpump._os import host
-
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
 
 _SCONTROL_TIMEOUT = 30
 
@@ -35,11 +33,7 @@ class SlurmLauncher(Launcher):
             raise ValueError(
                 "the nodes of a Slurm step cannot restart together: loop over srun in place of max_restarts"
             )
-        self._node = _number("SLURM_NODEID")
-
-    def bind(self, core: Core) -> None:
-        super().bind(core)
-        core.node = self._node
+        self.node = self._node = _number("SLURM_NODEID")
 
     def seats(self, n: int) -> list[Seat]:
         node_name = os.environ.get("SLURMD_NODENAME") or host.name()
@@ -49,17 +43,12 @@ class SlurmLauncher(Launcher):
         return self._nodes * len(seats)
 
     def _master_address(self) -> str:
-        import re
-        import socket
-        import subprocess
-
-        from rankpump._launch.hosts import expand
-
         name = expand(os.environ["SLURM_STEP_NODELIST"])[0]
         try:
             socket.getaddrinfo(name, None)
         except OSError:
-            # A node's name need not be a host name. Asked only then, or a thousand nodes would ask the controller.
+            # A node's name need not be a host name. The controller is asked only in that case, or a thousand
+            # nodes would all ask it at once.
             try:
                 command = ["scontrol", "show", "node", name]
                 shown = subprocess.run(command, capture_output=True, text=True, timeout=_SCONTROL_TIMEOUT, check=False)
@@ -69,7 +58,7 @@ class SlurmLauncher(Launcher):
                 return address[1]
         return name
 
-    def _master_port(self) -> int:
+    def _master_port(self, attempt: int) -> int:
         """The nodes cannot talk, so each works out the same one. Steps that share a node get different ones."""
         step = _number("SLURM_JOB_ID") * 101 + _number("SLURM_STEP_ID")
-        return MASTER_PORTS[(step + 5003 * self._core.attempt.number) % len(MASTER_PORTS)]
+        return MASTER_PORTS[(step + 5003 * attempt) % len(MASTER_PORTS)]

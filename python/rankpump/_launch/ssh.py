@@ -1,25 +1,21 @@
 """Starts a job's ranks on other hosts, with an ssh session each. No rank starts until all can."""
 
-from __future__ import annotations
-
 import ipaddress
 import os
 import random
 import re
 import shlex
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 from rankpump._launch import scripts
-from rankpump._launch.connection import Connector, Request, Session
-from rankpump._launch.local import Launcher, OnStart
+from rankpump._launch.connection import Connector, Login, Session
+from rankpump._launch.environment import DEFAULTS, Environment
+from rankpump._launch.hosts import parse_file, parse_list
+from rankpump._launch.local import Launcher
 from rankpump._launch.plan import MASTER_PORTS, Order, Plan, Seat
 from rankpump._launch.remote import Agent, RemoteRank
-from rankpump._pump import intake
-
-if TYPE_CHECKING:
-    from rankpump._launch.hosts import Host
-    from rankpump._pump.table import RankState
+from rankpump._launch.request import StartRequest
+from rankpump._pump.state import RankState
 
 # No prompt can be answered, since ssh has no terminal; and a host that has died is noticed within a minute.
 _DEFAULT_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15")
@@ -27,8 +23,17 @@ _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class SshLauncher(Launcher):
-    def __init__(self, plan: Plan, hosts: list[Host], ssh: str | Sequence[str] | None) -> None:
+    is_remote = True
+
+    def __init__(
+        self,
+        plan: Plan,
+        hosts: str | Iterable[str] | None,
+        hostfile: str | os.PathLike[str] | None,
+        ssh: str | Sequence[str] | None,
+    ) -> None:
         super().__init__(plan)
+        listed = parse_list(hosts or []) if hostfile is None else parse_file(hostfile)
         if plan.pty:
             raise ValueError("pty cannot be used with hosts: a remote terminal would merge stdout and stderr")
         try:
@@ -37,7 +42,7 @@ class SshLauncher(Launcher):
             raise ValueError(f"cannot split the ssh command {ssh!r}: {error}") from None
         if not self._ssh:
             raise ValueError("the ssh command is empty")
-        self._hosts = {host.name: host for host in hosts}
+        self._hosts = {host.name: host for host in listed}
         self._agents: dict[str, Agent] = {}
 
     def seats(self, n: int) -> list[Seat]:
@@ -45,17 +50,17 @@ class SshLauncher(Launcher):
         local = [(local_rank, count, host.name) for host, count in places for local_rank in range(count)]
         return [Seat(rank, *place) for rank, place in enumerate(local)]
 
-    def start(self, seats: list[Seat], is_cancelled: Callable[[], bool], on_start: OnStart) -> None:
+    def start(self, seats: list[Seat], request: StartRequest) -> None:
         orders = self.plan.orders(seats)
         if bad := next((name for order in orders for name in order.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
-        self._make_room(orders, more=3 * len(self._hosts) + 2 * len(orders))
+        self._make_room(orders, request, more=3 * len(self._hosts) + 2 * len(orders))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
         # Spread over the hosts, so that the pace of one does not hold up the others.
         orders_by_turn = sorted(orders, key=lambda order: order.seat.local_rank)
-        requests = [Request(host, scripts.for_host(tokens[name]), tokens[name]) for name, host in self._hosts.items()]
-        requests += (self._request(order, tokens) for order in orders_by_turn)
-        if not (sessions := Connector(self._ssh, is_cancelled).open_all(requests)):
+        logins = [Login(host, scripts.for_host(tokens[name]), tokens[name]) for name, host in self._hosts.items()]
+        logins += (self._login(order, tokens) for order in orders_by_turn)
+        if not (sessions := Connector(self._ssh, request.is_cancelled).open_all(logins)):
             return
         host_sessions = sessions[: len(self._hosts)]
         waiting = {
@@ -64,19 +69,20 @@ class SshLauncher(Launcher):
         }
         try:
             self._agents = {
-                name: Agent(self._core, session) for name, session in zip(self._hosts, host_sessions, strict=True)
+                name: Agent(session, request.on_remote_exit)
+                for name, session in zip(self._hosts, host_sessions, strict=True)
             }
-            shared = {
-                "WORLD_SIZE": str(len(seats)),
-                "MASTER_ADDR": os.environ.get("MASTER_ADDR") or self._address_of_first(host_sessions),
-                "MASTER_PORT": os.environ.get("MASTER_PORT") or str(random.SystemRandom().choice(MASTER_PORTS)),
-            }
+            environment = Environment(
+                len(seats),
+                lambda: self._address_of_first(host_sessions),
+                lambda: random.SystemRandom().choice(MASTER_PORTS),
+            )
             for order in orders:
-                if is_cancelled():
+                if request.is_cancelled():
                     return
-                member = self._release(order, waiting[order.seat.rank], shared)
+                rank = self._let_run(order, waiting[order.seat.rank], environment, request)
                 del waiting[order.seat.rank]
-                on_start(member)
+                request.on_start(rank)
         finally:
             for session in waiting.values():
                 session.abort()
@@ -92,23 +98,24 @@ class SshLauncher(Launcher):
         for agent in agents:
             agent.close()
 
-    def _request(self, order: Order, tokens: dict[str, str]) -> Request:
+    def _login(self, order: Order, tokens: dict[str, str]) -> Login:
         seat, plan = order.seat, self.plan
         host = self._hosts[seat.host or ""]
         cwd = os.path.join(os.getcwd(), plan.cwd or "")
         script = scripts.for_rank(tokens[host.name], seat.rank, cwd, order.args, plan.merge_stderr)
-        return Request(host, script, tokens[host.name])
+        return Login(host, script, tokens[host.name])
 
-    def _release(self, order: Order, session: Session, shared: dict[str, str]) -> RankState:
-        agent, member = self._agents[order.seat.host or ""], order.reserve(self._core)
-        member.control = control = RemoteRank(session, agent, order.args)
-        agent.ranks[member.number] = member, control
-        member.cleanups.append(control.release)
-        go = scripts.environment_line({**shared, **order.seat.variables(), **order.env})
-        intake.admit_process(self._core, member, session.process, {}, go.encode(errors="surrogateescape"))
+    def _let_run(self, order: Order, session: Session, environment: Environment, request: StartRequest) -> RankState:
+        """Adds the rank. The first line of its stdin makes the waiting script become it."""
+        agent, rank = self._agents[order.seat.host or ""], request.reserve(order)
+        rank.control = control = RemoteRank(session, agent, order.args)
+        rank.cleanups.append(control.release)
+        agent.ranks[rank.number] = rank, control
+        first_line = scripts.environment_line(DEFAULTS, environment.additions(order)).encode(errors="surrogateescape")
+        request.processes.admit(rank, session.process, first_input=first_line)
         if not order.has_stdin:
-            member.rank.close_stdin()
-        return member
+            rank.handle.close_stdin()
+        return rank
 
     def _address_of_first(self, sessions: list[Session]) -> str:
         """From SSH_CONNECTION, since a host's name may be an alias that only our own ssh knows."""

@@ -1,32 +1,31 @@
 """Ends the local ranks' groups if the command is killed, since they would keep their GPUs."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import RankState
+from rankpump._pump.notices import Warn
+from rankpump._pump.state import RankState
 
 if sys.platform == "win32":
     from rankpump._os.job_object import Tree
 
     class Watchdog:
-        """Windows closes our handles however we end, and closing the last of a job's can kill it."""
+        """Windows closes our handles however we end, and closing the last handle of a Job Object can kill it."""
 
-        def __init__(self, core: Core) -> None:
-            self._core = core
+        def __init__(self, warn: Warn) -> None:
+            pass
 
-        def watch(self, member: RankState) -> None:
-            if isinstance(member.control, Tree):
-                member.control.job.kill_on_close(True)
+        def watch(self, rank: RankState) -> None:
+            if isinstance(rank.control, Tree):
+                rank.control.job.kill_on_close(True)
 
-        def dismiss(self) -> None:
-            for member in self._core.attempt.members.values():
-                if isinstance(member.control, Tree) and not member.is_running:
-                    member.control.job.kill_on_close(False)
+        def note_ended(self, ranks: list[RankState]) -> None:
+            pass
+
+        def dismiss(self, ranks: list[RankState]) -> None:
+            for rank in ranks:
+                if isinstance(rank.control, Tree) and not rank.is_running:
+                    rank.control.job.kill_on_close(False)
 
 else:
     import os
@@ -34,37 +33,39 @@ else:
     from rankpump._launch.scripts import WATCH
 
     class Watchdog:
-        """A shell, which starts in a fraction of Python's time, in a process group of its own."""
+        """A shell, which starts in a fraction of Python's time, in a process group of its own. Any call may block."""
 
-        def __init__(self, core: Core) -> None:
-            self._core = core
-            read_end, self._pipe = os.pipe()
+        def __init__(self, warn: Warn) -> None:
+            read_end, write_end = os.pipe()
+            self._pipe = open(write_end, "wb")  # noqa: SIM115 - closed by `dismiss`
             quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_WRONLY, 0) for descriptor in (1, 2)]
             self._pid: int | None = None
             try:
                 actions = [(os.POSIX_SPAWN_DUP2, read_end, 0), *quiet]
                 self._pid = os.posix_spawn("/bin/sh", ["sh", "-c", WATCH], {}, file_actions=actions, setpgroup=0)
             except OSError as error:
-                core.notices.warn(f"without /bin/sh ({error.strerror}), the ranks would outlive a killed launcher")
+                warn(f"without /bin/sh ({error.strerror}), the ranks would outlive a killed launcher")
             os.close(read_end)
 
-        def watch(self, member: RankState) -> None:
-            assert member.control
-            pid = member.control.process.pid
-            with self._core.monitor.lock:
-                self._tell(f"watch {pid}")
-                if member.ended:
-                    self._tell(f"ended {pid}")
-                else:
-                    member.cleanups.append(lambda: self._tell(f"ended {pid}"))
+        def watch(self, rank: RankState) -> None:
+            self._tell("watch", [rank])
 
-        def dismiss(self) -> None:
-            if not any(member.is_running for member in self._core.attempt.members.values()):
-                self._tell("dismiss")
-            os.close(self._pipe)
+        def note_ended(self, ranks: list[RankState]) -> None:
+            """It forgets the groups that are empty, since their numbers may be reused."""
+            self._tell("ended", ranks)
+
+        def dismiss(self, ranks: list[RankState]) -> None:
+            """If any of these ranks still runs, it kills the groups that it knows before it ends."""
+            self._write("" if any(rank.is_running for rank in ranks) else "dismiss\n")
+            with contextlib.suppress(OSError):
+                self._pipe.close()
             if self._pid:
                 os.waitpid(self._pid, 0)
 
-        def _tell(self, line: str) -> None:
-            with contextlib.suppress(OSError):
-                os.write(self._pipe, f"{line}\n".encode())
+        def _tell(self, verb: str, ranks: list[RankState]) -> None:
+            self._write("".join(f"{verb} {rank.control.process.pid}\n" for rank in ranks if rank.control))
+
+        def _write(self, lines: str) -> None:
+            with contextlib.suppress(OSError, ValueError):  # it has died, or been dismissed
+                self._pipe.write(lines.encode())
+                self._pipe.flush()

@@ -7,7 +7,6 @@ import os
 import sys
 
 from rankpump._util import threads
-from rankpump._util.locks import Lock
 from rankpump._util.parker import Parker
 
 _READ_SIZE = 64 << 10
@@ -26,7 +25,7 @@ class _Cancellable:
         self._parker.unpark()
 
     def close(self) -> None:
-        """It owns the descriptor."""
+        """Closes the descriptor, which it owns."""
         os.close(self._descriptor)
 
     def pause(self, seconds: float) -> bool:
@@ -57,7 +56,7 @@ if sys.platform == "win32":
                             return b"" if line.startswith("\x1a") else line.encode(errors="replace")
                     elif not is_pipe or _winapi.PeekNamedPipe(handle)[0]:
                         data: bytes = _winapi.ReadFile(handle, _READ_SIZE)[0]
-                        if data or not is_pipe:  # a pipe ends with an error; no bytes only echo an empty write
+                        if data or not is_pipe:  # a pipe's EOF is an error; no bytes mean that the writer wrote none
                             return data
                     self.pause(_INPUT_CHECK)
             except BrokenPipeError:
@@ -72,7 +71,6 @@ else:
     class CancellableReader(_Cancellable):
         def __init__(self, descriptor: int) -> None:
             super().__init__(descriptor)
-            self._lock = Lock()  # keeps `cancel` off what `close` is freeing
             self._wakeup = WakeupPipe()
             self._poll = select.poll()  # epoll refuses files and the null device
             self._poll.register(descriptor, select.POLLIN)
@@ -97,13 +95,11 @@ else:
             return b""
 
         def cancel(self) -> None:
-            with self._lock:
-                super().cancel()
-                self._wakeup.wake()
+            super().cancel()
+            self._wakeup.wake()
 
         def close(self) -> None:
-            with self._lock:
-                self._wakeup.close()
+            self._wakeup.close()
             super().close()
 
         def _wait(self) -> bool:
@@ -111,7 +107,7 @@ else:
             if sys.platform != "darwin":
                 return bool(self._poll.poll())
             else:
-                # There only select takes a terminal, and nothing tells of a named FIFO's EOF but a read.
+                # On macOS only select can wait for a terminal, and only a read finds a named FIFO's EOF.
                 if os.isatty(self._descriptor):
                     return bool(select.select([self._descriptor], [], [], _BACKGROUND_CHECK)[0])
                 return bool(self._poll.poll(_BACKGROUND_CHECK * 1000)) or not os.get_blocking(self._descriptor)

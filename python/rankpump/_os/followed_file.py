@@ -11,6 +11,9 @@ from collections.abc import Callable
 
 from rankpump._os import host
 
+if sys.platform == "win32":
+    from rankpump._os.windows import open_shared
+
 _READ_SIZE = 256 << 10
 _FINGERPRINT_SIZE = 256
 _SHARE_OF_LIMIT = 4  # at most one descriptor in this many is held for followed files
@@ -21,15 +24,13 @@ _holders: set[FollowedFile] = set()
 
 def _open(path: str) -> int:
     if sys.platform == "win32":
-        from rankpump._os.windows import open_shared
-
         return open_shared(path)
     else:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a FIFO would block
 
 
 def held_identities() -> set[tuple[int, int] | None]:
-    """While a file is held, no new one can get its inode."""
+    """The device and inode of each file that is held open. No new file can get one of these."""
     return {file._identity for file in list(_holders)}
 
 
@@ -37,8 +38,8 @@ class FollowedFile:
     def __init__(self, path: str, offset: int, warn: Callable[[str], None]) -> None:
         self.path = path
         self.has_appeared = False
-        self.has_more = False  # ask again at once
-        self.is_paused = False
+        self.has_more = False  # `read` has more to give at once
+        self.is_paused = False  # a sink is full
         self.has_restarted = False  # the next data is from the start of a new or rewritten file
         self._warn = warn
         self._offset = offset
@@ -46,7 +47,7 @@ class FollowedFile:
         self._identity: tuple[int, int] | None = None
         self._stamp: tuple[int, int] | None = None  # size and time when all was last read
         self._held: io.FileIO | None = None  # the same file, so that its end can be read after a rotation
-        self._stops: dict[tuple[int, int], int] = {}  # each file's size when it was first seen finishing
+        self._stops: dict[tuple[int, int], int] = {}  # once it is finishing: each file's size then, where reading stops
 
     def read(self, finishing: bool) -> bytes:
         self.has_more = False

@@ -1,57 +1,19 @@
-"""Keeps open pumps in step with the host process: its exit, its forks and its limit on descriptors."""
+"""Facts about the launcher's own process and machine, and its limit on open files."""
 
-from __future__ import annotations
-
-import atexit
 import contextlib
 import errno
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
 
 if sys.platform == "win32":
     import tempfile
 else:
     import resource
 
-_open: set[Core] = set()
-
-
-def adopt(core: Core) -> None:
-    _open.add(core)
-
-
-def release(core: Core) -> None:
-    _open.discard(core)
-
-
-@atexit.register
-def _close_all() -> None:
-    for core in list(_open):
-        from rankpump._pump.closing import close
-
-        with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
-            close(core, 5.0)
-
-
-def _disown_all() -> None:
-    """In a forked child, which has our descriptors but none of our threads."""
-    while _open:
-        core = _open.pop()
-        core.monitor.forked = True
-        if core.feeder:
-            core.feeder.close_copies()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_disown_all)
-
 
 def ignores_children() -> bool:
+    """With SIGCHLD ignored, the kernel throws every child's exit code away."""
     return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
 
 
@@ -73,7 +35,7 @@ def temporary_folder() -> str:
 
 def descriptor_limit() -> int:
     if sys.platform == "win32":
-        return 8192  # the C runtime's, for the few that Python holds; the Rust engine holds handles
+        return 8192  # the C runtime's limit; pipes that the Rust engine holds do not count towards it
     else:
         limit = os.sysconf("SC_OPEN_MAX")
         return limit if limit > 0 else sys.maxsize

@@ -12,14 +12,12 @@ import ctypes
 import signal
 import subprocess
 import weakref
+from collections.abc import Collection
 from ctypes import wintypes
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rankpump._os.process import ProcessControl
+from rankpump._os.process import Command, ProcessControl
 from rankpump._os.windows import checked, function
-
-if TYPE_CHECKING:
-    from rankpump._pump.intake import Command
 
 _BOOL, _DWORD, _HANDLE, _POINTER = wintypes.BOOL, wintypes.DWORD, wintypes.HANDLE, wintypes.LPVOID
 _Create = function("CreateJobObjectW", _HANDLE, _POINTER, _POINTER)
@@ -72,7 +70,7 @@ class JobObject:
         _Terminate(self._handle, _KILLED)
 
     def is_empty(self) -> bool:
-        """Not by its count of active processes, which may include one that has exited while we hold its handle."""
+        """It asks each process, since the job's own count may include one that has exited while we hold its handle."""
         found = _ProcessList()
         _Query(self._handle, _PROCESS_LIST, ctypes.byref(found), ctypes.sizeof(found), None)
         return found.assigned <= found.listed and not any(map(_is_running, found.pids[: found.listed]))
@@ -117,7 +115,12 @@ def _shares_console(pid: int) -> bool:
     return pid in pids[: _ListConsole(pids, len(pids))]
 
 
-def start(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
+def confirm_survivors(suspects: Collection[ProcessControl]) -> list[ProcessControl]:
+    """Windows has no zombies, so `may_have_survivors` was right about them all."""
+    return list(suspects)
+
+
+def start_with_descendants(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
     # Suspended, or it could start a child before it is in the job.
     flags = options.get("creationflags", 0) | subprocess.CREATE_NEW_PROCESS_GROUP | _CREATE_SUSPENDED
     job = JobObject()

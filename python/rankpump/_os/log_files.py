@@ -7,6 +7,9 @@ import os
 import stat
 import sys
 
+if sys.platform == "win32":
+    from rankpump._os import windows
+
 
 def open_to_append(path: str) -> int:
     """Makes the file's folder too, if need be."""
@@ -19,8 +22,6 @@ def open_to_append(path: str) -> int:
 
 def _open(path: str) -> int:
     if sys.platform == "win32":
-        from rankpump._os import windows
-
         return windows.open_to_append(path)
     else:
         # Non-blocking, so that a FIFO without a reader is an error and not a hang.
@@ -30,7 +31,10 @@ def _open(path: str) -> int:
 
 
 def copy_of_our_output(path: str) -> int | None:
-    """If the path is /dev/stdout or the like. Opened anew, a file would have a second offset, and be overwritten."""
+    """A copy of our stdout or stderr, if that is a file and the path leads to it, as /dev/stdout does.
+
+    Opened anew, the file would have a second offset, and the two writers would overwrite each other.
+    """
     for standard in (1, 2) if sys.platform != "win32" else ():
         with contextlib.suppress(OSError):
             status = os.fstat(standard)

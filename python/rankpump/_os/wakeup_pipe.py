@@ -1,10 +1,9 @@
 """A pipe that wakes a thread from its selector. Unix only."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
+import threading
 
 assert sys.platform != "win32"
 
@@ -15,18 +14,22 @@ class WakeupPipe:
         os.set_blocking(read_end, False)
         os.set_blocking(write_end, False)
         self._read_end, self._write_end = io.FileIO(read_end, "r"), io.FileIO(write_end, "w")
+        self._lock = threading.Lock()  # or `wake` could write to a descriptor that was just closed and reused
 
     def fileno(self) -> int:
         return self._read_end.fileno()
 
     def wake(self) -> None:
-        if not self._write_end.closed:
-            self._write_end.write(b"!")
+        """After `close` it does nothing."""
+        with self._lock:
+            if not self._write_end.closed:
+                self._write_end.write(b"!")
 
     def clear(self) -> bool:
-        """Says whether it had rung."""
+        """Says whether `wake` had been called."""
         return bool(self._read_end.read(4096))
 
     def close(self) -> None:
-        self._write_end.close()
-        self._read_end.close()
+        with self._lock:
+            self._write_end.close()
+            self._read_end.close()

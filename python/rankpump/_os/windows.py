@@ -80,7 +80,7 @@ def open_shared(path: str) -> int:
 
 
 def open_to_append(path: str) -> int:
-    """`O_APPEND` is only a habit of the C runtime, which a write to the bare handle would not have."""
+    """Not by `O_APPEND`, which only the C runtime obeys. The engines write to the handle itself."""
     return _open(path, _FILE_APPEND_DATA | _FILE_READ_ATTRIBUTES | _winapi.SYNCHRONIZE, _OPEN_ALWAYS, os.O_WRONLY)
 
 

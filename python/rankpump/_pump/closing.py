@@ -1,163 +1,93 @@
-"""The ways in which a pump ends: `close`, and leaving `with` normally or by an exception."""
+"""The steps of a close. They run on the loop like any others, so a caller only has to ask for them and wait."""
 
-from __future__ import annotations
+from collections.abc import Callable
 
-import threading
-from typing import TYPE_CHECKING
-
-from rankpump._os import host
-from rankpump._pump import waiting
-from rankpump._results.errors import Error
-from rankpump._util.callers import this_thread
+from rankpump._engine.interface import Engine
+from rankpump._pump.draining import Drainer
+from rankpump._pump.events import Closing, Drained, Events
+from rankpump._pump.exits import ExitWatcher
+from rankpump._pump.helpers import Helpers
+from rankpump._pump.lifetime import Lifetime
+from rankpump._pump.notices import Notices
+from rankpump._pump.results import Results
+from rankpump._pump.sink_set import SinkSet
+from rankpump._pump.stopping import Stopper
+from rankpump._pump.table import RankTable
 from rankpump._util.deadline import Deadline
-from rankpump._util.locks import is_held_here
+from rankpump._util.steps import Condition, Steps, Until
 
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._pump.waiters import Condition
+CLOSE_TIMEOUT = 5.0
+"""For the closes that rankpump itself begins."""
 
-TIMEOUT = 5.0
-
-_ALLOWANCE = 128 << 10  # beyond what a pipe says it holds: a pseudo-terminal tells of only a part
-_LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck one had paused until the deadline
-_STUCK_AFTER = 0.25
+_MOMENT = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
 
 
-def finish_input(core: Core) -> None:
-    """Lets go of all that only the launcher could end, so that a wait cannot be for the launcher itself."""
-    with core.monitor.lock:
-        for member in core.attempt.members.values():
-            if member.finish_files:
-                member.finish_files("eof")
-    if core.feeder and not core.feeder.is_forwarding():
-        core.feeder.end_all()
+class Closer:
+    def __init__(
+        self,
+        engine: Engine,
+        helpers: Helpers,
+        events: Events,
+        lifetime: Lifetime,
+        table: RankTable,
+        sinks: SinkSet,
+        exits: ExitWatcher,
+        stopper: Stopper,
+        drainer: Drainer,
+        results: Results,
+        is_adding: Condition,
+        notices: Notices,
+    ) -> None:
+        self._engine, self._helpers, self._events, self._lifetime = engine, helpers, events, lifetime
+        self._table, self._sinks, self._exits, self._stopper = table, sinks, exits, stopper
+        self._drainer, self._results, self._is_adding, self._notices = drainer, results, is_adding, notices
+        self._deadline = Deadline(None)
+        self._is_under_way = self._is_hurried = False
+        self._cleanups: list[Callable[[], object]] = []
 
+    def add_cleanup(self, cleanup: Callable[[], object]) -> None:
+        """It runs when all ranks have ended, and may block."""
+        self._cleanups.append(cleanup)
 
-def leave(core: Core, normally: bool) -> None:
-    """What is left to do after a `with` block, once a normal one has waited."""
-    if core.monitor.forked:
-        return
-    try:
-        if not normally and not core.closing and not core.monitor.crash:
-            try:
-                _stop_ours(core, TIMEOUT)
-            except BaseException:  # such as a second Ctrl-C
-                _stop_ours(core, 0)
-                raise
-    finally:
-        close(core, TIMEOUT)
-    failures = sum(outlet.error is not None for outlet in core.outlets)
-    if normally and failures > core.errors_raised and (error := waiting.sink_error(core, core.snapshot())):
-        raise error
+    def hurry(self) -> None:
+        """Cuts the wait for a stuck sink short. The healthy ones still get everything."""
+        self._is_hurried = True
+        self._deadline.at = min(self._deadline.at, Deadline(_MOMENT).at)
 
-
-def _stop_ours(core: Core, timeout: float) -> None:
-    with core.monitor.lock:
-        ours = [member for member in core.attempt.members.values() if member.control and member.control.is_ours]
-    core.stopper.stop(ours, timeout)
-
-
-def close(core: Core, timeout: float | None) -> None:
-    if core.monitor.forked:
-        return
-    if not core.monitor.crash:
-        core.check_not_in_sink("close")
-    if is_held_here(core.close_lock):  # a signal handler has broken into a close
-        return
-    with core.close_lock:
+    def close(self, timeout: float | None) -> Steps[None]:
+        """If a close is under way already, it only waits for that one."""
+        yield Until(lambda: not self._is_under_way)
+        if self._lifetime.is_closed:
+            return
+        timeout = 0 if self._is_hurried else timeout
+        self._deadline = Deadline(None if timeout is None else max(timeout, _MOMENT))
+        self._is_under_way = self._lifetime.is_closing = True
         try:
-            _close_within(core, timeout)
-        except BaseException:
-            # Ctrl-C cuts the wait for a stuck sink short, but the healthy ones still get all.
-            _close_within(core, 0)
-            raise
+            self._events.publish(Closing())
+            yield Until(lambda: not self._is_adding())
+            yield from self._drainer.drain(self._deadline)
+            yield from self._free()
+            yield from self._report()
+            self._lifetime.is_closed = True
+        finally:
+            self._is_under_way = False
 
+    def _free(self) -> Steps[None]:
+        self._events.publish(Drained())
+        yield from self._helpers.aside("close", self._engine.close)
+        self._stopper.kill_all()
+        self._exits.reap_all()
+        self._table.end_all()
+        for cleanup in self._cleanups:
+            yield from self._helpers.aside("close", cleanup)
+        yield Until(self._helpers.have_all_ended, Deadline(_MOMENT))
 
-def _close_within(core: Core, timeout: float | None) -> None:
-    """Each of its steps can be done again."""
-    with core.monitor.lock:
-        core.closing = True
-    core.starter.close()
-    if not core.is_drained:
-        try:
-            _drain(core, Deadline(timeout))
-        except Error:
-            if not core.monitor.crash:
-                raise
-        core.is_drained = True
-    if not core.closed:
-        _free(core)
-        core.closed = True
-    core.monitor.notify()
-    host.release(core)
-
-
-def _drain(core: Core, deadline: Deadline) -> None:
-    def are_read() -> bool:
-        return not core.open_streams
-
-    def wait_for_all(read: Condition, deadline: Deadline) -> bool:
-        if not core.monitor.wait(read, deadline):
-            return False
-        written = waiting.are_written(core.outlets)
-        return core.monitor.wait(lambda: written() and core.notices.are_logged(), deadline)
-
-    with core.monitor.lock:
-        marks = {outlet: outlet.mark() for outlet in core.outlets if outlet.is_awaited}
-        for stream in core.open_streams.values():
-            if stream.member.finish_files:
-                stream.member.finish_files("closed")
-            else:
-                core.engine.end_streams([stream.key], "closed", 0, _ALLOWANCE)
-    # Even `close(0)` gives a healthy sink the moment that it needs.
-    soon = Deadline(_STUCK_AFTER) if deadline.left_within(_STUCK_AFTER) < _STUCK_AFTER else deadline
-    if wait_for_all(waiting.minding_sinks(core, are_read, this_thread()), soon):
-        return
-    with core.monitor.lock:
-        for outlet in core.outlets:
-            if outlet.is_awaited and (outlet.is_blocked() or not outlet.has_reached(marks[outlet])):
-                outlet.abandon()
-            elif outlet.is_blocked():
-                outlet.cut_off()
-        core.engine.end_streams(list(core.open_streams), "closed", 0, _ALLOWANCE)
-    wait_for_all(are_read, Deadline(_LAST_CHANCE))
-
-
-def _free(core: Core) -> None:
-    with core.monitor.lock:
-        for outlet in core.outlets:
-            if outlet.is_awaited and outlet.is_behind():
-                outlet.abandon()
-    for each in core.sinks:
-        each._closing()
-    for part in (core.follower, core.feeder):
-        if part:
-            part.close()
-    core.supervisor.close(lambda: _end_ranks(core))
-    _join([*core.sink_threads, core.starter.thread, *core.helpers])
-    core.final_lost = core.lost()
-    # After an exception, or at the interpreter's exit, nobody looks at the result.
-    for sink in {sink for outlet, sink in core.outlets.items() if outlet.was_given_up}:
-        if count := core.final_lost.get(sink):
-            core.notices.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
-    _join([core.notices.thread])
-    if not core.monitor.crash and any(sink._stores_result for sink in core.sinks):
-        waiting.conclude(core, core.attempt)
-
-
-def _end_ranks(core: Core) -> None:
-    core.engine.close()
-    with core.monitor.lock:
-        while core.open_streams:
-            core.open_streams.popitem()[1].end("closed")
-        core.stopper.kill_all()
-        for member in core.attempt.members.values():
-            core.exits.reap(member)
-            core.check_ended(member, forced=True)
-
-
-def _join(threads: list[threading.Thread | None]) -> None:
-    deadline = Deadline(_STUCK_AFTER)
-    for thread in threads:
-        if thread and thread is not threading.current_thread():
-            thread.join(deadline.left())
+    def _report(self) -> Steps[None]:
+        """After an exception, or at the interpreter's exit, nobody looks at the result. So losses are logged too."""
+        self._sinks.settle_losses()
+        lost = self._sinks.lost()
+        if slow := {sink for queue, sink in self._sinks.queues.items() if queue.was_given_up and sink in lost}:
+            for sink in slow:
+                self._notices.warn(f"{sink!r} lost {lost[sink]:,} bytes: it had not taken them when the pump closed")
+            yield Until(self._notices.are_logged, Deadline(_MOMENT))
+        yield from self._results.store(self._table.attempt)

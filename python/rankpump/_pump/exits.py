@@ -1,82 +1,75 @@
-"""Learns of the ranks' exits, keeps their order, and begins each one's grace. All calls need the pump's lock."""
-
-from __future__ import annotations
+"""Learns of the ranks' exits, and of their order."""
 
 import itertools
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import RankState
+from rankpump._engine.interface import Engine
+from rankpump._os import host
+from rankpump._pump.events import AttemptReplaced, Events, RankAdded
+from rankpump._pump.loop import Loop
+from rankpump._pump.notices import Warn
+from rankpump._pump.state import RankState
+from rankpump._pump.table import RankTable
+from rankpump._util.steps import Steps, pause
 
-_GRACE_ALLOWANCE = 1 << 20
-_POLL = 0.02
+_POLL_INTERVAL = 0.02
 
 
-class Exits:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+class ExitWatcher:
+    def __init__(self, engine: Engine, loop: Loop, events: Events, table: RankTable, warn: Warn) -> None:
+        self._engine, self._loop, self._table, self._warn = engine, loop, table, warn
         self._order = itertools.count(1)
-        self._watched: dict[int, RankState] = {}  # by key
-        self._polled: list[RankState] = []
+        self._running: dict[int, RankState] = {}  # by key
+        self._noticed: dict[int, int] = {}  # by key: the order of each exit whose code is not yet recorded
+        self._polled: list[RankState] = []  # those for which no event will come
+        events.subscribe(RankAdded, self._on_added)
+        events.subscribe(AttemptReplaced, lambda _: self._noticed.clear())
 
-    def watch_early(self, member: RankState) -> None:
-        """Before the rank is added, so that an exit meanwhile keeps its place in the order."""
-        assert member.control
-        process = member.control.process
-        # A reaped process's pid may be another's by now.
-        if process.returncode is None and self._core.engine.watch(member.key, process.pid):
-            self._watched[member.key] = member
+    def watch(self, rank: RankState) -> None:
+        """The starter calls it as early as it can, so that an exit before the rank is added keeps its order."""
+        # A process that has been reaped is not watched, since its pid may be another's by now.
+        if rank.control and rank.control.process.returncode is None and not rank.is_watched:
+            rank.is_watched = self._engine.watch(rank.key, rank.control.process.pid)
 
-    def watch(self, member: RankState) -> None:
-        if member.exit_order is None and member.key not in self._watched:
-            self.watch_early(member)
-        if member.key not in self._watched:
-            self._poll_for(member)
+    def notice(self, key: int) -> None:
+        """The rank with this key has exited. It may not have been added yet."""
+        self._noticed.setdefault(key, next(self._order))
+        # `Popen.poll` gives None while another thread is in that Popen's `wait`.
+        if (rank := self._running.get(key)) and not self._reap(rank):
+            self._poll_for(rank)
 
-    def handle(self, key: int) -> None:
-        """The engine has seen an exit."""
-        self.notice(self._watched.pop(key))
+    def finish_followed(self, rank: RankState, returncode: int | None) -> None:
+        if rank.returncode is None:
+            self._table.record_exit(rank, returncode, rank.exit_order or next(self._order))
 
-    def notice(self, member: RankState) -> None:
-        if member.exit_order is None:
-            member.exit_order = next(self._order)
-        # `poll` says None while another thread is in the Popen's `wait`.
-        if member.attempt.members.get(member.number) is member and not self.reap(member):
-            self._poll_for(member)
+    def reap_all(self) -> None:
+        """For a pump that is closed or about to be, where no event will come."""
+        for rank in list(self._running.values()):
+            self._reap(rank)
 
-    def reap(self, member: RankState) -> bool:
-        """Says whether the rank has exited."""
-        core = self._core
-        if member.returncode is not None or not member.control:
-            return True
-        member.returncode = member.control.poll()
-        if member.returncode is None:
-            return False
-        if member.exit_order is None:
-            member.exit_order = next(self._order)
-        if not core.closed:
-            if not core.stopper.takes_over(member):
-                self.begin_grace(member, core.grace)
-            core.on_exit(member)
-            core.check_ended(member)
-        return True
+    def _on_added(self, event: RankAdded) -> None:
+        if not (rank := event.rank).control:
+            return
+        if len(self._table.attempt.ranks) == 1 and host.ignores_children():
+            self._warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
+        self._running[rank.key] = rank
+        if rank.key in self._noticed or not rank.is_watched:
+            self._poll_for(rank)
 
-    def begin_grace(self, member: RankState, grace: float | None) -> None:
-        keys = [stream.key for stream in member.streams.values() if stream.reason is None]
-        if keys and member.control and not self._core.closing:
-            member.control.after_exit()
-            if grace is not None:
-                delay, size = member.control.in_transit
-                self._core.engine.end_streams(keys, "grace", grace + delay, _GRACE_ALLOWANCE + size)
+    def _reap(self, rank: RankState) -> bool:
+        """Says whether it has exited."""
+        if rank.control and rank.returncode is None and (code := rank.control.poll()) is not None:
+            del self._running[rank.key]
+            self._table.record_exit(rank, code, self._noticed.pop(rank.key, 0) or next(self._order))
+        return rank.returncode is not None
 
-    def _poll_for(self, member: RankState) -> None:
+    def _poll_for(self, rank: RankState) -> None:
         if not self._polled:
-            self._core.supervisor.call_later(0, self._poll)
-        self._polled.append(member)
+            self._loop.spawn(self._poll())
+        self._polled.append(rank)
 
-    def _poll(self) -> None:
-        polled, self._polled = self._polled, []
-        self._polled += [member for member in polled if not self.reap(member)]
-        if self._polled:
-            self._core.supervisor.call_later(_POLL, self._poll)
+    def _poll(self) -> Steps[None]:
+        while True:
+            self._polled = [rank for rank in self._polled if not self._reap(rank)]
+            if not self._polled:
+                return
+            yield from pause(_POLL_INTERVAL)

@@ -1,122 +1,210 @@
-"""The pump's Python thread: it takes the engine's events and runs the timers. Nothing on it may block."""
+"""A thread that owns some state. Other threads change that state only by queueing commands for it.
 
-from __future__ import annotations
+So a caller's thread holds no lock and is never halfway through a change. Ctrl-C has nothing to break, and a signal
+handler is a caller like any other.
+"""
 
-import heapq
-import itertools
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from rankpump._engine.interface import Engine, Event
-from rankpump._pump.waiters import Waiters
-from rankpump._util import threads
-from rankpump._util.deadline import Deadline
-from rankpump._util.parker import LONGEST_WAIT, Parker
+from rankpump._results.errors import Error, StateError
+from rankpump._util import awaiting, threads
+from rankpump._util.parker import LONGEST_WAIT
+from rankpump._util.reply import Reply
+from rankpump._util.steps import Steps, Until, pause
 
-_GATHERING_TIME = 0.02
-
-_Action = Callable[[], object]
 _T = TypeVar("_T")
 
 
+class Task(Reply[_T]):
+    """Steps that the loop is running, and their outcome."""
+
+    def __init__(self, steps: Steps[_T], is_background: bool) -> None:
+        super().__init__()
+        self.steps = steps
+        self.is_background = is_background  # nobody waits for it, so an exception from it is a bug of ours
+        self.until: Until | None = None  # None before its first step
+        self.is_cancelled = False  # any thread may set it; the loop then drops the task
+
+    def advance(self, may_wait: bool) -> bool:
+        """Runs the next step if that is due, and says whether it was."""
+        try:
+            if self.until is None:
+                self.until = next(self.steps)
+            elif (holds := bool(self.until.condition())) or self.until.deadline.has_passed() or not may_wait:
+                self.until = self.steps.send(holds)
+            else:
+                return False
+        except StopIteration as end:
+            self.set(end.value)
+        except BaseException as error:
+            if self.is_background:
+                raise
+            self.fail(error)
+        return True
+
+
 class Loop:
-    def __init__(self, engine: Engine, monitor: Waiters, handle: Callable[[list[Event]], None]) -> None:
-        self._engine, self._monitor, self._handle = engine, monitor, handle
-        self._timers: list[tuple[float, int, _Action]] = []
-        self._sequence = itertools.count()
-        self._calls: deque[_Action] = deque()
-        self._last_action: _Action | None = None
-        self._closed = self._has_ended = False
-        self._closer = Parker()
-        self.is_gathering = False
-        """Set while ranks are being started. Waking for each event would take the GIL from that work all the time."""
-        self.thread = threads.start("supervise", self._run)
+    """`sleep` waits for up to so many seconds and handles what happens meanwhile. `interrupt_sleep` ends that wait.
+
+    Once the loop has ended, each command gets a short-lived thread, one at a time, and no wait lasts.
+    """
+
+    def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:
+        self.crash: BaseException | None = None  # the bug of ours that ended it
+        self.is_forked = False  # this is a forked child, which has none of our threads
+        self._sleep, self._interrupt_sleep = sleep, interrupt_sleep
+        self._commands: deque[Callable[[], object]] = deque()
+        self._tasks: list[Task[Any]] = []
+        self._owner: int | None = None  # the thread that may touch the state now
+        self._is_ending = self._has_ended = False
+        self._after_end = threading.RLock()  # held by the owner from the end on
+
+    def check(self) -> None:
+        if self.is_forked:
+            raise StateError("this pump belongs to the parent process: a forked child must make its own")
+        if self.crash:
+            raise self._crash_error()
+
+    def is_own_thread(self) -> bool:
+        return threading.get_ident() == self._owner
+
+    def wake(self, delay: float = 0) -> None:
+        """Makes it check again what its tasks are waiting for."""
+        if delay:
+            self.spawn(pause(delay))
+        elif not self.is_forked:
+            self._interrupt_sleep()
+
+    def post(self, action: Callable[[], object]) -> None:
+        """Queues `action`, and does not wait for it. On the loop's own thread it runs at once."""
+        if self.is_own_thread():
+            action()
+        elif not self.is_forked:
+            self._commands.append(action)
+            if self._has_ended:
+                self._hand_to_new_thread()
+            else:
+                self._interrupt_sleep()
 
     def call(self, action: Callable[[], _T]) -> _T:
-        """Runs `action` with the lock, where Ctrl-C cannot break in: it could make a `Popen` lose its exit code.
+        """Waits for `action` to run, and returns or raises its outcome."""
+        self.check()
+        reply: Reply[_T] = Reply()
+        self.post(lambda: reply.set_from(action))
+        return reply.get()
 
-        A thread that the supervisor would wait for, as a signal handler's may be, runs it itself.
-        """
-        results: list[_T] = []
-        errors: list[Exception] = []
+    def submit(self, steps: Steps[_T], is_background: bool = False) -> Task[_T]:
+        """Starts the steps, and does not wait for them. It works even after a crash."""
+        task = Task(steps, is_background)
+        self.post(lambda: self._tasks.append(task))
+        return task
 
-        def run() -> None:
-            try:
-                results.append(action())
-            except Exception as error:
-                errors.append(error)
+    def spawn(self, steps: Steps[None]) -> Task[None]:
+        """Starts steps that nobody waits for. They are dropped when the loop ends."""
+        return self.submit(steps, is_background=True)
 
-        self._monitor.check()
+    def run(self, steps: Steps[_T]) -> _T:
+        """Waits for the steps to run. If the wait is interrupted, the steps that are left are dropped."""
+        self.check()
+        if self.is_own_thread():  # a finalizer, which the garbage collector can run on any thread
+            raise StateError("the pump's own thread cannot wait for the pump")
+        task = Task(steps, is_background=False)
         try:
-            self._calls.append(run)
-            self._engine.wake()
-        except BaseException:
-            self._engine.wake()
-            raise
-        if not (self._monitor.is_held_here() or threading.current_thread() is self.thread):
-            self._monitor.wait(lambda: results or errors or self._has_ended, Deadline(None))
-        if not (results or errors):
-            self._run_calls()
-        if errors:
-            raise errors.pop()
-        return results[0]
+            self.post(lambda: self._tasks.append(task))
+            return task.get()
+        finally:
+            self._cancel(task)
 
-    def call_later(self, delay: float, action: _Action) -> None:
-        """Runs `action` with the lock."""
-        with self._monitor.lock:
-            due = time.monotonic() + delay
-            if not self._timers or due < self._timers[0][0]:
-                self._engine.wake()  # first, so that Ctrl-C cannot leave a timer that the thread does not know of
-            heapq.heappush(self._timers, (due, next(self._sequence), action))
-
-    def close(self, last_action: _Action) -> None:
-        """Ends the thread with `last_action`, which does not get the lock. Another call only waits for that."""
-        if not self._closed:
-            self._last_action, self._closed = last_action, True
-        self._engine.wake()
-        while not self._has_ended:  # not `join` alone: in some Pythons, one that was interrupted never waits again
-            self._closer.park(threads.INTERRUPTIBLE_WAIT)
-        self.thread.join()
-        self._finish()  # if a crash ended the thread
-
-    def _run(self) -> None:
-        timeout = None
+    async def run_async(self, steps: Steps[_T]) -> _T:
+        self.check()
+        task = self.submit(steps)
         try:
-            while not self._closed:
-                if self.is_gathering:
-                    time.sleep(_GATHERING_TIME)
-                timeout = self._turn(timeout)
-            self._turn(0)
-            self._finish()
+            return await awaiting.answer_of(task)
+        finally:
+            self._cancel(task)
+
+    def report_bug(self, error: BaseException) -> None:
+        """Another thread of ours has crashed. The loop then ends too, so that nobody is left waiting."""
+
+        def raise_it() -> None:
+            raise error
+
+        self.post(raise_it)
+
+    def end(self) -> None:
+        self._is_ending = True
+        self.wake()
+
+    def serve(self) -> None:
+        """The work of the loop's thread."""
+        self._owner = threading.get_ident()
+        try:
+            self._settle()
+            while not self._is_ending:
+                self._sleep(self._time_to_next_deadline())
+                self._settle()
         except BaseException as error:
-            self._monitor.crash = error
+            self._record_crash(error)
+        self._owner = None
         self._has_ended = True
-        self._closer.unpark()
-        self._monitor.notify()
+        self._serve_after_end()
 
-    def _turn(self, timeout: float | None) -> float | None:
-        """Says how long the next may wait."""
-        events = self._engine.events(timeout)
-        with self._monitor.lock:
-            self._handle(events)
-            self._run_calls()
-            now = time.monotonic()
-            while self._timers and self._timers[0][0] <= now:
-                heapq.heappop(self._timers)[2]()
-            self._monitor.notify()
-            return min(max(0.0, self._timers[0][0] - now), LONGEST_WAIT) if self._timers else None
+    def _cancel(self, task: Task[Any]) -> None:
+        if not task.is_done:
+            task.is_cancelled = True
+            self.wake()
 
-    def _run_calls(self) -> None:
-        with self._monitor.lock:
-            while self._calls:
-                self._calls.popleft()()
+    def _settle(self) -> None:
+        """Runs commands and tasks until none can go on. One task's step may be what another is waiting for."""
+        has_changed = True
+        while has_changed:
+            for _ in range(len(self._commands)):
+                self._commands.popleft()()
+            has_changed = False
+            for task in self._tasks:  # those that are added meanwhile get their turn too
+                if task.is_cancelled or (task.is_background and self._has_ended):
+                    task.steps.close()
+                    task.set(None)
+                else:
+                    has_changed |= task.advance(may_wait=not self._has_ended)
+            self._tasks = [task for task in self._tasks if not task.is_done]
 
-    def _finish(self) -> None:
-        action, self._last_action = self._last_action, None
-        if action:
-            action()
-        with self._monitor.lock:
-            self._timers.clear()
+    def _time_to_next_deadline(self) -> float | None:
+        if self._commands:
+            return 0
+        due = min((task.until.deadline.at for task in self._tasks if task.until), default=math.inf)
+        return None if due == math.inf else min(max(0.0, due - time.monotonic()), LONGEST_WAIT)
+
+    def _hand_to_new_thread(self) -> None:
+        try:
+            threads.start_detached(self._serve_after_end)
+        except RuntimeError:  # the interpreter is exiting
+            self._serve_after_end()
+
+    def _serve_after_end(self) -> None:
+        with self._after_end:
+            self._owner = threading.get_ident()
+            while self._commands or self._tasks:
+                try:
+                    self._settle()
+                except BaseException as error:
+                    self._record_crash(error)
+            self._owner = None
+
+    def _record_crash(self, error: BaseException) -> None:
+        self.crash = self.crash or error
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            if not task.is_done:
+                task.steps.close()
+                task.fail(self._crash_error())
+
+    def _crash_error(self) -> Error:
+        error = Error(f"rankpump has failed, which is a bug in it: {self.crash!r}")
+        error.__cause__ = self.crash
+        return error

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from subprocess import Popen
 from types import TracebackType
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
-from rankpump._pump import closing, intake, waiting
-from rankpump._pump.core import Core
-from rankpump._util import checks
-from rankpump._util.callers import this_thread
-from rankpump._util.deadline import Deadline
-
-if TYPE_CHECKING:
-    from subprocess import Popen
-
-    from rankpump._pump.intake import Command, Readable
-    from rankpump._results.rank import Rank
-    from rankpump._results.result import Result
-    from rankpump._results.sink import Sink
+from rankpump._os.process import Command
+from rankpump._pump.assembly import Assembly
+from rankpump._pump.results import timeout_error
+from rankpump._pump.sources.handover import Readable
+from rankpump._results.rank import Rank
+from rankpump._results.result import Result
+from rankpump._results.sink import Sink
+from rankpump._util import awaiting, checks
+from rankpump._util.callers import Caller, this_thread
+from rankpump._util.deadline import NEVER, Deadline
+from rankpump._util.steps import Steps, Until
 
 
 class Pump:
@@ -34,12 +33,12 @@ class Pump:
     def __init__(
         self, *sinks: Sink, engine: str | None = None, grace: float | None = 2.0, max_line: int = 1 << 20
     ) -> None:
-        self._core = Core(sinks, engine, grace, max_line)
+        self._parts = Assembly(sinks, engine, grace, max_line)
 
     @property
     def engine(self) -> str:
         """Either "rust" or "python"."""
-        return self._core.engine_name
+        return self._parts.engine_name
 
     def add(
         self,
@@ -53,7 +52,7 @@ class Pump:
 
         `terminate` is called on another thread, in place of SIGTERM, when the rank is stopped.
         """
-        return self._core.uninterrupted(lambda: intake.add(self._core, process, rank, label, terminate))
+        return self._parts.start_ranks(lambda: self._parts.processes.add(process, rank, label, terminate))
 
     def add_pipes(
         self,
@@ -65,7 +64,7 @@ class Pump:
     ) -> Rank:
         """Adds descriptors or file objects that have no process. The pump owns them, unless this raises."""
         files = _given(stdout=stdout, stderr=stderr)
-        return self._core.uninterrupted(lambda: intake.add_pipes(self._core, files, rank, label))
+        return self._parts.start_ranks(lambda: self._parts.pipes.add(files, rank, label))
 
     def spawn(
         self,
@@ -77,8 +76,10 @@ class Pump:
         **popen_options: Any,
     ) -> Rank:
         """Starts a process in a group of its own and adds it. Its stdin is the null device unless you ask."""
-        core = self._core
-        return core.uninterrupted(lambda: intake.spawn(core, core.reserve(rank, label), args, pty, popen_options))
+        parts = self._parts
+        return parts.start_ranks(
+            lambda: parts.processes.spawn(parts.intake.reserve(rank, label), args, pty, popen_options)
+        )
 
     def follow(
         self,
@@ -90,90 +91,89 @@ class Pump:
         label: str | None = None,
     ) -> Rank:
         """Adds files as they grow, from byte `offset`, until `rank.finish()`. They need not exist yet."""
-        from rankpump._pump.sources.files import follow
-
         paths = {name: os.path.abspath(path) for name, path in _given(stdout=stdout, stderr=stderr).items()}
         offset = checks.whole_number("offset", offset)
-        return self._core.uninterrupted(lambda: follow(self._core, paths, offset, rank, label))
+        return self._parts.start_ranks(lambda: self._parts.follower.follow(paths, offset, rank, label))
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until every rank added so far has ended and the sinks are written.
 
         Raises `SinkError` if a sink has failed, and `TimeoutError`, after which the pump is still usable.
         """
-        return waiting.wait(self._core, self._core.attempt, Deadline(timeout))
+        parts = self._parts
+        parts.helpers.check_may_wait("wait")
+        return parts.loop.run(parts.results.wait(parts.table.attempt, Deadline(timeout), this_thread()))
 
     async def wait_async(self, timeout: float | None = None) -> Result:
         """`wait` for asyncio. Cancelling it loses nothing."""
-        return await waiting.wait_async(self._core, self._core.attempt, Deadline(timeout))
+        parts = self._parts
+        parts.helpers.check_may_wait("wait_async")
+        return await parts.loop.run_async(
+            parts.results.wait(parts.table.attempt, Deadline(timeout), awaiting.this_task())
+        )
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Rank]:
         """Yields each rank as it ends, until none is left. `timeout` is for the whole loop, from this call."""
-        core, attempt, deadline = self._core, self._core.attempt, Deadline(timeout)
-        core.check_not_in_sink("as_completed")
+        loop, deadline = self._parts.loop, Deadline(timeout)
+        loop.check()
+        self._parts.helpers.check_may_wait("as_completed")
 
         def ranks() -> Iterator[Rank]:
             seen = 0
-            has_news = waiting.minding_sinks(core, lambda: len(attempt.ended) > seen, this_thread())
-            while seen < len(attempt.members):
-                if not core.monitor.wait(has_news, deadline):
-                    raise waiting.timed_out(core, attempt)
-                seen += 1
-                yield attempt.ended[seen - 1].rank
+            while fresh := loop.run(self._next_to_end(seen, deadline, this_thread())):
+                seen += len(fresh)
+                yield from fresh
 
         return ranks()
 
     def broadcast(self, data: bytes | str) -> None:
         """Queues input for every rank whose stdin is open, without waiting for any. Text is sent as UTF-8."""
-        self._core.check_open()
-        feeder = self._core.get_feeder()
-        feeder.send(feeder.inlets(), data)
+        self._parts.lifetime.check_open()
+        self._parts.stdin.send(data)
 
     def close_stdin(self) -> None:
         """Sends every rank EOF, after the input that is queued for it."""
-        self._core.monitor.check()
-        if feeder := self._core.feeder:
-            feeder.end_all()
+        self._parts.loop.check()
+        self._parts.stdin.end()
 
     def forward_stdin(self, file: IO[Any] | int | None = None) -> None:
         """Broadcasts a file, by default `sys.stdin`, in the background, and then its EOF. It is not closed."""
-        self._core.check_open()
-        self._core.get_feeder().forward(file)
+        self._parts.starter.call(lambda: self._parts.stdin.forward(file))
 
     def stop(self, timeout: float | None = 5.0) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. Finishes followed files."""
-        self._core.stopper.stop(self._core.attempt.members.values(), checks.seconds("timeout", timeout))
+        self._parts.loop.run(self._stop(checks.seconds("timeout", timeout)))
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process, not its group. The rank does not count as stopped."""
-        self._core.send_signal(signal)
+        self._parts.loop.run(self._parts.signal_all(signal))
 
     def snapshot(self) -> Result:
         """The result as of now."""
-        return self._core.snapshot()
+        return self._parts.snapshot()
 
     def close(self, timeout: float | None = 5.0) -> None:
         """Reads what is waiting, writes it and frees everything. What is not written in time counts as lost.
 
         It sends no signal, but a rank that writes afterwards gets SIGPIPE.
         """
-        closing.close(self._core, checks.seconds("timeout", timeout))
+        self._parts.close(checks.seconds("timeout", timeout))
 
     def __enter__(self) -> Pump:
-        self._core.check_open()
+        self._parts.lifetime.check_open()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        core, waited = self._core, False
+        parts, has_waited = self._parts, False
         try:
-            if kind is None and not core.monitor.forked:
-                closing.finish_input(core)
-                waiting.until_done(core, core.attempt, Deadline(None))
-                waited = True
+            if kind is None and not parts.loop.is_forked:
+                parts.helpers.check_may_wait("wait")
+                parts.loop.run(self._finish(this_thread()))
+                has_waited = True
         finally:
-            closing.leave(core, waited)
+            self._leave(has_waited)
 
     async def __aenter__(self) -> Pump:
         return self.__enter__()
@@ -181,16 +181,33 @@ class Pump:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        import asyncio
-
-        core, waited = self._core, False
+        has_waited = False
         try:
             if kind is None:
-                closing.finish_input(core)
-                await waiting.until_done_async(core, core.attempt, Deadline(None))
-                waited = True
+                await self._parts.loop.run_async(self._finish(awaiting.this_task()))
+                has_waited = True
         finally:
-            await asyncio.shield(asyncio.to_thread(closing.leave, core, waited))
+            await awaiting.finish_on_a_thread(lambda: self._leave(has_waited))
+
+    def _leave(self, has_waited: bool) -> None:
+        self._parts.leave(has_waited)
+        if has_waited:
+            self._parts.raise_unraised_failure()
+
+    def _finish(self, caller: Caller) -> Steps[None]:
+        self._parts.end_input()
+        yield from self._parts.results.until_done(self._parts.table.attempt, NEVER, caller)
+
+    def _stop(self, timeout: float | None) -> Steps[None]:
+        yield from self._parts.stopper.stop(self._parts.table.ranks(), timeout)
+
+    def _next_to_end(self, seen: int, deadline: Deadline, caller: Caller) -> Steps[list[Rank]]:
+        """The ranks that have ended after the first `seen`. None at all means that no rank is left."""
+        attempt = self._parts.table.attempt
+        until = Until(lambda: len(attempt.ended) > seen or seen == len(attempt.ranks), deadline)
+        if not (yield from self._parts.waiters.wait(until, caller)):
+            raise timeout_error(attempt, "a rank")
+        return [attempt.ranks[number].handle for number in attempt.ended[seen:]]
 
 
 def _given(**streams: Any) -> dict[str, Any]:

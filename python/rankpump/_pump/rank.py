@@ -1,101 +1,98 @@
-"""`Rank`: a launcher's handle on one of its ranks."""
+"""The `Rank` that a pump gives out. Its base class documents the methods."""
 
-from __future__ import annotations
+from subprocess import Popen
+from typing import Any, NamedTuple, cast
 
-from typing import TYPE_CHECKING, Any, cast
-
-from rankpump._pump import waiting
-from rankpump._pump.waiters import Condition
+from rankpump._pump.exits import ExitWatcher
+from rankpump._pump.helpers import Helpers
+from rankpump._pump.input.stdin import Stdin
+from rankpump._pump.lifetime import Lifetime
+from rankpump._pump.loop import Loop
+from rankpump._pump.state import RankState
+from rankpump._pump.stopping import Stopper
+from rankpump._pump.waiters import Waiters
 from rankpump._results.rank import Rank
-from rankpump._util import checks
-from rankpump._util.awaiting import this_task
+from rankpump._util import awaiting, checks
 from rankpump._util.callers import Caller, this_thread
 from rankpump._util.deadline import Deadline
+from rankpump._util.steps import Steps, Until
 
-if TYPE_CHECKING:
-    from subprocess import Popen
+_STDIN_CLOSING_TIME = 1.0
 
-    from rankpump._pump.core import Core
-    from rankpump._pump.input.feeder import Inlet
-    from rankpump._pump.table import RankState
+
+class RankServices(NamedTuple):
+    """The parts of a pump that its ranks' methods use."""
+
+    loop: Loop
+    helpers: Helpers
+    lifetime: Lifetime
+    waiters: Waiters
+    stopper: Stopper
+    exits: ExitWatcher
+    stdin: Stdin
 
 
 class PumpRank(Rank):
-    """One process, or one pair of pipes or files. A `Pump` makes it."""
-
-    def __init__(self, core: Core, member: RankState) -> None:
-        self._core, self._member = core, member
+    def __init__(self, state: RankState, pump: RankServices) -> None:
+        self._state, self._pump = state, pump
 
     @property
     def number(self) -> int:
-        return self._member.number
+        return self._state.number
 
     @property
     def label(self) -> str:
-        """The label that it was given, else its number."""
-        return self._member.label
+        return self._state.label
 
     @property
     def process(self) -> Popen[Any] | None:
-        control = self._member.control
-        return cast("Popen[Any]", control.process) if control else None
+        return cast(Popen[Any], self._state.control.process) if self._state.control else None
 
     @property
     def returncode(self) -> int | None:
-        """None until it has exited."""
-        return self._member.returncode
+        return self._state.returncode
 
     def wait(self, timeout: float | None = None) -> int | None:
-        """Waits until it has exited and its streams are read, and returns its code. Raises `TimeoutError`."""
-        return self._outcome(self._core.monitor.wait(self._has_ended(this_thread()), Deadline(timeout)))
+        self._pump.helpers.check_may_wait("wait")
+        return self._pump.loop.run(self._until_ended(Deadline(timeout), this_thread()))
 
     async def wait_async(self, timeout: float | None = None) -> int | None:
-        """`wait` for asyncio."""
-        has_ended = self._has_ended(this_task())
-        return self._outcome(await self._core.monitor.wait_async(has_ended, Deadline(timeout)))
+        self._pump.helpers.check_may_wait("wait")
+        return await self._pump.loop.run_async(self._until_ended(Deadline(timeout), awaiting.this_task()))
 
     def stop(self, timeout: float | None = 5.0) -> None:
-        """Terminates it, goes on reading, and kills it after `timeout` seconds."""
-        self._core.stopper.stop([self._member], checks.seconds("timeout", timeout))
+        self._pump.loop.run(self._pump.stopper.stop([self._state], checks.seconds("timeout", timeout)))
 
     def write(self, data: bytes | str) -> None:
-        """Queues input for it, without waiting for it to read. Text is sent as UTF-8."""
-        inlet = self._inlet()
-        self._core.check_open()
-        if inlet.is_ending:
+        if not (stdin := self._state.stdin):
+            raise ValueError(f"rank {self.number} has no stdin pipe: start it with stdin=subprocess.PIPE")
+        self._pump.lifetime.check_open()
+        if stdin.is_ending:
             raise ValueError(f"the stdin of rank {self.number} has been closed")
-        self._core.get_feeder().send([inlet], data)
+        self._pump.stdin.send(data, to=stdin)
 
     def close_stdin(self) -> None:
-        """Sends EOF after the input that is queued."""
-        self._core.monitor.check()
-        if self._member.inlet:
-            self._core.get_feeder().end([self._member.inlet])
+        self._pump.loop.check()
+        if self._state.stdin:
+            self._pump.stdin.end(self._state.stdin)
 
     def finish(self, returncode: int | None = None) -> None:
-        """Says that the writer of its followed files is done. It ends when what they hold now is read."""
-        self._core.monitor.check()
-        member = self._member
-        if not member.finish_files:
+        self._pump.loop.check()
+        if not (finish_files := self._state.finish_files):
             raise ValueError(f"rank {self.number} is not a followed one: it ends by itself")
         if not isinstance(returncode, int | None):
             raise TypeError(f"returncode must be a whole number or None, not {returncode!r}")
-        with self._core.monitor.lock:
-            if member.returncode is None:
-                member.returncode = returncode
-                self._core.exits.notice(member)
-            member.finish_files("eof")
 
-    def _inlet(self) -> Inlet:
-        if not self._member.inlet:
-            raise ValueError(f"rank {self.number} has no stdin pipe: start it with stdin=subprocess.PIPE")
-        return self._member.inlet
+        def record() -> None:
+            self._pump.exits.finish_followed(self._state, returncode)
+            finish_files("eof")
 
-    def _has_ended(self, caller: Caller) -> Condition:
-        self._core.check_not_in_sink("wait")
-        return waiting.minding_sinks(self._core, lambda: self._member.ended, caller)
+        self._pump.loop.call(record)
 
-    def _outcome(self, has_ended: bool) -> int | None:
-        if not has_ended:
+    def _until_ended(self, deadline: Deadline, caller: Caller) -> Steps[int | None]:
+        state = self._state
+        if not (yield from self._pump.waiters.wait(Until(lambda: state.ended, deadline), caller)):
             raise TimeoutError(f"timed out waiting for rank {self.number}")
-        return self.returncode
+        if stdin := state.stdin:  # the disk space of the input that it never read is given back by now too
+            yield Until(lambda: stdin.is_closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))
+        return state.returncode

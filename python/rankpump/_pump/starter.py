@@ -1,78 +1,87 @@
-"""The thread on which a pump's ranks are started and added.
+"""The thread on which a pump's ranks are started and made ready to add, since that can block.
 
-On the main thread, Ctrl-C or a signal handler could come between a process's start and its record, and leave it
-running. It lives until the close, because Linux sends a child's parent-death signal when the starting thread ends.
+It lives until the close, because Linux sends a child's parent-death signal when the thread that started it ends.
 """
 
-from __future__ import annotations
-
+import contextlib
 import os
 import sys
 import threading
-from _queue import SimpleQueue  # without the rest of `queue`, for a quicker start
 from collections.abc import Callable
 from typing import TypeVar
 
-from rankpump._results.errors import StateError
+from rankpump._pump.events import Closing, Events
+from rankpump._pump.helpers import Helpers
+from rankpump._pump.lifetime import Lifetime
+from rankpump._pump.loop import Loop
+from rankpump._results.errors import Error
 from rankpump._util import threads
-from rankpump._util.locks import Lock
 from rankpump._util.parker import Parker
+from rankpump._util.reply import Reply
 
 _T = TypeVar("_T")
 
+Cpus = set[int] | None
+
 
 class Starter:
-    def __init__(self) -> None:
-        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._lock, self._is_closed = Lock(), False
-        self.thread: threading.Thread | None = None
+    def __init__(self, loop: Loop, helpers: Helpers, events: Events, lifetime: Lifetime) -> None:
+        self._pump_loop, self._helpers, self._lifetime = loop, helpers, lifetime
+        parker = Parker()
+        self._own_loop = Loop(parker.park, parker.unpark)
+        self._first_start = threading.Lock()  # taken once, and never released
+        events.subscribe(Closing, lambda _: self._own_loop.end())
 
-    def call(self, work: Callable[[], _T], cancel: Callable[[], object] | None = None) -> _T:
-        """If the wait is interrupted, it calls `cancel`, and raises only once the work is over."""
-        if threading.current_thread() is self.thread:
-            return work()
-        results: list[_T] = []
-        errors: list[BaseException] = []
-        unstarted, running, finished = [work], Lock(), Parker()
+    def prepare(self) -> Cpus:
+        """The user's thread calls this before each start. It returns the processors that the ranks are to get.
+
+        A launcher pins a rank by pinning the thread that starts it. Ranks inherit the priority and the signal mask
+        too, so our thread is started by the user's, and as late as this.
+        """
+        self._lifetime.check_open()
+        if not self._first_start.locked():
+            threads.start_detached(self._start_thread)
         if sys.platform == "linux":
-            cpus = os.sched_getaffinity(0)
+            return os.sched_getaffinity(0)
+        else:
+            return None
 
-        def task() -> None:
-            with running:
-                try:
-                    if sys.platform == "linux":  # a launcher pins a rank by pinning the thread that starts it
-                        os.sched_setaffinity(0, cpus)
-                    results.append(unstarted.pop()())
-                except BaseException as error:
-                    errors.append(error)
-            finished.unpark()
+    def submit(self, work: Callable[[], _T], cpus: Cpus) -> Reply[_T]:
+        """The answer goes through the pump's loop, so it comes after the ranks that `work` has added."""
+        outcome: Reply[_T] = Reply()
+        answer: Reply[_T] = Reply()
+
+        def run() -> None:
+            outcome.set_from(lambda: self._run_on(cpus, work))
+            self._pump_loop.post(lambda: answer.set_from(outcome.get))
+
+        self._own_loop.post(run)
+        return answer
+
+    def call(self, work: Callable[[], _T]) -> _T:
+        """If the wait is interrupted, it raises only once the work is over. So the rank is there, or never will be."""
+        cpus = self.prepare()
+        is_wanted = True
+
+        def work_if_wanted() -> _T:
+            if not is_wanted:
+                raise InterruptedError
+            return work()
 
         try:
-            with self._lock:
-                if self._is_closed:
-                    raise StateError("the pump is closed")
-                # Not sooner: ranks inherit its priority and signal mask, which the launcher may set until now.
-                self.thread = self.thread or threads.start("start", self._run)
-                self._tasks.put(task)
-            while not (results or errors):
-                finished.park(threads.INTERRUPTIBLE_WAIT)
+            return self.submit(work_if_wanted, cpus).get()
         except BaseException:
-            unstarted.clear()
-            if cancel:
-                cancel()
-            with running:
-                raise
-        if errors:
-            raise errors.pop()
-        return results[0]
+            is_wanted = False
+            with contextlib.suppress(Error):
+                self.submit(lambda: None, cpus).get()
+            raise
 
-    def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            self._tasks.put(None)
+    def _run_on(self, cpus: Cpus, work: Callable[[], _T]) -> _T:
+        self._lifetime.check_open()
+        if sys.platform == "linux" and cpus and cpus != os.sched_getaffinity(0):
+            os.sched_setaffinity(0, cpus)
+        return work()
 
-    def _run(self) -> None:
-        while task := self._tasks.get():
-            task()
-            del task  # it holds the last rank
-        self._tasks.put(None)  # for a second thread, if Ctrl-C broke into the start of the first
+    def _start_thread(self) -> None:
+        if self._first_start.acquire(blocking=False):
+            self._helpers.start_or_do("start", self._own_loop.serve, is_awaited=True)

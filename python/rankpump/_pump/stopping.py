@@ -1,133 +1,154 @@
-"""Stops ranks: asks them to end, goes on reading, and kills what is left at the deadline."""
+"""Signals ranks, and stops them: it asks them to end, and kills what is left at the deadline."""
 
-from __future__ import annotations
-
+import functools
 import math
 import time
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from rankpump._os.process import with_survivors
-from rankpump._util.deadline import Deadline
+from rankpump._os.descendants import confirm_survivors
+from rankpump._os.process import ProcessControl
+from rankpump._pump.events import Events, RankExited
+from rankpump._pump.grace import Grace
+from rankpump._pump.helpers import Helpers
+from rankpump._pump.lifetime import Lifetime
+from rankpump._pump.loop import Loop
+from rankpump._pump.notices import Warn
+from rankpump._pump.state import RankState
+from rankpump._util.deadline import NEVER, Deadline
+from rankpump._util.steps import Steps, Until
 
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._pump.table import RankState
+STOP_TIMEOUT = 5.0
+"""From the request to the kill, for the stops that rankpump itself begins."""
 
 _SURVIVOR_CHECK = 0.02
-_DYING_TIME = 1.0  # a killed process can hang in a driver; its descendants are not waited for beyond this
-_UNKILLABLE_AFTER = 10.0
+_DYING_TIME = 1.0  # a killed process can hang in a driver, so descendants are waited for no longer than this
+_UNKILLABLE_AFTER = 10.0  # and the rank itself no longer than this
 
 
 class Stopper:
     """A rank is being stopped until it has exited and its group is empty. Only then does its grace begin."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._killed_at: dict[RankState, float | None] = {}  # the ranks that are being stopped
-        self._deadlines: dict[RankState, float] = {}  # for those of them that are yet to be killed
-        self._next_kill = math.inf  # when the timer for them is due
-        self._checking = self._is_closed = False
+    def __init__(self, loop: Loop, helpers: Helpers, events: Events, lifetime: Lifetime, grace: Grace, warn: Warn):
+        self._helpers, self._lifetime, self._grace, self._warn = helpers, lifetime, grace, warn
+        self._stopping: dict[RankState, ProcessControl] = {}
+        self._kill_at: dict[RankState, float] = {}  # for those of them that are yet to be killed
+        self._killed_at: dict[RankState, float] = {}  # for those that have been
+        self._next_kill = Deadline(None)
+        self._has_new_exits = False
+        events.subscribe(RankExited, self._on_exited)
+        loop.spawn(self._kill_when_due())
+        loop.spawn(self._release_when_gone())
 
-    def is_stopping(self, member: RankState) -> bool:
-        return member in self._killed_at
+    def is_stopping(self, rank: RankState) -> bool:
+        return rank in self._stopping
 
-    def begin(self, members: Iterable[RankState], timeout: float | None) -> list[RankState]:
-        """Returns at once, with those that have a process. A caller's thread goes through the supervisor."""
-        core = self._core
-        with core.monitor.lock:
-            members = [] if self._is_closed else list(members)
-            for member in members:
-                if member.finish_files:
-                    member.finish_files("eof")
-            members = [member for member in members if member.control]
-            fresh = [member for member in members if not self.is_stopping(member)]
-            # Asked before any is signalled, so that a rank which dies of another's end is not blamed.
-            for member in fresh:
-                member.stopped |= member.control is not None and member.control.poll() is None
-            for member in fresh:
-                self._killed_at[member] = None
-                self._terminate(member)
-            if timeout is not None:
-                deadline = time.monotonic() + timeout
-                for member in members:
-                    self._deadlines[member] = min(deadline, self._deadlines.get(member, deadline))
-                self._kill_at(deadline)
-            self._check_soon(0)
-        return members
-
-    def stop(self, members: Iterable[RankState], timeout: float | None) -> None:
-        core = self._core
-        core.monitor.check()
-        if core.closing:
+    def begin(self, ranks: list[RankState], timeout: float | None) -> None:
+        """A rank that is being stopped already is not asked again, but gets the earlier of the two deadlines."""
+        if self._lifetime.is_closed:
             return
-        stopped = core.supervisor.call(lambda: self.begin(members, timeout))
-        if core.monitor.is_held_here():
-            return
-        bound = None if timeout is None else timeout + _UNKILLABLE_AFTER
-        core.monitor.wait(lambda: core.closing or not any(map(self.is_stopping, stopped)), Deadline(bound))
-        # Bounded: the streams may be paused by a stuck sink, or by the very callback that called us.
-        core.monitor.wait(lambda: all(member.ended for member in stopped), Deadline(core.bounded_grace + 1))
+        for rank in ranks:
+            if rank.finish_files:
+                rank.finish_files("eof")
+        fresh = {rank: rank.control for rank in ranks if rank.control and rank not in self._stopping}
+        # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
+        for rank, control in fresh.items():
+            rank.stopped |= control.poll() is None
+        for rank, control in fresh.items():
+            self._terminate(rank, control)
+        self._stopping |= fresh
+        self._has_new_exits = True  # some may have exited before now
+        due = Deadline(timeout).at
+        for rank in filter(self.is_stopping, ranks):
+            self._kill_at[rank] = min(due, self._kill_at.get(rank, due))
+        self._next_kill.at = min(self._next_kill.at, due)
 
-    def takes_over(self, member: RankState) -> bool:
-        """A rank has exited. Says whether its grace must wait."""
-        if self.is_stopping(member):
-            self._check_soon(0)
-        return self.is_stopping(member)
+    def stop(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
+        if not self._lifetime.is_closing:
+            self.begin(ranks, timeout)
+            yield from self.wait(ranks, timeout)
+
+    def wait(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
+        """Waits for a stop that has begun with this timeout. It gives up on ranks that cannot be made to end."""
+        if ranks := [rank for rank in ranks if rank.control]:
+            deadline = Deadline(None if timeout is None else timeout + _UNKILLABLE_AFTER)
+            yield Until(lambda: self._lifetime.is_closing or not any(map(self.is_stopping, ranks)), deadline)
+            # The streams may be paused by a stuck sink, or by the very callback that is waiting here.
+            yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self._grace.seconds_after_stop + 1))
+
+    def send_signal(self, ranks: list[RankState], number: int) -> Steps[None]:
+        for rank in ranks:
+            if (control := rank.control) and rank.is_running:
+                if control.may_block:
+                    yield from self._helpers.aside("signal", functools.partial(control.send_signal, number))
+                else:
+                    control.send_signal(number)
 
     def kill_all(self) -> None:
         """The pump is closing, so the deadlines that were set would never come."""
         self._kill_overdue(math.inf)
-        self._killed_at.clear()
-        self._is_closed = True
+        self._stopping.clear()
+        self._kill_at.clear()
 
-    def _terminate(self, member: RankState) -> None:
-        control = member.control
-        if control and control.custom_terminate and member.returncode is None:
-            self._call_aside(member, control.custom_terminate, control.terminate)
-        elif control:
+    def _on_exited(self, event: RankExited) -> None:
+        if self.is_stopping(event.rank):
+            self._has_new_exits = True
+        else:
+            self._grace.begin(event.rank, is_after_stop=False)
+
+    def _terminate(self, rank: RankState, control: ProcessControl) -> None:
+        def terminate_as_given(function: Callable[[], object]) -> None:
+            try:
+                function()
+            except Exception as error:
+                self._warn(f"the terminate function of rank {rank.number} failed: {error!r}")
+                control.terminate()
+
+        if (function := control.custom_terminate) and rank.returncode is None:
+            self._signal_aside(rank, lambda: terminate_as_given(function))
+        elif control.may_block:
+            self._signal_aside(rank, control.terminate)
+        else:
             control.terminate()
 
-    def _call_aside(self, member: RankState, terminate: Callable[[], object], fallback: Callable[[], None]) -> None:
-        def call() -> None:
+    def _signal_aside(self, rank: RankState, signal: Callable[[], None]) -> None:
+        def run() -> None:
             try:
-                terminate()
+                signal()
             except Exception as error:
-                self._core.notices.warn(f"the terminate function of rank {member.number} failed: {error!r}")
-                fallback()
+                self._warn(f"cannot signal rank {rank.number}: {error!r}")
 
-        self._core.start_helper("terminate", call)
+        self._helpers.start_or_do("terminate", run)
 
-    def _kill_at(self, deadline: float) -> None:
-        def kill() -> None:
-            self._next_kill = math.inf
+    def _kill_when_due(self) -> Steps[None]:
+        while True:
+            yield Until(lambda: False, self._next_kill)
             self._kill_overdue(time.monotonic())
-            self._kill_at(min(self._deadlines.values(), default=math.inf))
-
-        if deadline < self._next_kill:
-            self._next_kill = deadline
-            self._core.supervisor.call_later(deadline - time.monotonic(), kill)
 
     def _kill_overdue(self, now: float) -> None:
-        for member, deadline in list(self._deadlines.items()):
-            if member.control and deadline <= now:
-                del self._deadlines[member]
-                self._killed_at[member] = now
-                member.control.kill()
-
-    def _check_soon(self, delay: float) -> None:
-        if not self._checking:
-            self._checking = True
-            self._core.supervisor.call_later(delay, self._check)
-
-    def _check(self) -> None:
-        self._checking = False
-        exited = {member.control: member for member in self._killed_at if member.control and not member.is_running}
-        lingering, now = with_survivors(exited), time.monotonic()
-        for control, member in exited.items():
-            if control in lingering and now < (self._killed_at[member] or now) + _DYING_TIME:
-                self._check_soon(_SURVIVOR_CHECK)
+        for rank in [rank for rank, due in self._kill_at.items() if due <= now and due != math.inf]:
+            del self._kill_at[rank]
+            self._killed_at[rank] = now
+            if (control := self._stopping[rank]).may_block:
+                self._signal_aside(rank, control.kill)
             else:
-                del self._killed_at[member]
-                self._deadlines.pop(member, None)
-                self._core.exits.begin_grace(member, self._core.bounded_grace)
+                control.kill()
+        self._next_kill.at = min(self._kill_at.values(), default=math.inf)
+
+    def _release_when_gone(self) -> Steps[None]:
+        """Ends the stop of each rank that has exited, once its descendants have gone too."""
+        survivors: set[ProcessControl] = set()
+        while True:
+            yield Until(lambda: self._has_new_exits, Deadline(_SURVIVOR_CHECK) if survivors else NEVER)
+            self._has_new_exits = False
+            exited = {rank: control for rank, control in self._stopping.items() if not rank.is_running}
+            survivors = {control for control in exited.values() if control.may_have_survivors()}
+            if survivors:
+                survivors = set(
+                    (yield from self._helpers.aside("scan", functools.partial(confirm_survivors, survivors)))
+                )
+            now = time.monotonic()
+            for rank, control in exited.items():
+                if control not in survivors or now >= self._killed_at.get(rank, now) + _DYING_TIME:
+                    for records in (self._stopping, self._kill_at, self._killed_at):
+                        records.pop(rank, None)
+                    self._grace.begin(rank, is_after_stop=True)

@@ -1,96 +1,49 @@
-"""A pump's one lock, and every wait on it, for threads and for asyncio alike."""
+"""Knows who is waiting for ranks, so that a sink which only they could empty does not keep them waiting for ever."""
 
-from __future__ import annotations
-
-import contextlib
-import threading
 from collections.abc import Callable
 
-from rankpump._results.errors import Error, StateError
+from rankpump._pump.state import Attempt, RankState
+from rankpump._sinks.base import BaseSink
+from rankpump._util.callers import Caller
 from rankpump._util.deadline import Deadline
-from rankpump._util.locks import Lock, is_held_here
-from rankpump._util.parker import LONGEST_WAIT, Parker
-from rankpump._util.threads import INTERRUPTIBLE_WAIT
+from rankpump._util.steps import Steps, Until
 
-Condition = Callable[[], object]
-"""Called with the lock, on any thread. It must be quick."""
-
-_FIRST_WAIT = 0.05
+PUMP_ITSELF = Caller(thread=0)
+"""The caller of a wait that no user's thread is making, such as a restart's."""
 
 
 class Waiters:
-    def __init__(self) -> None:
-        self.lock = Lock()
-        self.forked = False
-        self.crash: BaseException | None = None
-        self._waiters: dict[Callable[[], object], Condition] = {}  # by the call that wakes each
+    def __init__(self, sinks: list[BaseSink], is_stopping: Callable[[RankState], bool]) -> None:
+        self._sinks, self._is_stopping = sinks, is_stopping
+        self._callers: list[Caller] = []
 
-    def check(self) -> None:
-        """Call it before taking the lock, which another thread may have held at a fork."""
-        if self.forked:
-            raise StateError("this pump belongs to the parent process: a forked child must make its own")
-        if self.crash:
-            raise Error(f"rankpump has failed, which is a bug in it: {self.crash!r}") from self.crash
+    def wait(self, until: Until, caller: Caller) -> Steps[bool]:
+        """Like `yield until`, but gives up on a full `Lines` that nobody reads, which would pause ranks for ever."""
 
-    def is_held_here(self) -> bool:
-        """A signal handler has broken into one of our calls, so a wait would be for ever."""
-        return is_held_here(self.lock)
-
-    def notify(self) -> None:
-        """Wakes those whose condition holds, and only those: a wake-up costs far more than a check."""
-        with self.lock:
-            for wake, condition in list(self._waiters.items()):
-                if self.crash or condition():
-                    wake()
-                    self._waiters.pop(wake, None)
-
-    def wait(self, condition: Condition, deadline: Deadline) -> bool:
-        is_main = threading.get_ident() == threading.main_thread().ident
-        # A signal that comes just before a lock's wait does not break it, so the first wait is short.
-        most, longest = (_FIRST_WAIT, INTERRUPTIBLE_WAIT) if is_main else (LONGEST_WAIT, LONGEST_WAIT)
-        parker = Parker()
-        self.check()
-        try:
-            while (outcome := self._enlist(parker.unpark, condition, deadline)) is None:
-                parker.park(deadline.left_within(most))
-                most = longest
-            return outcome
-        finally:
-            self._dismiss(parker.unpark)
-
-    async def wait_async(self, condition: Condition, deadline: Deadline) -> bool:
-        import asyncio
-
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(woken.set)
-
-        while True:
-            woken.clear()
-            self.check()
-            timer = None if (left := deadline.left()) is None else loop.call_later(left, woken.set)
-            try:
-                if (outcome := self._enlist(wake, condition, deadline)) is not None:
-                    return outcome
-                await woken.wait()
-            finally:
-                self._dismiss(wake)
-                if timer:
-                    timer.cancel()
-
-    def _enlist(self, wake: Callable[[], object], condition: Condition, deadline: Deadline) -> bool | None:
-        """The wait's outcome, or None if there is none yet and `wake` will be called."""
-        with self.lock:
-            self.check()
-            if condition():
+        def condition() -> bool:
+            if until.condition():
                 return True
-            if deadline.left() == 0:
-                return False
-            self._waiters[wake] = condition
-            return None
+            for sink in self._sinks:
+                sink._check_waiters(self._callers)
+            return False
 
-    def _dismiss(self, wake: Callable[[], object]) -> None:
-        with self.lock:
-            self._waiters.pop(wake, None)
+        self._callers.append(caller)
+        try:
+            return (yield Until(condition, until.deadline))
+        finally:
+            self._callers.remove(caller)
+
+    def wait_for_ends(self, attempt: Attempt, deadline: Deadline, caller: Caller | None) -> Steps[bool]:
+        """Waits for the ranks that the attempt has now, and for the descendants of those that are being stopped.
+
+        Without a `caller`, it gives up on no sink.
+        """
+        pending = list(attempt.ranks.values())
+
+        def have_ended() -> bool:
+            while pending and pending[-1].ended and not self._is_stopping(pending[-1]):
+                pending.pop()
+            return not pending
+
+        until = Until(have_ended, deadline)
+        return (yield from self.wait(until, caller)) if caller else (yield until)

@@ -12,7 +12,6 @@ import stat
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -169,20 +168,3 @@ def _is_pipe(descriptor: int) -> bool:
     with contextlib.suppress(OSError):
         return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
     return False
-
-
-_screens: weakref.WeakValueDictionary[str, Screen] = weakref.WeakValueDictionary()
-
-
-def screen_for(identity: str, descriptor: int) -> Screen:
-    return _screens.setdefault(identity, Screen(descriptor))
-
-
-def note_echo(typed: str) -> None:
-    for screen in list(_screens.values()):
-        screen.note_echo(typed)
-
-
-def clear_all() -> None:
-    for screen in list(_screens.values()):
-        screen.clear()

@@ -8,11 +8,6 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rankpump._util.parker import LONGEST_WAIT
-
-INTERRUPTIBLE_WAIT = 0.05 if sys.platform == "win32" else LONGEST_WAIT
-"""Ctrl-C does not interrupt a wait for a lock on Windows."""
-
 
 def start(name: str, work: Callable[[], object]) -> threading.Thread:
     """A daemon thread: open pumps are closed at exit, which comes only after all other threads have ended."""
@@ -21,17 +16,11 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def run_detached(work: Callable[[], object]) -> None:
-    """Starts `work` on a thread that nobody joins. Unlike `start`, it is one step, which Ctrl-C cannot break in two.
-
-    While the interpreter exits no thread can start, and then it does the work itself.
-    """
-    try:
-        if sys.is_finalizing():
-            raise RuntimeError("a new thread would never run")
-        _thread.start_new_thread(work, ())
-    except RuntimeError:
-        work()
+def start_detached(work: Callable[[], object]) -> None:
+    """Starts a thread that nobody joins. Unlike `start`, it is one step, which Ctrl-C cannot break in two."""
+    if sys.is_finalizing():
+        raise RuntimeError("a new thread would never run: the interpreter is exiting")
+    _thread.start_new_thread(work, ())
 
 
 def block_io_signals() -> None:

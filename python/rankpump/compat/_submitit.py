@@ -6,14 +6,12 @@ import codecs
 import contextlib
 import os
 import sys
-from typing import IO, TYPE_CHECKING, Any
+from subprocess import Popen
+from typing import IO, Any
 
 from rankpump._os import buffers
 from rankpump._pump.pump import Pump
 from rankpump._sinks.lines import Lines
-
-if TYPE_CHECKING:
-    from subprocess import Popen
 
 
 class _Chunks(Lines):

@@ -1,7 +1,6 @@
-"""The input that one rank has yet to read: the oldest in memory, the rest on disk."""
+"""The input that one rank has yet to read: the oldest in memory, the rest on disk. The stdin thread owns it."""
 
-from __future__ import annotations
-
+import io
 from collections import deque
 
 from rankpump._util.spool import Place
@@ -12,8 +11,6 @@ PIECE_SIZE = 64 << 10
 
 
 class Backlog:
-    """Its user brings the lock. A signal can break in at any call, so none comes between changes that go together."""
-
     def __init__(self) -> None:
         self.size = 0
         self._pieces: deque[bytes | Place] = deque()
@@ -21,28 +18,26 @@ class Backlog:
 
     def add(self, data: bytes) -> bytes | None:
         """Returns the newest piece if this has completed one."""
-        size = len(data)
-        if size >= PIECE_SIZE and not self._newest:
-            self._pieces += (data,)
-            self.size += size
-            return data
-        self._newest += data
-        self.size += size
-        return self._seal() if len(self._newest) >= PIECE_SIZE else None
+        self.size += len(data)
+        if self._newest or len(data) < PIECE_SIZE:
+            self._newest += data
+            if len(self._newest) < PIECE_SIZE:
+                return None
+            data, self._newest = bytes(self._newest), bytearray()
+        self._pieces.append(data)
+        return data
 
-    def swap(self, piece: bytes, place: Place) -> None:
-        """Puts the copy on disk for the newest piece, unless that has gone meanwhile."""
-        copy = place.copy()
-        if self._pieces and self._pieces[-1] is piece:
-            self._pieces[-1] = copy
+    def replace_newest(self, copy_on_disk: Place) -> None:
+        self._pieces[-1] = copy_on_disk
+
+    def pop(self) -> bytes:
+        """The oldest piece. It may have to read the disk."""
+        if self._pieces:
+            piece = self._pieces.popleft()
         else:
-            copy.release()
-
-    def pop(self) -> bytes | Place:
-        if not (self._pieces or self._seal()):
-            return b""
-        self.size -= len(self._pieces[0])
-        return self._pieces.popleft()
+            piece, self._newest = bytes(self._newest), bytearray()
+        self.size -= len(piece)
+        return piece.take() if isinstance(piece, Place) else piece
 
     def clear(self) -> None:
         self.size, self._newest = 0, bytearray()
@@ -50,8 +45,14 @@ class Backlog:
             if isinstance(piece := self._pieces.pop(), Place):
                 piece.release()
 
-    def _seal(self) -> bytes:
-        if piece := b"" + self._newest:
-            self._pieces += (piece,)
-            del self._newest[:]
-        return piece
+
+class RankInput:
+    """One rank's stdin. Other threads may read its two flags."""
+
+    pipe: io.FileIO
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.backlog = Backlog()
+        self.is_ending = False  # EOF follows the backlog
+        self.is_closed = False

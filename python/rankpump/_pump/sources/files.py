@@ -1,60 +1,60 @@
-"""Polls followed files on a thread of their own: a file system can hang, and pipes must not wait for it."""
-
-from __future__ import annotations
+"""Ranks that are followed files. A thread of their own polls them, because a file system can hang."""
 
 import functools
+import threading
 import time
-from typing import TYPE_CHECKING
 
+from rankpump._engine.interface import Engine
 from rankpump._os.followed_file import FollowedFile
-from rankpump._util import threads
-from rankpump._util.locks import Lock
+from rankpump._pump.events import Drained, Events
+from rankpump._pump.helpers import Helpers
+from rankpump._pump.intake import Intake
+from rankpump._pump.notices import Warn
+from rankpump._results.rank import Rank
 from rankpump._util.parker import Parker
 
-if TYPE_CHECKING:
-    from rankpump._pump.core import Core
-    from rankpump._results.rank import Rank
-
-_INTERVALS = (0.05, 1.0)
+_INTERVALS = (0.05, 1.0)  # between two sweeps over all files: the shortest and the longest
 _IDLE_SHARE = 1 / 40  # of a core, at most: the more files, the less often each is looked at
 _FULL_SINK_CHECK = 0.01
-_STUCK_AFTER = 0.25
-
-
-def follow(core: Core, paths: dict[str, str], offset: int, number: int | None, label: str | None) -> Rank:
-    if len(set(paths.values())) < len(paths):
-        raise ValueError("stdout and stderr are the same file: give it once")
-    member = core.reserve(number, label)
-    rank = core.admit(member, paths, lambda: dict.fromkeys(paths, (None, b"")))
-    with core.monitor.lock:
-        if not core.closing:
-            follower = core.follower = core.follower or Follower(core)
-            files = {}
-            for name, stream in member.streams.items():
-                files[stream.key] = stream.followed = FollowedFile(paths[name], offset, core.notices.warn)
-            member.finish_files = functools.partial(follower.finish, list(files))
-            follower.add(files)
-    return rank
 
 
 class Follower:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._lock = Lock()
+    def __init__(self, engine: Engine, helpers: Helpers, events: Events, intake: Intake, warn: Warn) -> None:
+        self._engine, self._helpers, self._intake, self._warn = engine, helpers, intake, warn
+        self._lock = threading.Lock()  # guards the three fields below, between the loop and the polling thread
         self._files: dict[int, FollowedFile] = {}  # by stream
-        self._reasons: dict[int, str] = {}  # for those that are to end
-        self._urgent: set[int] = set()  # those that are not to wait for the next sweep
+        self._reasons: dict[int, str] = {}  # for the streams that are to end once they are read
+        self._urgent: set[int] = set()  # the streams that are not to wait for the next sweep
         self._parker = Parker()
-        self._closed = False
-        self._thread = threads.start("follow", self._run)
+        self._has_thread = self._closed = False
+        events.subscribe(Drained, self._close)
 
-    def add(self, files: dict[int, FollowedFile]) -> None:
+    def follow(self, paths: dict[str, str], offset: int, number: int | None, label: str | None) -> Rank:
+        """On the starter."""
+        if len(set(paths.values())) < len(paths):
+            raise ValueError("stdout and stderr are the same file: give it once")
+
+        def begin() -> None:
+            files = {
+                rank.streams[name].facts.key: FollowedFile(path, offset, self._warn) for name, path in paths.items()
+            }
+            rank.followed, rank.finish_files = list(files.values()), functools.partial(self._finish, list(files))
+            self._add(files)
+
+        rank = self._intake.reserve(number, label)
+        self._intake.admit(rank, paths, lambda: dict.fromkeys(paths, (None, b"")), then=begin)
+        return rank.handle
+
+    def _add(self, files: dict[int, FollowedFile]) -> None:
         with self._lock:
             self._files.update(files)
             self._urgent.update(files)
         self._parker.unpark()
+        if not self._has_thread:
+            self._has_thread = True
+            self._helpers.start("follow", self._run)
 
-    def finish(self, keys: list[int], reason: str) -> None:
+    def _finish(self, keys: list[int], reason: str) -> None:
         with self._lock:
             for key in keys:
                 if key in self._files:
@@ -62,17 +62,13 @@ class Follower:
                     self._urgent.add(key)
         self._parker.unpark()
 
-    def close(self) -> None:
+    def _close(self, event: Drained) -> None:
         self._closed = True
         self._parker.unpark()
-        self._thread.join(_STUCK_AFTER)
 
     def _run(self) -> None:
         try:
             self._poll_until_closed()
-        except BaseException as error:
-            self._core.monitor.crash = error
-            self._core.monitor.notify()
         finally:
             for file in self._files.values():
                 file.close()
@@ -95,13 +91,13 @@ class Follower:
 
     def _poll(self, key: int) -> bool:
         """Says whether it read anything."""
-        engine, file, reason = self._core.engine, self._files[key], self._reasons.get(key)
+        engine, file, reason = self._engine, self._files[key], self._reasons.get(key)
         data = b""
         if not file.is_paused or engine.feed(key, b"", False):
             try:
                 data = file.read(finishing=reason is not None)
             except OSError as error:
-                self._core.notices.warn(f"stopped following {file.path}: {error.strerror or error}")
+                self._warn(f"stopped following {file.path}: {error.strerror or error}")
                 self._end(key, "error")
                 return False
             file.is_paused = bool(data) and not engine.feed(key, data, file.has_restarted)
@@ -119,4 +115,4 @@ class Follower:
             file = self._files.pop(key)
             self._reasons.pop(key, None)
         file.close()
-        self._core.engine.end_streams([key], reason, 0, 0)
+        self._engine.end_streams([key], reason, 0, 0)

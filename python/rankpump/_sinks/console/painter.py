@@ -12,9 +12,10 @@ from rankpump._sinks.console.options import Options
 from rankpump._sinks.console.writer import Writer
 from rankpump._sinks.facts import StreamFacts
 from rankpump._sinks.queue import Consumer
+from rankpump._terminal import screens
 from rankpump._terminal.colors import ColorState, paint_prefix
 from rankpump._terminal.emulator import Emulator
-from rankpump._terminal.screen import LiveRow, screen_for
+from rankpump._terminal.screen import LiveRow, Screen
 from rankpump._util import threads
 from rankpump._util.escapes import COLOR, width
 
@@ -92,7 +93,8 @@ class _LinePainter(Painter):
         super().__init__(destination, options.selection.encoding)
         self._selection, self._has_color, self._max_line = options.selection, has_color, max_line
         self._shows_live = not options.group
-        self._screen = None if destination.terminal is None else screen_for(destination.identity, destination.terminal)
+        terminal = destination.terminal
+        self._screen = None if terminal is None else screens.share(destination.identity, Screen(terminal))
         self._streams: dict[int, _ShownStream] = {}  # by tag
         self._unsettled: dict[
             _ShownStream, Emulator

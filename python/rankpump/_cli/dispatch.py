@@ -1,0 +1,26 @@
+"""Runs the chosen subcommand, and turns its errors into messages and exit statuses."""
+
+from collections.abc import Sequence
+
+from rankpump._cli import messages
+from rankpump._cli.arguments import parse
+from rankpump._cli.follow import follow
+from rankpump._cli.run import run
+from rankpump._launch.errors import is_start_failure
+from rankpump._results.errors import Error
+
+_USAGE, _CANNOT_EXECUTE, _NOT_FOUND = 2, 126, 127
+
+
+def dispatch(argv: Sequence[str]) -> int:
+    try:
+        options = parse(argv)
+        return run(options) if options.action == "run" else follow(options)
+    except OSError as error:
+        messages.say(messages.describe(error))
+        if is_start_failure(error):
+            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
+        return _USAGE
+    except (Error, ValueError, NotImplementedError) as error:
+        messages.say(str(error))
+        return _USAGE

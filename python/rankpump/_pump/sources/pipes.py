@@ -1,0 +1,109 @@
+"""Ranks that are only descriptors or file objects, with no process of ours."""
+
+import contextlib
+import functools
+import io
+import os
+import stat
+import sys
+from collections.abc import Mapping
+
+from rankpump._engine.interface import Engine
+from rankpump._os.cancellable_reader import CancellableReader
+from rankpump._pump.helpers import Helpers
+from rankpump._pump.intake import Intake, Sources
+from rankpump._pump.notices import Warn
+from rankpump._pump.sources.handover import Readable, take_files
+from rankpump._results.rank import Rank
+from rankpump._sinks.facts import StreamFacts
+
+if sys.platform != "win32":
+    import fcntl
+
+_FULL_SINK_CHECK = 0.02
+
+
+class Pipes:
+    """What the engine cannot read, such as a regular file, is relayed: a thread reads it and feeds the engine."""
+
+    def __init__(self, engine: Engine, helpers: Helpers, intake: Intake, warn: Warn) -> None:
+        self._engine, self._helpers, self._intake, self._warn = engine, helpers, intake, warn
+
+    def add(self, files: Mapping[str, Readable], number: int | None, label: str | None) -> Rank:
+        descriptors = {name: _descriptor_of(name, file) for name, file in files.items()}
+        if len(set(descriptors.values())) < len(descriptors):
+            raise ValueError("stdout and stderr are the same descriptor: give it once")
+        relayed = [name for name, descriptor in descriptors.items() if not _suits_engine(descriptor)]
+        readers: dict[str, CancellableReader] = {}
+
+        def take() -> Sources:
+            taken = take_files(files)
+            readers.update((name, _reader_for(taken[name][0])) for name in relayed)
+            return {name: (None if name in relayed else descriptor, head) for name, (descriptor, head) in taken.items()}
+
+        def start_relays() -> None:
+            for name, reader in readers.items():
+                self._helpers.start("relay", functools.partial(self._relay, rank.streams[name].facts, reader))
+                rank.cleanups.append(reader.cancel)
+
+        rank = self._intake.reserve(number, label)
+        self._intake.admit(rank, files, take, then=start_relays)
+        return rank.handle
+
+    def _relay(self, stream: StreamFacts, reader: CancellableReader) -> None:
+        reason = "eof"
+        try:
+            while data := reader.read():
+                while not self._engine.feed(stream.key, data, False) and reader.pause(_FULL_SINK_CHECK):
+                    data = b""
+        except (OSError, ValueError) as error:
+            reason = "error"
+            self._warn(f"cannot read the {stream.name} of rank {stream.rank.number}: {error}")
+        reader.close()
+        self._engine.end_streams([stream.key], reason, 0, 0)
+
+
+def _descriptor_of(name: str, file: Readable) -> int:
+    if isinstance(file, bool) or not (isinstance(file, int) or hasattr(file, "fileno")):
+        raise TypeError(f"{name} must be a descriptor or a file object, not {file!r}; follow() takes paths")
+    binary = file.buffer if isinstance(file, io.TextIOWrapper) else file
+    if isinstance(binary, io.BufferedIOBase) and not hasattr(binary, "raw"):
+        raise TypeError(f"{name} is not a plain file, so its descriptor would give other bytes than it does: {file!r}")
+    try:
+        descriptor = file if isinstance(file, int) else file.fileno()
+        os.fstat(descriptor)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{name} has no open descriptor: {file!r} ({error})") from None
+    if sys.platform != "win32" and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
+        raise ValueError(f"{name} is open for writing only: give the pipe's other end")
+    return descriptor
+
+
+def _suits_engine(descriptor: int) -> bool:
+    """An engine makes a descriptor non-blocking, which is useless for a file and not allowed for our own stdio."""
+    status = os.fstat(descriptor)
+    if sys.platform == "win32":
+        return stat.S_ISFIFO(status.st_mode)
+    else:
+        # On macOS, kqueue refuses a terminal, and never tells of a named FIFO's EOF.
+        defeats_kqueue = sys.platform == "darwin" and (os.isatty(descriptor) or _is_named_fifo(status))
+        is_stream = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(descriptor)
+        return is_stream and not defeats_kqueue and not _is_our_stdio(status)
+
+
+def _reader_for(descriptor: int) -> CancellableReader:
+    if sys.platform == "darwin" and _is_named_fifo(status := os.fstat(descriptor)) and not _is_our_stdio(status):
+        os.set_blocking(descriptor, False)  # so that the reader can try a read now and then, to find the EOF
+    return CancellableReader(descriptor)
+
+
+def _is_our_stdio(status: os.stat_result) -> bool:
+    for standard in range(3):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.fstat(standard)):
+                return True
+    return False
+
+
+def _is_named_fifo(status: os.stat_result) -> bool:
+    return stat.S_ISFIFO(status.st_mode) and status.st_nlink > 0

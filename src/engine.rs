@@ -167,12 +167,9 @@ impl Engine {
 
     pub fn take(&self, id: usize, timeout: Option<Duration>) -> Taken {
         let taken = self.shared.take(id, timeout, Vec::new(), |_| ());
-        let queue = &mut self.shared.lock().queues[id];
-        match &taken {
-            Taken::Batch(batch) => {
-                queue.tally.delivered.fetch_add(batch.records().map(|r| r.weight).sum(), Relaxed);
-            }
-            _ => queue.report_readable |= timeout == Some(Duration::ZERO),
+        if let Taken::Batch(batch) = &taken {
+            let weight = batch.records().map(|record| record.weight).sum();
+            self.shared.lock().queues[id].tally.delivered.fetch_add(weight, Relaxed);
         }
         taken
     }

@@ -175,7 +175,6 @@ impl Drop for Guard<'_> {
             let has_work = if self.gathering { queue.has_full_batch() } else { queue.is_readable() };
             if has_work || queue.is_exhausted() {
                 sleepers.extend(queue.consumer.take());
-                queue.news |= std::mem::take(&mut queue.report_readable);
             }
             if queue.wants_spill() || queue.is_detached() {
                 sleepers.extend(queue.spiller.take());

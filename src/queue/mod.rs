@@ -70,8 +70,6 @@ pub struct Queue {
     /// The thread that moves batches to disk, while it is parked.
     pub spiller: Option<Thread>,
     pub spiller_started: bool,
-    /// The facade wants an event when there is something to take.
-    pub report_readable: bool,
     /// The facade wants an event when `settled` gets here.
     pub report_settled: Option<u64>,
     /// A `Progress` event is to be sent when the lock is released.
@@ -116,7 +114,6 @@ impl Queue {
             consumer: None,
             spiller: None,
             spiller_started: false,
-            report_readable: false,
             report_settled: None,
             news: false,
             relieved: false,

@@ -107,10 +107,7 @@ class Engine(Protocol):
         """Queues a message, which is never dropped."""
 
     def take(self, queue: int, timeout: float | None) -> list[Record] | None:
-        """Settles the last batch and gives the next; None if the queue is detached and empty.
-
-        After an empty answer to a timeout of 0, an event says when to ask again.
-        """
+        """Settles the last batch and gives the next; None if the queue is detached and empty."""
 
     def progress(self, queue: int, report_at: int | None) -> tuple[int, int, int, bool]:
         """The positions accepted and settled, the bytes lost, and whether only the consumer can end a pause.

@@ -15,7 +15,6 @@ from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.sys import Poller
 from rankpump._util import threads
 from rankpump._util.deadline import Deadline
-from rankpump._util.locks import Lock, is_held_here
 from rankpump._util.parker import Parker
 
 
@@ -23,8 +22,8 @@ class Shared:
     def __init__(self, poller: Poller, spill_folder: str) -> None:
         self.poller = poller
         self.spill_folder = spill_folder
-        self._lock = Lock()
-        self._turnstile = Lock()
+        self._lock = threading.Lock()
+        self._turnstile = threading.Lock()
         self.streams: dict[int, Stream] = {}
         self.pipes: dict[int, Pipe] = {}  # the open streams that have a descriptor
         self.countdowns: list[Countdown] = []
@@ -34,24 +33,16 @@ class Shared:
         self.closed = False
         self.threads: list[threading.Thread] = []
 
-    def locked(self) -> Lock:
-        """The lock, for `with`, once it is this thread's turn: under a flood the reader would always get it back first.
-
-        It returns the lock itself, because Ctrl-C can break into an `__exit__` that is written in Python.
-        """
-        if not is_held_here(self._lock):
-            with self._turnstile, self._lock:
-                pass
-        return self._lock
+    def locked(self) -> threading.Lock:
+        """The lock, for `with`, once it is this thread's turn. Under a flood the reader would always get it first."""
+        with self._turnstile, self._lock:
+            return self._lock
 
     def notify(self, reader_needed: bool = False) -> None:
         """Wakes every thread that now has work. Call it with the lock, after any change."""
         for number, queue in enumerate(self.queues):
-            queue.check_relief()
             if queue.is_readable() or queue.is_exhausted():
                 queue.consumer.unpark()
-                queue.news |= queue.report_readable
-                queue.report_readable = False
             if queue.spiller_started and (queue.wants_spill() or queue.detached):
                 queue.spiller.unpark()
             if queue.news:
@@ -79,7 +70,8 @@ class Shared:
     def fail_queue(self, number: int, tag: int, error: OSError) -> None:
         with self.locked():
             self.queues[number].detach(discard=True)
-            self.report(("write failed", number, tag, error.with_traceback(None)))
+            self.events.append(("write failed", number, tag, error.with_traceback(None)))
+            self.notify()
 
     def spawn(self, name: str, work: Callable[[], None]) -> None:
         """Starts a thread whose crash becomes an event, so that no waiter is left waiting."""
@@ -101,21 +93,16 @@ class Shared:
                 taken = queue.pop()
                 files.update(queue.new_files)
                 queue.new_files.clear()
-                queue.report_readable |= taken is None and timeout == 0
                 self.notify()
                 if taken is not None:
                     break
                 if queue.is_exhausted():
                     return None
-            if deadline.left() == 0:
+            if deadline.has_passed():
                 return Batch()
             queue.consumer.park(deadline.left())
-        if isinstance(taken, Batch):
-            return taken
         try:
-            queue.in_hand = batch = taken.load()
+            return taken if isinstance(taken, Batch) else taken.load()
         except OSError as error:
             self.fail_queue(number, 0, error)
             return None
-        taken.place.release()
-        return batch

@@ -1,7 +1,6 @@
 """What waits for one sink, and what happens when there is too much of it. It does no I/O.
 
-From oldest to newest, the backlog is `in_hand`, `_spilled`, the batch on its way to disk, then `_batches`.
-Ctrl-C can break into `push` and `pop` at any call, so no call comes between a change of the backlog and of its counts.
+From oldest to newest, the backlog is `_spilled`, the batch on its way to disk, then `_batches`.
 """
 
 from __future__ import annotations
@@ -37,8 +36,7 @@ class Queue:
         self.consumer = Parker()
         self.spiller = Parker()
         self.spiller_started = False
-        self.report_readable = False
-        self.report_settled: int | None = None
+        self.report_settled: int | None = None  # the facade wants an event when this position is settled
         self.news = False  # a "progress" event is to be sent
         self.relieved = False  # paused streams may go on
         self.pauses_streams = False
@@ -46,7 +44,6 @@ class Queue:
         self.detached = False
         self.discarded = False
         self.delivered_weight = 0  # only the consumer changes it
-        self.in_hand: Batch | Extent | None = None  # what `pop` gives again, until the consumer has it safe
 
         self._overflow = overflow
         self._drop_notice = drop_notice
@@ -72,7 +69,7 @@ class Queue:
         if not self._batches or self._batches[-1].size >= _BATCH_SIZE:
             self._batches.append(Batch())
         newest, added = self._batches[-1], len(data) + OVERHEAD
-        newest.records += ((kind, tag, now, data, weight),)
+        newest.records.append((kind, tag, now, data, weight))
         newest.size += added
         self._in_memory += added
         self._accepted += added
@@ -99,14 +96,6 @@ class Queue:
         self.news |= self._is_blocked()
         return None
 
-    def check_relief(self) -> None:
-        if self._full_since is None or self._in_memory > _RELIEF:
-            return
-        self._relieve()
-        if self._drop_notice and self._unannounced:
-            count, self._unannounced = self._unannounced, 0
-            self.push_message(str(count).encode().join(self._drop_notice))
-
     def is_readable(self) -> bool:
         return bool(self._spilled or (self._batches and not self._moving))
 
@@ -118,25 +107,22 @@ class Queue:
 
     def pop(self) -> Batch | Extent | None:
         """Hands out the oldest batch. Asking for the next says that the last one is dealt with."""
-        if self.in_hand:
-            return self.in_hand
         self._settled = self._taken
         if self.report_settled is not None and self._settled >= self.report_settled:
             self.report_settled, self.news = None, True
         if self._spilled:
-            self.in_hand = extent = self._spilled[0]
-            del self._spilled[0]
+            extent = self._spilled.popleft()
             self._on_disk -= extent.size
             self._taken += extent.size
-        elif self.is_readable():
-            self.in_hand = batch = self._batches[0]
-            del self._batches[0]
-            self._in_memory -= batch.size
-            self._taken += batch.size
-            self.check_relief()
-            if self._full_since is None:
-                self._spilling = self._spill_failed = False
-        return self.in_hand
+            return extent
+        if not self.is_readable():
+            return None
+        batch = self._batches.popleft()
+        self._taken += batch.size
+        self._free(batch.size)
+        if self._full_since is None:
+            self._spilling = self._spill_failed = False
+        return batch
 
     def wants_spill(self) -> bool:
         is_idle = self._spilling and not self._moving and not self.detached
@@ -155,8 +141,7 @@ class Queue:
             return
         if extent:
             self._on_disk += extent.size
-            self._in_memory -= extent.size
-            self.check_relief()
+            self._free(extent.size)
             self._spilled.append(extent)
         else:
             self._batches.appendleft(batch)
@@ -172,7 +157,6 @@ class Queue:
         if discard:
             self.discarded = self.news = True
             self._batches.clear()
-            self.in_hand = None
             while self._spilled:
                 self._spilled.pop().place.release()
             self._taken = self._settled = self._accepted
@@ -188,6 +172,15 @@ class Queue:
 
     def _is_blocked(self) -> bool:
         return self._overdue and not self.is_dropping and not self._can_spill()
+
+    def _free(self, size: int) -> None:
+        self._in_memory -= size
+        if self._full_since is None or self._in_memory > _RELIEF:
+            return
+        self._relieve()
+        if self._drop_notice and self._unannounced:
+            count, self._unannounced = self._unannounced, 0
+            self.push_message(str(count).encode().join(self._drop_notice))
 
     def _relieve(self) -> None:
         self._full_since, self.relieved = None, True

@@ -17,5 +17,5 @@ class Extent:
 
     def load(self) -> Batch:
         batch = Batch()
-        batch.records = marshal.loads(self.place.read())
+        batch.records = marshal.loads(self.place.take())
         return batch

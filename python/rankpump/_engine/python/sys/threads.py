@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable
 
 from rankpump._util import threads
-from rankpump._util.locks import Lock
 from rankpump._util.parker import Parker
 
 if sys.platform == "win32":
@@ -90,7 +89,7 @@ class Relayed:
 
 class Threads:
     def __init__(self) -> None:
-        self._lock = Lock()
+        self._lock = threading.Lock()
         self._parker = Parker()
         self._readable: list[int] = []
         self._exited: list[int] = []

@@ -18,56 +18,56 @@ _LINGER_FILL = 0.25
 
 
 class Reader:
-    def __init__(self, state: Shared) -> None:
-        self._state = state
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
         self._paused: dict[int, Pipe] = {}  # oldest first
         self._overdue: set[int] = set()
         self._fullest = 0.0
 
     def run(self) -> None:
-        state, timeout, last_turn = self._state, None, 0.0
+        shared, timeout, last_turn = self._shared, None, 0.0
         while True:
-            readable, exited = state.poller.wait(timeout)
+            readable, exited = shared.poller.wait(timeout)
             now = time.monotonic()
-            with state.locked():
-                if state.closed:
+            with shared.locked():
+                if shared.closed:
                     return
-                state.events += [("exited", number, 0, None) for number in exited]
+                shared.events += [("exited", number, 0, None) for number in exited]
                 ready = self._collect_ready(readable)
             for number in ready:
                 self._serve(number)
-            with state.locked():
+            with shared.locked():
                 timeout = self._check_timers()
-                state.notify()
+                shared.notify()
             self._linger(now - last_turn)
             last_turn = now
 
     def _collect_ready(self, readable: list[int]) -> list[int]:
-        state = self._state
-        if not (self._paused or self._overdue or state.countdowns):
+        shared = self._shared
+        if not (self._paused or self._overdue or shared.countdowns):
             return readable
-        for countdown in state.countdowns:
+        for countdown in shared.countdowns:
             if countdown.has_run_out(time.monotonic()):
                 while countdown.pipes:
-                    if pipe := state.pipes.get(number := countdown.pipes.pop()):
+                    if pipe := shared.pipes.get(number := countdown.pipes.pop()):
                         pipe.overdue = countdown.reason
                         self._overdue.add(number)
         resumed = [
-            number for number, pipe in self._paused.items() if pipe.is_spent() or not state.streams[number].is_paused()
+            number for number, pipe in self._paused.items() if pipe.is_spent() or not shared.streams[number].is_paused()
         ]
         for number in resumed:
             self._paused.pop(number).pause(False)
         return list(dict.fromkeys([*resumed, *readable, *self._overdue]))
 
     def _serve(self, number: int) -> None:
-        state = self._state
-        with state.locked():
-            pipe = state.pipes.get(number)
+        shared = self._shared
+        with shared.locked():
+            pipe = shared.pipes.get(number)
             if pipe is None or pipe.is_paused:
                 return
             overdue = bool(pipe.overdue)
             spent = overdue and pipe.is_spent()
-            if not spent and state.streams[number].is_paused():
+            if not spent and shared.streams[number].is_paused():
                 pipe.pause(True)
                 self._paused[number] = pipe
                 return
@@ -77,11 +77,11 @@ class Reader:
             self._end(number, "error", error.with_traceback(None))
             return
         if data:
-            with state.locked():
-                state.streams[number].push(data)
+            with shared.locked():
+                shared.streams[number].push(data)
                 pipe.allowance -= len(data)
                 self._fullest = max(self._fullest, len(data) / (pipe.source.capacity or 1))
-                for queue in state.queues:
+                for queue in shared.queues:
                     if queue.has_full_batch():
                         queue.consumer.unpark()
         elif data is not None:
@@ -90,27 +90,27 @@ class Reader:
             self._end(number, pipe.overdue)
 
     def _end(self, number: int, reason: str, error: OSError | None = None) -> None:
-        with self._state.locked():
+        with self._shared.locked():
             self._overdue.discard(number)
-            self._state.pipes.pop(number).source.close()
-            self._state.end_stream(number, reason, error)
+            self._shared.pipes.pop(number).source.close()
+            self._shared.end_stream(number, reason, error)
 
     def _check_timers(self) -> float | None:
         """Starts what is due in the queues, and says how soon the next turn is needed."""
-        state, now = self._state, time.monotonic()
-        deadlines = [countdown.restart(state.pipes, now) for countdown in state.countdowns]
-        state.countdowns = [countdown for countdown in state.countdowns if countdown.pipes]
+        shared, now = self._shared, time.monotonic()
+        deadlines = [countdown.restart(shared.pipes, now) for countdown in shared.countdowns]
+        shared.countdowns = [countdown for countdown in shared.countdowns if countdown.pipes]
         if any(number not in self._paused for number in self._overdue):
             deadlines.append(now)
-        for number, queue in enumerate(state.queues):
+        for number, queue in enumerate(shared.queues):
             deadlines.append(queue.check_patience(now))
             if not queue.spiller_started and queue.wants_spill():
                 try:
-                    state.spawn("spill", functools.partial(spiller.run, state, number))
+                    shared.spawn("spill", functools.partial(spiller.run, shared, number))
                     queue.spiller_started = True
                 except RuntimeError as error:  # no thread can start while the interpreter exits
                     queue.fail_spill()
-                    state.events.append(("spill failed", number, 0, error))
+                    shared.events.append(("spill failed", number, 0, error))
         due = [deadline for deadline in deadlines if deadline is not None]
         return min(max(0.0, min(due) - now), LONGEST_WAIT) if due else None
 

@@ -7,11 +7,11 @@ from rankpump._engine.python.shared import Shared
 from rankpump._util.spool import Spool
 
 
-def run(state: Shared, number: int) -> None:
-    queue = state.queues[number]
-    spool = Spool(state.spill_folder, queue.spill_limit)
+def run(shared: Shared, number: int) -> None:
+    queue = shared.queues[number]
+    spool = Spool(shared.spill_folder, queue.spill_limit)
     while True:
-        with state.locked():
+        with shared.locked():
             if queue.detached:
                 return
             batch = queue.begin_spill() if queue.wants_spill() else None
@@ -22,8 +22,8 @@ def run(state: Shared, number: int) -> None:
         try:
             extent = Extent(batch, spool)
         except OSError as error:
-            state.report(("spill failed", number, 0, error.with_traceback(None)))
-        with state.locked():
+            shared.report(("spill failed", number, 0, error.with_traceback(None)))
+        with shared.locked():
             queue.end_spill(batch, extent)
             del batch, extent  # or they would stay while this thread waits
-            state.notify()
+            shared.notify()

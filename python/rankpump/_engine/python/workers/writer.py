@@ -16,12 +16,11 @@ from rankpump._engine.turns import turn_for
 _MOST_PARTS = 1024  # IOV_MAX
 
 
-def run(state: Shared, number: int, destination: str) -> None:
-    queue, tag, turn = state.queues[number], 0, turn_for(destination)
+def run(shared: Shared, number: int, destination: str) -> None:
+    queue, tag, turn = shared.queues[number], 0, turn_for(destination)
     files: dict[int, io.FileIO] = {}
     try:
-        while batch := state.take(number, None, files):
-            queue.in_hand = None
+        while batch := shared.take(number, None, files):
             with turn:
                 for (tag, is_end), records in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
                     if is_end:
@@ -29,7 +28,7 @@ def run(state: Shared, number: int, destination: str) -> None:
                     else:
                         _write(files[tag].fileno(), list(records), queue)
     except OSError as error:
-        state.fail_queue(number, tag, error)
+        shared.fail_queue(number, tag, error)
     finally:
         for file in files.values():
             with contextlib.suppress(OSError):

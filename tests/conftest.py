@@ -55,7 +55,7 @@ def _plain_surroundings(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def _no_pump_is_left_open():
     yield
-    if open_pumps := sys.modules.get("rankpump._pump.open_pumps"):
-        left_open = len(open_pumps._open)
-        open_pumps._close_all()
+    if assembly := sys.modules.get("rankpump._pump.assembly"):
+        left_open = len(assembly._open_pumps)
+        assembly._close_all()
         assert not left_open

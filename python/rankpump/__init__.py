@@ -10,22 +10,22 @@ _HOMES = {
     "Capture": "_sinks.capture",
     "Chunk": "_sinks.line",
     "Console": "_sinks.console.sink",
-    "Error": "_results.errors",
-    "Handshake": "_sinks.handshake.sink",
-    "HandshakeError": "_results.errors",
+    "Error": "_results.names",
+    "Handshake": "_sinks.handshake",
+    "HandshakeError": "_results.names",
     "Job": "_job.job",
     "JsonLog": "_sinks.jsonlog",
     "Line": "_sinks.line",
     "Lines": "_sinks.lines",
     "LogDir": "_sinks.logdir",
-    "NotInitializedError": "_results.errors",
+    "NotInitializedError": "_results.names",
     "Pump": "_pump.pump",
-    "Rank": "_results.rank",
+    "Rank": "_results.names",
     "RankError": "_results.result",
     "RankResult": "_results.rank_result",
     "Receipt": "_results.rank_result",
     "Result": "_results.result",
-    "Sink": "_results.sink",
+    "Sink": "_results.names",
     "SinkError": "_results.result",
     "announce": "_os.announce",
     "run": "_job.job",
@@ -37,20 +37,20 @@ if TYPE_CHECKING:
     from rankpump._job.job import run as run
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
-    from rankpump._results.errors import Error as Error
-    from rankpump._results.errors import HandshakeError as HandshakeError
-    from rankpump._results.errors import NotInitializedError as NotInitializedError
-    from rankpump._results.rank import Rank as Rank
+    from rankpump._results.names import Error as Error
+    from rankpump._results.names import HandshakeError as HandshakeError
+    from rankpump._results.names import NotInitializedError as NotInitializedError
+    from rankpump._results.names import Rank as Rank
+    from rankpump._results.names import Sink as Sink
     from rankpump._results.rank_result import RankResult as RankResult
     from rankpump._results.rank_result import Receipt as Receipt
     from rankpump._results.result import RankError as RankError
     from rankpump._results.result import Result as Result
     from rankpump._results.result import SinkError as SinkError
-    from rankpump._results.sink import Sink as Sink
     from rankpump._sinks.callback import Callback as Callback
     from rankpump._sinks.capture import Capture as Capture
     from rankpump._sinks.console.sink import Console as Console
-    from rankpump._sinks.handshake.sink import Handshake as Handshake
+    from rankpump._sinks.handshake import Handshake as Handshake
     from rankpump._sinks.jsonlog import JsonLog as JsonLog
     from rankpump._sinks.line import Chunk as Chunk
     from rankpump._sinks.line import Line as Line

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rankpump import Capture, Pump
-from rankpump._pump.input import backlog
+from rankpump._pump import feeder
 from support import PATIENCE, both_engines, command, eventually, numbered, popen, py, script, unix_only
 
 pytestmark = both_engines
@@ -72,11 +72,11 @@ def test_input_of_any_size_goes_to_disk():
             pump.broadcast(bytes(100_000))
         in_memory = sum(len(piece) for piece in list(rank._state.stdin.backlog._pieces) if isinstance(piece, bytes))
         pump.stop()
-    assert 0 < in_memory < 2 * backlog.IN_MEMORY
+    assert 0 < in_memory < 2 * feeder.IN_MEMORY
 
 
 def test_a_rank_that_is_too_far_behind_has_its_stdin_closed(monkeypatch, caplog):
-    monkeypatch.setattr(backlog, "LIMIT", 2 << 20)
+    monkeypatch.setattr(feeder, "LIMIT", 2 << 20)
     with Pump(capture := Capture()) as pump:
         pump.spawn(py("await_file('go'); out(sys.stdin.buffer.read())"), **PIPE)
         pump.broadcast(numbered(40_000))

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from rankpump import Capture, Console, Error, Handshake, Job, Lines, LogDir, Pump
-from rankpump._pump.input import backlog
+from rankpump._pump import feeder
 from support import (
     PATIENCE,
     Background,
@@ -246,7 +246,7 @@ def test_a_signal_handler_may_look_at_the_pump_and_stop_it_at_any_point(call, mo
                 pump.stop()
             assert pump.wait()[0].stopped
 
-    monkeypatch.setattr(backlog, "IN_MEMORY", 0)
+    monkeypatch.setattr(feeder, "IN_MEMORY", 0)
     at_every_point(scenario)
 
 
@@ -270,7 +270,7 @@ def test_a_signal_handler_may_send_input_while_others_do(call, monkeypatch):
         assert counts == [4 * size, size * (call == "spill"), size * len(others), size * len(others)]
 
     size = 1 << 16
-    monkeypatch.setattr(backlog, "IN_MEMORY", 0)
+    monkeypatch.setattr(feeder, "IN_MEMORY", 0)
     at_every_point(scenario)
 
 

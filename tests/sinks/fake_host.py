@@ -8,10 +8,11 @@ import time
 from collections import deque
 
 from rankpump._engine import choice
-from rankpump._sinks.facts import RankFacts, StreamFacts
-from rankpump._sinks.queue import SinkQueue
-from rankpump._util.steps import Until
+from rankpump._sinks.host import Host, RankFacts, SinkQueue, StreamFacts
+from rankpump._util.waiting import Until
 from support import PATIENCE
+
+MAX_LINE = 1 << 20
 
 
 class FakeAttempt:
@@ -28,14 +29,12 @@ class FakeAttempt:
 
 
 class FakeHost:
-    max_line, node = 1 << 20, None
-
-    def __init__(self, sink):
-        self.loop, self.sink, self.engine = self, sink, choice.start(choice.choose(None), self.max_line)
+    def __init__(self, sink, node=None):
+        self.sink, self.engine = sink, choice.start(choice.choose(None), MAX_LINE)
         self.attempt, self.expects_ranks, self.is_closed = FakeAttempt(self, 0), False, False
         self.held, self.failures = set(), 0
         self._queues, self._threads, self._posted, self._keys = [], [], deque(), iter(range(2, 1000))
-        sink._given_host = self
+        sink._given_host = Host(self, self, MAX_LINE, node, self.open_queue, self.wait_for_ranks)
         sink._open()
 
     def __enter__(self):
@@ -60,7 +59,7 @@ class FakeHost:
             self.engine.add_stream(stream.key, None, [route] if route else [], self.sink._bytes_to_keep or 1, b"")
             self.attempt.streams[number, stream.name] = stream
         self.attempt.numbers.append(number)
-        self.sink._added(rank, streams)
+        self.sink._added(number, streams)
 
     def feed(self, number, data, stream="stdout"):
         self.engine.feed(self.attempt.streams[number, stream].key, data, False)
@@ -99,10 +98,10 @@ class FakeHost:
 
         self._queues.append(queue := SinkQueue(self.engine, spec, self.post, count_failure))
         if spec.consumer:
-            self.start_thread("sink", queue.feed_consumer)
+            self.start_helper("sink", queue.feed_consumer)
         return queue
 
-    def start_thread(self, name, work):
+    def start_helper(self, name, work):
         self._threads.append(threading.Thread(target=work, daemon=True))
         self._threads[-1].start()
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from rankpump import Console, LogDir, Pump, run
-from rankpump._sinks.console.arrange import Speaker
-from rankpump._sinks.console.fold import Fold
+from rankpump._sinks.console.arrange import Fold, Speaker
 from rankpump._util import ranges
 from support import (
     RANKPUMP,
@@ -39,7 +38,7 @@ def at_once(console, outputs, *more):
 
 @both_engines
 def test_only_identical_lines_fold_and_logs_stay_exact(monkeypatch):
-    monkeypatch.setattr("rankpump._sinks.console.fold._WINDOW", 100)  # however slow the machine
+    monkeypatch.setattr("rankpump._sinks.console.arrange._WINDOW", 100)  # however slow the machine
     outputs = [f"I am {rank}\nloaded\nloss {'9e30' if rank == 2 else 0.5}\ndone\n" for rank in range(5)]
     at_once(Console(stdout=(shown := io.StringIO()), fold=True), outputs, LogDir("logs"))
     lines = shown.getvalue().splitlines()

@@ -8,7 +8,7 @@ import pytest
 from fake_host import FakeHost
 
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir, Result
-from rankpump._util.callers import Caller, this_thread
+from rankpump._util.waiting import Caller, this_thread
 from support import both_engines, numbered
 
 pytestmark = both_engines
@@ -64,8 +64,7 @@ def test_a_json_log_names_the_attempt_and_the_host():
 
 
 def test_a_log_folder_keeps_attempts_and_nodes_apart():
-    with FakeHost(logs := LogDir("logs")) as host:
-        host.node = 2
+    with FakeHost(logs := LogDir("logs"), node=2) as host:
         for data in (b"first", b"second"):
             host.add(0)
             host.feed(0, data)

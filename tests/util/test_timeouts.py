@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 from rankpump._util.checks import seconds
-from rankpump._util.deadline import Deadline
+from rankpump._util.waiting import Deadline
 
 
 @pytest.mark.parametrize(("value", "meant"), [(None, None), (float("inf"), None), (0, 0), (Fraction(1, 2), 0.5)])

@@ -1,7 +1,5 @@
 """The command's flags."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from rankpump._cli import messages
+from rankpump._cli import output
 from rankpump._cli.arguments import parse
-from rankpump._cli.follow import follow
 from rankpump._cli.run import run
-from rankpump._launch.errors import is_start_failure
-from rankpump._results.errors import Error
+from rankpump._launch.request import is_start_failure
+from rankpump._results.names import Error
 
 _USAGE, _CANNOT_EXECUTE, _NOT_FOUND = 2, 126, 127
 
@@ -15,12 +14,16 @@ _USAGE, _CANNOT_EXECUTE, _NOT_FOUND = 2, 126, 127
 def dispatch(argv: Sequence[str]) -> int:
     try:
         options = parse(argv)
-        return run(options) if options.action == "run" else follow(options)
+        if options.action == "run":
+            return run(options)
+        from rankpump._cli.follow import follow  # deferred, so that `run` starts sooner
+
+        return follow(options)
     except OSError as error:
-        messages.say(messages.describe(error))
+        output.say(output.describe(error))
         if is_start_failure(error):
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
         return _USAGE
     except (Error, ValueError, NotImplementedError) as error:
-        messages.say(str(error))
+        output.say(str(error))
         return _USAGE

@@ -1,18 +1,20 @@
-"""The command's sinks, and what it says about them at the end."""
+"""The command's sinks, and its own words for when no pump is there to put them between the ranks' lines."""
 
 import argparse
+import contextlib
 import io
+import os
 import sys
 
-from rankpump._cli import messages
 from rankpump._job.controls import Controls
+from rankpump._results.names import Sink
 from rankpump._results.result import Result
-from rankpump._results.sink import Sink
 from rankpump._sinks.console.sink import Console
-from rankpump._sinks.jsonlog import JsonLog
-from rankpump._sinks.logdir import LogDir
+from rankpump._util import threads
 
 SINK_FAILED, READER_LEFT = 74, 141
+
+_STUCK_AFTER = 1.0
 
 CONSOLE_TIME = 2.0
 """What a console gets for its backlog after a signal."""
@@ -29,22 +31,42 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
     console = Console(options.prefix, overflow=options.overflow, **shown)
     sinks: list[Sink] = [console]
     if options.log_dir is not None:
+        from rankpump._sinks.logdir import LogDir  # deferred, like the JSON log: both import json
+
         sinks.append(LogDir(options.log_dir))
     if options.json is not None:
+        from rankpump._sinks.jsonlog import JsonLog
+
         sinks.append(JsonLog(options.json))
     return console, sinks
 
 
-def has_unexplained_loss(controls: Controls, result: Result) -> bool:
-    """A sink that has failed explains its own loss, in its error."""
-    return not controls.failed_sinks().issuperset(result.lost)
-
-
-def say_last_words(controls: Controls, words: list[str]) -> int:
+def say_last_words(controls: Controls, result: Result, words: list[str]) -> int:
     """Says the words and the sinks' errors, after the close. Returns the exit status that the sinks call for."""
     if controls.has_reader_left():
         return READER_LEFT
-    error = controls.sink_error()
+    error = controls.sink_error(result)
     for text in [*words, str(error)] if error else words:
-        messages.say(text, is_urgent=controls.is_hurried)
+        say(text, is_urgent=controls.is_hurried)
     return SINK_FAILED if error else 0
+
+
+def describe(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str | bytes) else cause
+
+
+def say(text: str, is_urgent: bool = False) -> None:
+    """`is_urgent` means that the command must end even if nobody reads its stderr."""
+
+    def write() -> None:
+        threads.block_io_signals()
+        with contextlib.suppress(OSError, AttributeError):
+            if sys.platform == "win32":
+                print(f"rankpump: {text}", file=sys.stderr, flush=True)
+            else:
+                # Not through sys.stderr: the interpreter cannot exit while a stuck thread has its buffer.
+                with open(2, "wb", closefd=False) as stderr:
+                    stderr.write(f"rankpump: {text}\n".encode(sys.stderr.encoding, "backslashreplace"))
+
+    threads.start("say", write).join(_STUCK_AFTER if is_urgent else None)

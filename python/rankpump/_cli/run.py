@@ -46,9 +46,9 @@ class _Command:
         result = controls.result()
         has_failed = result._blamed is not None and not result._blamed.stopped
         words = [str(ready_error)] if ready_error else []
-        if not ready_error and (has_failed or result.timed_out or output.has_unexplained_loss(controls, result)):
+        if not ready_error and (has_failed or result.timed_out or controls.has_unexplained_loss(result)):
             words.append(result.report())
-        sink_status = output.say_last_words(controls, words)
+        sink_status = output.say_last_words(controls, result, words)
         if self._interrupted_by:
             return 128 + self._interrupted_by
         if controls.has_reader_left():

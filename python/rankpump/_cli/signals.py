@@ -3,16 +3,14 @@
 So no handler breaks into other work, and it does not matter which thread the kernel delivers a signal to.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from rankpump._terminal import screens
 from rankpump._util import threads
+from rankpump._util.threads import Reply
 
 _T = TypeVar("_T")
 _DONE = 0
@@ -36,18 +34,10 @@ def serve(work: Callable[[], _T], handlers: Mapping[signal.Signals, Callable[[in
     earlier = {
         number: signal.signal(number, _note) for number in handlers if signal.getsignal(number) != signal.SIG_IGN
     }
-    results: list[_T] = []
-    errors: list[BaseException] = []
-
-    def run() -> None:
-        try:
-            results.append(work())
-        except BaseException as error:
-            errors.append(error)
-        os.write(write_end, bytes([_DONE]))
-
+    outcome: Reply[_T] = Reply()
+    outcome.on_done(lambda: os.write(write_end, bytes([_DONE])))
     try:
-        worker = threads.start("main", run)
+        worker = threads.start("main", lambda: outcome.set_from(work))
         while (number := os.read(read_end, 1)[0]) != _DONE:
             handlers[signal.Signals(number)](number)
         worker.join()
@@ -57,9 +47,7 @@ def serve(work: Callable[[], _T], handlers: Mapping[signal.Signals, Callable[[in
             signal.signal(number, signal.SIG_DFL)
         os.close(read_end)
         os.close(write_end)
-    if errors:
-        raise errors[0]
-    return results[0]
+    return outcome.get()
 
 
 def _note(number: int, frame: object) -> None:
@@ -70,6 +58,8 @@ if sys.platform != "win32":
 
     def suspend_self() -> None:
         """Returns when we are continued."""
+        from rankpump._terminal import screens  # deferred, like the rest of the terminal
+
         screens.clear_all()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)

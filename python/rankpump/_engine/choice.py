@@ -3,11 +3,10 @@
 import functools
 import os
 
-from rankpump._engine.extension import load_extension
-from rankpump._engine.interface import Engine
+from rankpump._engine.interface import Engine, load_extension
 from rankpump._os.host import temporary_folder
-from rankpump._results.errors import Error
-from rankpump._util.log import logger
+from rankpump._results.names import Error
+from rankpump._util.deferred import logger
 
 
 def choose(name: str | None) -> str:

@@ -1,10 +1,11 @@
-"""The one interface of the two engines, over plain data."""
-
-from __future__ import annotations
+"""The one interface of the two engines, over plain data, and the loading of the one that is written in Rust."""
 
 import sys
 from contextlib import AbstractContextManager
-from typing import Final, NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol, cast
+
+from rankpump._results.names import Error
+from rankpump._version import VERSION
 
 # What a record holds; src/queue/batch.rs has the same numbers.
 BYTES: Final = 0
@@ -129,3 +130,20 @@ class Extension(Protocol):
 
     def Engine(self, max_line: int, spill_folder: str, thread_reader: bool) -> Engine: ...
     def Turn(self, destination: str) -> AbstractContextManager[object]: ...
+
+
+_NAME = "rankpump._rust"
+_ADVICE = "reinstall rankpump, or choose the Python engine with RANKPUMP_ENGINE=python"
+
+
+def load_extension() -> Extension | None:
+    """None if this installation has none. A broken or stale one is an error."""
+    try:
+        extension = __import__(_NAME, fromlist=["VERSION"])
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == _NAME:
+            return None
+        raise Error(f"the Rust engine cannot be loaded ({error}): {_ADVICE}") from error
+    if (version := getattr(extension, "VERSION", "unknown")) != VERSION:
+        raise Error(f"the Rust engine is version {version}, but the package is {VERSION}: {_ADVICE}")
+    return cast(Extension, extension)

@@ -6,8 +6,8 @@ import threading
 import weakref
 from contextlib import AbstractContextManager
 
-from rankpump._engine.extension import load_extension
-from rankpump._results.errors import Error
+from rankpump._engine.interface import load_extension
+from rankpump._results.names import Error
 
 _turns: weakref.WeakValueDictionary[str, AbstractContextManager[object]] = weakref.WeakValueDictionary()
 _guards: dict[int, AbstractContextManager[object]] = {}  # by pid: another thread may have held the parent's at a fork

@@ -2,26 +2,27 @@
 
 import contextlib
 import functools
+import math
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 from rankpump._job.driver import JobTimedOut
 from rankpump._job.job import Job
 from rankpump._launch.watchdog import Watchdog
-from rankpump._pump.events import RankEnded, SinkFailed
-from rankpump._pump.hurry import Hurry
 from rankpump._pump.pump import Pump
-from rankpump._pump.state import RankState
+from rankpump._pump.sink_set import SinkFailed
 from rankpump._pump.stopping import STOP_TIMEOUT
-from rankpump._results.errors import HandshakeError
+from rankpump._pump.table import RankEnded, RankState
+from rankpump._results.names import HandshakeError
 from rankpump._results.result import Result, SinkError
-from rankpump._results.sink import Sink
 from rankpump._sinks.console.sink import Console
-from rankpump._util.callers import this_thread
-from rankpump._util.deadline import NEVER, Deadline
-from rankpump._util.steps import Steps, Until, pause
+from rankpump._sinks.host import SinkQueue
+from rankpump._util.waiting import NEVER, Deadline, Steps, Until, pause, this_thread
 
+_SINK_CHECK = 0.1
+_STUCK_AFTER = 10.0
 _WATCHDOG_DELAY = 0.1  # it hears of the ranks that end within this time all at once
 
 
@@ -31,21 +32,26 @@ class Controls:
         self._parts = parts = owner._parts
         self.is_hurried = False
         self._console = console
-        self._hurry = Hurry(parts.loop, parts.table, parts.sinks)
-        parts.notices.divert(console._say)
+        self._console_time = math.inf
+        parts.loop.show_warning = console._say
 
     def on_reader_left(self, react: Callable[[], object]) -> None:
         """`react` is called on the loop when nobody reads the console's stdout any more."""
-        self._parts.events.subscribe(SinkFailed, lambda _: self.has_reader_left() and react())
+        self._parts.loop.subscribe(SinkFailed, lambda _: self.has_reader_left() and react())
 
     def has_reader_left(self) -> bool:
         return self._console._has_lost_its_reader()
 
     def hurry(self, console_time: float | None) -> None:
         """Once the ranks are gone, gives up on any sink that is stuck, and on the console after `console_time`."""
-        self.is_hurried = True
-        limits: dict[Sink, float] = {} if console_time is None else {self._console: console_time}
-        self._parts.loop.post(lambda: self._hurry.begin(limits))
+
+        def begin() -> None:
+            self._console_time = min(self._console_time, math.inf if console_time is None else console_time)
+            if not self.is_hurried:
+                self.is_hurried = True
+                self._parts.loop.spawn(self._give_up_on_slow_sinks())
+
+        self._parts.loop.post(begin)
 
     def end_input(self) -> None:
         """Finishes the followed files."""
@@ -54,47 +60,64 @@ class Controls:
     def wait_for_ranks(self, timeout: float) -> bool:
         """Unlike `wait`, it does not wait for the sinks. False at the timeout."""
         parts = self._parts
-        return parts.loop.run(parts.waiters.wait_for_ends(parts.table.attempt, Deadline(timeout), this_thread()))
+        have_ended = parts.loop.call(lambda: parts.waiters.have_ended(parts.table.attempt))
+        return parts.loop.run(parts.waiters.wait(Until(have_ended, Deadline(timeout)), this_thread()))
 
     def wait_for_all(self) -> None:
         """Unlike `wait`, it raises no `SinkError`."""
         parts = self._parts
-        parts.loop.run(parts.results.until_done(parts.table.attempt, NEVER, this_thread()))
+        parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER, this_thread()))
 
     def result(self) -> Result:
         return self._parts.snapshot()
 
-    def sink_error(self) -> SinkError | None:
-        return self._parts.sink_error() if self.failed_sinks() else None
+    def sink_error(self, result: Result) -> SinkError | None:
+        return self._parts.sinks.error(result)
 
-    def failed_sinks(self) -> set[Sink]:
-        return {self._parts.sinks.queues[queue] for queue in self._parts.sinks.failed_queues()}
+    def has_unexplained_loss(self, result: Result) -> bool:
+        """A sink that has failed explains its own loss, in its error."""
+        return not {self._parts.sinks.queues[queue] for queue in self._parts.sinks.failed()}.issuperset(result.lost)
+
+    def _give_up_on_slow_sinks(self) -> Steps[None]:
+        yield from pause(_SINK_CHECK)
+        yield Until(lambda: not self._parts.table.attempt.running_processes)
+        began = time.monotonic()
+        progress: dict[SinkQueue, tuple[int, float]] = {}  # each queue's position, and since when it has been there
+        while True:
+            now = time.monotonic()
+            for queue, sink in self._parts.sinks.queues.items():
+                position, since = progress.get(queue, (-1, now))
+                if not queue.is_behind() or queue.settled() != position:
+                    progress[queue], since = (queue.settled(), now), now
+                is_late = sink is self._console and now >= began + self._console_time
+                if queue.is_behind() and (is_late or now >= since + _STUCK_AFTER):
+                    queue.abandon()
+            yield from pause(_SINK_CHECK)
 
 
 class JobControls(Controls):
     def __init__(self, job: Job, console: Console) -> None:
         super().__init__(job, console)
         self._job = job
-        self._parts.ptys.rely_on_signal()
+        self._parts.processes.is_size_followed = True
 
     def on_timeout(self, react: Callable[[], object]) -> None:
-        self._parts.events.subscribe(JobTimedOut, lambda _: react())
+        self._parts.loop.subscribe(JobTimedOut, lambda _: react())
 
     def run_and_close(self, n: int) -> HandshakeError | None:
         """Runs the job under a watchdog. If its ranks were not ready, it returns the error that says why."""
-        watchdog = Watchdog(self._parts.notices.warn)
-        self._job._starter.act_for_command(watchdog.watch)
+        watchdog = Watchdog(self._parts.loop.warn)
         self._parts.loop.spawn(self._tell_of_ends(watchdog))
         not_ready, has_waited = None, False
         try:
             try:
-                self._job._run_once(n)
+                self._job._run_once(n, watchdog)
             except HandshakeError as error:
                 not_ready = error
             self.wait_for_all()
             has_waited = True
         finally:
-            self._job._leave(has_waited)
+            self._job._leave(has_waited, raises_failures=False)
             watchdog.dismiss(self._parts.table.ranks())
         return not_ready
 
@@ -104,10 +127,10 @@ class JobControls(Controls):
 
     def send_signal(self, number: int) -> None:
         """Like `Job.send_signal`, but it also works while the ranks are not ready."""
-        self._parts.loop.run(self._parts.signal_all(number))
+        self._parts.send_signal(number)
 
     def follow_terminal_size(self) -> None:
-        self._parts.loop.post(self._parts.ptys.follow_size)
+        self._parts.loop.post(self._parts.processes.follow_size)
 
     if sys.platform != "win32":
 
@@ -128,9 +151,9 @@ class JobControls(Controls):
 
     def _tell_of_ends(self, watchdog: Watchdog) -> Steps[None]:
         ended: list[RankState] = []
-        self._parts.events.subscribe(RankEnded, lambda event: ended.append(event.rank))
+        self._parts.loop.subscribe(RankEnded, lambda event: ended.append(event.rank))
         while True:
             yield Until(lambda: ended)
             yield from pause(_WATCHDOG_DELAY)
             told, ended[:] = list(ended), []
-            yield from self._parts.helpers.aside("watchdog", functools.partial(watchdog.note_ended, told))
+            yield from self._parts.loop.aside("watchdog", functools.partial(watchdog.note_ended, told))

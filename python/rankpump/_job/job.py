@@ -8,20 +8,17 @@ from types import TracebackType
 from typing import Literal
 
 from rankpump._job.driver import Driver, Rules, Run
-from rankpump._job.starting import RankStarter
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
+from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.state import Attempt
+from rankpump._pump.table import Attempt
+from rankpump._results.names import Sink
 from rankpump._results.result import Result
-from rankpump._results.sink import Sink
 from rankpump._sinks.console.sink import Console
-from rankpump._sinks.handshake.explain import Marker
-from rankpump._sinks.handshake.sink import Handshake
+from rankpump._sinks.handshake import Handshake, Marker
 from rankpump._util import checks
-from rankpump._util.callers import Caller, this_thread
-from rankpump._util.deadline import NEVER, Deadline
-from rankpump._util.steps import Steps
+from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, this_thread
 
 _MAX_LINE = 1 << 20
 
@@ -76,8 +73,7 @@ class Job:
         self._check = check
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
         self._parts = Assembly(_all_sinks(sinks, handshake), engine, grace, _MAX_LINE, "filling", launcher.node)
-        self._starter = RankStarter(self._parts, launcher)
-        self._driver = Driver(self._parts, self._starter, handshake, rules)
+        self._driver = Driver(self._parts, launcher, handshake, rules)
 
     @property
     def is_initialized(self) -> bool:
@@ -95,7 +91,7 @@ class Job:
         `timeout`, by default `ready_timeout`, is for the markers. If it fails, the new ranks are stopped too.
         """
         n, limit = checks.whole_number("n", n, 1, MOST_RANKS), checks.seconds("timeout", timeout)
-        self._parts.helpers.check_may_wait("reconfigure")
+        self._parts.loop.check_may_wait("reconfigure")
         run = Run(n, self._ready_timeout if limit is None else limit, self._parts.starter.prepare())
         try:
             self._parts.loop.run(self._driver.reconfigure(run, this_thread()))
@@ -105,7 +101,7 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
-        self._parts.helpers.check_may_wait("wait")
+        self._parts.loop.check_may_wait("wait")
         return self._parts.loop.run(self._wait(Deadline(timeout), this_thread()))
 
     def stop(self, timeout: float | None = 5.0) -> None:
@@ -114,14 +110,15 @@ class Job:
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process."""
-        self._parts.loop.run(self._send_signal(signal))
+        self._parts.loop.call(self._driver.check_initialized)
+        self._parts.send_signal(signal)
 
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
         self._leave(has_waited=False)
 
     def __enter__(self) -> Job:
-        self._parts.lifetime.check_open()
+        self._parts.loop.check_open()
         return self
 
     def __exit__(
@@ -130,33 +127,27 @@ class Job:
         has_waited = False
         try:
             if kind is None and not self._parts.loop.is_forked:
-                self._parts.helpers.check_may_wait("wait")
+                self._parts.loop.check_may_wait("wait")
                 self._parts.loop.run(self._finish(this_thread()))
                 has_waited = True
         finally:
-            has_ended_by_itself = self._leave(has_waited)
-        if has_ended_by_itself:
-            self._parts.raise_unraised_failure()
+            self._leave(has_waited)
         if has_waited and self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
             self._parts.snapshot().check()
 
-    def _run_once(self, n: int) -> Attempt:
+    def _run_once(self, n: int, watchdog: Watchdog | None = None) -> Attempt:
         """For `run` and the command. Unlike after `reconfigure`, a start that is not ready uses up a restart."""
-        run = Run(n, self._ready_timeout, self._parts.starter.prepare())
+        run = Run(n, self._ready_timeout, self._parts.starter.prepare(), watchdog)
         return self._parts.loop.run(self._driver.run_once(run, this_thread()))
 
-    def _leave(self, has_waited: bool) -> bool:
-        """Closes the job. Says whether its ranks had ended by themselves."""
-        parts, has_ended = self._parts, False
-        if parts.loop.is_forked:
-            return False
-        parts.helpers.check_may_wait("close")
+    def _leave(self, has_waited: bool, raises_failures: bool = True) -> None:
+        loop, has_ended = self._parts.loop, False
+        loop.check_may_wait("close")
         try:
-            if not parts.loop.crash:
-                has_ended = parts.loop.run(self._driver.prepare_to_close(has_waited))
+            if not (loop.is_forked or loop.crash):
+                has_ended = loop.run(self._driver.prepare_to_close(has_waited))
         finally:
-            parts.leave(has_ended)
-        return has_ended
+            self._parts.leave(has_ended, raises_failures)
 
     def _wait(self, deadline: Deadline, caller: Caller) -> Steps[Result]:
         self._driver.check_initialized(or_restarting=True)
@@ -164,7 +155,7 @@ class Job:
         return (yield from self._conclude(attempt, deadline, caller))
 
     def _conclude(self, attempt: Attempt, deadline: Deadline, caller: Caller) -> Steps[Result]:
-        result = yield from self._parts.results.wait(attempt, deadline, caller)
+        result = yield from self._parts.waiters.final_result(attempt, deadline, caller)
         if self._check:
             self._checked = attempt
             result.check()
@@ -172,11 +163,7 @@ class Job:
 
     def _finish(self, caller: Caller) -> Steps[None]:
         attempt = yield from self._driver.finish(NEVER, caller)
-        yield from self._parts.results.until_done(attempt, NEVER, caller)
-
-    def _send_signal(self, number: int) -> Steps[None]:
-        self._driver.check_initialized()
-        yield from self._parts.signal_all(number)
+        yield from self._parts.waiters.until_done(attempt, NEVER, caller)
 
 
 def run(
@@ -208,28 +195,9 @@ def run(
     ranks unless `keep_going`. At `timeout` they are stopped, and the result says `timed_out`. With `check`, a failure
     raises `RankError`. docs/api.md has the other keywords.
     """
-    n = checks.whole_number("n", n, 1, MOST_RANKS)
-    with Job(
-        args,
-        ready=ready,
-        sinks=sinks,
-        env=env,
-        cwd=cwd,
-        timeout=timeout,
-        keep_going=keep_going,
-        check=check,
-        engine=engine,
-        grace=grace,
-        merge_stderr=merge_stderr,
-        stdin=stdin,
-        pty=pty,
-        ready_timeout=ready_timeout,
-        max_restarts=max_restarts,
-        warn_silent=warn_silent,
-        hosts=hosts,
-        hostfile=hostfile,
-        ssh=ssh,
-    ) as job:
+    keywords = dict(locals())  # every argument but `n` is also one of `Job`
+    n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)
+    with Job(**keywords) as job:
         return job._parts.loop.run(job._conclude(job._run_once(n), NEVER, this_thread()))
 
 

@@ -1,18 +1,18 @@
 """Warns of ranks that have gone silent while others print: the usual sign of a stuck collective."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
-from rankpump._pump.notices import Warn
-from rankpump._pump.state import Attempt, RankState
+from rankpump._pump.table import Attempt, RankState
 from rankpump._results.report import last_line
 from rankpump._util.ranges import name_ranks
-from rankpump._util.steps import Steps, pause
+from rankpump._util.waiting import Steps, pause
 
 _MOST_QUOTED = 4
 _SHORTEST_CHECK = 0.05
 
 
-def watch_for_silence(attempt: Attempt, limit: float, warn: Warn) -> Steps[None]:
+def watch_for_silence(attempt: Attempt, limit: float, warn: Callable[[str], None]) -> Steps[None]:
     warned_at: dict[RankState, int] = {}  # the bytes read at each warning, so that one silence gets one warning
     while True:
         yield from pause(max(limit / 4, _SHORTEST_CHECK))

@@ -1,7 +1,5 @@
 """Picks the launcher that a job's options and surroundings call for."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 

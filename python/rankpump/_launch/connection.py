@@ -1,8 +1,7 @@
 """Opens ssh sessions up to the point where the far side has answered: paced, retried, and cancellable."""
 
-from __future__ import annotations
-
 import contextlib
+import errno
 import random
 import re
 import subprocess
@@ -13,10 +12,13 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
-from rankpump._launch.errors import SSH_FAILED, cannot_start, cannot_start_on
 from rankpump._launch.hosts import Host
+from rankpump._launch.request import CANNOT_REACH, CANNOT_START, cannot_start
+from rankpump._launch.scripts import HAS_TERMINAL
 from rankpump._os.descendants import start_with_descendants
 from rankpump._results.report import last_lines
+
+SSH_FAILED = 255  # the status with which ssh says that the failure is its own
 
 # A default sshd begins to refuse at 10 sessions that have not yet logged in (MaxStartups), other users' included.
 _PER_HOST = 4
@@ -132,3 +134,17 @@ class Connector:
                 continue
             break
         raise cannot_start_on(login.host.name, code, message)
+
+
+def cannot_start_on(host: str, code: int, message: str) -> OSError:
+    """`code` is that of an ssh session that ended before its rank began."""
+    message = message.strip() or f"ssh ended with code {code} and no message"
+    if code == HAS_TERMINAL:
+        return OSError(
+            errno.EINVAL, f"{CANNOT_START} on {host}: ssh gave it a terminal; put -T last in the ssh command"
+        )
+    if code == 127:
+        return FileNotFoundError(errno.ENOENT, f"{CANNOT_START} on {host}: {message}")
+    if code == 126:
+        return OSError(errno.EINVAL, f"{CANNOT_START} on {host}: {message}")
+    return ConnectionError(errno.EHOSTUNREACH, f"{CANNOT_REACH} {host}: {message}")

@@ -1,7 +1,5 @@
 """Reads host lists and host files. Only plain names come out, so none can act as an option or as shell text."""
 
-from __future__ import annotations
-
 import codecs
 import ipaddress
 import os

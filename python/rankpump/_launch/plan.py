@@ -1,11 +1,18 @@
-"""What each rank is to run, and where."""
+"""What each rank is to run, where, and with which variables."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 MOST_RANKS = 1 << 18  # on one host
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
+
+DEFAULTS = {"PYTHONUNBUFFERED": "1"}
+"""Each applies only if the rank's host has not set that variable."""
+
+if sys.platform == "win32":
+    DEFAULTS["PYTHONIOENCODING"] = "utf-8"  # on a pipe, Python would write the ANSI code page
 
 Words = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Args = Words | Callable[[int], Words]
@@ -72,3 +79,27 @@ def _variables(env: Mapping[str, str]) -> dict[str, str]:
         if not name or "=" in name or "\0" in name + value:
             raise ValueError(f"{name!r} with the value {value!r} cannot be an environment variable")
     return dict(env)
+
+
+class Environment:
+    """One attempt's variables. The master's address and port are only worked out if the user has not set them."""
+
+    def __init__(self, world_size: int, master_address: Callable[[], str], master_port: Callable[[], int]) -> None:
+        self._inherited = {**DEFAULTS, **os.environ}
+        self._shared = {
+            "WORLD_SIZE": str(world_size),
+            "MASTER_ADDR": os.environ.get("MASTER_ADDR") or master_address(),
+            "MASTER_PORT": os.environ.get("MASTER_PORT") or str(master_port()),
+        }
+
+    def additions(self, order: Order) -> dict[str, str]:
+        """What the rank gets on top of its host's own environment."""
+        seat = order.seat
+        place = {"RANK": str(seat.rank), "LOCAL_RANK": str(seat.local_rank), "LOCAL_WORLD_SIZE": str(seat.local_size)}
+        return {**self._shared, **place, **order.env}
+
+    def on_this_host(self, order: Order) -> dict[str, str]:
+        return self._inherited | self.additions(order)
+
+    def search_path(self, order: Order) -> str:
+        return order.env.get("PATH", self._inherited.get("PATH", os.defpath))

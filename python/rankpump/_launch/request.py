@@ -1,12 +1,15 @@
-"""What a job hands its launcher when it wants ranks started."""
+"""What a job hands its launcher when it wants ranks started, and the errors that it gets back if they cannot be."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from rankpump._launch.plan import Order
+from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.intake import Intake
 from rankpump._pump.sources.processes import Processes
-from rankpump._pump.state import RankState
+from rankpump._pump.table import RankState
+
+CANNOT_START, CANNOT_REACH = "cannot start", "cannot reach"
 
 
 class StartRequest(NamedTuple):
@@ -15,15 +18,26 @@ class StartRequest(NamedTuple):
     processes: Processes
     files_per_stream: int
     """How many files the sinks open for each stream."""
-    may_raise_limit: bool
-    """Whether the limit on open files may be raised to fit."""
+    watchdog: Watchdog | None
+    """Only the command has one. It owns its process, and so may also raise the limit on open files."""
     is_cancelled: Callable[[], bool]
-    on_start: Callable[[RankState], None]
-    """To be called as soon as a rank's process exists."""
     on_remote_exit: Callable[[RankState], None]
-    """Any thread may call it."""
+
+    def on_start(self, rank: RankState) -> None:
+        """To be called as soon as a rank's process exists."""
+        if self.watchdog:
+            self.watchdog.watch(rank)
 
     def reserve(self, order: Order) -> RankState:
         rank = self.intake.reserve(order.seat.rank, None)
         rank.local_rank, rank.host = order.seat.local_rank, order.seat.host
         return rank
+
+
+def cannot_start(error: OSError, program: str) -> OSError:
+    """The built-in kind that a caller expects, with a message that names the program."""
+    return OSError(error.errno, f"{CANNOT_START} the program ({error.strerror})", program)
+
+
+def is_start_failure(error: OSError) -> bool:
+    return (error.strerror or "").startswith((CANNOT_START, CANNOT_REACH))

@@ -3,28 +3,10 @@
 from collections.abc import Mapping
 from shlex import join, quote
 
-_TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2"
+from rankpump._launch.watchdog import TRAP, WATCH
+
 HAS_TERMINAL = 125
 """The status of a session that ssh gave a terminal, which would echo secrets, merge the streams and never end stdin."""
-
-WATCH = f"""\
-{_TRAP}
-is_watched() {{ eval "[ -n \\"\\$live$1\\" ]"; }}
-while read -r verb id name; do
-  case $verb in
-    watch) all="$all $id"; eval "live$id=1" ;;
-    ended) kill -s 0 -- "-$id" || unset "live$id" ;;
-    forget) unset "live$id" ;;
-    dismiss) all=; break ;;
-    group) if is_watched "$id"; then kill -s "$name" -- "-$id" || kill -s "$name" "$id"; fi ;;
-    process) kill -s "$name" "$id" ;;
-  esac
-done 2>/dev/null
-for id in $all; do
-  if is_watched "$id"; then kill -s KILL -- "-$id" 2>/dev/null; fi
-done
-"""
-"""Obeys lines on its stdin. Stdin ends when the launcher does, however it does: then it kills the watched groups."""
 
 
 def for_host(token: str) -> str:
@@ -34,7 +16,7 @@ def for_host(token: str) -> str:
     """
     return f"""{{
 [ ! -t 0 ] || exit {HAS_TERMINAL}
-{_TRAP}
+{TRAP}
 fifo=/tmp/{token}
 all= relay=
 if mkfifo -m 600 "$fifo" 2>/dev/null; then cat <>"$fifo" & relay=$!; fi

@@ -2,9 +2,32 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 
-from rankpump._pump.notices import Warn
-from rankpump._pump.state import RankState
+from rankpump._pump.table import RankState
+
+TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2"
+WATCH = f"""\
+{TRAP}
+is_watched() {{ eval "[ -n \\"\\$live$1\\" ]"; }}
+while read -r verb id name; do
+  case $verb in
+    watch) all="$all $id"; eval "live$id=1" ;;
+    ended) kill -s 0 -- "-$id" || unset "live$id" ;;
+    forget) unset "live$id" ;;
+    dismiss) all=; break ;;
+    group) if is_watched "$id"; then kill -s "$name" -- "-$id" || kill -s "$name" "$id"; fi ;;
+    process) kill -s "$name" "$id" ;;
+  esac
+done 2>/dev/null
+for id in $all; do
+  if is_watched "$id"; then kill -s KILL -- "-$id" 2>/dev/null; fi
+done
+"""
+"""A shell script that obeys lines on its stdin, here and on other hosts.
+
+Its stdin ends when the launcher does, however that happens. It then kills the groups that it watches.
+"""
 
 if sys.platform == "win32":
     from rankpump._os.job_object import Tree
@@ -12,7 +35,7 @@ if sys.platform == "win32":
     class Watchdog:
         """Windows closes our handles however we end, and closing the last handle of a Job Object can kill it."""
 
-        def __init__(self, warn: Warn) -> None:
+        def __init__(self, warn: Callable[[str], None]) -> None:
             pass
 
         def watch(self, rank: RankState) -> None:
@@ -30,12 +53,10 @@ if sys.platform == "win32":
 else:
     import os
 
-    from rankpump._launch.scripts import WATCH
-
     class Watchdog:
         """A shell, which starts in a fraction of Python's time, in a process group of its own. Any call may block."""
 
-        def __init__(self, warn: Warn) -> None:
+        def __init__(self, warn: Callable[[str], None]) -> None:
             read_end, write_end = os.pipe()
             self._pipe = open(write_end, "wb")  # noqa: SIM115 - closed by `dismiss`
             quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_WRONLY, 0) for descriptor in (1, 2)]

@@ -1,7 +1,5 @@
 """The worker's side of a handshake."""
 
-from __future__ import annotations
-
 import os
 import stat
 import sys

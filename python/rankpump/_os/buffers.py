@@ -1,16 +1,15 @@
-"""Gets the bytes that Python's file objects have buffered, without a read or a write that could block.
+"""Takes over from Python's file objects, with the bytes that they have buffered, and without blocking.
 
 A buffered object reaches its raw file through ordinary attributes. Shadowing them for a moment makes the raw file
 look finished, or makes it accept anything, and the object then gives up exactly what it holds.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import io
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
 
 @contextlib.contextmanager
@@ -59,3 +58,27 @@ def unwritten(file: Any) -> bytes:
     with _shadowing(getattr(binary, "raw", binary), write=collected.write):
         file.flush()
     return collected.getvalue()
+
+
+class _File(Protocol):
+    def fileno(self) -> int: ...
+    def close(self) -> None: ...
+
+
+Readable = int | _File
+
+
+def take_files(files: Mapping[str, Readable]) -> dict[str, tuple[int, bytes]]:
+    """Each file's descriptor, now ours, and what its object had buffered. It takes all of them or none."""
+    objects = {name: file for name, file in files.items() if not isinstance(file, int)}
+    taken = {name: (file, b"") for name, file in files.items() if isinstance(file, int)}
+    with contextlib.ExitStack() as undo:
+        copies = {}
+        for name, file in objects.items():
+            copies[name] = os.dup(file.fileno())
+            undo.callback(os.close, copies[name])
+        for name, file in objects.items():
+            taken[name] = copies[name], unwritten(file) if name == "stdin" else unread(file)
+            file.close()
+        undo.pop_all()
+    return taken

@@ -5,6 +5,6 @@ import sys
 if sys.platform == "win32":
     from rankpump._os.job_object import confirm_survivors, start_with_descendants
 else:
-    from rankpump._os.process_group import confirm_survivors, start_with_descendants
+    from rankpump._os.unix import confirm_survivors, start_with_descendants
 
 __all__ = ["confirm_survivors", "start_with_descendants"]

@@ -1,7 +1,5 @@
 """Reads what is new at one path, through the file's late arrival, its rotation and its truncation."""
 
-from __future__ import annotations
-
 import errno
 import io
 import os
@@ -19,7 +17,7 @@ _FINGERPRINT_SIZE = 256
 _SHARE_OF_LIMIT = 4  # at most one descriptor in this many is held for followed files
 _PASSING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
-_holders: set[FollowedFile] = set()
+_holders: "set[FollowedFile]" = set()
 
 
 def _open(path: str) -> int:

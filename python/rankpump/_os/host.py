@@ -8,8 +8,6 @@ import sys
 
 if sys.platform == "win32":
     import tempfile
-else:
-    import resource
 
 
 def ignores_children() -> bool:
@@ -51,6 +49,8 @@ def make_room(more: int, may_raise_limit: bool) -> None:
         if needed <= limit:
             return
         if may_raise_limit:
+            import resource  # deferred: few jobs need more than they are allowed
+
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             for soft in (needed + 128, needed):
                 with contextlib.suppress(ValueError, OSError):

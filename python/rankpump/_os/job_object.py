@@ -1,7 +1,5 @@
 """Job Objects, which are to Windows what process groups are to Unix."""
 
-from __future__ import annotations
-
 import sys
 
 assert sys.platform == "win32"

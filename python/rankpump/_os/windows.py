@@ -1,7 +1,5 @@
 """The calls of Win32 that the standard library lacks."""
 
-from __future__ import annotations
-
 import sys
 
 assert sys.platform == "win32"

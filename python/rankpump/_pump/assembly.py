@@ -1,180 +1,197 @@
-"""Puts a pump together, handing each part only the others that it uses. A `Pump` and a `Job` each have one."""
+"""Puts a pump together, handing each part only the others that it uses, and closes it. A `Job` has one too."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+import atexit
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rankpump._engine import choice
 from rankpump._engine.interface import EVERYTHING
-from rankpump._pump import open_pumps
 from rankpump._pump.closing import CLOSE_TIMEOUT, Closer
-from rankpump._pump.draining import Drainer
-from rankpump._pump.engine_events import EngineEvents
-from rankpump._pump.events import Events
 from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.grace import Grace
-from rankpump._pump.helpers import Helpers
-from rankpump._pump.input.stdin import Stdin
-from rankpump._pump.intake import Intake
-from rankpump._pump.lifetime import Lifetime
-from rankpump._pump.loop import Loop
-from rankpump._pump.notices import Notices
-from rankpump._pump.rank import PumpRank, RankServices
-from rankpump._pump.results import Results
-from rankpump._pump.sink_host import SinkHost
+from rankpump._pump.intake import Intake, Starter
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.rank import RankServices
 from rankpump._pump.sink_set import SinkSet, unused_sinks
-from rankpump._pump.sources.files import Follower
-from rankpump._pump.sources.pipes import Pipes
 from rankpump._pump.sources.processes import Processes
-from rankpump._pump.sources.ptys import Ptys
-from rankpump._pump.starter import Starter
+from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper
 from rankpump._pump.table import RankTable
 from rankpump._pump.waiters import Waiters
-from rankpump._results.result import Result, SinkError
-from rankpump._results.sink import Sink
-from rankpump._sinks.facts import Stage
+from rankpump._results.names import Sink
+from rankpump._results.result import Result
+from rankpump._sinks.host import Host, Stage
 from rankpump._util import checks, threads
-from rankpump._util.steps import Steps
+from rankpump._util.ranges import name_ranks
+from rankpump._util.threads import Parker
+from rankpump._util.waiting import Steps
 
-_T = TypeVar("_T")
+if TYPE_CHECKING:
+    from rankpump._pump.sources.files import Follower
+    from rankpump._pump.sources.pipes import Pipes
 
+_GATHERING_TIME = 0.02
 _THREAD_EXIT_TIME = 1.0
 
 
 class Assembly:
     def __init__(
         self,
-        given_sinks: Sequence[Sink],
-        engine_name: str | None,
-        grace_seconds: float | None,
+        given: Sequence[Sink],
+        name: str | None,
+        grace: float | None,
         max_line: int,
-        stage: Stage = "open",
-        node: int | None = None,
+        stage: Stage,
+        node: int | None,
     ) -> None:
-        all_sinks = unused_sinks(given_sinks)
-        grace_seconds = checks.seconds("grace", grace_seconds)
+        """`name` chooses the engine. A sink's `Host` says what `node` is."""
+        unopened, grace = unused_sinks(given), checks.seconds("grace", grace)
         max_line = min(checks.whole_number("max_line", max_line, least=4), EVERYTHING // 2)
-        self.engine_name = choice.choose(engine_name)
-        engine = choice.start(self.engine_name, max_line)
+        self.engine_name = choice.choose(name)
+        self._engine = engine = choice.start(self.engine_name, max_line)
+        self.is_starting_many = False
+        self._gathering = Parker()
 
-        self.loop = loop = Loop(lambda timeout: engine_events.handle_next(timeout), lambda: engine_events.interrupt())
-        self.helpers = helpers = Helpers(loop)
-        self.events = events = Events()
-        self.lifetime = lifetime = Lifetime(loop)
-        self.notices = notices = Notices(helpers)
-        self.table = table = RankTable(events, stage)
-        self.sinks = sinks = SinkSet(all_sinks, engine, loop, helpers, events)
-        self.exits = exits = ExitWatcher(engine, loop, events, table, notices.warn)
-        self.grace = grace = Grace(grace_seconds, engine, events, lifetime)
-        engine_events = EngineEvents(engine, table, exits, sinks, grace.seconds_after_stop, notices.warn)
-        self.engine_events = engine_events
-        self.stopper = stopper = Stopper(loop, helpers, events, lifetime, grace, notices.warn)
-        self.waiters = waiters = Waiters(all_sinks, stopper.is_stopping)
-        self.results = results = Results(helpers, lifetime, sinks, waiters, exits, notices)
-        self.stdin = stdin = Stdin(loop, helpers, events, notices.warn)
-
-        services = RankServices(loop, helpers, lifetime, waiters, stopper, exits, stdin)
-        self.starter = Starter(loop, helpers, events, lifetime)
-        self.intake = intake = Intake(
-            engine, loop, lifetime, table, sinks, exits, stdin, lambda r: PumpRank(r, services)
-        )
-        self.ptys = Ptys(loop, events, sinks)
-        self.processes = Processes(intake, self.ptys)
-        self.pipes = Pipes(engine, helpers, intake, notices.warn)
-        self.follower = Follower(engine, helpers, events, intake, notices.warn)
-
-        drainer = Drainer(engine, table, sinks, waiters, results)
-        self.closer = Closer(
-            engine,
-            helpers,
-            events,
-            lifetime,
-            table,
-            sinks,
-            exits,
-            stopper,
-            drainer,
-            results,
-            intake.has_ranks_in_transit,
-            notices,
-        )
+        self.loop = loop = PumpLoop(self._handle_engine_events, self._interrupt_sleep)
+        self.table = table = RankTable(loop.publish, stage)
+        self.sinks = sinks = SinkSet(engine, loop)
+        self.exits = exits = ExitWatcher(engine, loop, table)
+        self.stopper = stopper = Stopper(engine, loop, grace)
+        self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
+        self.stdin = Stdin(loop)
+        services = RankServices(loop, waiters, stopper, exits, self.stdin)
+        self.starter = Starter(loop)
+        self.intake = intake = Intake(engine, loop, table, sinks, services)
+        self.processes = Processes(loop, intake, sinks.all)
+        self.closer = Closer(engine, table, sinks, intake, services)
 
         self._thread = threads.start("loop", loop.serve)
         try:
-            sinks.open(lambda sink: SinkHost(sink, max_line, node, loop, helpers, lifetime, table, sinks, waiters))
+            for sink in unopened:
+                open_queue = functools.partial(sinks.open_queue, sink)
+                sink._given_host = Host(loop, table, max_line, node, open_queue, waiters.wait)
+                sink._open()
+                sinks.all.append(sink)
         except BaseException:
+            sinks.all[:] = [sink for sink in sinks.all if not sink._stores_result]  # there is no result to store
             self.close(0)
-            sinks.set_free()
+            for sink in unopened:
+                sink._given_host = None
             raise
-        open_pumps.add(self)
+        _open_pumps.add(self)
 
-    def start_ranks(self, work: Callable[[], _T]) -> _T:
-        """Runs work that adds ranks on the starter, and waits for it."""
+    @functools.cached_property
+    def pipes(self) -> "Pipes":
+        from rankpump._pump.sources.pipes import Pipes  # deferred, like the other sources that few runs need
 
-        def prepare_and_work() -> _T:
-            self.sinks.before_adding()
-            return work()
+        return Pipes(self._engine, self.loop, self.intake)
 
-        return self.starter.call(prepare_and_work)
+    @functools.cached_property
+    def follower(self) -> "Follower":
+        from rankpump._pump.sources.files import Follower
+
+        return Follower(self._engine, self.loop, self.intake)
 
     def snapshot(self) -> Result:
-        return self.loop.call(lambda: self.results.snapshot(self.table.attempt))
+        return self.loop.call(lambda: self.waiters.snapshot(self.table.attempt))
 
-    def signal_all(self, number: int) -> Steps[None]:
-        yield from self.stopper.send_signal(self.table.ranks(), number)
+    def send_signal(self, number: int) -> None:
+        self.loop.run(self.stopper.send_signal(self.loop.call(self.table.ranks), number))
+
+    def stop(self, timeout: float | None, only_ours: bool = False) -> None:
+        ranks = self.loop.call(self.table.ranks)
+        ours = [rank for rank in ranks if rank.control and rank.control.is_ours]
+        self.loop.run(self.stopper.stop(ours if only_ours else ranks, timeout))
 
     def end_input(self) -> None:
         """On the loop: ends all that only the launcher could end, so that it does not wait for itself."""
         for rank in self.table.ranks():
             if rank.finish_files:
                 rank.finish_files("eof")
-        self.stdin.end_unless_forwarded()
+        if not self.stdin.forwarder:
+            self.stdin.end()
 
-    def leave(self, has_waited: bool) -> None:
-        """Ends a `with` block. One that has not waited for its ranks first stops those that we started."""
+    def leave(self, has_waited: bool, raises_failures: bool = True) -> None:
+        """Ends a `with` block. If that has not waited for the ranks, it first stops those that we started."""
         try:
             if not (has_waited or self.loop.is_forked or self.loop.crash):
                 try:
-                    self.loop.run(self._stop_ours(STOP_TIMEOUT))
+                    self.stop(STOP_TIMEOUT, only_ours=True)
                 except BaseException:  # such as a second Ctrl-C
-                    self.loop.run(self._stop_ours(0))
+                    self.stop(0, only_ours=True)
                     raise
         finally:
-            self.close()
-
-    def raise_unraised_failure(self) -> None:
-        """After the close: raises `SinkError` if a sink has failed and no wait has said so."""
-        if self.results.has_unraised_failure() and (error := self.sink_error()):
+            self.close(CLOSE_TIMEOUT)
+        is_due = has_waited and raises_failures and self.waiters.has_unraised_failure()
+        if is_due and (error := self.sinks.error(self.snapshot())):
             raise error
 
-    def sink_error(self) -> SinkError | None:
-        return self.loop.call(lambda: self.results.sink_error(self.results.snapshot(self.table.attempt)))
-
-    def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
-        if self.loop.is_forked or self.lifetime.is_closed:
-            return
-        self.helpers.check_may_wait("close")
-        try:
-            self.loop.submit(self._close(timeout)).get()
-        except BaseException:
-            self.loop.post(self.closer.hurry)
-            self.loop.submit(self._close(0)).get()
-            raise
-        # Bounded, because a signal handler's own close can break into this join, and would then wait for it.
-        self._thread.join(_THREAD_EXIT_TIME)
-
-    def disown(self) -> None:
-        """In a forked child, which has our descriptors but none of our threads."""
-        self.loop.is_forked = True
-        self.stdin.close_copies()
-
-    def _stop_ours(self, timeout: float) -> Steps[None]:
-        ours = [rank for rank in self.table.ranks() if rank.control and rank.control.is_ours]
-        yield from self.stopper.stop(ours, timeout)
+    def close(self, timeout: float | None) -> None:
+        if not (self.loop.is_forked or self.loop.is_closed):
+            self.loop.check_may_wait("close")
+            try:
+                self.loop.submit(self._close(timeout)).get()
+            except BaseException:
+                self.loop.post(self.closer.hurry)
+                self.loop.submit(self._close(0)).get()
+                raise
+            # It has a limit, because a signal handler's own close can break into it, and would then wait for it.
+            self._thread.join(_THREAD_EXIT_TIME)
 
     def _close(self, timeout: float | None) -> Steps[None]:
-        if self.loop.crash:
-            self.sinks.storing.clear()  # the result may be wrong
         yield from self.closer.close(timeout)
-        open_pumps.remove(self)
-        self.loop.end()
+        _open_pumps.discard(self)
+
+    def _interrupt_sleep(self) -> None:
+        self._engine.wake()
+        self._gathering.unpark()
+
+    def _handle_engine_events(self, timeout: float | None) -> None:
+        # Waking for each event would keep taking the GIL from the start of many ranks, so then they gather.
+        if self.is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
+            self._gathering.park(_GATHERING_TIME)
+            timeout = timeout and timeout - _GATHERING_TIME
+        held_open, warn = [], self.loop.warn
+        for kind, key, tag, error in self._engine.events(timeout):
+            if kind == "exited":
+                self.exits.notice(key)
+            elif kind == "write failed":
+                list(self.sinks.queues)[key].fail(error or OSError(), tag)
+            elif kind == "spill failed":
+                sink = list(self.sinks.queues.values())[key]
+                warn(f"the backlog of {sink!r} cannot go to disk, so ranks wait: {error}")
+            elif kind == "crashed":
+                raise error or RuntimeError("the engine has crashed")
+            elif kind != "progress" and (stream := self.table.end_stream(key, kind)):
+                if kind == "grace":
+                    held_open.append(stream.facts.rank.number)
+                elif error:
+                    warn(f"cannot read the {stream.facts.name} of rank {stream.facts.rank.number}: {error}")
+        if held_open:
+            after = f"{self.stopper.grace_after_stop:g} s after the exit (the grace)"
+            warn(f"stopped reading {name_ranks(held_open)}: another process still held the pipe open {after}")
+
+
+_open_pumps: set[Assembly] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    for pump in list(_open_pumps):
+        with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
+            pump.close(CLOSE_TIMEOUT)
+
+
+def _disown_all() -> None:
+    """In a forked child, which has our descriptors but none of our threads."""
+    while _open_pumps:
+        pump = _open_pumps.pop()
+        pump.loop.is_forked = True
+        pump.stdin.close_copies()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,93 +1,99 @@
-"""The steps of a close. They run on the loop like any others, so a caller only has to ask for them and wait."""
+"""The steps of a close: read what is waiting, give the sinks a limited time to write it, and free everything."""
 
 from collections.abc import Callable
 
 from rankpump._engine.interface import Engine
-from rankpump._pump.draining import Drainer
-from rankpump._pump.events import Closing, Drained, Events
-from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.helpers import Helpers
-from rankpump._pump.lifetime import Lifetime
-from rankpump._pump.notices import Notices
-from rankpump._pump.results import Results
+from rankpump._pump.intake import Intake
+from rankpump._pump.pump_loop import Closing, Drained
+from rankpump._pump.rank import RankServices
 from rankpump._pump.sink_set import SinkSet
-from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import RankTable
-from rankpump._util.deadline import Deadline
-from rankpump._util.steps import Condition, Steps, Until
+from rankpump._pump.waiters import PUMP_ITSELF
+from rankpump._sinks.host import SinkQueue
+from rankpump._util.waiting import Deadline, Steps, Until
 
-CLOSE_TIMEOUT = 5.0
-"""For the closes that rankpump itself begins."""
+CLOSE_TIMEOUT = 5.0  # for the closes that rankpump itself begins
 
 _MOMENT = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
+_LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck sink had paused until the deadline
+_ALLOWANCE = 128 << 10  # read beyond what a pipe says it holds, because a pseudo-terminal tells of only a part
 
 
 class Closer:
     def __init__(
-        self,
-        engine: Engine,
-        helpers: Helpers,
-        events: Events,
-        lifetime: Lifetime,
-        table: RankTable,
-        sinks: SinkSet,
-        exits: ExitWatcher,
-        stopper: Stopper,
-        drainer: Drainer,
-        results: Results,
-        is_adding: Condition,
-        notices: Notices,
+        self, engine: Engine, table: RankTable, sinks: SinkSet, intake: Intake, services: RankServices
     ) -> None:
-        self._engine, self._helpers, self._events, self._lifetime = engine, helpers, events, lifetime
-        self._table, self._sinks, self._exits, self._stopper = table, sinks, exits, stopper
-        self._drainer, self._results, self._is_adding, self._notices = drainer, results, is_adding, notices
+        self.cleanups: list[Callable[[], object]] = []  # they run when all ranks have ended, and may block
+        self._engine, self._table, self._sinks, self._intake = engine, table, sinks, intake
+        self._loop, self._waiters, self._stopper = services.loop, services.waiters, services.stopper
         self._deadline = Deadline(None)
         self._is_under_way = self._is_hurried = False
-        self._cleanups: list[Callable[[], object]] = []
-
-    def add_cleanup(self, cleanup: Callable[[], object]) -> None:
-        """It runs when all ranks have ended, and may block."""
-        self._cleanups.append(cleanup)
 
     def hurry(self) -> None:
         """Cuts the wait for a stuck sink short. The healthy ones still get everything."""
-        self._is_hurried = True
-        self._deadline.at = min(self._deadline.at, Deadline(_MOMENT).at)
+        self._is_hurried, self._deadline.at = True, min(self._deadline.at, Deadline(_MOMENT).at)
 
     def close(self, timeout: float | None) -> Steps[None]:
         """If a close is under way already, it only waits for that one."""
         yield Until(lambda: not self._is_under_way)
-        if self._lifetime.is_closed:
+        if self._loop.is_closed:
             return
-        timeout = 0 if self._is_hurried else timeout
-        self._deadline = Deadline(None if timeout is None else max(timeout, _MOMENT))
-        self._is_under_way = self._lifetime.is_closing = True
+        self._deadline = Deadline(
+            _MOMENT if self._is_hurried else timeout if timeout is None else max(timeout, _MOMENT)
+        )
+        self._is_under_way = self._loop.is_closing = True
         try:
-            self._events.publish(Closing())
-            yield Until(lambda: not self._is_adding())
-            yield from self._drainer.drain(self._deadline)
+            self._loop.publish(Closing())
+            yield Until(lambda: not self._intake.in_transit)
+            yield from self._drain()
             yield from self._free()
             yield from self._report()
-            self._lifetime.is_closed = True
         finally:
             self._is_under_way = False
+        self._loop.is_closed = True
+        self._loop.end()
+
+    def _drain(self) -> Steps[None]:
+        """Afterwards each queue that a wait would wait for is either empty or abandoned."""
+        marks = {queue: queue.mark() for queue in self._sinks.queues if queue.is_awaited}
+        for rank in self._table.ranks():
+            if rank.finish_files:
+                rank.finish_files("closed")
+            elif keys := rank.open_stream_keys():
+                self._engine.end_streams(keys, "closed", 0, _ALLOWANCE)
+        if not (yield from self._read_and_write(self._deadline)):
+            for queue in self._sinks.queues:
+                if queue.is_awaited and (queue.is_blocked() or not queue.has_reached(marks[queue])):
+                    queue.abandon()
+                elif queue.is_blocked():
+                    queue.cut_off()
+            self._engine.end_streams(list(self._table.open_streams), "closed", 0, _ALLOWANCE)
+            yield from self._read_and_write(Deadline(_LAST_CHANCE))
+        for queue in filter(SinkQueue.is_behind, marks):
+            queue.abandon()
+
+    def _read_and_write(self, deadline: Deadline) -> Steps[bool]:
+        are_read = yield from self._waiters.wait(Until(lambda: not self._table.open_streams, deadline), PUMP_ITSELF)
+        return are_read and (yield Until(self._waiters.are_written(), deadline))
 
     def _free(self) -> Steps[None]:
-        self._events.publish(Drained())
-        yield from self._helpers.aside("close", self._engine.close)
+        self._loop.publish(Drained())
+        for sink in self._sinks.all:
+            sink._closing()
+        yield from self._loop.aside("close", self._engine.close)
         self._stopper.kill_all()
-        self._exits.reap_all()
+        self._intake.exits.reap_all()
         self._table.end_all()
-        for cleanup in self._cleanups:
-            yield from self._helpers.aside("close", cleanup)
-        yield Until(self._helpers.have_all_ended, Deadline(_MOMENT))
+        for cleanup in self.cleanups:
+            yield from self._loop.aside("close", cleanup)
+        yield Until(lambda: not self._loop.helpers, Deadline(_MOMENT))
 
     def _report(self) -> Steps[None]:
         """After an exception, or at the interpreter's exit, nobody looks at the result. So losses are logged too."""
         self._sinks.settle_losses()
-        lost = self._sinks.lost()
-        if slow := {sink for queue, sink in self._sinks.queues.items() if queue.was_given_up and sink in lost}:
-            for sink in slow:
-                self._notices.warn(f"{sink!r} lost {lost[sink]:,} bytes: it had not taken them when the pump closed")
-            yield Until(self._notices.are_logged, Deadline(_MOMENT))
-        yield from self._results.store(self._table.attempt)
+        slow = {sink for queue, sink in self._sinks.queues.items() if queue.was_given_up}
+        for sink, count in self._sinks.lost().items():
+            if sink in slow:
+                self._loop.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
+                yield Until(lambda: not self._loop.is_logging, Deadline(_MOMENT))
+        yield from self._sinks.store(self._table.attempt)

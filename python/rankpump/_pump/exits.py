@@ -4,25 +4,22 @@ import itertools
 
 from rankpump._engine.interface import Engine
 from rankpump._os import host
-from rankpump._pump.events import AttemptReplaced, Events, RankAdded
-from rankpump._pump.loop import Loop
-from rankpump._pump.notices import Warn
-from rankpump._pump.state import RankState
-from rankpump._pump.table import RankTable
-from rankpump._util.steps import Steps, pause
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.table import AttemptReplaced, RankAdded, RankState, RankTable
+from rankpump._util.waiting import Steps, pause
 
 _POLL_INTERVAL = 0.02
 
 
 class ExitWatcher:
-    def __init__(self, engine: Engine, loop: Loop, events: Events, table: RankTable, warn: Warn) -> None:
-        self._engine, self._loop, self._table, self._warn = engine, loop, table, warn
+    def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable) -> None:
+        self._engine, self._loop, self._table = engine, loop, table
         self._order = itertools.count(1)
         self._running: dict[int, RankState] = {}  # by key
         self._noticed: dict[int, int] = {}  # by key: the order of each exit whose code is not yet recorded
         self._polled: list[RankState] = []  # those for which no event will come
-        events.subscribe(RankAdded, self._on_added)
-        events.subscribe(AttemptReplaced, lambda _: self._noticed.clear())
+        loop.subscribe(RankAdded, self._on_added)
+        loop.subscribe(AttemptReplaced, lambda _: self._noticed.clear())
 
     def watch(self, rank: RankState) -> None:
         """The starter calls it as early as it can, so that an exit before the rank is added keeps its order."""
@@ -50,7 +47,7 @@ class ExitWatcher:
         if not (rank := event.rank).control:
             return
         if len(self._table.attempt.ranks) == 1 and host.ignores_children():
-            self._warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
+            self._loop.warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
         self._running[rank.key] = rank
         if rank.key in self._noticed or not rank.is_watched:
             self._poll_for(rank)

@@ -1,94 +1,129 @@
-"""Takes a rank in: gives it a number, has the sinks route its streams, and hands it to the loop.
+"""How a rank gets into a pump: on the starter's thread it is numbered and routed, and then the loop adds it."""
 
-It runs on the starter. When it fails, the caller still has the pipes that it gave.
-"""
-
+import contextlib
 import itertools
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from rankpump._engine.interface import Engine, Route
-from rankpump._os.descriptors import hand_over
-from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.input.stdin import Stdin
-from rankpump._pump.lifetime import Lifetime
+from rankpump._os.files import hand_over
 from rankpump._pump.loop import Loop
+from rankpump._pump.pump_loop import Closing, PumpLoop
+from rankpump._pump.rank import PumpRank, RankServices
 from rankpump._pump.sink_set import SinkSet
-from rankpump._pump.state import RankState, StreamState
-from rankpump._pump.table import RankTable
-from rankpump._results.rank import Rank
-from rankpump._sinks.facts import StreamFacts
-from rankpump._util import checks
+from rankpump._pump.table import RankState, RankTable, StreamState
+from rankpump._results.names import Error
+from rankpump._sinks.host import StreamFacts
+from rankpump._util import checks, threads
+from rankpump._util.threads import Parker, Reply
+
+_T = TypeVar("_T")
+
+Cpus = set[int] | None
+
 
 Sources = dict[str, tuple[int | None, bytes]]
 """By name, with "stdin": a descriptor that we own, or None for a stream that is fed; and the bytes that come first."""
 
 
-class RankNumbers:
-    """The numbers that one attempt has given out."""
+class Starter:
+    """The thread on which ranks are started and made ready to add, since that can block.
 
-    def __init__(self, attempt: int) -> None:
-        self.attempt = attempt
-        self._claimed: set[int] = set()
-        self._lowest_free = 0  # none below it is free
+    It lives until the close, because Linux sends a child's parent-death signal when the thread that started it ends.
+    """
 
-    def claim(self, number: int | None) -> int:
-        if number is None:
-            while self._lowest_free in self._claimed:
-                self._lowest_free += 1
-            number = self._lowest_free
-        elif number in self._claimed:
-            raise ValueError(f"rank {number} has been added already")
-        self._claimed.add(number)
-        return number
+    def __init__(self, loop: PumpLoop) -> None:
+        self._pump_loop, parker = loop, Parker()
+        self._own_loop = Loop(parker.park, parker.unpark)
+        self._first_start = threading.Lock()  # taken once, and never released
+        loop.subscribe(Closing, lambda _: self._own_loop.end())
 
-    def give_back(self, number: int) -> None:
-        self._claimed.discard(number)
-        self._lowest_free = min(self._lowest_free, number)
+    def prepare(self) -> Cpus:
+        """The user's thread calls this before each start. It returns the processors that the ranks are to get.
+
+        A launcher pins a rank by pinning the thread that starts it. Ranks inherit the priority and the signal mask
+        too, so our thread is started by the user's, and as late as this.
+        """
+        self._pump_loop.check_open()
+        if not self._first_start.locked():
+            threads.start_detached(self._start_thread)
+        if sys.platform == "linux":
+            return os.sched_getaffinity(0)
+        else:
+            return None
+
+    def submit(self, work: Callable[[], _T], cpus: Cpus) -> Reply[_T]:
+        """The answer goes through the pump's loop, so it comes after the ranks that `work` has added."""
+        outcome: Reply[_T] = Reply()
+        answer: Reply[_T] = Reply()
+
+        def run() -> None:
+            outcome.set_from(lambda: self._run_on(cpus, work))
+            self._pump_loop.post(lambda: answer.set_from(outcome.get))
+
+        self._own_loop.post(run)
+        return answer
+
+    def call(self, work: Callable[[], _T]) -> _T:
+        """If the wait is interrupted, it raises only once the work is over. So the rank is there, or never will be."""
+        cpus = self.prepare()
+        try:
+            return self.submit(work, cpus).get()
+        except BaseException:
+            with contextlib.suppress(Error):
+                self.submit(lambda: None, cpus).get()
+            raise
+
+    def _run_on(self, cpus: Cpus, work: Callable[[], _T]) -> _T:
+        self._pump_loop.check_open()
+        if sys.platform == "linux" and cpus and cpus != os.sched_getaffinity(0):
+            os.sched_setaffinity(0, cpus)
+        return work()
+
+    def _start_thread(self) -> None:
+        if self._first_start.acquire(blocking=False):
+            self._pump_loop.start_or_do("start", self._own_loop.serve, is_awaited=True)
 
 
 class Intake:
-    def __init__(
-        self,
-        engine: Engine,
-        loop: Loop,
-        lifetime: Lifetime,
-        table: RankTable,
-        sinks: SinkSet,
-        exits: ExitWatcher,
-        stdin: Stdin,
-        new_handle: Callable[[RankState], Rank],
-    ) -> None:
-        self._engine, self._loop, self._lifetime, self._table = engine, loop, lifetime, table
-        self._sinks, self._exits, self._stdin, self._new_handle = sinks, exits, stdin, new_handle
-        self._numbers = RankNumbers(0)
-        self._keys = itertools.count(2, 2)
-        self._in_transit: set[RankState] = set()
+    """It runs on the starter. When it fails, the caller still has the pipes that it gave."""
 
-    def has_ranks_in_transit(self) -> bool:
-        """Some have passed the check that the pump is open, and are not yet in the table. A close waits for them."""
-        return bool(self._in_transit)
+    def __init__(
+        self, engine: Engine, loop: PumpLoop, table: RankTable, sinks: SinkSet, services: RankServices
+    ) -> None:
+        # The ranks that have passed the check that the pump is open, and are not in the table yet. A close waits.
+        self.in_transit: set[RankState] = set()
+        self.exits = services.exits
+        self._engine, self._loop, self._table, self._sinks, self._services = engine, loop, table, sinks, services
+        self._keys = itertools.count(2, 2)
+        self._attempt = 0  # the one whose numbers are below
+        self._claimed: set[int] = set()
+        self._lowest_free = 0  # no number below it is free
 
     def reserve(self, number: int | None, label: str | None) -> RankState:
         """A rank with its number set aside. Call `admit` or `withdraw` next."""
-        if number is not None:
-            number = checks.whole_number("rank", number)
+        if self._attempt != self._table.attempt.number:
+            self._attempt, self._claimed, self._lowest_free = self._table.attempt.number, set(), 0
+        while self._lowest_free in self._claimed:
+            self._lowest_free += 1
+        number = self._lowest_free if number is None else checks.whole_number("rank", number)
         if not isinstance(label, str | None):
             raise TypeError(f"label must be a string, not {label!r}")
-        self._lifetime.check_open()
-        if (attempt := self._table.attempt.number) != self._numbers.attempt:
-            self._numbers = RankNumbers(attempt)
-        rank = RankState(attempt, self._numbers.claim(number), label, next(self._keys))
-        rank.handle = self._new_handle(rank)
+        if number in self._claimed:
+            raise ValueError(f"rank {number} has been added already")
+        self._claimed.add(number)
+        rank = RankState(self._attempt, number, label, next(self._keys))
+        rank.handle = PumpRank(rank, self._services)
         return rank
 
     def withdraw(self, rank: RankState) -> None:
-        self._numbers.give_back(rank.number)
-        for stream in rank.streams.values():
-            self._sinks.withdraw(stream.facts)
-
-    def watch_exit(self, rank: RankState) -> None:
-        self._exits.watch(rank)
+        self._claimed.discard(rank.number)
+        self._lowest_free = min(self._lowest_free, rank.number)
+        for stream, sink in itertools.product(rank.streams.values(), self._sinks.all):
+            sink._withdraw(stream.facts)
 
     def admit(
         self, rank: RankState, names: Iterable[str], take: Callable[[], Sources], then: Callable[[], None] | None = None
@@ -101,31 +136,31 @@ class Intake:
         routes: dict[str, list[Route]] = {name: [] for name in names}
         try:
             if routes.pop("stdin", None) is not None:
-                rank.stdin = self._stdin.prepare(rank.number)
+                rank.stdin = self._services.stdin.prepare(rank.number)
             facts = rank.facts()
             for name, found in routes.items():
                 stream_facts = StreamFacts(rank.key + (name == "stderr"), name, facts)
                 stream = rank.streams[name] = StreamState(stream_facts, self._engine.receipt)
                 self._sinks.add_routes(stream, found)
-            self._in_transit.add(rank)
-            self._lifetime.check_open()
+            self.in_transit.add(rank)
+            self._loop.check_open()
             sources = take()
         except BaseException:
-            self._in_transit.discard(rank)
+            self.in_transit.discard(rank)
             self._loop.wake()
             for route in itertools.chain(*routes.values()):
                 if route.file is not None:
                     os.close(route.file)
             self.withdraw(rank)
             raise
-        self._exits.watch(rank)
+        self.exits.watch(rank)
         self._loop.post(lambda: self._add(rank, routes, sources, then))
 
     def _add(
         self, rank: RankState, routes: dict[str, list[Route]], sources: Sources, then: Callable[[], None] | None
     ) -> None:
         """On the loop."""
-        self._in_transit.discard(rank)
+        self.in_transit.discard(rank)
         for name, stream in rank.streams.items():
             descriptor, head = sources[name]
             ready = [
@@ -136,7 +171,7 @@ class Intake:
         if rank.stdin:
             descriptor, head = sources["stdin"]
             assert descriptor is not None
-            self._stdin.open(rank.stdin, descriptor, head)
+            rank.cleanups.append(self._services.stdin.open(rank.stdin, descriptor, head))
         if then:
             then()
         self._table.add(rank)

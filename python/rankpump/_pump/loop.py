@@ -11,11 +11,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rankpump._results.errors import Error, StateError
-from rankpump._util import awaiting, threads
-from rankpump._util.parker import LONGEST_WAIT
-from rankpump._util.reply import Reply
-from rankpump._util.steps import Steps, Until, pause
+from rankpump._results.names import Error, StateError
+from rankpump._util import deferred, threads
+from rankpump._util.threads import LONGEST_WAIT, Reply
+from rankpump._util.waiting import Steps, Until, pause
 
 _T = TypeVar("_T")
 
@@ -86,10 +85,13 @@ class Loop:
             action()
         elif not self.is_forked:
             self._commands.append(action)
-            if self._has_ended:
-                self._hand_to_new_thread()
-            else:
+            if not self._has_ended:
                 self._interrupt_sleep()
+                return
+            try:
+                threads.start_detached(self._serve_after_end)
+            except RuntimeError:  # the interpreter is exiting
+                self._serve_after_end()
 
     def call(self, action: Callable[[], _T]) -> _T:
         """Waits for `action` to run, and returns or raises its outcome."""
@@ -124,7 +126,7 @@ class Loop:
         self.check()
         task = self.submit(steps)
         try:
-            return await awaiting.answer_of(task)
+            return await deferred.answer_of(task)
         finally:
             self._cancel(task)
 
@@ -179,12 +181,6 @@ class Loop:
             return 0
         due = min((task.until.deadline.at for task in self._tasks if task.until), default=math.inf)
         return None if due == math.inf else min(max(0.0, due - time.monotonic()), LONGEST_WAIT)
-
-    def _hand_to_new_thread(self) -> None:
-        try:
-            threads.start_detached(self._serve_after_end)
-        except RuntimeError:  # the interpreter is exiting
-            self._serve_after_end()
 
     def _serve_after_end(self) -> None:
         with self._after_end:

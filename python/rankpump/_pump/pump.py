@@ -8,17 +8,14 @@ from subprocess import Popen
 from types import TracebackType
 from typing import IO, Any
 
+from rankpump._os.buffers import Readable
 from rankpump._os.process import Command
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.results import timeout_error
-from rankpump._pump.sources.handover import Readable
-from rankpump._results.rank import Rank
+from rankpump._pump.waiters import timeout_error
+from rankpump._results.names import Rank, Sink
 from rankpump._results.result import Result
-from rankpump._results.sink import Sink
-from rankpump._util import awaiting, checks
-from rankpump._util.callers import Caller, this_thread
-from rankpump._util.deadline import NEVER, Deadline
-from rankpump._util.steps import Steps, Until
+from rankpump._util import checks, deferred
+from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, Until, this_thread
 
 
 class Pump:
@@ -33,7 +30,7 @@ class Pump:
     def __init__(
         self, *sinks: Sink, engine: str | None = None, grace: float | None = 2.0, max_line: int = 1 << 20
     ) -> None:
-        self._parts = Assembly(sinks, engine, grace, max_line)
+        self._parts = Assembly(sinks, engine, grace, max_line, "open", None)
 
     @property
     def engine(self) -> str:
@@ -52,7 +49,7 @@ class Pump:
 
         `terminate` is called on another thread, in place of SIGTERM, when the rank is stopped.
         """
-        return self._parts.start_ranks(lambda: self._parts.processes.add(process, rank, label, terminate))
+        return self._start(lambda: self._parts.processes.add(process, rank, label, terminate))
 
     def add_pipes(
         self,
@@ -64,7 +61,7 @@ class Pump:
     ) -> Rank:
         """Adds descriptors or file objects that have no process. The pump owns them, unless this raises."""
         files = _given(stdout=stdout, stderr=stderr)
-        return self._parts.start_ranks(lambda: self._parts.pipes.add(files, rank, label))
+        return self._start(lambda: self._parts.pipes.add(files, rank, label))
 
     def spawn(
         self,
@@ -77,9 +74,7 @@ class Pump:
     ) -> Rank:
         """Starts a process in a group of its own and adds it. Its stdin is the null device unless you ask."""
         parts = self._parts
-        return parts.start_ranks(
-            lambda: parts.processes.spawn(parts.intake.reserve(rank, label), args, pty, popen_options)
-        )
+        return self._start(lambda: parts.processes.spawn(parts.intake.reserve(rank, label), args, pty, popen_options))
 
     def follow(
         self,
@@ -93,7 +88,7 @@ class Pump:
         """Adds files as they grow, from byte `offset`, until `rank.finish()`. They need not exist yet."""
         paths = {name: os.path.abspath(path) for name, path in _given(stdout=stdout, stderr=stderr).items()}
         offset = checks.whole_number("offset", offset)
-        return self._parts.start_ranks(lambda: self._parts.follower.follow(paths, offset, rank, label))
+        return self._start(lambda: self._parts.follower.follow(paths, offset, rank, label))
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until every rank added so far has ended and the sinks are written.
@@ -101,22 +96,22 @@ class Pump:
         Raises `SinkError` if a sink has failed, and `TimeoutError`, after which the pump is still usable.
         """
         parts = self._parts
-        parts.helpers.check_may_wait("wait")
-        return parts.loop.run(parts.results.wait(parts.table.attempt, Deadline(timeout), this_thread()))
+        parts.loop.check_may_wait("wait")
+        return parts.loop.run(parts.waiters.final_result(parts.table.attempt, Deadline(timeout), this_thread()))
 
     async def wait_async(self, timeout: float | None = None) -> Result:
         """`wait` for asyncio. Cancelling it loses nothing."""
         parts = self._parts
-        parts.helpers.check_may_wait("wait_async")
+        parts.loop.check_may_wait("wait_async")
         return await parts.loop.run_async(
-            parts.results.wait(parts.table.attempt, Deadline(timeout), awaiting.this_task())
+            parts.waiters.final_result(parts.table.attempt, Deadline(timeout), deferred.this_task())
         )
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Rank]:
         """Yields each rank as it ends, until none is left. `timeout` is for the whole loop, from this call."""
         loop, deadline = self._parts.loop, Deadline(timeout)
         loop.check()
-        self._parts.helpers.check_may_wait("as_completed")
+        self._parts.loop.check_may_wait("as_completed")
 
         def ranks() -> Iterator[Rank]:
             seen = 0
@@ -128,13 +123,13 @@ class Pump:
 
     def broadcast(self, data: bytes | str) -> None:
         """Queues input for every rank whose stdin is open, without waiting for any. Text is sent as UTF-8."""
-        self._parts.lifetime.check_open()
+        self._parts.loop.check_open()
         self._parts.stdin.send(data)
 
     def close_stdin(self) -> None:
         """Sends every rank EOF, after the input that is queued for it."""
         self._parts.loop.check()
-        self._parts.stdin.end()
+        self._parts.stdin.end().get()
 
     def forward_stdin(self, file: IO[Any] | int | None = None) -> None:
         """Broadcasts a file, by default `sys.stdin`, in the background, and then its EOF. It is not closed."""
@@ -142,11 +137,11 @@ class Pump:
 
     def stop(self, timeout: float | None = 5.0) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. Finishes followed files."""
-        self._parts.loop.run(self._stop(checks.seconds("timeout", timeout)))
+        self._parts.stop(checks.seconds("timeout", timeout))
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process, not its group. The rank does not count as stopped."""
-        self._parts.loop.run(self._parts.signal_all(signal))
+        self._parts.send_signal(signal)
 
     def snapshot(self) -> Result:
         """The result as of now."""
@@ -160,7 +155,7 @@ class Pump:
         self._parts.close(checks.seconds("timeout", timeout))
 
     def __enter__(self) -> Pump:
-        self._parts.lifetime.check_open()
+        self._parts.loop.check_open()
         return self
 
     def __exit__(
@@ -169,11 +164,11 @@ class Pump:
         parts, has_waited = self._parts, False
         try:
             if kind is None and not parts.loop.is_forked:
-                parts.helpers.check_may_wait("wait")
+                parts.loop.check_may_wait("wait")
                 parts.loop.run(self._finish(this_thread()))
                 has_waited = True
         finally:
-            self._leave(has_waited)
+            self._parts.leave(has_waited)
 
     async def __aenter__(self) -> Pump:
         return self.__enter__()
@@ -184,22 +179,21 @@ class Pump:
         has_waited = False
         try:
             if kind is None:
-                await self._parts.loop.run_async(self._finish(awaiting.this_task()))
+                await self._parts.loop.run_async(self._finish(deferred.this_task()))
                 has_waited = True
         finally:
-            await awaiting.finish_on_a_thread(lambda: self._leave(has_waited))
+            await deferred.finish_on_a_thread(lambda: self._parts.leave(has_waited))
 
-    def _leave(self, has_waited: bool) -> None:
-        self._parts.leave(has_waited)
-        if has_waited:
-            self._parts.raise_unraised_failure()
+    def _start(self, add_rank: Callable[[], Rank]) -> Rank:
+        def work() -> Rank:
+            self._parts.sinks.before_adding()
+            return add_rank()
+
+        return self._parts.starter.call(work)
 
     def _finish(self, caller: Caller) -> Steps[None]:
         self._parts.end_input()
-        yield from self._parts.results.until_done(self._parts.table.attempt, NEVER, caller)
-
-    def _stop(self, timeout: float | None) -> Steps[None]:
-        yield from self._parts.stopper.stop(self._parts.table.ranks(), timeout)
+        yield from self._parts.waiters.until_done(self._parts.table.attempt, NEVER, caller)
 
     def _next_to_end(self, seen: int, deadline: Deadline, caller: Caller) -> Steps[list[Rank]]:
         """The ranks that have ended after the first `seen`. None at all means that no rank is left."""

@@ -4,28 +4,22 @@ from subprocess import Popen
 from typing import Any, NamedTuple, cast
 
 from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.helpers import Helpers
-from rankpump._pump.input.stdin import Stdin
-from rankpump._pump.lifetime import Lifetime
-from rankpump._pump.loop import Loop
-from rankpump._pump.state import RankState
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import Stopper
+from rankpump._pump.table import RankState
 from rankpump._pump.waiters import Waiters
-from rankpump._results.rank import Rank
-from rankpump._util import awaiting, checks
-from rankpump._util.callers import Caller, this_thread
-from rankpump._util.deadline import Deadline
-from rankpump._util.steps import Steps, Until
+from rankpump._results.names import Rank
+from rankpump._util import checks, deferred
+from rankpump._util.waiting import Caller, Deadline, Steps, Until, this_thread
 
 _STDIN_CLOSING_TIME = 1.0
 
 
 class RankServices(NamedTuple):
-    """The parts of a pump that its ranks' methods use."""
+    """The parts of a pump that act on single ranks."""
 
-    loop: Loop
-    helpers: Helpers
-    lifetime: Lifetime
+    loop: PumpLoop
     waiters: Waiters
     stopper: Stopper
     exits: ExitWatcher
@@ -53,12 +47,12 @@ class PumpRank(Rank):
         return self._state.returncode
 
     def wait(self, timeout: float | None = None) -> int | None:
-        self._pump.helpers.check_may_wait("wait")
+        self._pump.loop.check_may_wait("wait")
         return self._pump.loop.run(self._until_ended(Deadline(timeout), this_thread()))
 
     async def wait_async(self, timeout: float | None = None) -> int | None:
-        self._pump.helpers.check_may_wait("wait")
-        return await self._pump.loop.run_async(self._until_ended(Deadline(timeout), awaiting.this_task()))
+        self._pump.loop.check_may_wait("wait")
+        return await self._pump.loop.run_async(self._until_ended(Deadline(timeout), deferred.this_task()))
 
     def stop(self, timeout: float | None = 5.0) -> None:
         self._pump.loop.run(self._pump.stopper.stop([self._state], checks.seconds("timeout", timeout)))
@@ -66,7 +60,7 @@ class PumpRank(Rank):
     def write(self, data: bytes | str) -> None:
         if not (stdin := self._state.stdin):
             raise ValueError(f"rank {self.number} has no stdin pipe: start it with stdin=subprocess.PIPE")
-        self._pump.lifetime.check_open()
+        self._pump.loop.check_open()
         if stdin.is_ending:
             raise ValueError(f"the stdin of rank {self.number} has been closed")
         self._pump.stdin.send(data, to=stdin)
@@ -74,7 +68,7 @@ class PumpRank(Rank):
     def close_stdin(self) -> None:
         self._pump.loop.check()
         if self._state.stdin:
-            self._pump.stdin.end(self._state.stdin)
+            self._pump.stdin.end(self._state.stdin).get()
 
     def finish(self, returncode: int | None = None) -> None:
         self._pump.loop.check()
@@ -94,5 +88,5 @@ class PumpRank(Rank):
         if not (yield from self._pump.waiters.wait(Until(lambda: state.ended, deadline), caller)):
             raise TimeoutError(f"timed out waiting for rank {self.number}")
         if stdin := state.stdin:  # the disk space of the input that it never read is given back by now too
-            yield Until(lambda: stdin.is_closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))
+            yield Until(lambda: stdin.pipe.closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))
         return state.returncode

@@ -1,41 +1,43 @@
-"""Signals ranks, and stops them: it asks them to end, and kills what is left at the deadline."""
+"""Stops ranks: asks them to end, and kills what is left at the deadline. It also begins each exited rank's grace."""
 
 import functools
 import math
 import time
 from collections.abc import Callable
 
+from rankpump._engine.interface import Engine
 from rankpump._os.descendants import confirm_survivors
 from rankpump._os.process import ProcessControl
-from rankpump._pump.events import Events, RankExited
-from rankpump._pump.grace import Grace
-from rankpump._pump.helpers import Helpers
-from rankpump._pump.lifetime import Lifetime
-from rankpump._pump.loop import Loop
-from rankpump._pump.notices import Warn
-from rankpump._pump.state import RankState
-from rankpump._util.deadline import NEVER, Deadline
-from rankpump._util.steps import Steps, Until
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.table import RankEvent, RankExited, RankState
+from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
-STOP_TIMEOUT = 5.0
-"""From the request to the kill, for the stops that rankpump itself begins."""
+STOP_TIMEOUT = 5.0  # from the request to the kill, for the stops that rankpump itself begins
 
 _SURVIVOR_CHECK = 0.02
 _DYING_TIME = 1.0  # a killed process can hang in a driver, so descendants are waited for no longer than this
 _UNKILLABLE_AFTER = 10.0  # and the rank itself no longer than this
+_GRACE_AFTER_STOP = 2.0  # in place of no limit: a stop must end, even if a daemon outside the group holds the pipe
+_GRACE_ALLOWANCE = 1 << 20  # the grace's timer stops while a slow sink pauses the stream, for this many bytes
+
+
+class GraceBegan(RankEvent):
+    """It has exited, no stop is waiting for its descendants, and one of its streams is still open."""
 
 
 class Stopper:
     """A rank is being stopped until it has exited and its group is empty. Only then does its grace begin."""
 
-    def __init__(self, loop: Loop, helpers: Helpers, events: Events, lifetime: Lifetime, grace: Grace, warn: Warn):
-        self._helpers, self._lifetime, self._grace, self._warn = helpers, lifetime, grace, warn
+    def __init__(self, engine: Engine, loop: PumpLoop, grace: float | None) -> None:
+        self.grace = grace  # how long a descendant may hold a pipe after the rank's exit; None waits for EOF
+        self.grace_after_stop = _GRACE_AFTER_STOP if grace is None else grace
+        self._engine, self._loop = engine, loop
         self._stopping: dict[RankState, ProcessControl] = {}
         self._kill_at: dict[RankState, float] = {}  # for those of them that are yet to be killed
         self._killed_at: dict[RankState, float] = {}  # for those that have been
         self._next_kill = Deadline(None)
         self._has_new_exits = False
-        events.subscribe(RankExited, self._on_exited)
+        loop.subscribe(RankExited, self._on_exited)
         loop.spawn(self._kill_when_due())
         loop.spawn(self._release_when_gone())
 
@@ -44,7 +46,7 @@ class Stopper:
 
     def begin(self, ranks: list[RankState], timeout: float | None) -> None:
         """A rank that is being stopped already is not asked again, but gets the earlier of the two deadlines."""
-        if self._lifetime.is_closed:
+        if self._loop.is_closed:
             return
         for rank in ranks:
             if rank.finish_files:
@@ -63,7 +65,7 @@ class Stopper:
         self._next_kill.at = min(self._next_kill.at, due)
 
     def stop(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
-        if not self._lifetime.is_closing:
+        if not self._loop.is_closing:
             self.begin(ranks, timeout)
             yield from self.wait(ranks, timeout)
 
@@ -71,15 +73,15 @@ class Stopper:
         """Waits for a stop that has begun with this timeout. It gives up on ranks that cannot be made to end."""
         if ranks := [rank for rank in ranks if rank.control]:
             deadline = Deadline(None if timeout is None else timeout + _UNKILLABLE_AFTER)
-            yield Until(lambda: self._lifetime.is_closing or not any(map(self.is_stopping, ranks)), deadline)
+            yield Until(lambda: self._loop.is_closing or not any(map(self.is_stopping, ranks)), deadline)
             # The streams may be paused by a stuck sink, or by the very callback that is waiting here.
-            yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self._grace.seconds_after_stop + 1))
+            yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self.grace_after_stop + 1))
 
     def send_signal(self, ranks: list[RankState], number: int) -> Steps[None]:
         for rank in ranks:
             if (control := rank.control) and rank.is_running:
                 if control.may_block:
-                    yield from self._helpers.aside("signal", functools.partial(control.send_signal, number))
+                    yield from self._loop.aside("signal", functools.partial(control.send_signal, number))
                 else:
                     control.send_signal(number)
 
@@ -93,31 +95,39 @@ class Stopper:
         if self.is_stopping(event.rank):
             self._has_new_exits = True
         else:
-            self._grace.begin(event.rank, is_after_stop=False)
+            self._begin_grace(event.rank, self.grace)
+
+    def _begin_grace(self, rank: RankState, seconds: float | None) -> None:
+        if (keys := rank.open_stream_keys()) and rank.control and not self._loop.is_closing:
+            self._loop.publish(GraceBegan(rank))
+            if seconds is not None:
+                delay, size = rank.control.in_transit
+                self._engine.end_streams(keys, "grace", seconds + delay, _GRACE_ALLOWANCE + size)
 
     def _terminate(self, rank: RankState, control: ProcessControl) -> None:
-        def terminate_as_given(function: Callable[[], object]) -> None:
+        def call_users_function(function: Callable[[], object]) -> None:
             try:
                 function()
             except Exception as error:
-                self._warn(f"the terminate function of rank {rank.number} failed: {error!r}")
+                self._loop.warn(f"the terminate function of rank {rank.number} failed: {error!r}")
                 control.terminate()
 
         if (function := control.custom_terminate) and rank.returncode is None:
-            self._signal_aside(rank, lambda: terminate_as_given(function))
-        elif control.may_block:
-            self._signal_aside(rank, control.terminate)
+            self._signal(rank, lambda: call_users_function(function), may_block=True)
         else:
-            control.terminate()
+            self._signal(rank, control.terminate, control.may_block)
 
-    def _signal_aside(self, rank: RankState, signal: Callable[[], None]) -> None:
-        def run() -> None:
+    def _signal(self, rank: RankState, send: Callable[[], None], may_block: bool) -> None:
+        def send_or_warn() -> None:
             try:
-                signal()
+                send()
             except Exception as error:
-                self._warn(f"cannot signal rank {rank.number}: {error!r}")
+                self._loop.warn(f"cannot signal rank {rank.number}: {error!r}")
 
-        self._helpers.start_or_do("terminate", run)
+        if may_block:
+            self._loop.start_or_do("terminate", send_or_warn)
+        else:
+            send_or_warn()
 
     def _kill_when_due(self) -> Steps[None]:
         while True:
@@ -128,10 +138,7 @@ class Stopper:
         for rank in [rank for rank, due in self._kill_at.items() if due <= now and due != math.inf]:
             del self._kill_at[rank]
             self._killed_at[rank] = now
-            if (control := self._stopping[rank]).may_block:
-                self._signal_aside(rank, control.kill)
-            else:
-                control.kill()
+            self._signal(rank, self._stopping[rank].kill, self._stopping[rank].may_block)
         self._next_kill.at = min(self._kill_at.values(), default=math.inf)
 
     def _release_when_gone(self) -> Steps[None]:
@@ -143,12 +150,10 @@ class Stopper:
             exited = {rank: control for rank, control in self._stopping.items() if not rank.is_running}
             survivors = {control for control in exited.values() if control.may_have_survivors()}
             if survivors:
-                survivors = set(
-                    (yield from self._helpers.aside("scan", functools.partial(confirm_survivors, survivors)))
-                )
+                survivors = set((yield from self._loop.aside("scan", functools.partial(confirm_survivors, survivors))))
             now = time.monotonic()
             for rank, control in exited.items():
                 if control not in survivors or now >= self._killed_at.get(rank, now) + _DYING_TIME:
                     for records in (self._stopping, self._kill_at, self._killed_at):
                         records.pop(rank, None)
-                    self._grace.begin(rank, is_after_stop=True)
+                    self._begin_grace(rank, self.grace_after_stop)

@@ -1,31 +1,184 @@
-"""The table of ranks: it takes each from added through exited to ended, and publishes each step. It does no I/O."""
+"""The table of ranks: it takes each from added through exited to ended, and publishes each step. It does no I/O.
 
-from rankpump._pump.events import AttemptReplaced, Events, RankAdded, RankEnded, RankExited
-from rankpump._pump.state import Attempt, RankState, StreamState
-from rankpump._sinks.facts import Stage
+The starter fills a rank in. From the moment that it is added, only the loop changes it.
+"""
+
+import time
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, NamedTuple
+
+from rankpump._os.process import ProcessControl
+from rankpump._results.names import Rank, Sink
+from rankpump._results.rank_result import TAIL_SIZE, RankResult, Receipt
+from rankpump._results.result import Result
+from rankpump._sinks.host import RankFacts, Stage, StreamFacts
+
+if TYPE_CHECKING:
+    from rankpump._pump.feeder import RankInput
+
+ReadReceipt = Callable[[int, int, bool], tuple[int, float, bytes]]
+"""An engine's `receipt`."""
+
+
+class StreamState:
+    __slots__ = ("_final", "_read_receipt", "facts", "keep", "log", "reason")
+
+    def __init__(self, facts: StreamFacts, read_receipt: ReadReceipt) -> None:
+        self.facts = facts
+        self.keep = TAIL_SIZE  # how many of its last bytes the engine keeps
+        self.log: str | None = None  # the path of its log file
+        self.reason: str | None = None  # why reading ended
+        self._read_receipt = read_receipt
+        self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept
+
+    def end(self, reason: str) -> None:
+        bytes_read, idle, kept = self._read_receipt(self.facts.key, self.keep, True)
+        self.reason, self._final = reason, (bytes_read, time.monotonic() - idle, kept)
+
+    def inspect(self, limit: int) -> tuple[int, float, bytes]:
+        """Bytes read, seconds since the last, and the last `limit` bytes."""
+        if self.reason is None:
+            return self._read_receipt(self.facts.key, limit, False)
+        bytes_read, last_read, kept = self._final
+        return bytes_read, time.monotonic() - last_read, kept[max(0, len(kept) - limit) :]
+
+    def receipt(self) -> Receipt:
+        bytes_read, idle, tail = self.inspect(TAIL_SIZE)
+        return Receipt(bytes_read=bytes_read, tail=tail, idle=idle, reason=self.reason)
+
+
+class RankState:
+    handle: Rank
+    """What its user gets."""
+
+    def __init__(self, attempt: int, number: int, label: str | None, key: int) -> None:
+        self.attempt = attempt
+        self.number = self.local_rank = number
+        self.label = str(number) if label is None else label
+        self.key = key  # the engine's number for its process and its stdout; its stderr has the next
+        self.host: str | None = None
+        self.streams: dict[str, StreamState] = {}
+        self.control: ProcessControl | None = None  # None for pipes and followed files
+        self.is_watched = False  # the engine will report its exit
+        self.stdin: RankInput | None = None
+        self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
+        self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
+        self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
+        self.returncode: int | None = None
+        self.exit_order = 0  # 1 for the pump's first rank to exit
+        self.stopped = False  # it was still running when we told it to end
+        self.holds = 0  # how many of its streams a sink must still look at before it counts as ended
+        self.ended = False
+
+    @property
+    def is_running(self) -> bool:
+        return self.returncode is None if self.control else not self.ended
+
+    def facts(self) -> RankFacts:
+        pid = self.control.process.pid if self.control else None
+        has_stdin = self.stdin is not None
+        return RankFacts(self.number, self.label, self.local_rank, self.host, self.attempt, pid, has_stdin, self.handle)
+
+    def open_stream_keys(self) -> list[int]:
+        return [stream.facts.key for stream in self.streams.values() if stream.reason is None]
+
+    def result(self) -> RankResult:
+        stdout, stderr = self.streams.get("stdout"), self.streams.get("stderr")
+        return RankResult(
+            rank=self.number,
+            label=self.label,
+            host=self.host,
+            returncode=self.returncode,
+            stopped=self.stopped,
+            stdout=stdout and stdout.receipt(),
+            stderr=stderr and stderr.receipt(),
+            _command=self.control.args if self.control else "",
+            _exit_order=self.exit_order,
+            _running=self.is_running,
+            _logs={name: stream.log for name, stream in self.streams.items() if stream.log},
+            _remark=self.control.remark if self.control else "",
+        )
+
+
+class Attempt:
+    """One set of ranks. A pump has one; a job has a new one for each start. Sinks see it as an `AttemptView`."""
+
+    def __init__(self, number: int, stage: Stage) -> None:
+        self.number = number
+        self.stage = stage
+        self.ranks: dict[int, RankState] = {}
+        self.ended: list[int] = []  # the ranks' numbers, in the order of their ends
+        self.running_processes = 0
+        self.timed_out = False
+
+    @property
+    def numbers(self) -> Collection[int]:
+        return self.ranks.keys()
+
+    def has_ended(self, number: int) -> bool:
+        return self.ranks[number].ended
+
+    def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
+        found = self.ranks[number].streams.get(stream)
+        return found.inspect(limit)[2] if found else b""
+
+    def absent_files(self, number: int) -> list[str]:
+        return self.ranks[number].absent_files()
+
+    def result(self, lost: dict[Sink, int] | None = None) -> Result:
+        ranks = self.ranks.values()
+        failed = (rank for rank in ranks if rank.returncode)
+        blamed = min(failed, key=lambda rank: (rank.stopped, rank.exit_order), default=None)
+        results = {number: self.ranks[number].result() for number in sorted(self.ranks)}
+        return Result(
+            returncode=blamed.returncode if blamed else None if any(rank.is_running for rank in ranks) else 0,
+            timed_out=self.timed_out,
+            complete=not lost and all(stream.reason == "eof" for rank in ranks for stream in rank.streams.values()),
+            lost=lost or {},
+            _ranks=results,
+            _blamed=blamed and results[blamed.number],
+        )
+
+
+class RankEvent:
+    def __init__(self, rank: RankState) -> None:
+        self.rank = rank
+
+
+class RankAdded(RankEvent):
+    """It is in the table, and its streams are being read."""
+
+
+class RankExited(RankEvent):
+    """Its process's exit code is known."""
+
+
+class RankEnded(RankEvent):
+    """It has exited, and its streams are read."""
+
+
+class AttemptReplaced(NamedTuple):
+    earlier: Attempt
 
 
 class RankTable:
-    def __init__(self, events: Events, stage: Stage) -> None:
+    def __init__(self, publish: Callable[[object], None], stage: Stage) -> None:
         self.attempt = Attempt(0, stage)
         self.expects_ranks = False  # a job is starting or restarting
-        self._events = events
-        self._open_streams: dict[int, tuple[RankState, StreamState]] = {}  # by key
+        self.open_streams: dict[int, tuple[RankState, StreamState]] = {}  # by key
+        self._publish = publish
         self._held: dict[int, RankState] = {}  # by the key of each stream that a sink has held
 
     def ranks(self) -> list[RankState]:
         """Those of the present attempt."""
         return list(self.attempt.ranks.values())
 
-    def has_open_streams(self) -> bool:
-        return bool(self._open_streams)
-
     def add(self, rank: RankState) -> None:
         self.attempt.ranks[rank.number] = rank
         self.attempt.running_processes += rank.control is not None
         for stream in rank.streams.values():
-            self._open_streams[stream.facts.key] = rank, stream
-        self._events.publish(RankAdded(rank))
+            self.open_streams[stream.facts.key] = rank, stream
+        self._publish(RankAdded(rank))
         self._end_if_done(rank)
 
     def record_exit(self, rank: RankState, returncode: int | None, order: int) -> None:
@@ -33,21 +186,21 @@ class RankTable:
         rank.returncode, rank.exit_order = returncode, order
         if rank.control:
             self.attempt.running_processes -= 1
-            self._events.publish(RankExited(rank))
+            self._publish(RankExited(rank))
             self._end_if_done(rank)
 
     def end_stream(self, key: int, reason: str) -> StreamState | None:
         """None if the stream has been ended already, by `end_all`."""
-        if key not in self._open_streams:
+        if key not in self.open_streams:
             return None
-        rank, stream = self._open_streams.pop(key)
+        rank, stream = self.open_streams.pop(key)
         stream.end(reason)
         self._end_if_done(rank)
         return stream
 
     def hold(self, stream: int) -> None:
         """Keeps an open stream's rank from ending until `release`."""
-        rank = self._held[stream] = self._open_streams[stream][0]
+        rank = self._held[stream] = self.open_streams[stream][0]
         rank.holds += 1
 
     def release(self, stream: int) -> None:
@@ -57,7 +210,7 @@ class RankTable:
 
     def end_all(self) -> None:
         """The pump is closing. A rank whose process still runs ends too, without an exit."""
-        for key in list(self._open_streams):
+        for key in list(self.open_streams):
             self.end_stream(key, "closed")
         for rank in self.ranks():
             if not rank.ended:
@@ -67,7 +220,7 @@ class RankTable:
         """The present one's ranks must all have ended."""
         earlier, self.attempt = self.attempt, Attempt(self.attempt.number + 1, "filling")
         self._held.clear()
-        self._events.publish(AttemptReplaced(earlier))
+        self._publish(AttemptReplaced(earlier))
 
     def _end_if_done(self, rank: RankState) -> None:
         is_running = rank.control and rank.returncode is None
@@ -79,4 +232,4 @@ class RankTable:
         self.attempt.ended.append(rank.number)
         while rank.cleanups:
             rank.cleanups.pop()()
-        self._events.publish(RankEnded(rank))
+        self._publish(RankEnded(rank))

@@ -1,21 +1,28 @@
-"""Knows who is waiting for ranks, so that a sink which only they could empty does not keep them waiting for ever."""
+"""The waits for ranks and results. It knows who waits, so that a sink which only they could empty cannot hang them."""
 
-from collections.abc import Callable
+from rankpump._pump.exits import ExitWatcher
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.sink_set import SinkSet
+from rankpump._pump.stopping import Stopper
+from rankpump._pump.table import Attempt
+from rankpump._results.result import Result
+from rankpump._util.ranges import name_ranks
+from rankpump._util.waiting import Caller, Condition, Deadline, Steps, Until
 
-from rankpump._pump.state import Attempt, RankState
-from rankpump._sinks.base import BaseSink
-from rankpump._util.callers import Caller
-from rankpump._util.deadline import Deadline
-from rankpump._util.steps import Steps, Until
+PUMP_ITSELF = Caller(thread=0)  # the caller of a wait that no user's thread is making, such as a restart's
 
-PUMP_ITSELF = Caller(thread=0)
-"""The caller of a wait that no user's thread is making, such as a restart's."""
+
+def timeout_error(attempt: Attempt, otherwise: str) -> TimeoutError:
+    """It names the ranks that have not ended, or if there are none, `otherwise`."""
+    pending = [number for number, rank in attempt.ranks.items() if not rank.ended]
+    return TimeoutError(f"timed out waiting for {name_ranks(pending) if pending else otherwise}")
 
 
 class Waiters:
-    def __init__(self, sinks: list[BaseSink], is_stopping: Callable[[RankState], bool]) -> None:
-        self._sinks, self._is_stopping = sinks, is_stopping
+    def __init__(self, loop: PumpLoop, sinks: SinkSet, stopper: Stopper, exits: ExitWatcher) -> None:
+        self._loop, self._sinks, self._stopper, self._exits = loop, sinks, stopper, exits
         self._callers: list[Caller] = []
+        self._failures_raised = 0  # how many failed queues the last `SinkError` told of
 
     def wait(self, until: Until, caller: Caller) -> Steps[bool]:
         """Like `yield until`, but gives up on a full `Lines` that nobody reads, which would pause ranks for ever."""
@@ -23,7 +30,7 @@ class Waiters:
         def condition() -> bool:
             if until.condition():
                 return True
-            for sink in self._sinks:
+            for sink in self._sinks.all:
                 sink._check_waiters(self._callers)
             return False
 
@@ -33,17 +40,39 @@ class Waiters:
         finally:
             self._callers.remove(caller)
 
-    def wait_for_ends(self, attempt: Attempt, deadline: Deadline, caller: Caller | None) -> Steps[bool]:
-        """Waits for the ranks that the attempt has now, and for the descendants of those that are being stopped.
-
-        Without a `caller`, it gives up on no sink.
-        """
+    def have_ended(self, attempt: Attempt) -> Condition:
+        """For the ranks that the attempt has now, and for the descendants of those that are being stopped."""
         pending = list(attempt.ranks.values())
 
-        def have_ended() -> bool:
-            while pending and pending[-1].ended and not self._is_stopping(pending[-1]):
+        def condition() -> bool:
+            while pending and pending[-1].ended and not self._stopper.is_stopping(pending[-1]):
                 pending.pop()
             return not pending
 
-        until = Until(have_ended, deadline)
-        return (yield from self.wait(until, caller)) if caller else (yield until)
+        return condition
+
+    def are_written(self) -> Condition:
+        """For what the sinks have been given until now, and for the warnings."""
+        are_written = self._sinks.are_written()
+        return lambda: self._loop.is_closed or (are_written() and not self._loop.is_logging)
+
+    def until_done(self, attempt: Attempt, deadline: Deadline, caller: Caller) -> Steps[None]:
+        have_ended = yield from self.wait(Until(self.have_ended(attempt), deadline), caller)
+        if not (have_ended and (yield Until(self.are_written(), deadline))):
+            raise timeout_error(attempt, "the sinks to be written")
+
+    def final_result(self, attempt: Attempt, deadline: Deadline, caller: Caller) -> Steps[Result]:
+        yield from self.until_done(attempt, deadline, caller)
+        result = (yield from self._sinks.store(attempt)) or self.snapshot(attempt)
+        self._failures_raised = len(self._sinks.failed())
+        if error := self._sinks.error(result):
+            raise error
+        return result
+
+    def snapshot(self, attempt: Attempt) -> Result:
+        if self._loop.is_closed:
+            self._exits.reap_all()
+        return attempt.result(self._sinks.lost())
+
+    def has_unraised_failure(self) -> bool:
+        return len(self._sinks.failed()) > self._failures_raised

@@ -6,8 +6,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from rankpump._results.names import Sink
 from rankpump._results.rank_result import TAIL_SIZE, RankResult
-from rankpump._results.sink import Sink
 from rankpump._util.escapes import SEQUENCE
 from rankpump._util.ranges import name_ranks
 

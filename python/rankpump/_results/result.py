@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping
 from subprocess import CalledProcessError
 
-from rankpump._results.errors import Error
-from rankpump._results.rank_result import RankResult
+from rankpump._results.names import Error, Sink
+from rankpump._results.rank_result import Frozen, RankResult
 from rankpump._results.report import report
-from rankpump._results.sink import Sink
-from rankpump._util.frozen import Frozen
 
 
 class Result(Frozen):

@@ -1,23 +1,24 @@
-"""What all sinks share: their options, and the calls that a pump makes on them."""
+"""What the sinks share: their options, and the calls that a pump makes on them."""
 
+import codecs
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from rankpump._engine.interface import EVERYTHING, Route
-from rankpump._results.errors import StateError
+from rankpump._results.names import Sink, StateError
 from rankpump._results.result import Result
-from rankpump._results.sink import Sink
-from rankpump._sinks.facts import STREAMS, AttemptView, RankFacts, StreamFacts
-from rankpump._sinks.host import Host
-from rankpump._sinks.queue import QueueSpec, SinkQueue
-from rankpump._sinks.selection import Texts, texts
+from rankpump._sinks.host import STREAMS, AttemptView, Host, QueueSpec, SinkQueue, StreamFacts
+from rankpump._sinks.line import Origin
 from rankpump._util import checks
-from rankpump._util.callers import Caller
+from rankpump._util.waiting import Caller
 
 Ranks = int | Iterable[int] | None
+Texts = str | Iterable[str] | None
 Overflow = Literal["spill", "block", "drop"]
 
 SPILL_LIMIT = 1 << 30
+
+_ASCII = bytes(range(128)) + rb"\u0041 +AEE- ~{" + b"\x1b$B"  # and what some encodings take for an escape
 
 
 class BaseSink(Sink):
@@ -41,7 +42,7 @@ class BaseSink(Sink):
 
     @property
     def _host(self) -> Host:
-        if not self._given_host:
+        if self._given_host is None:
             raise StateError(f"{self!r} has not been given to a pump or a job yet")
         return self._given_host
 
@@ -78,7 +79,7 @@ class BaseSink(Sink):
 
     # On the pump's loop, where no call may block:
 
-    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
+    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
         """A rank, selected or not, is now being read."""
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
@@ -109,3 +110,65 @@ class QueuedSink(BaseSink):
         super().__init__(ranks, streams)
         overflow_policy = checks.one_of("overflow", overflow, ("spill", "block", "drop"))
         self._spec = QueueSpec(overflow_policy, min(checks.whole_number("spill_limit", spill_limit), EVERYTHING))
+
+
+class Selection:
+    """Which lines a sink wants, and in what encoding."""
+
+    def __init__(self, encoding: str, contains: Texts, exclude: Texts, raw: bool = False) -> None:
+        if not is_ascii_compatible(encoding):
+            raise ValueError(f"encoding {encoding!r} is not ASCII-compatible, so its lines cannot be found")
+        self.encoding = codecs.lookup(encoding).name
+        self.contains, self.exclude = texts("contains", contains), texts("exclude", exclude)
+        if raw and (self.contains or self.exclude):
+            raise ValueError("contains and exclude choose lines, so they cannot be used with raw=True")
+        codec = self.encoding.removesuffix("-sig")
+        self._contains_bytes = tuple(text.encode(codec, "surrogateescape") for text in self.contains)
+        self._exclude_bytes = tuple(text.encode(codec, "surrogateescape") for text in self.exclude)
+
+    def route(self, queue: int, tag: int, form: str) -> Route:
+        """A route on which the engine does the choosing."""
+        return Route(queue, tag, form, contains=self._contains_bytes, exclude=self._exclude_bytes)
+
+    def wants(self, line: str) -> bool:
+        is_named = not self.contains or any(text in line for text in self.contains)
+        return is_named and not any(text in line for text in self.exclude)
+
+
+def texts(name: str, value: Texts) -> tuple[str, ...]:
+    """Checks an argument that may be one string or several."""
+    if value is None:
+        return ()
+    found = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(text, str) for text in found):
+        raise TypeError(f"{name} must be a string or several, not {value!r}")
+    return found
+
+
+def is_ascii_compatible(encoding: str) -> bool:
+    try:
+        return _ASCII.decode(encoding) == _ASCII.decode()
+    except UnicodeError:
+        return False
+
+
+class PulledSink(QueuedSink):
+    """A sink whose records Python takes from the engine and turns into `Line`s."""
+
+    _queue: SinkQueue
+    _form = "lines"
+
+    def __init__(
+        self, ranks: Ranks, streams: Texts, selection: Selection, overflow: Overflow, spill_limit: int
+    ) -> None:
+        super().__init__(ranks, streams, overflow, spill_limit)
+        self._selection = selection
+        self._origins: dict[int, Origin] = {}  # by tag, until the stream's end has been taken
+
+    def _route(self, stream: StreamFacts) -> Route:
+        rank = stream.rank
+        self._origins[stream.key] = Origin(rank.number, stream.name, rank.attempt, self._selection.encoding)
+        return self._selection.route(self._queue.number, stream.key, self._form)
+
+    def _withdraw(self, stream: StreamFacts) -> None:
+        self._origins.pop(stream.key, None)

@@ -6,11 +6,9 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink, Ranks, Selection, Texts
+from rankpump._sinks.host import Consumer, SinkQueue
 from rankpump._sinks.line import Block, Chunk, Line, Origin
-from rankpump._sinks.pulled import PulledSink
-from rankpump._sinks.queue import Consumer, SinkQueue
-from rankpump._sinks.selection import Selection, Texts
 
 _IS_COROUTINE = 0x80  # inspect.CO_COROUTINE, without that slow import
 

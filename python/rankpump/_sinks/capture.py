@@ -1,9 +1,8 @@
 """`Capture`: keeps the exact bytes in memory."""
 
 from rankpump._engine.interface import EVERYTHING
-from rankpump._sinks.base import BaseSink, Ranks
-from rankpump._sinks.facts import STREAMS, AttemptView
-from rankpump._sinks.selection import Texts
+from rankpump._sinks.base import BaseSink, Ranks, Texts
+from rankpump._sinks.host import STREAMS, AttemptView
 from rankpump._util import checks
 
 
@@ -28,7 +27,7 @@ class Capture(BaseSink):
 
     def _read(self, rank: int, stream: str) -> bytes:
         number = getattr(rank, "number", rank)
-        return self._host.loop.call(lambda: self._bytes_until(self._host.attempt, number, stream))
+        return self._host.loop.call(lambda: self._bytes_until(self._host.table.attempt, number, stream))
 
     def _bytes_until(self, attempt: AttemptView, number: int, stream: str) -> bytes:
         is_present = number in attempt.numbers and self._selects_rank(number)

@@ -1,65 +1,260 @@
-"""All that a sink can ask of the pump that it serves. tests/sinks/fake_host.py stands in for a pump with it."""
+"""All that a sink sees of its pump: its own queues, read-only facts about the ranks, and a few calls."""
 
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from rankpump._sinks.facts import AttemptView
-from rankpump._sinks.queue import QueueSpec, SinkQueue
-from rankpump._util.callers import Caller
-from rankpump._util.steps import Steps, Until
+from rankpump._engine.interface import MESSAGE, Engine, Record
+from rankpump._os.files import hand_over
+from rankpump._results.names import Rank
+from rankpump._results.result import Result
+from rankpump._util.waiting import Caller, Steps, Until
 
 _T = TypeVar("_T")
 
+STREAMS = ("stdout", "stderr")
+
+Stage = Literal["open", "filling", "full", "retired"]
+"""A plain pump's one attempt is always open to new ranks. A job's is filling until all its ranks have started, and
+is retired when the job begins to replace it."""
+
+
+class Consumer:
+    """Delivers a queue's records, on a thread of its own. Only `give_up` is called on another."""
+
+    in_hand = 0
+    """How many of the ranks' bytes it has been given and has not delivered."""
+
+    def begin(self) -> None:
+        pass
+
+    def deliver(self, records: list[Record]) -> None:
+        """Gets no records when its `patience` has run out."""
+        raise NotImplementedError
+
+    def patience(self) -> float | None:
+        """How many seconds may pass before it needs another call of `deliver`, even with nothing new."""
+        return None
+
+    def give_up(self) -> int:
+        """Stops as soon as it can, and says how many bytes that loses. It must not block."""
+        return self.in_hand
+
+    def close(self) -> None:
+        pass
+
+
+class QueueSpec(NamedTuple):
+    """The engine writes a `destination`, a thread feeds a `consumer`, and with neither the sink calls `take`."""
+
+    overflow: str
+    spill_limit: int
+    destination: str | None = None
+    descriptor: int | None = None
+    """Where the engine writes the records that have tag 0. The queue owns it."""
+    consumer: Consumer | None = None
+    drop_notice: tuple[bytes, bytes] | None = None
+
+
+class SinkQueue:
+    """Positions count what has gone into the queue. Only the pump's loop calls the methods that give up on it."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        spec: QueueSpec,
+        post: Callable[[Callable[[], None]], None],
+        on_failure: Callable[[], None],
+    ) -> None:
+        file = None if spec.descriptor is None else hand_over(spec.descriptor)
+        self.number = engine.open_queue(spec.overflow, spec.spill_limit, spec.destination, file, spec.drop_notice)
+        self.is_awaited = bool(spec.destination or spec.consumer)  # a pump's `wait` lasts until it is empty
+        self.error: BaseException | None = None
+        self.failed_tag: int | None = None
+        self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
+        self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
+        self._is_abandoned = False
+        self._lost_in_hand = 0
+        self._lost_when_dismissed: int | None = None
+
+    def put(self, message: bytes) -> None:
+        self._engine.put(self.number, message)
+
+    def take(self, timeout: float | None) -> list[Record] | None:
+        return self._engine.take(self.number, timeout)
+
+    def unroute(self, stream: int) -> None:
+        self._engine.unroute(stream, self.number)
+
+    def mark(self) -> int:
+        """The position after all that it has been given. It also makes a consumer deliver what it is holding back."""
+        if self._consumer:
+            self.put(b"")
+        return self._engine.progress(self.number, None)[0]
+
+    def has_reached(self, position: int) -> bool:
+        """If it has not, the loop is woken when it does."""
+        return self._engine.progress(self.number, position)[1] >= position
+
+    def settled(self) -> int:
+        return self._engine.progress(self.number, None)[1]
+
+    def is_behind(self) -> bool:
+        accepted, settled, _, _ = self._engine.progress(self.number, None)
+        return settled < accepted
+
+    def is_blocked(self) -> bool:
+        """It is full and can neither spill nor drop, so its streams are paused until it is read."""
+        return self._engine.progress(self.number, None)[3]
+
+    def lost(self) -> int:
+        if self._lost_when_dismissed is not None:
+            return self._lost_when_dismissed
+        return self._engine.progress(self.number, None)[2] + self._lost_in_hand
+
+    @property
+    def was_given_up(self) -> bool:
+        """It was abandoned for being slow: it has not failed, and its user has not dismissed it."""
+        return self._is_abandoned and not self.error and self._lost_when_dismissed is None
+
+    def cut_off(self, error: BaseException | None = None) -> None:
+        """Counts all that comes from now on as lost. What it holds can still be taken."""
+        self.error = self.error or error
+        self._engine.detach(self.number, False)
+
+    def abandon(self) -> None:
+        """Counts all that it holds, and all that comes, as lost."""
+        with self._handing_over:
+            if not self._is_abandoned:
+                self._is_abandoned = True
+                self._engine.detach(self.number, True)
+                self._lost_in_hand = self._consumer.give_up() if self._consumer else 0
+
+    def dismiss(self) -> None:
+        """Its user wants no more, so nothing more counts as lost."""
+        self._lost_when_dismissed = self.lost()
+        self.abandon()
+
+    def fail(self, error: BaseException, tag: int | None = None) -> None:
+        """Any thread may call it."""
+
+        def record() -> None:
+            if not self._is_abandoned:
+                self.error, self.failed_tag = error, tag
+                self.abandon()
+                self._on_failure()
+
+        self._post(record)
+
+    def feed_consumer(self) -> None:
+        """The work of the consumer's thread. It returns when the queue has ended."""
+        assert self._consumer
+        try:
+            try:
+                self._deliver_all(self._consumer)
+            finally:
+                self._consumer.close()
+        except BaseException as error:
+            self.fail(error)
+
+    def _deliver_all(self, consumer: Consumer) -> None:
+        consumer.begin()
+        while (records := self.take(consumer.patience())) is not None:
+            size = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
+            with self._handing_over:
+                if self._is_abandoned:
+                    self._lost_in_hand += size
+                    return
+                consumer.in_hand = size
+            consumer.deliver(records)
+            consumer.in_hand = 0
+
+
+class RankFacts(NamedTuple):
+    number: int
+    label: str
+    local_rank: int
+    host: str | None
+    attempt: int
+    pid: int | None
+    has_stdin: bool
+    handle: Rank
+    """The public object, to pass on to a user's prefix function."""
+
+
+class StreamFacts(NamedTuple):
+    key: int
+    """Unique in the pump. It serves as the tag of the stream's records."""
+    name: str
+    rank: RankFacts
+
+    @property
+    def sibling_key(self) -> int:
+        """The key that the rank's other stream has, if there is one."""
+        return self.key ^ 1
+
+
+class AttemptView(Protocol):
+    """One set of ranks, as it is now. Apart from `number` and `stage`, read it only on the pump's loop."""
+
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def stage(self) -> Stage: ...
+
+    @property
+    def numbers(self) -> Collection[int]:
+        """Of the ranks that have been added."""
+
+    @property
+    def ended(self) -> Sequence[int]:
+        """The numbers of the ranks that have ended, in that order."""
+
+    def has_ended(self, number: int) -> bool: ...
+
+    def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
+        """The stream's last bytes. A sink gets more than a receipt's tail only if it has set `_bytes_to_keep`."""
+
+    def absent_files(self, number: int) -> list[str]:
+        """The rank's followed files that have not appeared."""
+
+    def result(self) -> Result:
+        """It counts no sink's losses."""
+
 
 class SinkLoop(Protocol):
-    """The thread that owns the pump's state. A sink's own state belongs to it too. Any thread may make these calls."""
+    """The thread that owns the pump's state. A sink's own state belongs to it too. _pump/loop.py has the docs."""
 
-    def call(self, action: Callable[[], _T]) -> _T:
-        """Runs `action` on the loop, and waits for its result."""
-
-    def post(self, action: Callable[[], object]) -> None:
-        """Runs `action` on the loop, without waiting for it."""
-
-    def run(self, steps: Steps[_T]) -> _T:
-        """Runs the steps on the loop, and waits for their result."""
-
+    @property
+    def is_closed(self) -> bool: ...
+    def call(self, action: Callable[[], _T]) -> _T: ...
+    def post(self, action: Callable[[], object]) -> None: ...
+    def run(self, steps: Steps[_T]) -> _T: ...
     async def run_async(self, steps: Steps[_T]) -> _T: ...
+    def wake(self, delay: float = 0) -> None: ...
+    def start_helper(self, name: str, work: Callable[[], object]) -> object: ...
 
-    def wake(self, delay: float = 0) -> None:
-        """Makes the loop check again what everyone is waiting for."""
 
-
-class Host(Protocol):
+class TableView(Protocol):
     @property
-    def loop(self) -> SinkLoop: ...
-
-    @property
-    def max_line(self) -> int: ...
-
-    @property
-    def node(self) -> int | None:
-        """This launcher's index, if several share one job, as under Slurm."""
-
-    @property
-    def attempt(self) -> AttemptView:
-        """The present one."""
+    def attempt(self) -> AttemptView: ...
 
     @property
     def expects_ranks(self) -> bool:
         """A job is starting or restarting, so more ranks are on their way."""
-
-    @property
-    def is_closed(self) -> bool: ...
-
-    def open_queue(self, spec: QueueSpec) -> SinkQueue: ...
-
-    def start_thread(self, name: str, work: Callable[[], object]) -> None:
-        """The pump joins it at the close."""
 
     def hold(self, stream: int) -> None:
         """Keeps the stream's rank from counting as ended until `release`, so that the sink can look at it first."""
 
     def release(self, stream: int) -> None: ...
 
-    def wait_for_ranks(self, until: Until, caller: Caller) -> Steps[bool]:
-        """Like `yield until`, but gives up on a full `Lines` that nobody reads, which would pause ranks for ever."""
+
+class Host(NamedTuple):
+    loop: SinkLoop
+    table: TableView
+    max_line: int
+    node: int | None  # this launcher's index, if several share one job, as under Slurm
+    open_queue: Callable[[QueueSpec], SinkQueue]
+    wait_for_ranks: Callable[[Until, Caller], Steps[bool]]
+    """Like `yield until`, but gives up on a full `Lines` that nobody reads, which would pause ranks for ever."""

@@ -7,12 +7,10 @@ import stat
 from rankpump._engine.interface import END, LINES, MESSAGE, Record, Route
 from rankpump._engine.python.text.format import json_lines
 from rankpump._engine.turns import turn_for
-from rankpump._os import log_files
-from rankpump._os.descriptors import identify
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks
-from rankpump._sinks.facts import StreamFacts
-from rankpump._sinks.queue import Consumer
-from rankpump._sinks.selection import Selection, Texts
+from rankpump._os import files
+from rankpump._os.files import identify
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
+from rankpump._sinks.host import Consumer, StreamFacts
 
 
 class JsonLog(QueuedSink):
@@ -36,7 +34,7 @@ class JsonLog(QueuedSink):
         super().__init__(ranks, streams, overflow, spill_limit)
         self._selection = Selection(encoding, contains, exclude)
         self._given = os.fspath(path)
-        self._path = log_files.absolute("the JSON log", path)
+        self._path = files.absolute("the JSON log", path)
         self._transcoder: _Transcoder | None = None
 
     def __repr__(self) -> str:
@@ -44,9 +42,9 @@ class JsonLog(QueuedSink):
 
     def _open(self) -> None:
         try:
-            descriptor = log_files.copy_of_our_output(self._path) or log_files.open_to_append(self._path)
+            descriptor = files.copy_of_our_output(self._path) or files.open_to_append(self._path)
         except OSError as error:
-            raise log_files.explain(error, "the JSON log", self._given) from None
+            raise files.explain(error, "the JSON log", self._given) from None
         if self._selection.encoding == "utf-8":
             spec = self._spec._replace(destination=identify(descriptor), descriptor=descriptor)
         else:
@@ -74,7 +72,7 @@ class JsonLog(QueuedSink):
         host = f', "host": {json.dumps(rank.host)}' if rank.host else ""
         fields = f', "attempt": {rank.attempt}, "rank": {rank.number}{host}, "stream": "{stream.name}", "text": '
         if not self._transcoder:
-            return self._selection.route(self._queue.number, 0, "json", (fields.encode(),))
+            return self._selection.route(self._queue.number, 0, "json")._replace(prefix=(fields.encode(),))
         self._transcoder.fields[stream.key] = fields.encode()
         return self._selection.route(self._queue.number, stream.key, "lines")
 

@@ -2,23 +2,27 @@
 
 import contextlib
 import itertools
+import threading
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
-from rankpump._results.errors import Error
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, Ranks
-from rankpump._sinks.facts import AttemptView, RankFacts, StreamFacts
-from rankpump._sinks.line import Line
-from rankpump._sinks.prefetch import Prefetcher
-from rankpump._sinks.pulled import PulledSink
-from rankpump._sinks.queue import SinkQueue
-from rankpump._sinks.selection import Selection, Texts
-from rankpump._util import awaiting
-from rankpump._util.callers import Caller, this_thread
-from rankpump._util.steps import Steps, Until
+from rankpump._engine.interface import END
+from rankpump._results.names import Error
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink, Ranks, Selection, Texts
+from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
+from rankpump._sinks.line import Block, Line, Origin
+from rankpump._util import deferred
+from rankpump._util.threads import Parker
+from rankpump._util.waiting import Caller, Steps, Until, this_thread
 
 _UNREAD_PATIENCE = 1.0  # a loop may be just about to begin, or be between two runs
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
+
+
+_MOST_AHEAD = 4 << 20
+# About what Python spends on each, besides the data.
+_LINE_OVERHEAD, _BLOCK_OVERHEAD = 48, 400
 
 
 class Lines(PulledSink):
@@ -61,12 +65,12 @@ class Lines(PulledSink):
                             yield line
 
     async def __aiter__(self) -> AsyncIterator[Line]:
-        with self._reading(caller := awaiting.this_task()):
+        with self._reading(caller := deferred.this_task()):
             while self._prefetcher.has_blocks() or await self._host.loop.run_async(self._await_more(caller)):
                 while block := self._prefetcher.next_block():
                     for line in itertools.islice(block, _LINES_PER_TURN):
                         yield line
-                    await awaiting.let_others_run()
+                    await deferred.let_others_run()
 
     def close(self) -> None:
         """Detaches it and ends its loops. What it held, or would have got, does not count as lost."""
@@ -78,17 +82,17 @@ class Lines(PulledSink):
     def _open(self) -> None:
         self._queue = self._host.open_queue(self._spec)
         self._prefetcher = Prefetcher(self._queue, self._origins, self._host.loop.wake)
-        self._host.start_thread("lines", self._prefetcher.run)
+        self._host.loop.start_helper("lines", self._prefetcher.run)
         if self._is_closed:
             self.close()
 
     def _closing(self) -> None:
         self._prefetcher.stop()
 
-    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
-        if self._selects_rank(rank.number):
-            self._running.append(rank.number)
-            self._awaited.discard(rank.number)
+    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
+        if self._selects_rank(number):
+            self._running.append(number)
+            self._awaited.discard(number)
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         self._running.clear()
@@ -111,9 +115,9 @@ class Lines(PulledSink):
         """Waits for lines, or for the end. False means the end."""
         prefetcher = self._prefetcher
         prefetcher.ask_for_more()
-        until = Until(lambda: prefetcher.has_blocks() or self._host.is_closed or self._has_fetched_all())
+        until = Until(lambda: prefetcher.has_blocks() or self._host.loop.is_closed or self._has_fetched_all())
         yield from self._host.wait_for_ranks(until, caller)
-        if self._host.is_closed:
+        if self._host.loop.is_closed:
             prefetcher.fetch_after_close()
             return prefetcher.has_blocks()
         return not self._has_fetched_all() or prefetcher.has_blocks()
@@ -123,11 +127,11 @@ class Lines(PulledSink):
 
     def _is_over(self) -> bool:
         """No more lines will come into the queue."""
-        attempt = self._host.attempt
+        attempt = self._host.table.attempt
         while self._running and attempt.has_ended(self._running[-1]):
             self._running.pop()
         may_be_added = self._awaited and attempt.stage in ("open", "filling")
-        return bool(self._queue.error) or not (self._running or self._host.expects_ranks or may_be_added)
+        return bool(self._queue.error) or not (self._running or self._host.table.expects_ranks or may_be_added)
 
     def _check_waiters(self, waiters: Sequence[Caller]) -> None:
         """Fails if it stays full while everyone who could empty it is waiting for ranks."""
@@ -139,3 +143,84 @@ class Lines(PulledSink):
             self._host.loop.wake(_UNREAD_PATIENCE)
         elif time.monotonic() - self._unread_since >= _UNREAD_PATIENCE:
             self._queue.cut_off(Error("it was full, and nothing looped over it while the ranks were waited for"))
+
+
+class Prefetcher:
+    """Keeps some lines ready for the loops, by taking them from the engine on a thread of its own.
+
+    So the user's thread, where Ctrl-C can break in at any point, never has a batch in hand to lose, or holds a lock.
+    """
+
+    def __init__(self, queue: SinkQueue, origins: dict[int, Origin], on_fetched: Callable[[], None]) -> None:
+        self._queue, self._origins, self._on_fetched = queue, origins, on_fetched
+        # All loops share the blocks, so leaving a loop loses no line. Each is paired with `_fetched` at its arrival.
+        self._blocks: deque[tuple[int, Block]] = deque()
+        self._fetched = 0  # the memory that all blocks so far have taken
+        self._fetching = threading.Lock()
+        self._room = Parker()
+        self._is_stopped = self._is_discarded = False
+
+    def next_block(self) -> Block | None:
+        """The oldest that has lines left. Any number of threads may call it."""
+        while (oldest := self._oldest()) and not oldest[1].lines:
+            # Not `popleft`, which would take a fresh block if another thread has just removed this one.
+            with contextlib.suppress(ValueError, IndexError):
+                self._blocks.remove(oldest)
+        self.ask_for_more()
+        return oldest[1] if oldest and not self._is_discarded else None
+
+    def ask_for_more(self) -> None:
+        if self._size() < _MOST_AHEAD // 2:
+            self._room.unpark()
+
+    def has_blocks(self) -> bool:
+        return bool(self._blocks) and not self._is_discarded
+
+    def run(self) -> None:
+        """The work of its thread."""
+        while not self._is_stopped:
+            if self._size() >= _MOST_AHEAD // 2:
+                self._room.park()
+            elif not self._fetch(None):
+                return
+
+    def stop(self) -> None:
+        """Ends its thread. The engine keeps the rest, for `fetch_after_close`."""
+        self._is_stopped = True
+        self._room.unpark()
+
+    def fetch_after_close(self) -> None:
+        while not self._blocks and not self._is_discarded and self._fetch(None):
+            pass
+
+    def discard(self) -> None:
+        self._is_discarded = True
+        self.stop()
+        for _, block in self._blocks.copy():
+            block.lines.clear()
+
+    def _oldest(self) -> tuple[int, Block] | None:
+        try:
+            return self._blocks[0]
+        except IndexError:
+            return None
+
+    def _size(self) -> int:
+        return self._fetched - oldest[0] if (oldest := self._oldest()) else 0
+
+    def _fetch(self, timeout: float | None) -> bool:
+        """Takes all that is waiting and fits. False if the queue has ended."""
+        with self._fetching:
+            records = self._queue.take(timeout)
+            while records:
+                for kind, tag, when, data in records:
+                    if kind == END:
+                        del self._origins[tag]
+                    else:
+                        block = Block(self._origins[tag], kind, when, data)
+                        size = len(data) + len(block.lines) * _LINE_OVERHEAD + _BLOCK_OVERHEAD
+                        self._blocks.append((self._fetched, block))
+                        self._fetched += size
+                records = self._queue.take(0) if self._size() < _MOST_AHEAD else []
+        self._on_fetched()
+        return records is not None

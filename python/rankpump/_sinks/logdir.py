@@ -4,13 +4,11 @@ import contextlib
 import os
 
 from rankpump._engine.interface import Route
-from rankpump._os import log_files
+from rankpump._os import files
 from rankpump._results import stored
 from rankpump._results.result import Result
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks
-from rankpump._sinks.facts import AttemptView, StreamFacts
-from rankpump._sinks.queue import SinkQueue
-from rankpump._sinks.selection import Texts
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Texts
+from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
 from rankpump._sinks.template import Template
 
 _RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
@@ -35,7 +33,7 @@ class LogDir(QueuedSink):
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
         self._given = os.fspath(path)
-        self._root = log_files.absolute("the log folder", path)
+        self._root = files.absolute("the log folder", path)
         self._name = Template("name", name, with_time=False)
         self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
@@ -50,10 +48,10 @@ class LogDir(QueuedSink):
         # Only a real write shows whether the folder is writable, and that should be known before any rank starts.
         trial = self._scratch_path(self._root)
         try:
-            os.close(log_files.open_to_append(trial))
+            os.close(files.open_to_append(trial))
             os.unlink(trial)
         except OSError as error:
-            raise log_files.explain(error, "to the log folder", self._given) from None
+            raise files.explain(error, "to the log folder", self._given) from None
         self._queue = self._host.open_queue(self._spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
 
     def _route(self, stream: StreamFacts) -> Route:
@@ -69,9 +67,9 @@ class LogDir(QueuedSink):
             )
         self._paths[stream.key] = path
         try:
-            return Route(self._queue.number, stream.key, "exact", file=log_files.open_to_append(path))
+            return Route(self._queue.number, stream.key, "exact", file=files.open_to_append(path))
         except OSError as error:
-            raise log_files.explain(error, "the log", path) from None
+            raise files.explain(error, "the log", path) from None
 
     def _log_path(self, stream: StreamFacts) -> str:
         return self._paths[stream.key]

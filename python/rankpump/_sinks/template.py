@@ -3,7 +3,7 @@
 from string import Formatter
 
 from rankpump._os import host
-from rankpump._sinks.facts import StreamFacts
+from rankpump._sinks.host import StreamFacts
 
 _MOST_DIGITS = 6
 _SAMPLE: dict[str, object] = {"rank": 0, "local_rank": 0, "host": "", "label": "", "stream": "", "pid": 0}

@@ -1,7 +1,5 @@
 """Gives each rank's prefix a steady colour, and keeps a rank's own colours from running into other lines."""
 
-from __future__ import annotations
-
 from rankpump._util.escapes import COLOR, RESET
 
 # No red, which says "error", and no black or white, one of which is the background.

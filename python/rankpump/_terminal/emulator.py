@@ -4,8 +4,6 @@ Rows that may still change are live; the others come out as finished lines. Nest
 and come straight back up, so a bar's row is finished only when the cursor has stayed below it for a moment.
 """
 
-from __future__ import annotations
-
 import codecs
 import re
 

@@ -4,8 +4,6 @@ Between two draws the cursor rests on the first live row, so erasing never moves
 the window is resized, no finished line can be erased. A prompt takes that row, so that the answer is typed behind it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat

@@ -1,7 +1,5 @@
 """ProcessControl sequences, and how wide text is on a terminal."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

@@ -1,7 +1,5 @@
 """Sets of numbers as people write them: 0-4,6-63."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 _MOST_NUMBERS = 1 << 20

@@ -1,12 +1,19 @@
-"""Starts our Python threads."""
-
-from __future__ import annotations
+"""Starts threads, and lets them wake and answer each other in ways that Ctrl-C cannot break."""
 
 import _thread
+import contextlib
 import signal
 import sys
 import threading
+from _queue import Empty, SimpleQueue  # without the rest of `queue`, for a quicker start
 from collections.abc import Callable
+from typing import Generic, TypeVar
+
+LONGEST_WAIT = 1e6
+"""Locks and selectors refuse much longer timeouts, so a longer wait is made of several."""
+_T = TypeVar("_T")
+
+_SIGNAL_CHECK = 0.05
 
 
 def start(name: str, work: Callable[[], object]) -> threading.Thread:
@@ -30,3 +37,79 @@ def block_io_signals() -> None:
     """
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTIN, signal.SIGTTOU))
+
+
+class Parker:
+    """Lets one thread sleep until another wakes it, like Rust's `thread::park`.
+
+    It is a queue and not a lock, because free-threaded Python yields the processor up to 40 times before it sleeps
+    on a lock. With busy cores each yield costs a time slice.
+    """
+
+    def __init__(self) -> None:
+        self._tokens: SimpleQueue[None] = SimpleQueue()
+
+    def park(self, timeout: float | None = None) -> None:
+        """Returns at once if `unpark` has come since the last time. It may return early, so call it in a loop."""
+        with contextlib.suppress(Empty):
+            self._tokens.get(timeout=None if timeout is None else min(timeout, LONGEST_WAIT))
+
+    def unpark(self) -> None:
+        if self._tokens.empty():
+            self._tokens.put(None)
+
+
+class Reply(Generic[_T]):
+    """An answer that one thread gives and others wait for. Unlike a `Future`, it has no lock that Ctrl-C can leak."""
+
+    _value: _T
+
+    def __init__(self) -> None:
+        self.is_done = False
+        self._error: BaseException | None = None
+        self._wakers: list[Callable[[], object]] = []
+
+    def set(self, value: _T) -> None:
+        self._value = value
+        self._finish()
+
+    def fail(self, error: BaseException) -> None:
+        self._error = error
+        self._finish()
+
+    def set_from(self, work: Callable[[], _T]) -> None:
+        """The answer is what `work` returns or raises."""
+        try:
+            self._value = work()
+        except BaseException as error:
+            self._error = error
+        self._finish()
+
+    def on_done(self, wake: Callable[[], object]) -> None:
+        """Calls `wake` when there is an answer: on either thread, and perhaps on both."""
+        self._wakers.append(wake)
+        if self.is_done:
+            wake()
+
+    def get(self) -> _T:
+        """Waits for the answer, and returns or raises it."""
+        if not self.is_done:
+            self._wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+    def _wait(self) -> None:
+        parker = Parker()
+        self.on_done(parker.unpark)
+        # Only the main thread runs signal handlers. A signal that comes just before its wait does not end that wait,
+        # so its first wait is short. On Windows no signal ends a wait, so all are.
+        timeout = _SIGNAL_CHECK if threading.get_ident() == threading.main_thread().ident else None
+        while not self.is_done:
+            parker.park(timeout)
+            timeout = timeout if sys.platform == "win32" else None
+
+    def _finish(self) -> None:
+        self.is_done = True
+        for wake in self._wakers:
+            wake()

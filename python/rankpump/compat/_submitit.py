@@ -1,7 +1,5 @@
 """In place of `submitit.core.utils.copy_process_streams`."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import os

@@ -10,7 +10,7 @@ from typing import IO
 from rankpump._pump.pump import Pump
 from rankpump._sinks.callback import Callback
 from rankpump._sinks.line import Line
-from rankpump._util.log import logger
+from rankpump._util.deferred import logger
 
 _MAX_LINE = 64 << 20
 

@@ -1,7 +1,5 @@
 """The engine's operations. `rankpump._engine.interface.Engine` says what each of them means."""
 
-from __future__ import annotations
-
 import time
 
 from rankpump._engine.interface import Event, Record, Route

@@ -1,7 +1,5 @@
 """What the engine's threads share, under one lock that is never held across a read or a write."""
 
-from __future__ import annotations
-
 import io
 import threading
 from collections.abc import Callable
@@ -14,8 +12,8 @@ from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.sys import Poller
 from rankpump._util import threads
-from rankpump._util.deadline import Deadline
-from rankpump._util.parker import Parker
+from rankpump._util.threads import Parker
+from rankpump._util.waiting import Deadline
 
 
 class Shared:

@@ -6,12 +6,10 @@ import time
 
 from rankpump._engine.interface import Engine
 from rankpump._os.followed_file import FollowedFile
-from rankpump._pump.events import Drained, Events
-from rankpump._pump.helpers import Helpers
 from rankpump._pump.intake import Intake
-from rankpump._pump.notices import Warn
-from rankpump._results.rank import Rank
-from rankpump._util.parker import Parker
+from rankpump._pump.pump_loop import Drained, PumpLoop
+from rankpump._results.names import Rank
+from rankpump._util.threads import Parker
 
 _INTERVALS = (0.05, 1.0)  # between two sweeps over all files: the shortest and the longest
 _IDLE_SHARE = 1 / 40  # of a core, at most: the more files, the less often each is looked at
@@ -19,15 +17,15 @@ _FULL_SINK_CHECK = 0.01
 
 
 class Follower:
-    def __init__(self, engine: Engine, helpers: Helpers, events: Events, intake: Intake, warn: Warn) -> None:
-        self._engine, self._helpers, self._intake, self._warn = engine, helpers, intake, warn
+    def __init__(self, engine: Engine, loop: PumpLoop, intake: Intake) -> None:
+        self._engine, self._loop, self._intake = engine, loop, intake
         self._lock = threading.Lock()  # guards the three fields below, between the loop and the polling thread
         self._files: dict[int, FollowedFile] = {}  # by stream
         self._reasons: dict[int, str] = {}  # for the streams that are to end once they are read
         self._urgent: set[int] = set()  # the streams that are not to wait for the next sweep
         self._parker = Parker()
         self._has_thread = self._closed = False
-        events.subscribe(Drained, self._close)
+        loop.subscribe(Drained, self._close)
 
     def follow(self, paths: dict[str, str], offset: int, number: int | None, label: str | None) -> Rank:
         """On the starter."""
@@ -36,9 +34,11 @@ class Follower:
 
         def begin() -> None:
             files = {
-                rank.streams[name].facts.key: FollowedFile(path, offset, self._warn) for name, path in paths.items()
+                rank.streams[name].facts.key: FollowedFile(path, offset, self._loop.warn)
+                for name, path in paths.items()
             }
-            rank.followed, rank.finish_files = list(files.values()), functools.partial(self._finish, list(files))
+            rank.finish_files = functools.partial(self._finish, list(files))
+            rank.absent_files = lambda: [file.path for file in files.values() if not file.has_appeared]
             self._add(files)
 
         rank = self._intake.reserve(number, label)
@@ -52,7 +52,7 @@ class Follower:
         self._parker.unpark()
         if not self._has_thread:
             self._has_thread = True
-            self._helpers.start("follow", self._run)
+            self._loop.start_helper("follow", self._run)
 
     def _finish(self, keys: list[int], reason: str) -> None:
         with self._lock:
@@ -97,7 +97,7 @@ class Follower:
             try:
                 data = file.read(finishing=reason is not None)
             except OSError as error:
-                self._warn(f"stopped following {file.path}: {error.strerror or error}")
+                self._loop.warn(f"stopped following {file.path}: {error.strerror or error}")
                 self._end(key, "error")
                 return False
             file.is_paused = bool(data) and not engine.feed(key, data, file.has_restarted)

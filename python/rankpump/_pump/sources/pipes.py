@@ -9,13 +9,12 @@ import sys
 from collections.abc import Mapping
 
 from rankpump._engine.interface import Engine
-from rankpump._os.cancellable_reader import CancellableReader
-from rankpump._pump.helpers import Helpers
+from rankpump._os.buffers import Readable, take_files
+from rankpump._os.interruptible import CancellableReader
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.notices import Warn
-from rankpump._pump.sources.handover import Readable, take_files
-from rankpump._results.rank import Rank
-from rankpump._sinks.facts import StreamFacts
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._results.names import Rank
+from rankpump._sinks.host import StreamFacts
 
 if sys.platform != "win32":
     import fcntl
@@ -26,8 +25,8 @@ _FULL_SINK_CHECK = 0.02
 class Pipes:
     """What the engine cannot read, such as a regular file, is relayed: a thread reads it and feeds the engine."""
 
-    def __init__(self, engine: Engine, helpers: Helpers, intake: Intake, warn: Warn) -> None:
-        self._engine, self._helpers, self._intake, self._warn = engine, helpers, intake, warn
+    def __init__(self, engine: Engine, loop: PumpLoop, intake: Intake) -> None:
+        self._engine, self._loop, self._intake = engine, loop, intake
 
     def add(self, files: Mapping[str, Readable], number: int | None, label: str | None) -> Rank:
         descriptors = {name: _descriptor_of(name, file) for name, file in files.items()}
@@ -43,7 +42,7 @@ class Pipes:
 
         def start_relays() -> None:
             for name, reader in readers.items():
-                self._helpers.start("relay", functools.partial(self._relay, rank.streams[name].facts, reader))
+                self._loop.start_helper("relay", functools.partial(self._relay, rank.streams[name].facts, reader))
                 rank.cleanups.append(reader.cancel)
 
         rank = self._intake.reserve(number, label)
@@ -58,7 +57,7 @@ class Pipes:
                     data = b""
         except (OSError, ValueError) as error:
             reason = "error"
-            self._warn(f"cannot read the {stream.name} of rank {stream.rank.number}: {error}")
+            self._loop.warn(f"cannot read the {stream.name} of rank {stream.rank.number}: {error}")
         reader.close()
         self._engine.end_streams([stream.key], reason, 0, 0)
 

@@ -1,30 +1,39 @@
-"""Ranks that are processes: the user's own, and those that we start. It runs on the starter."""
+"""Ranks that are processes: the user's own, and those that we start."""
 
 import contextlib
 import errno
 import subprocess
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from rankpump._os import host
+from rankpump._os.buffers import take_files
 from rankpump._os.descendants import start_with_descendants
 from rankpump._os.process import Command, ProcessControl
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.sources.handover import take_files
-from rankpump._pump.sources.ptys import Ptys, RankPtys
-from rankpump._pump.state import RankState
-from rankpump._results.rank import Rank
-from rankpump._sinks.facts import STREAMS
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.stopping import GraceBegan
+from rankpump._pump.table import RankState
+from rankpump._results.names import Rank
+from rankpump._sinks.base import BaseSink
+from rankpump._sinks.host import STREAMS
+from rankpump._util.waiting import Steps, pause
 
 _ADDED = "_rankpump_added"
 """Marks a Popen. A WeakSet would run a callback on the user's thread, where Python swallows a Ctrl-C."""
 
 _SIGNALLING = ("send_signal", "terminate", "kill")
+_SIZE_CHECK = 0.25
 
 
 class Processes:
-    def __init__(self, intake: Intake, ptys: Ptys) -> None:
-        self._intake, self._ptys = intake, ptys
+    def __init__(self, loop: PumpLoop, intake: Intake, sinks: list[BaseSink]) -> None:
+        # The command calls `follow_size` at each SIGWINCH. The library sets no handler, so it has to poll.
+        self.is_size_followed = False
+        self._loop, self._intake, self._sinks = loop, intake, sinks
+        self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
+        loop.subscribe(GraceBegan, self._on_grace)
 
     def add(
         self,
@@ -52,8 +61,9 @@ class Processes:
             ptys = None
             try:
                 if pty:
-                    ptys = self._ptys.open(rank, [name for name in STREAMS if options[name] == subprocess.PIPE])
+                    ptys = self._new_ptys(rank)
                     undo.callback(ptys.close)
+                    ptys.open([name for name in STREAMS if options[name] == subprocess.PIPE])
                     options.update(ptys.slaves)
                 process, rank.control = start_with_descendants(args, options)
             except OSError as error:
@@ -64,13 +74,21 @@ class Processes:
             undo.enter_context(process)
             undo.callback(rank.control.kill)
             if ptys:
-                self._ptys.started(ptys)
+                ptys.started()
             self.admit(rank, process, ptys)
             undo.pop_all()
         return rank.handle
 
+    def _new_ptys(self, rank: RankState) -> Any:
+        if sys.platform == "win32":
+            raise NotImplementedError("pty=True needs a pseudo-terminal of the Unix kind, which Windows lacks")
+        else:
+            from rankpump._pump.sources.ptys import Ptys  # deferred, like the other sources that few runs need
+
+            return Ptys(rank, self._sinks)
+
     def admit(
-        self, rank: RankState, process: subprocess.Popen[Any], ptys: RankPtys | None = None, first_input: bytes = b""
+        self, rank: RankState, process: subprocess.Popen[Any], ptys: Any = None, first_input: bytes = b""
     ) -> None:
         """Takes over whichever pipes the process has. `ptys` stand in for its streams of the same names."""
         pipes = {name: getattr(process, name) for name in ("stdin", *STREAMS)}
@@ -87,4 +105,28 @@ class Processes:
                 sources["stdin"] = sources["stdin"][0], sources["stdin"][1] + first_input
             return sources
 
-        self._intake.admit(rank, files, take, then=(lambda: self._ptys.added(ptys)) if ptys else None)
+        self._intake.admit(rank, files, take, then=(lambda: self._keep(rank, ptys)) if ptys else None)
+
+    def follow_size(self) -> None:
+        """On the loop, like the rest below. It passes our terminal's size on to the ranks, if that has changed."""
+        size = next((ptys.our_size() for ptys in self._ptys.values()), None)
+        for ptys in self._ptys.values():
+            ptys.resize(size)
+
+    def _keep(self, rank: RankState, ptys: Any) -> None:
+        ptys.masters.clear()
+        self._ptys[rank] = ptys
+        rank.cleanups.append(lambda: self._ptys.pop(rank).close())
+        if not self.is_size_followed and ptys.our_size():
+            self.is_size_followed = True
+            self._loop.spawn(self._poll_size())
+
+    def _poll_size(self) -> Steps[None]:
+        while self._ptys:
+            yield from pause(_SIZE_CHECK)
+            self.follow_size()
+        self.is_size_followed = False
+
+    def _on_grace(self, event: GraceBegan) -> None:
+        if ptys := self._ptys.get(event.rank):
+            self._loop.spawn(ptys.close_slaves_when_read())

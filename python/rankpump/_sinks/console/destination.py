@@ -1,4 +1,4 @@
-"""What kind of object a console writes to."""
+"""Where a console writes, and how it is to show its lines there."""
 
 import codecs
 import contextlib
@@ -6,10 +6,10 @@ import io
 import os
 import stat
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
-from rankpump._os.descriptors import identify, plain_descriptor
-from rankpump._sinks.selection import is_ascii_compatible
+from rankpump._os.files import identify, plain_descriptor
+from rankpump._sinks.base import Selection, is_ascii_compatible
 
 if sys.platform == "win32":
     from rankpump._os.windows import console_mode
@@ -79,3 +79,11 @@ def _terminal_descriptor(file: Any) -> int | None:
         return None if console_mode(descriptor) is None else int(descriptor)
     else:
         return int(descriptor) if os.isatty(descriptor) else None
+
+
+class Options(NamedTuple):
+    selection: Selection
+    color: str
+    raw: bool
+    fold: bool
+    group: bool

@@ -3,8 +3,6 @@
 From oldest to newest, the backlog is `_spilled`, the batch on its way to disk, then `_batches`.
 """
 
-from __future__ import annotations
-
 import io
 import time
 from collections import deque
@@ -13,7 +11,7 @@ from rankpump._engine.interface import MESSAGE
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue.batch import OVERHEAD, Batch
 from rankpump._engine.python.queue.spill_file import Extent
-from rankpump._util.parker import Parker
+from rankpump._util.threads import Parker
 
 _CAPACITY = 8 << 20
 _RELIEF = _CAPACITY // 2

@@ -1,7 +1,5 @@
 """The records that a consumer takes at once."""
 
-from __future__ import annotations
-
 Weighted = tuple[int, int, float, bytes, int]
 """An engine's Record, then how many of the rank's bytes it stands for."""
 

@@ -1,7 +1,5 @@
 """Keeps batches in unlinked temporary files."""
 
-from __future__ import annotations
-
 import marshal
 
 from rankpump._engine.python.queue.batch import Batch

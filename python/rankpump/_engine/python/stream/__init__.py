@@ -1,7 +1,5 @@
 """One output stream of one rank: counts its bytes, keeps the last, and hands them to its routes."""
 
-from __future__ import annotations
-
 import time
 
 from rankpump._engine import interface

@@ -1,7 +1,5 @@
 """The time that a rank's pipes have left once it has exited. They share one clock."""
 
-from __future__ import annotations
-
 from rankpump._engine.python.stream.pipe import Pipe
 
 

@@ -1,7 +1,5 @@
 """What the reader remembers about one pipe between two reads."""
 
-from __future__ import annotations
-
 from rankpump._engine.python.sys import Source
 
 

@@ -1,7 +1,5 @@
 """One stream's way into one queue: which lines go there, and in what form."""
 
-from __future__ import annotations
-
 from rankpump._engine import interface
 from rankpump._engine.interface import BYTES, END, LINES
 from rankpump._engine.python.queue import Queue

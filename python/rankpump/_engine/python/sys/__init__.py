@@ -1,7 +1,5 @@
 """Everything in the Python engine that depends on the platform."""
 
-from __future__ import annotations
-
 import sys
 
 from rankpump._engine.python.sys.poller import Poller, Source

@@ -1,7 +1,5 @@
 """Exits on macOS: a second kqueue holds the process filters, and the selector waits on that."""
 
-from __future__ import annotations
-
 import select
 import sys
 

@@ -1,7 +1,5 @@
 """Exits on Linux: a pidfd becomes readable when its process has exited."""
 
-from __future__ import annotations
-
 import functools
 import os
 import select

@@ -1,7 +1,5 @@
 """Exits on Windows: a thread waits for each, since the standard library has no registered wait outside asyncio."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable

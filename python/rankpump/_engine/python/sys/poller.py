@@ -1,7 +1,5 @@
 """What the reader needs of a platform: to wait for many pipes and exits at once, and to read a pipe."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 

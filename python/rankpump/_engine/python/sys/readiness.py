@@ -1,7 +1,5 @@
 """Waits for all pipes and exits at once, with epoll or kqueue."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl
@@ -13,7 +11,7 @@ import termios
 assert sys.platform != "win32"
 
 from rankpump._engine.python.sys.unix import USUAL_SIZE, capacity, read_if_ready
-from rankpump._os.wakeup_pipe import WakeupPipe
+from rankpump._os.interruptible import WakeupPipe
 
 if sys.platform == "linux":
     from rankpump._engine.python.sys.exit_pidfd import ExitWatch
@@ -23,7 +21,7 @@ else:
 _GROWN_SIZE = 256 << 10
 _MOST_GROWN = 64  # that is a quarter of an ordinary user's quota for all pipes
 
-_grown: set[Registered] = set()
+_grown: "set[Registered]" = set()
 
 
 class Registered:

@@ -1,14 +1,12 @@
 """Makes blocking pipes look like ready ones, with a thread each: Windows cannot wait on its pipes."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading
 from collections.abc import Callable
 
 from rankpump._util import threads
-from rankpump._util.parker import Parker
+from rankpump._util.threads import Parker
 
 if sys.platform == "win32":
     from rankpump._engine.python.sys.exit_wait import ExitWatch

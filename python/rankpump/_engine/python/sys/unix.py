@@ -1,7 +1,5 @@
 """The system calls of Linux and macOS."""
 
-from __future__ import annotations
-
 import errno
 import os
 import select
@@ -13,7 +11,7 @@ assert sys.platform != "win32"
 
 import fcntl
 
-from rankpump._os.wakeup_pipe import WakeupPipe
+from rankpump._os.interruptible import WakeupPipe
 
 USUAL_SIZE = 64 << 10
 _CANCEL_CHECK_MS = 100

@@ -1,7 +1,5 @@
 """The system calls of Windows."""
 
-from __future__ import annotations
-
 import os
 import sys
 

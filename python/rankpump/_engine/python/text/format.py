@@ -1,7 +1,5 @@
 """Turns blocks of lines into the bytes that a descriptor gets."""
 
-from __future__ import annotations
-
 import time
 
 from rankpump._engine.interface import LINES, PIECE, REDRAW

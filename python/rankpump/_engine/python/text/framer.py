@@ -1,7 +1,5 @@
 """Cuts a stream's bytes into lines. It does no I/O, and its lines depend on the bytes alone."""
 
-from __future__ import annotations
-
 import re
 
 from rankpump._engine.interface import LINES, PIECE, REDRAW

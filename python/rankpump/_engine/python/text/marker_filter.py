@@ -1,7 +1,5 @@
 """Takes a stream's first line with a marker out of its bytes, and leaves all others as they came."""
 
-from __future__ import annotations
-
 from rankpump._engine.python.text.framer import Block, Framer
 
 

@@ -1,7 +1,5 @@
 """Thins out a progress bar's redraws for a console that cannot redraw."""
 
-from __future__ import annotations
-
 import time
 
 from rankpump._engine.interface import LINES, REDRAW

@@ -3,15 +3,13 @@
 Its pollers are level-triggered, so it needs no list of the pipes that are still ready.
 """
 
-from __future__ import annotations
-
 import functools
 import time
 
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.workers import spiller
-from rankpump._util.parker import LONGEST_WAIT
+from rankpump._util.threads import LONGEST_WAIT
 
 _LONGEST_LINGER = 0.005
 _LINGER_FILL = 0.25

@@ -1,7 +1,5 @@
 """Moves a stalled queue's backlog to disk. It has a thread of its own, because a disk can hang too."""
 
-from __future__ import annotations
-
 from rankpump._engine.python.queue.spill_file import Extent
 from rankpump._engine.python.shared import Shared
 from rankpump._util.spool import Spool

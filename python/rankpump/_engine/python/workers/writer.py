@@ -1,7 +1,5 @@
 """Writes one queue to its files, on a thread of its own, because any write can block."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import itertools

@@ -1,8 +1,45 @@
-"""`Rank`, as users and sinks see it. `rankpump._pump.rank` implements it."""
+"""The public classes that every layer must be able to name: the plain exceptions, `Sink` and `Rank`."""
 
 from abc import ABC, abstractmethod
 from subprocess import Popen
 from typing import Any
+
+
+class Error(Exception):
+    """The base of rankpump's own exceptions."""
+
+    __module__ = "rankpump"
+
+
+class StateError(Error, RuntimeError):
+    """The call does not fit the moment: after `close`, in a forked child, or inside a sink."""
+
+
+class NotInitializedError(Error, RuntimeError):
+    """The `Job` has no ranks to act on: no `reconfigure` has succeeded, or one is under way."""
+
+    __module__ = "rankpump"
+
+
+class HandshakeError(Error):
+    """Some ranks did not print their marker. `missing` has their numbers."""
+
+    __module__ = "rankpump"
+    missing: list[int]
+    timed_out: bool
+
+
+class Sink:
+    """The base of all sinks, for annotations. It is not for subclassing: use a `Callback`."""
+
+    __module__ = "rankpump"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        """A sink is pickled as its name, so that a result or an error can go to another process."""
+        return str, (repr(self),)
 
 
 class Rank(ABC):

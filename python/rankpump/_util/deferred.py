@@ -1,15 +1,25 @@
-"""All use of asyncio. Importing it takes longer than the rest of the start-up, so only async callers pay for that."""
+"""All use of logging and asyncio. They are slow to import, so only a run that needs one pays for it."""
 
 import contextlib
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from rankpump._util.callers import Caller
-from rankpump._util.reply import Reply
+from rankpump._util.threads import Reply
+from rankpump._util.waiting import Caller
+
+if TYPE_CHECKING:
+    from logging import Logger
+
 
 _T = TypeVar("_T")
+
+
+def logger() -> "Logger":
+    import logging
+
+    return logging.getLogger("rankpump")
 
 
 def _asyncio() -> ModuleType:

@@ -1,0 +1,256 @@
+"""What feeds the ranks' stdin: a backlog for each, the thread that writes them, and the forwarder of our own input."""
+
+import io
+import os
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import IO, Any
+
+from rankpump._os import buffers
+from rankpump._os.files import plain_descriptor
+from rankpump._os.host import temporary_folder
+from rankpump._os.interruptible import CancellableReader, PipeWriters
+from rankpump._pump.loop import Loop
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._terminal import screens
+from rankpump._util import threads
+from rankpump._util.spool import Place, Spool
+from rankpump._util.threads import Reply
+from rankpump._util.waiting import Steps, Until
+
+LIMIT = 1 << 30
+IN_MEMORY = 1 << 20
+PIECE_SIZE = 64 << 10
+
+
+class Backlog:
+    """The input that one rank has yet to read: the oldest in memory, the rest on disk."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._pieces: deque[bytes | Place] = deque()
+        self._newest = bytearray()  # small writes gather here, so that the pieces stay few
+
+    def add(self, data: bytes) -> bytes | None:
+        """Returns the newest piece if this has completed one."""
+        self.size += len(data)
+        if self._newest or len(data) < PIECE_SIZE:
+            self._newest += data
+            if len(self._newest) < PIECE_SIZE:
+                return None
+            data, self._newest = bytes(self._newest), bytearray()
+        self._pieces.append(data)
+        return data
+
+    def replace_newest(self, copy_on_disk: Place) -> None:
+        self._pieces[-1] = copy_on_disk
+
+    def pop(self) -> bytes:
+        """The oldest piece. It may have to read the disk."""
+        if self._pieces:
+            piece = self._pieces.popleft()
+        else:
+            piece, self._newest = bytes(self._newest), bytearray()
+        self.size -= len(piece)
+        return piece.take() if isinstance(piece, Place) else piece
+
+    def clear(self) -> None:
+        self.size, self._newest = 0, bytearray()
+        while self._pieces:
+            if isinstance(piece := self._pieces.pop(), Place):
+                piece.release()
+
+
+class RankInput:
+    """One rank's stdin. Other threads may read `is_ending`, and whether the pipe is closed."""
+
+    pipe: io.FileIO
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.backlog = Backlog()
+        self.is_ending = False  # EOF follows the backlog
+
+
+class Feeder:
+    """It runs on the stdin thread. A rank that does not read holds no other up."""
+
+    def __init__(self, pump_loop: PumpLoop) -> None:
+        self._writers, self._pump_loop = PipeWriters(), pump_loop
+        self.loop = Loop(self.handle_finished_writes, self._writers.wake)
+        self._open: dict[io.FileIO, RankInput] = {}
+        self._writing: set[RankInput] = set()  # those with a write under way
+        self._spool = Spool(temporary_folder(), LIMIT)
+        self._is_at_eof = False  # a rank that comes now gets EOF at once
+
+    def serve(self) -> None:
+        """The work of the stdin thread."""
+        threads.block_io_signals()
+        self.loop.serve()
+        self.close()
+        self._writers.close()
+        if self.loop.crash:
+            raise self.loop.crash
+
+    def submit(self, command: "Callable[[Feeder], object]", done: Reply[None]) -> None:
+        def run() -> None:
+            try:
+                command(self)
+            finally:
+                done.set(None)
+
+        self.loop.post(run)
+
+    def new_input(self, number: int) -> RankInput:
+        return RankInput(number)
+
+    def new_forwarder(self, file: IO[Any] | int | None) -> "Forwarder":
+        return Forwarder(file, self, self._pump_loop.warn)
+
+    def open(self, rank: RankInput, head: bytes) -> None:
+        self._open[rank.pipe] = rank
+        rank.backlog.add(head)
+        rank.is_ending = self._is_at_eof
+        self._write_next(rank)
+
+    def send(self, data: bytes, to: RankInput | None = None) -> None:
+        """Without `to`, to every rank."""
+        for start in range(0, len(data), PIECE_SIZE):
+            piece = data[start : start + PIECE_SIZE]
+            stored: dict[bytes, Place] = {}  # ranks that are behind share one copy on disk
+            for rank in self._chosen(to):
+                if not rank.is_ending:
+                    self._queue(rank, piece, stored)
+            for place in stored.values():
+                place.release()
+            if start + PIECE_SIZE < len(data):  # ranks that read are served meanwhile, so less goes to disk
+                self.handle_finished_writes(0)
+
+    def end(self, only: RankInput | None = None, later_ranks_too: bool = False) -> None:
+        self._is_at_eof |= later_ranks_too
+        if only:
+            only.is_ending = True
+        for rank in self._chosen(only):
+            rank.is_ending = True
+            self._write_next(rank)
+
+    def close(self, only: RankInput | None = None) -> None:
+        """Closes the pipe now, and drops the backlog."""
+        for rank in self._chosen(only):
+            del self._open[rank.pipe]
+            self._writing.discard(rank)
+            self._writers.cancel(rank.pipe)
+            rank.backlog.clear()
+            rank.pipe.close()
+            self._pump_loop.wake()
+
+    def has_hungry_rank(self) -> bool:
+        return any(not rank.is_ending and rank.backlog.size < IN_MEMORY // 2 for rank in self._open.values())
+
+    def handle_finished_writes(self, timeout: float | None) -> None:
+        for pipe, is_still_read in self._writers.wait(timeout):
+            if rank := self._open.get(pipe):
+                self._writing.discard(rank)
+                if is_still_read:
+                    self._write_next(rank)
+                else:
+                    self.close(rank)
+
+    def _chosen(self, only: RankInput | None) -> list[RankInput]:
+        if only:
+            return [] if only.pipe.closed else [only]
+        return list(self._open.values())
+
+    def _queue(self, rank: RankInput, data: bytes, stored: dict[bytes, Place]) -> None:
+        piece = rank.backlog.add(data)
+        if piece and (older := rank.backlog.size - len(piece)) > IN_MEMORY:
+            try:
+                if older > LIMIT:
+                    raise OSError(f"it has left {older:,} bytes unread")
+                if piece not in stored:
+                    stored[piece] = self._spool.store(piece)
+            except OSError as error:
+                self._pump_loop.warn(f"closed the stdin of rank {rank.number}, and dropped its backlog: {error}")
+                self.close(rank)
+                return
+            rank.backlog.replace_newest(stored[piece].copy())
+        self._write_next(rank)
+
+    def _write_next(self, rank: RankInput) -> None:
+        if rank in self._writing:
+            return
+        try:
+            piece = rank.backlog.pop()
+        except OSError as error:
+            self._pump_loop.warn(f"closed the stdin of rank {rank.number}, whose backlog cannot be read: {error}")
+            self.close(rank)
+            return
+        if piece:
+            self._writing.add(rank)
+            self._writers.begin(rank.pipe, piece)
+        elif rank.is_ending:
+            self.close(rank)
+
+
+class Forwarder:
+    """Copies the launcher's input to its ranks, as fast as the fastest of them reads."""
+
+    def __init__(self, file: IO[Any] | int | None, feeder: Feeder, warn: Callable[[str], None]) -> None:
+        """None, which `sys.stdin` is when descriptor 0 is closed, counts as an empty file."""
+        self._loop, self._feeder, self._warn = feeder.loop, feeder, warn
+        self._reader: CancellableReader | None = None
+        self._read: Callable[[], bytes | str] = bytes
+        self._head = b""  # what the file object had buffered
+        self._is_terminal = self._is_held = self._is_cancelled = False
+        if file is None or getattr(file, "closed", False):
+            return
+        if (descriptor := file if isinstance(file, int) else _descriptor_of(file)) is not None:
+            self._is_terminal = os.isatty(descriptor)
+            self._reader = CancellableReader(os.dup(descriptor))  # a copy, since the caller may close the file
+            self._head, self._read = buffers.unread(file), self._reader.read
+        elif not isinstance(file, int) and hasattr(file, "read"):
+            self._read = lambda: getattr(file, "read1", file.read)(PIECE_SIZE)
+        else:
+            raise TypeError(f"forward_stdin() takes a file object or a descriptor, not {file!r}")
+
+    def hold(self, is_held: bool) -> None:
+        """On the stdin thread."""
+        self._is_held = is_held
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._reader:
+            self._reader.cancel()
+
+    def run(self) -> None:
+        """The work of its own thread."""
+        try:
+            while self._loop.run(self._until_wanted()) and (data := self._head or self._read()):
+                self._head = b""
+                if self._is_terminal and isinstance(data, bytes) and data.endswith(b"\n"):
+                    screens.note_echo(data.decode(errors="replace").rstrip("\r\n"))
+                self._loop.run(self._send(data.encode() if isinstance(data, str) else bytes(data)))
+        except (OSError, ValueError) as error:
+            self._warn(f"stopped forwarding the input, which cannot be read: {error}")
+        finally:
+            if self._reader:
+                self._reader.close()
+        if not self._is_cancelled:
+            self._loop.post(lambda: self._feeder.end(later_ranks_too=True))
+
+    def _until_wanted(self) -> Steps[bool]:
+        """False once it is cancelled, or the stdin thread has ended."""
+        is_wanted = yield Until(lambda: not self._is_held and self._feeder.has_hungry_rank())
+        return is_wanted and not self._is_cancelled
+
+    def _send(self, data: bytes) -> Steps[None]:
+        # The ranks that wanted more may have gone during the read.
+        if (yield from self._until_wanted()):
+            self._feeder.send(data)
+
+
+def _descriptor_of(file: IO[Any]) -> int | None:
+    if sys.platform == "win32" and file is sys.__stdin__:
+        return file.fileno()  # a console's is not a plain file, but the reader knows how to read it
+    return plain_descriptor(file)

@@ -1,0 +1,118 @@
+"""A pump's own loop, with what its parts need around it: events, helper threads for what can block, and warnings."""
+
+import contextlib
+import functools
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rankpump._pump.loop import Loop
+from rankpump._results.names import StateError
+from rankpump._util import threads
+from rankpump._util.deferred import logger
+from rankpump._util.threads import Reply
+from rankpump._util.waiting import Steps, Until
+
+_T = TypeVar("_T")
+
+
+_MOST_WARNINGS = 10_000
+
+
+class Closing:
+    """An event: no rank can be added any more, and what is waiting in the pipes is about to be read and written."""
+
+
+class Drained:
+    """An event: that is done or given up on, and the engine is about to close. Every helper must now end."""
+
+
+class PumpLoop(Loop):
+    def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:
+        super().__init__(sleep, interrupt_sleep)
+        self.is_closing = self.is_closed = False  # any thread may read these; the first stays true
+        self.helpers: set[object] = set()  # a token for each helper thread that has not been joined
+        self._handlers: dict[type, list[Callable[[Any], object]]] = defaultdict(list)
+        self._this_thread = threading.local()
+        self.show_warning: Callable[[str], None] | None = None  # in place of `logging`; it must not block
+        self.is_logging = False  # a helper is logging warnings, since a log handler can block on a paused terminal
+        self._warnings: deque[str] = deque(maxlen=_MOST_WARNINGS)
+        self._warnings_lock = threading.Lock()  # guards the two fields above
+
+    def check_open(self) -> None:
+        self.check()
+        if self.is_closing:
+            raise StateError("the pump is closed")
+
+    def check_may_wait(self, call: str) -> None:
+        if self.is_own_thread() or getattr(self._this_thread, "is_awaited", False):
+            raise StateError(f"{call}() cannot be called from inside a sink or a log handler: it would wait for itself")
+
+    def subscribe(self, kind: type[_T], handler: Callable[[_T], object]) -> None:
+        self._handlers[kind].append(handler)
+
+    def publish(self, event: object) -> None:
+        """On the loop. The handlers for the event's type run at once, in the order in which they were subscribed."""
+        for handler in self._handlers[type(event)]:
+            handler(event)
+
+    def start_helper(self, name: str, work: Callable[[], object], is_awaited: bool = False) -> object:
+        """Any thread may call it. `is_awaited` says that a pump's `wait` may have to wait for the new thread."""
+
+        def run() -> None:
+            self._this_thread.is_awaited = is_awaited
+            try:
+                work()
+            except BaseException as error:
+                self.report_bug(error)
+            self.post(functools.partial(self._join, threading.current_thread(), token))
+
+        self.helpers.add(token := object())
+        try:
+            threads.start(name, run)
+        except RuntimeError:
+            self.helpers.discard(token)
+            raise
+        return token
+
+    def start_or_do(self, name: str, work: Callable[[], object], is_awaited: bool = False) -> object:
+        """In some Pythons no thread can start while the interpreter exits. It then does the work itself."""
+        try:
+            return self.start_helper(name, work, is_awaited)
+        except RuntimeError:
+            return work()
+
+    def aside(self, name: str, work: Callable[[], _T]) -> Steps[_T]:
+        """Lets steps do something that can block: `value = yield from loop.aside(name, work)`."""
+        reply: Reply[_T] = Reply()
+        token = self.start_or_do(name, lambda: reply.set_from(work))
+        yield Until(lambda: token not in self.helpers)
+        return reply.get()
+
+    def _join(self, thread: threading.Thread, token: object) -> None:
+        """Its work is over, so this takes only the moment that a thread needs to leave."""
+        if thread.ident != threading.get_ident():
+            thread.join()
+        self.helpers.discard(token)
+
+    def warn(self, text: str) -> None:
+        """Any thread of ours may call it."""
+        if self.show_warning:
+            self.show_warning(text)
+            return
+        with self._warnings_lock:
+            self._warnings.append(text)
+            was_logging, self.is_logging = self.is_logging, True
+        if not was_logging:
+            self.start_or_do("log", self._log, is_awaited=True)
+
+    def _log(self) -> None:
+        while True:
+            with self._warnings_lock:
+                if not self._warnings:
+                    self.is_logging = False
+                    return
+                text = self._warnings.popleft()
+            with contextlib.suppress(Exception):  # a broken handler is not our bug
+                logger().warning("%s", text)

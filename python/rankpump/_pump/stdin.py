@@ -1,0 +1,107 @@
+"""The ranks' input, as the rest of the pump sees it. It passes everything to the stdin thread, where disks may block.
+
+Commands for that thread go through the pump's loop. That keeps them in order with the adding of ranks, so a later rank
+gets no earlier input. It also keeps the user's thread away from the lock that waking the stdin thread takes.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+import sys
+from collections.abc import Callable
+from typing import IO, TYPE_CHECKING, Any
+
+from rankpump._pump.pump_loop import Drained, PumpLoop
+from rankpump._results.names import StateError
+from rankpump._util.threads import Reply
+
+if TYPE_CHECKING:
+    from rankpump._pump.feeder import Feeder, Forwarder, RankInput
+
+# A send waits for the stdin thread if it is this large, or after this many that did not. So input cannot pile up.
+_LARGE_SEND, _MOST_UNCONFIRMED = 64 << 10, 64
+
+
+class Stdin:
+    def __init__(self, loop: PumpLoop) -> None:
+        self.forwarder: Forwarder | None = None
+        self._loop = loop
+        self._feeder: Feeder | None = None
+        self._pipes: set[io.FileIO] = set()  # those of the ranks that have not ended
+        self._sends = itertools.count(1)
+        self._is_closed = False
+        loop.subscribe(Drained, lambda _: self._close())
+
+    def send(self, data: bytes | str, to: RankInput | None = None) -> None:
+        """Without `to`, to every rank."""
+        try:
+            raw = data.encode() if isinstance(data, str) else data if type(data) is bytes else bytes(memoryview(data))
+        except TypeError:
+            raise TypeError(f"input must be bytes or text, not {data!r}") from None
+        done = self._submit(lambda feeder: feeder.send(raw, to))
+        if len(raw) >= _LARGE_SEND or next(self._sends) % _MOST_UNCONFIRMED == 0:
+            done.get()
+
+    def end(self, only: RankInput | None = None) -> Reply[None]:
+        """Sends EOF after the input that is queued."""
+        return self._submit(lambda feeder: feeder.end(only))
+
+    def hold_forwarding(self, is_held: bool) -> None:
+        if forwarder := self.forwarder:
+            self._submit(lambda _: forwarder.hold(is_held))
+
+    def close_copies(self) -> None:
+        """In a forked child. While it held the pipes, the ranks would get no EOF."""
+        for pipe in self._pipes.copy():
+            pipe.close()
+
+    def prepare(self, number: int) -> RankInput:
+        """On the starter."""
+        return self._start_feeder().new_input(number)
+
+    def forward(self, file: IO[Any] | int | None) -> None:
+        """On the starter."""
+        if self.forwarder:
+            raise StateError("forward_stdin() has been called already")
+        self.forwarder = self._start_feeder().new_forwarder(sys.stdin if file is None else file)
+        self._loop.start_helper("forward", self.forwarder.run)
+
+    def open(self, rank: RankInput, descriptor: int, head: bytes) -> Callable[[], None]:
+        """On the loop. Returns the call that closes it."""
+
+        def close() -> None:
+            self._submit(lambda feeder: feeder.close(rank)).on_done(lambda: self._pipes.discard(rank.pipe))
+
+        rank.pipe = io.FileIO(descriptor, "w")
+        self._pipes.add(rank.pipe)
+        self._submit(lambda feeder: feeder.open(rank, head))
+        return close
+
+    def _submit(self, command: Callable[[Feeder], object]) -> Reply[None]:
+        def pass_on() -> None:
+            if self._feeder and not self._is_closed:
+                self._feeder.submit(command, done)
+            else:
+                done.set(None)
+
+        done: Reply[None] = Reply()
+        self._loop.post(pass_on)
+        return done
+
+    def _start_feeder(self) -> Feeder:
+        if not self._feeder:
+            from rankpump._pump.feeder import Feeder  # deferred: most jobs give their ranks no input
+
+            self._feeder = Feeder(self._loop)
+            self._loop.start_helper("stdin", self._feeder.serve)
+            if self._is_closed:  # the close has come meanwhile, and may have missed the new thread
+                self._close()
+        return self._feeder
+
+    def _close(self) -> None:
+        self._is_closed = True
+        if self.forwarder:
+            self.forwarder.cancel()
+        if self._feeder:
+            self._feeder.loop.end()

@@ -1,0 +1,256 @@
+"""`Handshake`: waits for each rank to say that it is ready, and explains it when one does not."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from rankpump._engine.interface import END, MESSAGE, Record
+from rankpump._results.names import HandshakeError
+from rankpump._results.report import describe_exit, last_lines, name_rank
+from rankpump._results.result import Result
+from rankpump._sinks.base import SPILL_LIMIT, PulledSink, Ranks, Selection, Texts
+from rankpump._sinks.host import AttemptView, Consumer, Host, StreamFacts
+from rankpump._sinks.line import Block, Line
+from rankpump._util import deferred
+from rankpump._util.ranges import name_ranks
+from rankpump._util.waiting import Caller, Deadline, Steps, Until, this_thread
+
+Marker = str | re.Pattern[str]
+
+_MOST_QUOTED = 4
+
+
+class Wait:
+    """One wait for the lines. All its methods run on the pump's loop."""
+
+    def __init__(
+        self,
+        host: Host,
+        present_lines: Callable[[], dict[int, Line]],
+        marker: Marker,
+        ranks: frozenset[int] | None,
+        timeout: float | None,
+        caller: Caller,
+    ) -> None:
+        self._host, self._present_lines, self._marker, self._ranks = host, present_lines, marker, ranks
+        self._timeout, self._deadline, self._caller = timeout, Deadline(timeout), caller
+        self._has_attempt = False  # it has settled on the attempt that the fields below are about
+        self._attempt = host.table.attempt
+        self._lines: dict[int, Line] = {}
+        self._wanted = set(ranks or ())
+        self._pending: list[int] = []  # has every wanted rank whose line has not come
+        self._failed: list[int] = []  # the wanted ranks that ended without their line
+        self._ends_seen = self._lines_given = 0
+
+    def begin(self) -> None:
+        if self._choose_attempt() and not self._wanted:
+            raise ValueError("the handshake has no rank to wait for: add the ranks first, or name them with ranks=")
+
+    def all_lines(self) -> Steps[dict[int, Line]]:
+        self.begin()
+        yield from self._host.wait_for_ranks(Until(self._is_decided, self._deadline), self._caller)
+        return self.outcome()
+
+    def next_lines(self) -> Steps[tuple[list[Line], bool]]:
+        """The lines that have come since the last call, and whether the wait is over."""
+        until = Until(lambda: self._is_decided() or len(self._lines) > self._lines_given, self._deadline)
+        yield from self._host.wait_for_ranks(until, self._caller)
+        fresh, self._lines_given = list(self._lines.values())[self._lines_given :], len(self._lines)
+        return [line for line in fresh if line.rank in self._wanted], self._is_decided() or self._deadline.has_passed()
+
+    def outcome(self) -> dict[int, Line]:
+        self._is_decided()
+        if (missing := sorted(self._wanted - self._lines.keys())) or not self._has_attempt:
+            timed_out = not self._failed and not self._host.loop.is_closed
+            error = HandshakeError("\n".join(self._explain(missing, timed_out)))
+            error.missing, error.timed_out = missing, timed_out
+            raise error
+        return {number: self._lines[number] for number in sorted(self._wanted)}
+
+    def _explain(self, missing: list[int], timed_out: bool) -> list[str]:
+        marker, failed = repr(getattr(self._marker, "pattern", self._marker)), self._failed
+        if not self._has_attempt:
+            return [f"the job's ranks had not started, so none has printed {marker}"]
+        result = self._attempt.result()
+        if timed_out:
+            headline = f"{name_ranks(missing)} did not print {marker} within {self._timeout or 0:g} s"
+            return [headline, *_describe(result, missing), *_likely_cause(self._marker, self._attempt, result, missing)]
+        if failed and (blamed := result._blamed) and not blamed.stopped and blamed.rank not in missing:
+            return [result.report(), f"{name_ranks(missing)} had not printed {marker} yet"]
+        lines = [
+            f"{name_ranks(failed or missing)} ended before printing {marker}",
+            *_describe(result, failed or missing),
+        ]
+        if failed and (others := set(missing) - set(failed)):
+            lines.append(f"{name_ranks(others)} had not printed it yet")
+        return lines
+
+    def _choose_attempt(self) -> bool:
+        """Settles which ranks count, unless a job's ranks are yet to start. Says whether that is settled."""
+        if self._has_attempt:
+            return True
+        attempt = self._host.table.attempt
+        is_job = attempt.stage != "open"
+        is_changing = self._host.table.expects_ranks and attempt.stage != "full"
+        if is_changing or (is_job and not attempt.numbers and self._ranks is not None):
+            return False
+        self._has_attempt, self._attempt = True, attempt
+        self._lines = {} if attempt.stage == "retired" else self._present_lines()
+        self._wanted = set(attempt.numbers if self._ranks is None else self._ranks)
+        if is_job:
+            self._wanted.intersection_update(attempt.numbers)
+        self._pending = list(self._wanted)
+        return True
+
+    def _is_decided(self) -> bool:
+        if not self._choose_attempt():
+            return self._host.loop.is_closed
+        while self._pending and self._pending[-1] in self._lines:
+            self._pending.pop()
+        for number in self._attempt.ended[self._ends_seen :]:
+            self._ends_seen += 1
+            if number in self._wanted and number not in self._lines:
+                self._failed.append(number)
+        return not self._pending or bool(self._failed) or self._host.loop.is_closed
+
+
+def _describe(result: Result, numbers: list[int]) -> list[str]:
+    """The fate and the last output of a few of these ranks. Those that exited by themselves come first."""
+
+    def blame_order(number: int) -> tuple[bool, int]:
+        return (result[number].stopped, result[number]._exit_order) if number in result else (True, 0)
+
+    count = 5 if len(numbers) == 1 else 2
+    quoted = sorted(numbers, key=blame_order)[:_MOST_QUOTED]
+    return [line for number in quoted for line in _describe_rank(result, number, count)]
+
+
+def _describe_rank(result: Result, number: int, count: int) -> list[str]:
+    if number not in result:
+        return [f"  rank {number} was never added"]
+    rank, fate = result[number], ""
+    if rank.returncode is not None:
+        fate = " was stopped;" if rank.stopped else f": {describe_exit(rank.returncode)};"
+    quotes = [f"    {name}: {line}" for name, receipt in rank._receipts() for line in last_lines(receipt.tail, count)]
+    return [f"  {name_rank(rank)}{fate} {'printed last:' if quotes else 'printed nothing'}", *quotes]
+
+
+def _likely_cause(marker: Marker, attempt: AttemptView, result: Result, missing: list[int]) -> list[str]:
+    ranks = [result[number] for number in missing if number in result]
+    unfinished = [receipt.tail.rpartition(b"\n")[2] for rank in ranks for _, receipt in rank._receipts()]
+    pattern = re.compile(re.escape(marker)) if isinstance(marker, str) else marker
+    if any(text and pattern.search(text.decode(errors="replace")) for text in unfinished):
+        return ["The marker has come, but no newline after it."]
+    if absent := [path for rank in ranks for path in attempt.absent_files(rank.rank)]:
+        return [f"{absent[0]} does not exist" + (f", nor do {len(absent) - 1} more files." if absent[1:] else ".")]
+    if not ranks:
+        return []
+    return [
+        "If it was printed, buffering is the likely cause: a program holds output back when its stdout is a pipe "
+        "or a file.",
+        "Flush after the marker (rankpump.announce does), or start the rank on a pty (pty=True, --pty).",
+    ]
+
+
+class Handshake(PulledSink):
+    """Latches each rank's first line that contains `marker`, or in which a compiled pattern is found.
+
+    `hide` keeps that line from consoles and other line sinks. It needs a string.
+    """
+
+    __module__ = "rankpump"
+
+    def __init__(
+        self, marker: Marker, hide: bool = False, *, ranks: Ranks = None, streams: Texts = None, encoding: str = "utf-8"
+    ) -> None:
+        if not isinstance(getattr(marker, "pattern", marker), str):
+            raise TypeError(f"marker must be a string or a compiled pattern for text, not {marker!r}")
+        if hide and not isinstance(marker, str):
+            raise ValueError("hide=True needs a string marker, not a pattern")
+        if isinstance(marker, str) and ("\n" in marker or "\r" in marker):
+            raise ValueError(f"a marker is looked for within a line, so it cannot have a line ending: {marker!r}")
+        selection = Selection(encoding, marker if isinstance(marker, str) else None, None)
+        super().__init__(ranks, streams, selection, "spill", SPILL_LIMIT)
+        self._marker = marker
+        self._form = "hidden" if hide else "lines"
+        self._lines: dict[int, Line] = {}  # the present attempt's, by rank, in the order of their coming
+        self._held: dict[int, StreamFacts] = {}  # by tag: the streams that may yet bring their rank's line
+
+    def __repr__(self) -> str:
+        return f"Handshake({self._marker!r})"
+
+    def get(self, rank: int) -> Line | None:
+        """The rank's line, if it has come."""
+        if line := self._lines.get(rank):
+            attempt = self._host.table.attempt
+            return line if line.attempt == attempt.number and attempt.stage != "retired" else None
+        return None
+
+    def wait(self, timeout: float | None = None) -> dict[int, Line]:
+        """Waits for the line of each rank that is selected, or else present.
+
+        Raises `HandshakeError` as soon as one of them ends without it, or at the timeout.
+        """
+        return self._host.loop.run(self._new_wait(timeout, this_thread()).all_lines())
+
+    async def wait_async(self, timeout: float | None = None) -> dict[int, Line]:
+        """`wait` for asyncio."""
+        return await self._host.loop.run_async(self._new_wait(timeout, deferred.this_task()).all_lines())
+
+    def as_completed(self, timeout: float | None = None) -> Iterator[Line]:
+        """Yields the same lines as they come, and raises as `wait` does."""
+        loop, wait = self._host.loop, self._new_wait(timeout, this_thread())
+        loop.call(wait.begin)
+
+        def lines() -> Iterator[Line]:
+            is_last = False
+            while not is_last:
+                fresh, is_last = loop.run(wait.next_lines())
+                yield from fresh
+            loop.call(wait.outcome)
+
+        return lines()
+
+    def _new_wait(self, timeout: float | None, caller: Caller) -> Wait:
+        return Wait(self._host, lambda: self._lines, self._marker, self._ranks, timeout, caller)
+
+    def _open(self) -> None:
+        self._queue = self._host.open_queue(self._spec._replace(consumer=_Searcher(self)))
+
+    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
+        for stream in filter(self._selects, streams):
+            self._held[stream.key] = stream
+            self._host.table.hold(stream.key)
+
+    def _attempt_replaced(self, earlier: AttemptView) -> None:
+        self._lines = {}
+
+    def _latch(self, tag: int, line: Line) -> None:
+        if stream := self._held.get(tag):
+            self._lines[line.rank] = line
+            self._release(tag)
+            self._release(stream.sibling_key)
+
+    def _release(self, tag: int) -> None:
+        self._queue.unroute(tag)
+        if self._held.pop(tag, None):
+            del self._origins[tag]
+            self._host.table.release(tag)
+
+
+class _Searcher(Consumer):
+    """Looks for the marker on a thread of its own, since a user's pattern may be slow."""
+
+    def __init__(self, sink: Handshake) -> None:
+        self._sink = sink
+
+    def deliver(self, records: list[Record]) -> None:
+        sink, marker = self._sink, self._sink._marker
+        for kind, tag, time, data in records:
+            if kind == END:
+                sink._host.loop.post(functools.partial(sink._release, tag))
+            elif kind != MESSAGE and (origin := sink._origins.get(tag)):
+                # For a string, the engine has let only lines with the marker through.
+                lines = Block(origin, kind, time, data)
+                if line := next((line for line in lines if isinstance(marker, str) or marker.search(line.text)), None):
+                    sink._host.loop.post(functools.partial(sink._latch, tag, line))

@@ -1,1 +1,0 @@
-"""`Handshake`, and a wait for its lines."""

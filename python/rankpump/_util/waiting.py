@@ -1,0 +1,63 @@
+"""Waits: their deadlines, who makes them, and steps.
+
+Steps are work that has to wait in the middle, written as a generator so that it needs no thread of its own. They yield
+an `Until` wherever they would block, and are resumed with True when its condition holds, or False at its deadline.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Generator
+from typing import NamedTuple, TypeVar
+
+from rankpump._util import checks
+
+_T = TypeVar("_T")
+
+
+class Deadline:
+    def __init__(self, timeout: float | None) -> None:
+        timeout = checks.seconds("timeout", timeout, is_time_left=True)
+        self.at = math.inf if timeout is None else time.monotonic() + timeout
+
+    def left(self) -> float | None:
+        return None if self.at == math.inf else self.left_within(math.inf)
+
+    def left_within(self, most: float) -> float:
+        return min(max(0.0, self.at - time.monotonic()), most)
+
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self.at
+
+
+NEVER = Deadline(None)
+
+
+Condition = Callable[[], object]
+"""It is checked again after every change, so it must be quick."""
+
+
+class Until(NamedTuple):
+    condition: Condition
+    deadline: Deadline = NEVER
+
+
+Steps = Generator[Until, bool, _T]
+"""`Steps[int]` are steps that end by returning an int."""
+
+
+def pause(seconds: float) -> Steps[None]:
+    yield Until(lambda: False, Deadline(seconds))
+
+
+class Caller(NamedTuple):
+    thread: int
+    task: object = None
+
+    def holds_up(self, other: "Caller") -> bool:
+        """Says whether `other` cannot run while this one waits. Only tasks on one thread can overtake each other."""
+        return self.thread == other.thread and (self.task is None or other.task in (None, self.task))
+
+
+def this_thread() -> Caller:
+    return Caller(threading.get_ident())

@@ -85,10 +85,11 @@ fuzz:
 	PATH=$(CACHE)/cargo/bin:$$PATH cargo fuzz run --sanitizer none framer -- -max_total_time=$(FUZZ_SECONDS)
 
 bench: build .venv/tools.stamp .venv/bench.stamp
-	$(BIN)/python benches/run.py $(or $(BENCH),--plot docs/scaling.svg)
+	$(BIN)/python $(if $(BESIDE),benches/beside.py $(BESIDE) $(BENCH),benches/run.py $(or $(BENCH),--plot docs/scaling.svg))
 
 bench-smoke: build .venv/tools.stamp
 	$(BIN)/python benches/run.py --tiny
+	$(BIN)/python benches/beside.py $(BIN) --tiny
 	BENCH_TINY=1 $(PYTEST) benches --benchmark-disable
 
 dist: .venv/release.stamp

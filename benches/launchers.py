@@ -50,6 +50,15 @@ WORK = {
     "busy": Work(64, 20_000, lines_per_write=100),
 }
 
+SHAPES = {  # about 1 GB each
+    "a write for each line": (Work(64, 200_000, lines_per_write=1), "null"),
+    "lines of 12 B": (Work(64, 1_300_000, 12, 5000), "null"),
+    "lines of 1 kB": (Work(64, 16_000, 1000, 64), "null"),
+    "lines of 100 kB": (Work(64, 160, 100_000, 1), "null"),
+    "into a file": (Work(64, 200_000), "file"),
+    "into a pipe": (Work(64, 200_000), "pipe"),
+}
+
 
 def command_lines(work, *flags):
     """By name. `flags` are for rankpump."""

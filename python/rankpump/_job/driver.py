@@ -1,7 +1,5 @@
 """Feeds a job's table of states with what happens in its pump, and carries the actions out. It runs on the loop."""
 
-from typing import NamedTuple
-
 from rankpump._job import states
 from rankpump._job.states import Action, Event, State
 from rankpump._launch.local import Launcher
@@ -21,13 +19,6 @@ from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, Until, pause
 _MANY_RANKS = 32
 
 
-class Rules(NamedTuple):
-    keep_going: bool
-    max_restarts: int
-    timeout: float | None
-    warn_silent: float | None
-
-
 class JobTimedOut:
     """An event: the job's `timeout` has run out, whether or not any rank still ran."""
 
@@ -45,10 +36,18 @@ class Run:
 
 
 class Driver:
-    def __init__(self, parts: Assembly, launcher: Launcher, handshake: Handshake | None, rules: Rules) -> None:
+    def __init__(
+        self,
+        parts: Assembly,
+        launcher: Launcher,
+        handshake: Handshake | None,
+        state: State,
+        timeout: float | None,
+        warn_silent: float | None,
+    ) -> None:
         self.size = 0  # all that `Job.size` and `is_initialized` read, so that no thread can see them half set
-        self._parts, self._launcher, self._handshake, self._rules = parts, launcher, handshake, rules
-        self._state = State(rules.keep_going, rules.max_restarts)
+        self._parts, self._launcher, self._handshake = parts, launcher, handshake
+        self._state, self._timeout, self._warn_silent = state, timeout, warn_silent
         self._run: Run | None = None
         self._world_size = 0
         self._kill_after: float | None = STOP_TIMEOUT  # for the next stop
@@ -146,8 +145,8 @@ class Driver:
         self._run, run.attempt, self._kill_after = run, self._parts.table.attempt, STOP_TIMEOUT
         if self._timer:
             self._timer.is_cancelled = True
-        if self._rules.timeout is not None:
-            self._timer = self._parts.loop.spawn(self._time_out(run, self._rules.timeout))
+        if self._timeout is not None:
+            self._timer = self._parts.loop.spawn(self._time_out(run, self._timeout))
         self._handle(event)
 
     def _on_added(self, event: RankAdded) -> None:
@@ -194,13 +193,13 @@ class Driver:
                 run.attempt = parts.table.attempt
             case "report ready":
                 run.was_ready = True
-                if limit := self._rules.warn_silent:
+                if limit := self._warn_silent:
                     from rankpump._job.silence import watch_for_silence  # deferred: few jobs ask for it
 
                     parts.loop.spawn(watch_for_silence(run.attempt, limit, parts.loop.warn))
             case "report restart":
                 why, run.error = run.error or parts.waiters.snapshot(run.attempt).report(), None
-                parts.loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._rules.max_restarts}")
+                parts.loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
             case "report end":
                 if self._state.is_halted() and isinstance(run.error, HandshakeError):
                     run.error = None  # the halt is why the ranks were not ready

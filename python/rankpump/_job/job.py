@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Literal
 
-from rankpump._job.driver import Driver, Rules, Run
+from rankpump._job.driver import Driver, Run
+from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
 from rankpump._launch.watchdog import Watchdog
@@ -57,23 +58,19 @@ class Job:
     ) -> None:
         readers = checks.one_of("stdin", "none" if stdin is None else str(stdin), ("none", "0", "all"))
         plan = Plan(args, env, cwd, readers, merge_stderr, pty)
-        rules = Rules(
-            keep_going,
-            checks.whole_number("max_restarts", max_restarts),
-            checks.seconds("timeout", timeout),
-            checks.seconds("warn_silent", warn_silent),
-        )
+        state = State(keep_going, checks.whole_number("max_restarts", max_restarts))
+        timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
         self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
         if ready is None and ready_timeout is not None:
             raise ValueError("ready_timeout needs a marker to wait for: give ready too")
-        if rules.warn_silent == 0:
+        if warn_silent == 0:
             raise ValueError("warn_silent must be more than 0 seconds")
-        self._launcher = launcher = choose_launcher(plan, hosts, hostfile, ssh, rules.max_restarts)
+        self._launcher = launcher = choose_launcher(plan, hosts, hostfile, ssh, state.max_restarts)
         handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
         self._parts = Assembly(_all_sinks(sinks, handshake), engine, grace, _MAX_LINE, "filling", launcher.node)
-        self._driver = Driver(self._parts, launcher, handshake, rules)
+        self._driver = Driver(self._parts, launcher, handshake, state, timeout, warn_silent)
 
     @property
     def is_initialized(self) -> bool:

@@ -1,7 +1,7 @@
 """The `Rank` that a pump gives out. Its base class documents the methods."""
 
 from subprocess import Popen
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
@@ -16,14 +16,11 @@ from rankpump._util.waiting import Caller, Deadline, Steps, Until, this_thread
 _STDIN_CLOSING_TIME = 1.0
 
 
-class RankServices(NamedTuple):
+class RankServices:
     """The parts of a pump that act on single ranks."""
 
-    loop: PumpLoop
-    waiters: Waiters
-    stopper: Stopper
-    exits: ExitWatcher
-    stdin: Stdin
+    def __init__(self, loop: PumpLoop, waiters: Waiters, stopper: Stopper, exits: ExitWatcher, stdin: Stdin) -> None:
+        self.loop, self.waiters, self.stopper, self.exits, self.stdin = loop, waiters, stopper, exits, stdin
 
 
 class PumpRank(Rank):

@@ -5,7 +5,7 @@ The starter fills a rank in. From the moment that it is added, only the loop cha
 
 import time
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from rankpump._os.process import ProcessControl
 from rankpump._results.names import Rank, Sink
@@ -157,8 +157,9 @@ class RankEnded(RankEvent):
     """It has exited, and its streams are read."""
 
 
-class AttemptReplaced(NamedTuple):
-    earlier: Attempt
+class AttemptReplaced:
+    def __init__(self, earlier: Attempt) -> None:
+        self.earlier = earlier
 
 
 class RankTable:

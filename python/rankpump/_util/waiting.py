@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Generator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from rankpump._util import checks
 
@@ -37,9 +37,9 @@ Condition = Callable[[], object]
 """It is checked again after every change, so it must be quick."""
 
 
-class Until(NamedTuple):
-    condition: Condition
-    deadline: Deadline = NEVER
+class Until:
+    def __init__(self, condition: Condition, deadline: Deadline = NEVER) -> None:
+        self.condition, self.deadline = condition, deadline
 
 
 Steps = Generator[Until, bool, _T]
@@ -50,9 +50,11 @@ def pause(seconds: float) -> Steps[None]:
     yield Until(lambda: False, Deadline(seconds))
 
 
-class Caller(NamedTuple):
-    thread: int
-    task: object = None
+class Caller:
+    """Who is making a call: a thread, and perhaps an asyncio task on it."""
+
+    def __init__(self, thread: int, task: object = None) -> None:
+        self.thread, self.task = thread, task
 
     def holds_up(self, other: "Caller") -> bool:
         """Says whether `other` cannot run while this one waits. Only tasks on one thread can overtake each other."""

@@ -6,7 +6,7 @@ import io
 import os
 import stat
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 from rankpump._os.files import identify, plain_descriptor
 from rankpump._sinks.base import Selection, is_ascii_compatible
@@ -81,9 +81,6 @@ def _terminal_descriptor(file: Any) -> int | None:
         return int(descriptor) if os.isatty(descriptor) else None
 
 
-class Options(NamedTuple):
-    selection: Selection
-    color: str
-    raw: bool
-    fold: bool
-    group: bool
+class Options:
+    def __init__(self, selection: Selection, color: str, raw: bool, fold: bool, group: bool) -> None:
+        self.selection, self.color, self.raw, self.fold, self.group = selection, color, raw, fold, group

@@ -21,7 +21,7 @@ _HOMES = {
     "NotInitializedError": "_results.names",
     "Pump": "_pump.pump",
     "Rank": "_results.names",
-    "RankError": "_results.result",
+    "RankError": "_results.rank_error",
     "RankResult": "_results.rank_result",
     "Receipt": "_results.rank_result",
     "Result": "_results.result",
@@ -42,9 +42,9 @@ if TYPE_CHECKING:
     from rankpump._results.names import NotInitializedError as NotInitializedError
     from rankpump._results.names import Rank as Rank
     from rankpump._results.names import Sink as Sink
+    from rankpump._results.rank_error import RankError as _RankError
     from rankpump._results.rank_result import RankResult as RankResult
     from rankpump._results.rank_result import Receipt as Receipt
-    from rankpump._results.result import RankError as RankError
     from rankpump._results.result import Result as Result
     from rankpump._results.result import SinkError as SinkError
     from rankpump._sinks.callback import Callback as Callback
@@ -56,6 +56,12 @@ if TYPE_CHECKING:
     from rankpump._sinks.line import Line as Line
     from rankpump._sinks.lines import Lines as Lines
     from rankpump._sinks.logdir import LogDir as LogDir
+
+    class RankError(_RankError):
+        """A rank failed. `output` and `stderr` are the tails of the one that failed first."""
+
+        result: Result
+
 else:
     __all__ = list(_HOMES)
 

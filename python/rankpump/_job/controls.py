@@ -23,7 +23,7 @@ from rankpump._util.waiting import NEVER, Deadline, Steps, Until, pause, this_th
 
 _SINK_CHECK = 0.1
 _STUCK_AFTER = 10.0
-_WATCHDOG_DELAY = 0.1  # it hears of the ranks that end within this time all at once
+_WATCHDOG_DELAY = 0.25  # it hears of the ranks that end within this time all at once
 
 
 class Controls:
@@ -99,7 +99,8 @@ class JobControls(Controls):
     def __init__(self, job: Job, console: Console) -> None:
         super().__init__(job, console)
         self._job = job
-        self._parts.processes.is_size_followed = True
+        if job._launcher.plan.pty:
+            self._parts.processes.is_size_followed = True
 
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())
@@ -130,7 +131,8 @@ class JobControls(Controls):
         self._parts.send_signal(number)
 
     def follow_terminal_size(self) -> None:
-        self._parts.loop.post(self._parts.processes.follow_size)
+        if self._job._launcher.plan.pty:
+            self._parts.loop.post(self._parts.processes.follow_size)
 
     if sys.platform != "win32":
 

@@ -213,7 +213,8 @@ class Driver:
 
     def _start(self, run: Run) -> Steps[None]:
         started = self._parts.starter.submit(lambda: self._launch(run), run.cpus)
-        yield Until(lambda: started.is_done)
+        started.on_done(self._parts.loop.wake)
+        yield Until(lambda: started.is_done and not self._parts.intake.in_transit)
         run.attempt.stage = "full"
         try:
             self._world_size = started.get()
@@ -227,7 +228,7 @@ class Driver:
         request = StartRequest(
             attempt=run.attempt.number,
             intake=parts.intake,
-            processes=parts.processes,
+            processes=lambda: parts.processes,
             files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
             watchdog=run.watchdog,
             is_cancelled=lambda: self._state.is_halted(),

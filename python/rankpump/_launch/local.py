@@ -4,7 +4,6 @@ import _socket  # `socket` takes ten times as long to import
 import contextlib
 import errno
 import os
-import subprocess
 import sys
 
 from rankpump._launch.plan import Environment, Order, Plan, Seat
@@ -82,12 +81,14 @@ class Launcher:
         )
 
     def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
+        from subprocess import PIPE, STDOUT  # deferred: on Linux most jobs start without it
+
         options: dict[str, object] = {"env": environment.on_this_host(order), "cwd": self.plan.cwd}
-        options |= {"stdin": subprocess.PIPE} if order.has_stdin else {}
-        options |= {"stderr": subprocess.STDOUT} if self.plan.merge_stderr else {}
+        options |= {"stdin": PIPE} if order.has_stdin else {}
+        options |= {"stderr": STDOUT} if self.plan.merge_stderr else {}
         rank = request.reserve(order)
         try:
-            request.processes.spawn(rank, order.args, self.plan.pty, options)
+            request.processes().spawn(rank, order.args, self.plan.pty, options)
         except OSError as error:
             if rank.control:  # it did start, so the error is a sink's
                 raise

@@ -1,13 +1,15 @@
 """What a job hands its launcher when it wants ranks started, and the errors that it gets back if they cannot be."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rankpump._launch.plan import Order
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.intake import Intake
-from rankpump._pump.sources.processes import Processes
 from rankpump._pump.table import RankState
+
+if TYPE_CHECKING:
+    from rankpump._pump.sources.processes import Processes
 
 CANNOT_START, CANNOT_REACH = "cannot start", "cannot reach"
 
@@ -15,7 +17,8 @@ CANNOT_START, CANNOT_REACH = "cannot start", "cannot reach"
 class StartRequest(NamedTuple):
     attempt: int
     intake: Intake
-    processes: Processes
+    processes: Callable[[], "Processes"]
+    """It is loaded only if it is needed."""
     files_per_stream: int
     """How many files the sinks open for each stream."""
     watchdog: Watchdog | None

@@ -241,7 +241,7 @@ class SshLauncher(Launcher):
         rank.cleanups.append(control.release)
         agent.ranks[rank.number] = rank, control
         first_line = scripts.environment_line(DEFAULTS, environment.additions(order)).encode(errors="surrogateescape")
-        request.processes.admit(rank, session.process, first_input=first_line)
+        request.processes().admit(rank, session.process, first_input=first_line)
         if not order.has_stdin:
             rank.handle.close_stdin()
         return rank

@@ -9,7 +9,9 @@ import gc
 import io
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
+
+from rankpump._os.process import Readable
 
 
 @contextlib.contextmanager
@@ -58,14 +60,6 @@ def unwritten(file: Any) -> bytes:
     with _shadowing(getattr(binary, "raw", binary), write=collected.write):
         file.flush()
     return collected.getvalue()
-
-
-class _File(Protocol):
-    def fileno(self) -> int: ...
-    def close(self) -> None: ...
-
-
-Readable = int | _File
 
 
 def take_files(files: Mapping[str, Readable]) -> dict[str, tuple[int, bytes]]:

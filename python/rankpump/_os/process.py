@@ -9,6 +9,14 @@ _Word = str | bytes | os.PathLike[str]
 Command = _Word | Sequence[_Word]
 
 
+class _File(Protocol):
+    def fileno(self) -> int: ...
+    def close(self) -> None: ...
+
+
+Readable = int | _File
+
+
 class Process(Protocol):
     """The part of `subprocess.Popen` that we use."""
 

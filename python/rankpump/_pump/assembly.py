@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import sys
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,6 @@ from rankpump._pump.intake import Intake, Starter
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.rank import RankServices
 from rankpump._pump.sink_set import SinkSet, unused_sinks
-from rankpump._pump.sources.processes import Processes
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper
 from rankpump._pump.table import RankTable
@@ -26,12 +26,12 @@ from rankpump._results.result import Result
 from rankpump._sinks.host import Host, Stage
 from rankpump._util import checks, threads
 from rankpump._util.ranges import name_ranks
-from rankpump._util.threads import Parker
 from rankpump._util.waiting import Steps
 
 if TYPE_CHECKING:
     from rankpump._pump.sources.files import Follower
     from rankpump._pump.sources.pipes import Pipes
+    from rankpump._pump.sources.processes import Processes
 
 _GATHERING_TIME = 0.02
 _THREAD_EXIT_TIME = 1.0
@@ -53,9 +53,8 @@ class Assembly:
         self.engine_name = choice.choose(name)
         self._engine = engine = choice.start(self.engine_name, max_line)
         self.is_starting_many = False
-        self._gathering = Parker()
 
-        self.loop = loop = PumpLoop(self._handle_engine_events, self._interrupt_sleep)
+        self.loop = loop = PumpLoop(self._handle_engine_events, engine.wake)
         self.table = table = RankTable(loop.publish, stage)
         self.sinks = sinks = SinkSet(engine, loop)
         self.exits = exits = ExitWatcher(engine, loop, table)
@@ -65,7 +64,6 @@ class Assembly:
         services = RankServices(loop, waiters, stopper, exits, self.stdin)
         self.starter = Starter(loop)
         self.intake = intake = Intake(engine, loop, table, sinks, services)
-        self.processes = Processes(loop, intake, sinks.all)
         self.closer = Closer(engine, table, sinks, intake, services)
 
         self._thread = threads.start("loop", loop.serve)
@@ -83,9 +81,17 @@ class Assembly:
             raise
         _open_pumps.add(self)
 
+    # Each source of ranks is loaded when it is first used. Together they would add a tenth to the start-up.
+
+    @functools.cached_property
+    def processes(self) -> "Processes":
+        from rankpump._pump.sources.processes import Processes
+
+        return Processes(self.loop, self.intake, self.sinks.all)
+
     @functools.cached_property
     def pipes(self) -> "Pipes":
-        from rankpump._pump.sources.pipes import Pipes  # deferred, like the other sources that few runs need
+        from rankpump._pump.sources.pipes import Pipes
 
         return Pipes(self._engine, self.loop, self.intake)
 
@@ -145,17 +151,14 @@ class Assembly:
         yield from self.closer.close(timeout)
         _open_pumps.discard(self)
 
-    def _interrupt_sleep(self) -> None:
-        self._engine.wake()
-        self._gathering.unpark()
-
     def _handle_engine_events(self, timeout: float | None) -> None:
         # Waking for each event would keep taking the GIL from the start of many ranks, so then they gather.
         if self.is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
-            self._gathering.park(_GATHERING_TIME)
+            time.sleep(_GATHERING_TIME)
             timeout = timeout and timeout - _GATHERING_TIME
-        held_open, warn = [], self.loop.warn
-        for kind, key, tag, error in self._engine.events(timeout):
+        events, held_open, warn = self._engine.events(timeout), [], self.loop.warn
+        self.loop.run_commands()  # they may add the ranks that the events are about
+        for kind, key, tag, error in events:
             if kind == "exited":
                 self.exits.notice(key)
             elif kind == "write failed":

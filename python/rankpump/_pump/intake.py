@@ -56,16 +56,9 @@ class Starter:
             return None
 
     def submit(self, work: Callable[[], _T], cpus: Cpus) -> Reply[_T]:
-        """The answer goes through the pump's loop, so it comes after the ranks that `work` has added."""
         outcome: Reply[_T] = Reply()
-        answer: Reply[_T] = Reply()
-
-        def run() -> None:
-            outcome.set_from(lambda: self._run_on(cpus, work))
-            self._pump_loop.post(lambda: answer.set_from(outcome.get))
-
-        self._own_loop.post(run)
-        return answer
+        self._own_loop.post(lambda: outcome.set_from(lambda: self._run_on(cpus, work)))
+        return outcome
 
     def call(self, work: Callable[[], _T]) -> _T:
         """If the wait is interrupted, it raises only once the work is over. So the rank is there, or never will be."""
@@ -98,6 +91,7 @@ class Intake:
         self.in_transit: set[RankState] = set()
         self.exits = services.exits
         self._engine, self._loop, self._table, self._sinks, self._services = engine, loop, table, sinks, services
+        self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
         self._attempt = 0  # the one whose numbers are below
         self._claimed: set[int] = set()
@@ -139,7 +133,7 @@ class Intake:
                 rank.stdin = self._services.stdin.prepare(rank.number)
             facts = rank.facts()
             for name, found in routes.items():
-                stream_facts = StreamFacts(rank.key + (name == "stderr"), name, facts)
+                stream_facts = StreamFacts(rank.stream_key(name), name, facts)
                 stream = rank.streams[name] = StreamState(stream_facts, self._engine.receipt)
                 self._sinks.add_routes(stream, found)
             self.in_transit.add(rank)
@@ -154,24 +148,24 @@ class Intake:
             self.withdraw(rank)
             raise
         self.exits.watch(rank)
-        self._loop.post(lambda: self._add(rank, routes, sources, then))
-
-    def _add(
-        self, rank: RankState, routes: dict[str, list[Route]], sources: Sources, then: Callable[[], None] | None
-    ) -> None:
-        """On the loop."""
-        self.in_transit.discard(rank)
-        for name, stream in rank.streams.items():
-            descriptor, head = sources[name]
-            ready = [
-                route if route.file is None else route._replace(file=hand_over(route.file)) for route in routes[name]
-            ]
-            file = None if descriptor is None else hand_over(descriptor)
-            self._engine.add_stream(stream.facts.key, file, ready, stream.keep, head)
         if rank.stdin:
             descriptor, head = sources["stdin"]
             assert descriptor is not None
             rank.cleanups.append(self._services.stdin.open(rank.stdin, descriptor, head))
+        # The reading starts from here, because beside a busy thread a wait for the loop would cost two turns of the
+        # GIL. The loop is told first, so that it knows the rank before it gets any event about it.
+        with self._starting_to_read:
+            self._loop.post(lambda: self._add(rank, then))
+            for name, stream in rank.streams.items():
+                descriptor, head = sources[name]
+                ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
+                file = None if descriptor is None else hand_over(descriptor)
+                self._engine.add_stream(stream.facts.key, file, ready, stream.keep, head)
+
+    def _add(self, rank: RankState, then: Callable[[], None] | None) -> None:
+        """On the loop."""
+        with self._starting_to_read:  # by now the engine has the streams
+            self.in_transit.discard(rank)
         if then:
             then()
         self._table.add(rank)

@@ -156,6 +156,11 @@ class Loop:
         self._has_ended = True
         self._serve_after_end()
 
+    def run_commands(self) -> None:
+        """On the loop's thread. Commands that come meanwhile are left for later, so they cannot starve the tasks."""
+        for _ in range(len(self._commands)):
+            self._commands.popleft()()
+
     def _cancel(self, task: Task[Any]) -> None:
         if not task.is_done:
             task.is_cancelled = True
@@ -165,8 +170,7 @@ class Loop:
         """Runs commands and tasks until none can go on. One task's step may be what another is waiting for."""
         has_changed = True
         while has_changed:
-            for _ in range(len(self._commands)):
-                self._commands.popleft()()
+            self.run_commands()
             has_changed = False
             for task in self._tasks:  # those that are added meanwhile get their turn too
                 if task.is_cancelled or (task.is_background and self._has_ended):

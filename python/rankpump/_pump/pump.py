@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from subprocess import Popen
 from types import TracebackType
 from typing import IO, Any
 
-from rankpump._os.buffers import Readable
-from rankpump._os.process import Command
+from rankpump._os.process import Command, Readable
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.waiters import timeout_error
 from rankpump._results.names import Rank, Sink
@@ -39,7 +37,7 @@ class Pump:
 
     def add(
         self,
-        process: Popen[Any],
+        process: deferred.Popen[Any],
         *,
         rank: int | None = None,
         label: str | None = None,

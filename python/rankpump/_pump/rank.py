@@ -1,6 +1,5 @@
 """The `Rank` that a pump gives out. Its base class documents the methods."""
 
-from subprocess import Popen
 from typing import Any, cast
 
 from rankpump._pump.exits import ExitWatcher
@@ -36,8 +35,8 @@ class PumpRank(Rank):
         return self._state.label
 
     @property
-    def process(self) -> Popen[Any] | None:
-        return cast(Popen[Any], self._state.control.process) if self._state.control else None
+    def process(self) -> "deferred.Popen[Any] | None":
+        return cast("deferred.Popen[Any]", self._state.control.process) if self._state.control else None
 
     @property
     def returncode(self) -> int | None:

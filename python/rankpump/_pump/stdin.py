@@ -68,7 +68,7 @@ class Stdin:
         self._loop.start_helper("forward", self.forwarder.run)
 
     def open(self, rank: RankInput, descriptor: int, head: bytes) -> Callable[[], None]:
-        """On the loop. Returns the call that closes it."""
+        """On the starter. Returns the call that closes it."""
 
         def close() -> None:
             self._submit(lambda feeder: feeder.close(rank)).on_done(lambda: self._pipes.discard(rank.pipe))

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 
 from rankpump._engine.interface import Engine
-from rankpump._os.descendants import confirm_survivors
 from rankpump._os.process import ProcessControl
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.table import RankEvent, RankExited, RankState
@@ -150,6 +149,8 @@ class Stopper:
             exited = {rank: control for rank, control in self._stopping.items() if not rank.is_running}
             survivors = {control for control in exited.values() if control.may_have_survivors()}
             if survivors:
+                from rankpump._os.descendants import confirm_survivors  # deferred: it imports `subprocess`
+
                 survivors = set((yield from self._loop.aside("scan", functools.partial(confirm_survivors, survivors))))
             now = time.monotonic()
             for rank, control in exited.items():

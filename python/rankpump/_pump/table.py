@@ -55,7 +55,7 @@ class RankState:
         self.attempt = attempt
         self.number = self.local_rank = number
         self.label = str(number) if label is None else label
-        self.key = key  # the engine's number for its process and its stdout; its stderr has the next
+        self.key = key  # the engine's number for its process; it is even, and its streams have it and the next
         self.host: str | None = None
         self.streams: dict[str, StreamState] = {}
         self.control: ProcessControl | None = None  # None for pipes and followed files
@@ -67,7 +67,7 @@ class RankState:
         self.returncode: int | None = None
         self.exit_order = 0  # 1 for the pump's first rank to exit
         self.stopped = False  # it was still running when we told it to end
-        self.holds = 0  # how many of its streams a sink must still look at before it counts as ended
+        self.holds = 0  # what keeps it from ending: its open streams, and those that a sink has yet to look at
         self.ended = False
 
     @property
@@ -78,6 +78,9 @@ class RankState:
         pid = self.control.process.pid if self.control else None
         has_stdin = self.stdin is not None
         return RankFacts(self.number, self.label, self.local_rank, self.host, self.attempt, pid, has_stdin, self.handle)
+
+    def stream_key(self, name: str) -> int:
+        return self.key + (name == "stderr")
 
     def open_stream_keys(self) -> list[int]:
         return [stream.facts.key for stream in self.streams.values() if stream.reason is None]
@@ -179,6 +182,7 @@ class RankTable:
         self.attempt.running_processes += rank.control is not None
         for stream in rank.streams.values():
             self.open_streams[stream.facts.key] = rank, stream
+        rank.holds += len(rank.streams)
         self._publish(RankAdded(rank))
         self._end_if_done(rank)
 
@@ -196,6 +200,7 @@ class RankTable:
             return None
         rank, stream = self.open_streams.pop(key)
         stream.end(reason)
+        rank.holds -= 1
         self._end_if_done(rank)
         return stream
 
@@ -225,7 +230,7 @@ class RankTable:
 
     def _end_if_done(self, rank: RankState) -> None:
         is_running = rank.control and rank.returncode is None
-        if not (rank.ended or is_running or rank.holds or rank.open_stream_keys()):
+        if not (rank.ended or is_running or rank.holds):
             self._end(rank)
 
     def _end(self, rank: RankState) -> None:

@@ -1,8 +1,9 @@
 """The public classes that every layer must be able to name: the plain exceptions, `Sink` and `Rank`."""
 
 from abc import ABC, abstractmethod
-from subprocess import Popen
 from typing import Any
+
+from rankpump._util import deferred
 
 
 class Error(Exception):
@@ -59,7 +60,7 @@ class Rank(ABC):
 
     @property
     @abstractmethod
-    def process(self) -> Popen[Any] | None:
+    def process(self) -> "deferred.Popen[Any] | None":
         """None for pipes and followed files."""
 
     @property

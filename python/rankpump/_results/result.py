@@ -1,11 +1,9 @@
 """`Result`, and the exceptions that carry one."""
 
 from collections.abc import Iterator, Mapping
-from subprocess import CalledProcessError
 
 from rankpump._results.names import Error, Sink
 from rankpump._results.rank_result import Frozen, RankResult
-from rankpump._results.report import report
 
 
 class Result(Frozen):
@@ -40,26 +38,15 @@ class Result(Frozen):
     def check(self, complete: bool = False) -> None:
         """Raises `RankError` if a rank failed or the job timed out; with `complete`, also if output is missing."""
         if self.returncode or self.timed_out or (complete and not self.complete):
+            from rankpump._results.rank_error import RankError
+
             raise RankError(self)
 
     def report(self) -> str:
         """Who failed first and why, what became of the others, and what output is missing. It fits a screen."""
+        from rankpump._results.report import report  # deferred: a healthy job needs no report
+
         return report(list(self), self._blamed, self.timed_out, self.lost)
-
-
-class RankError(Error, CalledProcessError):
-    """A rank failed. `output` and `stderr` are the tails of the one that failed first."""
-
-    __module__ = "rankpump"
-
-    def __init__(self, result: Result) -> None:
-        blamed = result._blamed
-        tails = [receipt.tail if receipt else None for receipt in (blamed.stdout, blamed.stderr)] if blamed else []
-        CalledProcessError.__init__(self, result.returncode or 0, blamed._command if blamed else "", *tails)
-        self.result = result
-
-    def __str__(self) -> str:
-        return self.result.report()
 
 
 class SinkError(Error):

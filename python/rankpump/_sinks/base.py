@@ -73,9 +73,9 @@ class BaseSink(Sink):
         """The file that it writes a routed stream to, for the report to name."""
         return None
 
-    def _margin(self, stream: StreamFacts) -> int:
-        """How many columns it puts before a selected stream's lines."""
-        return 0
+    def _sample_prefix(self, stream: StreamFacts) -> str:
+        """What it puts before a selected stream's lines, with any time of day."""
+        return ""
 
     # On the pump's loop, where no call may block:
 
@@ -126,9 +126,17 @@ class Selection:
         self._contains_bytes = tuple(text.encode(codec, "surrogateescape") for text in self.contains)
         self._exclude_bytes = tuple(text.encode(codec, "surrogateescape") for text in self.exclude)
 
-    def route(self, queue: int, tag: int, form: str) -> Route:
+    def route(
+        self,
+        queue: int,
+        tag: int,
+        form: str,
+        prefix: tuple[bytes, ...] = (),
+        newline: bytes = b"\n",
+        throttle: bool = False,
+    ) -> Route:
         """A route on which the engine does the choosing."""
-        return Route(queue, tag, form, contains=self._contains_bytes, exclude=self._exclude_bytes)
+        return Route(queue, tag, form, prefix, newline, self._contains_bytes, self._exclude_bytes, throttle)
 
     def wants(self, line: str) -> bool:
         is_named = not self.contains or any(text in line for text in self.contains)

@@ -6,18 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rankpump._engine.interface import END, MESSAGE, Record
 from rankpump._results.names import HandshakeError
-from rankpump._results.report import describe_exit, last_lines, name_rank
-from rankpump._results.result import Result
 from rankpump._sinks.base import SPILL_LIMIT, PulledSink, Ranks, Selection, Texts
 from rankpump._sinks.host import AttemptView, Consumer, Host, StreamFacts
 from rankpump._sinks.line import Block, Line
 from rankpump._util import deferred
-from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Caller, Deadline, Steps, Until, this_thread
 
 Marker = str | re.Pattern[str]
-
-_MOST_QUOTED = 4
 
 
 class Wait:
@@ -68,22 +63,12 @@ class Wait:
         return {number: self._lines[number] for number in sorted(self._wanted)}
 
     def _explain(self, missing: list[int], timed_out: bool) -> list[str]:
-        marker, failed = repr(getattr(self._marker, "pattern", self._marker)), self._failed
+        from rankpump._sinks.handshake_failure import explain  # deferred, like the report that it quotes
+
         if not self._has_attempt:
-            return [f"the job's ranks had not started, so none has printed {marker}"]
-        result = self._attempt.result()
-        if timed_out:
-            headline = f"{name_ranks(missing)} did not print {marker} within {self._timeout or 0:g} s"
-            return [headline, *_describe(result, missing), *_likely_cause(self._marker, self._attempt, result, missing)]
-        if failed and (blamed := result._blamed) and not blamed.stopped and blamed.rank not in missing:
-            return [result.report(), f"{name_ranks(missing)} had not printed {marker} yet"]
-        lines = [
-            f"{name_ranks(failed or missing)} ended before printing {marker}",
-            *_describe(result, failed or missing),
-        ]
-        if failed and (others := set(missing) - set(failed)):
-            lines.append(f"{name_ranks(others)} had not printed it yet")
-        return lines
+            marker = getattr(self._marker, "pattern", self._marker)
+            return [f"the job's ranks had not started, so none has printed {marker!r}"]
+        return explain(self._marker, self._attempt, missing, self._failed, (self._timeout or 0) if timed_out else None)
 
     def _choose_attempt(self) -> bool:
         """Settles which ranks count, unless a job's ranks are yet to start. Says whether that is settled."""
@@ -112,44 +97,6 @@ class Wait:
             if number in self._wanted and number not in self._lines:
                 self._failed.append(number)
         return not self._pending or bool(self._failed) or self._host.loop.is_closed
-
-
-def _describe(result: Result, numbers: list[int]) -> list[str]:
-    """The fate and the last output of a few of these ranks. Those that exited by themselves come first."""
-
-    def blame_order(number: int) -> tuple[bool, int]:
-        return (result[number].stopped, result[number]._exit_order) if number in result else (True, 0)
-
-    count = 5 if len(numbers) == 1 else 2
-    quoted = sorted(numbers, key=blame_order)[:_MOST_QUOTED]
-    return [line for number in quoted for line in _describe_rank(result, number, count)]
-
-
-def _describe_rank(result: Result, number: int, count: int) -> list[str]:
-    if number not in result:
-        return [f"  rank {number} was never added"]
-    rank, fate = result[number], ""
-    if rank.returncode is not None:
-        fate = " was stopped;" if rank.stopped else f": {describe_exit(rank.returncode)};"
-    quotes = [f"    {name}: {line}" for name, receipt in rank._receipts() for line in last_lines(receipt.tail, count)]
-    return [f"  {name_rank(rank)}{fate} {'printed last:' if quotes else 'printed nothing'}", *quotes]
-
-
-def _likely_cause(marker: Marker, attempt: AttemptView, result: Result, missing: list[int]) -> list[str]:
-    ranks = [result[number] for number in missing if number in result]
-    unfinished = [receipt.tail.rpartition(b"\n")[2] for rank in ranks for _, receipt in rank._receipts()]
-    pattern = re.compile(re.escape(marker)) if isinstance(marker, str) else marker
-    if any(text and pattern.search(text.decode(errors="replace")) for text in unfinished):
-        return ["The marker has come, but no newline after it."]
-    if absent := [path for rank in ranks for path in attempt.absent_files(rank.rank)]:
-        return [f"{absent[0]} does not exist" + (f", nor do {len(absent) - 1} more files." if absent[1:] else ".")]
-    if not ranks:
-        return []
-    return [
-        "If it was printed, buffering is the likely cause: a program holds output back when its stdout is a pipe "
-        "or a file.",
-        "Flush after the marker (rankpump.announce does), or start the rank on a pty (pty=True, --pty).",
-    ]
 
 
 class Handshake(PulledSink):

@@ -72,7 +72,7 @@ class JsonLog(QueuedSink):
         host = f', "host": {json.dumps(rank.host)}' if rank.host else ""
         fields = f', "attempt": {rank.attempt}, "rank": {rank.number}{host}, "stream": "{stream.name}", "text": '
         if not self._transcoder:
-            return self._selection.route(self._queue.number, 0, "json")._replace(prefix=(fields.encode(),))
+            return self._selection.route(self._queue.number, 0, "json", (fields.encode(),))
         self._transcoder.fields[stream.key] = fields.encode()
         return self._selection.route(self._queue.number, stream.key, "lines")
 

@@ -81,11 +81,19 @@ class Line(_Output):
 class Block:
     """The lines of one record. Any thread may `pop` them, and no line goes to two."""
 
-    __slots__ = ("lines", "origin")
+    __slots__ = ("_data", "_splits", "origin")
 
     def __init__(self, stream: Origin, kind: int, time: float, data: bytes) -> None:
         self.origin = Origin(*stream[:4], time, _ENDS[kind])
-        self.lines = data.split(b"\n")[-2::-1] if kind == LINES else [data]  # reversed, since `pop` takes the last
+        self._data = data
+        self._splits: list[list[bytes]] = [] if kind == LINES else [[data]]
+
+    @property
+    def lines(self) -> list[bytes]:
+        """Those that are left, the next one last. They are split as late as this, to be used while in the cache."""
+        if not self._splits:
+            self._splits.append(self._data.split(b"\n")[-2::-1])
+        return self._splits[0]  # if two threads have split it at once, both use the first
 
     def popping(self) -> Iterator[tuple[Line, bytes]]:
         """Pairs of a blank `Line` and the next line's data. It raises `IndexError` when none is left.

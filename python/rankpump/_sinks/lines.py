@@ -20,9 +20,8 @@ _UNREAD_PATIENCE = 1.0  # a loop may be just about to begin, or be between two r
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
 
 
-_MOST_AHEAD = 4 << 20
-# About what Python spends on each, besides the data.
-_LINE_OVERHEAD, _BLOCK_OVERHEAD = 48, 400
+_MOST_AHEAD = 2 << 20
+_BLOCK_OVERHEAD = 400  # about what Python spends on a block besides its data
 
 
 class Lines(PulledSink):
@@ -181,7 +180,7 @@ class Prefetcher:
         while not self._is_stopped:
             if self._size() >= _MOST_AHEAD // 2:
                 self._room.park()
-            elif not self._fetch(None):
+            elif not self._fetch():
                 return
 
     def stop(self) -> None:
@@ -190,7 +189,7 @@ class Prefetcher:
         self._room.unpark()
 
     def fetch_after_close(self) -> None:
-        while not self._blocks and not self._is_discarded and self._fetch(None):
+        while not self._blocks and not self._is_discarded and self._fetch():
             pass
 
     def discard(self) -> None:
@@ -208,19 +207,19 @@ class Prefetcher:
     def _size(self) -> int:
         return self._fetched - oldest[0] if (oldest := self._oldest()) else 0
 
-    def _fetch(self, timeout: float | None) -> bool:
-        """Takes all that is waiting and fits. False if the queue has ended."""
+    def _fetch(self) -> bool:
+        """Waits for records, and takes all that fit. False if the queue has ended."""
         with self._fetching:
-            records = self._queue.take(timeout)
+            # A take that may wait gives up the GIL, and getting that back from a busy loop is slow. So it comes second.
+            start, records = self._fetched, self._queue.take(0) or self._queue.take(None)
             while records:
                 for kind, tag, when, data in records:
                     if kind == END:
                         del self._origins[tag]
                     else:
-                        block = Block(self._origins[tag], kind, when, data)
-                        size = len(data) + len(block.lines) * _LINE_OVERHEAD + _BLOCK_OVERHEAD
-                        self._blocks.append((self._fetched, block))
-                        self._fetched += size
+                        self._blocks.append((self._fetched, Block(self._origins[tag], kind, when, data)))
+                        self._fetched += len(data) + _BLOCK_OVERHEAD
                 records = self._queue.take(0) if self._size() < _MOST_AHEAD else []
-        self._on_fetched()
+        if (oldest := self._oldest()) and oldest[0] >= start:  # there were none before, so a loop may be waiting
+            self._on_fetched()
         return records is not None

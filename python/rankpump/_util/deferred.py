@@ -1,4 +1,4 @@
-"""All use of logging and asyncio. They are slow to import, so only a run that needs one pays for it."""
+"""Logging, asyncio and the name `Popen`. Their modules are slow to import, so only a run that needs one pays for it."""
 
 import contextlib
 import threading
@@ -11,6 +11,16 @@ from rankpump._util.waiting import Caller
 
 if TYPE_CHECKING:
     from logging import Logger
+    from subprocess import Popen as Popen
+else:
+
+    def __getattr__(name: str) -> object:
+        """Lets `typing.get_type_hints` resolve an annotation that says `deferred.Popen`."""
+        if name != "Popen":
+            raise AttributeError(name)
+        from subprocess import Popen
+
+        return Popen
 
 
 _T = TypeVar("_T")

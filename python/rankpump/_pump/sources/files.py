@@ -32,17 +32,11 @@ class Follower:
         if len(set(paths.values())) < len(paths):
             raise ValueError("stdout and stderr are the same file: give it once")
 
-        def begin() -> None:
-            files = {
-                rank.streams[name].facts.key: FollowedFile(path, offset, self._loop.warn)
-                for name, path in paths.items()
-            }
-            rank.finish_files = functools.partial(self._finish, list(files))
-            rank.absent_files = lambda: [file.path for file in files.values() if not file.has_appeared]
-            self._add(files)
-
         rank = self._intake.reserve(number, label)
-        self._intake.admit(rank, paths, lambda: dict.fromkeys(paths, (None, b"")), then=begin)
+        files = {rank.stream_key(name): FollowedFile(path, offset, self._loop.warn) for name, path in paths.items()}
+        rank.finish_files = functools.partial(self._finish, list(files))
+        rank.absent_files = lambda: [file.path for file in files.values() if not file.has_appeared]
+        self._intake.admit(rank, paths, lambda: dict.fromkeys(paths, (None, b"")), then=lambda: self._add(files))
         return rank.handle
 
     def _add(self, files: dict[int, FollowedFile]) -> None:

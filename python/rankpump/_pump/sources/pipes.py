@@ -9,8 +9,9 @@ import sys
 from collections.abc import Mapping
 
 from rankpump._engine.interface import Engine
-from rankpump._os.buffers import Readable, take_files
+from rankpump._os.buffers import take_files
 from rankpump._os.interruptible import CancellableReader
+from rankpump._os.process import Readable
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._results.names import Rank

@@ -13,6 +13,7 @@ from rankpump._os.files import close_all
 from rankpump._pump.table import RankState
 from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import StreamFacts
+from rankpump._util.escapes import width
 from rankpump._util.waiting import Steps, pause
 
 assert sys.platform != "win32"
@@ -81,5 +82,5 @@ class Ptys:
 
     def _measure_margins(self) -> None:
         for stream in [StreamFacts(0, name, self._rank.facts()) for name in self.masters]:
-            margins = (sink._margin(stream) for sink in self._sinks if sink._selects(stream))
+            margins = (width(sink._sample_prefix(stream)) for sink in self._sinks if sink._selects(stream))
             self._margins[stream.name] = max(margins, default=0)

@@ -12,7 +12,6 @@ from rankpump._sinks.console.destination import Destination, Options
 from rankpump._sinks.host import STREAMS, Host, QueueSpec, StreamFacts
 from rankpump._sinks.template import Template
 from rankpump._util import checks
-from rankpump._util.escapes import width
 
 if TYPE_CHECKING:
     from rankpump._sinks.console.painter import Painter
@@ -95,8 +94,8 @@ class Console(QueuedSink):
             raise TypeError(f"the prefix function must return a string, not {prefix!r}")
         return (prefix,)
 
-    def _margin(self, stream: StreamFacts) -> int:
-        return width("00:00:00.000".join(self._prefix_parts(stream)))
+    def _sample_prefix(self, stream: StreamFacts) -> str:
+        return "00:00:00.000".join(self._prefix_parts(stream))
 
     def _terminals(self) -> list[int]:
         return [destination.terminal for destination in self._destinations if destination.terminal is not None]
@@ -144,12 +143,10 @@ class Channel:
         if self._options.raw or destination.terminal is not None:
             return Route(queue, tag, "shown")
         if self._painter:
-            return selection.route(queue, tag, "lines")._replace(throttle=True)
+            return selection.route(queue, tag, "lines", throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
         parts = tuple(self._encode(part) for part in prefix)
-        return selection.route(queue, tag, form)._replace(
-            prefix=parts, newline=destination.newline.encode(), throttle=True
-        )
+        return selection.route(queue, tag, form, parts, destination.newline.encode(), throttle=True)
 
     def withdraw(self, stream: StreamFacts) -> None:
         if self._painter:

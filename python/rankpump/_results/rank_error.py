@@ -1,0 +1,22 @@
+"""`RankError`, apart from the other exceptions because its base class is slow to import."""
+
+from subprocess import CalledProcessError
+from typing import Any
+
+from rankpump._results.names import Error
+
+
+class RankError(Error, CalledProcessError):
+    """A rank failed. `output` and `stderr` are the tails of the one that failed first."""
+
+    __module__ = "rankpump"
+
+    def __init__(self, result: Any) -> None:
+        """`result` is a `Result`. That class imports this one, so the package's `__init__` declares the type."""
+        blamed = result._blamed
+        tails = [receipt.tail if receipt else None for receipt in (blamed.stdout, blamed.stderr)] if blamed else []
+        CalledProcessError.__init__(self, result.returncode or 0, blamed._command if blamed else "", *tails)
+        self.result = result
+
+    def __str__(self) -> str:
+        return str(self.result.report())

@@ -173,7 +173,7 @@ def test_a_rewritten_file_begins_a_new_line_even_past_an_offset():
     Path("log").write_bytes(b"skipped\n" * 50)
     with Pump(lines := Lines()) as pump:
         rank = pump.follow("log", offset=400)
-        eventually(lambda: pump._parts.follower._files[rank._state.key]._fingerprint)
+        eventually(lambda: getattr(pump._parts.follower._files.get(rank._state.key), "_fingerprint", None))
         Path("log").write_bytes(b"half a li")
         eventually(lambda: pump.snapshot()[0].stdout.bytes_read)
         Path("log").write_bytes(b"ready\n")

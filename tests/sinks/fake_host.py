@@ -9,7 +9,7 @@ from collections import deque
 
 from rankpump._engine import choice
 from rankpump._sinks.host import Host, RankFacts, SinkQueue, StreamFacts
-from rankpump._util.waiting import Until
+from rankpump._util.waiting import NEVER
 from support import PATIENCE
 
 MAX_LINE = 1 << 20
@@ -83,11 +83,11 @@ class FakeHost:
         self.flush()
         return sum(queue.lost() for queue in self._queues)
 
-    def wait(self, *until):
-        until, limit = Until(*until), time.monotonic() + PATIENCE
-        while not (holds := self.call(until.condition)) and not until.deadline.has_passed():
+    def wait(self, condition, deadline=NEVER):
+        limit = time.monotonic() + PATIENCE
+        while not (holds := self.call(condition)) and not deadline.has_passed():
             assert time.monotonic() < limit
-            self.engine.events(until.deadline.left_within(1))
+            self.engine.events(deadline.left_within(1))
         return bool(holds)
 
     # What the sink sees:
@@ -130,6 +130,6 @@ class FakeHost:
         try:
             until = self.call(lambda: next(steps))
             while True:
-                until = steps.send(self.wait(*until))
+                until = steps.send(self.wait(until.condition, until.deadline))
         except StopIteration as end:
             return end.value

@@ -275,6 +275,36 @@ def test_a_signal_handler_may_send_input_while_others_do(call, monkeypatch):
 
 
 @with_processes
+@pytest.mark.parametrize("call", ["wait", "loop", "spill", "spawn", "close"])
+def test_a_signal_handler_may_close_the_pump_at_any_point(call, monkeypatch):
+    def scenario(interrupt):
+        pump = Pump(lines := Lines())
+        ranks = [pump.spawn(["sh", "-c", "echo up; exec sleep 100"], stdin=subprocess.PIPE)]
+        pump.broadcast(bytes(6 << 16))
+        eventually(lambda: pump.snapshot()[0].stdout.bytes_read)
+        calls = {
+            "wait": lambda: waiting(pump.wait),
+            "loop": lambda: seen.append(next(iter(lines))),
+            "spill": lambda: pump.broadcast(bytes(3 << 16)),
+            "spawn": lambda: ranks.append(pump.spawn(["true"])),
+            "close": pump.close,
+        }
+        seen = []
+        try:
+            interrupt(calls[call], pump.close)
+        except Error as error:
+            assert (call in ("spill", "spawn"), str(error)) == (True, "the pump is closed")
+        pump.close()
+        assert [line.data for line in [*seen, *lines]] == [b"up"]
+        for rank in ranks:
+            rank.process.kill()
+            rank.process.wait()
+
+    monkeypatch.setattr(feeder, "IN_MEMORY", 0)
+    at_every_point(scenario)
+
+
+@with_processes
 def test_a_job_can_be_closed_again_after_an_interrupt():
     def scenario(interrupt):
         job = Job(["sh", "-c", "echo $$; exec sleep 100"], ready="", sinks=[lines := Lines()])

@@ -269,3 +269,18 @@ def test_a_flood_that_is_costly_to_handle_starves_no_call():
             pump.snapshot()
         pump.stop()
         assert time.monotonic() - began < 30
+
+
+def test_a_second_close_shortens_the_first():
+    pump = Pump(sink := Callback(gate := Gate(), raw=True))
+    pump.spawn(py("out('stuck')"))
+    assert gate.entered.wait(PATIENCE)
+    behind = popen(py("out('more')"))
+    behind.wait(PATIENCE)
+    pump.add(behind)
+    first = Background(lambda: pump.close(None))
+    eventually(lambda: pump._parts.loop.is_closing)
+    pump.close(0)
+    first.result()
+    assert pump.snapshot().lost == {sink: 4}
+    gate.open()

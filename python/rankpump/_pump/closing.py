@@ -1,5 +1,6 @@
 """The steps of a close: read what is waiting, give the sinks a limited time to write it, and free everything."""
 
+import math
 from collections.abc import Callable
 
 from rankpump._engine.interface import Engine
@@ -16,7 +17,7 @@ CLOSE_TIMEOUT = 5.0  # for the closes that rankpump itself begins
 
 _MOMENT = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
 _LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck sink had paused until the deadline
-_ALLOWANCE = 128 << 10  # read beyond what a pipe says it holds, because a pseudo-terminal tells of only a part
+_ALLOWANCE = 128 << 10  # extra bytes to read at the close, since a pty reports fewer than it holds
 
 
 class Closer:
@@ -34,13 +35,12 @@ class Closer:
         self._is_hurried, self._deadline.at = True, min(self._deadline.at, Deadline(_MOMENT).at)
 
     def close(self, timeout: float | None) -> Steps[None]:
-        """If a close is under way already, it only waits for that one."""
+        """If a close is under way already, it waits for that one, which gets the earlier of the two deadlines."""
+        timeout = _MOMENT if self._is_hurried else timeout if timeout is None else max(timeout, _MOMENT)
+        self._deadline.at = min(Deadline(timeout).at, self._deadline.at if self._is_under_way else math.inf)
         yield Until(lambda: not self._is_under_way)
         if self._loop.is_closed:
             return
-        self._deadline = Deadline(
-            _MOMENT if self._is_hurried else timeout if timeout is None else max(timeout, _MOMENT)
-        )
         self._is_under_way = self._loop.is_closing = True
         try:
             self._loop.publish(Closing())

@@ -88,10 +88,13 @@ class Feeder:
         """The work of the stdin thread."""
         threads.block_io_signals()
         self.loop.serve()
-        self.close()
-        self._writers.close()
+        self.release()
         if self.loop.crash:
             raise self.loop.crash
+
+    def release(self) -> None:
+        self.close()
+        self._writers.close()
 
     def submit(self, command: "Callable[[Feeder], object]", done: Reply[None]) -> None:
         def run() -> None:
@@ -223,6 +226,10 @@ class Forwarder:
         if self._reader:
             self._reader.cancel()
 
+    def release(self) -> None:
+        if self._reader:
+            self._reader.close()
+
     def run(self) -> None:
         """The work of its own thread."""
         try:
@@ -234,8 +241,7 @@ class Forwarder:
         except (OSError, ValueError) as error:
             self._warn(f"stopped forwarding the input, which cannot be read: {error}")
         finally:
-            if self._reader:
-                self._reader.close()
+            self.release()
         if not self._is_cancelled:
             self._loop.post(lambda: self._feeder.end(later_ranks_too=True))
 

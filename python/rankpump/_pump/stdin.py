@@ -64,8 +64,13 @@ class Stdin:
         """On the starter."""
         if self.forwarder:
             raise StateError("forward_stdin() has been called already")
-        self.forwarder = self._start_feeder().new_forwarder(sys.stdin if file is None else file)
-        self._loop.start_helper("forward", self.forwarder.run)
+        forwarder = self.forwarder = self._start_feeder().new_forwarder(sys.stdin if file is None else file)
+        try:
+            self._loop.start_helper("forward", forwarder.run)
+        except RuntimeError:  # no thread could start
+            self.forwarder = None
+            forwarder.release()
+            raise
 
     def open(self, rank: RankInput, descriptor: int, head: bytes) -> Callable[[], None]:
         """On the starter. Returns the call that closes it."""
@@ -93,8 +98,13 @@ class Stdin:
         if not self._feeder:
             from rankpump._pump.feeder import Feeder  # deferred: most jobs give their ranks no input
 
-            self._feeder = Feeder(self._loop)
-            self._loop.start_helper("stdin", self._feeder.serve)
+            feeder = Feeder(self._loop)
+            try:
+                self._loop.start_helper("stdin", feeder.serve)
+            except RuntimeError:  # no thread could start
+                feeder.release()
+                raise
+            self._feeder = feeder
             if self._is_closed:  # the close has come meanwhile, and may have missed the new thread
                 self._close()
         return self._feeder

@@ -6,7 +6,7 @@ import time
 
 from rankpump._engine.interface import Engine
 from rankpump._os.followed_file import FollowedFile
-from rankpump._pump.intake import Intake
+from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.pump_loop import Drained, PumpLoop
 from rankpump._results.names import Rank
 from rankpump._util.threads import Parker
@@ -32,11 +32,17 @@ class Follower:
         if len(set(paths.values())) < len(paths):
             raise ValueError("stdout and stderr are the same file: give it once")
 
+        def start_polling() -> Sources:
+            if not self._has_thread:
+                self._loop.start_helper("follow", self._run)
+                self._has_thread = True
+            return dict.fromkeys(paths, (None, b""))
+
         rank = self._intake.reserve(number, label)
         files = {rank.stream_key(name): FollowedFile(path, offset, self._loop.warn) for name, path in paths.items()}
         rank.finish_files = functools.partial(self._finish, list(files))
         rank.absent_files = lambda: [file.path for file in files.values() if not file.has_appeared]
-        self._intake.admit(rank, paths, lambda: dict.fromkeys(paths, (None, b"")), then=lambda: self._add(files))
+        self._intake.admit(rank, paths, start_polling, then=lambda: self._add(files))
         return rank.handle
 
     def _add(self, files: dict[int, FollowedFile]) -> None:
@@ -44,9 +50,6 @@ class Follower:
             self._files.update(files)
             self._urgent.update(files)
         self._parker.unpark()
-        if not self._has_thread:
-            self._has_thread = True
-            self._loop.start_helper("follow", self._run)
 
     def _finish(self, keys: list[int], reason: str) -> None:
         with self._lock:

@@ -43,24 +43,32 @@ class Pipes:
 
         def start_relays() -> None:
             for name, reader in readers.items():
-                self._loop.start_helper("relay", functools.partial(self._relay, rank.streams[name].facts, reader))
+                stream = rank.streams[name].facts
                 rank.cleanups.append(reader.cancel)
+                try:
+                    self._loop.start_helper("relay", functools.partial(self._relay, stream, reader))
+                except RuntimeError as error:  # no thread could start
+                    self._end(stream, reader, error)
 
         rank = self._intake.reserve(number, label)
         self._intake.admit(rank, files, take, then=start_relays)
         return rank.handle
 
     def _relay(self, stream: StreamFacts, reader: CancellableReader) -> None:
-        reason = "eof"
         try:
             while data := reader.read():
                 while not self._engine.feed(stream.key, data, False) and reader.pause(_FULL_SINK_CHECK):
                     data = b""
         except (OSError, ValueError) as error:
-            reason = "error"
+            self._end(stream, reader, error)
+        else:
+            self._end(stream, reader, None)
+
+    def _end(self, stream: StreamFacts, reader: CancellableReader, error: Exception | None) -> None:
+        if error:
             self._loop.warn(f"cannot read the {stream.name} of rank {stream.rank.number}: {error}")
         reader.close()
-        self._engine.end_streams([stream.key], reason, 0, 0)
+        self._engine.end_streams([stream.key], "error" if error else "eof", 0, 0)
 
 
 def _descriptor_of(name: str, file: Readable) -> int:

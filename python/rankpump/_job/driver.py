@@ -27,7 +27,7 @@ class Run:
     """What one `reconfigure` has asked for, and how that has turned out."""
 
     attempt: Attempt
-    """Its latest."""
+    """The run's latest attempt."""
 
     def __init__(self, n: int, ready_timeout: float | None, cpus: Cpus, watchdog: Watchdog | None = None) -> None:
         self.n, self.ready_timeout, self.cpus, self.watchdog = n, ready_timeout, cpus, watchdog
@@ -45,7 +45,7 @@ class Driver:
         timeout: float | None,
         warn_silent: float | None,
     ) -> None:
-        self.size = 0  # all that `Job.size` and `is_initialized` read, so that no thread can see them half set
+        self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
         self._parts, self._launcher, self._handshake = parts, launcher, handshake
         self._state, self._timeout, self._warn_silent = state, timeout, warn_silent
         self._run: Run | None = None

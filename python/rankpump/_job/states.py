@@ -21,7 +21,7 @@ class State(NamedTuple):
     keep_going: bool
     max_restarts: int
     phase: Phase = "idle"
-    trouble: Trouble | None = None  # the present attempt's latest; after a halt no other counts
+    trouble: Trouble | None = None  # what last went wrong in this attempt; a halt is never replaced
     restarts: int = 0
     is_initialized: bool = False  # the present attempt has been ready
     is_only_run: bool = False
@@ -33,7 +33,7 @@ class State(NamedTuple):
         return self.trouble == "rank failed" and not self.keep_going
 
     def will_restart(self) -> bool:
-        # A `reconfigure` tells its caller that the first attempt was not ready. Otherwise that uses up a restart.
+        # An attempt that is not ready is restarted, except the first after `reconfigure`, which raises instead.
         retries = self.trouble == "not ready" and (self.is_only_run or self.restarts > 0)
         return (
             retries or (self.trouble == "rank failed" and self.is_initialized)

@@ -113,7 +113,7 @@ class Assembly:
         self.loop.run(self.stopper.stop(ours if only_ours else ranks, timeout))
 
     def end_input(self) -> None:
-        """On the loop: ends all that only the launcher could end, so that it does not wait for itself."""
+        """On the loop: finishes followed files and closes the ranks' stdin, or a wait would never end."""
         for rank in self.table.ranks():
             if rank.finish_files:
                 rank.finish_files("eof")
@@ -131,8 +131,8 @@ class Assembly:
                     raise
         finally:
             self.close(CLOSE_TIMEOUT)
-        is_due = has_waited and raises_failures and self.waiters.has_unraised_failure()
-        if is_due and (error := self.sinks.error(self.snapshot())):
+        must_raise = has_waited and raises_failures and self.waiters.has_unraised_failure()
+        if must_raise and (error := self.sinks.error(self.snapshot())):
             raise error
 
     def close(self, timeout: float | None) -> None:
@@ -144,7 +144,7 @@ class Assembly:
                 self.loop.post(self.closer.hurry)
                 self.loop.submit(self._close(0)).get()
                 raise
-            # It has a limit, because a signal handler's own close can break into it, and would then wait for it.
+            # A join that a signal handler interrupts can block the handler's own join, so neither waits for ever.
             self._thread.join(_THREAD_EXIT_TIME)
 
     def _close(self, timeout: float | None) -> Steps[None]:
@@ -152,7 +152,7 @@ class Assembly:
         _open_pumps.discard(self)
 
     def _handle_engine_events(self, timeout: float | None) -> None:
-        # Waking for each event would keep taking the GIL from the start of many ranks, so then they gather.
+        # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
         if self.is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
             time.sleep(_GATHERING_TIME)
             timeout = timeout and timeout - _GATHERING_TIME

@@ -82,7 +82,7 @@ class Starter:
 
 
 class Intake:
-    """It runs on the starter. When it fails, the caller still has the pipes that it gave."""
+    """Numbers and routes new ranks, on the starter. If a rank is refused, the caller keeps the pipes that it gave."""
 
     def __init__(
         self, engine: Engine, loop: PumpLoop, table: RankTable, sinks: SinkSet, services: RankServices
@@ -93,7 +93,7 @@ class Intake:
         self._engine, self._loop, self._table, self._sinks, self._services = engine, loop, table, sinks, services
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
-        self._attempt = 0  # the one whose numbers are below
+        self._attempt = 0  # the attempt that `_claimed` and `_lowest_free` belong to
         self._claimed: set[int] = set()
         self._lowest_free = 0  # no number below it is free
 
@@ -152,8 +152,8 @@ class Intake:
             descriptor, head = sources["stdin"]
             assert descriptor is not None
             rank.cleanups.append(self._services.stdin.open(rank.stdin, descriptor, head))
-        # The reading starts from here, because beside a busy thread a wait for the loop would cost two turns of the
-        # GIL. The loop is told first, so that it knows the rank before it gets any event about it.
+        # The reading starts from here, because beside a busy thread each switch of threads waits 5 ms for the GIL.
+        # The loop is told first, so that it knows the rank before it gets any event about it.
         with self._starting_to_read:
             self._loop.post(lambda: self._add(rank, then))
             for name, stream in rank.streams.items():

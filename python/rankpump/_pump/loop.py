@@ -30,7 +30,7 @@ class Task(Reply[_T]):
         self.is_cancelled = False  # any thread may set it; the loop then drops the task
 
     def advance(self, may_wait: bool) -> bool:
-        """Runs the next step if that is due, and says whether it was."""
+        """Runs the next step if it is due. True if a step ran."""
         try:
             if self.until is None:
                 self.until = next(self.steps)
@@ -48,9 +48,10 @@ class Task(Reply[_T]):
 
 
 class Loop:
-    """`sleep` waits for up to so many seconds and handles what happens meanwhile. `interrupt_sleep` ends that wait.
+    """Runs commands (plain calls) and tasks (steps that can wait) on one thread, in the order of their coming.
 
-    Once the loop has ended, each command gets a short-lived thread, one at a time, and no wait lasts.
+    `sleep` waits for up to so many seconds and handles what happens meanwhile. `interrupt_sleep` ends that wait.
+    Once the loop has ended, each command gets a short-lived thread, one at a time, and every wait times out at once.
     """
 
     def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:

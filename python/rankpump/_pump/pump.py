@@ -194,7 +194,7 @@ class Pump:
         yield from self._parts.waiters.until_done(self._parts.table.attempt, NEVER, caller)
 
     def _next_to_end(self, seen: int, deadline: Deadline, caller: Caller) -> Steps[list[Rank]]:
-        """The ranks that have ended after the first `seen`. None at all means that no rank is left."""
+        """The ranks that have ended after the first `seen`. An empty list means that no rank is left."""
         attempt = self._parts.table.attempt
         until = Until(lambda: len(attempt.ended) > seen or seen == len(attempt.ranks), deadline)
         if not (yield from self._parts.waiters.wait(until, caller)):

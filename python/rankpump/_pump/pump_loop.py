@@ -25,20 +25,20 @@ class Closing:
 
 
 class Drained:
-    """An event: that is done or given up on, and the engine is about to close. Every helper must now end."""
+    """An event: the last output is written or given up on, and the engine is about to close. Helpers must end."""
 
 
 class PumpLoop(Loop):
     def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:
         super().__init__(sleep, interrupt_sleep)
-        self.is_closing = self.is_closed = False  # any thread may read these; the first stays true
+        self.is_closing = self.is_closed = False  # any thread may read these; neither turns false again
         self.helpers: set[object] = set()  # a token for each helper thread that has not been joined
         self._handlers: dict[type, list[Callable[[Any], object]]] = defaultdict(list)
         self._this_thread = threading.local()
         self.show_warning: Callable[[str], None] | None = None  # in place of `logging`; it must not block
         self.is_logging = False  # a helper is logging warnings, since a log handler can block on a paused terminal
         self._warnings: deque[str] = deque(maxlen=_MOST_WARNINGS)
-        self._warnings_lock = threading.Lock()  # guards the two fields above
+        self._warnings_lock = threading.Lock()  # guards `is_logging` and `_warnings`
 
     def check_open(self) -> None:
         self.check()

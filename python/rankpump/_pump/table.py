@@ -55,7 +55,7 @@ class RankState:
         self.attempt = attempt
         self.number = self.local_rank = number
         self.label = str(number) if label is None else label
-        self.key = key  # the engine's number for its process; it is even, and its streams have it and the next
+        self.key = key  # names its process to the engine; stdout is `key` too, and stderr `key + 1`
         self.host: str | None = None
         self.streams: dict[str, StreamState] = {}
         self.control: ProcessControl | None = None  # None for pipes and followed files

@@ -1,4 +1,4 @@
-"""The waits for ranks and results. It knows who waits, so that a sink which only they could empty cannot hang them."""
+"""The waits for ranks and results. It tells the sinks who waits, since a `Lines` fills up while its reader does."""
 
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
@@ -41,7 +41,7 @@ class Waiters:
             self._callers.remove(caller)
 
     def have_ended(self, attempt: Attempt) -> Condition:
-        """For the ranks that the attempt has now, and for the descendants of those that are being stopped."""
+        """A condition: the attempt's present ranks have ended, and so have the descendants of the stopped ones."""
         pending = list(attempt.ranks.values())
 
         def condition() -> bool:
@@ -52,7 +52,7 @@ class Waiters:
         return condition
 
     def are_written(self) -> Condition:
-        """For what the sinks have been given until now, and for the warnings."""
+        """A condition: all that the sinks have been given until now is written, and the warnings are logged."""
         are_written = self._sinks.are_written()
         return lambda: self._loop.is_closed or (are_written() and not self._loop.is_logging)
 

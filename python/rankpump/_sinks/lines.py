@@ -16,7 +16,7 @@ from rankpump._util import deferred
 from rankpump._util.threads import Parker
 from rankpump._util.waiting import Caller, Steps, Until, this_thread
 
-_UNREAD_PATIENCE = 1.0  # a loop may be just about to begin, or be between two runs
+_UNREAD_PATIENCE = 1.0  # the user's `for` may be just about to begin, or be between two runs
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
 
 
@@ -45,7 +45,7 @@ class Lines(PulledSink):
         spill_limit: int = SPILL_LIMIT,
     ) -> None:
         super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
-        self._running: list[int] = []  # has the number of every selected rank that has not ended
+        self._running: list[int] = []  # the selected ranks that have not ended, by number
         self._awaited = set(self._ranks or ())  # selected by number, and not added yet
         self._readers: list[Caller] = []  # one for each loop over it that has begun and not ended
         self._unread_since: float | None = None
@@ -133,7 +133,7 @@ class Lines(PulledSink):
         return bool(self._queue.error) or not (self._running or self._host.table.expects_ranks or may_be_added)
 
     def _check_waiters(self, waiters: Sequence[Caller]) -> None:
-        """Fails if it stays full while everyone who could empty it is waiting for ranks."""
+        """Cuts the queue off if it stays full while everyone who could empty it is waiting for ranks."""
         has_free_reader = any(not any(waiter.holds_up(reader) for waiter in waiters) for reader in self._readers[:])
         if has_free_reader or not self._prefetcher.has_blocks() or not self._queue.is_blocked():
             self._unread_since = None
@@ -210,7 +210,7 @@ class Prefetcher:
     def _fetch(self) -> bool:
         """Waits for records, and takes all that fit. False if the queue has ended."""
         with self._fetching:
-            # A take that may wait gives up the GIL, and getting that back from a busy loop is slow. So it comes second.
+            # It tries without waiting first, since a wait gives up the GIL, and a busy reader is slow to return it.
             start, records = self._fetched, self._queue.take(0) or self._queue.take(None)
             while records:
                 for kind, tag, when, data in records:

@@ -65,6 +65,16 @@ def test_a_bug_in_background_steps_fails_every_waiter(loop):
             call()
 
 
+def test_a_wait_that_arrives_just_after_a_crash_gets_the_crash(loop, monkeypatch):
+    def crash_after_the_check():
+        loop.post(lambda: 1 / 0)
+        eventually(lambda: loop.crash)
+
+    monkeypatch.setattr(loop, "check", crash_after_the_check)
+    with pytest.raises(Error, match=r"bug in it.*ZeroDivisionError"):
+        loop.run(waiting_for(set(), "never"))
+
+
 @both_engines
 @pytest.mark.parametrize("method", ["terminate", "kill", pytest.param("send_signal", marks=unix_only("signal 0"))])
 def test_a_popen_that_is_slow_to_signal_delays_no_other_call(method):

@@ -118,15 +118,16 @@ class Loop:
             raise StateError("the pump's own thread cannot wait for the pump")
         task = Task(steps, is_background=False)
         try:
-            self.post(lambda: self._tasks.append(task))
+            self.post(lambda: self._begin_unless_crashed(task))
             return task.get()
         finally:
             self._cancel(task)
 
     async def run_async(self, steps: Steps[_T]) -> _T:
         self.check()
-        task = self.submit(steps)
+        task = Task(steps, is_background=False)
         try:
+            self.post(lambda: self._begin_unless_crashed(task))
             return await deferred.answer_of(task)
         finally:
             self._cancel(task)
@@ -161,6 +162,13 @@ class Loop:
         """On the loop's thread. Commands that come meanwhile are left for later, so they cannot starve the tasks."""
         for _ in range(len(self._commands)):
             self._commands.popleft()()
+
+    def _begin_unless_crashed(self, task: Task[Any]) -> None:
+        """The crash may have come after the caller's own check."""
+        if self.crash:
+            task.fail(self._crash_error())
+        else:
+            self._tasks.append(task)
 
     def _cancel(self, task: Task[Any]) -> None:
         if not task.is_done:

@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-peers test-pythons \
-	test-installs soak fuzz bench bench-smoke dist picture
+	test-dist test-installs soak fuzz bench bench-smoke dist picture
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -69,8 +69,11 @@ test-peers: $(CACHE)/peers/stamp
 	$(CACHE)/peers/bin/python -m pip install --quiet --force-reinstall .
 	scripts/with-sshd scripts/with-slurm $(CACHE)/peers/bin/python -m pytest -q tests/peers
 
-test-pythons: dist
-	scripts/test-pythons
+test-pythons:
+	scripts/test-pythons 3.10 3.14t
+
+test-dist: dist
+	FROM_DIST=1 scripts/test-pythons 3.10 3.15 3.14t
 
 test-installs: .venv/tools.stamp
 	scripts/test-installs

@@ -15,6 +15,7 @@ from rankpump import Callback, Capture, Console, Error, Lines, LogDir, Pump, run
 from support import (
     FREE_THREADED,
     PATIENCE,
+    ROOMY,
     THREAD_READER,
     Background,
     both_engines,
@@ -35,7 +36,7 @@ pytestmark = both_engines
 
 
 def output_of(code, **options):
-    done = subprocess.run(script(code), capture_output=True, text=True, timeout=100, check=False, **options)
+    done = subprocess.run(script(code), capture_output=True, text=True, timeout=100 * ROOMY, check=False, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -152,6 +153,7 @@ def test_one_pump_serves_many_threads():
 
 
 @linux_only
+@pytest.mark.timeout(120 * ROOMY)  # without the GIL, threads are slow to start and end on busy cores
 def test_2000_pumps_leave_nothing_behind():
     output_of("""
         import gc, subprocess, rankpump as r

@@ -3,12 +3,14 @@
 import io
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
 from rankpump import Capture, Pump
 from rankpump._pump import feeder
+from rankpump._pump.feeder import Feeder
 from support import PATIENCE, both_engines, command, eventually, numbered, popen, py, script, unix_only
 
 pytestmark = both_engines
@@ -96,6 +98,21 @@ def test_a_file_is_forwarded_from_where_it_stands(kind):
         pump.wait()
         assert pump.spawn(CAT, **PIPE).wait(PATIENCE) == 0
     assert capture.stdout(0) == capture.stdout(1) == numbered(30_000)
+
+
+def test_forwarded_input_cannot_overtake_a_rank_that_was_started_before_it(monkeypatch):
+    def slow_submit(*arguments):
+        time.sleep(0.05)  # the fault itself: a loop that is slow to pass commands on
+        submit(*arguments)
+
+    submit = Feeder.submit
+    monkeypatch.setattr(Feeder, "submit", slow_submit)
+    with Pump(capture := Capture()) as pump:
+        pump.spawn(CAT, **PIPE)
+        pump.spawn(CAT, **PIPE)
+        pump.forward_stdin(io.BytesIO(b"hi"))
+        pump.wait(PATIENCE)
+    assert capture.stdout(0) == capture.stdout(1) == b"hi"
 
 
 @pytest.mark.parametrize(("who", "expected"), [("none", []), ("0", ["[0] hi"]), ("all", ["[0] hi", "[1] hi"])])

@@ -80,7 +80,8 @@ class Stdin:
 
         rank.pipe = io.FileIO(descriptor, "w")
         self._pipes.add(rank.pipe)
-        self._submit(lambda feeder: feeder.open(rank, head))
+        # Forwarded input goes straight to the stdin thread, so without this wait it could get there before the rank.
+        self._submit(lambda feeder: feeder.open(rank, head)).get()
         return close
 
     def _submit(self, command: Callable[[Feeder], object]) -> Reply[None]:

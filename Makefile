@@ -69,8 +69,9 @@ test-peers: $(CACHE)/peers/stamp
 	$(CACHE)/peers/bin/python -m pip install --quiet --force-reinstall .
 	scripts/with-sshd scripts/with-slurm $(CACHE)/peers/bin/python -m pytest -q tests/peers
 
+PYTHONS ?= 3.10 3.14t
 test-pythons:
-	scripts/test-pythons 3.10 3.14t
+	scripts/test-pythons $(PYTHONS)
 
 test-dist: dist
 	FROM_DIST=1 scripts/test-pythons 3.10 3.15 3.14t

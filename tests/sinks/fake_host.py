@@ -8,6 +8,7 @@ import time
 from collections import deque
 
 from rankpump._engine import choice
+from rankpump._os.files import hand_over
 from rankpump._sinks.host import Host, RankFacts, SinkQueue, StreamFacts
 from rankpump._util.waiting import NEVER
 from support import PATIENCE
@@ -56,6 +57,8 @@ class FakeHost:
         streams = [StreamFacts(next(self._keys), name, rank) for name in ("stdout", "stderr")]
         for stream in streams:
             route = self.sink._route(stream) if self.sink._selects(stream) else None
+            if route and route.file is not None:
+                route = route._replace(file=hand_over(route.file))
             self.engine.add_stream(stream.key, None, [route] if route else [], self.sink._bytes_to_keep or 1, b"")
             self.attempt.streams[number, stream.name] = stream
         self.attempt.numbers.append(number)

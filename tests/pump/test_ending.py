@@ -284,3 +284,17 @@ def test_a_second_close_shortens_the_first():
     first.result()
     assert pump.snapshot().lost == {sink: 4}
     gate.open()
+
+
+def test_two_closes_that_begin_together_keep_the_earlier_deadline():
+    pump = Pump(Callback(gate := Gate(), raw=True))
+    pump.spawn(py("out('stuck')"))
+    assert gate.entered.wait(PATIENCE)
+    parts = pump._parts
+    closes = parts.loop.call(lambda: [parts.loop.submit(parts._close(timeout)) for timeout in (0, None)])
+    try:
+        eventually(lambda: all(close.is_done for close in closes))
+        assert parts.loop.is_closed
+        assert parts.closer._deadline.has_passed()
+    finally:
+        gate.open()

@@ -38,7 +38,8 @@ class Closer:
         """If a close is under way already, it waits for that one, which gets the earlier of the two deadlines."""
         timeout = _MOMENT if self._is_hurried else timeout if timeout is None else max(timeout, _MOMENT)
         self._deadline.at = min(Deadline(timeout).at, self._deadline.at if self._is_under_way else math.inf)
-        yield Until(lambda: not self._is_under_way)
+        if self._is_under_way:
+            yield Until(lambda: not self._is_under_way)
         if self._loop.is_closed:
             return
         self._is_under_way = self._loop.is_closing = True

@@ -178,7 +178,7 @@ def await_pause(pump):
 
 def has_waiter(pump):
     """Some thread is blocked in a wait for the pump's ranks."""
-    return bool(pump._parts.waiters._callers)
+    return bool(pump._parts.loop.waiting_for_output())
 
 
 class Background(threading.Thread):

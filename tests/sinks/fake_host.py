@@ -35,7 +35,7 @@ class FakeHost:
         self.attempt, self.expects_ranks, self.is_closed = FakeAttempt(self, 0), False, False
         self.held, self.failures = set(), 0
         self._queues, self._threads, self._posted, self._keys = [], [], deque(), iter(range(2, 1000))
-        sink._given_host = Host(self, self, MAX_LINE, node, self.open_queue, self.wait_for_ranks)
+        sink._given_host = Host(self, self, MAX_LINE, node, self.open_queue)
         sink._open()
 
     def __enter__(self):
@@ -113,9 +113,6 @@ class FakeHost:
 
     def release(self, stream):
         self.held.remove(stream)
-
-    def wait_for_ranks(self, until, caller):
-        return (yield until)
 
     def post(self, action):
         self._posted.append(action)

@@ -8,8 +8,8 @@ import pytest
 from fake_host import FakeHost
 
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir, Result
-from rankpump._util.waiting import Caller, this_thread
-from support import both_engines, numbered
+from rankpump._util.waiting import Caller
+from support import Background, both_engines, numbered
 
 pytestmark = both_engines
 
@@ -113,6 +113,6 @@ def test_a_full_lines_fails_only_if_all_its_readers_are_waiting(is_read_elsewher
         host.feed(0, numbered(200_000))
         host.wait(lambda: lines._queue.is_blocked() or host.feed(0, numbered(10_000)))
         for _ in range(2):
-            lines._check_waiters([Caller(thread=-1) if is_read_elsewhere else this_thread()])
+            lines._check_waiters([Background(Caller).result() if is_read_elsewhere else Caller()])
         assert bool(lines._queue.error) != is_read_elsewhere
         loop.close()

@@ -6,7 +6,7 @@ import os
 from rankpump._engine.interface import Engine, load_extension
 from rankpump._os.host import temporary_folder
 from rankpump._results.names import Error
-from rankpump._util.deferred import logger
+from rankpump._util import deferred
 
 
 def choose(name: str | None) -> str:
@@ -27,7 +27,7 @@ def choose(name: str | None) -> str:
 
 @functools.cache
 def _log_fallback_once() -> None:
-    logger().info("the Rust engine is not installed, so rankpump uses its Python engine")
+    deferred.logging.getLogger("rankpump").info("the Rust engine is not installed, so rankpump uses its Python engine")
 
 
 def start(name: str, max_line: int) -> Engine:

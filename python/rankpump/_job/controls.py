@@ -19,7 +19,7 @@ from rankpump._results.names import HandshakeError
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.host import SinkQueue
-from rankpump._util.waiting import NEVER, Deadline, Steps, Until, pause, this_thread
+from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
 _SINK_CHECK = 0.1
 _STUCK_AFTER = 10.0
@@ -59,14 +59,16 @@ class Controls:
 
     def wait_for_ranks(self, timeout: float) -> bool:
         """Unlike `wait`, it does not wait for the sinks. False at the timeout."""
-        parts = self._parts
-        have_ended = parts.loop.call(lambda: parts.waiters.have_ended(parts.table.attempt))
-        return parts.loop.run(parts.waiters.wait(Until(have_ended, Deadline(timeout)), this_thread()))
+
+        def steps() -> Steps[bool]:
+            return (yield UntilRead(self._parts.waiters.have_ended(self._parts.table.attempt), Deadline(timeout)))
+
+        return self._parts.loop.run(steps())
 
     def wait_for_all(self) -> None:
         """Unlike `wait`, it raises no `SinkError`."""
         parts = self._parts
-        parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER, this_thread()))
+        parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER))
 
     def result(self) -> Result:
         return self._parts.snapshot()

@@ -11,10 +11,10 @@ from rankpump._pump.loop import Task
 from rankpump._pump.pump_loop import Closing
 from rankpump._pump.stopping import STOP_TIMEOUT
 from rankpump._pump.table import Attempt, RankAdded, RankExited
-from rankpump._pump.waiters import PUMP_ITSELF, timeout_error
+from rankpump._pump.waiters import timeout_error
 from rankpump._results.names import HandshakeError, NotInitializedError, StateError
 from rankpump._sinks.handshake import Handshake
-from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, Until, pause
+from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
 _MANY_RANKS = 32
 
@@ -62,12 +62,12 @@ class Driver:
 
     # What a job's caller asks for:
 
-    def reconfigure(self, run: Run, caller: Caller) -> Steps[None]:
+    def reconfigure(self, run: Run) -> Steps[None]:
         if self._run and self._run.was_ready and not self._state.may_reconfigure():
             self.halt(STOP_TIMEOUT)  # a restart is under way
-        yield from self._parts.waiters.wait(Until(lambda: self._state.may_reconfigure()), caller)
+        yield UntilRead(lambda: self._state.may_reconfigure())
         self._begin(run, "reconfigure")
-        yield from self._parts.waiters.wait(Until(lambda: run.was_ready or run.is_over), caller)
+        yield UntilRead(lambda: run.was_ready or run.is_over)
         if run.was_ready:
             return
         if run.error:
@@ -82,16 +82,16 @@ class Driver:
             self.halt(STOP_TIMEOUT)
             yield Until(lambda: run.is_over or self._state.phase == "restarting")
 
-    def run_once(self, run: Run, caller: Caller) -> Steps[Attempt]:
+    def run_once(self, run: Run) -> Steps[Attempt]:
         """The only run of a job, to its end."""
         self._begin(run, "run once")
-        return (yield from self.finish(NEVER, caller))
+        return (yield from self.finish(NEVER))
 
-    def finish(self, deadline: Deadline, caller: Caller) -> Steps[Attempt]:
+    def finish(self, deadline: Deadline) -> Steps[Attempt]:
         """Waits for the present run, through its restarts. Returns its last attempt."""
         if not (run := self._run):
             return self._parts.table.attempt
-        if not (yield from self._parts.waiters.wait(Until(lambda: run.is_over, deadline), caller)):
+        if not (yield UntilRead(lambda: run.is_over, deadline)):
             raise timeout_error(run.attempt, "the job to restart")
         if (error := run.error) and (run.was_ready or self._state.is_only_run):
             run.error = None
@@ -249,7 +249,7 @@ class Driver:
     def _await_ready(self, run: Run) -> Steps[None]:
         try:
             if self._handshake:
-                yield from self._handshake._new_wait(run.ready_timeout, PUMP_ITSELF).all_lines()
+                yield from self._handshake._new_wait(run.ready_timeout).all_lines()
         except (HandshakeError, ValueError) as error:
             run.error = error
             self._handle("not ready" if isinstance(error, HandshakeError) else "start failed")
@@ -259,19 +259,17 @@ class Driver:
 
     def _await_end(self, attempt: Attempt, has_limit: bool) -> Steps[None]:
         """A failed start has a limit, so that its error comes out even if a stuck sink keeps a rank from ending."""
-        have_ended = Until(self._parts.waiters.have_ended(attempt))
         if has_limit:
             yield from self._parts.stopper.wait(self._parts.table.ranks(), self._kill_after)
-        elif self._state.will_restart():
-            yield from self._parts.waiters.wait(have_ended, PUMP_ITSELF)
         else:
-            yield have_ended  # nobody needs these ranks to end yet, so no full sink is given up on
+            # Unless a restart needs these ranks to end, no full sink is given up on.
+            yield (UntilRead if self._state.will_restart() else Until)(self._parts.waiters.have_ended(attempt))
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:
         parts = self._parts
         parts.stopper.begin(parts.table.ranks(), STOP_TIMEOUT)
-        yield from parts.waiters.wait(Until(parts.waiters.have_ended(attempt)), PUMP_ITSELF)
+        yield UntilRead(parts.waiters.have_ended(attempt))
         if self._launcher.is_remote:
             yield from parts.loop.aside("disconnect", self._launcher.end_attempt)
         yield Until(parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart

@@ -19,7 +19,7 @@ from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
 from rankpump._util import checks
-from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, this_thread
+from rankpump._util.waiting import NEVER, Deadline, Steps
 
 _MAX_LINE = 1 << 20
 
@@ -91,7 +91,7 @@ class Job:
         self._parts.loop.check_may_wait("reconfigure")
         run = Run(n, self._ready_timeout if limit is None else limit, self._parts.starter.prepare())
         try:
-            self._parts.loop.run(self._driver.reconfigure(run, this_thread()))
+            self._parts.loop.run(self._driver.reconfigure(run))
         except BaseException:
             self._parts.loop.run(self._driver.give_up(run))
             raise
@@ -99,7 +99,7 @@ class Job:
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
         self._parts.loop.check_may_wait("wait")
-        return self._parts.loop.run(self._wait(Deadline(timeout), this_thread()))
+        return self._parts.loop.run(self._wait(Deadline(timeout)))
 
     def stop(self, timeout: float | None = 5.0) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. It is safe at any time."""
@@ -125,7 +125,7 @@ class Job:
         try:
             if kind is None and not self._parts.loop.is_forked:
                 self._parts.loop.check_may_wait("wait")
-                self._parts.loop.run(self._finish(this_thread()))
+                self._parts.loop.run(self._finish())
                 has_waited = True
         finally:
             self._leave(has_waited)
@@ -135,7 +135,7 @@ class Job:
     def _run_once(self, n: int, watchdog: Watchdog | None = None) -> Attempt:
         """For `run` and the command. Unlike after `reconfigure`, a start that is not ready uses up a restart."""
         run = Run(n, self._ready_timeout, self._parts.starter.prepare(), watchdog)
-        return self._parts.loop.run(self._driver.run_once(run, this_thread()))
+        return self._parts.loop.run(self._driver.run_once(run))
 
     def _leave(self, has_waited: bool, raises_failures: bool = True) -> None:
         loop, has_ended = self._parts.loop, False
@@ -146,21 +146,21 @@ class Job:
         finally:
             self._parts.leave(has_ended, raises_failures)
 
-    def _wait(self, deadline: Deadline, caller: Caller) -> Steps[Result]:
+    def _wait(self, deadline: Deadline) -> Steps[Result]:
         self._driver.check_initialized(or_restarting=True)
-        attempt = yield from self._driver.finish(deadline, caller)
-        return (yield from self._conclude(attempt, deadline, caller))
+        attempt = yield from self._driver.finish(deadline)
+        return (yield from self._conclude(attempt, deadline))
 
-    def _conclude(self, attempt: Attempt, deadline: Deadline, caller: Caller) -> Steps[Result]:
-        result = yield from self._parts.waiters.final_result(attempt, deadline, caller)
+    def _conclude(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
+        result = yield from self._parts.waiters.final_result(attempt, deadline)
         if self._check:
             self._checked = attempt
             result.check()
         return result
 
-    def _finish(self, caller: Caller) -> Steps[None]:
-        attempt = yield from self._driver.finish(NEVER, caller)
-        yield from self._parts.waiters.until_done(attempt, NEVER, caller)
+    def _finish(self) -> Steps[None]:
+        attempt = yield from self._driver.finish(NEVER)
+        yield from self._parts.waiters.until_done(attempt, NEVER)
 
 
 def run(
@@ -195,7 +195,7 @@ def run(
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
     n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)
     with Job(**keywords) as job:
-        return job._parts.loop.run(job._conclude(job._run_once(n), NEVER, this_thread()))
+        return job._parts.loop.run(job._conclude(job._run_once(n), NEVER))
 
 
 def _all_sinks(given: Iterable[Sink] | None, handshake: Handshake | None) -> list[Sink]:

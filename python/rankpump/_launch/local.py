@@ -11,6 +11,7 @@ from rankpump._launch.request import StartRequest, cannot_start
 from rankpump._os import host
 from rankpump._os.files import close_all
 from rankpump._pump.table import RankState
+from rankpump._util import deferred
 
 if sys.platform != "win32":
     from rankpump._os.unix import ProcessGroup, Spawner
@@ -81,11 +82,9 @@ class Launcher:
         )
 
     def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
-        from subprocess import PIPE, STDOUT  # deferred: on Linux most jobs start without it
-
         options: dict[str, object] = {"env": environment.on_this_host(order), "cwd": self.plan.cwd}
-        options |= {"stdin": PIPE} if order.has_stdin else {}
-        options |= {"stderr": STDOUT} if self.plan.merge_stderr else {}
+        options |= {"stdin": deferred.subprocess.PIPE} if order.has_stdin else {}
+        options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
         rank = request.reserve(order)
         try:
             request.processes().spawn(rank, order.args, self.plan.pty, options)

@@ -6,8 +6,7 @@ import os
 import signal
 import sys
 
-if sys.platform == "win32":
-    import tempfile
+from rankpump._util import deferred
 
 
 def ignores_children() -> bool:
@@ -24,7 +23,7 @@ def name() -> str:
 
 def temporary_folder() -> str:
     if sys.platform == "win32":
-        return tempfile.gettempdir()
+        return deferred.tempfile.gettempdir()
     else:
         # Not tempfile.gettempdir(): that import and its trial write would cost every start.
         folder = os.environ.get("TMPDIR", "")
@@ -49,8 +48,7 @@ def make_room(more: int, may_raise_limit: bool) -> None:
         if needed <= limit:
             return
         if may_raise_limit:
-            import resource  # deferred: few jobs need more than they are allowed
-
+            resource = deferred.resource
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             for soft in (needed + 128, needed):
                 with contextlib.suppress(ValueError, OSError):

@@ -61,16 +61,16 @@ class Assembly:
         self.stopper = stopper = Stopper(engine, loop, grace)
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
         self.stdin = Stdin(loop)
-        services = RankServices(loop, waiters, stopper, exits, self.stdin)
+        services = RankServices(loop, stopper, exits, self.stdin)
         self.starter = Starter(loop)
         self.intake = intake = Intake(engine, loop, table, sinks, services)
-        self.closer = Closer(engine, table, sinks, intake, services)
+        self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper)
 
         self._thread = threads.start("loop", loop.serve)
         try:
             for sink in unopened:
                 open_queue = functools.partial(sinks.open_queue, sink)
-                sink._given_host = Host(loop, table, max_line, node, open_queue, waiters.wait)
+                sink._given_host = Host(loop, table, max_line, node, open_queue)
                 sink._open()
                 sinks.all.append(sink)
         except BaseException:
@@ -152,6 +152,9 @@ class Assembly:
         _open_pumps.discard(self)
 
     def _handle_engine_events(self, timeout: float | None) -> None:
+        if waiters := self.loop.waiting_for_output():
+            for sink in self.sinks.all:
+                sink._check_waiters(list(filter(None, waiters)))
         # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
         if self.is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
             time.sleep(_GATHERING_TIME)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from rankpump._engine.interface import Engine
 from rankpump._pump.intake import Intake
-from rankpump._pump.pump_loop import Closing, Drained
-from rankpump._pump.rank import RankServices
+from rankpump._pump.pump_loop import Closing, Drained, PumpLoop
 from rankpump._pump.sink_set import SinkSet
+from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import RankTable
-from rankpump._pump.waiters import PUMP_ITSELF
+from rankpump._pump.waiters import Waiters
 from rankpump._sinks.host import SinkQueue
-from rankpump._util.waiting import Deadline, Steps, Until
+from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
 
 CLOSE_TIMEOUT = 5.0  # for the closes that rankpump itself begins
 
@@ -22,11 +22,18 @@ _ALLOWANCE = 128 << 10  # extra bytes to read at the close, since a pty reports 
 
 class Closer:
     def __init__(
-        self, engine: Engine, table: RankTable, sinks: SinkSet, intake: Intake, services: RankServices
+        self,
+        engine: Engine,
+        loop: PumpLoop,
+        table: RankTable,
+        sinks: SinkSet,
+        intake: Intake,
+        waiters: Waiters,
+        stopper: Stopper,
     ) -> None:
         self.cleanups: list[Callable[[], object]] = []  # they run when all ranks have ended, and may block
         self._engine, self._table, self._sinks, self._intake = engine, table, sinks, intake
-        self._loop, self._waiters, self._stopper = services.loop, services.waiters, services.stopper
+        self._loop, self._waiters, self._stopper = loop, waiters, stopper
         self._deadline = Deadline(None)
         self._is_under_way = self._is_hurried = False
 
@@ -74,7 +81,7 @@ class Closer:
             queue.abandon()
 
     def _read_and_write(self, deadline: Deadline) -> Steps[bool]:
-        are_read = yield from self._waiters.wait(Until(lambda: not self._table.open_streams, deadline), PUMP_ITSELF)
+        are_read = yield UntilRead(lambda: not self._table.open_streams, deadline)
         return are_read and (yield Until(self._waiters.are_written(), deadline))
 
     def _free(self) -> Steps[None]:

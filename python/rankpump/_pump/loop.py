@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from rankpump._results.names import Error, StateError
 from rankpump._util import deferred, threads
 from rankpump._util.threads import LONGEST_WAIT, Reply
-from rankpump._util.waiting import Steps, Until, pause
+from rankpump._util.waiting import Caller, Steps, Until, pause
 
 _T = TypeVar("_T")
 
@@ -22,9 +22,10 @@ _T = TypeVar("_T")
 class Task(Reply[_T]):
     """Steps that the loop is running, and their outcome."""
 
-    def __init__(self, steps: Steps[_T], is_background: bool) -> None:
+    def __init__(self, steps: Steps[_T], caller: Caller | None = None, is_background: bool = False) -> None:
         super().__init__()
         self.steps = steps
+        self.caller = caller  # who is held up until it is done
         self.is_background = is_background  # nobody waits for it, so an exception from it is a bug of ours
         self.until: Until | None = None  # None before its first step
         self.is_cancelled = False  # any thread may set it; the loop then drops the task
@@ -77,7 +78,7 @@ class Loop:
         """Makes it check again what its tasks are waiting for."""
         if delay:
             self.spawn(pause(delay))
-        elif not self.is_forked:
+        if not self.is_forked:
             self._interrupt_sleep()
 
     def post(self, action: Callable[[], object]) -> None:
@@ -103,7 +104,7 @@ class Loop:
 
     def submit(self, steps: Steps[_T], is_background: bool = False) -> Task[_T]:
         """Starts the steps, and does not wait for them. It works even after a crash."""
-        task = Task(steps, is_background)
+        task = Task(steps, None, is_background)
         self.post(lambda: self._tasks.append(task))
         return task
 
@@ -116,7 +117,7 @@ class Loop:
         self.check()
         if self.is_own_thread():  # a finalizer, which the garbage collector can run on any thread
             raise StateError("the pump's own thread cannot wait for the pump")
-        task = Task(steps, is_background=False)
+        task = Task(steps, Caller())
         try:
             self.post(lambda: self._begin_unless_crashed(task))
             return task.get()
@@ -125,10 +126,10 @@ class Loop:
 
     async def run_async(self, steps: Steps[_T]) -> _T:
         self.check()
-        task = Task(steps, is_background=False)
+        task = Task(steps, Caller(deferred.asyncio.current_task()))
         try:
             self.post(lambda: self._begin_unless_crashed(task))
-            return await deferred.answer_of(task)
+            return await task.get_async()
         finally:
             self._cancel(task)
 

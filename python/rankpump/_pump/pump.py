@@ -13,7 +13,7 @@ from rankpump._pump.waiters import timeout_error
 from rankpump._results.names import Rank, Sink
 from rankpump._results.result import Result
 from rankpump._util import checks, deferred
-from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, Until, this_thread
+from rankpump._util.waiting import NEVER, Deadline, Steps, UntilRead
 
 
 class Pump:
@@ -37,7 +37,7 @@ class Pump:
 
     def add(
         self,
-        process: deferred.Popen[Any],
+        process: deferred.subprocess.Popen[Any],
         *,
         rank: int | None = None,
         label: str | None = None,
@@ -95,15 +95,13 @@ class Pump:
         """
         parts = self._parts
         parts.loop.check_may_wait("wait")
-        return parts.loop.run(parts.waiters.final_result(parts.table.attempt, Deadline(timeout), this_thread()))
+        return parts.loop.run(parts.waiters.final_result(parts.table.attempt, Deadline(timeout)))
 
     async def wait_async(self, timeout: float | None = None) -> Result:
         """`wait` for asyncio. Cancelling it loses nothing."""
         parts = self._parts
         parts.loop.check_may_wait("wait_async")
-        return await parts.loop.run_async(
-            parts.waiters.final_result(parts.table.attempt, Deadline(timeout), deferred.this_task())
-        )
+        return await parts.loop.run_async(parts.waiters.final_result(parts.table.attempt, Deadline(timeout)))
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Rank]:
         """Yields each rank as it ends, until none is left. `timeout` is for the whole loop, from this call."""
@@ -113,7 +111,7 @@ class Pump:
 
         def ranks() -> Iterator[Rank]:
             seen = 0
-            while fresh := loop.run(self._next_to_end(seen, deadline, this_thread())):
+            while fresh := loop.run(self._next_to_end(seen, deadline)):
                 seen += len(fresh)
                 yield from fresh
 
@@ -163,7 +161,7 @@ class Pump:
         try:
             if kind is None and not parts.loop.is_forked:
                 parts.loop.check_may_wait("wait")
-                parts.loop.run(self._finish(this_thread()))
+                parts.loop.run(self._finish())
                 has_waited = True
         finally:
             self._parts.leave(has_waited)
@@ -177,10 +175,10 @@ class Pump:
         has_waited = False
         try:
             if kind is None:
-                await self._parts.loop.run_async(self._finish(deferred.this_task()))
+                await self._parts.loop.run_async(self._finish())
                 has_waited = True
         finally:
-            await deferred.finish_on_a_thread(lambda: self._parts.leave(has_waited))
+            await deferred.asyncio.shield(deferred.asyncio.to_thread(self._parts.leave, has_waited))
 
     def _start(self, add_rank: Callable[[], Rank]) -> Rank:
         def work() -> Rank:
@@ -189,15 +187,15 @@ class Pump:
 
         return self._parts.starter.call(work)
 
-    def _finish(self, caller: Caller) -> Steps[None]:
+    def _finish(self) -> Steps[None]:
         self._parts.end_input()
-        yield from self._parts.waiters.until_done(self._parts.table.attempt, NEVER, caller)
+        yield from self._parts.waiters.until_done(self._parts.table.attempt, NEVER)
 
-    def _next_to_end(self, seen: int, deadline: Deadline, caller: Caller) -> Steps[list[Rank]]:
+    def _next_to_end(self, seen: int, deadline: Deadline) -> Steps[list[Rank]]:
         """The ranks that have ended after the first `seen`. An empty list means that no rank is left."""
         attempt = self._parts.table.attempt
-        until = Until(lambda: len(attempt.ended) > seen or seen == len(attempt.ranks), deadline)
-        if not (yield from self._parts.waiters.wait(until, caller)):
+        until = UntilRead(lambda: len(attempt.ended) > seen or seen == len(attempt.ranks), deadline)
+        if not (yield until):
             raise timeout_error(attempt, "a rank")
         return [attempt.ranks[number].handle for number in attempt.ended[seen:]]
 

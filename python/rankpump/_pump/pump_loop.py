@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 from rankpump._pump.loop import Loop
 from rankpump._results.names import StateError
-from rankpump._util import threads
-from rankpump._util.deferred import logger
+from rankpump._util import deferred, threads
 from rankpump._util.threads import Reply
-from rankpump._util.waiting import Steps, Until
+from rankpump._util.waiting import Caller, Steps, Until, UntilRead
 
 _T = TypeVar("_T")
 
@@ -48,6 +47,10 @@ class PumpLoop(Loop):
     def check_may_wait(self, call: str) -> None:
         if self.is_own_thread() or getattr(self._this_thread, "is_awaited", False):
             raise StateError(f"{call}() cannot be called from inside a sink or a log handler: it would wait for itself")
+
+    def waiting_for_output(self) -> list[Caller | None]:
+        """Who is in a wait that needs the ranks to be read. None stands for the pump itself, as in a restart."""
+        return [task.caller for task in self._tasks if isinstance(task.until, UntilRead)]
 
     def subscribe(self, kind: type[_T], handler: Callable[[_T], object]) -> None:
         self._handlers[kind].append(handler)
@@ -115,4 +118,4 @@ class PumpLoop(Loop):
                     return
                 text = self._warnings.popleft()
             with contextlib.suppress(Exception):  # a broken handler is not our bug
-                logger().warning("%s", text)
+                deferred.logging.getLogger("rankpump").warning("%s", text)

@@ -7,10 +7,9 @@ from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import RankState
-from rankpump._pump.waiters import Waiters
 from rankpump._results.names import Rank
 from rankpump._util import checks, deferred
-from rankpump._util.waiting import Caller, Deadline, Steps, Until, this_thread
+from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
 
 _STDIN_CLOSING_TIME = 1.0
 
@@ -18,8 +17,8 @@ _STDIN_CLOSING_TIME = 1.0
 class RankServices:
     """The parts of a pump that act on single ranks."""
 
-    def __init__(self, loop: PumpLoop, waiters: Waiters, stopper: Stopper, exits: ExitWatcher, stdin: Stdin) -> None:
-        self.loop, self.waiters, self.stopper, self.exits, self.stdin = loop, waiters, stopper, exits, stdin
+    def __init__(self, loop: PumpLoop, stopper: Stopper, exits: ExitWatcher, stdin: Stdin) -> None:
+        self.loop, self.stopper, self.exits, self.stdin = loop, stopper, exits, stdin
 
 
 class PumpRank(Rank):
@@ -35,8 +34,8 @@ class PumpRank(Rank):
         return self._state.label
 
     @property
-    def process(self) -> "deferred.Popen[Any] | None":
-        return cast("deferred.Popen[Any]", self._state.control.process) if self._state.control else None
+    def process(self) -> "deferred.subprocess.Popen[Any] | None":
+        return cast("deferred.subprocess.Popen[Any]", self._state.control.process) if self._state.control else None
 
     @property
     def returncode(self) -> int | None:
@@ -44,11 +43,11 @@ class PumpRank(Rank):
 
     def wait(self, timeout: float | None = None) -> int | None:
         self._pump.loop.check_may_wait("wait")
-        return self._pump.loop.run(self._until_ended(Deadline(timeout), this_thread()))
+        return self._pump.loop.run(self._until_ended(Deadline(timeout)))
 
     async def wait_async(self, timeout: float | None = None) -> int | None:
         self._pump.loop.check_may_wait("wait")
-        return await self._pump.loop.run_async(self._until_ended(Deadline(timeout), deferred.this_task()))
+        return await self._pump.loop.run_async(self._until_ended(Deadline(timeout)))
 
     def stop(self, timeout: float | None = 5.0) -> None:
         self._pump.loop.run(self._pump.stopper.stop([self._state], checks.seconds("timeout", timeout)))
@@ -79,9 +78,9 @@ class PumpRank(Rank):
 
         self._pump.loop.call(record)
 
-    def _until_ended(self, deadline: Deadline, caller: Caller) -> Steps[int | None]:
+    def _until_ended(self, deadline: Deadline) -> Steps[int | None]:
         state = self._state
-        if not (yield from self._pump.waiters.wait(Until(lambda: state.ended, deadline), caller)):
+        if not (yield UntilRead(lambda: state.ended, deadline)):
             raise TimeoutError(f"timed out waiting for rank {self.number}")
         if stdin := state.stdin:  # the disk space of the input that it never read is given back by now too
             yield Until(lambda: stdin.pipe.closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))

@@ -1,4 +1,4 @@
-"""The waits for ranks and results. It tells the sinks who waits, since a `Lines` fills up while its reader does."""
+"""The waits for an attempt's ranks, for the sinks, and for the result."""
 
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
@@ -7,9 +7,7 @@ from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import Attempt
 from rankpump._results.result import Result
 from rankpump._util.ranges import name_ranks
-from rankpump._util.waiting import Caller, Condition, Deadline, Steps, Until
-
-PUMP_ITSELF = Caller(thread=0)  # the caller of a wait that no user's thread is making, such as a restart's
+from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead
 
 
 def timeout_error(attempt: Attempt, otherwise: str) -> TimeoutError:
@@ -21,24 +19,7 @@ def timeout_error(attempt: Attempt, otherwise: str) -> TimeoutError:
 class Waiters:
     def __init__(self, loop: PumpLoop, sinks: SinkSet, stopper: Stopper, exits: ExitWatcher) -> None:
         self._loop, self._sinks, self._stopper, self._exits = loop, sinks, stopper, exits
-        self._callers: list[Caller] = []
         self._failures_raised = 0  # how many failed queues the last `SinkError` told of
-
-    def wait(self, until: Until, caller: Caller) -> Steps[bool]:
-        """Like `yield until`, but gives up on a full `Lines` that nobody reads, which would pause ranks for ever."""
-
-        def condition() -> bool:
-            if until.condition():
-                return True
-            for sink in self._sinks.all:
-                sink._check_waiters(self._callers)
-            return False
-
-        self._callers.append(caller)
-        try:
-            return (yield Until(condition, until.deadline))
-        finally:
-            self._callers.remove(caller)
 
     def have_ended(self, attempt: Attempt) -> Condition:
         """A condition: the attempt's present ranks have ended, and so have the descendants of the stopped ones."""
@@ -56,13 +37,13 @@ class Waiters:
         are_written = self._sinks.are_written()
         return lambda: self._loop.is_closed or (are_written() and not self._loop.is_logging)
 
-    def until_done(self, attempt: Attempt, deadline: Deadline, caller: Caller) -> Steps[None]:
-        have_ended = yield from self.wait(Until(self.have_ended(attempt), deadline), caller)
+    def until_done(self, attempt: Attempt, deadline: Deadline) -> Steps[None]:
+        have_ended = yield UntilRead(self.have_ended(attempt), deadline)
         if not (have_ended and (yield Until(self.are_written(), deadline))):
             raise timeout_error(attempt, "the sinks to be written")
 
-    def final_result(self, attempt: Attempt, deadline: Deadline, caller: Caller) -> Steps[Result]:
-        yield from self.until_done(attempt, deadline, caller)
+    def final_result(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
+        yield from self.until_done(attempt, deadline)
         result = (yield from self._sinks.store(attempt)) or self.snapshot(attempt)
         self._failures_raised = len(self._sinks.failed())
         if error := self._sinks.error(result):

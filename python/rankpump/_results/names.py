@@ -60,7 +60,7 @@ class Rank(ABC):
 
     @property
     @abstractmethod
-    def process(self) -> "deferred.Popen[Any] | None":
+    def process(self) -> "deferred.subprocess.Popen[Any] | None":
         """None for pipes and followed files."""
 
     @property

@@ -9,8 +9,7 @@ from rankpump._results.names import HandshakeError
 from rankpump._sinks.base import SPILL_LIMIT, PulledSink, Ranks, Selection, Texts
 from rankpump._sinks.host import AttemptView, Consumer, Host, StreamFacts
 from rankpump._sinks.line import Block, Line
-from rankpump._util import deferred
-from rankpump._util.waiting import Caller, Deadline, Steps, Until, this_thread
+from rankpump._util.waiting import Deadline, Steps, UntilRead
 
 Marker = str | re.Pattern[str]
 
@@ -25,10 +24,9 @@ class Wait:
         marker: Marker,
         ranks: frozenset[int] | None,
         timeout: float | None,
-        caller: Caller,
     ) -> None:
         self._host, self._present_lines, self._marker, self._ranks = host, present_lines, marker, ranks
-        self._timeout, self._deadline, self._caller = timeout, Deadline(timeout), caller
+        self._timeout, self._deadline = timeout, Deadline(timeout)
         self._has_attempt = False  # it has settled on the attempt that the fields below are about
         self._attempt = host.table.attempt
         self._lines: dict[int, Line] = {}
@@ -43,13 +41,12 @@ class Wait:
 
     def all_lines(self) -> Steps[dict[int, Line]]:
         self.begin()
-        yield from self._host.wait_for_ranks(Until(self._is_decided, self._deadline), self._caller)
+        yield UntilRead(self._is_decided, self._deadline)
         return self.outcome()
 
     def next_lines(self) -> Steps[tuple[list[Line], bool]]:
         """The lines that have come since the last call, and whether the wait is over."""
-        until = Until(lambda: self._is_decided() or len(self._lines) > self._lines_given, self._deadline)
-        yield from self._host.wait_for_ranks(until, self._caller)
+        yield UntilRead(lambda: self._is_decided() or len(self._lines) > self._lines_given, self._deadline)
         fresh, self._lines_given = list(self._lines.values())[self._lines_given :], len(self._lines)
         return [line for line in fresh if line.rank in self._wanted], self._is_decided() or self._deadline.has_passed()
 
@@ -138,15 +135,15 @@ class Handshake(PulledSink):
 
         Raises `HandshakeError` as soon as one of them ends without it, or at the timeout.
         """
-        return self._host.loop.run(self._new_wait(timeout, this_thread()).all_lines())
+        return self._host.loop.run(self._new_wait(timeout).all_lines())
 
     async def wait_async(self, timeout: float | None = None) -> dict[int, Line]:
         """`wait` for asyncio."""
-        return await self._host.loop.run_async(self._new_wait(timeout, deferred.this_task()).all_lines())
+        return await self._host.loop.run_async(self._new_wait(timeout).all_lines())
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Line]:
         """Yields the same lines as they come, and raises as `wait` does."""
-        loop, wait = self._host.loop, self._new_wait(timeout, this_thread())
+        loop, wait = self._host.loop, self._new_wait(timeout)
         loop.call(wait.begin)
 
         def lines() -> Iterator[Line]:
@@ -158,8 +155,8 @@ class Handshake(PulledSink):
 
         return lines()
 
-    def _new_wait(self, timeout: float | None, caller: Caller) -> Wait:
-        return Wait(self._host, lambda: self._lines, self._marker, self._ranks, timeout, caller)
+    def _new_wait(self, timeout: float | None) -> Wait:
+        return Wait(self._host, lambda: self._lines, self._marker, self._ranks, timeout)
 
     def _open(self) -> None:
         self._queue = self._host.open_queue(self._spec._replace(consumer=_Searcher(self)))

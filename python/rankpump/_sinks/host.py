@@ -8,7 +8,7 @@ from rankpump._engine.interface import MESSAGE, Engine, Record
 from rankpump._os.files import hand_over
 from rankpump._results.names import Rank
 from rankpump._results.result import Result
-from rankpump._util.waiting import Caller, Steps, Until
+from rankpump._util.waiting import Steps
 
 _T = TypeVar("_T")
 
@@ -256,5 +256,3 @@ class Host(NamedTuple):
     max_line: int
     node: int | None  # this launcher's index, if several share one job, as under Slurm
     open_queue: Callable[[QueueSpec], SinkQueue]
-    wait_for_ranks: Callable[[Until, Caller], Steps[bool]]
-    """Like `yield until`, but gives up on a full `Lines` that nobody reads, which would pause ranks for ever."""

@@ -14,7 +14,7 @@ from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
 from rankpump._sinks.line import Block, Line, Origin
 from rankpump._util import deferred
 from rankpump._util.threads import Parker
-from rankpump._util.waiting import Caller, Steps, Until, this_thread
+from rankpump._util.waiting import Caller, Steps, UntilRead
 
 _UNREAD_PATIENCE = 1.0  # the user's `for` may be just about to begin, or be between two runs
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
@@ -53,8 +53,8 @@ class Lines(PulledSink):
 
     def __iter__(self) -> Iterator[Line]:
         line: Line
-        with self._reading(caller := this_thread()):
-            while self._prefetcher.has_blocks() or self._host.loop.run(self._await_more(caller)):
+        with self._reading(Caller()):
+            while self._prefetcher.has_blocks() or self._host.loop.run(self._await_more()):
                 while block := self._prefetcher.next_block():
                     origin, rank = block.origin, block.origin.rank
                     # This repeats `Block.__iter__`, because `yield from` would slow every line down.
@@ -64,12 +64,12 @@ class Lines(PulledSink):
                             yield line
 
     async def __aiter__(self) -> AsyncIterator[Line]:
-        with self._reading(caller := deferred.this_task()):
-            while self._prefetcher.has_blocks() or await self._host.loop.run_async(self._await_more(caller)):
+        with self._reading(Caller(deferred.asyncio.current_task())):
+            while self._prefetcher.has_blocks() or await self._host.loop.run_async(self._await_more()):
                 while block := self._prefetcher.next_block():
                     for line in itertools.islice(block, _LINES_PER_TURN):
                         yield line
-                    await deferred.let_others_run()
+                    await deferred.asyncio.sleep(0)
 
     def close(self) -> None:
         """Detaches it and ends its loops. What it held, or would have got, does not count as lost."""
@@ -110,12 +110,11 @@ class Lines(PulledSink):
             self._readers.remove(caller)
             loop.wake()  # it may now be full with nobody to read it
 
-    def _await_more(self, caller: Caller) -> Steps[bool]:
+    def _await_more(self) -> Steps[bool]:
         """Waits for lines, or for the end. False means the end."""
         prefetcher = self._prefetcher
         prefetcher.ask_for_more()
-        until = Until(lambda: prefetcher.has_blocks() or self._host.loop.is_closed or self._has_fetched_all())
-        yield from self._host.wait_for_ranks(until, caller)
+        yield UntilRead(lambda: prefetcher.has_blocks() or self._host.loop.is_closed or self._has_fetched_all())
         if self._host.loop.is_closed:
             prefetcher.fetch_after_close()
             return prefetcher.has_blocks()

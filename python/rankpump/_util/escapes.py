@@ -1,4 +1,4 @@
-"""ProcessControl sequences, and how wide text is on a terminal."""
+"""Control sequences, and how wide text is on a terminal."""
 
 import re
 import unicodedata

@@ -3,6 +3,8 @@
 import threading
 import weakref
 
+from rankpump._util import deferred
+
 _SEGMENTS = 16  # a full backlog is spread over about this many files
 
 
@@ -10,9 +12,7 @@ class _Segment:
     """One file. It counts its places, since free-threaded Python may free an object long after its last use."""
 
     def __init__(self, folder: str) -> None:
-        import tempfile  # deferred: it is slow to import, and few jobs ever spill
-
-        self.file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115 - closed with its last place
+        self.file = deferred.tempfile.TemporaryFile(dir=folder, buffering=0)
         self.position = threading.Lock()  # held from a seek to the end of its read or write
         self.used = 0
         self._counting = threading.Lock()  # another lock, so that a release never waits for the disk

@@ -9,6 +9,8 @@ from _queue import Empty, SimpleQueue  # without the rest of `queue`, for a quic
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from rankpump._util import deferred
+
 LONGEST_WAIT = 1e6
 """Locks and selectors refuse much longer timeouts, so a longer wait is made of several."""
 _T = TypeVar("_T")
@@ -98,6 +100,17 @@ class Reply(Generic[_T]):
         if self._error:
             raise self._error
         return self._value
+
+    async def get_async(self) -> _T:
+        event_loop, is_done = deferred.asyncio.get_running_loop(), deferred.asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the event loop has closed
+                event_loop.call_soon_threadsafe(is_done.set)
+
+        self.on_done(wake)
+        await is_done.wait()
+        return self.get()
 
     def _wait(self) -> None:
         parker = Parker()

@@ -42,6 +42,10 @@ class Until:
         self.condition, self.deadline = condition, deadline
 
 
+class UntilRead(Until):
+    """A wait that can end only if the ranks' output goes on being read, so no sink may keep them paused for ever."""
+
+
 Steps = Generator[Until, bool, _T]
 """`Steps[int]` are steps that end by returning an int."""
 
@@ -53,13 +57,9 @@ def pause(seconds: float) -> Steps[None]:
 class Caller:
     """Who is making a call: a thread, and perhaps an asyncio task on it."""
 
-    def __init__(self, thread: int, task: object = None) -> None:
-        self.thread, self.task = thread, task
+    def __init__(self, task: object = None) -> None:
+        self.thread, self.task = threading.get_ident(), task
 
     def holds_up(self, other: "Caller") -> bool:
         """Says whether `other` cannot run while this one waits. Only tasks on one thread can overtake each other."""
         return self.thread == other.thread and (self.task is None or other.task in (None, self.task))
-
-
-def this_thread() -> Caller:
-    return Caller(threading.get_ident())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import locale
+import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import IO
@@ -10,7 +11,6 @@ from typing import IO
 from rankpump._pump.pump import Pump
 from rankpump._sinks.callback import Callback
 from rankpump._sinks.line import Line
-from rankpump._util.deferred import logger
 
 _MAX_LINE = 64 << 20
 
@@ -55,7 +55,7 @@ class TailLog:
                 # One line must not silence the rest, nor a broken `dst` fill the log.
                 if line.rank not in failed:
                     failed.add(line.rank)
-                    logger().exception("cannot copy a line of %s", headers[line.rank])
+                    logging.getLogger("rankpump").exception("cannot copy a line of %s", headers[line.rank])
 
         self._pump = Pump(Callback(show, encoding=locale.getpreferredencoding(False)), max_line=_MAX_LINE)
         for path in files.values():

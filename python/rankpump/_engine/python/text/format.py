@@ -3,6 +3,7 @@
 import time
 
 from rankpump._engine.interface import LINES, PIECE, REDRAW
+from rankpump._util import deferred
 
 _JSON_ENDS = {LINES: ', "end": "\\n"}\n', REDRAW: ', "end": "\\r"}\n', PIECE: ', "end": ""}\n'}
 
@@ -20,7 +21,6 @@ def label(text: bytes, parts: tuple[bytes, ...], newline: bytes, repair: bool, w
 
 def json_lines(fields: bytes, text: str, kind: int, when: float) -> bytes:
     """An object a line. `fields` is the JSON between the time and the text."""
-    from json.encoder import encode_basestring
-
+    encode_basestring = deferred.json.encoder.encode_basestring
     opening, closing = f'{{"time": {when:.6f}{fields.decode()}', _JSON_ENDS[kind]
     return (opening + (closing + opening).join(map(encode_basestring, text.split("\n"))) + closing).encode()

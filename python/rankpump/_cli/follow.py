@@ -53,12 +53,7 @@ def follow(options: argparse.Namespace) -> int:
                 ending.wait(deadline.left_within(_RESCAN))
             if not options.once:
                 controls.hurry(None)
-            controls.end_input()
-            # A signal or a reader that leaves ends the wait for big files too.
-            while not (are_read := controls.wait_for_ranks(CONSOLE_TIME / 4)) and not ending.is_set():
-                pass
-            if are_read:
-                controls.wait_for_all()
+            controls.finish_files(ending.is_set)  # a signal, or a reader that leaves, ends the wait for big files
         finally:
             pump.close(CONSOLE_TIME)
 

@@ -42,8 +42,8 @@ class _Command:
         if sys.platform != "win32":
             handlers |= dict.fromkeys((signal.SIGUSR1, signal.SIGUSR2), controls.send_signal)
             handlers |= {signal.SIGTSTP: self._suspend, signal.SIGWINCH: lambda _: controls.follow_terminal_size()}
-        ready_error = signals.serve(lambda: controls.run_and_close(self._n), handlers)
-        result = controls.result()
+        signals.serve(lambda: controls.run_and_close(self._n), handlers)
+        result, ready_error = controls.result(), controls.ready_error
         has_failed = result._blamed is not None and not result._blamed.stopped
         words = [str(ready_error)] if ready_error else []
         if not ready_error and (has_failed or result.timed_out or controls.has_unexplained_loss(result)):

@@ -8,12 +8,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from rankpump._job.driver import JobTimedOut
+from rankpump._job.driver import JobTimedOut, Run
 from rankpump._job.job import Job
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.pump import Pump
 from rankpump._pump.sink_set import SinkFailed
-from rankpump._pump.stopping import STOP_TIMEOUT
+from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
 from rankpump._pump.table import RankEnded, RankState
 from rankpump._results.names import HandshakeError
 from rankpump._results.result import Result, SinkError
@@ -22,6 +22,7 @@ from rankpump._sinks.host import SinkQueue
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
 _SINK_CHECK = 0.1
+_READING_CHECK = 0.5
 _STUCK_AFTER = 10.0
 _WATCHDOG_DELAY = 0.25  # it hears of the ranks that end within this time all at once
 
@@ -53,22 +54,18 @@ class Controls:
 
         self._parts.loop.post(begin)
 
-    def end_input(self) -> None:
-        """Finishes the followed files."""
-        self._parts.loop.call(self._parts.end_input)
+    def finish_files(self, is_cut_short: Callable[[], bool]) -> None:
+        """Waits until the followed files are read, unless `is_cut_short`, and then until the sinks are written."""
 
-    def wait_for_ranks(self, timeout: float) -> bool:
-        """Unlike `wait`, it does not wait for the sinks. False at the timeout."""
+        def steps() -> Steps[None]:
+            waiters, table = self._parts.waiters, self._parts.table
+            finish_files(table.ranks())
+            while not (yield UntilRead(waiters.have_ended(table.attempt), Deadline(_READING_CHECK))):
+                if is_cut_short():
+                    return
+            yield from waiters.until_done(table.attempt, NEVER)
 
-        def steps() -> Steps[bool]:
-            return (yield UntilRead(self._parts.waiters.have_ended(self._parts.table.attempt), Deadline(timeout)))
-
-        return self._parts.loop.run(steps())
-
-    def wait_for_all(self) -> None:
-        """Unlike `wait`, it raises no `SinkError`."""
-        parts = self._parts
-        parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER))
+        self._parts.loop.run(steps())
 
     def result(self) -> Result:
         return self._parts.snapshot()
@@ -100,6 +97,7 @@ class Controls:
 class JobControls(Controls):
     def __init__(self, job: Job, console: Console) -> None:
         super().__init__(job, console)
+        self.ready_error: HandshakeError | None = None  # why the ranks were not ready
         self._job = job
         if job._launcher.plan.pty:
             self._parts.processes.is_size_followed = True
@@ -107,22 +105,14 @@ class JobControls(Controls):
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())
 
-    def run_and_close(self, n: int) -> HandshakeError | None:
-        """Runs the job under a watchdog. If its ranks were not ready, it returns the error that says why."""
+    def run_and_close(self, n: int) -> None:
+        """Runs the job under a watchdog."""
         watchdog = Watchdog(self._parts.loop.warn)
         self._parts.loop.spawn(self._tell_of_ends(watchdog))
-        not_ready, has_waited = None, False
         try:
-            try:
-                self._job._run_once(n, watchdog)
-            except HandshakeError as error:
-                not_ready = error
-            self.wait_for_all()
-            has_waited = True
+            self._parts.leave(self._run(self._job._new_run(n, None, watchdog)), self._job._driver.leave)
         finally:
-            self._job._leave(has_waited, raises_failures=False)
             watchdog.dismiss(self._parts.table.ranks())
-        return not_ready
 
     def halt(self, kill_after: float = STOP_TIMEOUT) -> None:
         """Like `Job.stop`, but it does not wait."""
@@ -130,7 +120,7 @@ class JobControls(Controls):
 
     def send_signal(self, number: int) -> None:
         """Like `Job.send_signal`, but it also works while the ranks are not ready."""
-        self._parts.send_signal(number)
+        self._parts.loop.run(self._parts.stopper.send_signal(number))
 
     def follow_terminal_size(self) -> None:
         if self._job._launcher.plan.pty:
@@ -147,6 +137,13 @@ class JobControls(Controls):
                 yield
             finally:
                 self._parts.loop.call(functools.partial(self._signal_groups, signal.SIGCONT))
+
+    def _run(self, run: Run) -> Steps[None]:
+        try:
+            yield from self._job._driver.run_once(run)
+        except HandshakeError as error:
+            self.ready_error = error
+        yield from self._job._finish()
 
     def _signal_groups(self, number: int) -> None:
         for rank in self._parts.table.ranks():

@@ -1,22 +1,20 @@
 """Feeds a job's table of states with what happens in its pump, and carries the actions out. It runs on the loop."""
 
+from collections.abc import Callable
+
 from rankpump._job import states
 from rankpump._job.states import Action, Event, State
-from rankpump._launch.local import Launcher
-from rankpump._launch.request import StartRequest
 from rankpump._launch.watchdog import Watchdog
-from rankpump._pump.assembly import Assembly
 from rankpump._pump.intake import Cpus
 from rankpump._pump.loop import Task
-from rankpump._pump.pump_loop import Closing
-from rankpump._pump.stopping import STOP_TIMEOUT
-from rankpump._pump.table import Attempt, RankAdded, RankExited
-from rankpump._pump.waiters import timeout_error
+from rankpump._pump.pump_loop import Closing, PumpLoop
+from rankpump._pump.stopping import STOP_TIMEOUT, Stopper
+from rankpump._pump.table import Attempt, RankAdded, RankExited, RankTable
+from rankpump._pump.waiters import Waiters, timeout_error
 from rankpump._results.names import HandshakeError, NotInitializedError, StateError
 from rankpump._sinks.handshake import Handshake
+from rankpump._util.threads import Reply
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
-
-_MANY_RANKS = 32
 
 
 class JobTimedOut:
@@ -38,15 +36,21 @@ class Run:
 class Driver:
     def __init__(
         self,
-        parts: Assembly,
-        launcher: Launcher,
+        loop: PumpLoop,
+        table: RankTable,
+        stopper: Stopper,
+        waiters: Waiters,
+        launch: Callable[[Run], Steps[Reply[int]]],
+        release: Callable[[Attempt], Steps[None]],
         handshake: Handshake | None,
         state: State,
         timeout: float | None,
         warn_silent: float | None,
     ) -> None:
+        """`launch` starts a run's ranks and counts them. `release` frees what an attempt held, once they have ended."""
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
-        self._parts, self._launcher, self._handshake = parts, launcher, handshake
+        self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
+        self._launch, self._release, self._handshake = launch, release, handshake
         self._state, self._timeout, self._warn_silent = state, timeout, warn_silent
         self._run: Run | None = None
         self._world_size = 0
@@ -54,11 +58,9 @@ class Driver:
         self._is_leaving = False
         self._activity: Task[None] | None = None  # what will bring the event that the present phase waits for
         self._timer: Task[None] | None = None
-        if launcher.is_remote:
-            parts.closer.cleanups.append(launcher.end_attempt)
-        parts.loop.subscribe(RankAdded, self._on_added)
-        parts.loop.subscribe(RankExited, self._on_exited)
-        parts.loop.subscribe(Closing, lambda _: self._handle("close"))
+        loop.subscribe(RankAdded, self._on_added)
+        loop.subscribe(RankExited, self._on_exited)
+        loop.subscribe(Closing, lambda _: self._handle("close"))
 
     # What a job's caller asks for:
 
@@ -83,14 +85,14 @@ class Driver:
             yield Until(lambda: run.is_over or self._state.phase == "restarting")
 
     def run_once(self, run: Run) -> Steps[Attempt]:
-        """The only run of a job, to its end."""
+        """The only run of a job, to its end. Unlike in `reconfigure`, a start that is not ready uses up a restart."""
         self._begin(run, "run once")
         return (yield from self.finish(NEVER))
 
     def finish(self, deadline: Deadline) -> Steps[Attempt]:
         """Waits for the present run, through its restarts. Returns its last attempt."""
         if not (run := self._run):
-            return self._parts.table.attempt
+            return self._table.attempt
         if not (yield UntilRead(lambda: run.is_over, deadline)):
             raise timeout_error(run.attempt, "the job to restart")
         if (error := run.error) and (run.was_ready or self._state.is_only_run):
@@ -104,54 +106,57 @@ class Driver:
         if not (self._state.is_initialized or (or_restarting and is_restarting)):
             raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
 
+    def is_halted(self) -> bool:
+        """Any thread may ask."""
+        return self._state.is_halted()
+
     def was_ready(self) -> bool:
         """The present attempt has been ready. Unlike `size`, this outlasts the close."""
         return self._state.is_initialized
 
     def halt(self, kill_after: float | None) -> None:
         """Begins to stop the run, wherever it is."""
-        if not self._parts.loop.is_closing:
+        if not self._loop.is_closing:
             self._kill_after = kill_after
             self._handle("halt")
 
     def stop(self, kill_after: float | None) -> Steps[None]:
         self.halt(kill_after)
-        yield from self._parts.stopper.wait(self._parts.table.ranks(), kill_after)
+        yield from self._stopper.wait(self._table.ranks(), kill_after)
 
-    def prepare_to_close(self, has_waited: bool) -> Steps[bool]:
-        """Says whether the job has ended by itself. Another thread may have begun a new run since the wait."""
+    def leave(self, kill_after: float, has_waited: bool = False) -> Steps[None]:
+        """Refuses new runs, and stops the present one. Even after a wait, another thread may have begun one."""
         self._is_leaving = True
-        if has_waited and self._state.phase in ("idle", "finished"):
-            return True
-        self.halt(STOP_TIMEOUT)
-        yield Until(lambda: self._state.phase != "starting")
-        return False
+        if not (has_waited and self._state.phase in ("idle", "finished")):
+            self.halt(kill_after)
+            yield Until(lambda: self._state.phase != "starting")
+            yield from self._stopper.stop(kill_after)
 
     # Events:
 
     def _handle(self, event: Event) -> None:
         self._state, actions = states.step(self._state, event)
-        self.size = self._world_size if self._state.is_initialized and not self._parts.loop.is_closing else 0
-        self._parts.table.expects_ranks = self._state.expects_ranks()
+        self.size = self._world_size if self._state.is_initialized and not self._loop.is_closing else 0
+        self._table.expects_ranks = self._state.expects_ranks()
         if self._run:
             for action in actions:
                 self._carry_out(action, self._run)
 
     def _begin(self, run: Run, event: Event) -> None:
-        if self._is_leaving or self._parts.loop.is_closing:
+        if self._is_leaving or self._loop.is_closing:
             raise StateError("the pump is closed")
         if self._run:
             self._run.is_over = True
-        self._run, run.attempt, self._kill_after = run, self._parts.table.attempt, STOP_TIMEOUT
+        self._run, run.attempt, self._kill_after = run, self._table.attempt, STOP_TIMEOUT
         if self._timer:
             self._timer.is_cancelled = True
         if self._timeout is not None:
-            self._timer = self._parts.loop.spawn(self._time_out(run, self._timeout))
+            self._timer = self._loop.spawn(self._time_out(run, self._timeout))
         self._handle(event)
 
     def _on_added(self, event: RankAdded) -> None:
         if self._state.is_halted():  # its start was under way when the halt came
-            self._parts.stopper.begin([event.rank], self._kill_after)
+            self._stopper.begin([event.rank], self._kill_after)
 
     def _on_exited(self, event: RankExited) -> None:
         if event.rank.returncode and not event.rank.stopped:
@@ -159,23 +164,22 @@ class Driver:
         self._check_for_last_exit()
 
     def _check_for_last_exit(self) -> None:
-        if not self._parts.table.attempt.running_processes:
+        if not self._table.attempt.running_processes:
             self._handle("all exited")
 
     def _time_out(self, run: Run, timeout: float) -> Steps[None]:
         yield from pause(timeout)
-        state, attempt = self._state, self._parts.table.attempt
-        waits_for_eof = self._parts.stopper.grace is None and len(attempt.ended) < len(attempt.ranks)
+        state, attempt = self._state, self._table.attempt
+        waits_for_eof = self._stopper.grace is None and len(attempt.ended) < len(attempt.ranks)
         is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks() or not state.may_reconfigure()
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True
             self.halt(STOP_TIMEOUT)
-        self._parts.loop.publish(JobTimedOut())
+        self._loop.publish(JobTimedOut())
 
     # Actions:
 
     def _carry_out(self, action: Action, run: Run) -> None:
-        parts = self._parts
         match action:
             case "start":
                 self._set_activity(self._start(run))
@@ -187,19 +191,19 @@ class Driver:
                 run.attempt.stage = "retired"
                 self._set_activity(self._retire(run.attempt))
             case "stop ranks":
-                parts.stopper.begin(parts.table.ranks(), self._kill_after)
+                self._stopper.begin(self._table.ranks(), self._kill_after)
             case "next attempt":
-                parts.table.replace_attempt()
-                run.attempt = parts.table.attempt
+                self._table.replace_attempt()
+                run.attempt = self._table.attempt
             case "report ready":
                 run.was_ready = True
                 if limit := self._warn_silent:
                     from rankpump._job.silence import watch_for_silence  # deferred: few jobs ask for it
 
-                    parts.loop.spawn(watch_for_silence(run.attempt, limit, parts.loop.warn))
+                    self._loop.spawn(watch_for_silence(run.attempt, limit, self._loop.warn))
             case "report restart":
-                why, run.error = run.error or parts.waiters.snapshot(run.attempt).report(), None
-                parts.loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
+                why, run.error = run.error or self._waiters.snapshot(run.attempt).report(), None
+                self._loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
             case "report end":
                 if self._state.is_halted() and isinstance(run.error, HandshakeError):
                     run.error = None  # the halt is why the ranks were not ready
@@ -209,42 +213,16 @@ class Driver:
     def _set_activity(self, steps: Steps[None] | None) -> None:
         if self._activity:
             self._activity.is_cancelled = True
-        self._activity = None if steps is None else self._parts.loop.spawn(steps)
+        self._activity = None if steps is None else self._loop.spawn(steps)
 
     def _start(self, run: Run) -> Steps[None]:
-        started = self._parts.starter.submit(lambda: self._launch(run), run.cpus)
-        started.on_done(self._parts.loop.wake)
-        yield Until(lambda: started.is_done and not self._parts.intake.in_transit)
+        started = yield from self._launch(run)
         run.attempt.stage = "full"
         try:
             self._world_size = started.get()
         except BaseException as error:  # a user's function for `args` or `env` may raise anything
             run.error = error
         self._handle("start failed" if run.error else "started")
-
-    def _launch(self, run: Run) -> int:
-        """On the starter. Returns the number of ranks on all hosts."""
-        parts, launcher, seats = self._parts, self._launcher, self._launcher.seats(run.n)
-        request = StartRequest(
-            attempt=run.attempt.number,
-            intake=parts.intake,
-            processes=lambda: parts.processes,
-            files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
-            watchdog=run.watchdog,
-            is_cancelled=lambda: self._state.is_halted(),
-            on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
-        )
-        parts.sinks.before_adding()
-        parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
-        parts.is_starting_many = len(seats) > _MANY_RANKS
-        try:
-            launcher.start(seats, request)
-        finally:
-            parts.is_starting_many = False
-        parts.stdin.hold_forwarding(False)
-        if launcher.plan.stdin != "none" and not parts.stdin.forwarder and not request.is_cancelled():
-            parts.stdin.forward(None)
-        return launcher.world_size(seats)
 
     def _await_ready(self, run: Run) -> Steps[None]:
         try:
@@ -260,18 +238,14 @@ class Driver:
     def _await_end(self, attempt: Attempt, has_limit: bool) -> Steps[None]:
         """A failed start has a limit, so that its error comes out even if a stuck sink keeps a rank from ending."""
         if has_limit:
-            yield from self._parts.stopper.wait(self._parts.table.ranks(), self._kill_after)
+            yield from self._stopper.wait(self._table.ranks(), self._kill_after)
         else:
             # Unless a restart needs these ranks to end, no full sink is given up on.
-            yield (UntilRead if self._state.will_restart() else Until)(self._parts.waiters.have_ended(attempt))
+            yield (UntilRead if self._state.will_restart() else Until)(self._waiters.have_ended(attempt))
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:
-        parts = self._parts
-        parts.stopper.begin(parts.table.ranks(), STOP_TIMEOUT)
-        yield UntilRead(parts.waiters.have_ended(attempt))
-        if self._launcher.is_remote:
-            yield from parts.loop.aside("disconnect", self._launcher.end_attempt)
-        yield Until(parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
-        yield from parts.sinks.store(attempt)
+        self._stopper.begin(self._table.ranks(), STOP_TIMEOUT)
+        yield UntilRead(self._waiters.have_ended(attempt))
+        yield from self._release(attempt)
         self._handle("retired")

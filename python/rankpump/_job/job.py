@@ -11,15 +11,18 @@ from rankpump._job.driver import Driver, Run
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
+from rankpump._launch.request import StartRequest
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.assembly import Assembly
+from rankpump._pump.stopping import STOP_TIMEOUT
 from rankpump._pump.table import Attempt
 from rankpump._results.names import Sink
 from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
 from rankpump._util import checks
-from rankpump._util.waiting import NEVER, Deadline, Steps
+from rankpump._util.threads import Reply
+from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
 _MAX_LINE = 1 << 20
 
@@ -69,8 +72,20 @@ class Job:
         handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
-        self._parts = Assembly(_all_sinks(sinks, handshake), engine, grace, _MAX_LINE, "filling", launcher.node)
-        self._driver = Driver(self._parts, launcher, handshake, state, timeout, warn_silent)
+        all_sinks, disconnect = _all_sinks(sinks, handshake), launcher.end_attempt if launcher.is_remote else None
+        self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node, disconnect)
+        self._driver = Driver(
+            parts.loop,
+            parts.table,
+            parts.stopper,
+            parts.waiters,
+            self._launch,
+            self._release,
+            handshake,
+            state,
+            timeout,
+            warn_silent,
+        )
 
     @property
     def is_initialized(self) -> bool:
@@ -89,7 +104,7 @@ class Job:
         """
         n, limit = checks.whole_number("n", n, 1, MOST_RANKS), checks.seconds("timeout", timeout)
         self._parts.loop.check_may_wait("reconfigure")
-        run = Run(n, self._ready_timeout if limit is None else limit, self._parts.starter.prepare())
+        run = self._new_run(n, limit)
         try:
             self._parts.loop.run(self._driver.reconfigure(run))
         except BaseException:
@@ -98,8 +113,7 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
-        self._parts.loop.check_may_wait("wait")
-        return self._parts.loop.run(self._wait(Deadline(timeout)))
+        return self._parts.loop.wait("wait", self._wait(Deadline(timeout)))
 
     def stop(self, timeout: float | None = 5.0) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. It is safe at any time."""
@@ -108,11 +122,12 @@ class Job:
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process."""
         self._parts.loop.call(self._driver.check_initialized)
-        self._parts.send_signal(signal)
+        self._parts.loop.run(self._parts.stopper.send_signal(signal))
 
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
-        self._leave(has_waited=False)
+        self._parts.loop.check_may_wait("close")
+        self._parts.leave(None, self._driver.leave)
 
     def __enter__(self) -> Job:
         self._parts.loop.check_open()
@@ -121,30 +136,16 @@ class Job:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        has_waited = False
-        try:
-            if kind is None and not self._parts.loop.is_forked:
-                self._parts.loop.check_may_wait("wait")
-                self._parts.loop.run(self._finish())
-                has_waited = True
-        finally:
-            self._leave(has_waited)
-        if has_waited and self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
-            self._parts.snapshot().check()
+        self._parts.loop.check_may_wait("close")
+        self._parts.leave(None if kind else self._finish(), self._driver.leave)
+        if not (kind or self._parts.loop.is_forked):
+            self._parts.raise_new_failures()
+            if self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
+                self._parts.snapshot().check()
 
-    def _run_once(self, n: int, watchdog: Watchdog | None = None) -> Attempt:
-        """For `run` and the command. Unlike after `reconfigure`, a start that is not ready uses up a restart."""
-        run = Run(n, self._ready_timeout, self._parts.starter.prepare(), watchdog)
-        return self._parts.loop.run(self._driver.run_once(run))
-
-    def _leave(self, has_waited: bool, raises_failures: bool = True) -> None:
-        loop, has_ended = self._parts.loop, False
-        loop.check_may_wait("close")
-        try:
-            if not (loop.is_forked or loop.crash):
-                has_ended = loop.run(self._driver.prepare_to_close(has_waited))
-        finally:
-            self._parts.leave(has_ended, raises_failures)
+    def _new_run(self, n: int, ready_timeout: float | None = None, watchdog: Watchdog | None = None) -> Run:
+        limit = self._ready_timeout if ready_timeout is None else ready_timeout
+        return Run(n, limit, self._parts.starter.prepare(), watchdog)
 
     def _wait(self, deadline: Deadline) -> Steps[Result]:
         self._driver.check_initialized(or_restarting=True)
@@ -161,6 +162,39 @@ class Job:
     def _finish(self) -> Steps[None]:
         attempt = yield from self._driver.finish(NEVER)
         yield from self._parts.waiters.until_done(attempt, NEVER)
+        yield from self._driver.leave(STOP_TIMEOUT, has_waited=True)
+
+    def _launch(self, run: Run) -> Steps[Reply[int]]:
+        started = self._parts.starter.submit(lambda: self._start_ranks(run), run.cpus)
+        started.on_done(self._parts.loop.wake)
+        yield Until(lambda: started.is_done and not self._parts.intake.in_transit)
+        return started
+
+    def _start_ranks(self, run: Run) -> int:
+        """On the starter. Returns the number of ranks on all hosts."""
+        parts, launcher, seats = self._parts, self._launcher, self._launcher.seats(run.n)
+        request = StartRequest(
+            attempt=run.attempt.number,
+            intake=parts.intake,
+            processes=lambda: parts.processes,
+            files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
+            watchdog=run.watchdog,
+            is_cancelled=self._driver.is_halted,
+            on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
+        )
+        parts.sinks.before_adding()
+        parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
+        launcher.start(seats, request)
+        parts.stdin.hold_forwarding(False)
+        if launcher.plan.stdin != "none" and not parts.stdin.forwarder and not request.is_cancelled():
+            parts.stdin.forward(None)
+        return launcher.world_size(seats)
+
+    def _release(self, attempt: Attempt) -> Steps[None]:
+        if self._launcher.is_remote:
+            yield from self._parts.loop.aside("disconnect", self._launcher.end_attempt)
+        yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
+        yield from self._parts.sinks.store(attempt)
 
 
 def run(
@@ -195,7 +229,8 @@ def run(
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
     n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)
     with Job(**keywords) as job:
-        return job._parts.loop.run(job._conclude(job._run_once(n), NEVER))
+        attempt = job._parts.loop.run(job._driver.run_once(job._new_run(n)))
+        return job._parts.loop.run(job._conclude(attempt, NEVER))
 
 
 def _all_sinks(given: Iterable[Sink] | None, handshake: Handshake | None) -> list[Sink]:

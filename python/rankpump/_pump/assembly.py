@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rankpump._engine import choice
@@ -15,7 +15,7 @@ from rankpump._pump.closing import CLOSE_TIMEOUT, Closer
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.intake import Intake, Starter
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.rank import RankServices
+from rankpump._pump.rank import PumpRank
 from rankpump._pump.sink_set import SinkSet, unused_sinks
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rankpump._pump.sources.pipes import Pipes
     from rankpump._pump.sources.processes import Processes
 
+_MANY_RANKS = 32
 _GATHERING_TIME = 0.02
 _THREAD_EXIT_TIME = 1.0
 
@@ -44,27 +45,28 @@ class Assembly:
         name: str | None,
         grace: float | None,
         max_line: int,
-        stage: Stage,
-        node: int | None,
+        stage: Stage = "open",
+        node: int | None = None,
+        disconnect: Callable[[], None] | None = None,
     ) -> None:
-        """`name` chooses the engine. A sink's `Host` says what `node` is."""
+        """`name` chooses the engine. A sink's `Host` says what `node` is, and `Closer` what `disconnect` is."""
         unopened, grace = unused_sinks(given), checks.seconds("grace", grace)
         max_line = min(checks.whole_number("max_line", max_line, least=4), EVERYTHING // 2)
         self.engine_name = choice.choose(name)
         self._engine = engine = choice.start(self.engine_name, max_line)
-        self.is_starting_many = False
 
         self.loop = loop = PumpLoop(self._handle_engine_events, engine.wake)
         self.table = table = RankTable(loop.publish, stage)
         self.sinks = sinks = SinkSet(engine, loop)
         self.exits = exits = ExitWatcher(engine, loop, table)
-        self.stopper = stopper = Stopper(engine, loop, grace)
+        self.stopper = stopper = Stopper(engine, loop, table, grace)
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
-        self.stdin = Stdin(loop)
-        services = RankServices(loop, stopper, exits, self.stdin)
+        self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
-        self.intake = intake = Intake(engine, loop, table, sinks, services)
-        self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper)
+        self.intake = intake = Intake(
+            engine, loop, table, sinks, exits, stdin, lambda state: PumpRank(state, loop, stopper, exits, stdin)
+        )
+        self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper, disconnect)
 
         self._thread = threads.start("loop", loop.serve)
         try:
@@ -104,35 +106,26 @@ class Assembly:
     def snapshot(self) -> Result:
         return self.loop.call(lambda: self.waiters.snapshot(self.table.attempt))
 
-    def send_signal(self, number: int) -> None:
-        self.loop.run(self.stopper.send_signal(self.loop.call(self.table.ranks), number))
-
-    def stop(self, timeout: float | None, only_ours: bool = False) -> None:
-        ranks = self.loop.call(self.table.ranks)
-        ours = [rank for rank in ranks if rank.control and rank.control.is_ours]
-        self.loop.run(self.stopper.stop(ours if only_ours else ranks, timeout))
-
-    def end_input(self) -> None:
-        """On the loop: finishes followed files and closes the ranks' stdin, or a wait would never end."""
-        for rank in self.table.ranks():
-            if rank.finish_files:
-                rank.finish_files("eof")
-        if not self.stdin.forwarder:
-            self.stdin.end()
-
-    def leave(self, has_waited: bool, raises_failures: bool = True) -> None:
-        """Ends a `with` block. If that has not waited for the ranks, it first stops those that we started."""
+    def leave(self, finishing: Steps[None] | None, stopping: Callable[[float], Steps[None]]) -> None:
+        """Ends a `with` block and closes. If there are no `finishing` steps, or they raise, it stops the ranks."""
+        must_stop = not self.loop.is_forked
         try:
-            if not (has_waited or self.loop.is_forked or self.loop.crash):
-                try:
-                    self.stop(STOP_TIMEOUT, only_ours=True)
-                except BaseException:  # such as a second Ctrl-C
-                    self.stop(0, only_ours=True)
-                    raise
+            if finishing and must_stop:
+                self.loop.wait("wait", finishing)
+                must_stop = False
         finally:
-            self.close(CLOSE_TIMEOUT)
-        must_raise = has_waited and raises_failures and self.waiters.has_unraised_failure()
-        if must_raise and (error := self.sinks.error(self.snapshot())):
+            try:
+                if must_stop and not self.loop.crash:
+                    self.loop.run(stopping(STOP_TIMEOUT))
+            except BaseException:  # such as a second Ctrl-C
+                self.loop.run(stopping(0))
+                raise
+            finally:
+                self.close(CLOSE_TIMEOUT)
+
+    def raise_new_failures(self) -> None:
+        """Raises a `SinkError` if a sink has failed since a `wait` last raised one."""
+        if self.waiters.has_unraised_failure() and (error := self.sinks.error(self.snapshot())):
             raise error
 
     def close(self, timeout: float | None) -> None:
@@ -156,7 +149,8 @@ class Assembly:
             for sink in self.sinks.all:
                 sink._check_waiters(list(filter(None, waiters)))
         # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
-        if self.is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
+        is_starting_many = self.table.is_filling() and len(self.table.attempt.ranks) > _MANY_RANKS
+        if is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
             time.sleep(_GATHERING_TIME)
             timeout = timeout and timeout - _GATHERING_TIME
         events, held_open, warn = self._engine.events(timeout), [], self.loop.warn

@@ -30,8 +30,9 @@ class Closer:
         intake: Intake,
         waiters: Waiters,
         stopper: Stopper,
+        disconnect: Callable[[], None] | None,
     ) -> None:
-        self.cleanups: list[Callable[[], object]] = []  # they run when all ranks have ended, and may block
+        self._disconnect = disconnect  # from other hosts, once all ranks have ended; it may block
         self._engine, self._table, self._sinks, self._intake = engine, table, sinks, intake
         self._loop, self._waiters, self._stopper = loop, waiters, stopper
         self._deadline = Deadline(None)
@@ -92,8 +93,8 @@ class Closer:
         self._stopper.kill_all()
         self._intake.exits.reap_all()
         self._table.end_all()
-        for cleanup in self.cleanups:
-            yield from self._loop.aside("close", cleanup)
+        if self._disconnect:
+            yield from self._loop.aside("disconnect", self._disconnect)
         yield Until(lambda: not self._loop.helpers, Deadline(_MOMENT))
 
     def _report(self) -> Steps[None]:

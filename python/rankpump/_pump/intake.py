@@ -10,12 +10,13 @@ from typing import TypeVar
 
 from rankpump._engine.interface import Engine, Route
 from rankpump._os.files import hand_over
+from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.loop import Loop
 from rankpump._pump.pump_loop import Closing, PumpLoop
-from rankpump._pump.rank import PumpRank, RankServices
 from rankpump._pump.sink_set import SinkSet
+from rankpump._pump.stdin import Stdin
 from rankpump._pump.table import RankState, RankTable, StreamState
-from rankpump._results.names import Error
+from rankpump._results.names import Error, Rank
 from rankpump._sinks.host import StreamFacts
 from rankpump._util import checks, threads
 from rankpump._util.threads import Parker, Reply
@@ -85,12 +86,19 @@ class Intake:
     """Numbers and routes new ranks, on the starter. If a rank is refused, the caller keeps the pipes that it gave."""
 
     def __init__(
-        self, engine: Engine, loop: PumpLoop, table: RankTable, sinks: SinkSet, services: RankServices
+        self,
+        engine: Engine,
+        loop: PumpLoop,
+        table: RankTable,
+        sinks: SinkSet,
+        exits: ExitWatcher,
+        stdin: Stdin,
+        new_handle: Callable[[RankState], Rank],
     ) -> None:
         # The ranks that have passed the check that the pump is open, and are not in the table yet. A close waits.
         self.in_transit: set[RankState] = set()
-        self.exits = services.exits
-        self._engine, self._loop, self._table, self._sinks, self._services = engine, loop, table, sinks, services
+        self._engine, self._loop, self._table, self._sinks = engine, loop, table, sinks
+        self.exits, self._stdin, self._new_handle = exits, stdin, new_handle
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
         self._attempt = 0  # the attempt that `_claimed` and `_lowest_free` belong to
@@ -110,7 +118,7 @@ class Intake:
             raise ValueError(f"rank {number} has been added already")
         self._claimed.add(number)
         rank = RankState(self._attempt, number, label, next(self._keys))
-        rank.handle = PumpRank(rank, self._services)
+        rank.handle = self._new_handle(rank)
         return rank
 
     def withdraw(self, rank: RankState) -> None:
@@ -130,7 +138,7 @@ class Intake:
         routes: dict[str, list[Route]] = {name: [] for name in names}
         try:
             if routes.pop("stdin", None) is not None:
-                rank.stdin = self._services.stdin.prepare(rank.number)
+                rank.stdin = self._stdin.prepare(rank.number)
             facts = rank.facts()
             for name, found in routes.items():
                 stream_facts = StreamFacts(rank.stream_key(name), name, facts)
@@ -151,7 +159,7 @@ class Intake:
         if rank.stdin:
             descriptor, head = sources["stdin"]
             assert descriptor is not None
-            rank.cleanups.append(self._services.stdin.open(rank.stdin, descriptor, head))
+            rank.cleanups.append(self._stdin.open(rank.stdin, descriptor, head))
         # The reading starts from here, because beside a busy thread each switch of threads waits 5 ms for the GIL.
         # The loop is told first, so that it knows the rank before it gets any event about it.
         with self._starting_to_read:

@@ -9,11 +9,12 @@ from typing import IO, Any
 
 from rankpump._os.process import Command, Readable
 from rankpump._pump.assembly import Assembly
+from rankpump._pump.stopping import finish_files
 from rankpump._pump.waiters import timeout_error
 from rankpump._results.names import Rank, Sink
 from rankpump._results.result import Result
 from rankpump._util import checks, deferred
-from rankpump._util.waiting import NEVER, Deadline, Steps, UntilRead
+from rankpump._util.waiting import NEVER, Deadline, Steps, UntilRead, pause
 
 
 class Pump:
@@ -28,7 +29,7 @@ class Pump:
     def __init__(
         self, *sinks: Sink, engine: str | None = None, grace: float | None = 2.0, max_line: int = 1 << 20
     ) -> None:
-        self._parts = Assembly(sinks, engine, grace, max_line, "open", None)
+        self._parts = Assembly(sinks, engine, grace, max_line)
 
     @property
     def engine(self) -> str:
@@ -93,21 +94,22 @@ class Pump:
 
         Raises `SinkError` if a sink has failed, and `TimeoutError`, after which the pump is still usable.
         """
-        parts = self._parts
-        parts.loop.check_may_wait("wait")
-        return parts.loop.run(parts.waiters.final_result(parts.table.attempt, Deadline(timeout)))
+        return self._parts.loop.wait(
+            "wait", self._parts.waiters.final_result(self._parts.table.attempt, Deadline(timeout))
+        )
 
     async def wait_async(self, timeout: float | None = None) -> Result:
         """`wait` for asyncio. Cancelling it loses nothing."""
-        parts = self._parts
-        parts.loop.check_may_wait("wait_async")
-        return await parts.loop.run_async(parts.waiters.final_result(parts.table.attempt, Deadline(timeout)))
+        self._parts.loop.check_may_wait("wait_async")
+        return await self._parts.loop.run_async(
+            self._parts.waiters.final_result(self._parts.table.attempt, Deadline(timeout))
+        )
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Rank]:
         """Yields each rank as it ends, until none is left. `timeout` is for the whole loop, from this call."""
         loop, deadline = self._parts.loop, Deadline(timeout)
         loop.check()
-        self._parts.loop.check_may_wait("as_completed")
+        loop.check_may_wait("as_completed")
 
         def ranks() -> Iterator[Rank]:
             seen = 0
@@ -133,11 +135,11 @@ class Pump:
 
     def stop(self, timeout: float | None = 5.0) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. Finishes followed files."""
-        self._parts.stop(checks.seconds("timeout", timeout))
+        self._parts.loop.run(self._parts.stopper.stop(checks.seconds("timeout", timeout)))
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process, not its group. The rank does not count as stopped."""
-        self._parts.send_signal(signal)
+        self._parts.loop.run(self._parts.stopper.send_signal(signal))
 
     def snapshot(self) -> Result:
         """The result as of now."""
@@ -157,14 +159,7 @@ class Pump:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        parts, has_waited = self._parts, False
-        try:
-            if kind is None and not parts.loop.is_forked:
-                parts.loop.check_may_wait("wait")
-                parts.loop.run(self._finish())
-                has_waited = True
-        finally:
-            self._parts.leave(has_waited)
+        self._leave(None if kind else self._finish())
 
     async def __aenter__(self) -> Pump:
         return self.__enter__()
@@ -172,13 +167,22 @@ class Pump:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        has_waited = False
+        finished = None
         try:
             if kind is None:
                 await self._parts.loop.run_async(self._finish())
-                has_waited = True
+                finished = pause(0)
         finally:
-            await deferred.asyncio.shield(deferred.asyncio.to_thread(self._parts.leave, has_waited))
+            await deferred.asyncio.shield(deferred.asyncio.to_thread(self._leave, finished))
+
+    def _leave(self, finishing: Steps[None] | None) -> None:
+        self._parts.leave(finishing, self._stop_ours)
+        if finishing and not self._parts.loop.is_forked:
+            self._parts.raise_new_failures()
+
+    def _stop_ours(self, timeout: float) -> Steps[None]:
+        ours = [rank for rank in self._parts.table.ranks() if rank.control and rank.control.is_ours]
+        yield from self._parts.stopper.stop(timeout, ours)
 
     def _start(self, add_rank: Callable[[], Rank]) -> Rank:
         def work() -> Rank:
@@ -188,7 +192,10 @@ class Pump:
         return self._parts.starter.call(work)
 
     def _finish(self) -> Steps[None]:
-        self._parts.end_input()
+        """Followed files are finished and the ranks' stdin is closed, or the wait would never end."""
+        finish_files(self._parts.table.ranks())
+        if not self._parts.stdin.forwarder:
+            self._parts.stdin.end()
         yield from self._parts.waiters.until_done(self._parts.table.attempt, NEVER)
 
     def _next_to_end(self, seen: int, deadline: Deadline) -> Steps[list[Rank]]:

@@ -48,6 +48,11 @@ class PumpLoop(Loop):
         if self.is_own_thread() or getattr(self._this_thread, "is_awaited", False):
             raise StateError(f"{call}() cannot be called from inside a sink or a log handler: it would wait for itself")
 
+    def wait(self, call: str, steps: Steps[_T]) -> _T:
+        """`run`, for steps that wait for the sinks. `call` names the user's call, for the error."""
+        self.check_may_wait(call)
+        return self.run(steps)
+
     def waiting_for_output(self) -> list[Caller | None]:
         """Who is in a wait that needs the ranks to be read. None stands for the pump itself, as in a restart."""
         return [task.caller for task in self._tasks if isinstance(task.until, UntilRead)]

@@ -14,16 +14,9 @@ from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
 _STDIN_CLOSING_TIME = 1.0
 
 
-class RankServices:
-    """The parts of a pump that act on single ranks."""
-
-    def __init__(self, loop: PumpLoop, stopper: Stopper, exits: ExitWatcher, stdin: Stdin) -> None:
-        self.loop, self.stopper, self.exits, self.stdin = loop, stopper, exits, stdin
-
-
 class PumpRank(Rank):
-    def __init__(self, state: RankState, pump: RankServices) -> None:
-        self._state, self._pump = state, pump
+    def __init__(self, state: RankState, loop: PumpLoop, stopper: Stopper, exits: ExitWatcher, stdin: Stdin) -> None:
+        self._state, self._loop, self._stopper, self._exits, self._stdin = state, loop, stopper, exits, stdin
 
     @property
     def number(self) -> int:
@@ -42,41 +35,40 @@ class PumpRank(Rank):
         return self._state.returncode
 
     def wait(self, timeout: float | None = None) -> int | None:
-        self._pump.loop.check_may_wait("wait")
-        return self._pump.loop.run(self._until_ended(Deadline(timeout)))
+        return self._loop.wait("wait", self._until_ended(Deadline(timeout)))
 
     async def wait_async(self, timeout: float | None = None) -> int | None:
-        self._pump.loop.check_may_wait("wait")
-        return await self._pump.loop.run_async(self._until_ended(Deadline(timeout)))
+        self._loop.check_may_wait("wait")
+        return await self._loop.run_async(self._until_ended(Deadline(timeout)))
 
     def stop(self, timeout: float | None = 5.0) -> None:
-        self._pump.loop.run(self._pump.stopper.stop([self._state], checks.seconds("timeout", timeout)))
+        self._loop.run(self._stopper.stop(checks.seconds("timeout", timeout), [self._state]))
 
     def write(self, data: bytes | str) -> None:
         if not (stdin := self._state.stdin):
             raise ValueError(f"rank {self.number} has no stdin pipe: start it with stdin=subprocess.PIPE")
-        self._pump.loop.check_open()
+        self._loop.check_open()
         if stdin.is_ending:
             raise ValueError(f"the stdin of rank {self.number} has been closed")
-        self._pump.stdin.send(data, to=stdin)
+        self._stdin.send(data, to=stdin)
 
     def close_stdin(self) -> None:
-        self._pump.loop.check()
+        self._loop.check()
         if self._state.stdin:
-            self._pump.stdin.end(self._state.stdin).get()
+            self._stdin.end(self._state.stdin).get()
 
     def finish(self, returncode: int | None = None) -> None:
-        self._pump.loop.check()
+        self._loop.check()
         if not (finish_files := self._state.finish_files):
             raise ValueError(f"rank {self.number} is not a followed one: it ends by itself")
         if not isinstance(returncode, int | None):
             raise TypeError(f"returncode must be a whole number or None, not {returncode!r}")
 
         def record() -> None:
-            self._pump.exits.finish_followed(self._state, returncode)
+            self._exits.finish_followed(self._state, returncode)
             finish_files("eof")
 
-        self._pump.loop.call(record)
+        self._loop.call(record)
 
     def _until_ended(self, deadline: Deadline) -> Steps[int | None]:
         state = self._state

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from rankpump._engine.interface import Engine
 from rankpump._os.process import ProcessControl
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import RankEvent, RankExited, RankState
+from rankpump._pump.table import RankEvent, RankExited, RankState, RankTable
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
 STOP_TIMEOUT = 5.0  # from the request to the kill, for the stops that rankpump itself begins
@@ -24,13 +24,19 @@ class GraceBegan(RankEvent):
     """It has exited, no stop is waiting for its descendants, and one of its streams is still open."""
 
 
+def finish_files(ranks: list[RankState]) -> None:
+    for rank in ranks:
+        if rank.finish_files:
+            rank.finish_files("eof")
+
+
 class Stopper:
     """A rank is being stopped until it has exited and its group is empty. Only then does its grace begin."""
 
-    def __init__(self, engine: Engine, loop: PumpLoop, grace: float | None) -> None:
+    def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable, grace: float | None) -> None:
         self.grace = grace  # how long a descendant may hold a pipe after the rank's exit; None waits for EOF
         self.grace_after_stop = _GRACE_AFTER_STOP if grace is None else grace
-        self._engine, self._loop = engine, loop
+        self._engine, self._loop, self._table = engine, loop, table
         self._stopping: dict[RankState, ProcessControl] = {}
         self._kill_at: dict[RankState, float] = {}  # for those of them that are yet to be killed
         self._killed_at: dict[RankState, float] = {}  # for those that have been
@@ -47,9 +53,7 @@ class Stopper:
         """A rank that is being stopped already is not asked again, but gets the earlier of the two deadlines."""
         if self._loop.is_closed:
             return
-        for rank in ranks:
-            if rank.finish_files:
-                rank.finish_files("eof")
+        finish_files(ranks)
         fresh = {rank: rank.control for rank in ranks if rank.control and rank not in self._stopping}
         # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
         for rank, control in fresh.items():
@@ -63,7 +67,8 @@ class Stopper:
             self._kill_at[rank] = min(due, self._kill_at.get(rank, due))
         self._next_kill.at = min(self._next_kill.at, due)
 
-    def stop(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
+    def stop(self, timeout: float | None, only: list[RankState] | None = None) -> Steps[None]:
+        ranks = self._table.ranks() if only is None else only
         if not self._loop.is_closing:
             self.begin(ranks, timeout)
             yield from self.wait(ranks, timeout)
@@ -76,8 +81,8 @@ class Stopper:
             # The streams may be paused by a stuck sink, or by the very callback that is waiting here.
             yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self.grace_after_stop + 1))
 
-    def send_signal(self, ranks: list[RankState], number: int) -> Steps[None]:
-        for rank in ranks:
+    def send_signal(self, number: int) -> Steps[None]:
+        for rank in self._table.ranks():
             if (control := rank.control) and rank.is_running:
                 if control.may_block:
                     yield from self._loop.aside("signal", functools.partial(control.send_signal, number))

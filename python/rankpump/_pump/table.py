@@ -177,6 +177,10 @@ class RankTable:
         """Those of the present attempt."""
         return list(self.attempt.ranks.values())
 
+    def is_filling(self) -> bool:
+        """A job is in the middle of starting its ranks."""
+        return self.expects_ranks and self.attempt.stage == "filling"
+
     def add(self, rank: RankState) -> None:
         self.attempt.ranks[rank.number] = rank
         self.attempt.running_processes += rank.control is not None

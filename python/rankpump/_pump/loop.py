@@ -62,7 +62,7 @@ class Loop:
         self._commands: deque[Callable[[], object]] = deque()
         self._tasks: list[Task[Any]] = []
         self._owner: int | None = None  # the thread that may touch the state now
-        self._is_ending = self._has_ended = False
+        self.is_ending = self._has_ended = False
         self._after_end = threading.RLock()  # held by the owner from the end on
 
     def check(self) -> None:
@@ -142,7 +142,7 @@ class Loop:
         self.post(raise_it)
 
     def end(self) -> None:
-        self._is_ending = True
+        self.is_ending = True
         self.wake()
 
     def serve(self) -> None:
@@ -150,7 +150,7 @@ class Loop:
         self._owner = threading.get_ident()
         try:
             self._settle()
-            while not self._is_ending:
+            while not self.is_ending:
                 self._sleep(self._time_to_next_deadline())
                 self._settle()
         except BaseException as error:

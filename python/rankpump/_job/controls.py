@@ -12,6 +12,7 @@ from rankpump._job.driver import JobTimedOut, Run
 from rankpump._job.job import Job
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.pump import Pump
+from rankpump._pump.pump_loop import Warned
 from rankpump._pump.sink_set import SinkFailed
 from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
 from rankpump._pump.table import RankEnded, RankState
@@ -34,7 +35,7 @@ class Controls:
         self.is_hurried = False
         self._console = console
         self._console_time = math.inf
-        parts.loop.show_warning = console._say
+        parts.loop.subscribe(Warned, lambda event: console._say(event.text))
 
     def on_reader_left(self, react: Callable[[], object]) -> None:
         """`react` is called on the loop when nobody reads the console's stdout any more."""
@@ -100,7 +101,7 @@ class JobControls(Controls):
         self.ready_error: HandshakeError | None = None  # why the ranks were not ready
         self._job = job
         if job._launcher.plan.pty:
-            self._parts.processes.is_size_followed = True
+            self._parts.processes.leave_size_to_caller()
 
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())

@@ -104,5 +104,5 @@ class Closer:
         for sink, count in self._sinks.lost().items():
             if sink in slow:
                 self._loop.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
-                yield Until(lambda: not self._loop.is_logging, Deadline(_MOMENT))
+                yield Until(self._loop.has_logged_all, Deadline(_MOMENT))
         yield from self._sinks.store(self._table.attempt)

@@ -79,22 +79,31 @@ class Feeder:
     def __init__(self, pump_loop: PumpLoop) -> None:
         self._writers, self._pump_loop = PipeWriters(), pump_loop
         self.loop = Loop(self.handle_finished_writes, self._writers.wake)
-        self._open: dict[io.FileIO, RankInput] = {}
+        self.ranks: dict[io.FileIO, RankInput] = {}  # those whose pipe is open
         self._writing: set[RankInput] = set()  # those with a write under way
         self._spool = Spool(temporary_folder(), LIMIT)
         self._is_at_eof = False  # a rank that comes now gets EOF at once
+        self._start_thread("stdin", self._serve, self._writers.close)
 
-    def serve(self) -> None:
-        """The work of the stdin thread."""
+    def forward(self, file: IO[Any] | int | None) -> "Forwarder":
+        """On the starter."""
+        forwarder = Forwarder(file, self, self._pump_loop.warn)
+        self._start_thread("forward", forwarder.run, forwarder.release)
+        return forwarder
+
+    def _start_thread(self, name: str, work: Callable[[], None], undo: Callable[[], None]) -> None:
+        try:
+            self._pump_loop.start_helper(name, work)
+        except RuntimeError:  # no thread could start
+            undo()
+            raise
+
+    def _serve(self) -> None:
         threads.block_io_signals()
         self.loop.serve()
-        self.release()
-        if self.loop.crash:
-            raise self.loop.crash
-
-    def release(self) -> None:
         self.close()
         self._writers.close()
+        self.loop.check()
 
     def submit(self, command: "Callable[[Feeder], object]", done: Reply[None]) -> None:
         def run() -> None:
@@ -108,11 +117,8 @@ class Feeder:
     def new_input(self, number: int) -> RankInput:
         return RankInput(number)
 
-    def new_forwarder(self, file: IO[Any] | int | None) -> "Forwarder":
-        return Forwarder(file, self, self._pump_loop.warn)
-
     def open(self, rank: RankInput, head: bytes) -> None:
-        self._open[rank.pipe] = rank
+        self.ranks[rank.pipe] = rank
         rank.backlog.add(head)
         rank.is_ending = self._is_at_eof
         self._write_next(rank)
@@ -141,7 +147,7 @@ class Feeder:
     def close(self, only: RankInput | None = None) -> None:
         """Closes the pipe now, and drops the backlog."""
         for rank in self._chosen(only):
-            del self._open[rank.pipe]
+            del self.ranks[rank.pipe]
             self._writing.discard(rank)
             self._writers.cancel(rank.pipe)
             rank.backlog.clear()
@@ -149,11 +155,11 @@ class Feeder:
             self._pump_loop.wake()
 
     def has_hungry_rank(self) -> bool:
-        return any(not rank.is_ending and rank.backlog.size < IN_MEMORY // 2 for rank in self._open.values())
+        return any(not rank.is_ending and rank.backlog.size < IN_MEMORY // 2 for rank in self.ranks.values())
 
     def handle_finished_writes(self, timeout: float | None) -> None:
         for pipe, is_still_read in self._writers.wait(timeout):
-            if rank := self._open.get(pipe):
+            if rank := self.ranks.get(pipe):
                 self._writing.discard(rank)
                 if is_still_read:
                     self._write_next(rank)
@@ -163,7 +169,7 @@ class Feeder:
     def _chosen(self, only: RankInput | None) -> list[RankInput]:
         if only:
             return [] if only.pipe.closed else [only]
-        return list(self._open.values())
+        return list(self.ranks.values())
 
     def _queue(self, rank: RankInput, data: bytes, stored: dict[bytes, Place]) -> None:
         piece = rank.backlog.add(data)

@@ -25,7 +25,6 @@ _T = TypeVar("_T")
 
 Cpus = set[int] | None
 
-
 Sources = dict[str, tuple[int | None, bytes]]
 """By name, with "stdin": a descriptor that we own, or None for a stream that is fed; and the bytes that come first."""
 
@@ -39,7 +38,7 @@ class Starter:
     def __init__(self, loop: PumpLoop) -> None:
         self._pump_loop, parker = loop, Parker()
         self._own_loop = Loop(parker.park, parker.unpark)
-        self._first_start = threading.Lock()  # taken once, and never released
+        self._first_start = threading.Lock()  # the caller that takes it starts the thread; nobody releases it
         loop.subscribe(Closing, lambda _: self._own_loop.end())
 
     def prepare(self) -> Cpus:
@@ -155,13 +154,23 @@ class Intake:
                     os.close(route.file)
             self.withdraw(rank)
             raise
+        try:
+            self._start_reading(rank, sources, routes, then)
+        except BaseException as error:  # the pipes are neither the caller's nor the engine's, so this cannot be undone
+            self._loop.report_bug(error)
+            raise
+
+    def _start_reading(
+        self, rank: RankState, sources: Sources, routes: dict[str, list[Route]], then: Callable[[], None] | None
+    ) -> None:
         self.exits.watch(rank)
         if rank.stdin:
             descriptor, head = sources["stdin"]
             assert descriptor is not None
-            rank.cleanups.append(self._stdin.open(rank.stdin, descriptor, head))
-        # The reading starts from here, because beside a busy thread each switch of threads waits 5 ms for the GIL.
-        # The loop is told first, so that it knows the rank before it gets any event about it.
+            self._stdin.open(rank.stdin, descriptor, head)
+        # This thread gives the streams to the engine itself. If it left that to the loop, the rank would go unread
+        # until the loop got the GIL, which takes 5 ms beside a busy thread. It tells the loop first, so that the loop
+        # knows the rank before any event about it comes.
         with self._starting_to_read:
             self._loop.post(lambda: self._add(rank, then))
             for name, stream in rank.streams.items():

@@ -15,7 +15,6 @@ from rankpump._util.waiting import Caller, Steps, Until, UntilRead
 
 _T = TypeVar("_T")
 
-
 _MOST_WARNINGS = 10_000
 
 
@@ -27,6 +26,13 @@ class Drained:
     """An event: the last output is written or given up on, and the engine is about to close. Helpers must end."""
 
 
+class Warned:
+    """An event: there is a warning. If nobody has subscribed to it, it goes to `logging`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 class PumpLoop(Loop):
     def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:
         super().__init__(sleep, interrupt_sleep)
@@ -34,10 +40,9 @@ class PumpLoop(Loop):
         self.helpers: set[object] = set()  # a token for each helper thread that has not been joined
         self._handlers: dict[type, list[Callable[[Any], object]]] = defaultdict(list)
         self._this_thread = threading.local()
-        self.show_warning: Callable[[str], None] | None = None  # in place of `logging`; it must not block
-        self.is_logging = False  # a helper is logging warnings, since a log handler can block on a paused terminal
-        self._warnings: deque[str] = deque(maxlen=_MOST_WARNINGS)
-        self._warnings_lock = threading.Lock()  # guards `is_logging` and `_warnings`
+        self._unlogged: deque[str] = deque(maxlen=_MOST_WARNINGS)
+        self._being_logged: list[str] = []
+        self.spawn(self._log_warnings())
 
     def check_open(self) -> None:
         self.check()
@@ -94,7 +99,7 @@ class PumpLoop(Loop):
     def aside(self, name: str, work: Callable[[], _T]) -> Steps[_T]:
         """Lets steps do something that can block: `value = yield from loop.aside(name, work)`."""
         reply: Reply[_T] = Reply()
-        token = self.start_or_do(name, lambda: reply.set_from(work))
+        token = self.start_or_do(name, lambda: reply.set_from(work), is_awaited=True)
         yield Until(lambda: token not in self.helpers)
         return reply.get()
 
@@ -105,22 +110,20 @@ class PumpLoop(Loop):
         self.helpers.discard(token)
 
     def warn(self, text: str) -> None:
-        """Any thread of ours may call it."""
-        if self.show_warning:
-            self.show_warning(text)
-            return
-        with self._warnings_lock:
-            self._warnings.append(text)
-            was_logging, self.is_logging = self.is_logging, True
-        if not was_logging:
-            self.start_or_do("log", self._log, is_awaited=True)
+        """Any thread may call it."""
+        self.post(lambda: self.publish(Warned(text)) if self._handlers[Warned] else self._unlogged.append(text))
+
+    def has_logged_all(self) -> bool:
+        return not (self._unlogged or self._being_logged)
+
+    def _log_warnings(self) -> Steps[None]:
+        while (yield Until(lambda: self._unlogged)):
+            self._being_logged = list(self._unlogged)
+            self._unlogged.clear()
+            yield from self.aside("log", self._log)  # a handler can block on a paused terminal
+            self._being_logged = []
 
     def _log(self) -> None:
-        while True:
-            with self._warnings_lock:
-                if not self._warnings:
-                    self.is_logging = False
-                    return
-                text = self._warnings.popleft()
+        for text in self._being_logged:
             with contextlib.suppress(Exception):  # a broken handler is not our bug
                 deferred.logging.getLogger("rankpump").warning("%s", text)

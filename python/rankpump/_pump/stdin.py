@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
 from rankpump._pump.pump_loop import Drained, PumpLoop
+from rankpump._pump.table import RankEnded
 from rankpump._results.names import StateError
 from rankpump._util.threads import Reply
 
@@ -28,9 +29,9 @@ class Stdin:
         self.forwarder: Forwarder | None = None
         self._loop = loop
         self._feeder: Feeder | None = None
-        self._pipes: set[io.FileIO] = set()  # those of the ranks that have not ended
         self._sends = itertools.count(1)
         self._is_closed = False
+        loop.subscribe(RankEnded, self._on_ended)
         loop.subscribe(Drained, lambda _: self._close())
 
     def send(self, data: bytes | str, to: RankInput | None = None) -> None:
@@ -53,7 +54,7 @@ class Stdin:
 
     def close_copies(self) -> None:
         """In a forked child. While it held the pipes, the ranks would get no EOF."""
-        for pipe in self._pipes.copy():
+        for pipe in list(self._feeder.ranks) if self._feeder else []:
             pipe.close()
 
     def prepare(self, number: int) -> RankInput:
@@ -64,25 +65,16 @@ class Stdin:
         """On the starter."""
         if self.forwarder:
             raise StateError("forward_stdin() has been called already")
-        forwarder = self.forwarder = self._start_feeder().new_forwarder(sys.stdin if file is None else file)
-        try:
-            self._loop.start_helper("forward", forwarder.run)
-        except RuntimeError:  # no thread could start
-            self.forwarder = None
-            forwarder.release()
-            raise
+        self.forwarder = self._start_feeder().forward(sys.stdin if file is None else file)
 
-    def open(self, rank: RankInput, descriptor: int, head: bytes) -> Callable[[], None]:
-        """On the starter. Returns the call that closes it."""
-
-        def close() -> None:
-            self._submit(lambda feeder: feeder.close(rank)).on_done(lambda: self._pipes.discard(rank.pipe))
-
+    def open(self, rank: RankInput, descriptor: int, head: bytes) -> None:
+        """On the starter. It waits, because forwarded input skips the pump's loop and could overtake the rank."""
         rank.pipe = io.FileIO(descriptor, "w")
-        self._pipes.add(rank.pipe)
-        # Forwarded input goes straight to the stdin thread, so without this wait it could get there before the rank.
         self._submit(lambda feeder: feeder.open(rank, head)).get()
-        return close
+
+    def _on_ended(self, event: RankEnded) -> None:
+        if stdin := event.rank.stdin:
+            self._submit(lambda feeder: feeder.close(stdin))
 
     def _submit(self, command: Callable[[Feeder], object]) -> Reply[None]:
         def pass_on() -> None:
@@ -99,13 +91,7 @@ class Stdin:
         if not self._feeder:
             from rankpump._pump.feeder import Feeder  # deferred: most jobs give their ranks no input
 
-            feeder = Feeder(self._loop)
-            try:
-                self._loop.start_helper("stdin", feeder.serve)
-            except RuntimeError:  # no thread could start
-                feeder.release()
-                raise
-            self._feeder = feeder
+            self._feeder = Feeder(self._loop)
             if self._is_closed:  # the close has come meanwhile, and may have missed the new thread
                 self._close()
         return self._feeder

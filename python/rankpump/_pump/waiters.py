@@ -35,7 +35,7 @@ class Waiters:
     def are_written(self) -> Condition:
         """A condition: all that the sinks have been given until now is written, and the warnings are logged."""
         are_written = self._sinks.are_written()
-        return lambda: self._loop.is_closed or (are_written() and not self._loop.is_logging)
+        return lambda: self._loop.is_closed or (are_written() and self._loop.has_logged_all())
 
     def until_done(self, attempt: Attempt, deadline: Deadline) -> Steps[None]:
         have_ended = yield UntilRead(self.have_ended(attempt), deadline)

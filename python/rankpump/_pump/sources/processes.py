@@ -29,8 +29,7 @@ _SIZE_CHECK = 0.25
 
 class Processes:
     def __init__(self, loop: PumpLoop, intake: Intake, sinks: list[BaseSink]) -> None:
-        # The command calls `follow_size` at each SIGWINCH. The library sets no handler, so it has to poll.
-        self.is_size_followed = False
+        self._is_size_followed = False
         self._loop, self._intake, self._sinks = loop, intake, sinks
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
         loop.subscribe(GraceBegan, self._on_grace)
@@ -107,6 +106,10 @@ class Processes:
 
         self._intake.admit(rank, files, take, then=(lambda: self._keep(rank, ptys)) if ptys else None)
 
+    def leave_size_to_caller(self) -> None:
+        """The command calls `follow_size` at each SIGWINCH. The library sets no handler, so it has to poll."""
+        self._is_size_followed = True
+
     def follow_size(self) -> None:
         """On the loop, like the rest below. It passes our terminal's size on to the ranks, if that has changed."""
         size = next((ptys.our_size() for ptys in self._ptys.values()), None)
@@ -117,15 +120,15 @@ class Processes:
         ptys.masters.clear()
         self._ptys[rank] = ptys
         rank.cleanups.append(lambda: self._ptys.pop(rank).close())
-        if not self.is_size_followed and ptys.our_size():
-            self.is_size_followed = True
+        if not self._is_size_followed and ptys.our_size():
+            self._is_size_followed = True
             self._loop.spawn(self._poll_size())
 
     def _poll_size(self) -> Steps[None]:
         while self._ptys:
             yield from pause(_SIZE_CHECK)
             self.follow_size()
-        self.is_size_followed = False
+        self._is_size_followed = False
 
     def _on_grace(self, event: GraceBegan) -> None:
         if ptys := self._ptys.get(event.rank):

@@ -14,7 +14,7 @@ ANSWERS = {
     "start": ["started", "start failed"],
     "await ready": ["ready", "not ready", "start failed"],
     "await end": ["all ended"],
-    "await stop": ["all ended"],
+    "await end with limit": ["all ended"],
     "retire": ["retired"],
 }
 
@@ -43,7 +43,7 @@ UP = "reconfigure, started, ready"
         (f"{UP}, reconfigure, retired", {}, "starting", ["next attempt", "start"]),
         ("reconfigure, rank failed", {}, "starting", []),
         ("reconfigure, rank failed, started", {}, "awaiting ready", ["stop ranks", "await ready"]),
-        ("reconfigure, halt, started", {}, "stopping", ["stop ranks", "await stop"]),
+        ("reconfigure, halt, started", {}, "stopping", ["stop ranks", "await end with limit"]),
         ("reconfigure, started, not ready, all ended", {"max_restarts": 1}, "finished", ["report end"]),
         ("run once, started, not ready, all ended", {"max_restarts": 1}, "restarting", ["report restart", "retire"]),
         ("run once, start failed, all ended", {"max_restarts": 1}, "finished", ["report end"]),

@@ -41,14 +41,14 @@ def test_commands_run_in_order_on_one_thread(loop):
 
 def test_one_tasks_step_wakes_an_earlier_task_and_a_deadline_ends_a_wait(loop):
     flags = set()
-    last = loop.submit(waiting_for(flags, "second"))
-    loop.submit(waiting_for(flags, "first", then="second"))
+    last = loop.start_task(waiting_for(flags, "second"))
+    loop.start_task(waiting_for(flags, "first", then="second"))
     assert loop.run(waiting_for(flags, "never", then="first", timeout=0.01)) is False
     assert last.get() is True
 
 
 def test_after_the_end_calls_still_work_and_no_wait_lasts(loop):
-    pending = loop.submit(waiting_for(set(), "never"))
+    pending = loop.start_task(waiting_for(set(), "never"))
     loop.end()
     assert (pending.get(), loop.run(waiting_for(set(), "never"))) == (False, False)
     assert loop.call(threading.get_ident) != threading.get_ident()
@@ -58,8 +58,8 @@ def test_a_bug_in_background_steps_fails_every_waiter(loop):
     def buggy():
         yield Until(lambda: 1 / 0)
 
-    pending = loop.submit(waiting_for(set(), "never"))
-    loop.spawn(buggy())
+    pending = loop.start_task(waiting_for(set(), "never"))
+    loop.run_in_background(buggy())
     for call in (pending.get, lambda: loop.call(int)):
         with pytest.raises(Error, match=r"bug in it.*ZeroDivisionError"):
             call()

@@ -79,7 +79,7 @@ class FakeHost:
 
     def flush(self):
         for queue in self._queues:
-            if queue.is_awaited:
+            if queue.empties_itself:
                 self.wait(lambda queue=queue, mark=queue.mark(): queue.has_reached(mark))  # noqa: B008
 
     def lost(self):

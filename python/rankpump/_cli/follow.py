@@ -17,8 +17,6 @@ from rankpump._pump.pump import Pump
 from rankpump._util.waiting import Deadline
 
 _RESCAN = 0.5
-
-
 _OUR_LOGS = re.compile(r"rank-\d+\.stdout\.log|result\.json|\.rankpump-.*")
 
 _Identity = tuple[int, int]

@@ -51,7 +51,7 @@ class Controls:
             self._console_time = min(self._console_time, math.inf if console_time is None else console_time)
             if not self.is_hurried:
                 self.is_hurried = True
-                self._parts.loop.spawn(self._give_up_on_slow_sinks())
+                self._parts.loop.run_in_background(self._give_up_on_slow_sinks())
 
         self._parts.loop.post(begin)
 
@@ -87,11 +87,11 @@ class Controls:
             now = time.monotonic()
             for queue, sink in self._parts.sinks.queues.items():
                 position, since = progress.get(queue, (-1, now))
-                if not queue.is_behind() or queue.settled() != position:
-                    progress[queue], since = (queue.settled(), now), now
+                if not queue.is_behind() or queue.position_done() != position:
+                    progress[queue], since = (queue.position_done(), now), now
                 is_late = sink is self._console and now >= began + self._console_time
                 if queue.is_behind() and (is_late or now >= since + _STUCK_AFTER):
-                    queue.abandon()
+                    queue.drop_all()
             yield from pause(_SINK_CHECK)
 
 
@@ -109,7 +109,7 @@ class JobControls(Controls):
     def run_and_close(self, n: int) -> None:
         """Runs the job under a watchdog."""
         watchdog = Watchdog(self._parts.loop.warn)
-        self._parts.loop.spawn(self._tell_of_ends(watchdog))
+        self._parts.loop.run_in_background(self._tell_of_ends(watchdog))
         try:
             self._parts.leave(self._run(self._job._new_run(n, None, watchdog)), self._job._driver.leave)
         finally:
@@ -158,4 +158,4 @@ class JobControls(Controls):
             yield Until(lambda: ended)
             yield from pause(_WATCHDOG_DELAY)
             told, ended[:] = list(ended), []
-            yield from self._parts.loop.aside("watchdog", functools.partial(watchdog.note_ended, told))
+            yield from self._parts.loop.on_helper("watchdog", functools.partial(watchdog.note_ended, told))

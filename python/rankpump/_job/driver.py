@@ -151,7 +151,7 @@ class Driver:
         if self._timer:
             self._timer.is_cancelled = True
         if self._timeout is not None:
-            self._timer = self._loop.spawn(self._time_out(run, self._timeout))
+            self._timer = self._loop.run_in_background(self._time_out(run, self._timeout))
         self._handle(event)
 
     def _on_added(self, event: RankAdded) -> None:
@@ -185,8 +185,8 @@ class Driver:
                 self._set_activity(self._start(run))
             case "await ready":
                 self._set_activity(self._await_ready(run))
-            case "await end" | "await stop":
-                self._set_activity(self._await_end(run.attempt, has_limit=action == "await stop"))
+            case "await end" | "await end with limit":
+                self._set_activity(self._await_end(run.attempt, has_limit=action == "await end with limit"))
             case "retire":
                 run.attempt.stage = "retired"
                 self._set_activity(self._retire(run.attempt))
@@ -200,7 +200,7 @@ class Driver:
                 if limit := self._warn_silent:
                     from rankpump._job.silence import watch_for_silence  # deferred: few jobs ask for it
 
-                    self._loop.spawn(watch_for_silence(run.attempt, limit, self._loop.warn))
+                    self._loop.run_in_background(watch_for_silence(run.attempt, limit, self._loop.warn))
             case "report restart":
                 why, run.error = run.error or self._waiters.snapshot(run.attempt).report(), None
                 self._loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
@@ -213,7 +213,7 @@ class Driver:
     def _set_activity(self, steps: Steps[None] | None) -> None:
         if self._activity:
             self._activity.is_cancelled = True
-        self._activity = None if steps is None else self._loop.spawn(steps)
+        self._activity = None if steps is None else self._loop.run_in_background(steps)
 
     def _start(self, run: Run) -> Steps[None]:
         started = yield from self._launch(run)

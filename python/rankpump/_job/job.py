@@ -167,7 +167,7 @@ class Job:
     def _launch(self, run: Run) -> Steps[Reply[int]]:
         started = self._parts.starter.submit(lambda: self._start_ranks(run), run.cpus)
         started.on_done(self._parts.loop.wake)
-        yield Until(lambda: started.is_done and not self._parts.intake.in_transit)
+        yield Until(lambda: started.is_done and not self._parts.intake.being_added)
         return started
 
     def _start_ranks(self, run: Run) -> int:
@@ -192,7 +192,7 @@ class Job:
 
     def _release(self, attempt: Attempt) -> Steps[None]:
         if self._launcher.is_remote:
-            yield from self._parts.loop.aside("disconnect", self._launcher.end_attempt)
+            yield from self._parts.loop.on_helper("disconnect", self._launcher.end_attempt)
         yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
         yield from self._parts.sinks.store(attempt)
 

@@ -1,6 +1,8 @@
 """A job as a table of states: a pure function from a state and an event to the next state and what to do.
 
 A run is what one `reconfigure` begins: an attempt, and the restarts that follow it. driver.py carries the actions out.
+A halt is a request to stop the run for good, as by `Job.stop` or the timeout. To retire an attempt is to wait until its
+ranks and their descendants are gone, and to store its result, so that the next attempt can start.
 """
 
 from collections.abc import Callable
@@ -12,7 +14,7 @@ Request = Literal["reconfigure", "run once", "halt", "close"]
 Trouble = Literal["rank failed", "not ready", "start failed", "halt"]
 Event = Request | Trouble | Literal["started", "ready", "all exited", "all ended", "retired"]
 
-Activity = Literal["start", "await ready", "await end", "await stop", "retire"]
+Activity = Literal["start", "await ready", "await end", "await end with limit", "retire"]
 """An action that takes time, and ends with an event. Each replaces the one before."""
 Action = Activity | Literal["stop ranks", "next attempt", "report ready", "report restart", "report end"]
 
@@ -65,11 +67,11 @@ RULES = [
     Rule(["idle"], ["reconfigure", "run once"], "starting", ["start"]),
     # After a failure the other ranks still start, so that a result always has them all.
     Rule(["starting"], ["rank failed"], None, []),
-    Rule(["starting"], ["started"], "stopping", ["stop ranks", "await stop"], only_if=State.is_halted),
+    Rule(["starting"], ["started"], "stopping", ["stop ranks", "await end with limit"], only_if=State.is_halted),
     Rule(["starting"], ["started"], "awaiting ready", ["stop ranks", "await ready"], only_if=State.stops_others),
     Rule(["starting"], ["started"], "awaiting ready", ["await ready"]),
-    Rule(["starting"], ["start failed"], "stopping", ["stop ranks", "await stop"]),
-    Rule(["awaiting ready"], ["start failed", "not ready", "halt"], "stopping", ["stop ranks", "await stop"]),
+    Rule(["starting"], ["start failed"], "stopping", ["stop ranks", "await end with limit"]),
+    Rule(["awaiting ready"], ["start failed", "not ready", "halt"], "stopping", ["stop ranks", "await end with limit"]),
     Rule(["awaiting ready"], ["rank failed"], None, ["stop ranks"], only_if=State.stops_others),
     Rule(["awaiting ready"], ["ready"], "stopping", ["report ready", "await end"], only_if=State.stops_others),
     Rule(["awaiting ready"], ["ready"], "running", ["report ready"]),

@@ -25,8 +25,6 @@ from rankpump._util import threads
 # No prompt can be answered, since ssh has no terminal; and a host that has died is noticed within a minute.
 _DEFAULT_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15")
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-
-
 _PARTING_TIME = 3.0
 
 
@@ -95,7 +93,7 @@ class RemoteRank(ProcessControl):
     """Its process is the local ssh. `session.answer` has the remote group and pid."""
 
     is_ours = True
-    in_transit = (3.0, 4 << 20)  # more than ssh's window
+    late_output = (3.0, 4 << 20)  # more than ssh's window
 
     def __init__(self, session: Session, agent: Agent, args: list[str]) -> None:
         super().__init__(session.process)

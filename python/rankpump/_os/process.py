@@ -39,7 +39,7 @@ class ProcessControl:
     may_block = False
     """Signalling it runs the user's own code."""
     custom_terminate: Callable[[], object] | None = None
-    in_transit = (0.0, 0)
+    late_output = (0.0, 0)
     """The seconds and bytes that output may still be on its way to the pipe after the exit."""
     remark = ""
     """What the report adds to its exit code."""

@@ -132,10 +132,10 @@ class Assembly:
         if not (self.loop.is_forked or self.loop.is_closed):
             self.loop.check_may_wait("close")
             try:
-                self.loop.submit(self._close(timeout)).get()
+                self.loop.start_task(self._close(timeout)).get()
             except BaseException:
                 self.loop.post(self.closer.hurry)
-                self.loop.submit(self._close(0)).get()
+                self.loop.start_task(self._close(0)).get()
                 raise
             # A join that a signal handler interrupts can block the handler's own join, so neither waits for ever.
             self._thread.join(_THREAD_EXIT_TIME)

@@ -15,7 +15,7 @@ from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
 
 CLOSE_TIMEOUT = 5.0  # for the closes that rankpump itself begins
 
-_MOMENT = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
+_HEALTHY_TIME = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
 _LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck sink had paused until the deadline
 _ALLOWANCE = 128 << 10  # extra bytes to read at the close, since a pty reports fewer than it holds
 
@@ -40,11 +40,11 @@ class Closer:
 
     def hurry(self) -> None:
         """Cuts the wait for a stuck sink short. The healthy ones still get everything."""
-        self._is_hurried, self._deadline.at = True, min(self._deadline.at, Deadline(_MOMENT).at)
+        self._is_hurried, self._deadline.at = True, min(self._deadline.at, Deadline(_HEALTHY_TIME).at)
 
     def close(self, timeout: float | None) -> Steps[None]:
         """If a close is under way already, it waits for that one, which gets the earlier of the two deadlines."""
-        timeout = _MOMENT if self._is_hurried else timeout if timeout is None else max(timeout, _MOMENT)
+        timeout = _HEALTHY_TIME if self._is_hurried else timeout if timeout is None else max(timeout, _HEALTHY_TIME)
         self._deadline.at = min(Deadline(timeout).at, self._deadline.at if self._is_under_way else math.inf)
         if self._is_under_way:
             yield Until(lambda: not self._is_under_way)
@@ -53,7 +53,7 @@ class Closer:
         self._is_under_way = self._loop.is_closing = True
         try:
             self._loop.publish(Closing())
-            yield Until(lambda: not self._intake.in_transit)
+            yield Until(lambda: not self._intake.being_added)
             yield from self._drain()
             yield from self._free()
             yield from self._report()
@@ -63,8 +63,8 @@ class Closer:
         self._loop.end()
 
     def _drain(self) -> Steps[None]:
-        """Afterwards each queue that a wait would wait for is either empty or abandoned."""
-        marks = {queue: queue.mark() for queue in self._sinks.queues if queue.is_awaited}
+        """Afterwards each queue that a wait would wait for is either empty or dropped."""
+        marks = {queue: queue.mark() for queue in self._sinks.queues if queue.empties_itself}
         for rank in self._table.ranks():
             if rank.finish_files:
                 rank.finish_files("closed")
@@ -72,14 +72,14 @@ class Closer:
                 self._engine.end_streams(keys, "closed", 0, _ALLOWANCE)
         if not (yield from self._read_and_write(self._deadline)):
             for queue in self._sinks.queues:
-                if queue.is_awaited and (queue.is_blocked() or not queue.has_reached(marks[queue])):
-                    queue.abandon()
+                if queue.empties_itself and (queue.is_blocked() or not queue.has_reached(marks[queue])):
+                    queue.drop_all()
                 elif queue.is_blocked():
-                    queue.cut_off()
+                    queue.refuse_new()
             self._engine.end_streams(list(self._table.open_streams), "closed", 0, _ALLOWANCE)
             yield from self._read_and_write(Deadline(_LAST_CHANCE))
         for queue in filter(SinkQueue.is_behind, marks):
-            queue.abandon()
+            queue.drop_all()
 
     def _read_and_write(self, deadline: Deadline) -> Steps[bool]:
         are_read = yield UntilRead(lambda: not self._table.open_streams, deadline)
@@ -89,13 +89,13 @@ class Closer:
         self._loop.publish(Drained())
         for sink in self._sinks.all:
             sink._closing()
-        yield from self._loop.aside("close", self._engine.close)
+        yield from self._loop.on_helper("close", self._engine.close)
         self._stopper.kill_all()
         self._intake.exits.reap_all()
         self._table.end_all()
         if self._disconnect:
-            yield from self._loop.aside("disconnect", self._disconnect)
-        yield Until(lambda: not self._loop.helpers, Deadline(_MOMENT))
+            yield from self._loop.on_helper("disconnect", self._disconnect)
+        yield Until(lambda: not self._loop.helpers, Deadline(_HEALTHY_TIME))
 
     def _report(self) -> Steps[None]:
         """After an exception, or at the interpreter's exit, nobody looks at the result. So losses are logged too."""
@@ -104,5 +104,5 @@ class Closer:
         for sink, count in self._sinks.lost().items():
             if sink in slow:
                 self._loop.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
-                yield Until(self._loop.has_logged_all, Deadline(_MOMENT))
+                yield Until(self._loop.has_logged_all, Deadline(_HEALTHY_TIME))
         yield from self._sinks.store(self._table.attempt)

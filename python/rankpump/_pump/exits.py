@@ -61,7 +61,7 @@ class ExitWatcher:
 
     def _poll_for(self, rank: RankState) -> None:
         if not self._polled:
-            self._loop.spawn(self._poll())
+            self._loop.run_in_background(self._poll())
         self._polled.append(rank)
 
     def _poll(self) -> Steps[None]:

@@ -78,7 +78,7 @@ class Starter:
 
     def _start_thread(self) -> None:
         if self._first_start.acquire(blocking=False):
-            self._pump_loop.start_or_do("start", self._own_loop.serve, is_awaited=True)
+            self._pump_loop.start_helper_or_run_here("start", self._own_loop.serve, holds_up_waits=True)
 
 
 class Intake:
@@ -95,7 +95,7 @@ class Intake:
         new_handle: Callable[[RankState], Rank],
     ) -> None:
         # The ranks that have passed the check that the pump is open, and are not in the table yet. A close waits.
-        self.in_transit: set[RankState] = set()
+        self.being_added: set[RankState] = set()
         self._engine, self._loop, self._table, self._sinks = engine, loop, table, sinks
         self.exits, self._stdin, self._new_handle = exits, stdin, new_handle
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
@@ -143,11 +143,11 @@ class Intake:
                 stream_facts = StreamFacts(rank.stream_key(name), name, facts)
                 stream = rank.streams[name] = StreamState(stream_facts, self._engine.receipt)
                 self._sinks.add_routes(stream, found)
-            self.in_transit.add(rank)
+            self.being_added.add(rank)
             self._loop.check_open()
             sources = take()
         except BaseException:
-            self.in_transit.discard(rank)
+            self.being_added.discard(rank)
             self._loop.wake()
             for route in itertools.chain(*routes.values()):
                 if route.file is not None:
@@ -182,7 +182,7 @@ class Intake:
     def _add(self, rank: RankState, then: Callable[[], None] | None) -> None:
         """On the loop."""
         with self._starting_to_read:  # by now the engine has the streams
-            self.in_transit.discard(rank)
+            self.being_added.discard(rank)
         if then:
             then()
         self._table.add(rank)

@@ -77,7 +77,7 @@ class Loop:
     def wake(self, delay: float = 0) -> None:
         """Makes it check again what its tasks are waiting for."""
         if delay:
-            self.spawn(pause(delay))
+            self.run_in_background(pause(delay))
         if not self.is_forked:
             self._interrupt_sleep()
 
@@ -102,15 +102,15 @@ class Loop:
         self.post(lambda: reply.set_from(action))
         return reply.get()
 
-    def submit(self, steps: Steps[_T], is_background: bool = False) -> Task[_T]:
+    def start_task(self, steps: Steps[_T], is_background: bool = False) -> Task[_T]:
         """Starts the steps, and does not wait for them. It works even after a crash."""
         task = Task(steps, None, is_background)
         self.post(lambda: self._tasks.append(task))
         return task
 
-    def spawn(self, steps: Steps[None]) -> Task[None]:
+    def run_in_background(self, steps: Steps[None]) -> Task[None]:
         """Starts steps that nobody waits for. They are dropped when the loop ends."""
-        return self.submit(steps, is_background=True)
+        return self.start_task(steps, is_background=True)
 
     def run(self, steps: Steps[_T]) -> _T:
         """Waits for the steps to run. If the wait is interrupted, the steps that are left are dropped."""

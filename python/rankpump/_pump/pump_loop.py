@@ -42,7 +42,7 @@ class PumpLoop(Loop):
         self._this_thread = threading.local()
         self._unlogged: deque[str] = deque(maxlen=_MOST_WARNINGS)
         self._being_logged: list[str] = []
-        self.spawn(self._log_warnings())
+        self.run_in_background(self._log_warnings())
 
     def check_open(self) -> None:
         self.check()
@@ -50,7 +50,7 @@ class PumpLoop(Loop):
             raise StateError("the pump is closed")
 
     def check_may_wait(self, call: str) -> None:
-        if self.is_own_thread() or getattr(self._this_thread, "is_awaited", False):
+        if self.is_own_thread() or getattr(self._this_thread, "holds_up_waits", False):
             raise StateError(f"{call}() cannot be called from inside a sink or a log handler: it would wait for itself")
 
     def wait(self, call: str, steps: Steps[_T]) -> _T:
@@ -70,11 +70,11 @@ class PumpLoop(Loop):
         for handler in self._handlers[type(event)]:
             handler(event)
 
-    def start_helper(self, name: str, work: Callable[[], object], is_awaited: bool = False) -> object:
-        """Any thread may call it. `is_awaited` says that a pump's `wait` may have to wait for the new thread."""
+    def start_helper(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
+        """Any thread may call it. If the thread `holds_up_waits`, a `wait` that it made would never end."""
 
         def run() -> None:
-            self._this_thread.is_awaited = is_awaited
+            self._this_thread.holds_up_waits = holds_up_waits
             try:
                 work()
             except BaseException as error:
@@ -89,17 +89,17 @@ class PumpLoop(Loop):
             raise
         return token
 
-    def start_or_do(self, name: str, work: Callable[[], object], is_awaited: bool = False) -> object:
+    def start_helper_or_run_here(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
         """In some Pythons no thread can start while the interpreter exits. It then does the work itself."""
         try:
-            return self.start_helper(name, work, is_awaited)
+            return self.start_helper(name, work, holds_up_waits)
         except RuntimeError:
             return work()
 
-    def aside(self, name: str, work: Callable[[], _T]) -> Steps[_T]:
-        """Lets steps do something that can block: `value = yield from loop.aside(name, work)`."""
+    def on_helper(self, name: str, work: Callable[[], _T]) -> Steps[_T]:
+        """Lets steps do something that can block: `value = yield from loop.on_helper(name, work)`."""
         reply: Reply[_T] = Reply()
-        token = self.start_or_do(name, lambda: reply.set_from(work), is_awaited=True)
+        token = self.start_helper_or_run_here(name, lambda: reply.set_from(work), holds_up_waits=True)
         yield Until(lambda: token not in self.helpers)
         return reply.get()
 
@@ -120,7 +120,7 @@ class PumpLoop(Loop):
         while (yield Until(lambda: self._unlogged)):
             self._being_logged = list(self._unlogged)
             self._unlogged.clear()
-            yield from self.aside("log", self._log)  # a handler can block on a paused terminal
+            yield from self.on_helper("log", self._log)  # a handler can block on a paused terminal
             self._being_logged = []
 
     def _log(self) -> None:

@@ -14,7 +14,7 @@ from rankpump._util.waiting import Condition, Steps, Until
 
 
 class SinkFailed:
-    """An event: one of a sink's queues has an error, and is abandoned."""
+    """An event: one of a sink's queues has an error, and has dropped its backlog."""
 
 
 def unused_sinks(given: Sequence[Sink]) -> list[BaseSink]:
@@ -41,7 +41,7 @@ class SinkSet:
         queue = SinkQueue(self._engine, spec, self._loop.post, lambda: self._loop.publish(SinkFailed()))
         self.queues[queue] = sink
         if spec.consumer:
-            self._loop.start_helper("sink", queue.feed_consumer, is_awaited=True)
+            self._loop.start_helper("sink", queue.feed_consumer, holds_up_waits=True)
         return queue
 
     def add_routes(self, stream: StreamState, routes: list[Route]) -> None:
@@ -61,7 +61,7 @@ class SinkSet:
     def are_written(self, only_durable: bool = False) -> Condition:
         """A condition that holds once all that the queues have been given until now is written."""
         chosen = (queue for queue, sink in self.queues.items() if sink._is_durable or not only_durable)
-        marks = [(queue, queue.mark()) for queue in chosen if queue.is_awaited]
+        marks = [(queue, queue.mark()) for queue in chosen if queue.empties_itself]
         return lambda: all(queue.has_reached(position) for queue, position in marks)
 
     def failed(self) -> list[SinkQueue]:
@@ -105,7 +105,7 @@ class SinkSet:
                 self._is_storing = False  # here, since these steps are dropped if their caller is interrupted
 
         self._is_storing = True
-        yield from self._loop.aside("store", store_in_all)
+        yield from self._loop.on_helper("store", store_in_all)
         return result
 
     def _on_added(self, event: RankAdded) -> None:

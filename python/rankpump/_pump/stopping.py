@@ -43,8 +43,8 @@ class Stopper:
         self._next_kill = Deadline(None)
         self._has_new_exits = False
         loop.subscribe(RankExited, self._on_exited)
-        loop.spawn(self._kill_when_due())
-        loop.spawn(self._release_when_gone())
+        loop.run_in_background(self._kill_when_due())
+        loop.run_in_background(self._release_when_gone())
 
     def is_stopping(self, rank: RankState) -> bool:
         return rank in self._stopping
@@ -85,7 +85,7 @@ class Stopper:
         for rank in self._table.ranks():
             if (control := rank.control) and rank.is_running:
                 if control.may_block:
-                    yield from self._loop.aside("signal", functools.partial(control.send_signal, number))
+                    yield from self._loop.on_helper("signal", functools.partial(control.send_signal, number))
                 else:
                     control.send_signal(number)
 
@@ -105,7 +105,7 @@ class Stopper:
         if (keys := rank.open_stream_keys()) and rank.control and not self._loop.is_closing:
             self._loop.publish(GraceBegan(rank))
             if seconds is not None:
-                delay, size = rank.control.in_transit
+                delay, size = rank.control.late_output
                 self._engine.end_streams(keys, "grace", seconds + delay, _GRACE_ALLOWANCE + size)
 
     def _terminate(self, rank: RankState, control: ProcessControl) -> None:
@@ -129,7 +129,7 @@ class Stopper:
                 self._loop.warn(f"cannot signal rank {rank.number}: {error!r}")
 
         if may_block:
-            self._loop.start_or_do("terminate", send_or_warn)
+            self._loop.start_helper_or_run_here("terminate", send_or_warn)
         else:
             send_or_warn()
 
@@ -156,7 +156,9 @@ class Stopper:
             if survivors:
                 from rankpump._os.descendants import confirm_survivors  # deferred: it imports `subprocess`
 
-                survivors = set((yield from self._loop.aside("scan", functools.partial(confirm_survivors, survivors))))
+                survivors = set(
+                    (yield from self._loop.on_helper("scan", functools.partial(confirm_survivors, survivors)))
+                )
             now = time.monotonic()
             for rank, control in exited.items():
                 if control not in survivors or now >= self._killed_at.get(rank, now) + _DYING_TIME:

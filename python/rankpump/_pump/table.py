@@ -67,7 +67,7 @@ class RankState:
         self.returncode: int | None = None
         self.exit_order = 0  # 1 for the pump's first rank to exit
         self.stopped = False  # it was still running when we told it to end
-        self.holds = 0  # what keeps it from ending: its open streams, and those that a sink has yet to look at
+        self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
         self.ended = False
 
     @property
@@ -186,7 +186,7 @@ class RankTable:
         self.attempt.running_processes += rank.control is not None
         for stream in rank.streams.values():
             self.open_streams[stream.facts.key] = rank, stream
-        rank.holds += len(rank.streams)
+        rank.unfinished_streams += len(rank.streams)
         self._publish(RankAdded(rank))
         self._end_if_done(rank)
 
@@ -204,18 +204,18 @@ class RankTable:
             return None
         rank, stream = self.open_streams.pop(key)
         stream.end(reason)
-        rank.holds -= 1
+        rank.unfinished_streams -= 1
         self._end_if_done(rank)
         return stream
 
     def hold(self, stream: int) -> None:
         """Keeps an open stream's rank from ending until `release`."""
         rank = self._held[stream] = self.open_streams[stream][0]
-        rank.holds += 1
+        rank.unfinished_streams += 1
 
     def release(self, stream: int) -> None:
         rank = self._held[stream]
-        rank.holds -= 1
+        rank.unfinished_streams -= 1
         self._end_if_done(rank)
 
     def end_all(self) -> None:
@@ -234,7 +234,7 @@ class RankTable:
 
     def _end_if_done(self, rank: RankState) -> None:
         is_running = rank.control and rank.returncode is None
-        if not (rank.ended or is_running or rank.holds):
+        if not (rank.ended or is_running or rank.unfinished_streams):
             self._end(rank)
 
     def _end(self, rank: RankState) -> None:

@@ -57,7 +57,10 @@ class QueueSpec(NamedTuple):
 
 
 class SinkQueue:
-    """Positions count what has gone into the queue. Only the pump's loop calls the methods that give up on it."""
+    """A sink's backlog in the engine. Only the pump's loop calls `refuse_new`, `drop_all` and `close_unread`.
+
+    A position is the size of all the records that have gone into the queue up to some moment.
+    """
 
     def __init__(
         self,
@@ -68,14 +71,14 @@ class SinkQueue:
     ) -> None:
         file = None if spec.descriptor is None else hand_over(spec.descriptor)
         self.number = engine.open_queue(spec.overflow, spec.spill_limit, spec.destination, file, spec.drop_notice)
-        self.is_awaited = bool(spec.destination or spec.consumer)  # a pump's `wait` lasts until it is empty
+        self.empties_itself = bool(spec.destination or spec.consumer)  # so a pump's `wait` can wait for that
         self.error: BaseException | None = None
         self.failed_tag: int | None = None
         self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
         self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
-        self._is_abandoned = False
+        self._has_dropped_all = False
         self._lost_in_hand = 0
-        self._lost_when_dismissed: int | None = None
+        self._lost_when_closed: int | None = None
 
     def put(self, message: bytes) -> None:
         self._engine.put(self.number, message)
@@ -96,7 +99,8 @@ class SinkQueue:
         """If it has not, the loop is woken when it does."""
         return self._engine.progress(self.number, position)[1] >= position
 
-    def settled(self) -> int:
+    def position_done(self) -> int:
+        """All before this position is written, taken or dropped."""
         return self._engine.progress(self.number, None)[1]
 
     def is_behind(self) -> bool:
@@ -108,40 +112,40 @@ class SinkQueue:
         return self._engine.progress(self.number, None)[3]
 
     def lost(self) -> int:
-        if self._lost_when_dismissed is not None:
-            return self._lost_when_dismissed
+        if self._lost_when_closed is not None:
+            return self._lost_when_closed
         return self._engine.progress(self.number, None)[2] + self._lost_in_hand
 
     @property
     def was_given_up(self) -> bool:
-        """It was abandoned for being slow: it has not failed, and its user has not dismissed it."""
-        return self._is_abandoned and not self.error and self._lost_when_dismissed is None
+        """Its backlog was dropped for being slow: it has not failed, and its user has not closed it."""
+        return self._has_dropped_all and not self.error and self._lost_when_closed is None
 
-    def cut_off(self, error: BaseException | None = None) -> None:
+    def refuse_new(self, error: BaseException | None = None) -> None:
         """Counts all that comes from now on as lost. What it holds can still be taken."""
         self.error = self.error or error
         self._engine.detach(self.number, False)
 
-    def abandon(self) -> None:
+    def drop_all(self) -> None:
         """Counts all that it holds, and all that comes, as lost."""
         with self._handing_over:
-            if not self._is_abandoned:
-                self._is_abandoned = True
+            if not self._has_dropped_all:
+                self._has_dropped_all = True
                 self._engine.detach(self.number, True)
                 self._lost_in_hand = self._consumer.give_up() if self._consumer else 0
 
-    def dismiss(self) -> None:
+    def close_unread(self) -> None:
         """Its user wants no more, so nothing more counts as lost."""
-        self._lost_when_dismissed = self.lost()
-        self.abandon()
+        self._lost_when_closed = self.lost()
+        self.drop_all()
 
     def fail(self, error: BaseException, tag: int | None = None) -> None:
         """Any thread may call it."""
 
         def record() -> None:
-            if not self._is_abandoned:
+            if not self._has_dropped_all:
                 self.error, self.failed_tag = error, tag
-                self.abandon()
+                self.drop_all()
                 self._on_failure()
 
         self._post(record)
@@ -162,7 +166,7 @@ class SinkQueue:
         while (records := self.take(consumer.patience())) is not None:
             size = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
             with self._handing_over:
-                if self._is_abandoned:
+                if self._has_dropped_all:
                     self._lost_in_hand += size
                     return
                 consumer.in_hand = size

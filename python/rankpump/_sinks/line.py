@@ -99,7 +99,8 @@ class Block:
         """Pairs of a blank `Line` and the next line's data. It raises `IndexError` when none is left.
 
         Python can raise `KeyboardInterrupt` after any call in a loop's body, and would then lose the line in hand. So
-        the calls are made here, inside the iterator, and the loop's body needs none.
+        the calls are made here, inside the iterator, and the loop's body needs none. `for line, line.data in` stores
+        the second of each pair in the first.
         """
         return zip(starmap(Line, repeat(())), starmap(self.lines.pop, repeat(())), strict=False)
 

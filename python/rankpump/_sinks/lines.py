@@ -18,8 +18,6 @@ from rankpump._util.waiting import Caller, Steps, UntilRead
 
 _UNREAD_PATIENCE = 1.0  # the user's `for` may be just about to begin, or be between two runs
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
-
-
 _MOST_AHEAD = 2 << 20
 _BLOCK_OVERHEAD = 400  # about what Python spends on a block besides its data
 
@@ -46,7 +44,7 @@ class Lines(PulledSink):
     ) -> None:
         super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
         self._running: list[int] = []  # the selected ranks that have not ended, by number
-        self._awaited = set(self._ranks or ())  # selected by number, and not added yet
+        self._yet_to_come = set(self._ranks or ())  # selected by number, and not added yet
         self._readers: list[Caller] = []  # one for each loop over it that has begun and not ended
         self._unread_since: float | None = None
         self._is_closed = False
@@ -75,7 +73,7 @@ class Lines(PulledSink):
         """Detaches it and ends its loops. What it held, or would have got, does not count as lost."""
         self._is_closed = True
         if self._given_host:
-            self._host.loop.post(self._queue.dismiss)
+            self._host.loop.post(self._queue.close_unread)
             self._prefetcher.discard()
 
     def _open(self) -> None:
@@ -91,11 +89,11 @@ class Lines(PulledSink):
     def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
         if self._selects_rank(number):
             self._running.append(number)
-            self._awaited.discard(number)
+            self._yet_to_come.discard(number)
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         self._running.clear()
-        self._awaited = set(self._ranks or ())
+        self._yet_to_come = set(self._ranks or ())
 
     def _describe_failure(self, queue: SinkQueue) -> str:
         return str(queue.error)
@@ -128,11 +126,11 @@ class Lines(PulledSink):
         attempt = self._host.table.attempt
         while self._running and attempt.has_ended(self._running[-1]):
             self._running.pop()
-        may_be_added = self._awaited and attempt.stage in ("open", "filling")
+        may_be_added = self._yet_to_come and attempt.stage in ("open", "filling")
         return bool(self._queue.error) or not (self._running or self._host.table.expects_ranks or may_be_added)
 
     def _check_waiters(self, waiters: Sequence[Caller]) -> None:
-        """Cuts the queue off if it stays full while everyone who could empty it is waiting for ranks."""
+        """Makes the queue refuse new lines if it stays full while everyone who could empty it is waiting for ranks."""
         has_free_reader = any(not any(waiter.holds_up(reader) for waiter in waiters) for reader in self._readers[:])
         if has_free_reader or not self._prefetcher.has_blocks() or not self._queue.is_blocked():
             self._unread_since = None
@@ -140,7 +138,7 @@ class Lines(PulledSink):
             self._unread_since = time.monotonic()
             self._host.loop.wake(_UNREAD_PATIENCE)
         elif time.monotonic() - self._unread_since >= _UNREAD_PATIENCE:
-            self._queue.cut_off(Error("it was full, and nothing looped over it while the ranks were waited for"))
+            self._queue.refuse_new(Error("it was full, and nothing looped over it while the ranks were waited for"))
 
 
 class Prefetcher:

@@ -27,8 +27,8 @@ class Follower:
         self._reasons: dict[int, str] = {}  # for the streams that are to end once they are read
         self._urgent: set[int] = set()  # the streams that are not to wait for the next sweep
         self._has_thread = False
-        self._own_loop.spawn(self._sweep())
-        self._own_loop.spawn(self._catch_up())
+        self._own_loop.run_in_background(self._sweep())
+        self._own_loop.run_in_background(self._catch_up())
         loop.subscribe(Drained, lambda _: self._own_loop.end())
 
     def follow(self, paths: dict[str, str], offset: int, number: int | None, label: str | None) -> Rank:

@@ -122,7 +122,7 @@ class Processes:
         rank.cleanups.append(lambda: self._ptys.pop(rank).close())
         if not self._is_size_followed and ptys.our_size():
             self._is_size_followed = True
-            self._loop.spawn(self._poll_size())
+            self._loop.run_in_background(self._poll_size())
 
     def _poll_size(self) -> Steps[None]:
         while self._ptys:
@@ -132,4 +132,4 @@ class Processes:
 
     def _on_grace(self, event: GraceBegan) -> None:
         if ptys := self._ptys.get(event.rank):
-            self._loop.spawn(ptys.close_slaves_when_read())
+            self._loop.run_in_background(ptys.close_slaves_when_read())

@@ -15,13 +15,10 @@ _WINDOW = 0.4
 _MOST_LINES = 50_000
 _MOST_BYTES = 8 << 20
 _DEEPEST = 32
-
-_Key = tuple[str, str]  # stream and text
-
-
 _IN_MEMORY = 8 << 20
 _PIECE_SIZE = 64 << 10  # small, because a piece is copied several times on its way out
 
+_Key = tuple[str, str]  # stream and text
 _Block = tuple[int, int]  # attempt and rank
 
 

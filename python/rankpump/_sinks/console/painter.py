@@ -158,9 +158,7 @@ class _LinePainter(Painter):
         terminal = destination.terminal
         self._screen = None if terminal is None else screens.share(destination.identity, Screen(terminal))
         self._streams: dict[int, _ShownStream] = {}  # by tag
-        self._unsettled: dict[
-            _ShownStream, Emulator
-        ] = {}  # the streams whose emulators have rows that may still change
+        self._unsettled: dict[_ShownStream, Emulator] = {}  # the streams with rows that may still change
         self._output: list[str] = []
         self._output_size = 0
         self._next_frame = 0.0

@@ -178,14 +178,14 @@ def test_a_signal_during_the_start_leaves_no_rank_running(way, reaction):
 
 
 @has_signals
-def test_ranks_inherit_the_signal_mask_of_the_first_start():
+def test_ranks_do_not_inherit_a_blocked_signal():
     with Pump() as pump:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
         try:
             rank = pump.spawn(py("from signal import *; sys.exit(SIGUSR2 in pthread_sigmask(SIG_BLOCK, []))"))
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    assert rank.returncode == 1
+    assert rank.returncode == 0
 
 
 @linux_only

@@ -102,7 +102,7 @@ def test_a_popen_that_is_slow_to_signal_delays_no_other_call(method):
 def test_a_scan_for_descendants_that_hangs_delays_no_other_call(monkeypatch):
     entered, released = threading.Event(), threading.Event()
     monkeypatch.setattr(
-        "rankpump._os.descendants.confirm_survivors", lambda _: (entered.set(), released.wait(PATIENCE), [])[2]
+        "rankpump._os.descendants.find_running", lambda _: (entered.set(), released.wait(PATIENCE), set())[2]
     )
     with Pump() as pump:
         rank = pump.spawn(["sh", "-c", "(trap '' TERM; touch ready; sleep 100) & wait"])

@@ -27,7 +27,8 @@ def test_the_report_has_the_first_failure_then_the_rest():
         "    boom",
         "ranks 2-3 also failed: exit code 1",
         "rank 4: stopped by the launcher",
-        "ranks 0,5: succeeded",
+        "rank 5: output ended, exit unknown",
+        "rank 0: succeeded",
         "output is incomplete: a stream of rank 5 never appeared",
     ]
 

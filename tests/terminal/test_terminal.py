@@ -160,7 +160,7 @@ def test_ctrl_c_ends_a_flood_and_leaves_the_terminal_as_it_was():
             tail = (tail + terminal.read())[-2000:]
         terminal._stream.feed(tail)
         terminal.lines()
-        assert (terminal.process.returncode, is_alive(pid)) == (130, False)
+        assert (terminal.process.returncode, is_alive(pid)) == (-signal.SIGINT, False)
         assert (terminal.screen.cursor.hidden, terminal.screen.cursor.attrs.fg) == (False, "default")
         assert sys.platform == "darwin" or termios.tcgetattr(terminal.slave) == terminal.settings
 

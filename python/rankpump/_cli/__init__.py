@@ -3,8 +3,11 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
+
+from rankpump._os.signals import act_by_default, is_in_foreground
 
 _INTERRUPTED = 130
 
@@ -14,12 +17,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     _fill_closed_stdio()
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # our parent may have left some blocked
     try:
         # Deferred, so that a Ctrl-C during the imports, which are most of the start-up, gives no traceback.
         from rankpump._cli.dispatch import dispatch
 
         return dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:  # before our handlers are set, or after
+        if is_in_foreground():
+            act_by_default(signal.SIGINT)
         return _INTERRUPTED
 
 

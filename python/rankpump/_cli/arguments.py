@@ -95,6 +95,13 @@ def _run_parser() -> _Parser:
     add("--ready", metavar="TEXT", help="fail unless each rank prints a line with TEXT")
     add("--ready-timeout", type=_seconds, metavar="SECONDS", help="how long they have for that")
     add("--timeout", type=_seconds, metavar="SECONDS", help="stop the ranks after this long")
+    add(
+        "--stop-timeout",
+        type=_seconds,
+        default=5.0,
+        metavar="SECONDS",
+        help="from SIGTERM to SIGKILL, for ranks to save their work; inf waits (default: 5)",
+    )
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
     add("--max-restarts", type=_natural, default=0, metavar="N", help="start all ranks again after a failure, N times")
     add(

@@ -13,6 +13,7 @@ from rankpump._cli.output import CONSOLE_TIME
 from rankpump._job.controls import Controls
 from rankpump._os import host
 from rankpump._os.followed_file import held_identities
+from rankpump._os.signals import ENDING
 from rankpump._pump.pump import Pump
 from rankpump._util.waiting import Deadline
 
@@ -38,7 +39,7 @@ def follow(options: argparse.Namespace) -> int:
         interruptions.append(number)
         ending.set()
 
-    def work() -> None:
+    def work() -> int:
         deadline, is_last = Deadline(0 if options.once else options.timeout), False
         try:
             while not is_last:
@@ -54,16 +55,21 @@ def follow(options: argparse.Namespace) -> int:
             controls.finish_files(ending.is_set)  # a signal, or a reader that leaves, ends the wait for big files
         finally:
             pump.close(CONSOLE_TIME)
+        status = _conclude(pump, controls, finder, options.once)
+        return 128 + interruptions[0] if interruptions else status
 
-    signals.serve(work, dict.fromkeys(signals.ENDING, interrupt))
+    return signals.serve(work, dict.fromkeys(ENDING, interrupt))
+
+
+def _conclude(pump: Pump, controls: Controls, finder: "Finder", is_once: bool) -> int:
+    """Says what is missing, and returns the exit status."""
     result = pump.snapshot()
     missing = [rank.label for rank in result if rank.stdout and rank.stdout.reason == "missing"] + finder.unmatched()
     words = [f"{path}: no such file" for path in missing]
     if controls.has_unexplained_loss(result):
         words += (f"the console lost {count:,} bytes" for count in result.lost.values())
-    has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (options.once and missing)
-    status = output.say_last_words(controls, result, words)
-    return 128 + interruptions[0] if interruptions else status or int(bool(has_failed))
+    has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (is_once and missing)
+    return output.say_last_words(controls, result, words) or int(bool(has_failed))
 
 
 class Finder:

@@ -5,6 +5,7 @@ import contextlib
 import io
 import os
 import sys
+from collections.abc import Callable
 
 from rankpump._job.controls import Controls
 from rankpump._results.names import Sink
@@ -47,7 +48,7 @@ def say_last_words(controls: Controls, result: Result, words: list[str]) -> int:
         return READER_LEFT
     error = controls.sink_error(result)
     for text in [*words, str(error)] if error else words:
-        say(text, is_urgent=controls.is_hurried)
+        say(text, is_urgent=lambda: controls.is_hurried)
     return SINK_FAILED if error else 0
 
 
@@ -56,8 +57,8 @@ def describe(error: OSError) -> str:
     return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str | bytes) else cause
 
 
-def say(text: str, is_urgent: bool = False) -> None:
-    """`is_urgent` means that the command must end even if nobody reads its stderr."""
+def say(text: str, is_urgent: Callable[[], bool] = bool) -> None:
+    """Once `is_urgent` is true, the command must end even if nobody reads its stderr."""
 
     def write() -> None:
         threads.block_io_signals()
@@ -69,4 +70,8 @@ def say(text: str, is_urgent: bool = False) -> None:
                 with open(2, "wb", closefd=False) as stderr:
                     stderr.write(f"rankpump: {text}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
-    threads.start("say", write).join(_STUCK_AFTER if is_urgent else None)
+    writer = threads.start("say", write)
+    while writer.is_alive():
+        writer.join(_STUCK_AFTER)
+        if is_urgent():
+            return

@@ -10,12 +10,13 @@ from rankpump._cli import output, signals
 from rankpump._job.controls import JobControls
 from rankpump._job.job import Job
 from rankpump._launch.plan import MOST_RANKS
+from rankpump._os.signals import ENDING, FORWARDED
 from rankpump._util import checks
 
 _TIMED_OUT = 124
 _JOB_KEYWORDS = (
     *("engine", "grace", "timeout", "keep_going", "merge_stderr", "stdin", "pty", "ready", "ready_timeout"),
-    *("max_restarts", "warn_silent", "hosts", "hostfile", "ssh"),
+    *("max_restarts", "warn_silent", "hosts", "hostfile", "ssh", "stop_timeout"),
 )
 
 
@@ -38,11 +39,17 @@ class _Command:
 
     def run(self) -> int:
         controls = self._controls
-        handlers: dict[signal.Signals, Callable[[int], None]] = dict.fromkeys(signals.ENDING, self._interrupt)
+        handlers: dict[int, Callable[[int], None]] = dict.fromkeys(ENDING, self._interrupt)
+        handlers |= dict.fromkeys(FORWARDED, controls.send_signal)
         if sys.platform != "win32":
-            handlers |= dict.fromkeys((signal.SIGUSR1, signal.SIGUSR2), controls.send_signal)
-            handlers |= {signal.SIGTSTP: self._suspend, signal.SIGWINCH: lambda _: controls.follow_terminal_size()}
-        signals.serve(lambda: controls.run_and_close(self._n), handlers)
+            handlers[signal.SIGTSTP] = self._suspend
+            handlers[signal.SIGWINCH] = lambda _: controls.follow_terminal_size()
+            handlers[signal.SIGQUIT] = lambda _: controls.tell_of_running_ranks()
+        return signals.serve(self._work, handlers)
+
+    def _work(self) -> int:
+        controls = self._controls
+        controls.run_and_close(self._n)
         result, ready_error = controls.result(), controls.ready_error
         has_failed = result._blamed is not None and not result._blamed.stopped
         words = [str(ready_error)] if ready_error else []
@@ -62,7 +69,7 @@ class _Command:
     def _interrupt(self, number: int) -> None:
         # Only Ctrl-C escalates: a scheduler and a closing terminal may each send their signal twice.
         if self._interrupted_by and number == signal.SIGINT:
-            self._controls.halt(kill_after=0)
+            self._controls.halt(at_once=True)
             self._controls.hurry(console_time=0)
         else:
             self._interrupted_by = self._interrupted_by or number

@@ -6,52 +6,79 @@ So no handler breaks into other work, and it does not matter which thread the ke
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+import threading
+from collections.abc import Callable, Iterator, Mapping
 
+from rankpump._os.signals import ENDING, act_by_default, is_in_foreground
 from rankpump._util import threads
 from rankpump._util.threads import Reply
 
-_T = TypeVar("_T")
 _DONE = 0
 
-
-def named(*names: str) -> list[signal.Signals]:
-    """Those that this system has."""
-    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+_Arrival = tuple[int, bool]
+"""A signal, and whether another program is known to have sent it."""
 
 
-ENDING = named("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
-
-
-def serve(work: Callable[[], _T], handlers: Mapping[signal.Signals, Callable[[int], None]]) -> _T:
+def serve(work: Callable[[], int], handlers: Mapping[int, Callable[[int], None]]) -> int:
+    """Returns the exit status that `work` gives. After a typed Ctrl-C it dies of SIGINT, which ends a shell's loop."""
     read_end, write_end = os.pipe()
     if sys.platform != "win32":
         os.set_blocking(write_end, False)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, exit codes would be thrown away
     signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
-    # One that is ignored stays so: that is how nohup works.
-    earlier = {
-        number: signal.signal(number, _note) for number in handlers if signal.getsignal(number) != signal.SIG_IGN
-    }
-    outcome: Reply[_T] = Reply()
+    taken = [number for number in handlers if signal.getsignal(number) != signal.SIG_IGN]  # that is how nohup works
+    for number in taken:
+        signal.signal(number, _note)
+    outcome: Reply[int] = Reply()
     outcome.on_done(lambda: os.write(write_end, bytes([_DONE])))
+    worker, was_typed, afterwards = threads.start("main", lambda: outcome.set_from(work)), False, signal.SIG_DFL
     try:
-        worker = threads.start("main", lambda: outcome.set_from(work))
-        while (number := os.read(read_end, 1)[0]) != _DONE:
-            handlers[signal.Signals(number)](number)
+        for number, is_from_program in _arrivals(read_end, taken):
+            was_typed |= number == signal.SIGINT and not is_from_program and is_in_foreground()
+            handlers[number](number)
         worker.join()
+        status, afterwards = outcome.get(), signal.SIG_IGN  # all is said, so one more signal must not change the status
     finally:
         signal.set_wakeup_fd(-1)
-        for number in set(earlier).intersection(ENDING):
-            signal.signal(number, signal.SIG_DFL)
+        for number in set(taken).intersection(ENDING):
+            signal.signal(number, afterwards)
         os.close(read_end)
         os.close(write_end)
-    return outcome.get()
+    if was_typed:
+        act_by_default(signal.SIGINT)
+    return status
 
 
 def _note(number: int, frame: object) -> None:
     """It has nothing to do: Python has written the signal's number to the wakeup pipe already."""
+
+
+def _read_numbers(pipe: int) -> Iterator[int]:
+    return iter(lambda: os.read(pipe, 1)[0], _DONE)
+
+
+def _arrivals(pipe: int, numbers: list[int]) -> Iterator[_Arrival]:
+    """Until the work is done. Only Linux lets Python ask who has sent a signal."""
+    if sys.platform == "linux":
+        main, is_done = threading.get_ident(), threading.Event()
+
+        def relay() -> None:
+            """A signal that comes while the main thread is busy goes to another thread, and so into the pipe."""
+            for number in _read_numbers(pipe):
+                signal.pthread_kill(main, number)
+            is_done.set()
+            signal.pthread_kill(main, signal.SIGURG)
+
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*numbers, signal.SIGURG])  # on this thread alone
+        threads.start("signals", relay)
+        try:
+            while (arrival := signal.sigwaitinfo([*numbers, signal.SIGURG])) and not is_done.is_set():
+                if arrival.si_signo in numbers:
+                    yield arrival.si_signo, arrival.si_code <= 0 and arrival.si_pid != os.getpid()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    else:
+        yield from ((number, False) for number in _read_numbers(pipe))
 
 
 if sys.platform != "win32":
@@ -61,6 +88,4 @@ if sys.platform != "win32":
         from rankpump._terminal import screens  # deferred, like the rest of the terminal
 
         screens.clear_all()
-        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, _note)
+        act_by_default(signal.SIGTSTP)

@@ -1,31 +1,26 @@
 """All that the command may do to a `Pump` or a `Job` beyond what any launcher can. Any thread may use it."""
 
-import contextlib
-import functools
 import math
-import signal
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from rankpump._job.driver import JobTimedOut, Run
 from rankpump._job.job import Job
-from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.pump import Pump
 from rankpump._pump.pump_loop import Warned
 from rankpump._pump.sink_set import SinkFailed
-from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
-from rankpump._pump.table import RankEnded, RankState
+from rankpump._pump.stopping import RanksKilled, finish_files
 from rankpump._results.names import HandshakeError
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.host import SinkQueue
+from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
 _SINK_CHECK = 0.1
 _READING_CHECK = 0.5
 _STUCK_AFTER = 10.0
-_WATCHDOG_DELAY = 0.25  # it hears of the ranks that end within this time all at once
+_FIRST_NOTICE, _LATER_NOTICES = 1.5, 10.0  # the seconds before each word about a stop that is taking time
 
 
 class Controls:
@@ -99,25 +94,28 @@ class JobControls(Controls):
     def __init__(self, job: Job, console: Console) -> None:
         super().__init__(job, console)
         self.ready_error: HandshakeError | None = None  # why the ranks were not ready
-        self._job = job
+        self._job, self._driver, job._stop_option = job, job._driver, "--stop-timeout"
+        self.ranks_suspended = job._ranks_suspended
         if job._launcher.plan.pty:
             self._parts.processes.leave_size_to_caller()
+        self._parts.loop.subscribe(RanksKilled, self._tell_of_early_kill)
+        self._parts.loop.run_in_background(self._tell_of_slow_stops())
 
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())
 
     def run_and_close(self, n: int) -> None:
         """Runs the job under a watchdog."""
-        watchdog = Watchdog(self._parts.loop.warn)
-        self._parts.loop.run_in_background(self._tell_of_ends(watchdog))
-        try:
-            self._parts.leave(self._run(self._job._new_run(n, None, watchdog)), self._job._driver.leave)
-        finally:
-            watchdog.dismiss(self._parts.table.ranks())
+        self._job._start_watchdog()
+        self._job._close(self._run(self._job._new_run(n, is_command=True)))
 
-    def halt(self, kill_after: float = STOP_TIMEOUT) -> None:
+    def halt(self, at_once: bool = False) -> None:
         """Like `Job.stop`, but it does not wait."""
-        self._parts.loop.post(lambda: self._job._driver.halt(kill_after))
+        self._parts.loop.post(lambda: self._driver.halt(0 if at_once else self._driver.stop_timeout))
+
+    def tell_of_running_ranks(self) -> None:
+        running = [rank.rank for rank in self.result() if rank._running]
+        self._parts.loop.warn(f"{name_ranks(running) if running else 'no rank'} still running; Ctrl-C stops the job")
 
     def send_signal(self, number: int) -> None:
         """Like `Job.send_signal`, but it also works while the ranks are not ready."""
@@ -127,35 +125,24 @@ class JobControls(Controls):
         if self._job._launcher.plan.pty:
             self._parts.loop.post(self._parts.processes.follow_size)
 
-    if sys.platform != "win32":
-
-        @contextlib.contextmanager
-        def ranks_suspended(self) -> Iterator[None]:
-            # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
-            self._parts.loop.call(functools.partial(self._signal_groups, signal.SIGSTOP))
-            self._job._launcher.flush_signals()
-            try:
-                yield
-            finally:
-                self._parts.loop.call(functools.partial(self._signal_groups, signal.SIGCONT))
-
     def _run(self, run: Run) -> Steps[None]:
         try:
-            yield from self._job._driver.run_once(run)
+            yield from self._driver.run_once(run)
         except HandshakeError as error:
             self.ready_error = error
         yield from self._job._finish()
 
-    def _signal_groups(self, number: int) -> None:
-        for rank in self._parts.table.ranks():
-            if rank.control and not rank.ended:
-                rank.control.signal_group(number)
+    def _tell_of_slow_stops(self) -> Steps[None]:
+        stopper = self._parts.stopper
+        while (yield Until(stopper.is_busy)):
+            delay = _FIRST_NOTICE
+            while not (yield Until(lambda: not stopper.is_busy(), Deadline(delay))):
+                numbers, left = stopper.outstanding()
+                if numbers and left >= 1:
+                    limit = "" if left == math.inf else f" up to {left:.0f} s more"
+                    self._parts.loop.warn(f"waiting{limit} for {name_ranks(numbers)} to end")
+                delay = _LATER_NOTICES
 
-    def _tell_of_ends(self, watchdog: Watchdog) -> Steps[None]:
-        ended: list[RankState] = []
-        self._parts.loop.subscribe(RankEnded, lambda event: ended.append(event.rank))
-        while True:
-            yield Until(lambda: ended)
-            yield from pause(_WATCHDOG_DELAY)
-            told, ended[:] = list(ended), []
-            yield from self._parts.loop.on_helper("watchdog", functools.partial(watchdog.note_ended, told))
+    def _tell_of_early_kill(self, event: RanksKilled) -> None:
+        if event.timeout != self._driver.stop_timeout:
+            self._parts.loop.warn(f"killed {name_ranks(event.numbers)} without waiting for --stop-timeout")

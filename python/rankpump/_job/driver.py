@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 from rankpump._job import states
 from rankpump._job.states import Action, Event, State
-from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.intake import Cpus
 from rankpump._pump.loop import Task
 from rankpump._pump.pump_loop import Closing, PumpLoop
-from rankpump._pump.stopping import STOP_TIMEOUT, Stopper
+from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import Attempt, RankAdded, RankExited, RankTable
 from rankpump._pump.waiters import Waiters, timeout_error
 from rankpump._results.names import HandshakeError, NotInitializedError, StateError
@@ -27,8 +26,9 @@ class Run:
     attempt: Attempt
     """The run's latest attempt."""
 
-    def __init__(self, n: int, ready_timeout: float | None, cpus: Cpus, watchdog: Watchdog | None = None) -> None:
-        self.n, self.ready_timeout, self.cpus, self.watchdog = n, ready_timeout, cpus, watchdog
+    def __init__(self, n: int, ready_timeout: float | None, cpus: Cpus, is_command: bool) -> None:
+        self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
+        self.is_command = is_command  # the process is ours, so its limit on open files may be raised
         self.was_ready = self.is_over = self.has_timed_out = False
         self.error: BaseException | None = None  # why its latest start failed, until a caller has raised that
 
@@ -45,16 +45,18 @@ class Driver:
         handshake: Handshake | None,
         state: State,
         timeout: float | None,
+        stop_timeout: float | None,
         warn_silent: float | None,
     ) -> None:
         """`launch` starts a run's ranks and counts them. `release` frees what an attempt held, once they have ended."""
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
+        self.stop_timeout = stop_timeout
         self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
         self._launch, self._release, self._handshake = launch, release, handshake
         self._state, self._timeout, self._warn_silent = state, timeout, warn_silent
         self._run: Run | None = None
         self._world_size = 0
-        self._kill_after: float | None = STOP_TIMEOUT  # for the next stop
+        self._kill_after = stop_timeout  # for the next stop
         self._is_leaving = False
         self._activity: Task[None] | None = None  # what will bring the event that the present phase waits for
         self._timer: Task[None] | None = None
@@ -66,7 +68,7 @@ class Driver:
 
     def reconfigure(self, run: Run) -> Steps[None]:
         if self._run and self._run.was_ready and not self._state.may_reconfigure():
-            self.halt(STOP_TIMEOUT)  # a restart is under way
+            self.halt(self.stop_timeout)  # a restart is under way
         yield UntilRead(lambda: self._state.may_reconfigure())
         self._begin(run, "reconfigure")
         yield UntilRead(lambda: run.was_ready or run.is_over)
@@ -81,7 +83,7 @@ class Driver:
     def give_up(self, run: Run) -> Steps[None]:
         """The caller of `reconfigure` has been interrupted. If its ranks are not ready yet, they are stopped."""
         if run is self._run and not (run.was_ready or run.is_over):
-            self.halt(STOP_TIMEOUT)
+            self.halt(self.stop_timeout)
             yield Until(lambda: run.is_over or self._state.phase == "restarting")
 
     def run_once(self, run: Run) -> Steps[Attempt]:
@@ -110,6 +112,10 @@ class Driver:
         """Any thread may ask."""
         return self._state.is_halted()
 
+    def has_no_ranks(self) -> bool:
+        """None runs, none has descendants that a stop waits for, and none is on its way."""
+        return not self._table.expects_ranks and bool(self._waiters.have_ended(self._table.attempt)())
+
     def was_ready(self) -> bool:
         """The present attempt has been ready. Unlike `size`, this outlasts the close."""
         return self._state.is_initialized
@@ -124,7 +130,7 @@ class Driver:
         self.halt(kill_after)
         yield from self._stopper.wait(self._table.ranks(), kill_after)
 
-    def leave(self, kill_after: float, has_waited: bool = False) -> Steps[None]:
+    def leave(self, kill_after: float | None, has_waited: bool = False) -> Steps[None]:
         """Refuses new runs, and stops the present one. Even after a wait, another thread may have begun one."""
         self._is_leaving = True
         if not (has_waited and self._state.phase in ("idle", "finished")):
@@ -147,7 +153,7 @@ class Driver:
             raise StateError("the pump is closed")
         if self._run:
             self._run.is_over = True
-        self._run, run.attempt, self._kill_after = run, self._table.attempt, STOP_TIMEOUT
+        self._run, run.attempt, self._kill_after = run, self._table.attempt, self.stop_timeout
         if self._timer:
             self._timer.is_cancelled = True
         if self._timeout is not None:
@@ -174,7 +180,7 @@ class Driver:
         is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks() or not state.may_reconfigure()
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True
-            self.halt(STOP_TIMEOUT)
+            self.halt(self.stop_timeout)
         self._loop.publish(JobTimedOut())
 
     # Actions:
@@ -245,7 +251,7 @@ class Driver:
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:
-        self._stopper.begin(self._table.ranks(), STOP_TIMEOUT)
+        self._stopper.begin(self._table.ranks(), self.stop_timeout)
         yield UntilRead(self._waiters.have_ended(attempt))
         yield from self._release(attempt)
         self._handle("retired")

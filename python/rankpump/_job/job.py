@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
-from types import TracebackType
+import signal as signals
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import EllipsisType, TracebackType
 from typing import Literal
 
 from rankpump._job.driver import Driver, Run
+from rankpump._job.handlers import Handlers
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
 from rankpump._launch.request import StartRequest
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.stopping import STOP_TIMEOUT
+from rankpump._pump.stopping import STOP_TIMEOUT, RanksKilled
 from rankpump._pump.table import Attempt
 from rankpump._results.names import Sink
 from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
 from rankpump._util import checks
+from rankpump._util.ranges import name_ranks
 from rankpump._util.threads import Reply
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
@@ -58,12 +64,17 @@ class Job:
         hosts: str | Iterable[str] | None = None,
         hostfile: str | os.PathLike[str] | None = None,
         ssh: str | Sequence[str] | None = None,
+        stop_timeout: float | None = STOP_TIMEOUT,
+        handle_signals: bool = False,
     ) -> None:
         readers = checks.one_of("stdin", "none" if stdin is None else str(stdin), ("none", "0", "all"))
         plan = Plan(args, env, cwd, readers, merge_stderr, pty)
         state = State(keep_going, checks.whole_number("max_restarts", max_restarts))
         timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
         self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
+        stop_timeout = checks.seconds("stop_timeout", stop_timeout)
+        if handle_signals and threading.current_thread() is not threading.main_thread():
+            raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
         if ready is None and ready_timeout is not None:
             raise ValueError("ready_timeout needs a marker to wait for: give ready too")
         if warn_silent == 0:
@@ -71,9 +82,10 @@ class Job:
         self._launcher = launcher = choose_launcher(plan, hosts, hostfile, ssh, state.max_restarts)
         handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
+        self._watchdog: Watchdog | None = None
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
-        all_sinks, disconnect = _all_sinks(sinks, handshake), launcher.end_attempt if launcher.is_remote else None
-        self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node, disconnect)
+        all_sinks = _all_sinks(sinks, handshake)
+        self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node, self._disconnect)
         self._driver = Driver(
             parts.loop,
             parts.table,
@@ -84,8 +96,16 @@ class Job:
             handshake,
             state,
             timeout,
+            stop_timeout,
             warn_silent,
         )
+        self._stop_option = "stop_timeout"  # as its user spells it
+        parts.loop.subscribe(RanksKilled, self._tell_of_kill)
+        self._catch_up_on_signals: Callable[[], None] = lambda: None
+        if handle_signals:
+            self._start_watchdog()
+            handlers = Handlers(parts.loop, self._driver, parts.stopper, self._ranks_suspended, self._close)
+            self._catch_up_on_signals = handlers.catch_up
 
     @property
     def is_initialized(self) -> bool:
@@ -104,20 +124,30 @@ class Job:
         """
         n, limit = checks.whole_number("n", n, 1, MOST_RANKS), checks.seconds("timeout", timeout)
         self._parts.loop.check_may_wait("reconfigure")
+        self._catch_up_on_signals()
         run = self._new_run(n, limit)
         try:
             self._parts.loop.run(self._driver.reconfigure(run))
         except BaseException:
             self._parts.loop.run(self._driver.give_up(run))
             raise
+        finally:
+            self._catch_up_on_signals()
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
-        return self._parts.loop.wait("wait", self._wait(Deadline(timeout)))
+        try:
+            return self._parts.loop.wait("wait", self._wait(Deadline(timeout)))
+        finally:
+            self._catch_up_on_signals()
 
-    def stop(self, timeout: float | None = 5.0) -> None:
-        """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. It is safe at any time."""
-        self._parts.loop.run(self._driver.stop(checks.seconds("timeout", timeout)))
+    def stop(self, timeout: float | EllipsisType | None = ...) -> None:
+        """Terminates the ranks, goes on reading, and kills them after `timeout` seconds, by default `stop_timeout`.
+
+        It is safe at any time.
+        """
+        limit = self._driver.stop_timeout if timeout is ... else checks.seconds("timeout", timeout)
+        self._parts.loop.run(self._driver.stop(limit))
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process."""
@@ -126,8 +156,10 @@ class Job:
 
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
-        self._parts.loop.check_may_wait("close")
-        self._parts.leave(None, self._driver.leave)
+        try:
+            self._close()
+        finally:
+            self._catch_up_on_signals()
 
     def __enter__(self) -> Job:
         self._parts.loop.check_open()
@@ -136,16 +168,49 @@ class Job:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._parts.loop.check_may_wait("close")
-        self._parts.leave(None if kind else self._finish(), self._driver.leave)
+        try:
+            self._close(None if kind else self._finish())
+        finally:
+            self._catch_up_on_signals()
         if not (kind or self._parts.loop.is_forked):
             self._parts.raise_new_failures()
             if self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
                 self._parts.snapshot().check()
 
-    def _new_run(self, n: int, ready_timeout: float | None = None, watchdog: Watchdog | None = None) -> Run:
+    def _close(self, finishing: Steps[None] | None = None) -> None:
+        self._parts.loop.check_may_wait("close")
+        self._parts.leave(finishing, self._driver.leave, self._driver.stop_timeout)
+
+    def _start_watchdog(self) -> None:
+        self._watchdog = Watchdog(self._parts.loop)
+
+    def _disconnect(self) -> None:
+        """On a helper, at the close."""
+        self._launcher.end_attempt()
+        if self._watchdog:
+            self._watchdog.dismiss(self._parts.table.ranks())
+
+    def _tell_of_kill(self, event: RanksKilled) -> None:
+        if event.timeout == self._driver.stop_timeout:  # otherwise the user has just asked for it
+            advice = f"if ranks need longer to save their work, raise {self._stop_option}"
+            self._parts.loop.warn(f"killed {name_ranks(event.numbers)}, {event.timeout:g} s after SIGTERM: {advice}")
+
+    @contextlib.contextmanager
+    def _ranks_suspended(self) -> Iterator[None]:
+        if sys.platform == "win32":
+            yield
+        else:
+            # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
+            self._parts.loop.run(self._parts.stopper.signal_descendants_too(signals.SIGSTOP))
+            self._launcher.flush_signals()
+            try:
+                yield
+            finally:
+                self._parts.loop.run(self._parts.stopper.signal_descendants_too(signals.SIGCONT))
+
+    def _new_run(self, n: int, ready_timeout: float | None = None, is_command: bool = False) -> Run:
         limit = self._ready_timeout if ready_timeout is None else ready_timeout
-        return Run(n, limit, self._parts.starter.prepare(), watchdog)
+        return Run(n, limit, self._parts.starter.prepare(), is_command)
 
     def _wait(self, deadline: Deadline) -> Steps[Result]:
         self._driver.check_initialized(or_restarting=True)
@@ -162,7 +227,7 @@ class Job:
     def _finish(self) -> Steps[None]:
         attempt = yield from self._driver.finish(NEVER)
         yield from self._parts.waiters.until_done(attempt, NEVER)
-        yield from self._driver.leave(STOP_TIMEOUT, has_waited=True)
+        yield from self._driver.leave(self._driver.stop_timeout, has_waited=True)
 
     def _launch(self, run: Run) -> Steps[Reply[int]]:
         started = self._parts.starter.submit(lambda: self._start_ranks(run), run.cpus)
@@ -178,7 +243,8 @@ class Job:
             intake=parts.intake,
             processes=lambda: parts.processes,
             files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
-            watchdog=run.watchdog,
+            watchdog=self._watchdog,
+            may_raise_limit=run.is_command,
             is_cancelled=self._driver.is_halted,
             on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
         )
@@ -219,12 +285,15 @@ def run(
     hosts: str | Iterable[str] | None = None,
     hostfile: str | os.PathLike[str] | None = None,
     ssh: str | Sequence[str] | None = None,
+    stop_timeout: float | None = STOP_TIMEOUT,
+    handle_signals: bool = False,
 ) -> Result:
     """Runs `n` ranks of a command (on each host) to their end, by default showing their output on a `Console`.
 
     `args` and `env` may be functions of the rank; `env` adds to the environment. The first failure stops the other
     ranks unless `keep_going`. At `timeout` they are stopped, and the result says `timed_out`. With `check`, a failure
-    raises `RankError`. docs/api.md has the other keywords.
+    raises `RankError`. A stop kills the ranks `stop_timeout` seconds after it has asked them to end. With
+    `handle_signals`, the launcher's signals reach the ranks, and none outlives it. docs/api.md has the rest.
     """
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
     n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)

@@ -14,7 +14,7 @@ from rankpump._pump.table import RankState
 from rankpump._util import deferred
 
 if sys.platform != "win32":
-    from rankpump._os.unix import ProcessGroup, Spawner
+    from rankpump._os.unix import Session, Spawner
 
 
 _AT_ONCE = 64
@@ -78,7 +78,7 @@ class Launcher:
         per_stream = 1 + self.plan.pty * 2 + request.files_per_stream
         per_rank = per_stream * len(self.plan.streams) + (sys.platform == "linux")  # Linux also needs a pidfd
         host.make_room(
-            more + sum(per_rank + order.has_stdin for order in orders), may_raise_limit=bool(request.watchdog)
+            more + sum(per_rank + order.has_stdin for order in orders), may_raise_limit=request.may_raise_limit
         )
 
     def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
@@ -159,7 +159,7 @@ if sys.platform != "win32":
             except NotImplementedError:
                 self._request.intake.withdraw(rank)
                 raise _NoSessionsError from None
-            rank.control = ProcessGroup(child)
+            rank.control = Session(child)
             self._request.intake.exits.watch(rank)
             return rank, pipes
 

@@ -22,7 +22,7 @@ class StartRequest(NamedTuple):
     files_per_stream: int
     """How many files the sinks open for each stream."""
     watchdog: Watchdog | None
-    """Only the command has one. It owns its process, and so may also raise the limit on open files."""
+    may_raise_limit: bool
     is_cancelled: Callable[[], bool]
     on_remote_exit: Callable[[RankState], None]
 

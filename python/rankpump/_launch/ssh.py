@@ -42,6 +42,9 @@ class Agent:
     def tell(self, command: str) -> None:
         self._commands.put(command + "\n")
 
+    def is_connected(self) -> bool:
+        return self._session.process.poll() is None
+
     def flush(self) -> None:
         self._commands.put(sent := threading.Event())
         sent.wait(_PARTING_TIME)
@@ -78,10 +81,12 @@ class Agent:
     def _listen(self) -> None:
         with self._session.process.stdout or contextlib.nullcontext(()) as lines:
             for words in (line.split() for line in lines):
-                if len(words) == 2 and all(word.isdigit() for word in words) and int(words[0]) in self.ranks:
+                if len(words) == 2 and words[0].isdigit() and int(words[0]) in self.ranks:
                     rank, control = self.ranks[int(words[0])]
-                    control.reported = int(words[1])
-                    self._on_exit(rank)
+                    control.is_gone |= words[1] == b"gone"
+                    if words[1].isdigit():
+                        control.reported = int(words[1])
+                        self._on_exit(rank)
 
     def _discard_stderr(self) -> None:
         with self._session.process.stderr or contextlib.nullcontext(()) as lines:
@@ -95,9 +100,10 @@ class RemoteRank(ProcessControl):
     is_ours = True
     late_output = (3.0, 4 << 20)  # more than ssh's window
 
-    def __init__(self, session: Session, agent: Agent, args: list[str]) -> None:
+    def __init__(self, session: Session, agent: Agent, order: Order) -> None:
         super().__init__(session.process)
-        self.args, self.session = args, session
+        self.args, self.session, self._number = order.args, session, order.seat.rank
+        self.is_gone = False  # after a request to end, its host has found no process of it left
         self.reported: int | None = None  # the exit code, as the agent has heard it on the rank's host
         self._ssh, self._agent = session.control, agent
         self.group, self._pid = map(int, session.answer)
@@ -116,35 +122,34 @@ class RemoteRank(ProcessControl):
         self._agent.tell(f"process {self._pid} {_name(number)}")
 
     def signal_group(self, number: int) -> None:
-        self._agent.tell(f"group {self.group} {_name(number)}")
+        self._agent.tell(f"session {self.group} {_name(number)}")
 
     def terminate(self) -> None:
         self.must_not_survive = True
-        self._agent.tell(f"group {self.group} TERM")
-        self._agent.tell(f"group {self.group} CONT")
+        self._agent.tell(f"session {self.group} TERM CONT")
+        self._agent.tell(f"await {self.group} {self._number}")
 
     def kill(self) -> None:
-        self._agent.tell(f"group {self.group} KILL")
+        self._agent.tell(f"session {self.group} KILL")
         if self.process.returncode is None:
             self._was_killed = True
             self._ssh.kill()
 
     def may_have_survivors(self) -> bool:
-        """The session lasts while any of them holds its output."""
-        return self.process.poll() is None
+        return not self.is_gone and self._agent.is_connected()
 
     def release(self) -> None:
         """The rank has ended here. If its connection was lost, it may still run there, so it is killed."""
         is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
         if is_in_doubt:
-            self._agent.tell(f"group {self.group} KILL")
+            self._agent.tell(f"session {self.group} KILL")
         self._agent.tell(f"ended {self.group}")
         if self.process.poll() is None:
             self._ssh.kill()  # the agent reaps it when it closes
 
 
 def _name(number: int) -> str:
-    return signal.Signals(number).name.removeprefix("SIG")
+    return next((known.name.removeprefix("SIG") for known in signal.Signals if known == number), str(number))
 
 
 class SshLauncher(Launcher):
@@ -235,7 +240,7 @@ class SshLauncher(Launcher):
     def _let_run(self, order: Order, session: Session, environment: Environment, request: StartRequest) -> RankState:
         """Adds the rank. The first line of its stdin makes the waiting script become it."""
         agent, rank = self._agents[order.seat.host or ""], request.reserve(order)
-        rank.control = control = RemoteRank(session, agent, order.args)
+        rank.control = control = RemoteRank(session, agent, order)
         rank.cleanups.append(control.release)
         agent.ranks[rank.number] = rank, control
         first_line = scripts.environment_line(DEFAULTS, environment.additions(order)).encode(errors="surrogateescape")

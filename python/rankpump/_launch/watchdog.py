@@ -1,33 +1,48 @@
-"""Ends the local ranks' groups if the command is killed, since they would keep their GPUs."""
+"""Ends the local ranks' sessions if their launcher is killed, since they would keep their GPUs."""
 
 import contextlib
+import functools
 import sys
-from collections.abc import Callable
 
-from rankpump._pump.table import RankState
+from rankpump._pump.pump_loop import Forked, PumpLoop
+from rankpump._pump.table import RankEnded, RankState
+from rankpump._util.waiting import Steps, Until, pause
 
-TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2"
+# It ignores every signal that a scheduler may send to all of a job's processes.
+TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2 XCPU ALRM VTALRM PROF"
 WATCH = f"""\
 {TRAP}
 is_watched() {{ eval "[ -n \\"\\$live$1\\" ]"; }}
+processes() {{
+  cat /proc/[0-9]*/stat | sed -n 's/.*) [^Z] [0-9]* \\([0-9]*\\) \\([0-9]*\\) [-0-9 ]\\{{60,\\}}$/\\2 \\1/p'
+}}
+groups_of() {{
+  if [ -r /proc/self/stat ]; then processes | sed -n "s/^$1 //p"; elif kill -s 0 -- "-$1"; then echo "$1"; fi
+}}
 while read -r verb id name; do
   case $verb in
     watch) all="$all $id"; eval "live$id=1" ;;
     ended) kill -s 0 -- "-$id" || unset "live$id" ;;
     forget) unset "live$id" ;;
     dismiss) all=; break ;;
-    group) if is_watched "$id"; then kill -s "$name" -- "-$id" || kill -s "$name" "$id"; fi ;;
+    session) is_watched "$id" && for group in $({{ echo "$id"; groups_of "$id"; }} | sort -u); do
+      for signal in $name; do kill -s "$signal" -- "-$group"; done
+    done ;;
+    await) {{ while [ -n "$(groups_of "$id")" ]; do sleep 0.2 || sleep 1; done; echo "$name gone"; }} & ;;
     process) kill -s "$name" "$id" ;;
   esac
 done 2>/dev/null
-for id in $all; do
-  if is_watched "$id"; then kill -s KILL -- "-$id" 2>/dev/null; fi
+[ -z "$all" ] || {{ for id in $all; do echo "$id $id"; done; processes; }} 2>/dev/null | while read -r id group; do
+  if is_watched "$id"; then kill -s KILL -- "-$group" 2>/dev/null; fi
 done
 """
 """A shell script that obeys lines on its stdin, here and on other hosts.
 
-Its stdin ends when the launcher does, however that happens. It then kills the groups that it watches.
+`processes` lists the session and the group of each running process, where there is a /proc. The script's stdin ends
+when the launcher does, however that happens. It then kills the sessions that it watches.
 """
+
+_TELLING_DELAY = 0.25  # it hears of the ranks that end within this time all at once
 
 if sys.platform == "win32":
     from rankpump._os.job_object import Tree
@@ -35,15 +50,12 @@ if sys.platform == "win32":
     class Watchdog:
         """Windows closes our handles however we end, and closing the last handle of a Job Object can kill it."""
 
-        def __init__(self, warn: Callable[[str], None]) -> None:
+        def __init__(self, loop: PumpLoop) -> None:
             pass
 
         def watch(self, rank: RankState) -> None:
             if isinstance(rank.control, Tree):
                 rank.control.job.kill_on_close(True)
-
-        def note_ended(self, ranks: list[RankState]) -> None:
-            pass
 
         def dismiss(self, ranks: list[RankState]) -> None:
             for rank in ranks:
@@ -56,24 +68,26 @@ else:
     class Watchdog:
         """A shell, which starts in a fraction of Python's time, in a process group of its own. Any call may block."""
 
-        def __init__(self, warn: Callable[[str], None]) -> None:
+        def __init__(self, loop: PumpLoop) -> None:
             read_end, write_end = os.pipe()
-            self._pipe = open(write_end, "wb")  # noqa: SIM115 - closed by `dismiss`
+            self._pipe = open(write_end, "wb", buffering=0)  # noqa: SIM115 - closed by `dismiss`
             quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_WRONLY, 0) for descriptor in (1, 2)]
             self._pid: int | None = None
             try:
                 actions = [(os.POSIX_SPAWN_DUP2, read_end, 0), *quiet]
-                self._pid = os.posix_spawn("/bin/sh", ["sh", "-c", WATCH], {}, file_actions=actions, setpgroup=0)
+                self._pid = os.posix_spawn(
+                    "/bin/sh", ["sh", "-c", WATCH], {"PATH": os.defpath}, file_actions=actions, setpgroup=0
+                )
             except OSError as error:
-                warn(f"without /bin/sh ({error.strerror}), the ranks would outlive a killed launcher")
+                loop.warn(f"without /bin/sh ({error.strerror}), the ranks would outlive a killed launcher")
             os.close(read_end)
+            self._ended: list[RankState] = []
+            loop.subscribe(RankEnded, lambda event: self._ended.append(event.rank))
+            loop.subscribe(Forked, lambda _: self._pipe.close())
+            loop.run_in_background(self._tell_of_ends(loop))
 
         def watch(self, rank: RankState) -> None:
             self._tell("watch", [rank])
-
-        def note_ended(self, ranks: list[RankState]) -> None:
-            """It forgets the groups that are empty, since their numbers may be reused."""
-            self._tell("ended", ranks)
 
         def dismiss(self, ranks: list[RankState]) -> None:
             """If any of these ranks still runs, it kills the groups that it knows before it ends."""
@@ -81,12 +95,22 @@ else:
             with contextlib.suppress(OSError):
                 self._pipe.close()
             if self._pid:
-                os.waitpid(self._pid, 0)
+                with contextlib.suppress(ChildProcessError):  # the launcher ignores SIGCHLD
+                    os.waitpid(self._pid, 0)
+
+        def _tell_of_ends(self, loop: PumpLoop) -> Steps[None]:
+            """The shell then forgets the groups that are empty, since their numbers may be reused."""
+            while (yield Until(lambda: self._ended)):
+                yield from pause(_TELLING_DELAY)
+                ended, self._ended = self._ended, []
+                yield from loop.on_helper("watchdog", functools.partial(self._tell, "ended", ended))
 
         def _tell(self, verb: str, ranks: list[RankState]) -> None:
-            self._write("".join(f"{verb} {rank.control.process.pid}\n" for rank in ranks if rank.control))
+            for rank in ranks:
+                if rank.control:
+                    self._write(f"{verb} {rank.control.process.pid}\n")
 
-        def _write(self, lines: str) -> None:
+        def _write(self, line: str) -> None:
+            """A pipe takes a short write whole, so the lines of two threads cannot mix."""
             with contextlib.suppress(OSError, ValueError):  # it has died, or been dismissed
-                self._pipe.write(lines.encode())
-                self._pipe.flush()
+                self._pipe.write(line.encode())

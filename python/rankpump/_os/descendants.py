@@ -1,45 +1,80 @@
-"""Starts a process so that its descendants can be stopped with it: in a process group, or in a Job Object."""
+"""Starts a process so that its descendants can be stopped with it: in a session, or in a Job Object."""
 
 import contextlib
 import os
-import subprocess
+import signal
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from rankpump._os.process import Command, ProcessControl
+from rankpump._util import deferred
 
-__all__ = ["confirm_survivors", "start_with_descendants"]
+__all__ = ["find_running", "start_with_descendants"]
 
 if sys.platform == "win32":
-    from rankpump._os.job_object import confirm_survivors, start_with_descendants
+    from rankpump._os.job_object import find_running, start_with_descendants
 else:
-    from rankpump._os.unix import ProcessGroup
+    from rankpump._os.unix import Session
 
-    def start_with_descendants(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
+    def start_with_descendants(
+        args: Command, options: dict[str, Any]
+    ) -> "tuple[deferred.subprocess.Popen[Any], ProcessControl]":
         if not options.get("start_new_session", True) or options.get("process_group") is not None:
             raise ValueError("spawn() makes the process's group itself: for another, start a Popen and add() it")
         # A session, not just a group: a background group that touches the terminal is suspended, and would hang.
-        process = subprocess.Popen(args, **{**options, "start_new_session": True})
-        return process, ProcessGroup(process)
+        options = {**options, "start_new_session": True}
+        # Only where it is needed, since it takes a whole fork.
+        if signal.pthread_sigmask(signal.SIG_BLOCK, ()) or signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
+            run_in_child(options, _reset_signals)
+        process = deferred.subprocess.Popen(args, **options)
+        return process, Session(process)
 
-    def confirm_survivors(suspects: Collection[ProcessControl]) -> list[ProcessControl]:
-        """Leaves out the groups that have only zombies, which a container without an init process never reaps.
+    def run_in_child(options: dict[str, Any], prepare: Callable[[], object]) -> None:
+        """Adds to `Popen`'s options, so that `prepare` runs before the program and before any `preexec_fn` there."""
+        later = options.get("preexec_fn")
+        options["preexec_fn"] = (lambda: (prepare(), later())) if later else prepare
 
-        It reads all of /proc, so it is slow and can block.
+    def _reset_signals() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def find_running(suspects: Collection[ProcessControl]) -> set[ProcessControl]:
+        """Leaves out the sessions that have no running process, and tells the others their `members`.
+
+        It looks at every process of the machine, so it is slow and can block.
         """
-        if not any(isinstance(control, ProcessGroup) for control in suspects) or not os.path.exists("/proc/self/stat"):
-            return list(suspects)
-        running = set()
+        sessions = {control.process.pid: control for control in suspects if isinstance(control, Session)}
+        members: dict[int, dict[int, int]] = {leader: {} for leader in sessions}
         try:
-            for pid in filter(str.isdigit, os.listdir("/proc")):
-                with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError, ValueError):
-                    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                        state, _, group = file.read(512).rpartition(b")")[2].split()[:3]
-                    if state != b"Z":
-                        running.add(int(group))
+            pids = _all_pids() if sessions else []
         except OSError:  # such as too many open files
-            return list(suspects)
-        return [
-            control for control in suspects if control.process.pid in running or not isinstance(control, ProcessGroup)
-        ]
+            return {control for control in suspects if not control.is_session or _has_group(control.process.pid)}
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                if (leader := os.getsid(pid)) in sessions and not _is_zombie(pid):
+                    members[leader][os.getpgid(pid)] = pid
+        for leader, session in sessions.items():
+            session.members = members[leader]
+        return {control for control in suspects if not control.is_session or members[control.process.pid]}
+
+    def _all_pids() -> list[int]:
+        if sys.platform == "linux":
+            names = os.listdir("/proc/self/..")  # which fails where /proc is an empty folder
+        else:
+            names = deferred.subprocess.getoutput("/bin/ps -A -o pid=").split()
+        return [int(name) for name in names if name.isdigit() and name != "0"]
+
+    def _has_group(leader: int) -> bool:
+        try:
+            os.killpg(leader, 0)
+        except OSError:
+            return False
+        return True
+
+    def _is_zombie(pid: int) -> bool:
+        """A container without an init process never reaps them. One whose other threads still run does not count."""
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(1024).rpartition(b")")[2].split()
+            return fields[0] == b"Z" and fields[17] == b"1"
+        return False

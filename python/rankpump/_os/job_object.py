@@ -113,9 +113,9 @@ def _shares_console(pid: int) -> bool:
     return pid in pids[: _ListConsole(pids, len(pids))]
 
 
-def confirm_survivors(suspects: Collection[ProcessControl]) -> list[ProcessControl]:
-    """Windows has no zombies, so `may_have_survivors` was right about them all."""
-    return list(suspects)
+def find_running(suspects: Collection[ProcessControl]) -> set[ProcessControl]:
+    """Windows has no zombies and no groups to look for, so `may_have_survivors` was right about them all."""
+    return set(suspects)
 
 
 def start_with_descendants(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:

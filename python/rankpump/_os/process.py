@@ -41,6 +41,8 @@ class ProcessControl:
     custom_terminate: Callable[[], object] | None = None
     late_output = (0.0, 0)
     """The seconds and bytes that output may still be on its way to the pipe after the exit."""
+    is_session = False
+    """Its descendants may be in other process groups, which only `descendants.find_running` can find."""
     remark = ""
     """What the report adds to its exit code."""
 

@@ -6,49 +6,56 @@ import signal
 import sys
 
 from rankpump._os.files import close_all
-from rankpump._os.process import ProcessControl
+from rankpump._os.process import Process, ProcessControl
 
 assert sys.platform != "win32"
 
 
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM)
+"""A rank must not inherit these as ignored. Python ignores the first two, and a stop needs the last."""
 
 
-class ProcessGroup(ProcessControl):
-    is_ours = True
+class Session(ProcessControl):
+    """A process that leads a session. Programs such as `timeout` and `make` put their children in new groups of it."""
+
+    is_ours = is_session = True
+
+    def __init__(self, process: Process) -> None:
+        super().__init__(process)
+        self.members: dict[int, int] = {}  # one pid for each of its groups, as `find_running` last saw them
 
     def signal_group(self, number: int) -> None:
-        self._try_signal(number)
+        if self.is_pid_reused():
+            return
+        groups = {self.process.pid}
+        for group, member in self.members.items():
+            with contextlib.suppress(OSError):
+                if os.getsid(member) == self.process.pid and os.getpgid(member) == group:
+                    groups.add(group)
+        for group in groups:
+            with contextlib.suppress(OSError):
+                os.killpg(group, number)
 
     def terminate(self) -> None:
-        # A suspended process handles no signal until it is continued.
-        if self._try_signal(signal.SIGTERM):
-            self._try_signal(signal.SIGCONT)
+        self.signal_group(signal.SIGTERM)
+        self.signal_group(signal.SIGCONT)  # a suspended process handles no signal until it is continued
 
     def kill(self) -> None:
-        self._try_signal(signal.SIGKILL)
+        self.signal_group(signal.SIGKILL)
 
     def may_have_survivors(self) -> bool:
-        return self._try_signal(0)
+        return not self.is_pid_reused()
 
-    def _try_signal(self, number: int) -> bool:
-        try:
-            os.killpg(self.process.pid, 0)
-            # The kernel reuses no pid while its group has members. So if a reaped leader's pid is in use
-            # again, the group of that number is a stranger's.
-            if self.process.returncode is not None and _exists(self.process.pid):
-                return False
-            os.killpg(self.process.pid, number)
-        except OSError:
-            return False
-        return True
+    def is_pid_reused(self) -> bool:
+        """The kernel reuses no pid while its session has members. So a session of that number is then a stranger's."""
+        return self.process.returncode is not None and _exists(self.process.pid)
 
 
 def _exists(pid: int) -> bool:
     try:
         os.getpgid(pid)
-    except ProcessLookupError:
-        return False
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
     return True
 
 
@@ -117,7 +124,9 @@ class Spawner:
             else:
                 actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
             actions += self._closes
-            pid = os.posix_spawn(program, args, env, file_actions=actions, setsid=True, setsigdef=_IGNORED_BY_PYTHON)
+            pid = os.posix_spawn(
+                program, args, env, file_actions=actions, setsid=True, setsigdef=DEFAULT_SIGNALS, setsigmask=()
+            )
         except BaseException:
             close_all(ours)
             raise

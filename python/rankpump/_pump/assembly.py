@@ -14,7 +14,7 @@ from rankpump._engine.interface import EVERYTHING
 from rankpump._pump.closing import CLOSE_TIMEOUT, Closer
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.intake import Intake, Starter
-from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.pump_loop import Forked, PumpLoop
 from rankpump._pump.rank import PumpRank
 from rankpump._pump.sink_set import SinkSet, unused_sinks
 from rankpump._pump.stdin import Stdin
@@ -26,7 +26,7 @@ from rankpump._results.result import Result
 from rankpump._sinks.host import Host, Stage
 from rankpump._util import checks, threads
 from rankpump._util.ranges import name_ranks
-from rankpump._util.waiting import Steps
+from rankpump._util.waiting import Deadline, Steps
 
 if TYPE_CHECKING:
     from rankpump._pump.sources.files import Follower
@@ -106,7 +106,9 @@ class Assembly:
     def snapshot(self) -> Result:
         return self.loop.call(lambda: self.waiters.snapshot(self.table.attempt))
 
-    def leave(self, finishing: Steps[None] | None, stopping: Callable[[float], Steps[None]]) -> None:
+    def leave(
+        self, finishing: Steps[None] | None, stopping: Callable[[float | None], Steps[None]], timeout: float | None
+    ) -> None:
         """Ends a `with` block and closes. If there are no `finishing` steps, or they raise, it stops the ranks."""
         must_stop = not self.loop.is_forked
         try:
@@ -116,7 +118,7 @@ class Assembly:
         finally:
             try:
                 if must_stop and not self.loop.crash:
-                    self.loop.run(stopping(STOP_TIMEOUT))
+                    self.loop.run(stopping(timeout))
             except BaseException:  # such as a second Ctrl-C
                 self.loop.run(stopping(0))
                 raise
@@ -180,9 +182,17 @@ _open_pumps: set[Assembly] = set()
 
 @atexit.register
 def _close_all() -> None:
+    # A launcher with no `with` block gets here after a Ctrl-C.
+    deadline = Deadline(STOP_TIMEOUT if getattr(sys, "last_type", None) is KeyboardInterrupt else 0)
     for pump in list(_open_pumps):
+        with contextlib.suppress(Exception, KeyboardInterrupt):
+            if not deadline.has_passed():
+                pump.loop.run(pump.waiters.read_after_ctrl_c(pump.loop.call(pump.table.ranks), deadline))
         with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
-            pump.close(CLOSE_TIMEOUT)
+            while pump in _open_pumps and not pump.loop.is_closed:
+                # Ctrl-C hurries the close. If it ended it, nobody would hear of the output that is lost.
+                with contextlib.suppress(KeyboardInterrupt):
+                    pump.close(CLOSE_TIMEOUT)
 
 
 def _disown_all() -> None:
@@ -190,7 +200,7 @@ def _disown_all() -> None:
     while _open_pumps:
         pump = _open_pumps.pop()
         pump.loop.is_forked = True
-        pump.stdin.close_copies()
+        pump.loop.publish(Forked())
 
 
 if sys.platform != "win32":

@@ -56,6 +56,7 @@ class ExitWatcher:
         """Says whether it has exited."""
         if rank.control and rank.returncode is None and (code := rank.control.poll()) is not None:
             del self._running[rank.key]
+            rank.is_code_made_up = code == 0 and host.ignores_children()
             self._table.record_exit(rank, code, self._noticed.pop(rank.key, 0) or next(self._order))
         return rank.returncode is not None
 

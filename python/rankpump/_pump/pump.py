@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import signal
+import sys
 from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import IO, Any
 
 from rankpump._os.process import Command, Readable
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.stopping import finish_files
+from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
 from rankpump._pump.waiters import timeout_error
 from rankpump._results.names import Rank, Sink
 from rankpump._results.result import Result
@@ -159,7 +161,7 @@ class Pump:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._leave(None if kind else self._finish())
+        self._leave(None if kind else self._finish(), isinstance(error, KeyboardInterrupt))
 
     async def __aenter__(self) -> Pump:
         return self.__enter__()
@@ -172,17 +174,27 @@ class Pump:
             if kind is None:
                 await self._parts.loop.run_async(self._finish())
                 finished = pause(0)
+        except BaseException as interruption:
+            error = interruption
+            raise
         finally:
-            await deferred.asyncio.shield(deferred.asyncio.to_thread(self._leave, finished))
+            await deferred.asyncio.shield(deferred.asyncio.to_thread(self._leave, finished, _is_ctrl_c(error)))
 
-    def _leave(self, finishing: Steps[None] | None) -> None:
-        self._parts.leave(finishing, self._stop_ours)
+    def _leave(self, finishing: Steps[None] | None, after_ctrl_c: bool) -> None:
+        def stopping(timeout: float | None) -> Steps[None]:
+            is_ctrl_c = after_ctrl_c or isinstance(sys.exc_info()[1], KeyboardInterrupt)  # in the `finishing` steps
+            return self._stop_ours(timeout, reads_others=is_ctrl_c)
+
+        self._parts.leave(finishing, stopping, STOP_TIMEOUT)
         if finishing and not self._parts.loop.is_forked:
             self._parts.raise_new_failures()
 
-    def _stop_ours(self, timeout: float) -> Steps[None]:
+    def _stop_ours(self, timeout: float | None, reads_others: bool) -> Steps[None]:
         ours = [rank for rank in self._parts.table.ranks() if rank.control and rank.control.is_ours]
+        deadline = Deadline(timeout)
         yield from self._parts.stopper.stop(timeout, ours)
+        if reads_others:
+            yield from self._parts.waiters.read_after_ctrl_c(self._parts.table.ranks(), deadline)
 
     def _start(self, add_rank: Callable[[], Rank]) -> Rank:
         def work() -> Rank:
@@ -205,6 +217,12 @@ class Pump:
         if not (yield until):
             raise timeout_error(attempt, "a rank")
         return [attempt.ranks[number].handle for number in attempt.ended[seen:]]
+
+
+def _is_ctrl_c(error: BaseException | None) -> bool:
+    """From Python 3.11 on, `asyncio.run` turns Ctrl-C into a cancellation, and only its handler keeps the count."""
+    runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
+    return isinstance(error, KeyboardInterrupt) or bool(error and getattr(runner, "_interrupt_count", 0))
 
 
 def _given(**streams: Any) -> dict[str, Any]:

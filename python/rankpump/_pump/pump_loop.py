@@ -26,6 +26,10 @@ class Drained:
     """An event: the last output is written or given up on, and the engine is about to close. Helpers must end."""
 
 
+class Forked:
+    """An event, in a forked child: it must close its copies of the pipes whose readers wait for EOF."""
+
+
 class Warned:
     """An event: there is a warning. If nobody has subscribed to it, it goes to `logging`."""
 

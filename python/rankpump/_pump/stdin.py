@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
-from rankpump._pump.pump_loop import Drained, PumpLoop
+from rankpump._pump.pump_loop import Drained, Forked, PumpLoop
 from rankpump._pump.table import RankEnded
 from rankpump._results.names import StateError
 from rankpump._util.threads import Reply
@@ -32,6 +32,7 @@ class Stdin:
         self._sends = itertools.count(1)
         self._is_closed = False
         loop.subscribe(RankEnded, self._on_ended)
+        loop.subscribe(Forked, self._close_copies)
         loop.subscribe(Drained, lambda _: self._close())
 
     def send(self, data: bytes | str, to: RankInput | None = None) -> None:
@@ -52,11 +53,6 @@ class Stdin:
         if forwarder := self.forwarder:
             self._submit(lambda _: forwarder.hold(is_held))
 
-    def close_copies(self) -> None:
-        """In a forked child. While it held the pipes, the ranks would get no EOF."""
-        for pipe in list(self._feeder.ranks) if self._feeder else []:
-            pipe.close()
-
     def prepare(self, number: int) -> RankInput:
         """On the starter."""
         return self._start_feeder().new_input(number)
@@ -71,6 +67,10 @@ class Stdin:
         """On the starter. It waits, because forwarded input skips the pump's loop and could overtake the rank."""
         rank.pipe = io.FileIO(descriptor, "w")
         self._submit(lambda feeder: feeder.open(rank, head)).get()
+
+    def _close_copies(self, event: Forked) -> None:
+        for pipe in list(self._feeder.ranks) if self._feeder else []:
+            pipe.close()
 
     def _on_ended(self, event: RankEnded) -> None:
         if stdin := event.rank.stdin:

@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from rankpump._engine.interface import Engine
 from rankpump._os.process import ProcessControl
@@ -11,17 +11,34 @@ from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.table import RankEvent, RankExited, RankState, RankTable
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
-STOP_TIMEOUT = 5.0  # from the request to the kill, for the stops that rankpump itself begins
+STOP_TIMEOUT = 5.0  # from the request to the kill, unless the user says otherwise
 
 _SURVIVOR_CHECK = 0.02
+_SCAN_PATIENCE = 0.5  # after this a signal goes out without the scan for process groups, which can hang
 _DYING_TIME = 1.0  # a killed process can hang in a driver, so descendants are waited for no longer than this
 _UNKILLABLE_AFTER = 10.0  # and the rank itself no longer than this
-_GRACE_AFTER_STOP = 2.0  # in place of no limit: a stop must end, even if a daemon outside the group holds the pipe
+_GRACE_AFTER_STOP = 2.0  # in place of no limit: a stop must end, even if a daemon outside the session holds the pipe
 _GRACE_ALLOWANCE = 1 << 20  # the grace's timer stops while a slow sink pauses the stream, for this many bytes
 
 
 class GraceBegan(RankEvent):
     """It has exited, no stop is waiting for its descendants, and one of its streams is still open."""
+
+
+class RanksKilled:
+    """An event: these ranks, or descendants of theirs, had not ended `timeout` seconds after the request."""
+
+    def __init__(self, numbers: list[int], timeout: float) -> None:
+        self.numbers, self.timeout = numbers, timeout
+
+
+class _Stop:
+    def __init__(self, control: ProcessControl) -> None:
+        self.control = control
+        self.is_asked = False
+        self.timeout = self.kill_at = math.inf
+        self.killed_at: float | None = None
+        self.has_survivors = False  # the rank has exited, and descendants of it were seen running
 
 
 def finish_files(ranks: list[RankState]) -> None:
@@ -31,41 +48,50 @@ def finish_files(ranks: list[RankState]) -> None:
 
 
 class Stopper:
-    """A rank is being stopped until it has exited and its group is empty. Only then does its grace begin."""
+    """A rank is being stopped until it has exited and its session is empty. Only then does its grace begin."""
 
     def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable, grace: float | None) -> None:
         self.grace = grace  # how long a descendant may hold a pipe after the rank's exit; None waits for EOF
         self.grace_after_stop = _GRACE_AFTER_STOP if grace is None else grace
         self._engine, self._loop, self._table = engine, loop, table
-        self._stopping: dict[RankState, ProcessControl] = {}
-        self._kill_at: dict[RankState, float] = {}  # for those of them that are yet to be killed
-        self._killed_at: dict[RankState, float] = {}  # for those that have been
+        self._stops: dict[RankState, _Stop] = {}
+        self._unasked: list[RankState] = []  # those whose sessions are yet to be scanned and asked to end
         self._next_kill = Deadline(None)
         self._has_new_exits = False
         loop.subscribe(RankExited, self._on_exited)
+        loop.run_in_background(self._ask_sessions())
         loop.run_in_background(self._kill_when_due())
         loop.run_in_background(self._release_when_gone())
 
     def is_stopping(self, rank: RankState) -> bool:
-        return rank in self._stopping
+        return rank in self._stops
+
+    def is_busy(self) -> bool:
+        return bool(self._stops)
+
+    def outstanding(self) -> tuple[list[int], float]:
+        """The ranks that have been asked to end and have not, and the seconds until the first is killed."""
+        stops = {rank.number: stop.kill_at for rank, stop in self._stops.items() if stop.killed_at is None}
+        return list(stops), min(stops.values(), default=math.inf) - time.monotonic()
 
     def begin(self, ranks: list[RankState], timeout: float | None) -> None:
         """A rank that is being stopped already is not asked again, but gets the earlier of the two deadlines."""
         if self._loop.is_closed:
             return
         finish_files(ranks)
-        fresh = {rank: rank.control for rank in ranks if rank.control and rank not in self._stopping}
+        fresh = {rank: _Stop(rank.control) for rank in ranks if rank.control and rank not in self._stops}
         # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
-        for rank, control in fresh.items():
-            rank.stopped |= control.poll() is None
-        for rank, control in fresh.items():
-            self._terminate(rank, control)
-        self._stopping |= fresh
-        self._has_new_exits = True  # some may have exited before now
+        for rank, stop in fresh.items():
+            rank.stopped |= stop.control.poll() is None
+        self._stops |= fresh
         due = Deadline(timeout).at
-        for rank in filter(self.is_stopping, ranks):
-            self._kill_at[rank] = min(due, self._kill_at.get(rank, due))
-        self._next_kill.at = min(self._next_kill.at, due)
+        for stop in (self._stops[rank] for rank in ranks if rank.control):
+            if timeout is not None and due < stop.kill_at:
+                stop.timeout, stop.kill_at = timeout, due
+            if stop.is_asked and stop.killed_at is None:
+                self._next_kill.at = min(self._next_kill.at, stop.kill_at)
+        self._unasked += (rank for rank, stop in fresh.items() if stop.control.is_session)
+        self._ask([rank for rank, stop in fresh.items() if not stop.control.is_session])
 
     def stop(self, timeout: float | None, only: list[RankState] | None = None) -> Steps[None]:
         ranks = self._table.ranks() if only is None else only
@@ -89,11 +115,18 @@ class Stopper:
                 else:
                     control.send_signal(number)
 
+    def signal_descendants_too(self, number: int) -> Steps[None]:
+        controls = [rank.control for rank in self._table.ranks() if rank.control and not rank.ended]
+        yield from self._find_groups(controls)
+        for control in controls:
+            control.signal_group(number)
+
     def kill_all(self) -> None:
         """The pump is closing, so the deadlines that were set would never come."""
-        self._kill_overdue(math.inf)
-        self._stopping.clear()
-        self._kill_at.clear()
+        self._ask(self._unasked)
+        self._unasked = []
+        self._kill([rank for rank, stop in self._stops.items() if stop.killed_at is None and stop.kill_at < math.inf])
+        self._stops.clear()
 
     def _on_exited(self, event: RankExited) -> None:
         if self.is_stopping(event.rank):
@@ -107,6 +140,25 @@ class Stopper:
             if seconds is not None:
                 delay, size = rank.control.late_output
                 self._engine.end_streams(keys, "grace", seconds + delay, _GRACE_ALLOWANCE + size)
+
+    def _ask_sessions(self) -> Steps[None]:
+        """The scan comes first, or it could find a process that a rank's handler has just started to save with."""
+        while (yield Until(lambda: self._unasked)):
+            ranks = list(self._unasked)
+            yield from self._find_groups([self._stops[rank].control for rank in ranks])
+            del self._unasked[: len(ranks)]
+            self._ask(ranks)
+
+    def _find_groups(self, controls: list[ProcessControl]) -> Steps[None]:
+        scan = self._loop.start_helper_or_run_here("scan", functools.partial(_find_running, controls))
+        yield Until(lambda: scan not in self._loop.helpers, Deadline(_SCAN_PATIENCE))
+
+    def _ask(self, ranks: list[RankState]) -> None:
+        for rank in filter(self.is_stopping, ranks):
+            stop = self._stops[rank]
+            stop.is_asked = self._has_new_exits = True  # it may have exited before now
+            self._next_kill.at = min(self._next_kill.at, stop.kill_at)
+            self._terminate(rank, stop.control)
 
     def _terminate(self, rank: RankState, control: ProcessControl) -> None:
         def call_users_function(function: Callable[[], object]) -> None:
@@ -136,14 +188,19 @@ class Stopper:
     def _kill_when_due(self) -> Steps[None]:
         while True:
             yield Until(lambda: False, self._next_kill)
-            self._kill_overdue(time.monotonic())
+            stops = {rank: stop for rank, stop in self._stops.items() if stop.is_asked and stop.killed_at is None}
+            now = time.monotonic()
+            self._kill([rank for rank, stop in stops.items() if stop.kill_at <= now])
+            self._next_kill.at = min((stop.kill_at for stop in stops.values() if stop.kill_at > now), default=math.inf)
 
-    def _kill_overdue(self, now: float) -> None:
-        for rank in [rank for rank, due in self._kill_at.items() if due <= now and due != math.inf]:
-            del self._kill_at[rank]
-            self._killed_at[rank] = now
-            self._signal(rank, self._stopping[rank].kill, self._stopping[rank].may_block)
-        self._next_kill.at = min(self._kill_at.values(), default=math.inf)
+    def _kill(self, ranks: list[RankState]) -> None:
+        stops = {rank: self._stops[rank] for rank in ranks}
+        for rank, stop in stops.items():
+            rank.killed |= stop.has_survivors or stop.control.poll() is None
+            stop.killed_at = time.monotonic()
+            self._signal(rank, stop.control.kill, stop.control.may_block)
+        if killed := [rank for rank in ranks if rank.killed]:
+            self._loop.publish(RanksKilled([rank.number for rank in killed], stops[killed[0]].timeout))
 
     def _release_when_gone(self) -> Steps[None]:
         """Ends the stop of each rank that has exited, once its descendants have gone too."""
@@ -151,17 +208,21 @@ class Stopper:
         while True:
             yield Until(lambda: self._has_new_exits, Deadline(_SURVIVOR_CHECK) if survivors else NEVER)
             self._has_new_exits = False
-            exited = {rank: control for rank, control in self._stopping.items() if not rank.is_running}
-            survivors = {control for control in exited.values() if control.may_have_survivors()}
-            if survivors:
-                from rankpump._os.descendants import confirm_survivors  # deferred: it imports `subprocess`
-
-                survivors = set(
-                    (yield from self._loop.on_helper("scan", functools.partial(confirm_survivors, survivors)))
-                )
-            now = time.monotonic()
-            for rank, control in exited.items():
-                if control not in survivors or now >= self._killed_at.get(rank, now) + _DYING_TIME:
-                    for records in (self._stopping, self._kill_at, self._killed_at):
-                        records.pop(rank, None)
+            exited = {rank: stop for rank, stop in self._stops.items() if stop.is_asked and not rank.is_running}
+            survivors = {stop.control for stop in exited.values() if stop.control.may_have_survivors()}
+            if any(control.is_session for control in survivors):
+                survivors = yield from self._loop.on_helper("scan", functools.partial(_find_running, survivors))
+            for rank, stop in exited.items():
+                stop.has_survivors = stop.control in survivors
+                if stop.has_survivors and stop.killed_at is None:
+                    continue
+                if stop.has_survivors and time.monotonic() < (stop.killed_at or 0) + _DYING_TIME:
+                    stop.control.kill()  # the scan may have found groups that the first kill did not know
+                elif self._stops.pop(rank, None):
                     self._begin_grace(rank, self.grace_after_stop)
+
+
+def _find_running(controls: Collection[ProcessControl]) -> set[ProcessControl]:
+    from rankpump._os import descendants  # deferred: a healthy job stops no rank
+
+    return descendants.find_running(controls)

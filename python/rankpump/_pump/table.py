@@ -65,8 +65,10 @@ class RankState:
         self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
         self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
         self.returncode: int | None = None
+        self.is_code_made_up = False  # the system threw its code away, and 0 stands in for it
         self.exit_order = 0  # 1 for the pump's first rank to exit
         self.stopped = False  # it was still running when we told it to end
+        self.killed = False  # it, or a descendant, did not end in time after that
         self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
         self.ended = False
 
@@ -93,10 +95,12 @@ class RankState:
             host=self.host,
             returncode=self.returncode,
             stopped=self.stopped,
+            killed=self.killed,
             stdout=stdout and stdout.receipt(),
             stderr=stderr and stderr.receipt(),
             _command=self.control.args if self.control else "",
             _exit_order=self.exit_order,
+            _is_code_made_up=self.is_code_made_up,
             _running=self.is_running,
             _logs={name: stream.log for name, stream in self.streams.items() if stream.log},
             _remark=self.control.remark if self.control else "",

@@ -4,7 +4,7 @@ from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stopping import Stopper
-from rankpump._pump.table import Attempt
+from rankpump._pump.table import Attempt, RankState
 from rankpump._results.result import Result
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead
@@ -36,6 +36,11 @@ class Waiters:
         """A condition: all that the sinks have been given until now is written, and the warnings are logged."""
         are_written = self._sinks.are_written()
         return lambda: self._loop.is_closed or (are_written() and self._loop.has_logged_all())
+
+    def read_after_ctrl_c(self, ranks: list[RankState], deadline: Deadline) -> Steps[None]:
+        """Ranks that share our terminal got the same Ctrl-C and may be saving their work. A closed pipe kills them."""
+        piped = [rank for rank in ranks if not rank.finish_files and not (rank.control and rank.control.is_ours)]
+        yield UntilRead(lambda: all(rank.ended for rank in piped), deadline)
 
     def until_done(self, attempt: Attempt, deadline: Deadline) -> Steps[None]:
         have_ended = yield UntilRead(self.have_ended(attempt), deadline)

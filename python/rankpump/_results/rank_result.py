@@ -50,12 +50,15 @@ class RankResult(Frozen):
     returncode: int | None
     stopped: bool
     """It was still running when rankpump told it to end."""
+    killed: bool = False
+    """It, or a descendant of it, had not ended when the stop's time ran out, and so got SIGKILL."""
     stdout: Receipt | None
     stderr: Receipt | None
     _command: Any
     _running: bool
     _logs: dict[str, str]  # the path of each stream's log file
     _remark: str  # what the report adds to the exit code
+    _is_code_made_up: bool = False  # the system threw the code away, and 0 stands in for it
     _exit_order: int = 0  # 1 for the rank that exited first; 0 if it has not exited
 
     def _receipts(self) -> list[tuple[str, Receipt]]:

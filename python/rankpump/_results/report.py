@@ -13,6 +13,13 @@ from rankpump._util.ranges import name_ranks
 
 _QUOTE_WIDTH, _LAST_QUOTE_WIDTH = 76, 236  # a quoted line gets one row of a screen, and the last one three
 _MOST_OF_A_KIND = 3
+_FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _SUCCEEDED = (
+    "stopped by the launcher",
+    "stopped by the launcher, and killed for not ending in time",
+    "still running",
+    "output ended, exit unknown",
+    "succeeded",
+)
 _WINDOWS_CODES = {
     0xC0000005: "access violation",
     0xC0000017: "out of memory",
@@ -95,22 +102,27 @@ def _first_failure(rank: RankResult) -> list[str]:
 
 def _others(ranks: Iterable[RankResult], also: bool) -> list[str]:
     failed: dict[int, list[int]] = defaultdict(list)
-    rest: dict[str, list[int]] = {"stopped by the launcher": [], "still running": [], "succeeded": []}
+    rest: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
-        if rank._running:
-            rest["still running"].append(rank.rank)
-        elif rank.stopped:
-            rest["stopped by the launcher"].append(rank.rank)
-        elif rank.returncode:
+        if rank.returncode and not rank.stopped:
             failed[rank.returncode].append(rank.rank)
         else:
-            rest["succeeded"].append(rank.rank)
+            rest[_fate(rank)].append(rank.rank)
     verb = "also failed" if also else "failed"
     kinds = sorted(failed.items(), key=lambda kind: -len(kind[1]))
     lines = [f"{name_ranks(numbers)} {verb}: {describe_exit(code)}" for code, numbers in kinds[:_MOST_OF_A_KIND]]
     if rare := [number for _, numbers in kinds[_MOST_OF_A_KIND:] for number in numbers]:
         lines.append(f"{name_ranks(rare)} {verb}, in other ways")
-    return lines + [f"{name_ranks(numbers)}: {fate}" for fate, numbers in rest.items() if numbers]
+    return lines + [f"{name_ranks(numbers)}: {fate}" for fate in _FATES if (numbers := rest.get(fate))]
+
+
+def _fate(rank: RankResult) -> str:
+    """Of a rank that has not failed by itself."""
+    if rank._running:
+        return _RUNNING
+    if rank.stopped:
+        return _KILLED if rank.killed else _STOPPED
+    return _UNKNOWN if rank.returncode is None or rank._is_code_made_up else _SUCCEEDED
 
 
 def _missing_output(ranks: list[RankResult], lost: Mapping[Sink, int]) -> list[str]:

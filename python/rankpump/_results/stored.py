@@ -2,7 +2,7 @@
 
 import json
 
-from rankpump._results.rank_result import Receipt
+from rankpump._results.rank_result import RankResult, Receipt
 from rankpump._results.result import Result
 
 FORMAT = 1
@@ -12,8 +12,13 @@ def as_json(result: Result) -> str:
     lost: dict[str, int] = {}
     for sink, count in result.lost.items():
         lost[repr(sink)] = lost.get(repr(sink), 0) + count
-    ranks = [{**r._public(), "stdout": _without_tail(r.stdout), "stderr": _without_tail(r.stderr)} for r in result]
+    ranks = [_rank_fields(rank) for rank in result]
     return json.dumps({"format": FORMAT, **result._public(), "lost": lost, "ranks": ranks}) + "\n"
+
+
+def _rank_fields(rank: RankResult) -> dict[str, object]:
+    fields = {name: value for name, value in rank._public().items() if name != "killed" or value}
+    return {**fields, "stdout": _without_tail(rank.stdout), "stderr": _without_tail(rank.stderr)}
 
 
 def _without_tail(receipt: Receipt | None) -> dict[str, object] | None:

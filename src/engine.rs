@@ -159,6 +159,10 @@ impl Engine {
         self.shared.lock().listener_woken = true;
     }
 
+    pub fn replace_file(&self, queue: usize, tag: u32, file: File) {
+        self.shared.lock().queues[queue].attach(tag, file);
+    }
+
     pub fn put(&self, queue: usize, message: &[u8]) {
         let mut state = self.shared.lock();
         state.queues[queue].push_message(message);

@@ -164,6 +164,10 @@ impl Engine {
         self.0.wake();
     }
 
+    fn replace_file(&self, queue: usize, tag: u32, file: i64) {
+        self.0.replace_file(queue, tag, adopt(file));
+    }
+
     fn put(&self, queue: usize, message: &[u8]) {
         self.0.put(queue, message);
     }

@@ -104,6 +104,9 @@ class Engine(Protocol):
     def wake(self) -> None:
         """Makes the present or the next call of `events` return."""
 
+    def replace_file(self, queue: int, tag: int, file: int) -> None:
+        """From its next batch on, the queue's writer puts this tag into `file`, and closes the one before."""
+
     def put(self, queue: int, message: bytes) -> None:
         """Queues a message, which is never dropped."""
 

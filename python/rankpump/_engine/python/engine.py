@@ -107,6 +107,10 @@ class Engine:
     def wake(self) -> None:
         self._shared.listener.unpark()
 
+    def replace_file(self, queue: int, tag: int, file: int) -> None:
+        with self._shared.locked():
+            self._shared.queues[queue].attach(tag, file)
+
     def put(self, queue: int, message: bytes) -> None:
         with self._shared.locked():
             self._shared.queues[queue].push_message(message)

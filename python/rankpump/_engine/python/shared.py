@@ -89,13 +89,17 @@ class Shared:
         while True:
             with self.locked():
                 taken = queue.pop()
+                replaced = [files[tag] for tag in queue.new_files if tag in files]
                 files.update(queue.new_files)
                 queue.new_files.clear()
                 self.notify()
-                if taken is not None:
-                    break
-                if queue.is_exhausted():
-                    return None
+                is_exhausted = queue.is_exhausted()
+            for file in replaced:
+                file.close()
+            if taken is not None:
+                break
+            if is_exhausted:
+                return None
             if deadline.has_passed():
                 return Batch()
             queue.consumer.park(deadline.left())

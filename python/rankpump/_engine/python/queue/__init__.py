@@ -56,6 +56,8 @@ class Queue:
         self._accepted_weight = self._refused_weight = self._unannounced = 0
 
     def attach(self, tag: int, file: int) -> None:
+        if unused := self.new_files.get(tag):
+            unused.close()
         self.new_files[tag] = io.FileIO(sys.adopt(file), "w")
         if self.detached:
             self.new_files.pop(tag).close()

@@ -5,6 +5,7 @@ import io
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable
 
 from rankpump._os import host
@@ -16,6 +17,7 @@ _READ_SIZE = 256 << 10
 _FINGERPRINT_SIZE = 256
 _SHARE_OF_LIMIT = 4  # at most one descriptor in this many is held for followed files
 _PASSING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
+_HOLE_PATIENCE = 10.0
 
 _holders: "set[FollowedFile]" = set()
 
@@ -39,7 +41,11 @@ class FollowedFile:
         self.has_more = False  # `read` has more to give at once
         self.is_paused = False  # a sink is full
         self.has_restarted = False  # the next data is from the start of a new or rewritten file
+        self.last_news = time.monotonic()  # when it was added, or last gave data
+        self.last_look = 0.0
         self._warn = warn
+        self._hole_seen: tuple[float, int] | None = None  # when NULs first held the reading up, and the size then
+        self._trusted = 0  # NULs before this offset have had their time to be filled in
         self._offset = offset
         self._fingerprint = b""  # the last bytes read: if they change, the file was rewritten
         self._identity: tuple[int, int] | None = None
@@ -100,6 +106,7 @@ class FollowedFile:
 
     def _restart(self) -> None:
         self._offset, self._fingerprint, self._stamp, self.has_restarted = 0, b"", None, True
+        self._hole_seen, self._trusted = None, 0
 
     def _hold(self, descriptor: int) -> None:
         try:
@@ -131,12 +138,38 @@ class FollowedFile:
         known = len(self._fingerprint)
         os.lseek(descriptor, self._offset - known, os.SEEK_SET)
         data = os.read(descriptor, known + min(max(0, size - self._offset), _READ_SIZE))
-        if not data.startswith(self._fingerprint):
+        if not self._is_same_file(data[:known]):
             self._restart()
             self.has_more = True
             return b""
+        end = len(data) if finishing else self._end_before_hole(data, known, size)
+        is_held_up, data = end < len(data), data[:end]
         self._offset += len(data) - known
         self._fingerprint = data[-_FINGERPRINT_SIZE:]
-        self.has_more |= self._offset < size and len(data) > known
-        self._stamp = None if self.has_more else stamp
+        self.has_more |= self._offset < size and len(data) > known and not is_held_up
+        self._stamp = None if self.has_more or is_held_up else stamp
         return data[known:]
+
+    def _is_same_file(self, now: bytes) -> bool:
+        """`now` is what the file has where the fingerprint was. A NUL in that may have been filled in since."""
+        if now == self._fingerprint or len(now) < len(self._fingerprint):
+            return now == self._fingerprint
+        if any(old and old != new for old, new in zip(self._fingerprint, now, strict=True)):
+            return False
+        self._warn(f"NULs in {self.path} were filled in too late to be shown")
+        return True
+
+    def _end_before_hole(self, data: bytes, start: int, size: int) -> int:
+        """On NFS a file's size can arrive before its data, which reads as NULs until then. So they are held back.
+
+        At the file's end that lasts until it is finished. Elsewhere they count as data after a while.
+        """
+        base = self._offset - start  # the file's offset of `data`
+        if self._hole_seen and time.monotonic() > self._hole_seen[0] + _HOLE_PATIENCE:
+            self._trusted, self._hole_seen = self._hole_seen[1], None
+        if (hole := data.find(b"\0\0", max(start, self._trusted - base))) < 0:
+            self._hole_seen = None
+            return len(data)
+        if not self._hole_seen and (base + len(data) < size or data[hole:].strip(b"\0")):
+            self._hole_seen = time.monotonic(), size
+        return hole

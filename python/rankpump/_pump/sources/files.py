@@ -14,6 +14,7 @@ from rankpump._util.waiting import Steps, Until, pause
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.05, 1.0  # between two sweeps over all files
 _IDLE_SHARE = 1 / 40  # of a core, at most: the more files, the less often each is looked at
+_IDLE_FACTOR, _LONGEST_REST = 0.25, 2.0  # a file is left alone for this share of the time that it has been idle
 _FULL_SINK_CHECK = 0.01
 
 
@@ -70,8 +71,8 @@ class Follower:
         interval = _SHORTEST_INTERVAL
         while (yield Until(lambda: self._files)):
             yield from pause(interval)
-            cpu = time.thread_time()
-            if not self._poll_all(list(self._files)):
+            cpu, now = time.thread_time(), time.monotonic()
+            if not self._poll_all([key for key, file in self._files.items() if now >= _next_look(file)]):
                 interval = min(max((time.thread_time() - cpu) / _IDLE_SHARE, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
 
     def _catch_up(self) -> Steps[None]:
@@ -81,7 +82,7 @@ class Follower:
 
     def _poll_all(self, keys: list[int]) -> bool:
         """Says whether it read anything."""
-        self._urgent.clear()
+        self._urgent.difference_update(keys)
         return sum(self._poll(key) for key in keys if not self._own_loop.is_ending) > 0
 
     def _poll(self, key: int) -> bool:
@@ -94,6 +95,8 @@ class Follower:
                 self._pump_loop.warn(f"stopped following {file.path}: {error.strerror or error}")
                 self._end(key, "error")
                 return False
+            file.last_look = time.monotonic()
+            file.last_news = file.last_look if data else file.last_news
             file.is_paused = bool(data) and not engine.feed(key, data, file.has_restarted)
             file.has_restarted &= not data
             if reason and not file.has_more:
@@ -107,3 +110,8 @@ class Follower:
         self._files.pop(key).close()
         self._reasons.pop(key, None)
         self._engine.end_streams([key], reason, 0, 0)
+
+
+def _next_look(file: FollowedFile) -> float:
+    """Each look is a call to the server of a shared file system."""
+    return file.last_look + min((file.last_look - file.last_news) * _IDLE_FACTOR, _LONGEST_REST)

@@ -18,9 +18,22 @@ _T = TypeVar("_T")
 _SIGNAL_CHECK = 0.05
 
 
+class _Thread(threading.Thread):
+    def __init__(self, name: str, work: Callable[[], object]) -> None:
+        super().__init__(name=name, daemon=True)
+        self._work = work
+
+    def run(self) -> None:
+        """ipykernel patches `Thread.run`, to keep a thread's output for ever under the cell that started it."""
+        try:
+            self._work()
+        finally:
+            del self._work  # or a finished thread would keep its pump's memory
+
+
 def start(name: str, work: Callable[[], object]) -> threading.Thread:
     """A daemon thread: open pumps are closed at exit, which comes only after all other threads have ended."""
-    thread = threading.Thread(target=work, name=f"rankpump-{name}", daemon=True)
+    thread = _Thread(f"rankpump-{name}", work)
     thread.start()
     return thread
 

@@ -108,6 +108,9 @@ class FakeHost:
         self._threads.append(threading.Thread(target=work, daemon=True))
         self._threads[-1].start()
 
+    def warn(self, text):
+        raise AssertionError(text)
+
     def hold(self, stream):
         self.held.add(stream)
 

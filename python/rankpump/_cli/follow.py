@@ -15,9 +15,10 @@ from rankpump._os import host
 from rankpump._os.followed_file import held_identities
 from rankpump._os.signals import ENDING
 from rankpump._pump.pump import Pump
+from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline
 
-_RESCAN = 0.5
+_SOONEST_RESCAN, _LATEST_RESCAN = 0.5, 5.0  # the longer no file has appeared, the less often the globs are tried
 _OUR_LOGS = re.compile(r"rank-\d+\.stdout\.log|result\.json|\.rankpump-.*")
 
 _Identity = tuple[int, int]
@@ -41,6 +42,7 @@ def follow(options: argparse.Namespace) -> int:
 
     def work() -> int:
         deadline, is_last = Deadline(0 if options.once else options.timeout), False
+        rest = _SOONEST_RESCAN
         try:
             while not is_last:
                 is_last = ending.is_set() or deadline.left() == 0
@@ -49,26 +51,29 @@ def follow(options: argparse.Namespace) -> int:
                     host.make_room(len(paths) * 2, may_raise_limit=True)
                 for path in paths:
                     pump.follow(path, label=path)
-                ending.wait(deadline.left_within(_RESCAN))
+                rest = _SOONEST_RESCAN if paths else min(rest * 1.25, _LATEST_RESCAN)
+                ending.wait(deadline.left_within(rest))
             if not options.once:
                 controls.hurry(None)
             controls.finish_files(ending.is_set)  # a signal, or a reader that leaves, ends the wait for big files
         finally:
             pump.close(CONSOLE_TIME)
-        status = _conclude(pump, controls, finder, options.once)
+        status = _conclude(pump, controls, finder, options)
         return 128 + interruptions[0] if interruptions else status
 
     return signals.serve(work, dict.fromkeys(ENDING, interrupt))
 
 
-def _conclude(pump: Pump, controls: Controls, finder: "Finder", is_once: bool) -> int:
+def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argparse.Namespace) -> int:
     """Says what is missing, and returns the exit status."""
     result = pump.snapshot()
     missing = [rank.label for rank in result if rank.stdout and rank.stdout.reason == "missing"] + finder.unmatched()
     words = [f"{path}: no such file" for path in missing]
+    if absent := [number for number in options.ranks or () if number not in result]:
+        words.append(f"--ranks names {name_ranks(absent)}, but the number of files is {len(result)}")
     if controls.has_unexplained_loss(result):
         words += (f"the console lost {count:,} bytes" for count in result.lost.values())
-    has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (is_once and missing)
+    has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (options.once and missing)
     return output.say_last_words(controls, result, words) or int(bool(has_failed))
 
 

@@ -4,7 +4,7 @@ import functools
 import os
 
 from rankpump._engine.interface import Engine, load_extension
-from rankpump._os.host import temporary_folder
+from rankpump._os.host import refuse_patched, temporary_folder
 from rankpump._results.names import Error
 from rankpump._util import deferred
 
@@ -31,10 +31,12 @@ def _log_fallback_once() -> None:
 
 
 def start(name: str, max_line: int) -> Engine:
+    refuse_patched("threading")
     # This variable is private. It lets the tests run the reader that Windows needs on any system.
     thread_reader = os.environ.get("_RANKPUMP_THREAD_READER") == "1"
     if name == "rust" and (extension := load_extension()):
         return extension.Engine(max_line, temporary_folder(), thread_reader)
     from rankpump._engine.python.engine import Engine as PythonEngine  # deferred: most launchers never need it
 
+    refuse_patched("select")
     return PythonEngine(max_line, temporary_folder(), thread_reader)

@@ -94,7 +94,7 @@ class JobControls(Controls):
     def __init__(self, job: Job, console: Console) -> None:
         super().__init__(job, console)
         self.ready_error: HandshakeError | None = None  # why the ranks were not ready
-        self._job, self._driver, job._stop_option = job, job._driver, "--stop-timeout"
+        self._job, self._driver, job._is_command = job, job._driver, True
         self.ranks_suspended = job._ranks_suspended
         if job._launcher.plan.pty:
             self._parts.processes.leave_size_to_caller()
@@ -107,7 +107,7 @@ class JobControls(Controls):
     def run_and_close(self, n: int) -> None:
         """Runs the job under a watchdog."""
         self._job._start_watchdog()
-        self._job._close(self._run(self._job._new_run(n, is_command=True)))
+        self._job._close(self._run(self._job._new_run(n, is_only=True)))
 
     def halt(self, at_once: bool = False) -> None:
         """Like `Job.stop`, but it does not wait."""

@@ -26,9 +26,9 @@ class Run:
     attempt: Attempt
     """The run's latest attempt."""
 
-    def __init__(self, n: int, ready_timeout: float | None, cpus: Cpus, is_command: bool) -> None:
+    def __init__(self, n: int, ready_timeout: float | None, cpus: Cpus, is_only: bool) -> None:
         self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
-        self.is_command = is_command  # the process is ours, so its limit on open files may be raised
+        self.is_only = is_only  # no other will follow, as with `run` and the command
         self.was_ready = self.is_over = self.has_timed_out = False
         self.error: BaseException | None = None  # why its latest start failed, until a caller has raised that
 
@@ -202,7 +202,7 @@ class Driver:
                 self._table.replace_attempt()
                 run.attempt = self._table.attempt
             case "report ready":
-                run.was_ready = True
+                run.was_ready = run.attempt.has_started = True
                 if limit := self._warn_silent:
                     from rankpump._job.silence import watch_for_silence  # deferred: few jobs ask for it
 

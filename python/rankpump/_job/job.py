@@ -18,6 +18,7 @@ from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
 from rankpump._launch.request import StartRequest
 from rankpump._launch.watchdog import Watchdog
+from rankpump._os import host
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import STOP_TIMEOUT, RanksKilled
 from rankpump._pump.table import Attempt
@@ -72,6 +73,7 @@ class Job:
         state = State(keep_going, checks.whole_number("max_restarts", max_restarts))
         timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
         self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
+        host.refuse_patched("subprocess")
         stop_timeout = checks.seconds("stop_timeout", stop_timeout)
         if handle_signals and threading.current_thread() is not threading.main_thread():
             raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
@@ -99,7 +101,7 @@ class Job:
             stop_timeout,
             warn_silent,
         )
-        self._stop_option = "stop_timeout"  # as its user spells it
+        self._is_command = False  # then messages name flags, and the limit on open files may be raised
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
         self._catch_up_on_signals: Callable[[], None] = lambda: None
         if handle_signals:
@@ -152,7 +154,7 @@ class Job:
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process."""
         self._parts.loop.call(self._driver.check_initialized)
-        self._parts.loop.run(self._parts.stopper.send_signal(signal))
+        self._parts.loop.run(self._parts.stopper.send_signal(checks.signal_number(signal)))
 
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
@@ -192,7 +194,7 @@ class Job:
 
     def _tell_of_kill(self, event: RanksKilled) -> None:
         if event.timeout == self._driver.stop_timeout:  # otherwise the user has just asked for it
-            advice = f"if ranks need longer to save their work, raise {self._stop_option}"
+            advice = f"for more time to save work, raise {'--stop-timeout' if self._is_command else 'stop_timeout'}"
             self._parts.loop.warn(f"killed {name_ranks(event.numbers)}, {event.timeout:g} s after SIGTERM: {advice}")
 
     @contextlib.contextmanager
@@ -208,9 +210,9 @@ class Job:
             finally:
                 self._parts.loop.run(self._parts.stopper.signal_descendants_too(signals.SIGCONT))
 
-    def _new_run(self, n: int, ready_timeout: float | None = None, is_command: bool = False) -> Run:
+    def _new_run(self, n: int, ready_timeout: float | None = None, is_only: bool = False) -> Run:
         limit = self._ready_timeout if ready_timeout is None else ready_timeout
-        return Run(n, limit, self._parts.starter.prepare(), is_command)
+        return Run(n, limit, self._parts.starter.prepare(), is_only)
 
     def _wait(self, deadline: Deadline) -> Steps[Result]:
         self._driver.check_initialized(or_restarting=True)
@@ -244,22 +246,34 @@ class Job:
             processes=lambda: parts.processes,
             files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
             watchdog=self._watchdog,
-            may_raise_limit=run.is_command,
+            may_raise_limit=self._is_command,
+            warn=parts.loop.warn,
             is_cancelled=self._driver.is_halted,
             on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
         )
         parts.sinks.before_adding()
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
+        if run.is_only and not run.attempt.number:
+            self._warn_of_absent_ranks(launcher.world_size(seats))
         launcher.start(seats, request)
         parts.stdin.hold_forwarding(False)
         if launcher.plan.stdin != "none" and not parts.stdin.forwarder and not request.is_cancelled():
             parts.stdin.forward(None)
         return launcher.world_size(seats)
 
+    def _warn_of_absent_ranks(self, size: int) -> None:
+        for sink in self._parts.sinks.all:
+            if absent := [number for number in sink._ranks or () if number >= size]:
+                chooser = "--ranks" if self._is_command else repr(sink)
+                self._parts.loop.warn(
+                    f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"
+                )
+
     def _release(self, attempt: Attempt) -> Steps[None]:
         if self._launcher.is_remote:
             yield from self._parts.loop.on_helper("disconnect", self._launcher.end_attempt)
         yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
+        yield from self._parts.sinks.check_files(is_final=True)
         yield from self._parts.sinks.store(attempt)
 
 
@@ -298,7 +312,7 @@ def run(
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
     n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)
     with Job(**keywords) as job:
-        attempt = job._parts.loop.run(job._driver.run_once(job._new_run(n)))
+        attempt = job._parts.loop.run(job._driver.run_once(job._new_run(n, is_only=True)))
         return job._parts.loop.run(job._conclude(attempt, NEVER))
 
 

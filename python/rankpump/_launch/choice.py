@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from rankpump._launch.local import Launcher
 from rankpump._launch.plan import Plan
-
-_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # from here on: the batch script, salloc's shell and the like
+from rankpump._os import slurm_step
 
 
 def choose_launcher(
@@ -26,15 +25,7 @@ def choose_launcher(
         return SshLauncher(plan, hosts, hostfile, ssh)
     if ssh is not None:
         raise ValueError("the ssh command has nowhere to go: give hosts or a host file too")
-    step = os.environ.get("SLURM_STEP_ID", "")
-    # `srun --pty bash` gives its terminal to one task, so what is typed there runs on that node alone.
-    is_interactive = "SLURM_PTY_PORT" in os.environ
-    if (
-        step.isdecimal()
-        and int(step) < _FIRST_SPECIAL_STEP
-        and "SLURM_STEP_NODELIST" in os.environ
-        and not is_interactive
-    ):
+    if "SLURM_STEP_NODELIST" in os.environ and slurm_step.is_task() and not slurm_step.is_typed_in_a_shell():
         from rankpump._launch.slurm import SlurmLauncher
 
         return SlurmLauncher(plan, max_restarts)

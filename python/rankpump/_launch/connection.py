@@ -2,19 +2,21 @@
 
 import contextlib
 import errno
+import os
 import random
 import re
+import selectors
 import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from rankpump._launch.hosts import Host
 from rankpump._launch.request import CANNOT_REACH, CANNOT_START, cannot_start
-from rankpump._launch.scripts import HAS_TERMINAL
+from rankpump._launch.scripts import END_OF_LOGIN, HAS_TERMINAL
 from rankpump._os.descendants import start_with_descendants
 from rankpump._results.report import last_lines
 
@@ -25,7 +27,10 @@ _PER_HOST = 4
 _AT_ONCE = 32
 _TRIES = 8
 _ANSWER_TIMEOUT = 60.0
-_WORTH_ANOTHER_TRY = re.compile(r"(kex|ssh)_exchange_identification|Connection (reset|closed) by|MaxStartups")
+_STDERR_LAG = 1.0  # how long after the answer its line on stderr may come; a wrapper may have dropped that
+_MOST_KEPT = 64 << 10  # of what a login prints
+_THROTTLED = re.compile(r"(kex|ssh)_exchange_identification|MaxStartups")
+_CLOSED = re.compile(r"Connection (reset|closed) by")  # a newer ssh says no more of a throttle than of PAM's refusal
 
 
 class Login(NamedTuple):
@@ -37,6 +42,7 @@ class Login(NamedTuple):
 class Session:
     def __init__(self, ssh: list[str], login: Login) -> None:
         self.answer: list[str] = []
+        self._stderr = b""
         # The login shell may be csh or fish, which quote differently. All of them can run this, and the script follows.
         command = [*ssh, login.host.target, "exec sh"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -55,22 +61,35 @@ class Session:
                 stdin.flush()
 
     def await_answer(self) -> bool:
-        """Skips what the login scripts print."""
+        """Skips what the login prints. It ends with ssh, even if another process still holds ssh's pipes."""
         self.send(self._login.script)
-        for line in self.process.stdout or ():
-            token, *self.answer = line.decode(errors="replace").split() or [""]
-            if token == self._login.token:
-                return True
-        return False
+        answer = re.compile(rf"^{self._login.token} (.*)\n".encode(), re.MULTILINE)
+        last_line, stdout, limit = f"{self._login.token}{END_OF_LOGIN}\n".encode(), b"", self.deadline
+        with selectors.DefaultSelector() as selector:
+            for pipe in filter(None, (self.process.stdout, self.process.stderr)):
+                selector.register(pipe, selectors.EVENT_READ)
+            while selector.get_map() and time.monotonic() < limit and not (self.answer and last_line in self._stderr):
+                if self.process.poll() is not None:
+                    limit = 0  # one more read gets what it has left
+                for key, _ in selector.select(0.05):
+                    if not (data := os.read(key.fd, _MOST_KEPT)):
+                        selector.unregister(key.fd)
+                    elif key.fileobj is self.process.stderr:
+                        self._stderr = self._stderr[-_MOST_KEPT:] + data
+                    elif found := answer.search(stdout := stdout[-_MOST_KEPT:] + data):
+                        self.answer = found[1].decode(errors="replace").split()
+                        limit = min(limit, time.monotonic() + _STDERR_LAG)
+        self._stderr = self._stderr.partition(last_line)[0]
+        return bool(self.answer)
 
-    def abort(self) -> str:
-        """Ends it, and returns what it said on stderr."""
+    def login_text(self, most_lines: int) -> str:
+        """The end of what ssh and the login have said on stderr."""
+        return "\n".join(last_lines(self._stderr, most_lines))
+
+    def abort(self) -> None:
         self.control.kill()
-        said = b""
-        # Closing its stdin fails if it ended before it had read the script.
-        with contextlib.suppress(OSError), self.process:
-            said = self.process.stderr.read() if self.process.stderr else b""
-        return "\n".join(last_lines(said, 5))
+        with contextlib.suppress(OSError), self.process:  # closing its stdin fails if it has not read the script
+            pass
 
 
 class Connector:
@@ -78,13 +97,19 @@ class Connector:
         self._ssh, self._is_cancelled = ssh, is_cancelled
         self._lock = threading.Lock()
         self._slots: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_PER_HOST))
+        self._has_let_in: dict[str, threading.Event] = defaultdict(threading.Event)  # also set on giving up
         self._connecting: set[Session] = set()
         self._given_up = threading.Event()
 
     def open_all(self, logins: list[Login]) -> list[Session]:
-        """Returns all the sessions, in order, or none if it was cancelled. After an error nothing is left running."""
+        """Returns all the sessions, in order, or none if it was cancelled. After an error nothing is left running.
+
+        A host's other logins wait for its first. So a refusal costs two tries and not dozens, which could get the user
+        banned. And where ssh shares connections, the master is that first session, which outlasts the ranks.
+        """
+        firsts = {login.host.name: login for login in reversed(logins)}
         with ThreadPoolExecutor(_AT_ONCE, "rankpump-ssh") as pool:
-            futures = [pool.submit(self._open, login) for login in logins]
+            futures = [pool.submit(self._open, login, login is firsts[login.host.name]) for login in logins]
             succeeded = False
             try:
                 pending = set(futures)
@@ -96,12 +121,18 @@ class Connector:
                 succeeded = not pending
             finally:
                 if not succeeded:
-                    self._given_up.set()
+                    self._give_up(firsts)
                     self._kill_connecting(float("inf"))
                     for future in futures:
                         if not future.exception() and (session := future.result()):
                             session.abort()
         return [session for future in futures if succeeded and (session := future.result())]
+
+    def _give_up(self, hosts: Iterable[str]) -> None:
+        with self._lock:
+            self._given_up.set()
+            for name in hosts:
+                self._has_let_in[name].set()
 
     def _kill_connecting(self, now: float) -> None:
         with self._lock:
@@ -109,9 +140,11 @@ class Connector:
                 if now >= session.deadline:
                     session.control.kill()
 
-    def _open(self, login: Login) -> Session | None:
+    def _open(self, login: Login, is_first: bool) -> Session | None:
         with self._lock:
-            slots = self._slots[login.host.name]
+            slots, has_let_in = self._slots[login.host.name], self._has_let_in[login.host.name]
+        if not is_first:
+            has_let_in.wait()
         for attempt in range(1, _TRIES + 1):
             with slots:
                 with self._lock:
@@ -121,19 +154,27 @@ class Connector:
                     self._connecting.add(session)
                 answered = session.await_answer()
                 if not answered:
-                    session.process.wait()
+                    session.process.wait()  # `_kill_connecting` ends this wait at the deadline
                 with self._lock:
                     self._connecting.remove(session)
             if answered:
+                has_let_in.set()
                 return session
-            message, code = session.abort(), session.process.returncode
+            session.abort()
+            message, code = session.login_text(5), session.process.returncode
             if time.monotonic() >= session.deadline:
                 message, code = f"no answer in {_ANSWER_TIMEOUT:g} s. {message}", SSH_FAILED
-            elif code == SSH_FAILED and _WORTH_ANOTHER_TRY.search(message) and attempt < _TRIES:
+            elif code == SSH_FAILED and attempt < _tries_worth_making(message, is_first):
                 self._given_up.wait(random.uniform(0.1, 0.3) * attempt)
                 continue
             break
         raise cannot_start_on(login.host.name, code, message)
+
+
+def _tries_worth_making(message: str, is_first: bool) -> int:
+    if _CLOSED.search(message) and is_first and not _THROTTLED.search(message):
+        return 2
+    return _TRIES if _CLOSED.search(message) or _THROTTLED.search(message) else 1
 
 
 def cannot_start_on(host: str, code: int, message: str) -> OSError:

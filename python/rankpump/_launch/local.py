@@ -6,9 +6,10 @@ import errno
 import os
 import sys
 
+from rankpump._launch import descriptors
 from rankpump._launch.plan import Environment, Order, Plan, Seat
 from rankpump._launch.request import StartRequest, cannot_start
-from rankpump._os import host
+from rankpump._os import host, programs
 from rankpump._os.files import close_all
 from rankpump._pump.table import RankState
 from rankpump._util import deferred
@@ -43,13 +44,16 @@ class Launcher:
         """All that can be checked is checked before any rank starts."""
         orders = self.plan.orders(seats)
         self._make_room(orders, request)
+        names_descriptors = descriptors.check(orders, self.is_remote, request.attempt)
         size = self.world_size(seats)
-        environment = Environment(size, self._master_address, lambda: self._master_port(request.attempt))
+        environment = Environment(
+            orders, size, self._master_address, lambda: self._master_port(request.attempt), self.plan.cwd
+        )
         if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
         if sys.platform != "win32":
             direct = DirectStarter(self.plan, orders, environment, request)  # which checks that the programs exist
-            if direct.start_all():
+            if not names_descriptors and direct.start_all():
                 return
         for order in orders:
             if not request.is_cancelled():
@@ -85,6 +89,7 @@ class Launcher:
         options: dict[str, object] = {"env": environment.on_this_host(order), "cwd": self.plan.cwd}
         options |= {"stdin": deferred.subprocess.PIPE} if order.has_stdin else {}
         options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
+        options |= {"pass_fds": passed} if (passed := descriptors.named_by(order)) else {}
         rank = request.reserve(order)
         try:
             request.processes().spawn(rank, order.args, self.plan.pty, options)
@@ -99,18 +104,6 @@ class _NoSessionsError(Exception):
     """This Python's `posix_spawn` cannot make a session."""
 
 
-def find_program(name: str, search_path: str, cwd: str | None) -> str:
-    """Looks as `execvp` would, but once for all ranks and before any starts."""
-    number = errno.ENOENT
-    for folder in [""] if os.sep in name else search_path.split(os.pathsep):
-        path = os.path.join(cwd or "", folder, name)
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-        if os.path.isfile(path) or (os.sep in name and os.path.exists(path)):
-            number = errno.EACCES
-    raise cannot_start(OSError(number, os.strerror(number)), name)
-
-
 if sys.platform != "win32":
 
     class DirectStarter:
@@ -120,7 +113,10 @@ if sys.platform != "win32":
             self._plan, self._orders, self._environment, self._request = plan, orders, environment, request
             self._spawner = Spawner()
             wanted = {self._program_key(order) for order in orders}
-            self._programs = {key: find_program(*key, plan.cwd) for key in wanted}
+            try:
+                self._programs = {key: programs.find(*key, plan.cwd) for key in wanted}
+            except OSError as error:
+                raise cannot_start(error, error.filename) from None
 
         def start_all(self) -> bool:
             """False, with none started, if these ranks need `Popen`."""
@@ -149,12 +145,13 @@ if sys.platform != "win32":
                         later.callback(self._admit, rank, pipes)
 
         def _start(self, order: Order) -> _Started:
-            program, env = self._programs[self._program_key(order)], self._environment.on_this_host(order)
+            program, env = self._programs[self._program_key(order)], self._environment.as_bytes(order)
             names = [*self._plan.streams, "stdin"] if order.has_stdin else list(self._plan.streams)
             rank = self._request.reserve(order)
             try:
                 child, pipes = self._spawner.spawn(program, order.args, env, names)
             except OSError as error:
+                programs.add_cause(error, *self._program_key(order), None)
                 raise cannot_start(error, order.args[0]) from None
             except NotImplementedError:
                 self._request.intake.withdraw(rank)

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from rankpump._os.files import folder_as_typed
+
 MOST_RANKS = 1 << 18  # on one host
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
 
@@ -84,11 +86,22 @@ def _variables(env: Mapping[str, str]) -> dict[str, str]:
 class Environment:
     """One attempt's variables. The master's address and port are only worked out if the user has not set them."""
 
-    def __init__(self, world_size: int, master_address: Callable[[], str], master_port: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        orders: list[Order],
+        world_size: int,
+        master_address: Callable[[], str],
+        master_port: Callable[[], int],
+        cwd: str | None,
+    ) -> None:
         self._inherited = {**DEFAULTS, **os.environ}
+        if sys.platform != "win32":
+            self._inherited["PWD"] = folder_as_typed(cwd)
+        self._inherited_bytes = _encoded(self._inherited)
+        has_address = os.environ.get("MASTER_ADDR") or all("MASTER_ADDR" in order.env for order in orders)
         self._shared = {
             "WORLD_SIZE": str(world_size),
-            "MASTER_ADDR": os.environ.get("MASTER_ADDR") or master_address(),
+            "MASTER_ADDR": os.environ.get("MASTER_ADDR", "") if has_address else master_address(),
             "MASTER_PORT": os.environ.get("MASTER_PORT") or str(master_port()),
         }
 
@@ -101,5 +114,14 @@ class Environment:
     def on_this_host(self, order: Order) -> dict[str, str]:
         return self._inherited | self.additions(order)
 
+    def as_bytes(self, order: Order) -> dict[bytes, bytes]:
+        """`on_this_host`, without encoding the inherited variables again for each of thousands of ranks."""
+        return self._inherited_bytes | _encoded(self.additions(order))
+
     def search_path(self, order: Order) -> str:
         return order.env.get("PATH", self._inherited.get("PATH", os.defpath))
+
+
+def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    how = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+    return {name.encode(*how): value.encode(*how) for name, value in variables.items()}

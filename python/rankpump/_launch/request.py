@@ -23,6 +23,7 @@ class StartRequest(NamedTuple):
     """How many files the sinks open for each stream."""
     watchdog: Watchdog | None
     may_raise_limit: bool
+    warn: Callable[[str], None]
     is_cancelled: Callable[[], bool]
     on_remote_exit: Callable[[RankState], None]
 

@@ -8,6 +8,9 @@ from rankpump._launch.watchdog import TRAP, WATCH
 HAS_TERMINAL = 125
 """The status of a session that ssh gave a terminal, which would echo secrets, merge the streams and never end stdin."""
 
+END_OF_LOGIN = "-logged-in"
+"""With the token before it, this line on stderr ends what ssh and the login scripts print there, such as a banner."""
+
 
 def for_host(token: str) -> str:
     """`WATCH`, which also says how the host was reached, and passes on the exit statuses that ranks put in a FIFO.
@@ -20,7 +23,8 @@ def for_host(token: str) -> str:
 fifo=/tmp/{token}
 all= relay=
 if mkfifo -m 600 "$fifo" 2>/dev/null; then cat <>"$fifo" & relay=$!; fi
-printf '\\n%s\\n' "{token} $SSH_CONNECTION"
+echo {token}{END_OF_LOGIN} >&2
+printf '\\n%s\\n' "{token} $(uname -n) $SSH_CONNECTION"
 {WATCH}
 [ -z "$relay" ] || {{ kill -s KILL "$relay"; rm -f "$fifo"; }}
 exit 0
@@ -28,18 +32,24 @@ exit 0
 """
 
 
-def for_rank(token: str, rank: int, cwd: str, args: list[str], merge_stderr: bool) -> str:
+def for_rank(token: str, rank: int, folders: list[str], args: list[str], merge_stderr: bool) -> str:
     """A script that prints its group and pid, and becomes the rank only after it is sent `environment_line`.
 
     So a connection that fails before then can be tried again, and no rank starts twice. It is all one command, which
     the shell reads whole before it runs any of it, so that the rest of stdin is the rank's. The outer shell stays to
-    report the exit; its own stderr is shut, or it would comment on signals.
+    report the exit; its own stderr is shut, or it would comment on signals. It works in the first of `folders` that
+    the host has.
     """
     inner = f"""printf '\\n%s\\n' "{token} $PPID $$"; IFS= read -r go && eval "$go" && exec "$@\""""
     return f"""{{
 [ ! -t 0 ] || exit {HAS_TERMINAL}
-cd -- {quote(cwd)} || {{ echo "cannot enter the working directory" >&2; exit 126; }}
+{"".join(f"cd -- {quote(folder)} 2>/dev/null || " for folder in folders[:-1])}cd -- {quote(folders[-1])} ||
+  {{ echo "cannot enter the working directory" >&2; exit 126; }}
 case {quote(args[0])} in */*) [ -e {quote(args[0])} ] ;; esac || {{ echo {quote(args[0])}": not found" >&2; exit 127; }}
+case {quote(args[0])} in */*) if head -n 1 {quote(args[0])} 2>/dev/null | grep -q "^#! *[^ ]*$(printf '\\r')\\$"; then
+  echo {quote(args[0])}": its #! line ends in CRLF: save it with Unix line endings" >&2; exit 127
+fi ;; esac
+echo {token}{END_OF_LOGIN} >&2
 exec 3>&{1 if merge_stderr else 2} 2>/dev/null
 trap : HUP INT TERM
 sh -c {quote("exec 2>&3 3>&-; " + inner)} rankpump {join(args)}

@@ -20,6 +20,17 @@ def _number(name: str) -> int:
     return int(value)
 
 
+def _first_node() -> str:
+    """A heterogeneous step lists its nodes by name, but numbers them in the order of its components."""
+    nodes = expand(os.environ["SLURM_STEP_NODELIST"])
+    for group in range(_number("SLURM_HET_SIZE") if "SLURM_HET_SIZE" in os.environ else 0):
+        lists = (os.environ.get(f"SLURM_JOB_NODELIST_{word}_GROUP_{group}", "") for word in ("HET", "PACK"))
+        members = {name for text in lists for name in expand(text)}
+        if first := next((name for name in nodes if name in members), None):
+            return first
+    return nodes[0]
+
+
 class SlurmLauncher(Launcher):
     def __init__(self, plan: Plan, max_restarts: int) -> None:
         super().__init__(plan)
@@ -43,7 +54,13 @@ class SlurmLauncher(Launcher):
         return self._nodes * len(seats)
 
     def _master_address(self) -> str:
-        name = expand(os.environ["SLURM_STEP_NODELIST"])[0]
+        name, own_name = _first_node(), os.environ.get("SLURMD_NODENAME")
+        is_listed = own_name in expand(os.environ["SLURM_STEP_NODELIST"])
+        if is_listed and (own_name == name) != (self._node == 0):
+            raise ValueError(
+                f"Slurm's variables do not say which node has rank 0: {name} is listed first, but {own_name} is node "
+                f"{self._node}. Set MASTER_ADDR to the first node of the step's first component"
+            )
         try:
             socket.getaddrinfo(name, None)
         except OSError:

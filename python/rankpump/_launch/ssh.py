@@ -12,20 +12,25 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
-from rankpump._launch import scripts
+from rankpump._launch import descriptors, scripts
 from rankpump._launch.connection import SSH_FAILED, Connector, Login, Session
 from rankpump._launch.hosts import parse_file, parse_list
 from rankpump._launch.local import Launcher
 from rankpump._launch.plan import DEFAULTS, MASTER_PORTS, Environment, Order, Plan, Seat
 from rankpump._launch.request import StartRequest
+from rankpump._os.files import folder_as_typed
+from rankpump._os.host import name as own_host_name
 from rankpump._os.process import ProcessControl
 from rankpump._pump.table import RankState
 from rankpump._util import threads
+from rankpump._util.waiting import Deadline
 
 # No prompt can be answered, since ssh has no terminal; and a host that has died is noticed within a minute.
 _DEFAULT_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15")
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PARTING_TIME = 3.0
+_THREAD_EXIT_TIME = 1.0
+_MOST_LOGIN_TEXTS, _MOST_LOGIN_LINES = 3, 20
 
 
 class Agent:
@@ -57,15 +62,20 @@ class Agent:
         self._commands.put(None)
 
     def close(self) -> None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._session.process.wait(_PARTING_TIME)
-        self._session.control.kill()
-        self._session.process.wait()
+        listener = self._threads[1]
+        listener.join(_PARTING_TIME)
         for _, control in self.ranks.values():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                control.session.process.wait(_PARTING_TIME)
+            control.session.control.kill()  # not before now: any ssh may be the master of a shared connection
+            control.session.process.wait()
+        if listener.is_alive():
+            self._session.control.kill()
+        try:
+            self._session.process.wait(_PARTING_TIME)
+        except subprocess.TimeoutExpired:  # its own session is over, so it is a master that serves the user's others
+            threads.start("reap", self._session.process.wait)
+        deadline = Deadline(_THREAD_EXIT_TIME)
         for thread in self._threads:
-            thread.join(_PARTING_TIME)
+            thread.join(deadline.left())
 
     def _send(self) -> None:
         threads.block_io_signals()
@@ -143,9 +153,7 @@ class RemoteRank(ProcessControl):
         is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
         if is_in_doubt:
             self._agent.tell(f"session {self.group} KILL")
-        self._agent.tell(f"ended {self.group}")
-        if self.process.poll() is None:
-            self._ssh.kill()  # the agent reaps it when it closes
+        self._agent.tell(f"left {self.group}")
 
 
 def _name(number: int) -> str:
@@ -186,6 +194,7 @@ class SshLauncher(Launcher):
         orders = self.plan.orders(seats)
         if bad := next((name for order in orders for name in order.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
+        descriptors.check(orders, self.is_remote, request.attempt)
         self._make_room(orders, request, more=3 * len(self._hosts) + 2 * len(orders))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
         # Spread over the hosts, so that the pace of one does not hold up the others.
@@ -204,10 +213,14 @@ class SshLauncher(Launcher):
                 name: Agent(session, request.on_remote_exit)
                 for name, session in zip(self._hosts, host_sessions, strict=True)
             }
+            if not request.attempt:
+                self._pass_on_login_texts(host_sessions, request.warn)
             environment = Environment(
+                orders,
                 len(seats),
-                lambda: self._address_of_first(host_sessions),
+                lambda: self._master_address_of(host_sessions, request),
                 lambda: random.SystemRandom().choice(MASTER_PORTS),
+                None,
             )
             for order in orders:
                 if request.is_cancelled():
@@ -233,8 +246,11 @@ class SshLauncher(Launcher):
     def _login(self, order: Order, tokens: dict[str, str]) -> Login:
         seat, plan = order.seat, self.plan
         host = self._hosts[seat.host or ""]
-        cwd = os.path.join(os.getcwd(), plan.cwd or "")
-        script = scripts.for_rank(tokens[host.name], seat.rank, cwd, order.args, plan.merge_stderr)
+        # A host may know the folder by the user's name for it alone, as with an automounter, or by its real path.
+        folders = [os.path.join(base, plan.cwd or "") for base in (folder_as_typed(None), os.getcwd())]
+        if ".." in (plan.cwd or "").split(os.sep):
+            folders[0] = folder_as_typed(plan.cwd)  # a shell's `cd ..` does not follow links back as the system does
+        script = scripts.for_rank(tokens[host.name], seat.rank, folders, order.args, plan.merge_stderr)
         return Login(host, script, tokens[host.name])
 
     def _let_run(self, order: Order, session: Session, environment: Environment, request: StartRequest) -> RankState:
@@ -249,16 +265,33 @@ class SshLauncher(Launcher):
             rank.handle.close_stdin()
         return rank
 
-    def _address_of_first(self, sessions: list[Session]) -> str:
+    def _pass_on_login_texts(self, sessions: list[Session], warn: Callable[[str], None]) -> None:
+        """A banner, or an error of a login script. Each text is shown once, however many hosts have it."""
+        hosts_by_text: dict[str, list[str]] = {}
+        for name, session in zip(self._hosts, sessions, strict=True):
+            if text := session.login_text(_MOST_LOGIN_LINES):
+                hosts_by_text.setdefault(text, []).append(name)
+        for text, names in list(hosts_by_text.items())[:_MOST_LOGIN_TEXTS]:
+            others = f" and {len(names) - 1} more" if names[1:] else ""
+            warn(f"the login to {names[0]}{others} said:\n  " + text.replace("\n", "\n  "))
+
+    def _master_address_of(self, sessions: list[Session], request: StartRequest) -> str:
         """From SSH_CONNECTION, since a host's name may be an alias that only our own ssh knows."""
-        ends = [(session.answer[0], session.answer[2]) for session in sessions if len(session.answer) == 4]
+        ends = [(session.answer[1], session.answer[3]) for session in sessions if len(session.answer) == 5]
         if len(ends) < len(sessions):
             return next(iter(self._hosts))
-        first = ends[0][1]
-        if not _is_loopback(first):
+        if not _is_loopback(first := ends[0][1]):
             return first
-        # The first host is this one, so the others must use the address at which they see us.
-        return next((ours for ours, _ in ends if not _is_loopback(ours)), first)
+        # If the first host is this one, the others must use the address at which they see us.
+        address = next((ours for ours, _ in ends if not _is_loopback(ours)), first)
+        is_in_doubt = _is_loopback(address) or sessions[0].answer[0] != own_host_name()
+        if is_in_doubt and len(sessions) > 1 and not request.attempt:
+            name = next(iter(self._hosts))
+            request.warn(
+                f"{name} was reached on loopback, as through a tunnel, so MASTER_ADDR={address} may not lead there "
+                f"from the other hosts: set MASTER_ADDR to the address at which they reach {name}"
+            )
+        return address
 
 
 def _is_loopback(address: str) -> bool:

@@ -17,18 +17,23 @@ processes() {{
   cat /proc/[0-9]*/stat | sed -n 's/.*) [^Z] [0-9]* \\([0-9]*\\) \\([0-9]*\\) [-0-9 ]\\{{60,\\}}$/\\2 \\1/p'
 }}
 groups_of() {{
-  if [ -r /proc/self/stat ]; then processes | sed -n "s/^$1 //p"; elif kill -s 0 -- "-$1"; then echo "$1"; fi
+  if [ -r /proc/self/stat ]; then processes | sed -n "s/^$1 //p; s/.* $1\\$/$1/p"
+  elif kill -s 0 -- "-$1"; then echo "$1"; fi
 }}
 while read -r verb id name; do
   case $verb in
     watch) all="$all $id"; eval "live$id=1" ;;
     ended) kill -s 0 -- "-$id" || unset "live$id" ;;
+    left) [ -n "$(groups_of "$id")" ] || unset "live$id" ;;
     forget) unset "live$id" ;;
     dismiss) all=; break ;;
     session) is_watched "$id" && for group in $({{ echo "$id"; groups_of "$id"; }} | sort -u); do
-      for signal in $name; do kill -s "$signal" -- "-$group"; done
+      for signal in $name; do kill -s "$signal" -- "-$group" || kill -s "$signal" "$group"; done
     done ;;
-    await) {{ while [ -n "$(groups_of "$id")" ]; do sleep 0.2 || sleep 1; done; echo "$name gone"; }} & ;;
+    await) {{
+      while is_watched "$id" && [ -n "$(groups_of "$id")" ]; do sleep 0.2 || sleep 1; done
+      echo "$name gone"
+    }} & ;;
     process) kill -s "$name" "$id" ;;
   esac
 done 2>/dev/null
@@ -38,8 +43,9 @@ done
 """
 """A shell script that obeys lines on its stdin, here and on other hosts.
 
-`processes` lists the session and the group of each running process, where there is a /proc. The script's stdin ends
-when the launcher does, however that happens. It then kills the sessions that it watches.
+`processes` lists the session and the group of each running process, where there is a /proc. `ended` and `left` both
+forget a rank of which nothing is left; the first is quick enough for thousands, and looks only at the rank's own group.
+The script's stdin ends when the launcher does, however that happens. It then kills the sessions that it watches.
 """
 
 _TELLING_DELAY = 0.25  # it hears of the ranks that end within this time all at once

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
+from rankpump._os import programs
 from rankpump._os.process import Command, ProcessControl
 from rankpump._util import deferred
 
@@ -27,7 +28,13 @@ else:
         # Only where it is needed, since it takes a whole fork.
         if signal.pthread_sigmask(signal.SIG_BLOCK, ()) or signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
             run_in_child(options, _reset_signals)
-        process = deferred.subprocess.Popen(args, **options)
+        try:
+            process = deferred.subprocess.Popen(args, **options)
+        except OSError as error:
+            if error.filename is not None and error.filename != (cwd := options.get("cwd")):
+                search_path = os.pathsep.join(os.get_exec_path(options.get("env")))
+                programs.add_cause(error, os.fsdecode(error.filename), search_path, cwd and os.fsdecode(cwd))
+            raise
         return process, Session(process)
 
     def run_in_child(options: dict[str, Any], prepare: Callable[[], object]) -> None:

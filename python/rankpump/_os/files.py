@@ -62,25 +62,48 @@ def _open(path: str) -> int:
 
 
 def copy_of_our_output(path: str) -> int | None:
-    """A copy of our stdout or stderr, if that is a file and the path leads to it, as /dev/stdout does.
+    """A copy of our stdout, our stderr or the descriptor in /dev/fd/N, if the path leads to it and it must be shared.
 
-    Opened anew, the file would have a second offset, and the two writers would overwrite each other.
+    Opened anew, a file would have a second offset, and the two writers would overwrite each other. A socket cannot be
+    opened at all, nor can a pipe that another user made, as under sudo.
     """
-    for standard in (1, 2) if sys.platform != "win32" else ():
+    for descriptor in (1, 2, descriptor_named(path) or 1) if sys.platform != "win32" else ():
         with contextlib.suppress(OSError):
-            status = os.fstat(standard)
-            if stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.stat(path)):
-                return os.dup(standard)
+            status = os.fstat(descriptor)
+            is_file = stat.S_ISREG(status.st_mode) and descriptor <= 2
+            must_share = is_file or stat.S_ISSOCK(status.st_mode) or not os.access(path, os.W_OK)
+            if must_share and os.path.samestat(status, os.stat(path)):
+                return os.dup(descriptor)
     return None
+
+
+def descriptor_named(path: str) -> int | None:
+    """N, for the paths /dev/fd/N and /proc/self/fd/N."""
+    folder, _, number = path.rpartition("/")
+    return int(number) if folder in ("/dev/fd", "/proc/self/fd") and number.isdecimal() and len(number) < 10 else None
 
 
 def absolute(what: str, path: str | os.PathLike[str]) -> str:
     if not os.fspath(path):
         raise ValueError(f"the path of {what} is empty")
+    if "\0" in os.fsdecode(path):
+        raise ValueError(f"the path of {what} has a NUL character: {path!r}")
     try:
         return os.path.abspath(path)
     except OSError as error:  # the working directory has been deleted
         raise explain(error, what, os.fspath(path)) from None
+
+
+def folder_as_typed(cwd: str | None) -> str:
+    """The working folder, or `cwd` from there, by the name that the user's shell has for it, links included."""
+    named = os.path.normpath(os.path.join(os.environ.get("PWD", ""), cwd or "."))
+    with contextlib.suppress(OSError):
+        if os.path.isabs(named) and os.path.samefile(named, cwd or "."):
+            return named
+    try:
+        return os.path.realpath(cwd or ".")
+    except OSError:  # the working folder has been deleted
+        return named
 
 
 def explain(error: OSError, what: str, path: str) -> OSError:

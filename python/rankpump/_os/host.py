@@ -14,6 +14,22 @@ def ignores_children() -> bool:
     return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
 
 
+def refuse_patched(module: str) -> None:
+    """gevent and eventlet replace "threading", "select" or "subprocess" by versions that real threads cannot use."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    eventlet_name = {"threading": "thread", "select": "select"}.get(module)  # its subprocess does work
+    if gevent and gevent.is_module_patched(module):
+        patcher = "gevent"
+    elif eventlet and eventlet_name and eventlet.is_monkey_patched(eventlet_name):
+        patcher = "eventlet"
+    else:
+        return
+    raise NotImplementedError(
+        f"rankpump needs the real {module} module, which {patcher} has replaced: "
+        "use it in a process that is not monkey-patched, or run the rankpump command"
+    )
+
+
 def name() -> str:
     if sys.platform == "win32":
         return os.environ.get("COMPUTERNAME", "localhost")

@@ -7,6 +7,7 @@ assert sys.platform == "win32"
 import _winapi
 import contextlib
 import ctypes
+import os
 import signal
 import subprocess
 import weakref
@@ -14,6 +15,7 @@ from collections.abc import Collection
 from ctypes import wintypes
 from typing import Any
 
+from rankpump._os import programs
 from rankpump._os.process import Command, ProcessControl
 from rankpump._os.windows import checked, function
 
@@ -121,6 +123,11 @@ def find_running(suspects: Collection[ProcessControl]) -> set[ProcessControl]:
 def start_with_descendants(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
     # Suspended, or it could start a child before it is in the job.
     flags = options.get("creationflags", 0) | subprocess.CREATE_NEW_PROCESS_GROUP | _CREATE_SUSPENDED
+    if not (options.get("shell") or options.get("executable")):
+        program = args if isinstance(args, str | bytes | os.PathLike) else args[0]
+        options = {**options, "executable": programs.find_on_windows(os.fsdecode(program), options.get("env"))}
+        if options["executable"] and not isinstance(args, str | bytes | os.PathLike):
+            args = [options["executable"], *args[1:]]  # a virtual environment's python.exe goes by this word
     job = JobObject()
     process = subprocess.Popen(args, **{**options, "creationflags": flags})
     with contextlib.ExitStack() as undo:

@@ -102,7 +102,7 @@ class Spawner:
         self._closes = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in _inheritable()]
 
     def spawn(
-        self, program: str, args: list[str], env: dict[str, str], pipes: list[str]
+        self, program: str, args: list[str], env: dict[bytes, bytes], pipes: list[str]
     ) -> tuple[Child, dict[str, int]]:
         """Starts a process in a session of its own, and returns it with our ends of the named pipes.
 

@@ -57,7 +57,7 @@ class Assembly:
 
         self.loop = loop = PumpLoop(self._handle_engine_events, engine.wake)
         self.table = table = RankTable(loop.publish, stage)
-        self.sinks = sinks = SinkSet(engine, loop)
+        self.sinks = sinks = SinkSet(engine, loop, table)
         self.exits = exits = ExitWatcher(engine, loop, table)
         self.stopper = stopper = Stopper(engine, loop, table, grace)
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
@@ -75,8 +75,9 @@ class Assembly:
                 sink._given_host = Host(loop, table, max_line, node, open_queue)
                 sink._open()
                 sinks.all.append(sink)
+            sinks.store_no_verdict()
         except BaseException:
-            sinks.all[:] = [sink for sink in sinks.all if not sink._stores_result]  # there is no result to store
+            sinks.all[:] = [sink for sink in sinks.all if not sink._is_durable]  # there is no result to store
             self.close(0)
             for sink in unopened:
                 sink._given_host = None

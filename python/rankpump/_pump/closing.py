@@ -55,6 +55,7 @@ class Closer:
             self._loop.publish(Closing())
             yield Until(lambda: not self._intake.being_added)
             yield from self._drain()
+            yield from self._sinks.check_files(is_final=True)
             yield from self._free()
             yield from self._report()
         finally:

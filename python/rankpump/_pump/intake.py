@@ -51,9 +51,9 @@ class Starter:
         if not self._first_start.locked():
             threads.start_detached(self._start_thread)
         if sys.platform == "linux":
-            return os.sched_getaffinity(0)
-        else:
-            return None
+            with contextlib.suppress(OSError):  # a sandbox may refuse this call and the one that sets them
+                return os.sched_getaffinity(0)
+        return None
 
     def submit(self, work: Callable[[], _T], cpus: Cpus) -> Reply[_T]:
         outcome: Reply[_T] = Reply()
@@ -72,8 +72,9 @@ class Starter:
 
     def _run_on(self, cpus: Cpus, work: Callable[[], _T]) -> _T:
         self._pump_loop.check_open()
-        if sys.platform == "linux" and cpus and cpus != os.sched_getaffinity(0):
-            os.sched_setaffinity(0, cpus)
+        with contextlib.suppress(OSError):
+            if sys.platform == "linux" and cpus and cpus != os.sched_getaffinity(0):
+                os.sched_setaffinity(0, cpus)
         return work()
 
     def _start_thread(self) -> None:

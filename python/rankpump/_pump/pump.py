@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import IO, Any
 
+from rankpump._os.files import absolute
 from rankpump._os.process import Command, Readable
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
@@ -17,6 +18,8 @@ from rankpump._results.names import Rank, Sink
 from rankpump._results.result import Result
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Deadline, Steps, UntilRead, pause
+
+_LARGEST_OFFSET = 1 << 62  # the system counts in 63 bits, and a read adds to it
 
 
 class Pump:
@@ -87,8 +90,10 @@ class Pump:
         label: str | None = None,
     ) -> Rank:
         """Adds files as they grow, from byte `offset`, until `rank.finish()`. They need not exist yet."""
-        paths = {name: os.path.abspath(path) for name, path in _given(stdout=stdout, stderr=stderr).items()}
-        offset = checks.whole_number("offset", offset)
+        paths = {
+            name: absolute(f"the followed {name}", path) for name, path in _given(stdout=stdout, stderr=stderr).items()
+        }
+        offset = checks.whole_number("offset", offset, most=_LARGEST_OFFSET)
         return self._start(lambda: self._parts.follower.follow(paths, offset, rank, label))
 
     def wait(self, timeout: float | None = None) -> Result:
@@ -141,7 +146,7 @@ class Pump:
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process, not its group. The rank does not count as stopped."""
-        self._parts.loop.run(self._parts.stopper.send_signal(signal))
+        self._parts.loop.run(self._parts.stopper.send_signal(checks.signal_number(signal)))
 
     def snapshot(self) -> Result:
         """The result as of now."""

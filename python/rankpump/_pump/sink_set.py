@@ -1,16 +1,18 @@
 """A pump's sinks and their queues: it tells the sinks what happens, and sums up what they have written and lost."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from rankpump._engine.interface import Engine, Route
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import Attempt, AttemptReplaced, RankAdded, StreamState
+from rankpump._pump.table import Attempt, AttemptReplaced, RankAdded, RankTable, StreamState
 from rankpump._results.names import Sink
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import QueueSpec, SinkQueue
-from rankpump._util.waiting import Condition, Steps, Until
+from rankpump._util.waiting import Condition, Steps, Until, pause
+
+_FILE_CHECK = 1.0
 
 
 class SinkFailed:
@@ -27,14 +29,16 @@ def unused_sinks(given: Sequence[Sink]) -> list[BaseSink]:
 
 
 class SinkSet:
-    def __init__(self, engine: Engine, loop: PumpLoop) -> None:
+    def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable) -> None:
         self.all: list[BaseSink] = []  # those that have been opened
         self.queues: dict[SinkQueue, BaseSink] = {}  # in the order of their numbers, each with its sink
-        self._engine, self._loop = engine, loop
+        self._engine, self._loop, self._table = engine, loop, table
         self._final_lost: dict[Sink, int] | None = None
-        self._is_storing = False
+        self._is_at_files = False  # a helper is checking the files or storing a result; only one may
+        self._is_verdict_stored = False
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(AttemptReplaced, self._on_replaced)
+        loop.run_in_background(self._watch_files())
 
     def open_queue(self, sink: BaseSink, spec: QueueSpec) -> SinkQueue:
         """On the thread that makes the pump."""
@@ -70,7 +74,7 @@ class SinkSet:
     def lost(self) -> dict[Sink, int]:
         if self._final_lost is not None:
             return dict(self._final_lost)
-        lost: dict[Sink, int] = {}
+        lost: dict[Sink, int] = {sink: count for sink in self.all if (count := sink._lost_in_files())}
         for queue, sink in self.queues.items():
             if count := queue.lost():
                 lost[sink] = lost.get(sink, 0) + count
@@ -89,26 +93,58 @@ class SinkSet:
         error.sink, error.result, error.__cause__ = self.queues[failed[0]], result, failed[0].error
         return error
 
-    def store(self, attempt: Attempt) -> Steps[Result | None]:
+    def store_no_verdict(self) -> None:
+        """On the thread that makes the pump, so that an earlier run's verdict is gone before any rank starts."""
+        for sink in self._durable():
+            sink._store(self._table.attempt.result()._without_verdict(), 0)
+
+    def check_files(self, is_final: bool) -> Steps[None]:
+        if (yield from self._await_turn_at_files()):
+            yield from self._work_at_files(lambda sink: sink._check_files(is_final))
+
+    def store(self, attempt: Attempt, is_final: bool = True) -> Steps[Result | None]:
         """Gives the attempt's result to the sinks that store one. If there are any, it returns that result."""
-        storing = [sink for sink in self.all if sink._stores_result]
-        yield Until(lambda: not self._is_storing)  # or an older result could be written over a newer one
-        if not storing or self._loop.is_closed or self._loop.crash:
+        if not (yield from self._await_turn_at_files()):  # or an older result could be written over a newer one
             return None
-        result = attempt.result(self.lost())
-
-        def store_in_all() -> None:
-            try:
-                for sink in storing:
-                    sink._store(result, attempt.number)
-            finally:
-                self._is_storing = False  # here, since these steps are dropped if their caller is interrupted
-
-        self._is_storing = True
-        yield from self._loop.on_helper("store", store_in_all)
+        if not is_final and self._is_verdict_stored:  # a newer verdict has come first
+            return None
+        result, self._is_verdict_stored = attempt.result(self.lost()), is_final
+        stored = result if is_final and attempt.has_started else result._without_verdict()
+        yield from self._work_at_files(lambda sink: sink._store(stored, attempt.number))
         return result
 
+    def _durable(self) -> list[BaseSink]:
+        return [sink for sink in self.all if sink._is_durable]
+
+    def _await_turn_at_files(self) -> Steps[bool]:
+        """False if there is nothing to do there."""
+        yield Until(lambda: not self._is_at_files)
+        return bool(self._durable()) and not (self._loop.is_closed or self._loop.crash)
+
+    def _work_at_files(self, work: Callable[[BaseSink], None]) -> Steps[None]:
+        def work_for_all() -> None:
+            try:
+                for sink in self._durable():
+                    work(sink)
+            finally:
+                self._is_at_files = False  # here, since these steps are dropped if their caller is interrupted
+
+        self._is_at_files = True
+        yield from self._loop.on_helper("files", work_for_all)
+
+    def _withdraw_verdict(self) -> Steps[None]:
+        yield from self.store(self._table.attempt, is_final=False)
+
+    def _watch_files(self) -> Steps[None]:
+        while (yield Until(lambda: self._table.open_streams and self._durable() and not self._loop.is_closing)):
+            yield from pause(_FILE_CHECK)
+            if not self._loop.is_closing:
+                yield from self.check_files(is_final=False)
+
     def _on_added(self, event: RankAdded) -> None:
+        if self._is_verdict_stored:
+            self._is_verdict_stored = False
+            self._loop.run_in_background(self._withdraw_verdict())
         streams = [stream.facts for stream in event.rank.streams.values()]
         for sink in self.all:
             sink._added(event.rank.number, streams)

@@ -9,6 +9,7 @@ from rankpump._engine.interface import Engine
 from rankpump._os.process import ProcessControl
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.table import RankEvent, RankExited, RankState, RankTable
+from rankpump._util import checks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
 STOP_TIMEOUT = 5.0  # from the request to the kill, unless the user says otherwise
@@ -163,7 +164,7 @@ class Stopper:
     def _terminate(self, rank: RankState, control: ProcessControl) -> None:
         def call_users_function(function: Callable[[], object]) -> None:
             try:
-                function()
+                checks.has_run("terminate", function())
             except Exception as error:
                 self._loop.warn(f"the terminate function of rank {rank.number} failed: {error!r}")
                 control.terminate()
@@ -217,7 +218,8 @@ class Stopper:
                 if stop.has_survivors and stop.killed_at is None:
                     continue
                 if stop.has_survivors and time.monotonic() < (stop.killed_at or 0) + _DYING_TIME:
-                    stop.control.kill()  # the scan may have found groups that the first kill did not know
+                    if stop.control.is_session:
+                        stop.control.kill()  # the scan may have found groups that the first kill did not know
                 elif self._stops.pop(rank, None):
                     self._begin_grace(rank, self.grace_after_stop)
 

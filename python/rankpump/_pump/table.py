@@ -117,6 +117,7 @@ class Attempt:
         self.ended: list[int] = []  # the ranks' numbers, in the order of their ends
         self.running_processes = 0
         self.timed_out = False
+        self.has_started = stage == "open"  # a job's has once all its ranks are ready
 
     @property
     def numbers(self) -> Collection[int]:
@@ -128,6 +129,9 @@ class Attempt:
     def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
         found = self.ranks[number].streams.get(stream)
         return found.inspect(limit)[2] if found else b""
+
+    def bytes_read(self, number: int, stream: str) -> int:
+        return self.ranks[number].streams[stream].inspect(0)[0] if number in self.ranks else 0
 
     def absent_files(self, number: int) -> list[str]:
         return self.ranks[number].absent_files()
@@ -211,6 +215,9 @@ class RankTable:
         rank.unfinished_streams -= 1
         self._end_if_done(rank)
         return stream
+
+    def is_open(self, stream: int) -> bool:
+        return stream in self.open_streams
 
     def hold(self, stream: int) -> None:
         """Keeps an open stream's rank from ending until `release`."""

@@ -46,6 +46,8 @@ class Waiters:
         have_ended = yield UntilRead(self.have_ended(attempt), deadline)
         if not (have_ended and (yield Until(self.are_written(), deadline))):
             raise timeout_error(attempt, "the sinks to be written")
+        yield from self._sinks.check_files(is_final=True)
+        yield Until(self.are_written(), deadline)  # the check may have had a warning
 
     def final_result(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
         yield from self.until_done(attempt, deadline)

@@ -20,6 +20,7 @@ _FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _SUCCEEDED = (
     "output ended, exit unknown",
     "succeeded",
 )
+_STRAY_CR = rb"(\r|\\r|\^M)[^\s:]{0,3}: (No such file|not found|command not found|bad interpreter)"
 _WINDOWS_CODES = {
     0xC0000005: "access violation",
     0xC0000017: "out of memory",
@@ -95,6 +96,8 @@ def _first_failure(rank: RankResult) -> list[str]:
         if quoted:
             log = f" (all of it is in {rank._logs[name]})" if name in rank._logs else ""
             lines += [f"  its last lines on {name}{log}:", *(f"    {line}" for line in quoted)]
+    if rank.returncode in (2, 126, 127) and rank.stderr and re.search(_STRAY_CR, rank.stderr.tail):
+        lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
     if not errors and not output:
         lines.append("  it printed nothing" + "".join(f" (log: {log})" for log in list(rank._logs.values())[-1:]))
     return lines

@@ -35,6 +35,10 @@ class Result(Frozen):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and super().__eq__(other) and self._ranks == other._ranks
 
+    def _without_verdict(self) -> "Result":
+        """For ranks that are yet to run, or never did: nothing may be said to have succeeded."""
+        return Result(**{**vars(self), "returncode": self.returncode or None, "complete": False})
+
     def check(self, complete: bool = False) -> None:
         """Raises `RankError` if a rank failed or the job timed out; with `complete`, also if output is missing."""
         if self.returncode or self.timed_out or (complete and not self.complete):

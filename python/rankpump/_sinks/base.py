@@ -28,8 +28,7 @@ class BaseSink(Sink):
     """How many of each selected stream's last bytes the engine must keep for it."""
     _files_per_stream = 0
     _is_durable = False
-    """It writes files, which a restart waits for."""
-    _stores_result = False
+    """It writes files, which a restart waits for. Only such a sink gets `_check_files` and `_store`."""
 
     def __init__(self, ranks: Ranks, streams: Texts) -> None:
         self._given_host: Host | None = None
@@ -101,8 +100,15 @@ class BaseSink(Sink):
 
     # On a helper thread, one call at a time:
 
+    def _check_files(self, is_final: bool) -> None:
+        """Called now and then while ranks run, and with `is_final` before each result."""
+
     def _store(self, result: Result, attempt: int) -> None:
-        """Called if `_stores_result`, after each wait and at the close."""
+        """Called after each wait and at the close. In between, while ranks run, it gets a result with no code."""
+
+    def _lost_in_files(self) -> int:
+        """The bytes that were written and then deleted. Any thread may ask."""
+        return 0
 
 
 class QueuedSink(BaseSink):
@@ -116,9 +122,9 @@ class Selection:
     """Which lines a sink wants, and in what encoding."""
 
     def __init__(self, encoding: str, contains: Texts, exclude: Texts, raw: bool = False) -> None:
-        if not is_ascii_compatible(encoding):
-            raise ValueError(f"encoding {encoding!r} is not ASCII-compatible, so its lines cannot be found")
         self.encoding = codecs.lookup(encoding).name
+        if not is_ascii_compatible(encoding):
+            raise ValueError(f"encoding {encoding!r} is not ASCII-compatible text, so its lines cannot be found")
         self.contains, self.exclude = texts("contains", contains), texts("exclude", exclude)
         if raw and (self.contains or self.exclude):
             raise ValueError("contains and exclude choose lines, so they cannot be used with raw=True")
@@ -155,8 +161,8 @@ def texts(name: str, value: Texts) -> tuple[str, ...]:
 
 def is_ascii_compatible(encoding: str) -> bool:
     try:
-        return _ASCII.decode(encoding) == _ASCII.decode()
-    except UnicodeError:
+        return _ASCII.decode(encoding, "replace") == _ASCII.decode()
+    except (UnicodeError, LookupError):  # the second for a codec such as rot13, which does not make text of bytes
         return False
 
 

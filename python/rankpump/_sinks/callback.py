@@ -9,8 +9,9 @@ from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink, Ranks, Selection, Texts
 from rankpump._sinks.host import Consumer, SinkQueue
 from rankpump._sinks.line import Block, Chunk, Line, Origin
+from rankpump._util import checks
 
-_IS_COROUTINE = 0x80  # inspect.CO_COROUTINE, without that slow import
+_ADVICE = "use `async for` or `for` over Lines()"
 
 
 class Callback(PulledSink):
@@ -63,8 +64,7 @@ class Callback(PulledSink):
     ) -> None:
         if not callable(function):
             raise TypeError(f"Callback takes a function, not {function!r}")
-        if getattr(getattr(function, "__code__", None), "co_flags", 0) & _IS_COROUTINE:
-            raise TypeError("Callback cannot await an async function: use `async for` over Lines()")
+        checks.runs_when_called("Callback", function, _ADVICE)
         super().__init__(ranks, streams, Selection(encoding, contains, exclude, raw), overflow, spill_limit)
         self._function = function
         self._form = "exact" if raw else "lines"
@@ -119,7 +119,8 @@ class _Calls(Consumer):
             except IndexError:
                 return
             try:
-                function(output)
+                if (returned := function(output)) is not None:
+                    checks.has_run("Callback", returned, _ADVICE)
             except BaseException:
                 self.in_hand += len(output.data) + self._ending_size
                 raise

@@ -86,6 +86,9 @@ class SinkQueue:
     def take(self, timeout: float | None) -> list[Record] | None:
         return self._engine.take(self.number, timeout)
 
+    def replace_file(self, tag: int, descriptor: int) -> None:
+        self._engine.replace_file(self.number, tag, hand_over(descriptor))
+
     def unroute(self, stream: int) -> None:
         self._engine.unroute(stream, self.number)
 
@@ -220,6 +223,8 @@ class AttemptView(Protocol):
     def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
         """The stream's last bytes. A sink gets more than a receipt's tail only if it has set `_bytes_to_keep`."""
 
+    def bytes_read(self, number: int, stream: str) -> int: ...
+
     def absent_files(self, number: int) -> list[str]:
         """The rank's followed files that have not appeared."""
 
@@ -236,6 +241,7 @@ class SinkLoop(Protocol):
     def post(self, action: Callable[[], object]) -> None: ...
     def run(self, steps: Steps[_T]) -> _T: ...
     async def run_async(self, steps: Steps[_T]) -> _T: ...
+    def warn(self, text: str) -> None: ...
     def wake(self, delay: float = 0) -> None: ...
     def start_helper(self, name: str, work: Callable[[], object]) -> object: ...
 
@@ -247,6 +253,9 @@ class TableView(Protocol):
     @property
     def expects_ranks(self) -> bool:
         """A job is starting or restarting, so more ranks are on their way."""
+
+    def is_open(self, stream: int) -> bool:
+        """Any thread may ask."""
 
     def hold(self, stream: int) -> None:
         """Keeps the stream's rank from counting as ended until `release`, so that the sink can look at it first."""

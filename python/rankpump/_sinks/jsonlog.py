@@ -11,6 +11,7 @@ from rankpump._os import files
 from rankpump._os.files import identify
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
 from rankpump._sinks.host import Consumer, StreamFacts
+from rankpump._sinks.log_files import Log, LogFiles
 
 
 class JsonLog(QueuedSink):
@@ -42,17 +43,37 @@ class JsonLog(QueuedSink):
 
     def _open(self) -> None:
         try:
-            descriptor = files.copy_of_our_output(self._path) or files.open_to_append(self._path)
+            shared = files.copy_of_our_output(self._path)
+            descriptor = shared or files.open_to_append(self._path)
         except OSError as error:
             raise files.explain(error, "the JSON log", self._given) from None
+        log = Log(self._path, descriptor, lambda: True, self._redirect, lambda: self._queue.position_done())
         if self._selection.encoding == "utf-8":
             spec = self._spec._replace(destination=identify(descriptor), descriptor=descriptor)
         else:
             self._transcoder = _Transcoder(descriptor, self._selection.encoding)
             spec = self._spec._replace(consumer=self._transcoder)
         self._queue = self._host.open_queue(spec)
+        self._files = LogFiles(self._queue, self._host.loop.warn)
+        if not shared and files.descriptor_named(self._path) is None:
+            self._files.add(log)
         if self._was_cut_short():
             self._queue.put(b"\n")
+
+    def _redirect(self, descriptor: int) -> None:
+        if self._transcoder:
+            self._transcoder.redirect(descriptor)
+        else:
+            self._queue.replace_file(0, descriptor)
+
+    def _closing(self) -> None:
+        self._files.close()
+
+    def _check_files(self, is_final: bool) -> None:
+        self._files.check(is_final)
+
+    def _lost_in_files(self) -> int:
+        return self._files.lost
 
     def _was_cut_short(self) -> bool:
         """An earlier run that met a full disk may have left half an object, which must not swallow our first."""
@@ -98,6 +119,11 @@ class _Transcoder(Consumer):
         with turn_for(self._destination):
             self._file.writelines(parts)
             self._file.flush()
+
+    def redirect(self, descriptor: int) -> None:
+        with turn_for(self._destination):
+            self._file.close()
+            self._file = open(descriptor, "wb")  # noqa: SIM115 - closed by `close`
 
     def close(self) -> None:
         self._file.close()

@@ -1,7 +1,9 @@
 """`LogDir`: a file of exact bytes for each stream, and the result beside them."""
 
 import contextlib
+import functools
 import os
+import re
 
 from rankpump._engine.interface import Route
 from rankpump._os import files
@@ -9,8 +11,10 @@ from rankpump._results import stored
 from rankpump._results.result import Result
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Texts
 from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
+from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.template import Template
 
+_ATTEMPT_FOLDER = re.compile(r"attempt-\d+")
 _RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
 
 
@@ -18,7 +22,7 @@ class LogDir(QueuedSink):
     """Appends each stream to a file in `path`, and writes result.json there. `name` is a template, like a prefix."""
 
     __module__ = "rankpump"
-    _stores_result = _is_durable = True
+    _is_durable = True
     _files_per_stream = 1
 
     def __init__(
@@ -37,6 +41,7 @@ class LogDir(QueuedSink):
         self._name = Template("name", name, with_time=False)
         self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
+        self._last_stored: tuple[Result, int] | None = None
 
     def __repr__(self) -> str:
         return f"LogDir({self._given!r})"
@@ -53,6 +58,7 @@ class LogDir(QueuedSink):
         except OSError as error:
             raise files.explain(error, "to the log folder", self._given) from None
         self._queue = self._host.open_queue(self._spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
+        self._files = LogFiles(self._queue, self._host.loop.warn)
 
     def _route(self, stream: StreamFacts) -> Route:
         folder, (name,) = self._folder(stream.rank.attempt), self._name.fill(stream)
@@ -67,9 +73,21 @@ class LogDir(QueuedSink):
             )
         self._paths[stream.key] = path
         try:
-            return Route(self._queue.number, stream.key, "exact", file=files.open_to_append(path))
+            descriptor = files.open_to_append(path)
         except OSError as error:
             raise files.explain(error, "the log", path) from None
+        self._files.add(self._new_log(path, descriptor, stream))
+        return Route(self._queue.number, stream.key, "exact", file=descriptor)
+
+    def _new_log(self, path: str, descriptor: int, stream: StreamFacts) -> Log:
+        loop, table, attempt = self._host.loop, self._host.table, self._host.table.attempt
+        return Log(
+            path,
+            descriptor,
+            is_written=lambda: table.is_open(stream.key) or stream.rank.number not in attempt.numbers,
+            redirect=functools.partial(self._queue.replace_file, stream.key),
+            bytes_given=lambda: loop.call(lambda: attempt.bytes_read(stream.rank.number, stream.name)),
+        )
 
     def _log_path(self, stream: StreamFacts) -> str:
         return self._paths[stream.key]
@@ -77,6 +95,7 @@ class LogDir(QueuedSink):
     def _withdraw(self, stream: StreamFacts) -> None:
         if path := self._paths.pop(stream.key, None):
             del self._owners[os.path.normcase(path)]
+            self._files.discard(path)
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         self._owners.clear()
@@ -86,8 +105,20 @@ class LogDir(QueuedSink):
     def _describe_failure(self, queue: SinkQueue) -> str:
         return f"{self._paths.get(queue.failed_tag or _RESULT_TAG, self._root)}: {super()._describe_failure(queue)}"
 
+    def _closing(self) -> None:
+        self._files.close()
+
+    def _lost_in_files(self) -> int:
+        return self._files.lost
+
+    def _check_files(self, is_final: bool) -> None:
+        if self._files.check(is_final) and self._last_stored and not is_final:
+            self._store(*self._last_stored)  # it may have gone with the logs
+
     def _store(self, result: Result, attempt: int) -> None:
-        folder = self._folder(attempt)
+        if not self._last_stored:
+            self._set_old_results_aside()
+        self._last_stored, folder = (result, attempt), self._folder(attempt)
         path, scratch = self._result_path(folder), self._scratch_path(folder)
         try:
             os.makedirs(folder, exist_ok=True)
@@ -100,6 +131,13 @@ class LogDir(QueuedSink):
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(scratch)
+
+    def _set_old_results_aside(self) -> None:
+        """An earlier run's last attempt would otherwise look like this run's."""
+        with contextlib.suppress(OSError):
+            for name in filter(_ATTEMPT_FOLDER.fullmatch, os.listdir(self._root)):
+                with contextlib.suppress(OSError):
+                    os.replace(path := self._result_path(os.path.join(self._root, name)), f"{path}.old")
 
     def _result_path(self, folder: str) -> str:
         node = self._host.node

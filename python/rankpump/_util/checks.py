@@ -1,9 +1,15 @@
 """Checks of arguments, with messages that name the argument."""
 
+import functools
 import math
 import operator
+import signal
+import types
 from collections.abc import Collection
 from typing import SupportsIndex
+
+_LAZY_CODE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR; `inspect` is slow to import
+_LAZY_TYPES = frozenset((types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType))
 
 
 def whole_number(name: str, value: SupportsIndex, least: int = 0, most: int | None = None) -> int:
@@ -25,7 +31,10 @@ def seconds(name: str, value: float | None, is_time_left: bool = False) -> float
         return None
     if not hasattr(value, "__float__") or (isinstance(value, bool) and not is_time_left):
         raise TypeError(f"{name} must be a number of seconds or None, not {value!r}")
-    number = float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf if value > 0 else -math.inf
     if math.isnan(number) or (number < 0 and not is_time_left):
         raise ValueError(f"{name} must be 0 or more seconds, not {value}")
     return None if number == math.inf else max(0.0, number)
@@ -35,3 +44,24 @@ def one_of(name: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def signal_number(value: SupportsIndex) -> int:
+    return whole_number("signal", value, most=signal.NSIG - 1)
+
+
+def runs_when_called(name: str, function: object, advice: str = "give a plain function") -> None:
+    """An async function or a generator does nothing when it is only called. `has_run` finds those in a wrapper."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    for called in (function, type(function).__call__):
+        flags = getattr(getattr(called, "__code__", None), "co_flags", 0)
+        if isinstance(flags, int) and flags & _LAZY_CODE:
+            raise TypeError(f"{name} cannot await an async function or run a generator: {advice}")
+
+
+def has_run(name: str, returned: object, advice: str = "give a plain function") -> None:
+    if type(returned) in _LAZY_TYPES:
+        if isinstance(returned, types.CoroutineType):
+            returned.close()  # or Python would warn too
+        raise TypeError(f"{name} cannot await an async function or run a generator: {advice}")

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-__all__ = ["asyncio", "json", "logging", "resource", "selectors", "subprocess", "tempfile"]
+__all__ = ["asyncio", "fcntl", "json", "logging", "resource", "subprocess", "tempfile"]
 
 if TYPE_CHECKING:
     import asyncio
+    import fcntl
     import json
     import logging
     import resource
-    import selectors
     import subprocess
     import tempfile
 else:

@@ -80,7 +80,7 @@ def _descriptor_of(name: str, file: Readable) -> int:
     try:
         descriptor = file if isinstance(file, int) else file.fileno()
         os.fstat(descriptor)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} has no open descriptor: {file!r} ({error})") from None
     if sys.platform != "win32" and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
         raise ValueError(f"{name} is open for writing only: give the pipe's other end")

@@ -2,14 +2,16 @@
 
 import contextlib
 import errno
+import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rankpump._os import host
 from rankpump._os.buffers import take_files
 from rankpump._os.descendants import start_with_descendants
+from rankpump._os.files import folder_as_typed
 from rankpump._os.process import Command, ProcessControl
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.pump_loop import PumpLoop
@@ -18,6 +20,7 @@ from rankpump._pump.table import RankState
 from rankpump._results.names import Rank
 from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import STREAMS
+from rankpump._util import checks
 from rankpump._util.waiting import Steps, pause
 
 _ADDED = "_rankpump_added"
@@ -45,6 +48,7 @@ class Processes:
             raise TypeError(f"add() takes a subprocess.Popen, not {process!r}")
         if terminate is not None and not callable(terminate):
             raise TypeError(f"terminate must be a function of no arguments, not {terminate!r}")
+        checks.runs_when_called("terminate", terminate)
         rank = self._intake.reserve(number, label)
         rank.control = control = ProcessControl(process)
         control.custom_terminate = terminate
@@ -58,12 +62,15 @@ class Processes:
         with contextlib.ExitStack() as undo:
             undo.callback(self._intake.withdraw, rank)
             ptys = None
+            _check_command(args, options)
+            if sys.platform != "win32" and (cwd := options.get("cwd")) is not None:
+                options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
             try:
                 if pty:
                     ptys = self._new_ptys(rank)
                     undo.callback(ptys.close)
                     ptys.open([name for name in STREAMS if options[name] == subprocess.PIPE])
-                    options.update(ptys.slaves)
+                    ptys.add_to(options)
                 process, rank.control = start_with_descendants(args, options)
             except OSError as error:
                 if error.errno == errno.EMFILE:
@@ -133,3 +140,17 @@ class Processes:
     def _on_grace(self, event: GraceBegan) -> None:
         if ptys := self._ptys.get(event.rank):
             self._loop.run_in_background(ptys.close_slaves_when_read())
+
+
+def _check_command(args: Command, options: dict[str, Any]) -> None:
+    host.refuse_patched("subprocess")
+    if not options.get("shell") and not options.get("executable"):
+        words = [args] if isinstance(args, str | bytes | os.PathLike) else args
+        if isinstance(words, Sequence) and not (words and words[0]):
+            raise ValueError("the command is empty: name a program")
+
+
+def _with_pwd(env: Mapping[str, str] | None, cwd: str) -> Mapping[str, str]:
+    """Ours would be stale there. One that the user has set or left out stays so."""
+    is_ours = env is None or ("PWD" in env and env["PWD"] == os.environ.get("PWD"))
+    return {**(os.environ if env is None else env), **({"PWD": folder_as_typed(cwd)} if is_ours else {})}

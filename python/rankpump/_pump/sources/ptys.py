@@ -5,9 +5,11 @@ import fcntl
 import os
 import signal
 import struct
+import subprocess
 import sys
 import termios
 import tty
+from typing import Any
 
 from rankpump._os.files import close_all
 from rankpump._pump.table import RankState
@@ -17,6 +19,8 @@ from rankpump._util.escapes import width
 from rankpump._util.waiting import Steps, pause
 
 assert sys.platform != "win32"
+
+from rankpump._os.descendants import run_in_child
 
 # macOS throws away unread output when the last slave closes, so there we hold one until the output is read.
 HOLD_SLAVES = sys.platform == "darwin"
@@ -35,6 +39,7 @@ class Ptys:
         self._rank, self._sinks = rank, sinks
         self._spare_masters: dict[str, int] = {}  # our own copies, to set the size through
         self._margins: dict[str, int] = {}  # the columns that a console's prefix takes
+        self._is_controlling = False
         self._size: os.terminal_size | None = None
 
     def open(self, names: list[str]) -> None:
@@ -44,6 +49,21 @@ class Ptys:
             tty.setraw(self.slaves[name])  # or LF would become CRLF, and logs would not be exact
         self._measure_margins()
         self.resize(self.our_size())
+
+    def add_to(self, options: dict[str, Any]) -> None:
+        """Makes `Popen` use the slaves. On Linux the last one also becomes the rank's /dev/tty.
+
+        Not if the rank gets input, since that goes to its stdin: `getpass` reads there only if it finds no /dev/tty.
+        Nor on macOS, which takes a controlling terminal from the descendants when the rank exits.
+        """
+        options.update(self.slaves)
+        if sys.platform == "linux" and self.slaves and options["stdin"] == subprocess.DEVNULL:
+            terminal = list(self.slaves.values())[-1]
+            settings = termios.tcgetattr(terminal)
+            settings[tty.CC][termios.VMIN] = 0  # nobody types there, so a read gives EOF and does not hang
+            termios.tcsetattr(terminal, termios.TCSANOW, settings)
+            self._is_controlling = True
+            run_in_child(options, lambda: _take_as_controlling(terminal))
 
     def started(self) -> None:
         self._measure_margins()  # again, since a prefix may have the pid
@@ -63,9 +83,8 @@ class Ptys:
         for name, master in self._spare_masters.items():
             columns = max(_NARROWEST, size.columns - self._margins[name])
             fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", size.lines, columns, 0, 0))
-        # The kernel sends SIGWINCH only for a controlling terminal. Ours are not that, because a controlling terminal
-        # is hung up when the rank exits, with its descendants' output still in it.
-        if self._size and self._spare_masters and self._rank.control:
+        # The kernel sends SIGWINCH only for a controlling terminal, which not every rank has.
+        if self._size and self._spare_masters and self._rank.control and not self._is_controlling:
             self._rank.control.signal_group(signal.SIGWINCH)
         self._size = size
 
@@ -84,3 +103,10 @@ class Ptys:
         for stream in [StreamFacts(0, name, self._rank.facts()) for name in self.masters]:
             margins = (width(sink._sample_prefix(stream)) for sink in self._sinks if sink._selects(stream))
             self._margins[stream.name] = max(margins, default=0)
+
+
+def _take_as_controlling(terminal: int) -> None:
+    """When the rank exits, the kernel will send SIGHUP to its descendants. They may still have output to pass on."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)

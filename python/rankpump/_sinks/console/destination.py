@@ -8,8 +8,10 @@ import stat
 import sys
 from typing import Any
 
+from rankpump._os import slurm_step
 from rankpump._os.files import identify, plain_descriptor
 from rankpump._sinks.base import Selection, is_ascii_compatible
+from rankpump._util import checks
 
 if sys.platform == "win32":
     from rankpump._os.windows import console_mode
@@ -21,6 +23,7 @@ class Destination:
     def __init__(self, name: str, file: Any) -> None:
         if not callable(getattr(file, "write", None)):
             raise TypeError(f"{name} must be an object with a write() method, not {file!r}")
+        checks.runs_when_called(f"{name}.write", file.write, "give a plain file")
         if getattr(file, "closed", False) is True or (isinstance(file, io.IOBase) and _is_read_only(file)):
             raise ValueError(f"{name} is not open for writing: {file!r}")
         self.file = file
@@ -67,10 +70,15 @@ def _is_read_only(file: io.IOBase) -> bool:
     return file.readable() and not file.writable()
 
 
+def _may_end_in_a_file() -> bool:
+    """`srun --unbuffered` gives a task a pseudo-terminal, wherever the output goes."""
+    return slurm_step.is_task() and not slurm_step.has_user_at_terminal()
+
+
 def _terminal_descriptor(file: Any) -> int | None:
     """None unless the file is a terminal that can be drawn on."""
     try:
-        if os.environ.get("TERM") == "dumb" or not file.isatty():
+        if os.environ.get("TERM") == "dumb" or not file.isatty() or _may_end_in_a_file():
             return None
         descriptor = file.fileno()
     except (AttributeError, OSError, ValueError):

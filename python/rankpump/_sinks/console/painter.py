@@ -17,7 +17,7 @@ from rankpump._terminal import screens
 from rankpump._terminal.colors import ColorState, paint_prefix
 from rankpump._terminal.emulator import Emulator
 from rankpump._terminal.screen import LiveRow, Screen
-from rankpump._util import threads
+from rankpump._util import checks, threads
 from rankpump._util.escapes import COLOR, width
 
 _FRAME_TIME = 0.04  # live rows alone are redrawn no more often than this
@@ -50,7 +50,7 @@ class Writer:
             if self._encoding and not text.isascii():
                 text = self._encode(text).decode(self._encoding)
             with self._turn:
-                destination.file.write(text)
+                checks.has_run("Console", destination.file.write(text), "give a plain file")
                 self._flush()
 
     def write_bytes(self, data: bytes) -> None:
@@ -60,7 +60,7 @@ class Writer:
                 if self._descriptor is not None:
                     rest = rest[write_some(self._descriptor, [rest]) :]
                 else:
-                    count = file.write(bytes(rest))
+                    checks.has_run("Console", count := file.write(bytes(rest)), "give a plain file")
                     rest = rest[(count or 0) if isinstance(file, io.RawIOBase) else len(rest) :]
                     self._flush()
 

@@ -1,5 +1,6 @@
 """The system calls of Linux and macOS."""
 
+import contextlib
 import errno
 import os
 import select
@@ -25,9 +26,9 @@ def capacity(descriptor: int) -> int:
     if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
         return 0
     if sys.platform == "linux":
-        return min(fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ), 1 << 20)
-    else:
-        return 16 << 10
+        with contextlib.suppress(OSError):
+            return min(fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ), 1 << 20)
+    return 16 << 10
 
 
 def read_if_ready(descriptor: int, size: int = USUAL_SIZE) -> bytes | None:

@@ -1,0 +1,46 @@
+"""Descriptors that a command line names, as the shell's `<(...)` does with /dev/fd/63."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections import Counter
+
+from rankpump._launch.plan import Order
+from rankpump._os.files import descriptor_named
+from rankpump._util import deferred
+
+
+def named_by(order: Order) -> set[int]:
+    """Those that our own parent gave us, and that stand in an argument or a variable, alone or after `=`."""
+    found: set[int] = set()
+    for word in (*order.args, *order.env.values()):
+        if "/fd/" in word and (descriptor := descriptor_named(word.rpartition("=")[2]) or 0) > 2:
+            with contextlib.suppress(OSError):
+                if sys.platform != "win32" and os.get_inheritable(descriptor):
+                    found.add(descriptor)
+    return found
+
+
+def check(orders: list[Order], is_remote: bool, attempt: int) -> bool:
+    """Refuses those that cannot work. Says whether there are any."""
+    readers = Counter(descriptor for order in orders for descriptor in named_by(order))
+    for descriptor, count in readers.items():
+        problem = None
+        if is_remote:
+            problem = "is open on this host alone"
+        elif count > 1 and _is_pipe_to_read(descriptor):
+            problem = f"is a pipe, as <(...) makes, so only one of the {count} ranks could read it"
+        elif attempt and _is_pipe_to_read(descriptor):
+            problem = "is a pipe, as <(...) makes, so only the first attempt could read it"
+        if problem:
+            raise ValueError(f"/dev/fd/{descriptor} {problem}: use a file in its place")
+    return bool(readers)
+
+
+def _is_pipe_to_read(descriptor: int) -> bool:
+    if sys.platform == "win32":
+        return False
+    else:
+        mode = deferred.fcntl.fcntl(descriptor, deferred.fcntl.F_GETFL) & os.O_ACCMODE
+        return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and mode == os.O_RDONLY

@@ -1,0 +1,52 @@
+"""Says whether this process is a task of a Slurm step. Slurm's variables are inherited too widely to tell."""
+
+import contextlib
+import os
+
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # from here on: the batch script, salloc's shell and the like
+
+
+def is_task() -> bool:
+    """`srun` has started it, or the shell that it runs in."""
+    step = os.environ.get("SLURM_STEP_ID", "")
+    return step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP and not _is_batch_script()
+
+
+def is_typed_in_a_shell() -> bool:
+    """As in `srun --pty bash`, where a command runs on one node alone. In `srun --pty rankpump` it is the task."""
+    return has_user_at_terminal() and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+
+
+def has_user_at_terminal() -> bool:
+    """`srun --pty` gives its first task a controlling terminal. A step begun in there inherits only the variable."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    if fields := _status_fields(os.environ.get("SLURM_TASK_PID", "")) or _status_fields("self"):
+        return fields[4] != b"0"
+    return os.isatty(0)
+
+
+def _is_batch_script() -> bool:
+    """Before Slurm 26.05, a batch job keeps the variables of the step that submitted it."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    daemon = _read(fields[1].decode(), "cmdline") if (fields := _status_fields(task)) else b""
+    if daemon.startswith(b"slurmstepd"):
+        return b".batch]" in daemon
+    # In a container, or where other users' processes are hidden, these are the signs that are left.
+    nodes, allocated = os.environ.get("SLURM_STEP_NUM_NODES", ""), os.environ.get("SLURM_JOB_NUM_NODES", "")
+    is_too_large = nodes.isdecimal() and allocated.isdecimal() and int(nodes) > int(allocated)
+    of_step = os.environ.get("SLURM_STEP_TASKS_PER_NODE")
+    is_another_shape = of_step is not None and os.environ.get("SLURM_TASKS_PER_NODE", of_step) != of_step
+    is_contradicted = os.environ.get("ENVIRONMENT") == "BATCH" and (is_too_large or is_another_shape)
+    return b"/slurm_script\0" in _read(task, "cmdline") or (is_contradicted and "SLURM_HET_SIZE" not in os.environ)
+
+
+def _status_fields(pid: str) -> list[bytes]:
+    """Those after the name: the state, the parent, the group, the session, the terminal and so on."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
+def _read(pid: str, name: str) -> bytes:
+    with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid or 'none'}/{name}", "rb") as file:
+        return file.read()
+    return b""

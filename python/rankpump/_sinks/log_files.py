@@ -1,0 +1,156 @@
+"""Keeps a sink's log files at their paths: one that is deleted or renamed is made again, and a loss is counted."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Callable
+
+from rankpump._os import files
+from rankpump._sinks.host import SinkQueue
+
+
+class Log:
+    def __init__(
+        self,
+        path: str,
+        descriptor: int,
+        is_written: Callable[[], bool],
+        redirect: Callable[[int], None],
+        bytes_given: Callable[[], int],
+    ) -> None:
+        """`descriptor` is its writer's, and `redirect` gives the writer another. `bytes_given` counts for all."""
+        self.path, self.is_written, self.redirect, self.bytes_given = path, is_written, redirect, bytes_given
+        self.bytes_before = 0  # those that went into its earlier files
+        self.note(descriptor)
+
+    def note(self, descriptor: int) -> None:
+        self.descriptor, self.opened = descriptor, os.fstat(descriptor)
+
+    def is_at(self, path: str) -> bool:
+        try:
+            return os.path.samestat(os.stat(path), self.opened)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def copy_descriptor(self) -> int | None:
+        """None if the writer has closed it. Its number may then be another file's, hence the checks."""
+        with contextlib.suppress(OSError):
+            if self.is_written() and os.path.samestat(os.fstat(self.descriptor), self.opened):
+                copy = os.dup(self.descriptor)
+                if os.path.samestat(os.fstat(copy), self.opened):
+                    return copy
+                os.close(copy)
+        return None
+
+
+class LogFiles:
+    """`add` may come from the starter. The other calls block, and come from one helper thread at a time."""
+
+    def __init__(self, queue: SinkQueue, warn: Callable[[str], None]) -> None:
+        self.lost = 0
+        self._queue, self._warn = queue, warn
+        self._logs: dict[str, dict[str, Log]] = {}  # by folder and path
+        self._stamps: dict[str, list[object]] = {}  # each folder's last two
+        # Old files that the writer may have a batch in hand for, each with the position at which it has let go.
+        self._replaced: list[tuple[Log, int, int, int]] = []  # also a descriptor, and the size that is counted already
+
+    def add(self, log: Log) -> None:
+        if stat.S_ISREG(log.opened.st_mode):
+            self._logs.setdefault(os.path.dirname(log.path), {})[log.path] = log
+
+    def discard(self, path: str) -> None:
+        self._logs.get(os.path.dirname(path), {}).pop(path, None)
+
+    def check(self, is_final: bool) -> bool:
+        """Says whether any had gone. Between results it looks only into the folders that have changed.
+
+        A finished log is checked for one result. After that, its user may do with it as they like.
+        """
+        gone: list[Log] = []
+        for folder, logs in list(self._logs.items()):
+            if logs and (self._has_changed(folder) or is_final) and not self._queue.error:
+                for log in list(logs.values()):
+                    is_written = log.is_written()
+                    with contextlib.suppress(OSError):  # a file system that cannot answer says nothing of the log
+                        if (is_written or is_final) and not log.is_at(log.path):
+                            gone.append(log)
+                    if is_final and not is_written:
+                        del logs[log.path]
+        lost_before = self.lost
+        for log in gone:
+            self._make_again(log)
+        self._count_replaced()
+        if gone:
+            subject = f"{gone[0].path} and {len(gone) - 1} more logs were" if gone[1:] else f"{gone[0].path} was"
+            fate = (
+                f"deleted with {self.lost - lost_before:,} bytes" if self.lost > lost_before else "renamed or deleted"
+            )
+            self._warn(f"{subject} {fate}, and made again")
+        return bool(gone)
+
+    def close(self) -> None:
+        self._logs.clear()
+        while self._replaced:
+            os.close(self._replaced.pop()[1])
+
+    def _has_changed(self, folder: str) -> bool:
+        """It stays true for one more check, since two changes in one tick of the clock have the same time."""
+        stamp = None
+        with contextlib.suppress(OSError):
+            stamp = (status := os.stat(folder)).st_ino, status.st_mtime_ns, status.st_ctime_ns
+        earlier = self._stamps.get(folder, [0, 0])
+        self._stamps[folder] = [earlier[1], stamp]
+        return earlier != [stamp, stamp]
+
+    def _make_again(self, log: Log) -> None:
+        old, start = log.copy_descriptor(), log.opened.st_size
+        if old is None:
+            size = log.bytes_given() - log.bytes_before
+            log.bytes_before += size
+            self.lost += 0 if _is_renamed_nearby(log, start + size) else size
+        try:
+            descriptor = files.open_to_append(log.path)
+            log.note(descriptor)
+            (log.redirect if log.is_written() else os.close)(descriptor)
+        except OSError as error:
+            self._queue.fail(files.explain(error, "the log again", log.path))
+        if old is not None:
+            self._replaced.append((log, old, self._queue.mark(), start))
+
+    def _count_replaced(self) -> None:
+        replaced, self._replaced = self._replaced, []
+        for log, descriptor, position, counted in replaced:
+            has_let_go = self._queue.has_reached(position)
+            size = max(counted, os.fstat(descriptor).st_size)
+            log.bytes_before += size - counted
+            self.lost += size - counted if _is_deleted(descriptor) else 0
+            if has_let_go:
+                os.close(descriptor)
+            else:
+                self._replaced.append((log, descriptor, position, size))
+
+
+def _is_deleted(descriptor: int) -> bool:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            # NFS gives a deleted file such a name while it is open.
+            if os.path.basename(os.readlink(f"/proc/self/fd/{descriptor}")).startswith(".nfs"):
+                return True
+    return os.fstat(descriptor).st_nlink == 0
+
+
+def _is_renamed_nearby(log: Log, size: int) -> bool:
+    """For a file that is closed: it, or one of the two folders above it, has another name in the same place."""
+    head = log.path
+    rest: list[str] = []
+    for _ in range(3):
+        head, name = os.path.split(head)
+        with contextlib.suppress(OSError):
+            for other in os.listdir(head):
+                with contextlib.suppress(OSError):
+                    # The size too, because a new file often gets a deleted one's number.
+                    if log.is_at(path := os.path.join(head, other, *rest)) and os.path.getsize(path) == size:
+                        return True
+        rest.insert(0, name)
+    return False

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,19 @@ import termios
 from emulated_terminal import Terminal
 from rankpump import Capture, Pump
 from rankpump._pump.sources import ptys
-from support import RANKPUMP, both_engines, command, eventually, is_alive, numbered, py, read_pid, script
+from support import (
+    PATIENCE,
+    RANKPUMP,
+    both_engines,
+    command,
+    eventually,
+    is_alive,
+    linux_only,
+    numbered,
+    py,
+    read_pid,
+    script,
+)
 
 pytestmark = both_engines
 
@@ -250,3 +263,105 @@ def test_a_long_question_shows_whole_and_takes_the_answer():
         terminal.type("y\n")
         terminal.finish()
         assert {"[0] checkpoint, go on? y", "[0] got y", "[0] loading..."} <= set(terminal.lines())
+
+
+def test_a_typed_ctrl_c_ends_a_shells_loop_and_a_sent_one_gives_130():
+    rank = py("touch('pid', os.getppid()); out('up\\n'); hang()")
+    with Terminal(
+        ["bash", "-c", 'for n in 1 2; do "$@"; echo status $?; done', "-", *RANKPUMP, "run", *rank]
+    ) as terminal:
+        terminal.expect("[0] up")
+        terminal.type("\x03")
+        assert (terminal.finish(), "status" in "".join(terminal.lines())) == (-signal.SIGINT, False)
+    with running(rank) as terminal:
+        terminal.expect("[0] up")
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.finish() == (130 if sys.platform == "linux" else -signal.SIGINT)
+
+
+RICH = script("""
+    from rich.progress import Progress
+    with Progress("{task.description} {task.completed}") as progress:
+        tasks = [progress.add_task(name) for name in "ABC"]
+        for step in range(3):
+            [progress.advance(task) for task in tasks]
+            progress.console.print(f"step {step}")
+            await_file(f"go{step}")
+""")
+
+
+@pytest.mark.parametrize("launcher", ["command", "library"])
+def test_richs_display_keeps_its_rows(launcher):
+    def of_rank(rank):
+        return [line[4:] for line in terminal.lines() if line.startswith(f"[{rank}]")]
+
+    call = script(f"import rankpump; rankpump.run({RICH!r}, 2, pty=True)")
+    with Terminal([*RANKPUMP, "run", "-n", "2", "--pty", *RICH] if launcher == "command" else call) as terminal:
+        for count in range(1, 4):
+            expected = [*(f"step {number}" for number in range(count)), *(f"{name} {count}" for name in "ABC")]
+            eventually(lambda: of_rank(0) == of_rank(1) == expected, terminal.lines)  # noqa: B023
+            step(f"go{count - 1}")
+        assert (terminal.finish(), of_rank(0), of_rank(1)) == (0, expected, expected)
+
+
+@pytest.mark.parametrize("flags", [[], ["--prefix", "{time} "], ["--exclude", "hidden"]])
+def test_the_command_takes_back_finished_lines_that_a_rank_redraws(flags):
+    def texts():
+        return [line.partition(" ")[2] for line in terminal.lines() if "hidden" not in line and " " in line]
+
+    program = py("""
+        if RANK == 0: out('kept\\nA 0\\nhidden\\nB 0\\n'); await_file('b'); out('\\x1b[3AA 1\\n\\nB 1\\n')
+        else: await_file('a'); out('other ' + 'x' * 90 + '\\n')
+    """)
+    with running(program, "-n", 2, *flags) as terminal:
+        eventually(lambda: texts() == ["kept", "A 0", "B 0"], terminal.lines)
+        step("a")
+        terminal.await_text("other")
+        step("b")
+        terminal.finish()
+        assert ([text[:5] for text in texts()], "".join(terminal.lines()).count("x")) == (
+            ["kept", "other", "A 1", "B 1"],
+            90,
+        )
+
+
+def test_a_library_never_erases_what_its_launcher_has_printed():
+    rank = py("out('A 0\\n'); await_file('b'); out('\\x1b[AA 1\\n')")
+    body = f"with rankpump.Job({rank!r}) as job: job.reconfigure(1); await_file('a'); print('mine'); touch('b')"
+    with Terminal(script(f"import rankpump\n{body}")) as terminal:
+        terminal.expect("[0] A 0")
+        step("a")
+        terminal.finish()
+        assert terminal.lines() == ["[0] A 0", "mine", "[0] A 1"]
+
+
+def test_a_terminals_backlog_does_not_hold_up_a_timeout():
+    with running(
+        ["sh", "-c", "head -c 1000000 /dev/zero | tr '\\0' x; exec sleep 100"], "-n", 20, "--timeout", 1
+    ) as terminal:
+        said = bytearray()
+        while terminal.process.poll() is None:  # at this pace the 20 MB would take minutes
+            said += terminal.read()
+            time.sleep(0.05)
+    assert (terminal.process.returncode, len(said) < 10_000_000) == (124, True)
+
+
+def test_a_slurm_steps_pseudo_terminal_gets_plain_lines_unless_someone_types_there():
+    program, step_variables = py("out('\\r1\\r2\\n')"), {"SLURM_STEP_ID": "0"}
+    for more, is_drawn in (({}, False), ({"SLURM_PTY_PORT": "1"}, True)):
+        with running(program, **step_variables, **more) as terminal:
+            terminal.process.wait(PATIENCE)
+            assert (b"\x1b" in terminal.read()) == is_drawn
+
+
+@linux_only
+def test_a_pty_rank_has_a_terminal_of_its_own_and_its_descendants_outlast_it():
+    words = "echo hi >/dev/tty; stty size </dev/tty; cat /dev/tty; (while kill -0 $$; do :; done 2>&-; echo late) &"
+    with Pump(capture := Capture(), grace=None) as pump:
+        pump.spawn(["sh", "-c", words], pty=True)
+    assert (capture.stderr(0), capture.stdout(0).split()[2:]) == (b"hi\n", [b"late"])
+
+
+def test_getpass_still_reads_the_input_of_a_pty_rank():
+    done = command("run", "--pty", "--stdin", 0, *py("import getpass; print(getpass.getpass())"), input="secret\n")
+    assert done.stdout == "[0] secret\n"

@@ -54,7 +54,7 @@ def follow(options: argparse.Namespace) -> int:
                 rest = _SOONEST_RESCAN if paths else min(rest * 1.25, _LATEST_RESCAN)
                 ending.wait(deadline.left_within(rest))
             if not options.once:
-                controls.hurry(None)
+                controls.hurry(output.time_after_timeout(console))
             controls.finish_files(ending.is_set)  # a signal, or a reader that leaves, ends the wait for big files
         finally:
             pump.close(CONSOLE_TIME)

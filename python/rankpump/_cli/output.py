@@ -30,6 +30,7 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
             stream.reconfigure(encoding="utf-8")  # a pipe or a file would get the ANSI code page
     shown = {name: getattr(options, name) for name in ("color", "fold", "group", "ranks", "contains", "exclude")}
     console = Console(options.prefix, overflow=options.overflow, **shown)
+    console._options.is_only_writer = True
     sinks: list[Sink] = [console]
     if options.log_dir is not None:
         from rankpump._sinks.logdir import LogDir  # deferred, like the JSON log: both import json
@@ -40,6 +41,11 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
 
         sinks.append(JsonLog(options.json))
     return console, sinks
+
+
+def time_after_timeout(console: Console) -> float | None:
+    """A file or a pipe gets all of its backlog. A terminal could take minutes to draw it, and keeps none of it."""
+    return CONSOLE_TIME if console._terminals() else None
 
 
 def say_last_words(controls: Controls, result: Result, words: list[str]) -> int:

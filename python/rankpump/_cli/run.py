@@ -35,7 +35,7 @@ class _Command:
         self._controls = controls = JobControls(job, console)
         self._interrupted_by: int | None = None
         controls.on_reader_left(controls.halt)
-        controls.on_timeout(lambda: controls.hurry(None))
+        controls.on_timeout(lambda: controls.hurry(output.time_after_timeout(console)))
 
     def run(self) -> int:
         controls = self._controls

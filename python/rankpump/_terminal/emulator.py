@@ -1,173 +1,219 @@
 """One stream's own small terminal. Its control sequences act in here, so they can reach no other rank's output.
 
-Rows that may still change are live; the others come out as finished lines. Nested progress bars step down with LF
-and come straight back up, so a bar's row is finished only when the cursor has stayed below it for a moment.
+Rows that may still change are live; the others come out as finished lines. A real terminal never has to choose, and
+we must guess. A plain line is finished at once. A row of a display stays live for as long as its program seems likely
+to move up to it again. If the guess was wrong, the line is recalled, and the screen erases it where that is safe.
 """
 
 import codecs
+import math
 import re
 
 from rankpump._terminal.colors import ColorState
-from rankpump._util.escapes import COLOR, RESET, SEQUENCE, UNFINISHED_SEQUENCE, clip, width
+from rankpump._terminal.grid import MOST_ROWS, Grid
+from rankpump._terminal.row import Row
+from rankpump._util.escapes import COLOR, SEQUENCE, UNFINISHED_SEQUENCE, clip, width
 
 _TOKENS = re.compile(f"({SEQUENCE})")
 _UNFINISHED = re.compile(UNFINISHED_SEQUENCE)
-_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all controls but LF and tab
-_MOVE = re.compile(r"\x1b\[(\d{0,9})([ABCEFGK])")
+_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f](?!(?<=\x1b)\[[0-9;:]*m)")  # all controls but LF, tab and colour
+_COMMAND = re.compile(r"\x1b\[(\d{0,9})([@A-GJ-MPX`aesu])")
+_SHORT_COMMANDS = {"\b": "D", "\x1bM": "A", "\x1bD": "B", "\x1bE": "E", "\x1b7": "s", "\x1b8": "u"}
+_HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 
-_SETTLE_TIME = 0.15
+_SETTLE_TIME = 0.15  # nested bars step down with LF and come straight back up
+_FRAME_PATIENCE = 1.0  # for rows that may be a display's first frame, or new rows of it
+_TALLEST_FIRST_FRAME = 16
 _PREVIEW_AFTER = 0.1
-_MOST_ROWS = 256
-_WIDEST_GAP = 256
-
-
-class Row:
-    __slots__ = ("began", "is_bar", "left_at", "text")
-
-    def __init__(self) -> None:
-        self.text = ""
-        self.is_bar = False  # it was drawn after a CR
-        self.began = self.left_at = 0.0
-
-    def line(self) -> str:
-        return self.text + RESET if "\x1b" in self.text else self.text
 
 
 class Emulator:
-    def __init__(self, encoding: str, max_line: int) -> None:
+    def __init__(self, encoding: str, max_line: int, is_cautious: bool = False) -> None:
+        """If a recalled line would stay on the screen, it `is_cautious`, and keeps more rows live."""
         self._decoder = codecs.getincrementaldecoder(encoding)("replace")
-        self._max_line = max_line
+        self._max_line, self._is_cautious = max_line, is_cautious
         self._colors = ColorState()
         self._held = ""  # the start of a control sequence
-        self._rows = [Row()]
-        self._cursor = 0
-        self._returned = False  # the next text replaces the cursor's row
-        self._backed = 0  # how many characters the cursor is before the end of its row
-        self._finished: list[str] = []
+        self._grid = Grid()
+        self._is_cursor_hidden = False  # as rich and most other displays have it while they last
+        self._may_be_frame = False  # the last read was a few lines and then text without a newline
+        self._has_wiped = False  # the last text was spaces that left their row blank
+        self._reach = 0  # how far above the last row the present display has gone; 0 if there is none
+        self._has_recalled = False  # so this display is a slow one
+        self._risen_at = 0.0  # when the cursor last went up
+        self._grown_at = math.inf  # when rows were first added since the cursor last went up
 
     def feed(self, data: bytes, now: float) -> list[str]:
-        """Returns the lines that are finished, several to a string."""
+        """Returns the lines that are finished, several to a string. Those of `take_recalled` lie before them."""
         text, self._held = self._held + self._decoder.decode(data), ""
         if "\x1b" in text and (unfinished := _UNFINISHED.search(text, max(0, len(text) - 4200))):
             text, self._held = text[: unfinished.start()], unfinished[0]
         text = text.replace("\r\n", "\n")
-        # The first line completes a row. After one with text, no row is left that a plain line could change.
+        self._drop_answered_prompt()
+        self._may_be_frame = self._is_cautious and text[-1:] != "\n" and text.count("\n") < _TALLEST_FIRST_FRAME
+        # The first line completes a row. Plain lines after it need not become rows, which is far quicker.
         opening = len(text) - len(text.lstrip("\n"))
         first, newline, rest = text[opening:].partition("\n")
         self._interpret(text[:opening] + first + newline, now)
-        if len(self._rows) == 1 and (end := len(rest.rstrip("\n").rpartition("\n")[0])) and not _ACTIVE.search(rest):
-            self._finished.append(self._colors.contain(rest[:end]))
+        if (end := len(rest.rstrip("\n").rpartition("\n")[0])) and self._can_pass(rest):
+            self._finish(self._grid.cursor)
+            self._grid.add_finished(self._colors.contain(rest[:end]))
             rest = rest[end + 1 :]
         self._interpret(rest, now)
         return self._take_finished()
 
+    def take_recalled(self) -> list[str]:
+        """Lines that had been finished, and that the stream has since changed or moved above."""
+        recalled, self._grid.recalled = self._grid.recalled, []
+        return recalled
+
     def settle(self, now: float, at_once: bool = False) -> list[str]:
-        """Finishes the rows that the cursor has left for good."""
+        """Finishes the rows that the cursor has left for good. `at_once` waits only for those of a display."""
         count = 0
-        while count < self._cursor and (at_once or now >= self._rows[count].left_at + _SETTLE_TIME):
+        while count < self._grid.cursor and ((due := self._due(count)) <= now or (at_once and due < math.inf)):
             count += 1
         self._finish(count)
         return self._take_finished()
 
     def wrap_prompt(self, room: int, now: float) -> list[str]:
         """Finishes the start of a question that is too long for its row, so that all of it can be read."""
-        row = self._rows[self._cursor]
-        if not row.is_bar and now >= row.began + _PREVIEW_AFTER and "\x1b" not in row.text:
-            while width(row.text) > room > 1:
-                self._finish(self._cursor)
-                head = clip(row.text, room)
+        grid = self._grid
+        row = grid.rows[-1]
+        is_question = grid.cursor == len(grid.rows) - 1 and not (row.is_bar or row.is_answered or row.has_colors())
+        if is_question and now >= row.began + _PREVIEW_AFTER and room > 1 and row.size() > room:
+            self._finish(grid.cursor)
+            text, start = COLOR.sub("", row.line()), 0
+            while width(piece := text[start : start + 2 * room]) > room:
+                head = clip(piece, room)
                 head = head[: head.rstrip().rfind(" ") + 1] or head
-                self._finished.append(head)
-                row.text = row.text[len(head) :]
+                grid.add_finished(head)
+                start += len(head)
+            row.clear()
+            grid.column = row.write(0, text[start:], "")
         return self._take_finished()
 
     def end(self) -> list[str]:
+        self._drop_answered_prompt()
         self._write(self._decoder.decode(b"", True), 0.0)
-        self._finish(self._cursor)
-        self._finished += (row.line() for row in self._rows if row.text.strip(" ") or (row.text and not row.is_bar))
+        rows = self._grid.rows
+        used = [index for index, row in enumerate(rows) if row.has_text() or (row.size() and not row.is_bar)]
+        self._grid.finish(max(self._grid.cursor, used[-1] + 1 if used else 0))
         return self._take_finished()
 
     def live_rows(self, now: float) -> list[Row]:
-        return [row for row in self._rows if row.text.strip(" ") and (row.is_bar or now >= row.began + _PREVIEW_AFTER)]
+        """From the first that has something to show to the last."""
+        rows = [row for row in self._grid.rows if not row.is_answered]
+        shown = [
+            at for at, row in enumerate(rows) if row.has_text() and (row.is_bar or now >= row.began + _PREVIEW_AFTER)
+        ]
+        return rows[shown[0] : shown[-1] + 1] if shown else []
+
+    def prompt(self) -> Row | None:
+        """The row that an answer would be typed behind."""
+        rows = self._grid.rows
+        return rows[0] if len(rows) == 1 and not rows[0].is_bar else None
 
     def next_change(self, now: float) -> float | None:
         """When `settle` or `live_rows` will have news, even if nothing comes."""
-        times = [row.began + _PREVIEW_AFTER for row in self._rows if row.text and not row.is_bar]
+        times = [row.began + _PREVIEW_AFTER for row in self._grid.rows if row.size() and not row.is_bar]
         times = [time for time in times if time > now]
-        return min([*times, self._rows[0].left_at + _SETTLE_TIME] if self._cursor else times, default=None)
+        due = min([*times, self._due(0)] if self._grid.cursor > 0 else times, default=math.inf)
+        return None if due == math.inf else due
+
+    def held(self) -> int:
+        """About how many characters its rows have."""
+        return sum(row.size() for row in self._grid.rows)
 
     def has_rows(self) -> bool:
-        return len(self._rows) > 1 or bool(self._rows[0].text)
+        return len(self._grid.rows) > 1 or bool(self._grid.rows[0].size())
+
+    def _due(self, index: int) -> float:
+        """When a row above the cursor is to be finished."""
+        rows = self._grid.rows
+        height = len(rows) - 1 - index
+        if height <= self._reach:
+            if self._is_cursor_hidden:
+                return math.inf
+            if self._has_recalled or rows[self._grid.cursor].has_text():
+                return self._grown_at + _FRAME_PATIENCE
+        is_frame = (self._is_cursor_hidden or self._may_be_frame) and height <= self._reach + _TALLEST_FIRST_FRAME
+        is_left_out = rows[index].left_at < self._risen_at  # of a later frame
+        return rows[index].left_at + (_FRAME_PATIENCE if is_frame and not is_left_out else _SETTLE_TIME)
+
+    def _is_holding_lines(self) -> bool:
+        return self._is_cursor_hidden or self._may_be_frame or self._reach > 0
+
+    def _can_pass(self, text: str) -> bool:
+        grid = self._grid
+        if grid.cursor != len(grid.rows) - 1 or grid.rows[-1].size() or grid.column or _ACTIVE.search(text):
+            return False
+        return not (grid.cursor or self._is_holding_lines()) or text.count("\n") > MOST_ROWS
+
+    def _finish(self, count: int) -> None:
+        if count > 0 and len(self._grid.rows) - count <= self._reach:
+            self._reach, self._has_recalled = 0, False  # the display is over
+        self._grid.finish(count)
 
     def _take_finished(self) -> list[str]:
-        finished, self._finished = self._finished, []
+        finished, self._grid.finished = self._grid.finished, []
         return finished
 
+    def _drop_answered_prompt(self) -> None:
+        if self._grid.rows[0].is_answered:
+            self._grid.rows[0], self._grid.column = Row(), 0
+
     def _interpret(self, text: str, now: float) -> None:
+        grid = self._grid
         for index, token in enumerate(_TOKENS.split(text)):
             if index % 2 == 0:
                 self._write(token, now)
             elif token == "\n":
                 self._line_feed(now)
             elif token == "\r":
-                self._returned = True
-            elif token == "\b":
-                self._backed += 1
+                grid.column, grid.has_moved = 0, True
             elif COLOR.fullmatch(token):
                 self._colors.update(token)
-                if (row := self._rows[self._cursor]).text and not self._returned and len(row.text) < 2 * self._max_line:
-                    row.text += token
-            elif move := _MOVE.fullmatch(token):
-                self._move(int(move[1] or 0), move[2], now)
+            elif command := _COMMAND.fullmatch(token):
+                self._obey(command[2], int(command[1] or 0), now)
+            elif token in _SHORT_COMMANDS:
+                self._obey(_SHORT_COMMANDS[token], 1, now)
+            elif token in (_HIDE_CURSOR, _SHOW_CURSOR):
+                self._is_cursor_hidden = token == _HIDE_CURSOR
+        self._has_recalled |= bool(grid.recalled)
+
+    def _obey(self, command: str, number: int, now: float) -> None:
+        grid, before = self._grid, len(self._grid.rows) - self._grid.cursor
+        grid.obey(command, number, now)
+        self._has_wiped &= command == "A"
+        if command in "AFu" and len(grid.rows) - grid.cursor > before:
+            self._reach = max(self._reach, len(grid.rows) - 1 - grid.cursor)
+            self._risen_at, self._grown_at = now, math.inf
 
     def _write(self, text: str, now: float) -> None:
         if not text:
             return
-        row = self._rows[self._cursor]
-        if self._returned or not row.text:
-            row.text, row.is_bar, row.began = self._colors.sequence, self._returned, now
-            self._returned, self._backed = False, 0
-        # Only as far back as the last colour code, which must stay whole.
-        plain_end = len(COLOR.split(row.text[-4096:])[-1]) if self._backed else 0
-        at = len(row.text) - min(self._backed, plain_end)
-        row.text, self._backed = (
-            row.text[:at] + text + row.text[at + len(text) :],
-            max(0, len(row.text) - at - len(text)),
-        )
-        if len(row.text) > self._max_line:
-            self._finish(self._cursor)
-            self._finished.append(row.line())
-            row.text = ""
+        grid = self._grid
+        row = grid.row()
+        if self._has_wiped and not row.size():
+            # tqdm wipes a bar with spaces and goes up with no CR. A terminal then wraps the next text to a row's start.
+            grid.column = 0
+        if grid.has_moved or not row.size():
+            row.is_bar, grid.has_moved = grid.has_moved, False
+            row.began = -math.inf if self._reach else now  # a display's row must not blink at each redraw
+        grid.column = row.write(grid.column, text, self._colors.sequence)
+        self._has_wiped = text.isspace() and not row.has_text()
+        if row.size() > self._max_line:
+            grid.rows.insert(grid.cursor + 1, Row())
+            grid.cursor, grid.column = grid.cursor + 1, 0
+            self._finish(grid.cursor)
 
     def _line_feed(self, now: float) -> None:
-        row = self._rows[self._cursor]
-        row.left_at, self._returned, self._backed = now, False, 0
-        self._cursor += 1
-        if self._cursor == len(self._rows):
-            self._rows.append(Row())
+        grid = self._grid
+        row = grid.rows[max(0, grid.cursor)]
+        if grid.cursor == len(grid.rows) - 1:
+            self._grown_at = min(self._grown_at, now)
+        grid.column, grid.has_moved, self._has_wiped = 0, False, False
+        grid.go_down(1, now)
         # An empty row may be on the way to a bar further down.
-        if row.text and not row.is_bar:
-            self._finish(self._cursor)
-        elif len(self._rows) > _MOST_ROWS:
-            self._finish(1)
-
-    def _move(self, number: int, command: str, now: float) -> None:
-        if command in "AF":
-            self._cursor, self._returned = max(0, self._cursor - (number or 1)), True
-        elif command in "BE":
-            for _ in range(min(number or 1, len(self._rows) - 1 - self._cursor)):
-                self._rows[self._cursor].left_at = now
-                self._cursor, self._returned = self._cursor + 1, True
-        elif command == "C":
-            row, gap = self._rows[self._cursor], min(number or 1, _WIDEST_GAP)
-            gap, self._returned = max(1, gap - width(row.text)) if self._returned else gap, False
-            self._write(" " * gap, now)
-        elif command == "G":
-            self._returned |= number <= 1
-        elif number or self._returned:
-            self._rows[self._cursor].text = ""
-
-    def _finish(self, count: int) -> None:
-        self._finished += (row.line() if row.text.strip(" ") or not row.is_bar else "" for row in self._rows[:count])
-        del self._rows[:count]
-        self._cursor -= count
+        if row.size() and not row.is_bar and not self._is_holding_lines():
+            self._finish(max(0, grid.cursor))

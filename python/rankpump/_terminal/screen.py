@@ -2,18 +2,21 @@
 
 Between two draws the cursor rests on the first live row, so erasing never moves up. Whatever else prints, and however
 the window is resized, no finished line can be erased. A prompt takes that row, so that the answer is typed behind it.
+The one exception is `retract`, for a process that knows that nothing else prints.
 """
 
 import contextlib
 import os
+import re
 import stat
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from rankpump._terminal.emulator import Row
+from rankpump._terminal.row import Row
 from rankpump._util.escapes import clip, width
 
 if sys.platform == "win32":
@@ -24,6 +27,8 @@ if sys.platform == "win32":
 _ERASE = "\r\x1b[K\x1b[C\x1b[J\r"
 _ECHO_TIME = 0.1  # longer than it takes from the terminal's echo of a line until we have read that line
 _LOCK_PATIENCE = 0.2
+_RECENT_LINES, _RECENT_SIZE = 256, 64 << 10
+_UNSURE_WIDTH = re.compile("[\t\u200d\ufe0f\U00010000-\U0010ffff]")  # terminals differ on tabs and emoji
 
 
 class Writer(Protocol):
@@ -40,6 +45,7 @@ class LiveRow(NamedTuple):
     prefix: str
     text: str
     row: Row
+    is_prompt: bool
     has_stdin: bool
 
 
@@ -49,6 +55,8 @@ class Screen:
         self._lock = threading.RLock()
         self._rows: dict[Writer, list[LiveRow]] = {}  # of each console
         self._drawn = ""  # what put the live rows there, if there are any
+        self._recent: deque[str] = deque(maxlen=_RECENT_LINES)  # the lines that are known to lie just above the cursor
+        self._recent_size = (0, 0)  # the terminal's, when they were written
         self._prompt: LiveRow | None = None
         self._prompt_draws = 0
         self._drawn_at = 0.0
@@ -79,16 +87,53 @@ class Screen:
             if lines or live != self._drawn:
                 erase, self._drawn = _ERASE if self._drawn else "", live
                 self._prompt_draws, self._drawn_at = self._prompt_draws + 1, time.monotonic()
+                self._remember(lines)
                 writer.write(erase + lines + live)
+
+    def retract(self, writer: Writer, tests: list[Callable[[str], bool]]) -> None:
+        """Erases the last finished lines that pass these tests, in order, if they are still on the screen.
+
+        It goes up and writes the other lines again. So if the count of rows is too low, as after the user has pressed
+        Enter, a line shows twice, and none of a rank's is lost.
+        """
+        with self._lock:
+            self._remember("")
+            (columns, height), tests = self._recent_size, list(tests)
+            kept: list[str] = []
+            rows = rows_erased = lines_erased = lines_kept = 0
+            for count, line in enumerate(reversed(self._recent), 1):
+                rows += max(1, -(-width(line) // columns))
+                if not tests or rows >= height or (width(line) > columns and _UNSURE_WIDTH.search(line)):
+                    break
+                if tests[-1](line):
+                    tests.pop()
+                    rows_erased, lines_erased, lines_kept = rows, count, len(kept)
+                else:
+                    kept.append(line)
+            if rows_erased:
+                for _ in range(lines_erased):
+                    self._recent.pop()
+                self._drawn = ""
+                self._remember(again := "".join(f"{line}\n" for line in reversed(kept[:lines_kept])))
+                writer.write(f"\x1b[{rows_erased}A{_ERASE}{again}")
+
+    def _remember(self, lines: str) -> None:
+        is_cut, size = len(lines) > _RECENT_SIZE, self.size()
+        if is_cut or self._recent_size != size or self._is_shared or not self._is_ours():
+            self._recent.clear()
+        self._recent_size = size
+        self._recent.extend(lines[-_RECENT_SIZE:].split("\n")[is_cut:-1])
 
     def note_echo(self, typed: str) -> None:
         """The terminal has echoed a line behind the prompt, and so moved the cursor down."""
         with self._if_free() as writer:
             if writer and (prompt := self._prompt):
-                prompt.row.text = ""
+                prompt.row.is_answered = True
                 for rows in self._rows.values():
                     rows[:] = [row for row in rows if row.row is not prompt.row]
                 self.draw(writer, self._mended_answer(prompt, typed), self._rows[writer])
+            if writer:
+                self._recent.clear()
 
     def _mended_answer(self, prompt: LiveRow, typed: str) -> str:
         """The prompt and its answer again, if a draw has wiped the answer's start while it was being typed."""
@@ -102,6 +147,8 @@ class Screen:
     def clear(self) -> None:
         """Takes the live rows away until the next draw."""
         with self._if_free() as writer:
+            if writer:
+                self._recent.clear()
             if writer and self._drawn:
                 self._drawn = ""
                 writer.write_if_ready(_ERASE)
@@ -124,7 +171,7 @@ class Screen:
             self._prompt = None
             return ""
         columns, height = self.size()
-        unfinished = (row for row in rows if not row.row.is_bar)
+        unfinished = (row for row in rows if row.is_prompt)
         prompt = max(unfinished, key=lambda row: (row.has_stdin, -row.order[0], row.row.began), default=None)
         if not (prompt and self._prompt and prompt.row is self._prompt.row and prompt.text == self._prompt.text):
             self._prompt_draws = 0
@@ -157,7 +204,7 @@ class Screen:
 def _fit(row: LiveRow, columns: int) -> str:
     prefix = clip(row.prefix, columns)
     room = columns - width(prefix)
-    if row.row.is_bar or width(row.text) <= room or room < 3:
+    if not row.is_prompt or width(row.text) <= room or room < 3:
         return prefix + clip(row.text, room)
     return f"{prefix}...{clip(row.text, room - 3, keep_end=True)}"
 

@@ -1,5 +1,6 @@
 """Control sequences, and how wide text is on a terminal."""
 
+import functools
 import re
 import unicodedata
 
@@ -18,7 +19,8 @@ UNFINISHED_SEQUENCE = r"\x1b(?:\[[0-?]{0,256}[ -/]?|[\]PX^_][^\x07\x1b\n]{0,4096
 COLOR = re.compile(r"(\x1b\[[0-9;:]*m)")
 
 
-def _columns(character: str) -> int:
+@functools.lru_cache(maxsize=4096)
+def columns_of(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me", "Cf"):
         return 0
     return 2 if unicodedata.east_asian_width(character) in "WF" else 1
@@ -26,7 +28,7 @@ def _columns(character: str) -> int:
 
 def width(text: str) -> int:
     plain = COLOR.sub("", text).expandtabs()
-    return len(plain) if plain.isascii() else sum(map(_columns, plain))
+    return len(plain) if plain.isascii() else sum(map(columns_of, plain))
 
 
 def clip(text: str, columns: int, keep_end: bool = False) -> str:
@@ -38,7 +40,7 @@ def clip(text: str, columns: int, keep_end: bool = False) -> str:
     for index in range(0, len(parts), 2)[::step]:
         kept = []
         for character in parts[index][::step]:
-            columns -= _columns(character)
+            columns -= columns_of(character)
             if columns < 0:
                 break
             kept.append(character)

@@ -37,6 +37,11 @@ class Speaker(NamedTuple):
         prefix = self.prefix(when)
         return prefix + block.replace("\n", "\n" + prefix) + "\n"
 
+    def has_labelled(self, text: str, line: str) -> bool:
+        """Says whether `line` is `text` behind this stream's prefix, at any time of day."""
+        is_as_long = len(line) == len(self.prefix(0)) + len(text)
+        return is_as_long and line.startswith(self.prefix_parts[0]) and line.endswith(self.prefix_parts[-1] + text)
+
 
 class Arrangement:
     """Shows lines as they come."""

@@ -92,3 +92,4 @@ def _terminal_descriptor(file: Any) -> int | None:
 class Options:
     def __init__(self, selection: Selection, color: str, raw: bool, fold: bool, group: bool) -> None:
         self.selection, self.color, self.raw, self.fold, self.group = selection, color, raw, fold, group
+        self.is_only_writer = False  # nothing else in this process prints, as in the command

@@ -155,6 +155,8 @@ class _LinePainter(Painter):
         super().__init__(destination, options.selection.encoding)
         self._selection, self._has_color, self._max_line = options.selection, has_color, max_line
         self._shows_live = not options.group
+        self._may_retract = options.is_only_writer and not options.group
+        self._held_in_rows = 0  # at the end of the last batch
         terminal = destination.terminal
         self._screen = None if terminal is None else screens.share(destination.identity, Screen(terminal))
         self._streams: dict[int, _ShownStream] = {}  # by tag
@@ -175,7 +177,9 @@ class _LinePainter(Painter):
         shown = self._streams[stream.key] = _ShownStream(
             Speaker(rank.number, stream.name, rank.attempt, prefix),
             rank.has_stdin,
-            Emulator(self._encoding, self._max_line) if self._screen else None,
+            Emulator(self._encoding, self._max_line, not (self._may_retract or rank.has_stdin))
+            if self._screen
+            else None,
             ColorState() if self._has_color else None,
         )
         if sibling := self._streams.get(stream.sibling_key):
@@ -192,6 +196,8 @@ class _LinePainter(Painter):
     def deliver(self, records: list[Record]) -> None:
         now = time.monotonic()
         for kind, tag, when, data in records:
+            if self._writer.is_cancelled:
+                return
             if kind == MESSAGE:
                 self._arrangement.release(everything=True)
                 self._show(data.decode())
@@ -208,6 +214,7 @@ class _LinePainter(Painter):
             if not emulator.has_rows():
                 del self._unsettled[shown]
         self._arrangement.release(everything=False)
+        self._held_in_rows = sum(emulator.held() for emulator in self._unsettled.values())
         self._frame_is_owed = not self._output and now < self._next_frame
         if not self._frame_is_owed:
             self._write()
@@ -220,7 +227,7 @@ class _LinePainter(Painter):
         return None if due is None else max(0.005, due - now)
 
     def give_up(self) -> int:
-        return super().give_up() + self._arrangement.held
+        return super().give_up() + self._arrangement.held + self._held_in_rows
 
     def close(self) -> None:
         try:
@@ -238,6 +245,7 @@ class _LinePainter(Painter):
             self._arrangement.add(shown.speaker, shown.colors.contain(block) if shown.colors else block, when)
             return
         blocks = shown.emulator.feed(data, now)
+        self._retract(shown, shown.emulator.take_recalled())
         if blocks and (sibling := shown.sibling) and sibling.emulator:
             self._add(sibling, sibling.emulator.settle(now, at_once=True))  # a bar that ended before this line
         self._add(shown, blocks)
@@ -246,7 +254,9 @@ class _LinePainter(Painter):
 
     def _end(self, shown: _ShownStream) -> None:
         if shown.emulator:
-            self._add(shown, shown.emulator.end())
+            blocks = shown.emulator.end()
+            self._retract(shown, shown.emulator.take_recalled())
+            self._add(shown, blocks)
             self._unsettled.pop(shown, None)
         if shown.sibling:
             shown.sibling.sibling = None
@@ -259,8 +269,17 @@ class _LinePainter(Painter):
         if blocks:
             self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when)
 
+    def _retract(self, shown: _ShownStream, lines: list[str]) -> None:
+        if lines and self._screen and self._may_retract:
+            self._arrangement.release(everything=True)
+            self._write()
+            tests = (functools.partial(shown.speaker.has_labelled, line) for line in filter(self._wants, lines))
+            self._screen.retract(self._writer, list(tests))
+            self._next_frame = 0.0
+
     def _wants(self, line: str) -> bool:
-        return self._selection.wants(COLOR.sub("", line))
+        selection = self._selection
+        return not (selection.contains or selection.exclude) or selection.wants(COLOR.sub("", line))
 
     def _show(self, text: str) -> None:
         if text:
@@ -277,10 +296,17 @@ class _LinePainter(Painter):
             self._writer.write(text)
             return
         rows = [
-            LiveRow(shown.speaker[:2], shown.speaker.prefix(shown.when), row.line(), row, shown.has_stdin)
+            LiveRow(
+                shown.speaker[:2],
+                shown.speaker.prefix(shown.when),
+                row.end_of_line(),
+                row,
+                row is emulator.prompt(),
+                shown.has_stdin,
+            )
             for shown, emulator in self._unsettled.items()
             for row in emulator.live_rows(now)
-            if self._shows_live and self._wants(row.text)
+            if self._shows_live and self._wants(row.end_of_line())
         ]
         self._screen.draw(self._writer, text, rows)
 

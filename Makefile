@@ -10,7 +10,7 @@ HAS_CARGO := $(shell command -v cargo)
 export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
-.PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-peers test-pythons \
+.PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
 	test-dist test-installs soak fuzz bench bench-smoke dist picture
 
 demo: build
@@ -58,6 +58,9 @@ test-windows: .venv/test.stamp
 test-cluster: build
 	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge
 	scripts/with-sshd scripts/with-slurm $(PYTEST) tests/cluster
+
+test-embedded: build .venv/embedded.stamp
+	$(PYTEST) -n 2 tests/embedded
 
 $(CACHE)/peers/stamp: requirements/peers.txt
 	$(PYTHON) -m venv $(CACHE)/peers

@@ -64,6 +64,13 @@ def with_descendant(code, then=""):
     return py(f"import subprocess\nchild = subprocess.Popen({py(code)!r}, stdout=1, stderr=2)\n{textwrap.dedent(then)}")
 
 
+SAVING_FOR_TEN_SECONDS = py("""
+    import signal
+    def save(*_): signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(10); out('saved\\n'); os._exit(0)
+    signal.signal(signal.SIGTERM, save); touch(f'up{RANK}'); hang()
+""")
+
+
 def numbered(count, width=100):
     return b"".join(b"%0*d\n" % (width - 1, n) for n in range(count))
 

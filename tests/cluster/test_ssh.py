@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import socket
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from rankpump import Capture, Console, Job, run
 from support import (
     RANKPUMP,
+    SAVING_FOR_TEN_SECONDS,
     await_files,
     both_engines,
     command,
@@ -28,7 +30,7 @@ from support import (
 pytestmark = both_engines
 
 SSH = f"ssh -F {shlex.quote(os.environ['TEST_SSH_CONFIG'])}"
-REMOTE = ["--hosts", "node[1-2]", "--ssh", SSH]
+REMOTE = ["--hosts", "node[1-2]", "--ssh", SSH, "--env", "MASTER_ADDR=127.0.0.1"]  # both hosts are this machine
 STUBBORN = with_descendant(
     """
     import signal; signal.signal(15, signal.SIG_IGN)
@@ -188,3 +190,89 @@ def test_the_children_of_the_rank_that_failed_are_ended():
 def test_a_remote_terminal_is_refused_before_any_secret_is_sent():
     done = command("run", "--hosts", "node1", "--ssh", f"{SSH} -tt", "--env", "TOKEN=s3cret", "true")
     assert (done.returncode, "gave it a terminal" in done.stderr, "s3cret" in done.stdout) == (126, True, False)
+
+
+def test_a_stop_over_ssh_gives_a_whole_session_the_time_to_save():
+    # The wrapper dies at once. The worker is in another group, and does not hold the connection open.
+    wrapped = ["sh", "-c", 'timeout 100 "$@" >log$RANK 2>&1; echo done', "-", *SAVING_FOR_TEN_SECONDS]
+    with started([*RANKPUMP, "run", *REMOTE, "--stop-timeout", "30", *wrapped]) as launcher:
+        await_files("up0", "up1")
+        launcher.terminate()
+        said = launcher.stderr.read()
+        assert (launcher.wait(), b"waiting up to" in said, b"killed" in said) == (143, True, False)
+    assert [Path(f"log{rank}").read_text() for rank in range(2)] == ["saved\n"] * 2
+
+
+def test_a_remote_rank_is_where_the_user_is_by_that_name(monkeypatch):
+    os.makedirs("real/sub")
+    os.symlink("real", "link")
+    monkeypatch.setenv("PWD", named := os.path.abspath("link"))
+    monkeypatch.chdir("link")
+    run(["printenv", "PWD"], hosts="node1", ssh=SSH, cwd="sub", sinks=[capture := Capture()])
+    assert capture.stdout(0).decode() == f"{named}/sub\n"
+
+
+def test_a_remote_script_with_crlf_has_its_cause_named():
+    Path("program").write_bytes(b"#!/bin/sh\r\n")
+    os.chmod("program", 0o755)
+    done = command("run", *REMOTE, "./program")
+    assert (done.returncode, "ends in CRLF" in done.stderr) == (127, True)
+
+
+def test_ranks_go_on_when_the_first_on_a_shared_connection_ends():
+    with tempfile.TemporaryDirectory() as short:  # a socket's path has only about 100 bytes
+        sharing = f"{SSH} -o ControlMaster=auto -o ControlPath={short}/%n"
+        program = py("[await_file(f'ended{other}') for other in range(RANK)]; out('ok')")
+        with Job(program, hosts="node1", ssh=sharing, sinks=[capture := Capture()]) as job:
+            job.reconfigure(12)  # more than the server's MaxSessions
+            assert os.listdir(short) == ["node1"]
+            for rank in range(12):
+                eventually(lambda: job._parts.table.attempt.has_ended(rank))  # noqa: B023
+                Path(f"ended{rank}").touch()
+            result = job.wait()
+    assert (result.returncode, result.complete) == (0, True)
+    assert {(capture.stdout(rank), capture.stderr(rank)) for rank in range(12)} == {(b"ok", b"")}
+
+
+def own_server(*options, before=""):
+    """An ssh command that gets an sshd of its own for each login, and counts the logins in a file."""
+    keys = Path(os.environ["TEST_SSH_CONFIG"]).parent
+    settings = f"AuthorizedKeysFile={keys}/user.pub", "StrictModes=no", f"SetEnv=HOME={keys}", *options
+    server = f"/usr/sbin/sshd -i -f /dev/null -h {keys}/host " + " ".join(f"-o {setting}" for setting in settings)
+    Path("server").write_text(f"echo >>logins\nexec {before} {server}\n")
+    return f"{SSH} -o 'ProxyCommand=sh server'"
+
+
+def test_a_login_that_pam_refuses_is_tried_twice_at_most():
+    os.mkdir("pam")
+    Path("pam/sshd").write_text("account required pam_deny.so\nauth required pam_permit.so\n")
+    in_private = """unshare --mount sh -c 'mount --bind pam /etc/pam.d && exec "$@"' -"""
+    done = command("run", "-n", 8, "--hosts", "node1", "--ssh", own_server("UsePAM=yes", before=in_private), "true")
+    assert (done.returncode, done.stderr.startswith("rankpump: cannot reach node1: Connection closed")) == (126, True)
+    assert Path("logins").read_text() == "\n\n"
+
+
+def test_a_banner_shows_once_and_is_no_ranks_output():
+    Path("banner").write_text("Authorised users only\n")
+    ssh = own_server(f"Banner={os.path.abspath('banner')}", "UsePAM=yes")
+    done = command(
+        "run", "-n", 3, "--hosts", "node1", "--ssh", ssh, "--log-dir", "logs", "sh", "-c", "echo own >&2; exit 1"
+    )
+    assert done.stderr.startswith("rankpump: the login to node1 said:\n  Authorised users only\n")
+    assert done.stderr.count("Authorised") == 1
+    assert {path.read_text() for path in Path("logs").glob("*.stderr.log")} - {""} == {"own\n"}
+
+
+def test_hosts_that_are_all_reached_on_loopback_get_a_warning():
+    done = command("run", "--hosts", "node[1-2]", "--ssh", SSH, "true")
+    assert (done.returncode, "MASTER_ADDR=127.0.0.1 may not lead there" in done.stderr) == (0, True)
+    assert command("run", "-n", 2, "--hosts", "node1", "--ssh", SSH, "true").stderr == ""
+
+
+def test_a_start_fails_in_time_while_another_process_holds_the_pipes_of_ssh():
+    Path("wrapper").write_text("setsid sh -c 'until [ -e go ]; do sleep 0.1; done' &\necho no route >&2; exit 255")
+    try:
+        done = command("run", "--hosts", "node1", "--ssh", "sh wrapper", "true")
+    finally:
+        Path("go").touch()
+    assert (done.returncode, done.stderr) == (126, "rankpump: cannot reach node1: no route\n")

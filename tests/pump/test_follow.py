@@ -5,7 +5,10 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from pathlib import Path
+
+import pytest
 
 from rankpump import Callback, Capture, Lines, Pump
 from rankpump._os import followed_file
@@ -185,3 +188,39 @@ def test_the_command_skips_its_own_output_and_nothing_else():
     with open("all.out", "wb") as own:
         done = command("follow", "--timeout", 0.7, "--log-dir", ".", "*", stdout=own)
     assert (done.returncode, Path("all.out").read_text()) == (0, "[job[1].out] hi\n")
+
+
+@pytest.mark.parametrize("after", [b"", b"three\n"])
+def test_nuls_that_are_filled_in_later_show_each_line_once(after):
+    Path("log").write_bytes(b"one\n" + bytes(4) + after)
+    with Pump(capture := Capture()) as pump:
+        pump.follow("log")
+        eventually(lambda: capture.stdout(0))
+        with open("log", "r+b") as file:
+            file.write(b"one\ntwo\n")
+        eventually(lambda: b"two" in capture.stdout(0))
+    assert capture.stdout(0) == b"one\ntwo\n" + after
+
+
+def test_nuls_that_stay_are_data_and_a_late_filling_repeats_nothing(monkeypatch, caplog):
+    monkeypatch.setattr(followed_file, "_HOLE_PATIENCE", 0.01)
+    Path("log").write_bytes(b"one\n\0\0\0\0three\n")
+    with Pump(capture := Capture()) as pump:
+        pump.follow("log")
+        eventually(lambda: b"three" in capture.stdout(0))
+        with open("log", "r+b") as file:
+            file.write(b"one\ntwo\nthree\nfour\n\0\0")
+    assert (capture.stdout(0), "filled in too late" in caplog.text) == (b"one\n\0\0\0\0three\nfour\n\0\0", True)
+
+
+def test_an_idle_file_is_looked_at_less_and_less(monkeypatch):
+    def noting(path):
+        looks.append(time.monotonic())
+        return real_open(path)
+
+    looks, real_open = [], followed_file._open
+    monkeypatch.setattr(followed_file, "_open", noting)
+    with Pump() as pump:
+        pump.follow(__file__)
+        eventually(lambda: looks and looks[-1] - looks[0] > 2)
+        assert len(looks) < 20  # at a steady 50 ms there would be 40

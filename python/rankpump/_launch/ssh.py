@@ -278,7 +278,7 @@ class SshLauncher(Launcher):
     def _master_address_of(self, sessions: list[Session], request: StartRequest) -> str:
         """From SSH_CONNECTION, since a host's name may be an alias that only our own ssh knows."""
         ends = [(session.answer[1], session.answer[3]) for session in sessions if len(session.answer) == 5]
-        if len(ends) < len(sessions):
+        if len(ends) < len(sessions) or ends[0][1] == "UNKNOWN":  # what sshd says when it runs on a pipe
             return next(iter(self._hosts))
         if not _is_loopback(first := ends[0][1]):
             return first

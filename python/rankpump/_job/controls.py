@@ -94,9 +94,10 @@ class JobControls(Controls):
     def __init__(self, job: Job, console: Console) -> None:
         super().__init__(job, console)
         self.ready_error: HandshakeError | None = None  # why the ranks were not ready
-        self._job, self._driver, job._is_command = job, job._driver, True
-        self.ranks_suspended = job._ranks_suspended
-        if job._launcher.plan.pty:
+        self._job, self._driver, self._has_ptys = job, job._driver, job._attempts.launcher.plan.pty
+        job._attempts.is_command = True
+        self.ranks_suspended = job._attempts.ranks_suspended
+        if self._has_ptys:
             self._parts.processes.leave_size_to_caller()
         self._parts.loop.subscribe(RanksKilled, self._tell_of_early_kill)
         self._parts.loop.run_in_background(self._tell_of_slow_stops())
@@ -106,7 +107,7 @@ class JobControls(Controls):
 
     def run_and_close(self, n: int) -> None:
         """Runs the job under a watchdog."""
-        self._job._start_watchdog()
+        self._job._attempts.start_watchdog()
         self._job._close(self._run(self._job._new_run(n, is_only=True)))
 
     def halt(self, at_once: bool = False) -> None:
@@ -122,7 +123,7 @@ class JobControls(Controls):
         self._parts.loop.run(self._parts.stopper.send_signal(number))
 
     def follow_terminal_size(self) -> None:
-        if self._job._launcher.plan.pty:
+        if self._has_ptys:
             self._parts.loop.post(self._parts.processes.follow_size)
 
     def _run(self, run: Run) -> Steps[None]:

@@ -40,7 +40,7 @@ class Driver:
         table: RankTable,
         stopper: Stopper,
         waiters: Waiters,
-        launch: Callable[[Run], Steps[Reply[int]]],
+        launch: Callable[[Run, Callable[[], bool]], Steps[Reply[int]]],
         release: Callable[[Attempt], Steps[None]],
         handshake: Handshake | None,
         state: State,
@@ -48,7 +48,7 @@ class Driver:
         stop_timeout: float | None,
         warn_silent: float | None,
     ) -> None:
-        """`launch` starts a run's ranks and counts them. `release` frees what an attempt held, once they have ended."""
+        """`launch` and `release` are the methods of `Attempts`."""
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
         self.stop_timeout = stop_timeout
         self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
@@ -107,10 +107,6 @@ class Driver:
         is_restarting = run and run.was_ready and (run.error or not run.is_over)
         if not (self._state.is_initialized or (or_restarting and is_restarting)):
             raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
-
-    def is_halted(self) -> bool:
-        """Any thread may ask."""
-        return self._state.is_halted()
 
     def has_no_ranks(self) -> bool:
         """None runs, none has descendants that a stop waits for, and none is on its way."""
@@ -222,7 +218,7 @@ class Driver:
         self._activity = None if steps is None else self._loop.run_in_background(steps)
 
     def _start(self, run: Run) -> Steps[None]:
-        started = yield from self._launch(run)
+        started = yield from self._launch(run, lambda: self._state.is_halted())
         run.attempt.stage = "full"
         try:
             self._world_size = started.get()

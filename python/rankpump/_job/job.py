@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import signal as signals
-import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
 from typing import Literal
 
+from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver, Run
 from rankpump._job.handlers import Handlers
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
-from rankpump._launch.request import StartRequest
-from rankpump._launch.watchdog import Watchdog
 from rankpump._os import host
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import STOP_TIMEOUT, RanksKilled
@@ -28,8 +24,7 @@ from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
 from rankpump._util import checks
 from rankpump._util.ranges import name_ranks
-from rankpump._util.threads import Reply
-from rankpump._util.waiting import NEVER, Deadline, Steps, Until
+from rankpump._util.waiting import NEVER, Deadline, Steps
 
 _MAX_LINE = 1 << 20
 
@@ -81,32 +76,31 @@ class Job:
             raise ValueError("ready_timeout needs a marker to wait for: give ready too")
         if warn_silent == 0:
             raise ValueError("warn_silent must be more than 0 seconds")
-        self._launcher = launcher = choose_launcher(plan, hosts, hostfile, ssh, state.max_restarts)
+        launcher = choose_launcher(plan, hosts, hostfile, ssh, state.max_restarts)
         handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
-        self._watchdog: Watchdog | None = None
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
         all_sinks = _all_sinks(sinks, handshake)
-        self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node, self._disconnect)
+        self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node)
+        self._attempts = attempts = Attempts(parts, launcher)
         self._driver = Driver(
             parts.loop,
             parts.table,
             parts.stopper,
             parts.waiters,
-            self._launch,
-            self._release,
+            attempts.launch,
+            attempts.release,
             handshake,
             state,
             timeout,
             stop_timeout,
             warn_silent,
         )
-        self._is_command = False  # then messages name flags, and the limit on open files may be raised
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
         self._catch_up_on_signals: Callable[[], None] = lambda: None
         if handle_signals:
-            self._start_watchdog()
-            handlers = Handlers(parts.loop, self._driver, parts.stopper, self._ranks_suspended, self._close)
+            attempts.start_watchdog()
+            handlers = Handlers(parts.loop, self._driver, parts.stopper, attempts.ranks_suspended, self._close)
             self._catch_up_on_signals = handlers.catch_up
 
     @property
@@ -183,32 +177,12 @@ class Job:
         self._parts.loop.check_may_wait("close")
         self._parts.leave(finishing, self._driver.leave, self._driver.stop_timeout)
 
-    def _start_watchdog(self) -> None:
-        self._watchdog = Watchdog(self._parts.loop)
-
-    def _disconnect(self) -> None:
-        """On a helper, at the close."""
-        self._launcher.end_attempt()
-        if self._watchdog:
-            self._watchdog.dismiss(self._parts.table.ranks())
-
     def _tell_of_kill(self, event: RanksKilled) -> None:
         if event.timeout == self._driver.stop_timeout:  # otherwise the user has just asked for it
-            advice = f"for more time to save work, raise {'--stop-timeout' if self._is_command else 'stop_timeout'}"
+            advice = (
+                f"for more time to save work, raise {'--stop-timeout' if self._attempts.is_command else 'stop_timeout'}"
+            )
             self._parts.loop.warn(f"killed {name_ranks(event.numbers)}, {event.timeout:g} s after SIGTERM: {advice}")
-
-    @contextlib.contextmanager
-    def _ranks_suspended(self) -> Iterator[None]:
-        if sys.platform == "win32":
-            yield
-        else:
-            # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
-            self._parts.loop.run(self._parts.stopper.signal_descendants_too(signals.SIGSTOP))
-            self._launcher.flush_signals()
-            try:
-                yield
-            finally:
-                self._parts.loop.run(self._parts.stopper.signal_descendants_too(signals.SIGCONT))
 
     def _new_run(self, n: int, ready_timeout: float | None = None, is_only: bool = False) -> Run:
         limit = self._ready_timeout if ready_timeout is None else ready_timeout
@@ -230,51 +204,6 @@ class Job:
         attempt = yield from self._driver.finish(NEVER)
         yield from self._parts.waiters.until_done(attempt, NEVER)
         yield from self._driver.leave(self._driver.stop_timeout, has_waited=True)
-
-    def _launch(self, run: Run) -> Steps[Reply[int]]:
-        started = self._parts.starter.submit(lambda: self._start_ranks(run), run.cpus)
-        started.on_done(self._parts.loop.wake)
-        yield Until(lambda: started.is_done and not self._parts.intake.being_added)
-        return started
-
-    def _start_ranks(self, run: Run) -> int:
-        """On the starter. Returns the number of ranks on all hosts."""
-        parts, launcher, seats = self._parts, self._launcher, self._launcher.seats(run.n)
-        request = StartRequest(
-            attempt=run.attempt.number,
-            intake=parts.intake,
-            processes=lambda: parts.processes,
-            files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
-            watchdog=self._watchdog,
-            may_raise_limit=self._is_command,
-            warn=parts.loop.warn,
-            is_cancelled=self._driver.is_halted,
-            on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
-        )
-        parts.sinks.before_adding()
-        parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
-        if run.is_only and not run.attempt.number:
-            self._warn_of_absent_ranks(launcher.world_size(seats))
-        launcher.start(seats, request)
-        parts.stdin.hold_forwarding(False)
-        if launcher.plan.stdin != "none" and not parts.stdin.forwarder and not request.is_cancelled():
-            parts.stdin.forward(None)
-        return launcher.world_size(seats)
-
-    def _warn_of_absent_ranks(self, size: int) -> None:
-        for sink in self._parts.sinks.all:
-            if absent := [number for number in sink._ranks or () if number >= size]:
-                chooser = "--ranks" if self._is_command else repr(sink)
-                self._parts.loop.warn(
-                    f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"
-                )
-
-    def _release(self, attempt: Attempt) -> Steps[None]:
-        if self._launcher.is_remote:
-            yield from self._parts.loop.on_helper("disconnect", self._launcher.end_attempt)
-        yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
-        yield from self._parts.sinks.check_files(is_final=True)
-        yield from self._parts.sinks.store(attempt)
 
 
 def run(

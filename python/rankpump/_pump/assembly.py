@@ -47,9 +47,8 @@ class Assembly:
         max_line: int,
         stage: Stage = "open",
         node: int | None = None,
-        disconnect: Callable[[], None] | None = None,
     ) -> None:
-        """`name` chooses the engine. A sink's `Host` says what `node` is, and `Closer` what `disconnect` is."""
+        """`name` chooses the engine. A sink's `Host` says what `node` is."""
         unopened, grace = unused_sinks(given), checks.seconds("grace", grace)
         max_line = min(checks.whole_number("max_line", max_line, least=4), EVERYTHING // 2)
         self.engine_name = choice.choose(name)
@@ -66,7 +65,7 @@ class Assembly:
         self.intake = intake = Intake(
             engine, loop, table, sinks, exits, stdin, lambda state: PumpRank(state, loop, stopper, exits, stdin)
         )
-        self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper, disconnect)
+        self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper)
 
         self._thread = threads.start("loop", loop.serve)
         try:

@@ -20,6 +20,13 @@ _LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck sink had paused u
 _ALLOWANCE = 128 << 10  # extra bytes to read at the close, since a pty reports fewer than it holds
 
 
+class RanksGone:
+    """An event of the close: all ranks have ended. A handler adds the work that may block, which is then awaited."""
+
+    def __init__(self) -> None:
+        self.cleanups: list[Callable[[], None]] = []
+
+
 class Closer:
     def __init__(
         self,
@@ -30,9 +37,7 @@ class Closer:
         intake: Intake,
         waiters: Waiters,
         stopper: Stopper,
-        disconnect: Callable[[], None] | None,
     ) -> None:
-        self._disconnect = disconnect  # from other hosts, once all ranks have ended; it may block
         self._engine, self._table, self._sinks, self._intake = engine, table, sinks, intake
         self._loop, self._waiters, self._stopper = loop, waiters, stopper
         self._deadline = Deadline(None)
@@ -94,8 +99,9 @@ class Closer:
         self._stopper.kill_all()
         self._intake.exits.reap_all()
         self._table.end_all()
-        if self._disconnect:
-            yield from self._loop.on_helper("disconnect", self._disconnect)
+        self._loop.publish(gone := RanksGone())
+        for cleanup in gone.cleanups:
+            yield from self._loop.on_helper("close", cleanup)
         yield Until(lambda: not self._loop.helpers, Deadline(_HEALTHY_TIME))
 
     def _report(self) -> Steps[None]:

@@ -1,0 +1,95 @@
+"""Joins a job's launcher to its pump: starts each attempt's ranks, and frees what they held."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+from rankpump._job.driver import Run
+from rankpump._launch.local import Launcher
+from rankpump._launch.request import StartRequest
+from rankpump._launch.watchdog import Watchdog
+from rankpump._pump.assembly import Assembly
+from rankpump._pump.closing import RanksGone
+from rankpump._pump.table import Attempt
+from rankpump._util.ranges import name_ranks
+from rankpump._util.threads import Reply
+from rankpump._util.waiting import Steps, Until
+
+
+class Attempts:
+    def __init__(self, parts: Assembly, launcher: Launcher) -> None:
+        self.launcher = launcher
+        self.is_command = False  # then messages name flags, and the limit on open files may be raised
+        self._parts = parts
+        self._watchdog: Watchdog | None = None
+        parts.loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._disconnect))
+
+    def launch(self, run: Run, is_cancelled: Callable[[], bool]) -> Steps[Reply[int]]:
+        """The reply is the number of ranks on all hosts, or why they could not start."""
+        started = self._parts.starter.submit(lambda: self._start_ranks(run, is_cancelled), run.cpus)
+        started.on_done(self._parts.loop.wake)
+        yield Until(lambda: started.is_done and not self._parts.intake.being_added)
+        return started
+
+    def _start_ranks(self, run: Run, is_cancelled: Callable[[], bool]) -> int:
+        """On the starter."""
+        parts, launcher, seats = self._parts, self.launcher, self.launcher.seats(run.n)
+        request = StartRequest(
+            attempt=run.attempt.number,
+            intake=parts.intake,
+            processes=lambda: parts.processes,
+            files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
+            watchdog=self._watchdog,
+            may_raise_limit=self.is_command,
+            warn=parts.loop.warn,
+            is_cancelled=is_cancelled,
+            on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
+        )
+        parts.sinks.before_adding()
+        parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
+        if run.is_only and not run.attempt.number:
+            self._warn_of_absent_ranks(launcher.world_size(seats))
+        launcher.start(seats, request)
+        parts.stdin.hold_forwarding(False)
+        if launcher.plan.stdin != "none" and not parts.stdin.forwarder and not request.is_cancelled():
+            parts.stdin.forward(None)
+        return launcher.world_size(seats)
+
+    def _warn_of_absent_ranks(self, size: int) -> None:
+        for sink in self._parts.sinks.all:
+            if absent := [number for number in sink._ranks or () if number >= size]:
+                chooser = "--ranks" if self.is_command else repr(sink)
+                self._parts.loop.warn(
+                    f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"
+                )
+
+    def release(self, attempt: Attempt) -> Steps[None]:
+        """Its ranks have ended, and another attempt may follow."""
+        if self.launcher.is_remote:
+            yield from self._parts.loop.on_helper("disconnect", self.launcher.end_attempt)
+        yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
+        yield from self._parts.sinks.check_files(is_final=True)
+        yield from self._parts.sinks.store(attempt)
+
+    def start_watchdog(self) -> None:
+        self._watchdog = Watchdog(self._parts.loop)
+
+    def _disconnect(self) -> None:
+        """On a helper, at the close."""
+        self.launcher.end_attempt()
+        if self._watchdog:
+            self._watchdog.dismiss(self._parts.table.ranks())
+
+    @contextlib.contextmanager
+    def ranks_suspended(self) -> Iterator[None]:
+        if sys.platform == "win32":
+            yield
+        else:
+            # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
+            self._parts.loop.run(self._parts.stopper.signal_descendants_too(signal.SIGSTOP))
+            self.launcher.flush_signals()
+            try:
+                yield
+            finally:
+                self._parts.loop.run(self._parts.stopper.signal_descendants_too(signal.SIGCONT))

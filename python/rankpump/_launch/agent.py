@@ -1,0 +1,145 @@
+"""Ranks on another host, and the session with that host through which they are signalled."""
+
+import contextlib
+import queue
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+
+from rankpump._launch.connection import SSH_FAILED, Session
+from rankpump._launch.plan import Order
+from rankpump._os.process import ProcessControl
+from rankpump._pump.table import RankState
+from rankpump._util import threads
+from rankpump._util.waiting import Deadline
+
+_PARTING_TIME = 3.0
+_THREAD_EXIT_TIME = 1.0
+
+
+class Agent:
+    """The session that runs `scripts.for_host`. If it ends before it is dismissed, the host kills its ranks."""
+
+    def __init__(self, session: Session, on_exit: Callable[[RankState], None]) -> None:
+        self.ranks: dict[int, tuple[RankState, RemoteRank]] = {}
+        self._session, self._on_exit = session, on_exit
+        # A thread sends them, so that a dead network blocks no caller.
+        self._commands: queue.SimpleQueue[str | threading.Event | None] = queue.SimpleQueue()
+        work = (self._send, self._listen, self._discard_stderr)
+        self._threads = [threads.start("agent", part) for part in work]
+
+    def tell(self, command: str) -> None:
+        self._commands.put(command + "\n")
+
+    def is_connected(self) -> bool:
+        return self._session.process.poll() is None
+
+    def flush(self) -> None:
+        self._commands.put(sent := threading.Event())
+        sent.wait(_PARTING_TIME)
+
+    def part(self) -> None:
+        """Ends the session. The host then kills what is left of the ranks that were stopped or that still run."""
+        for rank, control in self.ranks.values():
+            if not (control.must_not_survive or rank.is_running):
+                self.tell(f"forget {control.group}")
+        self._commands.put(None)
+
+    def close(self) -> None:
+        listener = self._threads[1]
+        listener.join(_PARTING_TIME)
+        for _, control in self.ranks.values():
+            control.session.control.kill()  # not before now: any ssh may be the master of a shared connection
+            control.session.process.wait()
+        if listener.is_alive():
+            self._session.control.kill()
+        try:
+            self._session.process.wait(_PARTING_TIME)
+        except subprocess.TimeoutExpired:  # its own session is over, so it is a master that serves the user's others
+            threads.start("reap", self._session.process.wait)
+        deadline = Deadline(_THREAD_EXIT_TIME)
+        for thread in self._threads:
+            thread.join(deadline.left())
+
+    def _send(self) -> None:
+        threads.block_io_signals()
+        for command in iter(self._commands.get, None):
+            if isinstance(command, str):
+                self._session.send(command)
+            else:
+                command.set()
+        if stdin := self._session.process.stdin:
+            with contextlib.suppress(OSError):
+                stdin.close()
+
+    def _listen(self) -> None:
+        with self._session.process.stdout or contextlib.nullcontext(()) as lines:
+            for words in (line.split() for line in lines):
+                if len(words) == 2 and words[0].isdigit() and int(words[0]) in self.ranks:
+                    rank, control = self.ranks[int(words[0])]
+                    control.is_gone |= words[1] == b"gone"
+                    if words[1].isdigit():
+                        control.reported = int(words[1])
+                        self._on_exit(rank)
+
+    def _discard_stderr(self) -> None:
+        with self._session.process.stderr or contextlib.nullcontext(()) as lines:
+            for _ in lines:
+                pass
+
+
+class RemoteRank(ProcessControl):
+    """Its process is the local ssh. `session.answer` has the remote group and pid."""
+
+    is_ours = True
+    late_output = (3.0, 4 << 20)  # more than ssh's window
+
+    def __init__(self, session: Session, agent: Agent, order: Order) -> None:
+        super().__init__(session.process)
+        self.args, self.session, self._number = order.args, session, order.seat.rank
+        self.is_gone = False  # after a request to end, its host has found no process of it left
+        self.reported: int | None = None  # the exit code, as the agent has heard it on the rank's host
+        self._ssh, self._agent = session.control, agent
+        self.group, self._pid = map(int, session.answer)
+        self.must_not_survive = self._was_killed = False
+        agent.tell(f"watch {self.group}")
+
+    def poll(self) -> int | None:
+        code = self.process.poll()
+        if self.reported is not None:
+            return self.reported
+        if code == SSH_FAILED and not self._was_killed:
+            self.remark = " (from ssh, so the connection may have been lost)"
+        return -9 if code is not None and self._was_killed else code
+
+    def send_signal(self, number: int) -> None:
+        self._agent.tell(f"process {self._pid} {_name(number)}")
+
+    def signal_group(self, number: int) -> None:
+        self._agent.tell(f"session {self.group} {_name(number)}")
+
+    def terminate(self) -> None:
+        self.must_not_survive = True
+        self._agent.tell(f"session {self.group} TERM CONT")
+        self._agent.tell(f"await {self.group} {self._number}")
+
+    def kill(self) -> None:
+        self._agent.tell(f"session {self.group} KILL")
+        if self.process.returncode is None:
+            self._was_killed = True
+            self._ssh.kill()
+
+    def may_have_survivors(self) -> bool:
+        return not self.is_gone and self._agent.is_connected()
+
+    def release(self) -> None:
+        """The rank has ended here. If its connection was lost, it may still run there, so it is killed."""
+        is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
+        if is_in_doubt:
+            self._agent.tell(f"session {self.group} KILL")
+        self._agent.tell(f"left {self.group}")
+
+
+def _name(number: int) -> str:
+    return next((known.name.removeprefix("SIG") for known in signal.Signals if known == number), str(number))

@@ -1,0 +1,72 @@
+"""Writes text or bytes to a console's destination, in its encoding and in turn with other writers."""
+
+import contextlib
+import functools
+import io
+import os
+
+from rankpump._engine.python.sys import write_some
+from rankpump._engine.turns import turn_for
+from rankpump._sinks.console.destination import Destination
+from rankpump._util import checks
+
+
+class Writer:
+    """It takes text. If a rank's bytes were decoded with `errors`, a binary destination gets them back unchanged."""
+
+    def __init__(self, destination: Destination, source_encoding: str) -> None:
+        self.errors = "replace" if destination.is_text else "surrogateescape"
+        self.is_cancelled = False
+        self._destination = destination
+        self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")
+        # We write past the object's buffer. A write stuck in there would hold the buffer's lock, and so block the
+        # launcher's own prints and the interpreter's exit.
+        self._descriptor = None if destination.descriptor is None else destination.duplicate()
+
+    @functools.cached_property
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
+        """It is looked up on the thread that writes, since that takes a lock which Ctrl-C must not leave held."""
+        return turn_for(self._destination.identity)
+
+    def write(self, text: str, as_is: bool = False) -> None:
+        destination = self._destination
+        if self._descriptor is not None or not destination.is_text:
+            text = text if as_is or destination.newline == "\n" else text.replace("\n", destination.newline)
+            self.write_bytes(self._encode(text))
+        elif text and not self.is_cancelled:
+            if self._encoding and not text.isascii():
+                text = self._encode(text).decode(self._encoding)
+            with self._turn:
+                checks.has_run("Console", destination.file.write(text), "give a plain file")
+                self._flush()
+
+    def write_bytes(self, data: bytes) -> None:
+        file, rest = self._destination.file, memoryview(data)
+        with self._turn:
+            while rest and not self.is_cancelled:
+                if self._descriptor is not None:
+                    rest = rest[write_some(self._descriptor, [rest]) :]
+                else:
+                    checks.has_run("Console", count := file.write(bytes(rest)), "give a plain file")
+                    rest = rest[(count or 0) if isinstance(file, io.RawIOBase) else len(rest) :]
+                    self._flush()
+
+    def write_if_ready(self, text: str) -> None:
+        """One try, even after it is cancelled, for a few bytes that tidy a terminal."""
+        if self._descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.write(self._descriptor, text.encode())
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def _encode(self, text: str) -> bytes:
+        try:
+            return text.encode(self._encoding or "utf-8", self.errors)
+        except UnicodeEncodeError:
+            return text.encode(self._encoding or "utf-8", "replace")
+
+    def _flush(self) -> None:
+        if flush := getattr(self._destination.file, "flush", None):
+            flush()

@@ -224,3 +224,14 @@ def test_an_idle_file_is_looked_at_less_and_less(monkeypatch):
         pump.follow(__file__)
         eventually(lambda: looks and looks[-1] - looks[0] > 2)
         assert len(looks) < 20  # at a steady 50 ms there would be 40
+
+
+def test_a_rotation_does_not_lose_what_lay_behind_nuls():
+    Path("log").write_bytes(b"one\n\0\0two\n")
+    with Pump(capture := Capture()) as pump:
+        pump.follow("log")
+        eventually(lambda: capture.stdout(0))
+        os.rename("log", "log.1")
+        Path("log").write_bytes(b"three\n")
+        eventually(lambda: b"three" in capture.stdout(0))
+    assert capture.stdout(0) == b"one\n\0\0two\nthree\n"

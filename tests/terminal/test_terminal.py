@@ -348,7 +348,8 @@ def test_a_terminals_backlog_does_not_hold_up_a_timeout():
 
 def test_a_slurm_steps_pseudo_terminal_gets_plain_lines_unless_someone_types_there():
     program, step_variables = py("out('\\r1\\r2\\n')"), {"SLURM_STEP_ID": "0"}
-    for more, is_drawn in (({}, False), ({"SLURM_PTY_PORT": "1"}, True)):
+    in_an_editor = {"SLURM_TASK_PID": str(os.getpid())}  # the task is a program that has made this terminal
+    for more, is_drawn in (({}, False), ({"SLURM_PTY_PORT": "1"}, True), (in_an_editor, sys.platform == "linux")):
         with running(program, **step_variables, **more) as terminal:
             terminal.process.wait(PATIENCE)
             assert (b"\x1b" in terminal.read()) == is_drawn

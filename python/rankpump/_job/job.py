@@ -179,10 +179,11 @@ class Job:
 
     def _tell_of_kill(self, event: RanksKilled) -> None:
         if event.timeout == self._driver.stop_timeout:  # otherwise the user has just asked for it
+            request = "Ctrl-Break" if os.name == "nt" else "SIGTERM"
             advice = (
                 f"for more time to save work, raise {'--stop-timeout' if self._attempts.is_command else 'stop_timeout'}"
             )
-            self._parts.loop.warn(f"killed {name_ranks(event.numbers)}, {event.timeout:g} s after SIGTERM: {advice}")
+            self._parts.loop.warn(f"killed {name_ranks(event.numbers)}, {event.timeout:g} s after {request}: {advice}")
 
     def _new_run(self, n: int, ready_timeout: float | None = None, is_only: bool = False) -> Run:
         limit = self._ready_timeout if ready_timeout is None else ready_timeout

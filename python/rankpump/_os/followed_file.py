@@ -91,6 +91,8 @@ class FollowedFile:
             if self._identity:
                 if finishing:
                     self._stops.setdefault(identity, status.st_size)
+                if status.st_size:
+                    self._trusted = sys.maxsize  # the old file is complete, NULs and all
                 # Until the writer has begun the new file, it may still add to the old one.
                 if (data := self._read_held(finishing)) or not status.st_size:
                     self.has_more |= bool(data)

@@ -26,6 +26,14 @@ def has_user_at_terminal() -> bool:
     return os.isatty(0)
 
 
+def is_terminal_of_another_program(descriptor: int) -> bool:
+    """It is not the one that Slurm gave the task, but that of tmux or an editor which runs in the step."""
+    with contextlib.suppress(OSError):
+        of_task = [os.stat(f"/proc/{os.environ.get('SLURM_TASK_PID') or 'none'}/fd/{number}") for number in (1, 2)]
+        return not any(os.path.samestat(status, os.fstat(descriptor)) for status in of_task)
+    return False
+
+
 def _is_batch_script() -> bool:
     """Before Slurm 26.05, a batch job keeps the variables of the step that submitted it."""
     task = os.environ.get("SLURM_TASK_PID", "")

@@ -75,7 +75,7 @@ class PumpLoop(Loop):
             handler(event)
 
     def start_helper(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
-        """Any thread may call it. If the thread `holds_up_waits`, a `wait` that it made would never end."""
+        """Returns its token in `helpers`. If the thread `holds_up_waits`, a `wait` that it made would never end."""
 
         def run() -> None:
             self._this_thread.holds_up_waits = holds_up_waits
@@ -98,7 +98,8 @@ class PumpLoop(Loop):
         try:
             return self.start_helper(name, work, holds_up_waits)
         except RuntimeError:
-            return work()
+            work()
+            return None
 
     def on_helper(self, name: str, work: Callable[[], _T]) -> Steps[_T]:
         """Lets steps do something that can block: `value = yield from loop.on_helper(name, work)`."""

@@ -70,15 +70,17 @@ def _is_read_only(file: io.IOBase) -> bool:
     return file.readable() and not file.writable()
 
 
-def _may_end_in_a_file() -> bool:
+def _may_end_in_a_file(descriptor: int) -> bool:
     """`srun --unbuffered` gives a task a pseudo-terminal, wherever the output goes."""
-    return slurm_step.is_task() and not slurm_step.has_user_at_terminal()
+    if not slurm_step.is_task() or slurm_step.has_user_at_terminal():
+        return False
+    return not slurm_step.is_terminal_of_another_program(descriptor)
 
 
 def _terminal_descriptor(file: Any) -> int | None:
     """None unless the file is a terminal that can be drawn on."""
     try:
-        if os.environ.get("TERM") == "dumb" or not file.isatty() or _may_end_in_a_file():
+        if os.environ.get("TERM") == "dumb" or not file.isatty():
             return None
         descriptor = file.fileno()
     except (AttributeError, OSError, ValueError):
@@ -86,7 +88,7 @@ def _terminal_descriptor(file: Any) -> int | None:
     if sys.platform == "win32":
         return None if console_mode(descriptor) is None else int(descriptor)
     else:
-        return int(descriptor) if os.isatty(descriptor) else None
+        return int(descriptor) if os.isatty(descriptor) and not _may_end_in_a_file(descriptor) else None
 
 
 class Options:

@@ -20,7 +20,7 @@ ENGINES = ["rust", "python"] if HAS_EXTENSION or not MAY_LACK_EXTENSION else ["p
 def pytest_configure():
     # A run in the background or under nohup inherits these as ignored, and the command would rightly leave them so.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    for name in ("SIGHUP", "SIGTERM", "SIGTSTP", "SIGUSR1", "SIGUSR2"):
+    for name in ("SIGHUP", "SIGQUIT", "SIGTERM", "SIGTSTP", "SIGUSR1", "SIGUSR2"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
     if "rust" in ENGINES and not HAS_EXTENSION:

@@ -1,5 +1,6 @@
 """The console on a terminal, and ranks on pseudo-terminals."""
 
+import json
 import os
 import shlex
 import signal
@@ -337,13 +338,23 @@ def test_a_library_never_erases_what_its_launcher_has_printed():
 
 def test_a_terminals_backlog_does_not_hold_up_a_timeout():
     with running(
-        ["sh", "-c", "head -c 1000000 /dev/zero | tr '\\0' x; exec sleep 100"], "-n", 20, "--timeout", 1
+        ["sh", "-c", "head -c 1000000 /dev/zero | tr '\\0' x; exec sleep 100"],
+        "-n",
+        20,
+        "--timeout",
+        1,
+        "--log-dir",
+        "logs",
     ) as terminal:
         said = bytearray()
         while terminal.process.poll() is None:  # at this pace the 20 MB would take minutes
             said += terminal.read()
             time.sleep(0.05)
     assert (terminal.process.returncode, len(said) < 10_000_000) == (124, True)
+    stored = json.loads(Path("logs/result.json").read_text())
+    assert (
+        stored["lost"]["Console()"] >= sum(rank["stdout"]["bytes_read"] for rank in stored["ranks"]) - len(said) - 1e5
+    )
 
 
 def test_a_slurm_steps_pseudo_terminal_gets_plain_lines_unless_someone_types_there():

@@ -91,7 +91,7 @@ class _LinePainter(Painter):
         self._selection, self._has_color, self._max_line = options.selection, has_color, max_line
         self._shows_live = not options.group
         self._may_retract = options.is_only_writer and not options.group
-        self._held_in_rows = 0  # at the end of the last batch
+        self._held_in_rows = 0  # of earlier batches; it is lost if the console is given up on
         terminal = destination.terminal
         self._screen = None if terminal is None else screens.share(destination.identity, Screen(terminal))
         self._streams: dict[int, _ShownStream] = {}  # by tag
@@ -149,10 +149,10 @@ class _LinePainter(Painter):
             if not emulator.has_rows():
                 del self._unsettled[shown]
         self._arrangement.release(everything=False)
-        self._held_in_rows = sum(emulator.held() for emulator in self._unsettled.values())
         self._frame_is_owed = not self._output and now < self._next_frame
         if not self._frame_is_owed:
             self._write()
+        self._held_in_rows = sum(emulator.held() for emulator in self._unsettled.values())
 
     def patience(self) -> float | None:
         now = time.monotonic()
@@ -189,9 +189,11 @@ class _LinePainter(Painter):
 
     def _end(self, shown: _ShownStream) -> None:
         if shown.emulator:
-            blocks = shown.emulator.end()
+            size, blocks = shown.emulator.held(), shown.emulator.end()
             self._retract(shown, shown.emulator.take_recalled())
             self._add(shown, blocks)
+            if not self._output:  # its rows were long enough to be written at once
+                self._held_in_rows = max(0, self._held_in_rows - size)
             self._unsettled.pop(shown, None)
         if shown.sibling:
             shown.sibling.sibling = None

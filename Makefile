@@ -49,7 +49,7 @@ lint-targets:
 	scripts/lint-targets
 
 test-threads: build
-	_RANKPUMP_THREAD_READER=1 $(PYTEST) -n 4
+	_RANKPUMP_THREAD_READER=1 $(PYTEST) -n 4 tests/engine tests/pump tests/sinks tests/compat
 
 test-windows: .venv/test.stamp
 	@# At random addresses, a process's heap now and then lands where Wine needs to map, and it fails to start.

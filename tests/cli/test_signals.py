@@ -79,6 +79,7 @@ def test_ranks_that_ignore_the_request_are_killed_with_their_descendants(presses
         launcher.send_signal(signal.SIGINT)
         await_files("asked0", "asked1")
         if presses == 2:
+            time.sleep(0.3)  # a Ctrl-C that comes sooner counts as the same one
             launcher.send_signal(signal.SIGINT)
         assert launcher.wait() == 130
         assert presses == 2 or time.monotonic() - began >= 5

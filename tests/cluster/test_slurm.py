@@ -118,3 +118,10 @@ def test_a_heterogeneous_steps_master_is_the_node_of_rank_0():
 def test_an_unbuffered_step_writes_plain_lines():
     done = slurm("srun", "--unbuffered", *RANKPUMP, "run", *py("out('\\r1'); time.sleep(0.2); out('\\r2\\n')"))
     assert done.stdout.splitlines() == ["[0] 1", "[0] 2"]
+
+
+def test_a_command_that_srun_pty_runs_behind_a_wrapper_is_one_job():
+    rank = "sh", "-c", "echo $WORLD_SIZE >size$RANK; until [ -s size1 ]; do sleep 0.1; done"
+    with Terminal(["srun", "-N2", "--pty", "timeout", "--foreground", "20", *RANKPUMP, "run", *rank]) as terminal:
+        terminal.finish()
+    assert [Path(f"size{rank}").read_text() for rank in range(2)] == ["2\n"] * 2

@@ -276,3 +276,12 @@ def test_a_start_fails_in_time_while_another_process_holds_the_pipes_of_ssh():
     finally:
         Path("go").touch()
     assert (done.returncode, done.stderr) == (126, "rankpump: cannot reach node1: no route\n")
+
+
+def test_many_ranks_on_a_host_are_all_asked_to_end_before_any_is_killed():
+    rank = "trap 'echo saved; exit' TERM; touch up$RANK; sleep 100 & wait"
+    with Job(["sh", "-c", rank], hosts="node1", ssh=SSH, sinks=[capture := Capture()]) as job:
+        job.reconfigure(32)
+        await_files(*(f"up{rank}" for rank in range(32)))
+        job.stop()
+        assert [(rank.killed, capture.stdout(rank.rank)) for rank in job.wait()] == [(False, b"saved\n")] * 32

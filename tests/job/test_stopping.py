@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from support import (
     both_engines,
     eventually,
     is_alive,
+    linux_only,
     process_state,
     py,
     read_pid,
@@ -190,7 +192,7 @@ LAUNCHERS = {
     "asleep": "job = rankpump.Job(args, handle_signals=True); job.reconfigure(2); time.sleep(100)",
     "looping": """
         with rankpump.Job(args, sinks=[lines := rankpump.Lines()], handle_signals=True) as job:
-            job.reconfigure(2)
+            job.reconfigure(2); touch("looping")
             for line in lines: print(line.text, flush=True)
     """,
     "starting": "rankpump.Job(args, ready='never', handle_signals=True).reconfigure(2)",
@@ -200,7 +202,7 @@ LAUNCHERS = {
 @pytest.mark.parametrize(("kind", "name"), [*((kind, "SIGTERM") for kind in LAUNCHERS), ("run", "SIGINT")])
 def test_with_handle_signals_ranks_save_and_the_signal_then_takes_its_course(kind, name):
     with started(launcher_with(textwrap.dedent(LAUNCHERS[kind]) + "\nprint('went on')")) as launcher:
-        await_files("pid0", "pid1")
+        await_files("pid0", "pid1", *["looping"] * (kind == "looping"))
         launcher.send_signal(number := getattr(signal, name))
         await_files("asked0", "asked1")
         Path("go").touch()
@@ -224,6 +226,7 @@ def test_with_handle_signals_a_second_ctrl_c_kills_and_usr1_is_passed_on():
         rank = read_pid("pid0")
         launcher.send_signal(signal.SIGINT)
         await_files("asked0")
+        time.sleep(0.3)  # a Ctrl-C that comes sooner counts as the same one
         launcher.send_signal(signal.SIGINT)
         assert (launcher.wait(), is_alive(rank)) == (-signal.SIGINT, False)
     os.unlink("pid0")
@@ -292,3 +295,47 @@ def test_the_reading_after_ctrl_c_has_a_limit(monkeypatch):
         pump.add(process)
         raise KeyboardInterrupt
     assert (pump.snapshot()[0].stdout.reason, pump.snapshot()[0].stopped) == ("closed", False)
+
+
+def test_a_signal_that_is_sent_twice_at_once_is_one_request():
+    program = "import rankpump._os.signals as s, rankpump._cli as c; s._SAME_REQUEST = 100; sys.exit(c.main())"
+    with started([*script(program), "run", "--stop-timeout", "inf", *SAVER]) as launcher:
+        await_files("pid0")
+        launcher.send_signal(signal.SIGINT)
+        await_files("asked0")
+        launcher.send_signal(signal.SIGINT)
+        assert launcher.stderr.readline().startswith(b"rankpump: waiting")
+        Path("go").touch()
+        assert (launcher.wait(), launcher.stdout.read()) == (130, b"[0] saving\n[0] saved\n")
+
+
+@linux_only
+def test_the_watchdog_knows_a_session_whose_leader_has_ended():
+    deaf = py("import signal; signal.signal(15, signal.SIG_IGN); touch('pid', os.getpid()); hang()")
+    wrapper = py(f"import subprocess as s; s.run({deaf!r}, preexec_fn=os.setpgrp, stdout=s.DEVNULL, stderr=s.DEVNULL)")
+    with started([*RANKPUMP, "run", "--stop-timeout", "inf", *wrapper]) as launcher:
+        worker = read_pid("pid")
+        launcher.terminate()
+        assert launcher.stderr.readline().startswith(b"rankpump: waiting")
+    eventually(lambda: not is_alive(worker))
+
+
+def test_with_handle_signals_a_slow_loop_gets_all_the_last_lines():
+    before = "import rankpump._job.handlers as handlers; handlers._MAIN_THREAD_PATIENCE = 0.5"
+    body = """
+        rank = ["sh", "-c", "trap 'seq 60; exit' TERM; touch up; sleep 100 & wait"]
+        with rankpump.Job(rank, sinks=[lines := rankpump.Lines(streams="stdout")], handle_signals=True) as job:
+            job.reconfigure(1); touch("looping")
+            for line in lines: print(line.text, flush=True); time.sleep(0.02)
+    """
+    with started(launcher_with(body, before)) as launcher:
+        await_files("up", "looping")
+        launcher.terminate()
+        assert (len(launcher.stdout.readlines()), launcher.wait()) == (60, -signal.SIGTERM)
+
+
+@linux_only
+def test_handle_signals_leaves_a_handler_that_is_written_in_c():
+    before = "import faulthandler; faulthandler.register(signal.SIGUSR1)"
+    body = "rankpump.run(['true'], handle_signals=True); signal.raise_signal(signal.SIGUSR1)"
+    assert b"most recent call first" in subprocess.check_output(launcher_with(body, before), stderr=subprocess.STDOUT)

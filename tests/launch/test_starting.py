@@ -91,7 +91,12 @@ def in_bash(arguments):
 @unix_only("process substitution")
 @pytest.mark.parametrize(
     "arguments",
-    ["cat <(echo lr=3)", "sh -c 'cat ${0#*=}' --config=<(echo lr=3)", "--env F=<(echo lr=3) sh -c 'cat $F'"],
+    [
+        "cat <(echo lr=3)",
+        "sh -c 'cat /dev/fd/7' 7< <(echo lr=3)",
+        "sh -c 'cat ${0#*=}' --config=<(echo lr=3)",
+        "--env F=<(echo lr=3) sh -c 'cat $F'",
+    ],
 )
 def test_one_rank_reads_a_process_substitution(arguments):
     assert in_bash(arguments).stdout == "[0] lr=3\n"

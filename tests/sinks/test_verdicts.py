@@ -1,6 +1,8 @@
 """A result, a report and a log folder claim no more than is known."""
 
+import contextlib
 import functools
+import glob
 import json
 import os
 import shutil
@@ -11,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rankpump import Callback, Console, HandshakeError, JsonLog, LogDir, Pump, SinkError, run
+from rankpump import Callback, Console, HandshakeError, Job, JsonLog, LogDir, Pump, SinkError, run
 from rankpump._util.waiting import Until
 from support import RANKPUMP, await_files, both_engines, command, eventually, py, script, started, unix_only
 
@@ -51,7 +53,7 @@ def test_a_log_that_goes_is_made_again_and_its_loss_counted(remove, lost, caplog
         pump.spawn(IN_TWO_PARTS)
         eventually(lambda: has("logs/rank-0.stdout.log", "before"))
         pump._parts.loop.run(while_no_check_runs(pump, remove))
-        eventually(lambda: "and made again" in caplog.text and os.path.exists("logs/result.json"))
+        eventually(lambda: "goes on in a new file" in caplog.text and os.path.exists("logs/result.json"))
         Path("go").touch()
         result = pump.wait()
     assert Path("logs/rank-0.stdout.log").read_text() == "after\n"
@@ -92,7 +94,7 @@ def test_a_json_log_is_made_again_too(encoding, caplog):
         eventually(lambda: has("log", "}\n"))
         size = os.path.getsize("log")
         os.unlink("log")
-        eventually(lambda: "and made again" in caplog.text)
+        eventually(lambda: "goes on in a new file" in caplog.text)
         Path("go").touch()
         assert (pump.wait().lost, stored("log")["text"]) == ({log: size}, "after")
 
@@ -102,7 +104,7 @@ def test_the_command_says_that_its_logs_were_deleted():
     done = command(
         "run", "--log-dir", "logs", "sh", "-c", "echo hi; until [ -s logs/*out.log ]; do :; done; rm -r logs"
     )
-    assert ("deleted with 3 bytes" in done.stderr, "LogDir('logs') lost 3 bytes" in done.stderr) == (True, True)
+    assert ("3 bytes count as lost" in done.stderr, "LogDir('logs') lost 3 bytes" in done.stderr) == (True, True)
 
 
 def test_a_killed_run_leaves_no_verdict_of_an_earlier_one():
@@ -120,11 +122,15 @@ def test_a_killed_run_leaves_no_verdict_of_an_earlier_one():
 
 
 def test_a_verdict_is_withdrawn_when_another_rank_is_added():
+    def is_withdrawn():
+        with contextlib.suppress(PermissionError, FileNotFoundError):  # on Windows, while it is being replaced
+            return stored()["returncode"] is None
+
     with Pump(LogDir("logs")) as pump:
         pump.spawn(py("pass"))
         assert (pump.wait().returncode, stored()["returncode"]) == (0, 0)
         pump.spawn(py("await_file('go')"))
-        eventually(lambda: stored()["returncode"] is None)
+        eventually(is_withdrawn)
         Path("go").touch()
     assert stored()["returncode"] == 0
 
@@ -210,3 +216,32 @@ def test_a_choice_of_ranks_that_do_not_exist_gets_a_warning(caplog):
     )
     run(py("pass"), sinks=[Console(ranks=3)])
     assert "Console() names rank 3, but the job has only rank 0" in caplog.text
+
+
+def test_no_verdict_of_a_run_on_other_nodes_is_left(monkeypatch):
+    os.mkdir("logs")
+    for name in ("result.json", "result.node-1.json", "result.node-2.json"):
+        Path("logs", name).write_text("{}")
+    step = {"STEP_ID": "0", "STEP_NODELIST": "a,b", "STEP_NUM_NODES": "2", "STEP_NUM_TASKS": "2", "NODEID": "0"}
+    with monkeypatch.context() as patch:
+        for name, value in step.items():
+            patch.setenv(f"SLURM_{name}", value)
+        Job(["unused"], sinks=[LogDir("logs")]).close()
+    assert sorted(glob.glob("*.json", root_dir="logs")) == ["result.node-0.json", "result.node-1.json"]
+    Pump(LogDir("logs")).close()
+    assert glob.glob("*.json", root_dir="logs") == ["result.json"]
+
+
+@can_remove_open_files
+def test_the_logs_of_an_earlier_attempt_count_too():
+    program = ["sh", "-c", "echo hi; mkdir tried 2>/dev/null && exit 1; rm logs/rank-0.stdout.log"]
+    assert list(run(program, max_restarts=1, sinks=[LogDir("logs")]).lost.values()) == [3]
+
+
+@unix_only("signal that a rank can trap")
+def test_a_run_that_was_stopped_says_so_though_its_ranks_gave_0():
+    with Pump(LogDir("logs")) as pump:
+        pump.spawn(py("import signal; signal.signal(15, lambda *_: os._exit(0)); touch('up'); hang()"))
+        await_files("up")
+        pump.stop()
+    assert (stored()["returncode"], stored()["stopped"]) == (0, True)

@@ -38,12 +38,13 @@ def shown_by_pyte(text):
 class Display:
     """What a screen makes of an emulator. One that `cannot_erase` keeps the lines that are recalled."""
 
-    def __init__(self, cannot_erase=False):
+    def __init__(self, cannot_erase=False, columns=0):
+        self.columns = columns
         self.emulator, self.cannot_erase = Emulator("utf-8", 1 << 20, cannot_erase), cannot_erase
         self.finished, self.now = [], 0.0
 
     def feed(self, data, pause=0.0):
-        self._take(self.emulator.feed(data.encode() if isinstance(data, str) else data, self.now))
+        self._take(self.emulator.feed(data.encode() if isinstance(data, str) else data, self.now, self.columns))
         self.now += pause
         self._take(self.emulator.settle(self.now))
         return self
@@ -150,3 +151,19 @@ def test_time_grows_with_the_bytes_and_no_faster(unit):
         return time.process_time() - began
 
     assert seconds(200_000) < 40 * seconds(20_000) + 0.5  # ten times the work; a quadratic cost would give a hundred
+
+
+@pytest.mark.parametrize("pause", [0, 5])
+@pytest.mark.parametrize("redraw", ["\n\x1b[3A\x1b[J", "\x1b[2K\x1b[A\x1b[2K\x1b[A\x1b[2K\x1b[G"])
+def test_a_move_up_counts_the_rows_that_a_long_line_wraps_over(redraw, pause):
+    display = Display(columns=10).feed("kept\nkept too\n", pause)
+    for number in range(4):
+        display.feed(f"{number:025}", pause).feed(redraw, pause)
+    assert display.feed("end").end() == ["kept", "kept too", "end"]
+
+
+def test_nested_bars_on_a_pipe_may_be_wider_than_the_terminal():
+    display = Display(columns=10)
+    for number in range(4):
+        display.feed(f"\router {number:020}\n\rinner {number:020}\x1b[A", 0.1)
+    assert display.end() == [f"outer {3:020}", f"inner {3:020}"]

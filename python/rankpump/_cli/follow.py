@@ -9,11 +9,10 @@ import stat
 import threading
 
 from rankpump._cli import output, signals
-from rankpump._cli.output import CONSOLE_TIME
-from rankpump._job.controls import Controls
+from rankpump._job.controls import CONSOLE_TIME, Controls
 from rankpump._os import host
 from rankpump._os.followed_file import held_identities
-from rankpump._os.signals import ENDING
+from rankpump._os.signals import ENDING, FORWARDED, QUIT
 from rankpump._pump.pump import Pump
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline
@@ -54,14 +53,15 @@ def follow(options: argparse.Namespace) -> int:
                 rest = _SOONEST_RESCAN if paths else min(rest * 1.25, _LATEST_RESCAN)
                 ending.wait(deadline.left_within(rest))
             if not options.once:
-                controls.hurry(output.time_after_timeout(console))
+                controls.hurry_after_timeout()
             controls.finish_files(ending.is_set)  # a signal, or a reader that leaves, ends the wait for big files
         finally:
             pump.close(CONSOLE_TIME)
         status = _conclude(pump, controls, finder, options)
         return 128 + interruptions[0] if interruptions else status
 
-    return signals.serve(work, dict.fromkeys(ENDING, interrupt))
+    # The signals that `run` passes on have no rank to go to here. They must not end it in the middle of its logs.
+    return signals.serve(work, {**dict.fromkeys(FORWARDED, lambda _: None), **dict.fromkeys(ENDING + QUIT, interrupt)})
 
 
 def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from rankpump._job.controls import Controls
+from rankpump._job.controls import Controls, claim_terminal
 from rankpump._results.names import Sink
 from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
@@ -16,9 +16,6 @@ from rankpump._util import threads
 SINK_FAILED, READER_LEFT = 74, 141
 
 _STUCK_AFTER = 1.0
-
-CONSOLE_TIME = 2.0
-"""What a console gets for its backlog after a signal."""
 
 
 def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
@@ -30,7 +27,7 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
             stream.reconfigure(encoding="utf-8")  # a pipe or a file would get the ANSI code page
     shown = {name: getattr(options, name) for name in ("color", "fold", "group", "ranks", "contains", "exclude")}
     console = Console(options.prefix, overflow=options.overflow, **shown)
-    console._options.is_only_writer = True
+    claim_terminal(console)
     sinks: list[Sink] = [console]
     if options.log_dir is not None:
         from rankpump._sinks.logdir import LogDir  # deferred, like the JSON log: both import json
@@ -41,11 +38,6 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
 
         sinks.append(JsonLog(options.json))
     return console, sinks
-
-
-def time_after_timeout(console: Console) -> float | None:
-    """A file or a pipe gets all of its backlog. A terminal could take minutes to draw it, and keeps none of it."""
-    return CONSOLE_TIME if console._terminals() else None
 
 
 def say_last_words(controls: Controls, result: Result, words: list[str]) -> int:

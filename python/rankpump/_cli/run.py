@@ -4,13 +4,14 @@ import argparse
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 
 from rankpump._cli import output, signals
-from rankpump._job.controls import JobControls
+from rankpump._job.controls import CONSOLE_TIME, JobControls, has_rank_failed
 from rankpump._job.job import Job
 from rankpump._launch.plan import MOST_RANKS
-from rankpump._os.signals import ENDING, FORWARDED
+from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
 from rankpump._util import checks
 
 _TIMED_OUT = 124
@@ -34,8 +35,9 @@ class _Command:
         job = Job(options.command, sinks=sinks, env=dict(options.env or ()), **keywords)
         self._controls = controls = JobControls(job, console)
         self._interrupted_by: int | None = None
+        self._interrupted_at = 0.0
         controls.on_reader_left(controls.halt)
-        controls.on_timeout(lambda: controls.hurry(output.time_after_timeout(console)))
+        controls.on_timeout(controls.hurry_after_timeout)
 
     def run(self) -> int:
         controls = self._controls
@@ -51,7 +53,7 @@ class _Command:
         controls = self._controls
         controls.run_and_close(self._n)
         result, ready_error = controls.result(), controls.ready_error
-        has_failed = result._blamed is not None and not result._blamed.stopped
+        has_failed = has_rank_failed(result)
         words = [str(ready_error)] if ready_error else []
         if not ready_error and (has_failed or result.timed_out or controls.has_unexplained_loss(result)):
             words.append(result.report())
@@ -67,14 +69,13 @@ class _Command:
         return 1 if ready_error else sink_status
 
     def _interrupt(self, number: int) -> None:
-        # Only Ctrl-C escalates: a scheduler and a closing terminal may each send their signal twice.
-        if self._interrupted_by and number == signal.SIGINT:
+        if self._interrupted_by and is_second_ctrl_c(number, self._interrupted_at):
             self._controls.halt(at_once=True)
             self._controls.hurry(console_time=0)
-        else:
-            self._interrupted_by = self._interrupted_by or number
+        elif not self._interrupted_by:
+            self._interrupted_by, self._interrupted_at = number, time.monotonic()
             self._controls.halt()
-            self._controls.hurry(output.CONSOLE_TIME)
+            self._controls.hurry(CONSOLE_TIME)
 
     if sys.platform != "win32":
 

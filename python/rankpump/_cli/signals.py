@@ -37,7 +37,7 @@ def serve(work: Callable[[], int], handlers: Mapping[int, Callable[[int], None]]
             was_typed |= number == signal.SIGINT and not is_from_program and is_in_foreground()
             handlers[number](number)
         worker.join()
-        status, afterwards = outcome.get(), signal.SIG_IGN  # all is said, so one more signal must not change the status
+        status, afterwards = outcome.get(), signal.SIG_IGN  # a late signal must not replace the exit status
     finally:
         signal.set_wakeup_fd(-1)
         for number in set(taken).intersection(ENDING):

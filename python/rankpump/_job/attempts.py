@@ -69,7 +69,6 @@ class Attempts:
         if self.launcher.is_remote:
             yield from self._parts.loop.on_helper("disconnect", self.launcher.end_attempt)
         yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
-        yield from self._parts.sinks.check_files(is_final=True)
         yield from self._parts.sinks.store(attempt)
 
     def start_watchdog(self) -> None:

@@ -17,10 +17,23 @@ from rankpump._sinks.host import SinkQueue
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
+CONSOLE_TIME = 2.0
+"""What a console gets for its backlog after a signal."""
+
 _SINK_CHECK = 0.1
 _READING_CHECK = 0.5
 _STUCK_AFTER = 10.0
 _FIRST_NOTICE, _LATER_NOTICES = 1.5, 10.0  # the seconds before each word about a stop that is taking time
+
+
+def claim_terminal(console: Console) -> None:
+    """Before it is given to a pump. Nothing else in this process prints, so it may erase lines that a rank redraws."""
+    console._options.is_only_writer = True
+
+
+def has_rank_failed(result: Result) -> bool:
+    """By itself, and not because it was stopped."""
+    return result._blamed is not None and not result._blamed.stopped
 
 
 class Controls:
@@ -49,6 +62,10 @@ class Controls:
                 self._parts.loop.run_in_background(self._give_up_on_slow_sinks())
 
         self._parts.loop.post(begin)
+
+    def hurry_after_timeout(self) -> None:
+        """A file or a pipe gets all of its backlog. A terminal could take minutes to draw it, and keeps none of it."""
+        self.hurry(CONSOLE_TIME if self._console._terminals() else None)
 
     def finish_files(self, is_cut_short: Callable[[], bool]) -> None:
         """Waits until the followed files are read, unless `is_cut_short`, and then until the sinks are written."""
@@ -119,8 +136,8 @@ class JobControls(Controls):
         self._parts.loop.warn(f"{name_ranks(running) if running else 'no rank'} still running; Ctrl-C stops the job")
 
     def send_signal(self, number: int) -> None:
-        """Like `Job.send_signal`, but it also works while the ranks are not ready."""
-        self._parts.loop.run(self._parts.stopper.send_signal(number))
+        """Like `Job.send_signal`, but it does not wait, and also works while the ranks are not ready."""
+        self._parts.loop.start_task(self._parts.stopper.send_signal(number))
 
     def follow_terminal_size(self) -> None:
         if self._has_ptys:
@@ -146,4 +163,4 @@ class JobControls(Controls):
 
     def _tell_of_early_kill(self, event: RanksKilled) -> None:
         if event.timeout != self._driver.stop_timeout:
-            self._parts.loop.warn(f"killed {name_ranks(event.numbers)} without waiting for --stop-timeout")
+            self._parts.loop.warn(f"killed {event.who} without waiting for --stop-timeout")

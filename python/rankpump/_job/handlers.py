@@ -4,17 +4,21 @@ import _thread
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import FrameType
 
 from rankpump._job.driver import Driver
 from rankpump._os import signals
-from rankpump._pump.loop import Loop, Task
+from rankpump._pump.loop import Task
+from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.stopping import Stopper
+from rankpump._sinks.base import BaseSink
+from rankpump._util import deferred
 from rankpump._util.waiting import Steps, pause
 
-_MAIN_THREAD_PATIENCE = 2.0  # after the ranks have ended, for the launcher's loop to take their last lines
+_MAIN_THREAD_PATIENCE = 2.0  # after the ranks have ended, and after each line that the launcher's loop takes then
 
 
 class Handlers:
@@ -25,32 +29,34 @@ class Handlers:
 
     def __init__(
         self,
-        loop: Loop,
+        loop: PumpLoop,
         driver: Driver,
         stopper: Stopper,
+        sinks: list[BaseSink],
         ranks_suspended: Callable[[], AbstractContextManager[None]],
         close_job: Callable[[], None],
     ) -> None:
-        self._loop, self._driver, self._stopper = loop, driver, stopper
+        self._loop, self._driver, self._stopper, self._sinks = loop, driver, stopper, sinks
         self._ranks_suspended, self._close_job = ranks_suspended, close_job
         self._pending: int | None = None  # the signal whose earlier action is yet to follow
-        self._reminder: Task[None] | None = None
-        self._has_reminded = False
+        self._resending: Task[None] | None = None
+        self._was_resent = False
+        self._first_at = 0.0
         self._earlier = {number: signal.getsignal(number) for number in _wanted()}
         for number in self._earlier:
             signal.signal(number, self._handle)
 
-    def catch_up(self) -> None:
+    def run_due_action(self) -> None:
         """If a signal has stopped the job and the ranks have ended, the signal's earlier action follows now."""
         if threading.current_thread() is not threading.main_thread() or self._loop.is_forked:
             return
-        is_due = self._pending and (self._loop.crash or self._loop.call(self._cancel_reminder))
+        is_due = self._pending and (self._loop.crash or self._loop.call(self._cancel_resending))
         if self._loop.is_ending:
             for number, earlier in self._earlier.items():
                 if signal.getsignal(number) == self._handle:
                     signal.signal(number, earlier)
         if is_due:
-            self._follow(None)
+            self._run_earlier_action(None)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self._loop.is_forked or self._loop.crash or (self._loop.is_ending and not self._pending):
@@ -63,34 +69,45 @@ class Handlers:
             if callable(earlier := self._earlier[number]):
                 earlier(number, frame)
         elif not self._pending:
-            self._pending = number
-            self._reminder = self._loop.start_task(self._stop_and_remind(number))
-        elif self._has_reminded:
-            self._follow(frame)
-        elif number == signal.SIGINT:  # only Ctrl-C escalates: a scheduler may send its signal twice
+            self._pending, self._first_at = number, time.monotonic()
+            self._resending = self._loop.start_task(self._stop_and_resend(number))
+        elif self._was_resent:
+            self._run_earlier_action(frame)
+        elif signals.is_second_ctrl_c(number, self._first_at):
             self._loop.post(lambda: self._driver.halt(0))
+            self.run_due_action()
 
-    def _stop_and_remind(self, number: int) -> Steps[None]:
+    def _stop_and_resend(self, number: int) -> Steps[None]:
         yield from self._driver.stop(self._driver.stop_timeout)
-        yield from pause(_MAIN_THREAD_PATIENCE)
-        self._has_reminded = True
+        before: list[object] = []
+        while (unread := [sink._unread() for sink in self._sinks]) != before and (any(unread) or not before):
+            before = unread
+            yield from pause(_MAIN_THREAD_PATIENCE)
+        if getattr(self._earlier[number], "__module__", "") == "asyncio.unix_events":
+            self._pending = None  # an event loop learns of a signal at once, through its own descriptor
+            return
+        self._was_resent = True
         if sys.platform == "win32":
             _thread.interrupt_main(signal.Signals(number))
         else:
             signal.pthread_kill(threading.main_thread().ident or 0, number)
 
-    def _cancel_reminder(self) -> bool:
-        """On the loop, so that the reminder has either been sent or never will be. False while ranks still run."""
-        if self._reminder and self._driver.has_no_ranks():
-            self._reminder.is_cancelled = True
+    def _cancel_resending(self) -> bool:
+        """On the loop, so that the signal has either been sent again or never will be. False while ranks still run."""
+        if self._resending and self._driver.has_no_ranks():
+            self._resending.is_cancelled = True
             return True
         return False
 
-    def _follow(self, frame: FrameType | None) -> None:
+    def _run_earlier_action(self, frame: FrameType | None) -> None:
         if number := self._pending:
-            self._has_reminded = False
+            self._was_resent = False
             if not callable(self._earlier[number]):
                 self._close_job()  # the process is about to die, with no `finally` and no exit handler
+                if any(sink._unread() for sink in self._sinks):
+                    deferred.logging.getLogger("rankpump").warning(
+                        "ending by a signal, with lines left unread in Lines()"
+                    )
             self._pending = None
             self._act_as_before(number, frame)
 
@@ -108,4 +125,5 @@ def _wanted() -> list[int]:
         timers = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
         wanted = [number for number in wanted if number not in timers or signal.getsignal(number) == signal.SIG_DFL]
         wanted.append(signal.SIGTSTP)
+    wanted = sorted(set(wanted) - signals.handled_outside_python())
     return [number for number in wanted if signal.getsignal(number) not in (signal.SIG_IGN, None)]

@@ -23,7 +23,6 @@ from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
 from rankpump._util import checks
-from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps
 
 _MAX_LINE = 1 << 20
@@ -97,11 +96,13 @@ class Job:
             warn_silent,
         )
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
-        self._catch_up_on_signals: Callable[[], None] = lambda: None
+        self._run_due_signal_action: Callable[[], None] = lambda: None
         if handle_signals:
             attempts.start_watchdog()
-            handlers = Handlers(parts.loop, self._driver, parts.stopper, attempts.ranks_suspended, self._close)
-            self._catch_up_on_signals = handlers.catch_up
+            handlers = Handlers(
+                parts.loop, self._driver, parts.stopper, parts.sinks.all, attempts.ranks_suspended, self._close
+            )
+            self._run_due_signal_action = handlers.run_due_action
 
     @property
     def is_initialized(self) -> bool:
@@ -120,7 +121,7 @@ class Job:
         """
         n, limit = checks.whole_number("n", n, 1, MOST_RANKS), checks.seconds("timeout", timeout)
         self._parts.loop.check_may_wait("reconfigure")
-        self._catch_up_on_signals()
+        self._run_due_signal_action()
         run = self._new_run(n, limit)
         try:
             self._parts.loop.run(self._driver.reconfigure(run))
@@ -128,14 +129,14 @@ class Job:
             self._parts.loop.run(self._driver.give_up(run))
             raise
         finally:
-            self._catch_up_on_signals()
+            self._run_due_signal_action()
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
         try:
             return self._parts.loop.wait("wait", self._wait(Deadline(timeout)))
         finally:
-            self._catch_up_on_signals()
+            self._run_due_signal_action()
 
     def stop(self, timeout: float | EllipsisType | None = ...) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds, by default `stop_timeout`.
@@ -155,7 +156,7 @@ class Job:
         try:
             self._close()
         finally:
-            self._catch_up_on_signals()
+            self._run_due_signal_action()
 
     def __enter__(self) -> Job:
         self._parts.loop.check_open()
@@ -167,7 +168,7 @@ class Job:
         try:
             self._close(None if kind else self._finish())
         finally:
-            self._catch_up_on_signals()
+            self._run_due_signal_action()
         if not (kind or self._parts.loop.is_forked):
             self._parts.raise_new_failures()
             if self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
@@ -183,7 +184,7 @@ class Job:
             advice = (
                 f"for more time to save work, raise {'--stop-timeout' if self._attempts.is_command else 'stop_timeout'}"
             )
-            self._parts.loop.warn(f"killed {name_ranks(event.numbers)}, {event.timeout:g} s after {request}: {advice}")
+            self._parts.loop.warn(f"killed {event.who}, {event.timeout:g} s after {request}: {advice}")
 
     def _new_run(self, n: int, ready_timeout: float | None = None, is_only: bool = False) -> Run:
         limit = self._ready_timeout if ready_timeout is None else ready_timeout

@@ -1,19 +1,21 @@
 """Ranks on another host, and the session with that host through which they are signalled."""
 
 import contextlib
+import itertools
 import queue
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 
 from rankpump._launch.connection import SSH_FAILED, Session
-from rankpump._launch.plan import Order
 from rankpump._os.process import ProcessControl
 from rankpump._pump.table import RankState
 from rankpump._util import threads
 from rankpump._util.waiting import Deadline
 
+_GATHERING_TIME = 0.01  # so that a command for all ranks goes as one line, which costs the host one scan
 _PARTING_TIME = 3.0
 _THREAD_EXIT_TIME = 1.0
 
@@ -23,14 +25,16 @@ class Agent:
 
     def __init__(self, session: Session, on_exit: Callable[[RankState], None]) -> None:
         self.ranks: dict[int, tuple[RankState, RemoteRank]] = {}
+        self.gone: set[int] = set()  # the sessions that were stopped, and in which the host has found no process left
         self._session, self._on_exit = session, on_exit
         # A thread sends them, so that a dead network blocks no caller.
-        self._commands: queue.SimpleQueue[str | threading.Event | None] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[tuple[str, int] | threading.Event | None] = queue.SimpleQueue()
         work = (self._send, self._listen, self._discard_stderr)
         self._threads = [threads.start("agent", part) for part in work]
 
-    def tell(self, command: str) -> None:
-        self._commands.put(command + "\n")
+    def tell(self, verb: str, pid: int) -> None:
+        """watchdog.py has the verbs."""
+        self._commands.put((verb, pid))
 
     def is_connected(self) -> bool:
         return self._session.process.poll() is None
@@ -39,11 +43,11 @@ class Agent:
         self._commands.put(sent := threading.Event())
         sent.wait(_PARTING_TIME)
 
-    def part(self) -> None:
+    def hang_up(self) -> None:
         """Ends the session. The host then kills what is left of the ranks that were stopped or that still run."""
         for rank, control in self.ranks.values():
-            if not (control.must_not_survive or rank.is_running):
-                self.tell(f"forget {control.group}")
+            if not (control.was_stopped or rank.is_running):
+                self.tell("forget", control.group)
         self._commands.put(None)
 
     def close(self) -> None:
@@ -64,11 +68,17 @@ class Agent:
 
     def _send(self) -> None:
         threads.block_io_signals()
-        for command in iter(self._commands.get, None):
-            if isinstance(command, str):
-                self._session.send(command)
-            else:
-                command.set()
+        commands = [self._commands.get()]
+        while commands:
+            time.sleep(_GATHERING_TIME)
+            commands += (self._commands.get() for _ in range(self._commands.qsize()))
+            orders = [command for command in commands if isinstance(command, tuple)]
+            for verb, alike in itertools.groupby(orders, key=lambda order: order[0]):
+                self._session.send(f"{verb} {' '.join(str(pid) for _, pid in alike)}\n")
+            for command in commands:
+                if isinstance(command, threading.Event):
+                    command.set()
+            commands = [] if None in commands else [self._commands.get()]
         if stdin := self._session.process.stdin:
             with contextlib.suppress(OSError):
                 stdin.close()
@@ -76,12 +86,14 @@ class Agent:
     def _listen(self) -> None:
         with self._session.process.stdout or contextlib.nullcontext(()) as lines:
             for words in (line.split() for line in lines):
-                if len(words) == 2 and words[0].isdigit() and int(words[0]) in self.ranks:
+                if len(words) != 2 or not words[0].isdigit():
+                    continue
+                if words[1] == b"gone":
+                    self.gone.add(int(words[0]))
+                elif words[1].isdigit() and int(words[0]) in self.ranks:
                     rank, control = self.ranks[int(words[0])]
-                    control.is_gone |= words[1] == b"gone"
-                    if words[1].isdigit():
-                        control.reported = int(words[1])
-                        self._on_exit(rank)
+                    control.reported = int(words[1])
+                    self._on_exit(rank)
 
     def _discard_stderr(self) -> None:
         with self._session.process.stderr or contextlib.nullcontext(()) as lines:
@@ -95,15 +107,14 @@ class RemoteRank(ProcessControl):
     is_ours = True
     late_output = (3.0, 4 << 20)  # more than ssh's window
 
-    def __init__(self, session: Session, agent: Agent, order: Order) -> None:
+    def __init__(self, session: Session, agent: Agent, args: list[str]) -> None:
         super().__init__(session.process)
-        self.args, self.session, self._number = order.args, session, order.seat.rank
-        self.is_gone = False  # after a request to end, its host has found no process of it left
+        self.args, self.session = args, session
         self.reported: int | None = None  # the exit code, as the agent has heard it on the rank's host
         self._ssh, self._agent = session.control, agent
         self.group, self._pid = map(int, session.answer)
-        self.must_not_survive = self._was_killed = False
-        agent.tell(f"watch {self.group}")
+        self.was_stopped = self._was_killed = False
+        agent.tell("watch", self.group)
 
     def poll(self) -> int | None:
         code = self.process.poll()
@@ -114,31 +125,30 @@ class RemoteRank(ProcessControl):
         return -9 if code is not None and self._was_killed else code
 
     def send_signal(self, number: int) -> None:
-        self._agent.tell(f"process {self._pid} {_name(number)}")
+        self._agent.tell(f"process-{_name(number)}", self._pid)
 
     def signal_group(self, number: int) -> None:
-        self._agent.tell(f"session {self.group} {_name(number)}")
+        self._agent.tell(f"session-{_name(number)}", self.group)
 
     def terminate(self) -> None:
-        self.must_not_survive = True
-        self._agent.tell(f"session {self.group} TERM CONT")
-        self._agent.tell(f"await {self.group} {self._number}")
+        self.was_stopped = True
+        self._agent.tell("stop", self.group)
 
     def kill(self) -> None:
-        self._agent.tell(f"session {self.group} KILL")
+        self._agent.tell("session-KILL", self.group)
         if self.process.returncode is None:
             self._was_killed = True
             self._ssh.kill()
 
     def may_have_survivors(self) -> bool:
-        return not self.is_gone and self._agent.is_connected()
+        return self.group not in self._agent.gone and self._agent.is_connected()
 
     def release(self) -> None:
         """The rank has ended here. If its connection was lost, it may still run there, so it is killed."""
         is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
         if is_in_doubt:
-            self._agent.tell(f"session {self.group} KILL")
-        self._agent.tell(f"left {self.group}")
+            self._agent.tell("session-KILL", self.group)
+        self._agent.tell("forget-if-empty", self.group)
 
 
 def _name(number: int) -> str:

@@ -97,7 +97,7 @@ class Connector:
         self._ssh, self._is_cancelled = ssh, is_cancelled
         self._lock = threading.Lock()
         self._slots: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_PER_HOST))
-        self._has_let_in: dict[str, threading.Event] = defaultdict(threading.Event)  # also set on giving up
+        self._may_follow: dict[str, threading.Event] = defaultdict(threading.Event)  # set after a host's first login
         self._connecting: set[Session] = set()
         self._given_up = threading.Event()
 
@@ -132,7 +132,7 @@ class Connector:
         with self._lock:
             self._given_up.set()
             for name in hosts:
-                self._has_let_in[name].set()
+                self._may_follow[name].set()
 
     def _kill_connecting(self, now: float) -> None:
         with self._lock:
@@ -142,9 +142,9 @@ class Connector:
 
     def _open(self, login: Login, is_first: bool) -> Session | None:
         with self._lock:
-            slots, has_let_in = self._slots[login.host.name], self._has_let_in[login.host.name]
+            slots, may_follow = self._slots[login.host.name], self._may_follow[login.host.name]
         if not is_first:
-            has_let_in.wait()
+            may_follow.wait()
         for attempt in range(1, _TRIES + 1):
             with slots:
                 with self._lock:
@@ -158,7 +158,7 @@ class Connector:
                 with self._lock:
                     self._connecting.remove(session)
             if answered:
-                has_let_in.set()
+                may_follow.set()
                 return session
             session.abort()
             message, code = session.login_text(5), session.process.returncode

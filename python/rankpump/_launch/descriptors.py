@@ -2,28 +2,29 @@
 
 import contextlib
 import os
+import re
 import stat
 import sys
 from collections import Counter
 
 from rankpump._launch.plan import Order
-from rankpump._os.files import descriptor_named
 from rankpump._util import deferred
+
+_PATH = r"/(?:dev|proc/self)/fd/([0-9]{1,9})\b"
 
 
 def named_by(order: Order) -> set[int]:
-    """Those that our own parent gave us, and that stand in an argument or a variable, alone or after `=`."""
+    """Those that our own parent gave us, and that stand in an argument or a variable."""
     found: set[int] = set()
     for word in (*order.args, *order.env.values()):
-        if "/fd/" in word and (descriptor := descriptor_named(word.rpartition("=")[2]) or 0) > 2:
+        for descriptor in map(int, re.findall(_PATH, word)) if "/fd/" in word else ():
             with contextlib.suppress(OSError):
-                if sys.platform != "win32" and os.get_inheritable(descriptor):
+                if sys.platform != "win32" and descriptor > 2 and os.get_inheritable(descriptor):
                     found.add(descriptor)
     return found
 
 
-def check(orders: list[Order], is_remote: bool, attempt: int) -> bool:
-    """Refuses those that cannot work. Says whether there are any."""
+def refuse_unusable(orders: list[Order], is_remote: bool, attempt: int) -> None:
     readers = Counter(descriptor for order in orders for descriptor in named_by(order))
     for descriptor, count in readers.items():
         problem = None
@@ -35,7 +36,6 @@ def check(orders: list[Order], is_remote: bool, attempt: int) -> bool:
             problem = "is a pipe, as <(...) makes, so only the first attempt could read it"
         if problem:
             raise ValueError(f"/dev/fd/{descriptor} {problem}: use a file in its place")
-    return bool(readers)
 
 
 def _is_pipe_to_read(descriptor: int) -> bool:

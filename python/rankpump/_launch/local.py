@@ -15,7 +15,7 @@ from rankpump._pump.table import RankState
 from rankpump._util import deferred
 
 if sys.platform != "win32":
-    from rankpump._os.unix import Session, Spawner
+    from rankpump._os.unix import SessionLeader, Spawner
 
 
 _AT_ONCE = 64
@@ -27,8 +27,8 @@ _Started = tuple[RankState, dict[str, int]]
 class Launcher:
     """Ranks on this host alone. The other launchers change where they sit, or how they start."""
 
-    node: int | None = None
-    """This launcher's index, if several share one job."""
+    node: tuple[int, int] | None = None
+    """This launcher's index and the number of launchers, if several share one job."""
     is_remote = False
 
     def __init__(self, plan: Plan) -> None:
@@ -44,7 +44,7 @@ class Launcher:
         """All that can be checked is checked before any rank starts."""
         orders = self.plan.orders(seats)
         self._make_room(orders, request)
-        names_descriptors = descriptors.check(orders, self.is_remote, request.attempt)
+        descriptors.refuse_unusable(orders, self.is_remote, request.attempt)
         size = self.world_size(seats)
         environment = Environment(
             orders, size, self._master_address, lambda: self._master_port(request.attempt), self.plan.cwd
@@ -53,7 +53,7 @@ class Launcher:
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
         if sys.platform != "win32":
             direct = DirectStarter(self.plan, orders, environment, request)  # which checks that the programs exist
-            if not names_descriptors and direct.start_all():
+            if not any(map(descriptors.named_by, orders)) and direct.start_all():
                 return
         for order in orders:
             if not request.is_cancelled():
@@ -156,7 +156,7 @@ if sys.platform != "win32":
             except NotImplementedError:
                 self._request.intake.withdraw(rank)
                 raise _NoSessionsError from None
-            rank.control = Session(child)
+            rank.control = SessionLeader(child)
             self._request.intake.exits.watch(rank)
             return rank, pipes
 

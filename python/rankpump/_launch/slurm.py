@@ -44,7 +44,8 @@ class SlurmLauncher(Launcher):
             raise ValueError(
                 "the nodes of a Slurm step cannot restart together: loop over srun in place of max_restarts"
             )
-        self.node = self._node = _number("SLURM_NODEID")
+        self._node = _number("SLURM_NODEID")
+        self.node = self._node, self._nodes
 
     def seats(self, n: int) -> list[Seat]:
         node_name = os.environ.get("SLURMD_NODENAME") or host.name()

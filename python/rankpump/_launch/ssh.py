@@ -58,7 +58,7 @@ class SshLauncher(Launcher):
         orders = self.plan.orders(seats)
         if bad := next((name for order in orders for name in order.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
-        descriptors.check(orders, self.is_remote, request.attempt)
+        descriptors.refuse_unusable(orders, self.is_remote, request.attempt)
         self._make_room(orders, request, more=3 * len(self._hosts) + 2 * len(orders))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
         # Spread over the hosts, so that the pace of one does not hold up the others.
@@ -103,7 +103,7 @@ class SshLauncher(Launcher):
     def end_attempt(self) -> None:
         agents, self._agents = self._agents.values(), {}
         for agent in agents:
-            agent.part()
+            agent.hang_up()
         for agent in agents:
             agent.close()
 
@@ -120,7 +120,7 @@ class SshLauncher(Launcher):
     def _let_run(self, order: Order, session: Session, environment: Environment, request: StartRequest) -> RankState:
         """Adds the rank. The first line of its stdin makes the waiting script become it."""
         agent, rank = self._agents[order.seat.host or ""], request.reserve(order)
-        rank.control = control = RemoteRank(session, agent, order)
+        rank.control = control = RemoteRank(session, agent, order.args)
         rank.cleanups.append(control.release)
         agent.ranks[rank.number] = rank, control
         first_line = scripts.environment_line(DEFAULTS, environment.additions(order)).encode(errors="surrogateescape")

@@ -10,45 +10,53 @@ from rankpump._util.waiting import Steps, Until, pause
 
 # It ignores every signal that a scheduler may send to all of a job's processes.
 TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2 XCPU ALRM VTALRM PROF"
-WATCH = f"""\
-{TRAP}
-is_watched() {{ eval "[ -n \\"\\$live$1\\" ]"; }}
-processes() {{
-  cat /proc/[0-9]*/stat | sed -n 's/.*) [^Z] [0-9]* \\([0-9]*\\) \\([0-9]*\\) [-0-9 ]\\{{60,\\}}$/\\2 \\1/p'
+WATCH = rf"""{TRAP}
+watched() {{ for id; do eval "[ -z \"\$live$id\" ]" || echo "$id"; done; }}
+running() {{
+  if [ -r /proc/self/stat ]; then
+    cat /proc/[0-9]*/stat | sed -n 's/.*) [^Z] [0-9]* \([0-9]*\) \([0-9]*\) [-0-9 ]\{{60,\}}$/\2 \1/p' |
+      grep -wF "$(printf '%s\n' "$@")"
+  else for id; do kill -s 0 -- "-$id" && echo "$id $id"; done; fi
 }}
-groups_of() {{
-  if [ -r /proc/self/stat ]; then processes | sed -n "s/^$1 //p; s/.* $1\\$/$1/p"
-  elif kill -s 0 -- "-$1"; then echo "$1"; fi
+empty() {{
+  found=" $(running "$@" | sort -u | tr '\n' ' ')"
+  for id; do case $found in *" $id "*) ;; *) echo "$id" ;; esac; done
 }}
-while read -r verb id name; do
+send() {{
+  names=$1; shift; set -- $(watched "$@")
+  [ $# = 0 ] || for group in $({{ printf '%s\n' "$@"; running "$@" | cut -d ' ' -f 2; }} | sort -u); do
+    for name in $names; do kill -s "$name" -- "-$group"; done
+  done
+}}
+tell_when_empty() {{
+  while :; do
+    for id in $(empty "$@"); do echo "$id gone"; unset "live$id"; done
+    set -- $(watched "$@")
+    [ $# != 0 ] || break
+    sleep 0.2 || sleep 1
+  done
+}}
+while read -r verb ids; do
   case $verb in
-    watch) all="$all $id"; eval "live$id=1" ;;
-    ended) kill -s 0 -- "-$id" || unset "live$id" ;;
-    left) [ -n "$(groups_of "$id")" ] || unset "live$id" ;;
-    forget) unset "live$id" ;;
+    watch) all="$all $ids"; for id in $ids; do eval "live$id=1"; done ;;
+    forget) for id in $ids; do unset "live$id"; done ;;
+    forget-if-empty) for id in $(empty $ids); do unset "live$id"; done ;;
+    stop) send 'TERM CONT' $ids; tell_when_empty $ids & ;;
+    session-*) send "${{verb#*-}}" $ids ;;
+    process-*) kill -s "${{verb#*-}}" $ids ;;
     dismiss) all=; break ;;
-    session) is_watched "$id" && for group in $({{ echo "$id"; groups_of "$id"; }} | sort -u); do
-      for signal in $name; do kill -s "$signal" -- "-$group" || kill -s "$signal" "$group"; done
-    done ;;
-    await) {{
-      while is_watched "$id" && [ -n "$(groups_of "$id")" ]; do sleep 0.2 || sleep 1; done
-      echo "$name gone"
-    }} & ;;
-    process) kill -s "$name" "$id" ;;
   esac
 done 2>/dev/null
-[ -z "$all" ] || {{ for id in $all; do echo "$id $id"; done; processes; }} 2>/dev/null | while read -r id group; do
-  if is_watched "$id"; then kill -s KILL -- "-$group" 2>/dev/null; fi
-done
+send KILL $all 2>/dev/null
 """
-"""A shell script that obeys lines on its stdin, here and on other hosts.
+"""A shell script that obeys lines on its stdin, here and on other hosts. Each line is a verb and some sessions' ids.
 
-`processes` lists the session and the group of each running process, where there is a /proc. `ended` and `left` both
-forget a rank of which nothing is left; the first is quick enough for thousands, and looks only at the rank's own group.
-The script's stdin ends when the launcher does, however that happens. It then kills the sessions that it watches.
+`running` lists the session and the group of their running processes. That means reading all of /proc, so one line
+should name many ranks. The script's stdin ends when the launcher does, however that happens. It then kills the sessions
+that it watches.
 """
 
-_TELLING_DELAY = 0.25  # it hears of the ranks that end within this time all at once
+_TELLING_DELAY = 1.0  # it hears of the ranks that end within this time all at once
 
 if sys.platform == "win32":
     from rankpump._os.job_object import Tree
@@ -70,6 +78,7 @@ if sys.platform == "win32":
 
 else:
     import os
+    import threading
 
     class Watchdog:
         """A shell, which starts in a fraction of Python's time, in a process group of its own. Any call may block."""
@@ -77,6 +86,7 @@ else:
         def __init__(self, loop: PumpLoop) -> None:
             read_end, write_end = os.pipe()
             self._pipe = open(write_end, "wb", buffering=0)  # noqa: SIM115 - closed by `dismiss`
+            self._writing = threading.Lock()
             quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_WRONLY, 0) for descriptor in (1, 2)]
             self._pid: int | None = None
             try:
@@ -96,7 +106,7 @@ else:
             self._tell("watch", [rank])
 
         def dismiss(self, ranks: list[RankState]) -> None:
-            """If any of these ranks still runs, it kills the groups that it knows before it ends."""
+            """If any of these ranks still runs, it kills the sessions that it knows before it ends."""
             self._write("" if any(rank.is_running for rank in ranks) else "dismiss\n")
             with contextlib.suppress(OSError):
                 self._pipe.close()
@@ -105,18 +115,17 @@ else:
                     os.waitpid(self._pid, 0)
 
         def _tell_of_ends(self, loop: PumpLoop) -> Steps[None]:
-            """The shell then forgets the groups that are empty, since their numbers may be reused."""
+            """The shell then forgets the sessions that are empty, since their numbers may be reused."""
             while (yield Until(lambda: self._ended)):
                 yield from pause(_TELLING_DELAY)
                 ended, self._ended = self._ended, []
-                yield from loop.on_helper("watchdog", functools.partial(self._tell, "ended", ended))
+                yield from loop.on_helper("watchdog", functools.partial(self._tell, "forget-if-empty", ended))
 
         def _tell(self, verb: str, ranks: list[RankState]) -> None:
-            for rank in ranks:
-                if rank.control:
-                    self._write(f"{verb} {rank.control.process.pid}\n")
+            self._write(f"{verb} {' '.join(str(rank.control.process.pid) for rank in ranks if rank.control)}\n")
 
         def _write(self, line: str) -> None:
-            """A pipe takes a short write whole, so the lines of two threads cannot mix."""
-            with contextlib.suppress(OSError, ValueError):  # it has died, or been dismissed
-                self._pipe.write(line.encode())
+            with self._writing, contextlib.suppress(OSError, ValueError):  # it has died, or been dismissed
+                rest = line.encode()
+                while rest:
+                    rest = rest[self._pipe.write(rest) :]

@@ -16,7 +16,7 @@ __all__ = ["find_running", "start_with_descendants"]
 if sys.platform == "win32":
     from rankpump._os.job_object import find_running, start_with_descendants
 else:
-    from rankpump._os.unix import Session
+    from rankpump._os.unix import SessionLeader
 
     def start_with_descendants(
         args: Command, options: dict[str, Any]
@@ -35,7 +35,7 @@ else:
                 search_path = os.pathsep.join(os.get_exec_path(options.get("env")))
                 programs.add_cause(error, os.fsdecode(error.filename), search_path, cwd and os.fsdecode(cwd))
             raise
-        return process, Session(process)
+        return process, SessionLeader(process)
 
     def run_in_child(options: dict[str, Any], prepare: Callable[[], object]) -> None:
         """Adds to `Popen`'s options, so that `prepare` runs before the program and before any `preexec_fn` there."""
@@ -51,7 +51,7 @@ else:
 
         It looks at every process of the machine, so it is slow and can block.
         """
-        sessions = {control.process.pid: control for control in suspects if isinstance(control, Session)}
+        sessions = {control.process.pid: control for control in suspects if isinstance(control, SessionLeader)}
         members: dict[int, dict[int, int]] = {leader: {} for leader in sessions}
         try:
             pids = _all_pids() if sessions else []

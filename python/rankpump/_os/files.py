@@ -5,10 +5,13 @@ import io
 import os
 import stat
 import sys
+import time
 from typing import Any
 
 if sys.platform == "win32":
     from rankpump._os import windows
+
+_REPLACE_TRIES, _REPLACE_PAUSE = 200, 0.01
 
 
 def plain_descriptor(file: Any) -> int | None:
@@ -59,6 +62,15 @@ def _open(path: str) -> int:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
         os.set_blocking(descriptor, True)
         return descriptor
+
+
+def replace(source: str, target: str) -> None:
+    """Windows refuses while another program is reading the target, so there it tries for a while."""
+    for _ in range(_REPLACE_TRIES if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(_REPLACE_PAUSE)
+    return os.replace(source, target)
 
 
 def copy_of_our_output(path: str) -> int | None:

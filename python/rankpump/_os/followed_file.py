@@ -45,7 +45,7 @@ class FollowedFile:
         self.last_look = 0.0
         self._warn = warn
         self._hole_seen: tuple[float, int] | None = None  # when NULs first held the reading up, and the size then
-        self._trusted = 0  # NULs before this offset have had their time to be filled in
+        self._nuls_final_until = 0  # NULs before this offset are data, and will not be filled in
         self._offset = offset
         self._fingerprint = b""  # the last bytes read: if they change, the file was rewritten
         self._identity: tuple[int, int] | None = None
@@ -92,7 +92,7 @@ class FollowedFile:
                 if finishing:
                     self._stops.setdefault(identity, status.st_size)
                 if status.st_size:
-                    self._trusted = sys.maxsize  # the old file is complete, NULs and all
+                    self._nuls_final_until = sys.maxsize  # the old file is complete, NULs and all
                 # Until the writer has begun the new file, it may still add to the old one.
                 if (data := self._read_held(finishing)) or not status.st_size:
                     self.has_more |= bool(data)
@@ -108,7 +108,7 @@ class FollowedFile:
 
     def _restart(self) -> None:
         self._offset, self._fingerprint, self._stamp, self.has_restarted = 0, b"", None, True
-        self._hole_seen, self._trusted = None, 0
+        self._hole_seen, self._nuls_final_until = None, 0
 
     def _hold(self, descriptor: int) -> None:
         try:
@@ -141,7 +141,9 @@ class FollowedFile:
         os.lseek(descriptor, self._offset - known, os.SEEK_SET)
         data = os.read(descriptor, known + min(max(0, size - self._offset), _READ_SIZE))
         if not self._is_same_file(data[:known]):
+            written = self._offset
             self._restart()
+            self._nuls_final_until = written  # a writer that does not append leaves NULs up to where it had got
             self.has_more = True
             return b""
         end = len(data) if finishing else self._end_before_hole(data, known, size)
@@ -168,8 +170,8 @@ class FollowedFile:
         """
         base = self._offset - start  # the file's offset of `data`
         if self._hole_seen and time.monotonic() > self._hole_seen[0] + _HOLE_PATIENCE:
-            self._trusted, self._hole_seen = self._hole_seen[1], None
-        if (hole := data.find(b"\0\0", max(start, self._trusted - base))) < 0:
+            self._nuls_final_until, self._hole_seen = self._hole_seen[1], None
+        if (hole := data.find(b"\0\0", max(start, self._nuls_final_until - base))) < 0:
             self._hole_seen = None
             return len(data)
         if not self._hole_seen and (base + len(data) < size or data[hole:].strip(b"\0")):

@@ -4,6 +4,9 @@ import contextlib
 import os
 import signal
 import sys
+import time
+
+_SAME_REQUEST = 0.25
 
 
 def _named(*names: str) -> list[int]:
@@ -14,11 +17,26 @@ def _named(*names: str) -> list[int]:
 ENDING = _named("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 """They stop the job."""
 
+QUIT = _named("SIGQUIT")
+
 FORWARDED = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG", "SIGVTALRM", "SIGPROF", "SIGPWR", "SIGPOLL")
 """They are meant for the ranks. A scheduler can be told to send any of them as a warning before its time limit."""
 
 if sys.platform == "linux":
     FORWARDED += range(signal.SIGRTMIN, signal.SIGRTMAX + 1)
+
+
+def is_second_ctrl_c(number: int, first_at: float) -> bool:
+    """Only that kills at once. A scheduler may repeat TERM, and `timeout` sends any signal twice in one instant."""
+    return number == signal.SIGINT and time.monotonic() > first_at + _SAME_REQUEST
+
+
+def handled_outside_python() -> set[int]:
+    """As by `faulthandler.register`. Python calls those the default, and could not put them back. Only Linux tells."""
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        caught = next((int(line.split()[1], 16) for line in status if line.startswith(b"SigCgt:")), 0)
+        return {n for n in signal.valid_signals() if caught >> (n - 1) & 1 and signal.getsignal(n) == signal.SIG_DFL}
+    return set()
 
 
 def act_by_default(number: int) -> None:

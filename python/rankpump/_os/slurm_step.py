@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # from here on: the batch script, salloc's shell and the like
 
@@ -13,8 +14,11 @@ def is_task() -> bool:
 
 
 def is_typed_in_a_shell() -> bool:
-    """As in `srun --pty bash`, where a command runs on one node alone. In `srun --pty rankpump` it is the task."""
-    return has_user_at_terminal() and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+    """As in `srun --pty bash`, where a command runs on one node alone. Not if `srun --pty` was given our command."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    words = os.fsdecode(_read(task, "cmdline")).replace("\0", " ").split()
+    is_named = not ({"rankpump", os.path.basename(sys.argv[0])} - {"", "-c"}).isdisjoint(map(os.path.basename, words))
+    return has_user_at_terminal() and task != str(os.getpid()) and not is_named
 
 
 def has_user_at_terminal() -> bool:

@@ -15,7 +15,7 @@ DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM)
 """A rank must not inherit these as ignored. Python ignores the first two, and a stop needs the last."""
 
 
-class Session(ProcessControl):
+class SessionLeader(ProcessControl):
     """A process that leads a session. Programs such as `timeout` and `make` put their children in new groups of it."""
 
     is_ours = is_session = True

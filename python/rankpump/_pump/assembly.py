@@ -46,7 +46,7 @@ class Assembly:
         grace: float | None,
         max_line: int,
         stage: Stage = "open",
-        node: int | None = None,
+        node: tuple[int, int] | None = None,
     ) -> None:
         """`name` chooses the engine. A sink's `Host` says what `node` is."""
         unopened, grace = unused_sinks(given), checks.seconds("grace", grace)
@@ -109,7 +109,7 @@ class Assembly:
     def leave(
         self, finishing: Steps[None] | None, stopping: Callable[[float | None], Steps[None]], timeout: float | None
     ) -> None:
-        """Ends a `with` block and closes. If there are no `finishing` steps, or they raise, it stops the ranks."""
+        """Ends a `with` block: waits by `finishing`, or after an exception stops by `stopping`, and then closes."""
         must_stop = not self.loop.is_forked
         try:
             if finishing and must_stop:

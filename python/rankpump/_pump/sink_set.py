@@ -34,7 +34,7 @@ class SinkSet:
         self.queues: dict[SinkQueue, BaseSink] = {}  # in the order of their numbers, each with its sink
         self._engine, self._loop, self._table = engine, loop, table
         self._final_lost: dict[Sink, int] | None = None
-        self._is_at_files = False  # a helper is checking the files or storing a result; only one may
+        self._is_file_work_running = False  # a helper is checking the files or storing a result; only one may
         self._is_verdict_stored = False
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(AttemptReplaced, self._on_replaced)
@@ -118,7 +118,7 @@ class SinkSet:
 
     def _await_turn_at_files(self) -> Steps[bool]:
         """False if there is nothing to do there."""
-        yield Until(lambda: not self._is_at_files)
+        yield Until(lambda: not self._is_file_work_running)
         return bool(self._durable()) and not (self._loop.is_closed or self._loop.crash)
 
     def _work_at_files(self, work: Callable[[BaseSink], None]) -> Steps[None]:
@@ -127,9 +127,9 @@ class SinkSet:
                 for sink in self._durable():
                     work(sink)
             finally:
-                self._is_at_files = False  # here, since these steps are dropped if their caller is interrupted
+                self._is_file_work_running = False  # here, since these steps are dropped if their caller is interrupted
 
-        self._is_at_files = True
+        self._is_file_work_running = True
         yield from self._loop.on_helper("files", work_for_all)
 
     def _withdraw_verdict(self) -> Steps[None]:

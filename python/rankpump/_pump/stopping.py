@@ -10,6 +10,7 @@ from rankpump._os.process import ProcessControl
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.table import RankEvent, RankExited, RankState, RankTable
 from rankpump._util import checks
+from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
 STOP_TIMEOUT = 5.0  # from the request to the kill, unless the user says otherwise
@@ -29,8 +30,9 @@ class GraceBegan(RankEvent):
 class RanksKilled:
     """An event: these ranks, or descendants of theirs, had not ended `timeout` seconds after the request."""
 
-    def __init__(self, numbers: list[int], timeout: float) -> None:
-        self.numbers, self.timeout = numbers, timeout
+    def __init__(self, numbers: list[int], timeout: float, have_exited: bool) -> None:
+        self.timeout = timeout
+        self.who = f"{'what was left of ' * have_exited}{name_ranks(numbers)}"
 
 
 class _Stop:
@@ -201,7 +203,8 @@ class Stopper:
             stop.killed_at = time.monotonic()
             self._signal(rank, stop.control.kill, stop.control.may_block)
         if killed := [rank for rank in ranks if rank.killed]:
-            self._loop.publish(RanksKilled([rank.number for rank in killed], stops[killed[0]].timeout))
+            have_exited = not any(rank.is_running for rank in killed)
+            self._loop.publish(RanksKilled([rank.number for rank in killed], stops[killed[0]].timeout, have_exited))
 
     def _release_when_gone(self) -> Steps[None]:
         """Ends the stop of each rank that has exited, once its descendants have gone too."""

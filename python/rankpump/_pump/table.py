@@ -61,6 +61,7 @@ class RankState:
         self.control: ProcessControl | None = None  # None for pipes and followed files
         self.is_watched = False  # the engine will report its exit
         self.stdin: RankInput | None = None
+        self.has_pty = False
         self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
         self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
         self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
@@ -78,8 +79,8 @@ class RankState:
 
     def facts(self) -> RankFacts:
         pid = self.control.process.pid if self.control else None
-        has_stdin = self.stdin is not None
-        return RankFacts(self.number, self.label, self.local_rank, self.host, self.attempt, pid, has_stdin, self.handle)
+        place = self.number, self.label, self.local_rank, self.host, self.attempt
+        return RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty)
 
     def stream_key(self, name: str) -> int:
         return self.key + (name == "stderr")

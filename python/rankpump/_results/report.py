@@ -13,14 +13,17 @@ from rankpump._util.ranges import name_ranks
 
 _QUOTE_WIDTH, _LAST_QUOTE_WIDTH = 76, 236  # a quoted line gets one row of a screen, and the last one three
 _MOST_OF_A_KIND = 3
-_FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _SUCCEEDED = (
+_FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
     "stopped by the launcher",
     "stopped by the launcher, and killed for not ending in time",
     "still running",
     "output ended, exit unknown",
+    "exit code 0, but a process that it had left was killed by the launcher",
     "succeeded",
 )
-_STRAY_CR = rb"(\r|\\r|\^M)[^\s:]{0,3}: (No such file|not found|command not found|bad interpreter)"
+_STRAY_CR = (
+    rb"(\r|\\r|\^M)[^\s:]{0,3}: (No such file|not found|command not found|bad interpreter|invalid opt)|option -\r"
+)
 _WINDOWS_CODES = {
     0xC0000005: "access violation",
     0xC0000017: "out of memory",
@@ -125,7 +128,9 @@ def _fate(rank: RankResult) -> str:
         return _RUNNING
     if rank.stopped:
         return _KILLED if rank.killed else _STOPPED
-    return _UNKNOWN if rank.returncode is None or rank._is_code_made_up else _SUCCEEDED
+    if rank.returncode is None or rank._is_code_made_up:
+        return _UNKNOWN
+    return _LEFT_BEHIND if rank.killed else _SUCCEEDED
 
 
 def _missing_output(ranks: list[RankResult], lost: Mapping[Sink, int]) -> list[str]:

@@ -13,7 +13,9 @@ def as_json(result: Result) -> str:
     for sink, count in result.lost.items():
         lost[repr(sink)] = lost.get(repr(sink), 0) + count
     ranks = [_rank_fields(rank) for rank in result]
-    return json.dumps({"format": FORMAT, **result._public(), "lost": lost, "ranks": ranks}) + "\n"
+    # Ranks that end cleanly when they are stopped give code 0, although their work is not done.
+    stopped = {"stopped": True} if result.returncode == 0 and any(rank.stopped for rank in result) else {}
+    return json.dumps({"format": FORMAT, **result._public(), **stopped, "lost": lost, "ranks": ranks}) + "\n"
 
 
 def _rank_fields(rank: RankResult) -> dict[str, object]:

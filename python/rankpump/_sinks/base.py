@@ -87,6 +87,10 @@ class BaseSink(Sink):
     def _check_waiters(self, waiters: Sequence[Caller]) -> None:
         """These callers are waiting for ranks. A sink that they alone could empty must not keep those ranks paused."""
 
+    def _unread(self) -> object:
+        """None unless it has lines that its user has yet to take. Otherwise a value that changes as they are taken."""
+        return None
+
     def _terminals(self) -> list[int]:
         """The descriptors of the terminals that it draws on."""
         return []

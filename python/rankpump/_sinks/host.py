@@ -187,6 +187,7 @@ class RankFacts(NamedTuple):
     has_stdin: bool
     handle: Rank
     """The public object, to pass on to a user's prefix function."""
+    has_pty: bool = False
 
 
 class StreamFacts(NamedTuple):
@@ -267,5 +268,5 @@ class Host(NamedTuple):
     loop: SinkLoop
     table: TableView
     max_line: int
-    node: int | None  # this launcher's index, if several share one job, as under Slurm
+    node: tuple[int, int] | None  # this launcher's index and the number of launchers, if several share one job
     open_queue: Callable[[QueueSpec], SinkQueue]

@@ -95,6 +95,10 @@ class Lines(PulledSink):
         self._running.clear()
         self._yet_to_come = set(self._ranks or ())
 
+    def _unread(self) -> object:
+        block = self._prefetcher.next_block()
+        return block and (block, len(block.lines))
+
     def _describe_failure(self, queue: SinkQueue) -> str:
         return str(queue.error)
 

@@ -15,16 +15,16 @@ class Log:
         self,
         path: str,
         descriptor: int,
-        is_written: Callable[[], bool],
+        is_open: Callable[[], bool],
         redirect: Callable[[int], None],
         bytes_given: Callable[[], int],
     ) -> None:
-        """`descriptor` is its writer's, and `redirect` gives the writer another. `bytes_given` counts for all."""
-        self.path, self.is_written, self.redirect, self.bytes_given = path, is_written, redirect, bytes_given
+        """`redirect` gives its writer a new descriptor. `bytes_given` is the total for all files it has had."""
+        self.path, self.is_open, self.redirect, self.bytes_given = path, is_open, redirect, bytes_given
         self.bytes_before = 0  # those that went into its earlier files
-        self.note(descriptor)
+        self.use(descriptor)
 
-    def note(self, descriptor: int) -> None:
+    def use(self, descriptor: int) -> None:
         self.descriptor, self.opened = descriptor, os.fstat(descriptor)
 
     def is_at(self, path: str) -> bool:
@@ -36,7 +36,7 @@ class Log:
     def copy_descriptor(self) -> int | None:
         """None if the writer has closed it. Its number may then be another file's, hence the checks."""
         with contextlib.suppress(OSError):
-            if self.is_written() and os.path.samestat(os.fstat(self.descriptor), self.opened):
+            if self.is_open() and os.path.samestat(os.fstat(self.descriptor), self.opened):
                 copy = os.dup(self.descriptor)
                 if os.path.samestat(os.fstat(copy), self.opened):
                     return copy
@@ -52,8 +52,9 @@ class LogFiles:
         self._queue, self._warn = queue, warn
         self._logs: dict[str, dict[str, Log]] = {}  # by folder and path
         self._stamps: dict[str, list[object]] = {}  # each folder's last two
-        # Old files that the writer may have a batch in hand for, each with the position at which it has let go.
-        self._replaced: list[tuple[Log, int, int, int]] = []  # also a descriptor, and the size that is counted already
+        # The writer may still be writing one batch to a file that has been replaced. So for each of those: its log,
+        # a descriptor, the queue's position at which that batch is done, and the size that is counted already.
+        self._replaced: list[tuple[Log, int, int, int]] = []
 
     def add(self, log: Log) -> None:
         if stat.S_ISREG(log.opened.st_mode):
@@ -71,22 +72,21 @@ class LogFiles:
         for folder, logs in list(self._logs.items()):
             if logs and (self._has_changed(folder) or is_final) and not self._queue.error:
                 for log in list(logs.values()):
-                    is_written = log.is_written()
+                    is_open = log.is_open()
                     with contextlib.suppress(OSError):  # a file system that cannot answer says nothing of the log
-                        if (is_written or is_final) and not log.is_at(log.path):
+                        if (is_open or is_final) and not log.is_at(log.path):
                             gone.append(log)
-                    if is_final and not is_written:
+                    if is_final and not is_open:
                         del logs[log.path]
         lost_before = self.lost
         for log in gone:
             self._make_again(log)
         self._count_replaced()
         if gone:
-            subject = f"{gone[0].path} and {len(gone) - 1} more logs were" if gone[1:] else f"{gone[0].path} was"
-            fate = (
-                f"deleted with {self.lost - lost_before:,} bytes" if self.lost > lost_before else "renamed or deleted"
-            )
-            self._warn(f"{subject} {fate}, and made again")
+            subject = f"{gone[0].path} and {len(gone) - 1} more logs have" if gone[1:] else f"{gone[0].path} has"
+            loss = f", so {self.lost - lost_before:,} bytes count as lost" if self.lost > lost_before else ""
+            sequel = "; output goes on in a new file there" if any(log.is_open() for log in gone) else ""
+            self._warn(f"{subject} been deleted or moved{loss}{sequel}")
         return bool(gone)
 
     def close(self) -> None:
@@ -95,7 +95,7 @@ class LogFiles:
             os.close(self._replaced.pop()[1])
 
     def _has_changed(self, folder: str) -> bool:
-        """It stays true for one more check, since two changes in one tick of the clock have the same time."""
+        """Within the last two checks. One is not enough, since two changes in one clock tick have the same time."""
         stamp = None
         with contextlib.suppress(OSError):
             stamp = (status := os.stat(folder)).st_ino, status.st_mtime_ns, status.st_ctime_ns
@@ -110,9 +110,9 @@ class LogFiles:
             log.bytes_before += size
             self.lost += 0 if _is_renamed_nearby(log, start + size) else size
         try:
-            descriptor = files.open_to_append(log.path)
-            log.note(descriptor)
-            (log.redirect if log.is_written() else os.close)(descriptor)
+            if log.is_open():
+                log.use(descriptor := files.open_to_append(log.path))
+                log.redirect(descriptor)
         except OSError as error:
             self._queue.fail(files.explain(error, "the log again", log.path))
         if old is not None:
@@ -121,11 +121,11 @@ class LogFiles:
     def _count_replaced(self) -> None:
         replaced, self._replaced = self._replaced, []
         for log, descriptor, position, counted in replaced:
-            has_let_go = self._queue.has_reached(position)
+            is_done_with = self._queue.has_reached(position)
             size = max(counted, os.fstat(descriptor).st_size)
             log.bytes_before += size - counted
             self.lost += size - counted if _is_deleted(descriptor) else 0
-            if has_let_go:
+            if is_done_with:
                 os.close(descriptor)
             else:
                 self._replaced.append((log, descriptor, position, size))

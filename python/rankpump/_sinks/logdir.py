@@ -15,6 +15,7 @@ from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.template import Template
 
 _ATTEMPT_FOLDER = re.compile(r"attempt-\d+")
+_RESULT_FILE = re.compile(r"result(?:\.node-(\d+))?\.json")
 _RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
 
 
@@ -41,7 +42,7 @@ class LogDir(QueuedSink):
         self._name = Template("name", name, with_time=False)
         self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
-        self._last_stored: tuple[Result, int] | None = None
+        self._stored: dict[int, Result] = {}  # of the first attempt and the latest
 
     def __repr__(self) -> str:
         return f"LogDir({self._given!r})"
@@ -84,7 +85,7 @@ class LogDir(QueuedSink):
         return Log(
             path,
             descriptor,
-            is_written=lambda: table.is_open(stream.key) or stream.rank.number not in attempt.numbers,
+            is_open=lambda: table.is_open(stream.key) or stream.rank.number not in attempt.numbers,
             redirect=functools.partial(self._queue.replace_file, stream.key),
             bytes_given=lambda: loop.call(lambda: attempt.bytes_read(stream.rank.number, stream.name)),
         )
@@ -112,19 +113,21 @@ class LogDir(QueuedSink):
         return self._files.lost
 
     def _check_files(self, is_final: bool) -> None:
-        if self._files.check(is_final) and self._last_stored and not is_final:
-            self._store(*self._last_stored)  # it may have gone with the logs
+        if self._files.check(is_final):
+            for attempt, result in list(self._stored.items()):  # they may have gone with the logs
+                self._store(result, attempt)
 
     def _store(self, result: Result, attempt: int) -> None:
-        if not self._last_stored:
+        if not self._stored:
             self._set_old_results_aside()
-        self._last_stored, folder = (result, attempt), self._folder(attempt)
+        kept = {number: earlier for number, earlier in self._stored.items() if not 0 < number < attempt}
+        self._stored, folder = kept | {attempt: result}, self._folder(attempt)
         path, scratch = self._result_path(folder), self._scratch_path(folder)
         try:
             os.makedirs(folder, exist_ok=True)
             with open(scratch, "w", encoding="ascii") as file:
                 file.write(stored.as_json(result))
-            os.replace(scratch, path)
+            files.replace(scratch, path)
         except OSError as error:
             self._paths[_RESULT_TAG] = path
             self._queue.fail(error, _RESULT_TAG)
@@ -133,16 +136,25 @@ class LogDir(QueuedSink):
                 os.unlink(scratch)
 
     def _set_old_results_aside(self) -> None:
-        """An earlier run's last attempt would otherwise look like this run's."""
-        with contextlib.suppress(OSError):
-            for name in filter(_ATTEMPT_FOLDER.fullmatch, os.listdir(self._root)):
-                with contextlib.suppress(OSError):
-                    os.replace(path := self._result_path(os.path.join(self._root, name)), f"{path}.old")
+        """An earlier run's would look like this run's: those of its restarts, and of nodes that this run lacks."""
+        index, count = self._host.node or (0, 0)
+        for folder in ["", *filter(_ATTEMPT_FOLDER.fullmatch, _names_in(self._root))] if index == 0 else []:
+            for found in filter(None, map(_RESULT_FILE.fullmatch, _names_in(os.path.join(self._root, folder)))):
+                is_replaced_soon = not folder and (int(found[1]) < count if found[1] else not count)
+                if not is_replaced_soon:
+                    with contextlib.suppress(OSError):
+                        os.replace(path := os.path.join(self._root, folder, found[0]), f"{path}.old")
 
     def _result_path(self, folder: str) -> str:
         node = self._host.node
-        return os.path.join(folder, "result.json" if node is None else f"result.node-{node}.json")
+        return os.path.join(folder, "result.json" if node is None else f"result.node-{node[0]}.json")
 
     def _scratch_path(self, folder: str) -> str:
         # Random and not from the pid, because two hosts that share the folder may have the same pid.
         return os.path.join(folder, f".rankpump-{os.urandom(8).hex()}.tmp")
+
+
+def _names_in(folder: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return os.listdir(folder)
+    return []

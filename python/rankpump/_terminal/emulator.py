@@ -11,7 +11,7 @@ import re
 
 from rankpump._terminal.colors import ColorState
 from rankpump._terminal.grid import MOST_ROWS, Grid
-from rankpump._terminal.row import Row
+from rankpump._terminal.row import MOST_COLUMNS, Row
 from rankpump._util.escapes import COLOR, SEQUENCE, UNFINISHED_SEQUENCE, clip, width
 
 _TOKENS = re.compile(f"({SEQUENCE})")
@@ -28,29 +28,31 @@ _PREVIEW_AFTER = 0.1
 
 
 class Emulator:
-    def __init__(self, encoding: str, max_line: int, is_cautious: bool = False) -> None:
-        """If a recalled line would stay on the screen, it `is_cautious`, and keeps more rows live."""
+    def __init__(self, encoding: str, max_line: int, holds_first_frames: bool = False, is_pty: bool = False) -> None:
+        """`holds_first_frames` keeps more rows live. It is for a screen on which a recalled line would stay."""
         self._decoder = codecs.getincrementaldecoder(encoding)("replace")
-        self._max_line, self._is_cautious = max_line, is_cautious
+        self._max_line, self._holds_first_frames, self._is_pty = max_line, holds_first_frames, is_pty
         self._colors = ColorState()
         self._held = ""  # the start of a control sequence
         self._grid = Grid()
         self._is_cursor_hidden = False  # as rich and most other displays have it while they last
         self._may_be_frame = False  # the last read was a few lines and then text without a newline
+        self._is_after_cr = False  # the row is being drawn after a CR, with no move to another row since
         self._has_wiped = False  # the last text was spaces that left their row blank
-        self._reach = 0  # how far above the last row the present display has gone; 0 if there is none
+        self._display_height = 0  # how many rows above the last the present display has redrawn; 0 if there is none
         self._has_recalled = False  # so this display is a slow one
         self._risen_at = 0.0  # when the cursor last went up
         self._grown_at = math.inf  # when rows were first added since the cursor last went up
 
-    def feed(self, data: bytes, now: float) -> list[str]:
-        """Returns the lines that are finished, several to a string. Those of `take_recalled` lie before them."""
+    def feed(self, data: bytes, now: float, columns: int = 0) -> list[str]:
+        """Returns the lines that are finished, several to a string. They replace those of `take_recalled`."""
+        self._grid.width = columns
         text, self._held = self._held + self._decoder.decode(data), ""
         if "\x1b" in text and (unfinished := _UNFINISHED.search(text, max(0, len(text) - 4200))):
             text, self._held = text[: unfinished.start()], unfinished[0]
         text = text.replace("\r\n", "\n")
         self._drop_answered_prompt()
-        self._may_be_frame = self._is_cautious and text[-1:] != "\n" and text.count("\n") < _TALLEST_FIRST_FRAME
+        self._may_be_frame = self._holds_first_frames and text[-1:] != "\n" and text.count("\n") < _TALLEST_FIRST_FRAME
         # The first line completes a row. Plain lines after it need not become rows, which is far quicker.
         opening = len(text) - len(text.lstrip("\n"))
         first, newline, rest = text[opening:].partition("\n")
@@ -68,7 +70,7 @@ class Emulator:
         return recalled
 
     def settle(self, now: float, at_once: bool = False) -> list[str]:
-        """Finishes the rows that the cursor has left for good. `at_once` waits only for those of a display."""
+        """Finishes the rows that the cursor has left for good, or `at_once` all that no display is redrawing."""
         count = 0
         while count < self._grid.cursor and ((due := self._due(count)) <= now or (at_once and due < math.inf)):
             count += 1
@@ -131,17 +133,19 @@ class Emulator:
         """When a row above the cursor is to be finished."""
         rows = self._grid.rows
         height = len(rows) - 1 - index
-        if height <= self._reach:
+        if height <= self._display_height:
             if self._is_cursor_hidden:
                 return math.inf
             if self._has_recalled or rows[self._grid.cursor].has_text():
                 return self._grown_at + _FRAME_PATIENCE
-        is_frame = (self._is_cursor_hidden or self._may_be_frame) and height <= self._reach + _TALLEST_FIRST_FRAME
-        is_left_out = rows[index].left_at < self._risen_at  # of a later frame
-        return rows[index].left_at + (_FRAME_PATIENCE if is_frame and not is_left_out else _SETTLE_TIME)
+        is_frame = (
+            self._is_cursor_hidden or self._may_be_frame
+        ) and height <= self._display_height + _TALLEST_FIRST_FRAME
+        was_passed_over = rows[index].left_at < self._risen_at  # a later frame has been drawn without it
+        return rows[index].left_at + (_FRAME_PATIENCE if is_frame and not was_passed_over else _SETTLE_TIME)
 
     def _is_holding_lines(self) -> bool:
-        return self._is_cursor_hidden or self._may_be_frame or self._reach > 0
+        return self._is_cursor_hidden or self._may_be_frame or self._display_height > 0
 
     def _can_pass(self, text: str) -> bool:
         grid = self._grid
@@ -150,8 +154,8 @@ class Emulator:
         return not (grid.cursor or self._is_holding_lines()) or text.count("\n") > MOST_ROWS
 
     def _finish(self, count: int) -> None:
-        if count > 0 and len(self._grid.rows) - count <= self._reach:
-            self._reach, self._has_recalled = 0, False  # the display is over
+        if count > 0 and len(self._grid.rows) - count <= self._display_height:
+            self._display_height, self._has_recalled = 0, False  # the display is over
         self._grid.finish(count)
 
     def _take_finished(self) -> list[str]:
@@ -170,7 +174,7 @@ class Emulator:
             elif token == "\n":
                 self._line_feed(now)
             elif token == "\r":
-                grid.column, grid.has_moved = 0, True
+                grid.column, grid.has_moved, self._is_after_cr = 0, True, True
             elif COLOR.fullmatch(token):
                 self._colors.update(token)
             elif command := _COMMAND.fullmatch(token):
@@ -185,8 +189,9 @@ class Emulator:
         grid, before = self._grid, len(self._grid.rows) - self._grid.cursor
         grid.obey(command, number, now)
         self._has_wiped &= command == "A"
+        self._is_after_cr &= command not in "ABEF"
         if command in "AFu" and len(grid.rows) - grid.cursor > before:
-            self._reach = max(self._reach, len(grid.rows) - 1 - grid.cursor)
+            self._display_height = max(self._display_height, len(grid.rows) - 1 - grid.cursor)
             self._risen_at, self._grown_at = now, math.inf
 
     def _write(self, text: str, now: float) -> None:
@@ -199,8 +204,11 @@ class Emulator:
             grid.column = 0
         if grid.has_moved or not row.size():
             row.is_bar, grid.has_moved = grid.has_moved, False
-            row.began = -math.inf if self._reach else now  # a display's row must not blink at each redraw
+            row.began = -math.inf if self._display_height else now  # a display's row must not blink at each redraw
         grid.column = row.write(grid.column, text, self._colors.sequence)
+        # A bar on a pipe, such as tqdm's, knows no width, and counts itself as one row however long it is.
+        row.height = 1 if self._is_after_cr and not self._is_pty else grid.height_of(row.size())
+        grid.depth = row.height - 1 if grid.column > grid.width or row.size() > MOST_COLUMNS else 0
         self._has_wiped = text.isspace() and not row.has_text()
         if row.size() > self._max_line:
             grid.rows.insert(grid.cursor + 1, Row())
@@ -212,8 +220,8 @@ class Emulator:
         row = grid.rows[max(0, grid.cursor)]
         if grid.cursor == len(grid.rows) - 1:
             self._grown_at = min(self._grown_at, now)
-        grid.column, grid.has_moved, self._has_wiped = 0, False, False
-        grid.go_down(1, now)
+        grid.column, grid.has_moved, self._has_wiped, self._is_after_cr = 0, False, False, False
+        grid.next_row(now)
         # An empty row may be on the way to a bar further down.
         if row.size() and not row.is_bar and not self._is_holding_lines():
             self._finish(max(0, grid.cursor))

@@ -8,7 +8,7 @@ from collections import deque
 
 from rankpump._terminal.colors import ColorState
 from rankpump._terminal.row import MOST_COLUMNS, Row
-from rankpump._util.escapes import COLOR
+from rankpump._util.escapes import COLOR, width
 
 MOST_ROWS = 256
 _MOST_REMEMBERED = 64  # finished lines
@@ -21,6 +21,8 @@ class Grid:
         self.rows = [Row()]
         self.cursor = 0  # an index into `rows`; below zero, it is on a finished line
         self.column = 0
+        self.width = 0  # the columns after which a real terminal would wrap; 0 if that is not known
+        self.depth = 0  # on which of its row's wrapped parts the cursor is
         self.has_moved = False  # since the last text or LF, so the next text is a redraw
         self.finished: list[str] = []  # blocks of lines that have not been handed out
         self.recalled: list[str] = []  # lines that had been handed out, and are rows again; the oldest first
@@ -51,13 +53,15 @@ class Grid:
         else:
             self._remembered.extend(block.split("\n"))
 
-    def go_down(self, count: int, now: float) -> None:
-        for _ in range(count):
-            if self.cursor >= 0:
-                self.rows[self.cursor].left_at = now
-            self.cursor += 1
-            if self.cursor == len(self.rows):
-                self.rows.append(Row())
+    def height_of(self, columns: int) -> int:
+        return max(1, -(-columns // self.width)) if self.width > 0 else 1
+
+    def next_row(self, now: float) -> None:
+        if self.cursor >= 0:
+            self.rows[self.cursor].left_at = now
+        self.cursor, self.depth = self.cursor + 1, 0
+        if self.cursor == len(self.rows):
+            self.rows.append(Row())
         if len(self.rows) > MOST_ROWS and self.cursor > 0:
             self.finish(min(self.cursor, len(self.rows) - MOST_ROWS))
 
@@ -65,9 +69,13 @@ class Grid:
         """`command` is the last character of a CSI sequence."""
         count = min(number or 1, MOST_COLUMNS)
         if command in "AF":
-            self.cursor = max(self.cursor - count, -len(self._remembered))
+            self._go_up(count)
         elif command in "BEe":
-            self.go_down(count if count <= _FARTHEST_DOWN else len(self.rows) - 1 - self.cursor, now)
+            for _ in range(count if count <= _FARTHEST_DOWN else len(self.rows) - 1 - self.cursor):
+                if self.depth + 1 < self._height():
+                    self.depth += 1
+                else:
+                    self.next_row(now)
         elif command in "Ca":
             self.column = min(self.column + count, MOST_COLUMNS)
         elif command == "D":
@@ -78,12 +86,25 @@ class Grid:
             self._saved = self._top + self.cursor, self.column
         elif command == "u":
             self.cursor = min(max(self._saved[0] - self._top, -len(self._remembered)), len(self.rows) - 1)
-            self.column = self._saved[1]
+            self.column, self.depth = self._saved[1], 0
         else:
             self._edit(command, number, count)
         if command in "EF":
             self.column = 0
         self.has_moved |= command in "ABEFGu`e"
+
+    def _go_up(self, count: int) -> None:
+        while count > self.depth and self.cursor > -len(self._remembered):
+            count -= self.depth + 1
+            self.cursor -= 1
+            self.depth = self._height() - 1
+        self.depth = max(0, self.depth - count)
+
+    def _height(self) -> int:
+        """Of the cursor's row."""
+        return (
+            self.rows[self.cursor].height if self.cursor >= 0 else self.height_of(width(self._remembered[self.cursor]))
+        )
 
     def _edit(self, command: str, number: int, count: int) -> None:
         column = self.column
@@ -116,7 +137,7 @@ class Grid:
                 colors.update(token)
             elif token:
                 column = row.write(column, token, colors.sequence)
-        row.is_bar = True
+        row.is_bar, row.height = True, self.height_of(row.size())
         self.rows.insert(0, row)
         self.cursor += 1
         self._top -= 1

@@ -17,11 +17,23 @@ _narrow = set(map(chr, range(32, 127)))  # and all other characters that have be
 class Row:
     """A wide character or a tab is one cell with the text, followed by cells that are empty strings."""
 
-    __slots__ = ("_cells", "_shown", "_start", "_start_size", "_styles", "began", "is_answered", "is_bar", "left_at")
+    __slots__ = (
+        "_cells",
+        "_shown",
+        "_start",
+        "_start_size",
+        "_styles",
+        "began",
+        "height",
+        "is_answered",
+        "is_bar",
+        "left_at",
+    )
 
     def __init__(self) -> None:
         self.is_bar = False  # it was drawn after a CR or a move
         self.is_answered = False  # it was a prompt, and the terminal has echoed it as a line; any thread may set this
+        self.height = 1  # how many rows of a real terminal its text was wrapped over
         self.began = self.left_at = 0.0
         self.clear()
 
@@ -67,8 +79,8 @@ class Row:
         cells = list(text) if _narrow.issuperset(text) else self._cells_for(text, column)
         end = column + len(cells)
         if column < len(self._cells):
-            self._part(column)
-            self._part(end)
+            self._split_at(column)
+            self._split_at(end)
         self._cells[column:end], self._styles[column:end], self._shown = cells, [style] * len(cells), None
         return end - self._freeze(end - _KEPT_COLUMNS) if end > MOST_COLUMNS else end
 
@@ -83,14 +95,14 @@ class Row:
 
     def delete(self, column: int, count: int) -> None:
         if count > 0:
-            self._part(column)
-            self._part(column + count)
+            self._split_at(column)
+            self._split_at(column + count)
             del self._cells[column : column + count], self._styles[column : column + count]
             self._shown = None
 
     def insert_blanks(self, column: int, count: int) -> None:
         if column <= len(self._cells):
-            self._part(column)
+            self._split_at(column)
             self._cells[column:column], self._styles[column:column] = " " * count, [""] * count
             del self._cells[2 * MOST_COLUMNS :], self._styles[2 * MOST_COLUMNS :]
             self._shown = None
@@ -108,7 +120,7 @@ class Row:
                 _narrow.update(character * count)
         return cells
 
-    def _part(self, column: int) -> None:
+    def _split_at(self, column: int) -> None:
         """If a wide character or a tab lies across the start of this column, it becomes spaces."""
         if column < len(self._cells) and not self._cells[column]:
             first = last = column

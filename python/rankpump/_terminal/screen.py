@@ -37,7 +37,7 @@ class Writer(Protocol):
     def write(self, text: str) -> None: ...
 
     def write_if_ready(self, text: str) -> None:
-        """Never blocks."""
+        """Gives up after a moment."""
 
 
 class LiveRow(NamedTuple):

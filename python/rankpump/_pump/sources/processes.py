@@ -67,7 +67,7 @@ class Processes:
                 options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
             try:
                 if pty:
-                    ptys = self._new_ptys(rank)
+                    ptys, rank.has_pty = self._new_ptys(rank), True
                     undo.callback(ptys.close)
                     ptys.open([name for name in STREAMS if options[name] == subprocess.PIPE])
                     ptys.add_to(options)

@@ -16,6 +16,7 @@ from rankpump._terminal.screen import LiveRow, Screen
 from rankpump._util import threads
 from rankpump._util.escapes import COLOR, width
 
+_TIDY_UP = "\x18\x1b[0m\n\x1b[J"  # cancels a sequence that a cut has left open, and erases the live rows
 _FRAME_TIME = 0.04  # live rows alone are redrawn no more often than this
 _WORTH_A_WRITE = 1 << 20  # this much text is written at once, without waiting for the end of its batch
 
@@ -78,6 +79,7 @@ class _ShownStream:
     def __init__(self, speaker: Speaker, has_stdin: bool, emulator: Emulator | None, colors: ColorState | None) -> None:
         self.speaker, self.has_stdin, self.emulator, self.colors = speaker, has_stdin, emulator, colors
         self.sibling: _ShownStream | None = None  # the rank's other stream, while it is open
+        self.margin = width(speaker.prefix(0))
         self.when = 0.0  # the time of its last read
 
 
@@ -97,7 +99,7 @@ class _LinePainter(Painter):
         self._streams: dict[int, _ShownStream] = {}  # by tag
         self._unsettled: dict[_ShownStream, Emulator] = {}  # the streams with rows that may still change
         self._output: list[str] = []
-        self._output_size = 0
+        self._output_size = self._columns = 0
         self._next_frame = 0.0
         self._frame_is_owed = False
         self._arrangement = Arrangement(self._show)
@@ -109,12 +111,11 @@ class _LinePainter(Painter):
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...]) -> None:
         rank = stream.rank
         prefix = paint_prefix(prefix, rank.number) if self._has_color else prefix
+        holds_first_frames = not (self._may_retract or rank.has_stdin)  # a prompt must not wait behind them
         shown = self._streams[stream.key] = _ShownStream(
             Speaker(rank.number, stream.name, rank.attempt, prefix),
             rank.has_stdin,
-            Emulator(self._encoding, self._max_line, not (self._may_retract or rank.has_stdin))
-            if self._screen
-            else None,
+            Emulator(self._encoding, self._max_line, holds_first_frames, rank.has_pty) if self._screen else None,
             ColorState() if self._has_color else None,
         )
         if sibling := self._streams.get(stream.sibling_key):
@@ -129,7 +130,7 @@ class _LinePainter(Painter):
             self._screen.attach(self._writer)
 
     def deliver(self, records: list[Record]) -> None:
-        now = time.monotonic()
+        now, self._columns = time.monotonic(), self._screen.size()[0] if self._screen else 0
         for kind, tag, when, data in records:
             if self._writer.is_cancelled:
                 return
@@ -143,9 +144,8 @@ class _LinePainter(Painter):
                 self._take_output(self._streams[tag], kind, when, data, now)
         for shown, emulator in list(self._unsettled.items()):
             self._add(shown, emulator.settle(now))
-            if shown.has_stdin and self._screen:
-                room = self._screen.size()[0] - 1 - width(shown.speaker.prefix(shown.when))
-                self._add(shown, emulator.wrap_prompt(room, now))
+            if shown.has_stdin:
+                self._add(shown, emulator.wrap_prompt(self._columns - 1 - shown.margin, now))
             if not emulator.has_rows():
                 del self._unsettled[shown]
         self._arrangement.release(everything=False)
@@ -169,7 +169,7 @@ class _LinePainter(Painter):
             if self._screen:
                 self._screen.detach(self._writer)
                 if self._writer.is_cancelled:
-                    self._writer.write_if_ready("\x18\x1b[0m\n")  # cancels a sequence that the cut left open
+                    self._writer.write_if_ready(_TIDY_UP)
         finally:
             super().close()
 
@@ -179,7 +179,7 @@ class _LinePainter(Painter):
             block = (data[:-1] if kind == LINES else data).decode(self._encoding, self._writer.errors)
             self._arrangement.add(shown.speaker, shown.colors.contain(block) if shown.colors else block, when)
             return
-        blocks = shown.emulator.feed(data, now)
+        blocks = shown.emulator.feed(data, now, self._columns - shown.margin)
         self._retract(shown, shown.emulator.take_recalled())
         if blocks and (sibling := shown.sibling) and sibling.emulator:
             self._add(sibling, sibling.emulator.settle(now, at_once=True))  # a bar that ended before this line

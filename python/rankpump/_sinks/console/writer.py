@@ -52,10 +52,12 @@ class Writer:
                     self._flush()
 
     def write_if_ready(self, text: str) -> None:
-        """One try, even after it is cancelled, for a few bytes that tidy a terminal."""
+        """Even after it is cancelled, for a few bytes that tidy a terminal. It waits 0.1 s at most for room."""
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
-                os.write(self._descriptor, text.encode())
+                parts = [memoryview(text.encode())]
+                if not write_some(self._descriptor, parts):
+                    os.write(self._descriptor, parts[0])
 
     def close(self) -> None:
         if self._descriptor is not None:

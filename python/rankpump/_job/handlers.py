@@ -79,10 +79,7 @@ class Handlers:
 
     def _stop_and_resend(self, number: int) -> Steps[None]:
         yield from self._driver.stop(self._driver.stop_timeout)
-        before: list[object] = []
-        while (unread := [sink._unread() for sink in self._sinks]) != before and (any(unread) or not before):
-            before = unread
-            yield from pause(_MAIN_THREAD_PATIENCE)
+        yield from self._wait_while_lines_are_taken()
         if getattr(self._earlier[number], "__module__", "") == "asyncio.unix_events":
             self._pending = None  # an event loop learns of a signal at once, through its own descriptor
             return
@@ -91,6 +88,13 @@ class Handlers:
             _thread.interrupt_main(signal.Signals(number))
         else:
             signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+    def _wait_while_lines_are_taken(self) -> Steps[None]:
+        while True:
+            before = [sink._unread() for sink in self._sinks]
+            yield from pause(_MAIN_THREAD_PATIENCE)
+            if [sink._unread() for sink in self._sinks] == before:
+                return
 
     def _cancel_resending(self) -> bool:
         """On the loop, so that the signal has either been sent again or never will be. False while ranks still run."""

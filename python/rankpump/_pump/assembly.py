@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -180,19 +181,31 @@ class Assembly:
 _open_pumps: set[Assembly] = set()
 
 
-@atexit.register
 def _close_all() -> None:
+    """When the interpreter exits. Ctrl-C then only hurries it, or nobody would hear of the output that is lost."""
+
+    def hurry(number: int, frame: object) -> None:
+        deadline.at = 0
+        for pump in pumps:
+            pump.loop.post(pump.closer.hurry)
+
     # A launcher with no `with` block gets here after a Ctrl-C.
     deadline = Deadline(STOP_TIMEOUT if getattr(sys, "last_type", None) is KeyboardInterrupt else 0)
-    for pump in list(_open_pumps):
-        with contextlib.suppress(Exception, KeyboardInterrupt):
-            if not deadline.has_passed():
+    pumps = list(_open_pumps)
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(ValueError):  # this is not the main thread
+            if pumps and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, hurry))
+        for pump in pumps:
+            with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
                 pump.loop.run(pump.waiters.read_after_ctrl_c(pump.loop.call(pump.table.ranks), deadline))
-        with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
-            while pump in _open_pumps and not pump.loop.is_closed:
-                # Ctrl-C hurries the close. If it ended it, nobody would hear of the output that is lost.
-                with contextlib.suppress(KeyboardInterrupt):
-                    pump.close(CLOSE_TIMEOUT)
+            with contextlib.suppress(Exception):
+                pump.close(CLOSE_TIMEOUT)
+
+
+# Twice, because a Ctrl-C that came while Python was printing a traceback is raised on entering the first call.
+atexit.register(_close_all)
+atexit.register(_close_all)
 
 
 def _disown_all() -> None:

@@ -151,7 +151,7 @@ def test_the_command_hears_a_signal_that_was_blocked_at_its_start():
 
 
 def test_a_schedulers_warnings_go_to_the_ranks_and_quit_does_no_harm():
-    names = ["SIGXCPU", "SIGALRM", "SIGURG", "SIGVTALRM", *["SIGRTMIN"] * (sys.platform == "linux")]
+    names = ["SIGXCPU", "SIGALRM", "SIGURG", "SIGVTALRM"]
     numbers = [int(getattr(signal, name)) for name in names]
     program = py(f"""
         import signal

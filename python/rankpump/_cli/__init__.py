@@ -14,7 +14,7 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     # The command keeps most of its objects until the end, so garbage is collected seldom, and not at the exit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     _fill_closed_stdio()
     if sys.platform != "win32":

@@ -3,10 +3,10 @@
 import math
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from rankpump._job.driver import JobTimedOut, Run
 from rankpump._job.job import Job
-from rankpump._pump.pump import Pump
 from rankpump._pump.pump_loop import Warned
 from rankpump._pump.sink_set import SinkFailed
 from rankpump._pump.stopping import RanksKilled, finish_files
@@ -16,6 +16,9 @@ from rankpump._sinks.console.sink import Console
 from rankpump._sinks.host import SinkQueue
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
+
+if TYPE_CHECKING:
+    from rankpump._pump.pump import Pump
 
 CONSOLE_TIME = 2.0
 """What a console gets for its backlog after a signal."""
@@ -37,7 +40,7 @@ def has_rank_failed(result: Result) -> bool:
 
 
 class Controls:
-    def __init__(self, owner: Pump | Job, console: Console) -> None:
+    def __init__(self, owner: "Pump | Job", console: Console) -> None:
         """From now on warnings go to the console, between the ranks' lines."""
         self._parts = parts = owner._parts
         self.is_hurried = False

@@ -10,7 +10,6 @@ from typing import Literal
 
 from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver, Run
-from rankpump._job.handlers import Handlers
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
@@ -98,6 +97,8 @@ class Job:
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
         self._run_due_signal_action: Callable[[], None] = lambda: None
         if handle_signals:
+            from rankpump._job.handlers import Handlers  # deferred: the command has handlers of its own
+
             attempts.start_watchdog()
             handlers = Handlers(
                 parts.loop, self._driver, parts.stopper, parts.sinks.all, attempts.ranks_suspended, self._close

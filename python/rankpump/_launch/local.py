@@ -44,7 +44,8 @@ class Launcher:
         """All that can be checked is checked before any rank starts."""
         orders = self.plan.orders(seats)
         self._make_room(orders, request)
-        descriptors.refuse_unusable(orders, self.is_remote, request.attempt)
+        passing = list(filter(descriptors.named_by, orders))
+        descriptors.refuse_unusable(passing, self.is_remote, request.attempt)
         size = self.world_size(seats)
         environment = Environment(
             orders, size, self._master_address, lambda: self._master_port(request.attempt), self.plan.cwd
@@ -53,7 +54,7 @@ class Launcher:
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
         if sys.platform != "win32":
             direct = DirectStarter(self.plan, orders, environment, request)  # which checks that the programs exist
-            if not any(map(descriptors.named_by, orders)) and direct.start_all():
+            if not passing and direct.start_all():
                 return
         for order in orders:
             if not request.is_cancelled():

@@ -47,7 +47,7 @@ while read -r verb ids; do
     dismiss) all=; break ;;
   esac
 done 2>/dev/null
-send KILL $all 2>/dev/null
+[ -z "$all" ] || send KILL $all 2>/dev/null
 """
 """A shell script that obeys lines on its stdin, here and on other hosts. Each line is a verb and some sessions' ids.
 
@@ -103,7 +103,8 @@ else:
             loop.run_in_background(self._tell_of_ends(loop))
 
         def watch(self, rank: RankState) -> None:
-            self._tell("watch", [rank])
+            if rank.control:
+                self._write(f"watch {rank.control.process.pid}\n")
 
         def dismiss(self, ranks: list[RankState]) -> None:
             """If any of these ranks still runs, it kills the sessions that it knows before it ends."""
@@ -118,11 +119,9 @@ else:
             """The shell then forgets the sessions that are empty, since their numbers may be reused."""
             while (yield Until(lambda: self._ended)):
                 yield from pause(_TELLING_DELAY)
-                ended, self._ended = self._ended, []
-                yield from loop.on_helper("watchdog", functools.partial(self._tell, "forget-if-empty", ended))
-
-        def _tell(self, verb: str, ranks: list[RankState]) -> None:
-            self._write(f"{verb} {' '.join(str(rank.control.process.pid) for rank in ranks if rank.control)}\n")
+                pids = " ".join(str(rank.control.process.pid) for rank in self._ended if rank.control)
+                self._ended = []
+                yield from loop.on_helper("watchdog", functools.partial(self._write, f"forget-if-empty {pids}\n"))
 
         def _write(self, line: str) -> None:
             with self._writing, contextlib.suppress(OSError, ValueError):  # it has died, or been dismissed

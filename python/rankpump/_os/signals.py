@@ -22,9 +22,6 @@ QUIT = _named("SIGQUIT")
 FORWARDED = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG", "SIGVTALRM", "SIGPROF", "SIGPWR", "SIGPOLL")
 """They are meant for the ranks. A scheduler can be told to send any of them as a warning before its time limit."""
 
-if sys.platform == "linux":
-    FORWARDED += range(signal.SIGRTMIN, signal.SIGRTMAX + 1)
-
 
 def is_second_ctrl_c(number: int, first_at: float) -> bool:
     """Only that kills at once. A scheduler may repeat TERM, and `timeout` sends any signal twice in one instant."""

@@ -6,7 +6,6 @@ import functools
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -154,13 +153,13 @@ class Assembly:
         # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
         is_starting_many = self.table.is_filling() and len(self.table.attempt.ranks) > _MANY_RANKS
         if is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
-            time.sleep(_GATHERING_TIME)
-            timeout = timeout and timeout - _GATHERING_TIME
-        events, held_open, warn = self._engine.events(timeout), [], self.loop.warn
+            self.loop.nap(_GATHERING_TIME)
+            timeout = 0
+        events, exited, held_open, warn = self._engine.events(timeout), [], [], self.loop.warn
         self.loop.run_commands()  # they may add the ranks that the events are about
         for kind, key, tag, error in events:
             if kind == "exited":
-                self.exits.notice(key)
+                exited.append(key)
             elif kind == "write failed":
                 list(self.sinks.queues)[key].fail(error or OSError(), tag)
             elif kind == "spill failed":
@@ -173,6 +172,8 @@ class Assembly:
                     held_open.append(stream.facts.rank.number)
                 elif error:
                     warn(f"cannot read the {stream.facts.name} of rank {stream.facts.rank.number}: {error}")
+        for key in exited:  # last, so that no grace is begun for a stream that has just ended
+            self.exits.notice(key)
         if held_open:
             after = f"{self.stopper.grace_after_stop:g} s after the exit (the grace)"
             warn(f"stopped reading {name_ranks(held_open)}: another process still held the pipe open {after}")

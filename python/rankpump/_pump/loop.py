@@ -63,6 +63,7 @@ class Loop:
         self._tasks: list[Task[Any]] = []
         self._owner: int | None = None  # the thread that may touch the state now
         self.is_ending = self._has_ended = False
+        self._is_napping = False
         self._after_end = threading.RLock()  # held by the owner from the end on
 
     def check(self) -> None:
@@ -88,7 +89,8 @@ class Loop:
         elif not self.is_forked:
             self._commands.append(action)
             if not self._has_ended:
-                self._interrupt_sleep()
+                if not self._is_napping:
+                    self._interrupt_sleep()
                 return
             try:
                 threads.start_detached(self._serve_after_end)
@@ -158,6 +160,12 @@ class Loop:
         self._owner = None
         self._has_ended = True
         self._serve_after_end()
+
+    def nap(self, seconds: float) -> None:
+        """On the loop's thread, which must call `run_commands` before it next sleeps. Commands do not wake it."""
+        self._is_napping = True
+        time.sleep(seconds)
+        self._is_napping = False
 
     def run_commands(self) -> None:
         """On the loop's thread. Commands that come meanwhile are left for later, so they cannot starve the tasks."""

@@ -92,7 +92,10 @@ class Block:
     def lines(self) -> list[bytes]:
         """Those that are left, the next one last. They are split as late as this, to be used while in the cache."""
         if not self._splits:
-            self._splits.append(self._data.split(b"\n")[-2::-1])
+            lines = self._data.split(b"\n")
+            lines.pop()  # the nothing after the last LF
+            lines.reverse()
+            self._splits.append(lines)
         return self._splits[0]  # if two threads have split it at once, both use the first
 
     def popping(self) -> Iterator[tuple[Line, bytes]]:

@@ -1,6 +1,6 @@
 """Templates such as "[{rank}] ", checked when they are given and filled when a rank is added."""
 
-from string import Formatter
+from _string import formatter_parser  # type: ignore[import-not-found]  # `string.Formatter().parse`, a quicker import
 
 from rankpump._os import host
 from rankpump._sinks.host import StreamFacts
@@ -13,7 +13,7 @@ class Template:
     def __init__(self, what: str, text: str, with_time: bool) -> None:
         known = [*_SAMPLE, "time"] if with_time else list(_SAMPLE)
         try:
-            parsed = list(Formatter().parse(text))
+            parsed = list(formatter_parser(text))
         except ValueError as error:
             raise ValueError(f"{what} {text!r} is no template ({error}): write a literal brace twice") from None
         self._pieces = [(literal, field, spec or "") for literal, field, spec, _ in parsed]

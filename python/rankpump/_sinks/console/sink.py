@@ -145,7 +145,7 @@ class Channel:
         if self._painter:
             return selection.route(queue, tag, "lines", throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
-        parts = tuple(self._encode(part) for part in prefix)
+        parts = tuple(map(self._encode, prefix))
         return selection.route(queue, tag, form, parts, destination.newline.encode(), throttle=True)
 
     def withdraw(self, stream: StreamFacts) -> None:

@@ -168,6 +168,17 @@ impl Engine {
         self.0.replace_file(queue, tag, adopt(file));
     }
 
+    fn split_lines<'py>(&self, py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyList>> {
+        let lines = PyList::empty(py);
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', data) {
+            lines.append(PyBytes::new(py, &data[start..end]))?;
+            start = end + 1;
+        }
+        lines.reverse()?;
+        Ok(lines)
+    }
+
     fn put(&self, queue: usize, message: &[u8]) {
         self.0.put(queue, message);
     }

@@ -35,7 +35,9 @@ class FakeHost:
         self.attempt, self.expects_ranks, self.is_closed = FakeAttempt(self, 0), False, False
         self.held, self.failures = set(), 0
         self._queues, self._threads, self._posted, self._keys = [], [], deque(), iter(range(2, 1000))
-        sink._given_host = Host(self, self, MAX_LINE, node if node is None else (node, node + 1), self.open_queue)
+        sink._given_host = Host(
+            self, self, MAX_LINE, node if node is None else (node, node + 1), self.open_queue, self.engine.split_lines
+        )
         sink._open()
 
     def __enter__(self):

@@ -107,6 +107,9 @@ class Engine(Protocol):
     def replace_file(self, queue: int, tag: int, file: int) -> None:
         """From its next batch on, the queue's writer puts this tag into `file`, and closes the one before."""
 
+    def split_lines(self, data: bytes) -> list[bytes]:
+        """The lines of a LINES record, without their endings, the last one first. It needs no lock."""
+
     def put(self, queue: int, message: bytes) -> None:
         """Queues a message, which is never dropped."""
 

@@ -71,7 +71,7 @@ class Assembly:
         try:
             for sink in unopened:
                 open_queue = functools.partial(sinks.open_queue, sink)
-                sink._given_host = Host(loop, table, max_line, node, open_queue)
+                sink._given_host = Host(loop, table, max_line, node, open_queue, engine.split_lines)
                 sink._open()
                 sinks.all.append(sink)
             sinks.store_no_verdict()

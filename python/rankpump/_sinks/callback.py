@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink, Ranks, Selection, Texts
 from rankpump._sinks.host import Consumer, SinkQueue
-from rankpump._sinks.line import Block, Chunk, Line, Origin
+from rankpump._sinks.line import Block, Chunk, Line, Origin, Split
 from rankpump._util import checks
 
 _ADVICE = "use `async for` or `for` over Lines()"
@@ -73,7 +73,8 @@ class Callback(PulledSink):
         return f"Callback({getattr(self._function, '__qualname__', None) or repr(self._function)})"
 
     def _open(self) -> None:
-        self._queue = self._host.open_queue(self._spec._replace(consumer=_Calls(self._function, self._origins)))
+        calls = _Calls(self._function, self._origins, self._host.split_lines)
+        self._queue = self._host.open_queue(self._spec._replace(consumer=calls))
 
     def _describe_failure(self, queue: SinkQueue) -> str:
         return repr(queue.error)
@@ -82,8 +83,8 @@ class Callback(PulledSink):
 class _Calls(Consumer):
     """It counts no single line. What the function has not had is `in_hand` and whatever is left in `_lines`."""
 
-    def __init__(self, function: Callable[[Any], object], origins: dict[int, Origin]) -> None:
-        self._function, self._origins = function, origins
+    def __init__(self, function: Callable[[Any], object], origins: dict[int, Origin], split: Split) -> None:
+        self._function, self._origins, self._split = function, origins, split
         self._counting = threading.Lock()  # held while bytes move from `in_hand` to `_lines`
         self._given_up = False
         self._lines: list[bytes] = []
@@ -94,7 +95,7 @@ class _Calls(Consumer):
             if kind == END:
                 del self._origins[tag]
             elif kind != MESSAGE:
-                block = Block(self._origins[tag], kind, time, data)
+                block = Block(self._origins[tag], kind, time, data, self._split)
                 with self._counting:
                     if self._given_up:
                         return

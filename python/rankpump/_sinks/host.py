@@ -270,3 +270,4 @@ class Host(NamedTuple):
     max_line: int
     node: tuple[int, int] | None  # this launcher's index and the number of launchers, if several share one job
     open_queue: Callable[[QueueSpec], SinkQueue]
+    split_lines: Callable[[bytes], list[bytes]]

@@ -1,6 +1,6 @@
 """What `Lines`, `Callback` and `Handshake` hand out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import repeat, starmap
 from typing import NamedTuple
@@ -8,6 +8,9 @@ from typing import NamedTuple
 from rankpump._engine.interface import BYTES, LINES, PIECE, REDRAW
 
 _ENDS = {LINES: "\n", REDRAW: "\r", PIECE: "", BYTES: ""}
+
+Split = Callable[[bytes], list[bytes]]
+"""An engine's `split_lines`."""
 
 
 class Origin(NamedTuple):
@@ -81,21 +84,18 @@ class Line(_Output):
 class Block:
     """The lines of one record. Any thread may `pop` them, and no line goes to two."""
 
-    __slots__ = ("_data", "_splits", "origin")
+    __slots__ = ("_data", "_split", "_splits", "origin")
 
-    def __init__(self, stream: Origin, kind: int, time: float, data: bytes) -> None:
+    def __init__(self, stream: Origin, kind: int, time: float, data: bytes, split: Split) -> None:
         self.origin = Origin(*stream[:4], time, _ENDS[kind])
-        self._data = data
+        self._data, self._split = data, split
         self._splits: list[list[bytes]] = [] if kind == LINES else [[data]]
 
     @property
     def lines(self) -> list[bytes]:
         """Those that are left, the next one last. They are split as late as this, to be used while in the cache."""
         if not self._splits:
-            lines = self._data.split(b"\n")
-            lines.pop()  # the nothing after the last LF
-            lines.reverse()
-            self._splits.append(lines)
+            self._splits.append(self._split(self._data))
         return self._splits[0]  # if two threads have split it at once, both use the first
 
     def popping(self) -> Iterator[tuple[Line, bytes]]:

@@ -11,7 +11,7 @@ from rankpump._engine.interface import END
 from rankpump._results.names import Error
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink, Ranks, Selection, Texts
 from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
-from rankpump._sinks.line import Block, Line, Origin
+from rankpump._sinks.line import Block, Line, Origin, Split
 from rankpump._util import deferred
 from rankpump._util.threads import Parker
 from rankpump._util.waiting import Caller, Steps, UntilRead
@@ -78,7 +78,7 @@ class Lines(PulledSink):
 
     def _open(self) -> None:
         self._queue = self._host.open_queue(self._spec)
-        self._prefetcher = Prefetcher(self._queue, self._origins, self._host.loop.wake)
+        self._prefetcher = Prefetcher(self._queue, self._origins, self._host.split_lines, self._host.loop.wake)
         self._host.loop.start_helper("lines", self._prefetcher.run)
         if self._is_closed:
             self.close()
@@ -151,8 +151,10 @@ class Prefetcher:
     So the user's thread, where Ctrl-C can break in at any point, never has a batch in hand to lose, or holds a lock.
     """
 
-    def __init__(self, queue: SinkQueue, origins: dict[int, Origin], on_fetched: Callable[[], None]) -> None:
-        self._queue, self._origins, self._on_fetched = queue, origins, on_fetched
+    def __init__(
+        self, queue: SinkQueue, origins: dict[int, Origin], split: Split, on_fetched: Callable[[], None]
+    ) -> None:
+        self._queue, self._origins, self._split, self._on_fetched = queue, origins, split, on_fetched
         # All loops share the blocks, so leaving a loop loses no line. Each is paired with `_fetched` at its arrival.
         self._blocks: deque[tuple[int, Block]] = deque()
         self._fetched = 0  # the memory that all blocks so far have taken
@@ -218,7 +220,8 @@ class Prefetcher:
                     if kind == END:
                         del self._origins[tag]
                     else:
-                        self._blocks.append((self._fetched, Block(self._origins[tag], kind, when, data)))
+                        block = Block(self._origins[tag], kind, when, data, self._split)
+                        self._blocks.append((self._fetched, block))
                         self._fetched += len(data) + _BLOCK_OVERHEAD
                 records = self._queue.take(0) if self._size() < _MOST_AHEAD else []
         if (oldest := self._oldest()) and oldest[0] >= start:  # there were none before, so a loop may be waiting

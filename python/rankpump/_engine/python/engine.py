@@ -111,6 +111,9 @@ class Engine:
         with self._shared.locked():
             self._shared.queues[queue].attach(tag, file)
 
+    def split_lines(self, data: bytes) -> list[bytes]:
+        return data.split(b"\n")[-2::-1]
+
     def put(self, queue: int, message: bytes) -> None:
         with self._shared.locked():
             self._shared.queues[queue].push_message(message)

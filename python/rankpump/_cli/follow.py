@@ -14,6 +14,7 @@ from rankpump._os import host
 from rankpump._os.followed_file import held_identities
 from rankpump._os.signals import ENDING, FORWARDED, QUIT
 from rankpump._pump.pump import Pump
+from rankpump._sinks.console.sink import Console
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline
 
@@ -72,7 +73,8 @@ def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argpars
     if absent := [number for number in options.ranks or () if number not in result]:
         words.append(f"--ranks names {name_ranks(absent)}, but the number of files is {len(result)}")
     if controls.has_unexplained_loss(result):
-        words += (f"the console lost {count:,} bytes" for count in result.lost.values())
+        for sink, count in result.lost.items():
+            words.append(f"{'the console' if isinstance(sink, Console) else sink} lost {count:,} bytes")
     has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (options.once and missing)
     return output.say_last_words(controls, result, words) or int(bool(has_failed))
 

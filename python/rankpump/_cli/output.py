@@ -55,7 +55,7 @@ def describe(error: OSError) -> str:
     return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str | bytes) else cause
 
 
-def say(text: str, is_urgent: Callable[[], bool] = bool) -> None:
+def say(text: str, is_urgent: Callable[[], bool] = lambda: False) -> None:
     """Once `is_urgent` is true, the command must end even if nobody reads its stderr."""
 
     def write() -> None:

@@ -21,7 +21,7 @@ _THREAD_EXIT_TIME = 1.0
 
 
 class Agent:
-    """The session that runs `scripts.for_host`. If it ends before it is dismissed, the host kills its ranks."""
+    """The session that runs `scripts.for_host`. When it ends, the host kills the ranks that it still watches."""
 
     def __init__(self, session: Session, on_exit: Callable[[RankState], None]) -> None:
         self.ranks: dict[int, tuple[RankState, RemoteRank]] = {}
@@ -102,7 +102,7 @@ class Agent:
 
 
 class RemoteRank(ProcessControl):
-    """Its process is the local ssh. `session.answer` has the remote group and pid."""
+    """Its process is the local ssh. `session.answer` has the id of its remote session, and its pid."""
 
     is_ours = True
     late_output = (3.0, 4 << 20)  # more than ssh's window

@@ -32,7 +32,7 @@ class RanksKilled:
 
     def __init__(self, numbers: list[int], timeout: float, have_exited: bool) -> None:
         self.timeout = timeout
-        self.who = f"{'what was left of ' * have_exited}{name_ranks(numbers)}"
+        self.who = f"what was left of {name_ranks(numbers)}" if have_exited else name_ranks(numbers)
 
 
 class _Stop:

@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	test-dist test-installs soak fuzz bench bench-smoke dist picture
+	cluster-packages test-dist test-installs soak fuzz bench bench-smoke dist picture
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -55,8 +55,10 @@ test-windows: .venv/test.stamp
 	@# At random addresses, a process's heap now and then lands where Wine needs to map, and it fails to start.
 	setarch -R scripts/test-windows
 
-test-cluster: build
+cluster-packages:
 	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge
+
+test-cluster: build cluster-packages
 	scripts/with-sshd scripts/with-slurm $(PYTEST) tests/cluster
 
 test-embedded: build .venv/embedded.stamp
@@ -67,8 +69,7 @@ $(CACHE)/peers/stamp: requirements/peers.txt
 	$(CACHE)/peers/bin/python -m pip install --quiet -r requirements/peers.txt -r requirements/test.txt
 	@touch $@
 
-test-peers: $(CACHE)/peers/stamp
-	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge
+test-peers: $(CACHE)/peers/stamp cluster-packages
 	$(CACHE)/peers/bin/python -m pip install --quiet --force-reinstall .
 	scripts/with-sshd scripts/with-slurm $(CACHE)/peers/bin/python -m pytest -q tests/peers
 

@@ -66,6 +66,11 @@ impl Stream {
         self.last_read = now.instant;
         let newest = &data[data.len().saturating_sub(self.keep)..];
         self.kept.drain(..(self.kept.len() + newest.len()).saturating_sub(self.keep));
+        let needed = self.kept.len() + newest.len();
+        if needed > self.kept.capacity() {
+            // Left to itself it would double past `keep`, and a ring comes to use all of its capacity.
+            self.kept.reserve_exact((2 * needed).min(self.keep) - self.kept.len());
+        }
         self.kept.extend(newest);
         self.deliver(data, false, now, queues);
     }

@@ -85,7 +85,7 @@ def command(*args, **options):
     if "input" in options:
         del options["stdin"]
     done = subprocess.run([*RANKPUMP, *map(str, args)], encoding="utf-8", timeout=PATIENCE, check=False, **options)
-    assert "Traceback" not in (done.stderr or "").replace("] Traceback", "").replace("    Traceback", "")
+    assert "Traceback" not in (done.stderr or "").replace("] Traceback", "").replace("  Traceback", "")
     return done
 
 

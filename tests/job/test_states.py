@@ -9,6 +9,7 @@ import pytest
 from rankpump._job.states import RULES, Activity, Event, Phase, State, step
 from support import ROOT
 
+FIND_CAUSE = "stop once the cause is known"
 EVENTS = sorted({name for group in get_args(Event) for name in get_args(group)})
 ANSWERS = {
     "start": ["started", "start failed"],
@@ -35,14 +36,18 @@ UP = "reconfigure, started, ready"
     [
         (UP, {}, "running", ["report ready"]),
         (f"{UP}, all exited, all ended", {"max_restarts": 1}, "finished", ["report end"]),
-        (f"{UP}, rank failed", {}, "stopping", ["stop ranks", "await end"]),
+        (f"{UP}, rank failed", {}, "stopping", [FIND_CAUSE, "await end"]),
+        (f"{UP}, hung", {"keep_going": True}, "stopping", ["take stacks and stop", "await end"]),
+        (f"{UP}, hung, all ended", {"max_restarts": 1}, "restarting", ["report restart", "retire"]),
+        (f"{UP}, timed out, all ended", {"max_restarts": 1}, "finished", ["report end"]),
+        (f"{UP}, rank failed, timed out", {}, "stopping", ["stop ranks"]),
         (f"{UP}, rank failed", {"keep_going": True}, "running", []),
         (f"{UP}, rank failed, all ended", {"max_restarts": 1}, "restarting", ["report restart", "retire"]),
         (f"{UP}, rank failed, halt, all ended", {"max_restarts": 1}, "finished", ["report end"]),
         (f"{UP}, rank failed, all ended, halt, retired", {"max_restarts": 1}, "finished", ["report end"]),
         (f"{UP}, reconfigure, retired", {}, "starting", ["next attempt", "start"]),
         ("reconfigure, rank failed", {}, "starting", []),
-        ("reconfigure, rank failed, started", {}, "awaiting ready", ["stop ranks", "await ready"]),
+        ("reconfigure, rank failed, started", {}, "awaiting ready", [FIND_CAUSE, "await ready"]),
         ("reconfigure, halt, started", {}, "stopping", ["stop ranks", "await end with limit"]),
         ("reconfigure, started, not ready, all ended", {"max_restarts": 1}, "finished", ["report end"]),
         ("run once, started, not ready, all ended", {"max_restarts": 1}, "restarting", ["report restart", "retire"]),
@@ -72,7 +77,8 @@ def every_step():
         seen.add(node)
         state, activity = node
         requests = ["reconfigure"] * state.may_reconfigure() + ["run once"] * (state.phase == "idle")
-        for event in [*ANSWERS.get(activity, []), *requests, "halt", "close", "rank failed", "all exited"]:
+        at_any_time = ["halt", "close", "rank failed", "all exited", "hung", "timed out"]
+        for event in [*ANSWERS.get(activity, []), *requests, *at_any_time]:
             after, actions = step(state, event)
             goes_on = None if event in ANSWERS.get(activity, []) or "report end" in actions else activity
             next_activity = next((action for action in actions if action in get_args(Activity)), goes_on)

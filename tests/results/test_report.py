@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from rankpump import LogDir, Pump, run
-from rankpump._results.report import describe_exit, last_lines
+from rankpump._results.exit_codes import describe_exit
+from rankpump._results.quoting import last_lines
 from support import both_engines, py, unix_only
 
 

@@ -12,12 +12,13 @@ from rankpump._version import VERSION
 
 _RUN_EPILOG = """\
 Each rank gets RANK, LOCAL_RANK, WORLD_SIZE, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
+Ctrl-\\ shows where Python ranks are, if py-spy is installed. The job goes on.
 
 exit status:
   the code of the rank that failed first (128 + N for signal N), or
   2         bad usage                 126, 127  a rank cannot start
   74        a log or console failed   128 + N   interrupted by signal N
-  124       timed out                 141       the reader of stdout left
+  124       timed out or hung         141       the reader of stdout left
 
 examples:
   rankpump run -n 4 python train.py
@@ -96,6 +97,12 @@ def _run_parser() -> _Parser:
     add("--ready-timeout", type=_seconds, metavar="SECONDS", help="how long they have for that")
     add("--timeout", type=_seconds, metavar="SECONDS", help="stop the ranks after this long")
     add(
+        "--hang-timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help="when no rank prints for this long, show their stacks and stop them",
+    )
+    add(
         "--stop-timeout",
         type=_seconds,
         default=5.0,
@@ -103,7 +110,13 @@ def _run_parser() -> _Parser:
         help="from SIGTERM to SIGKILL, for ranks to save their work; inf waits (default: 5)",
     )
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
-    add("--max-restarts", type=_natural, default=0, metavar="N", help="start all ranks again after a failure, N times")
+    add(
+        "--max-restarts",
+        type=_natural,
+        default=0,
+        metavar="N",
+        help="start all ranks again after a failure or hang, N times",
+    )
     add(
         "--grace",
         type=_seconds,
@@ -115,7 +128,7 @@ def _run_parser() -> _Parser:
         "--warn-silent",
         type=_seconds,
         metavar="SECONDS",
-        help="name ranks that are silent this long while others print",
+        help="warn of ranks that have stopped printing for this long",
     )
     add = parser.add_argument_group("other hosts").add_argument
     add("--hosts", metavar="A,B", help="run on these by ssh; node[01-16], user@host and host:N work")

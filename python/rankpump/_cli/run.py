@@ -17,7 +17,7 @@ from rankpump._util import checks
 _TIMED_OUT = 124
 _JOB_KEYWORDS = (
     *("engine", "grace", "timeout", "keep_going", "merge_stderr", "stdin", "pty", "ready", "ready_timeout"),
-    *("max_restarts", "warn_silent", "hosts", "hostfile", "ssh", "stop_timeout"),
+    *("max_restarts", "warn_silent", "hang_timeout", "hosts", "hostfile", "ssh", "stop_timeout"),
 )
 
 
@@ -46,7 +46,7 @@ class _Command:
         if sys.platform != "win32":
             handlers[signal.SIGTSTP] = self._suspend
             handlers[signal.SIGWINCH] = lambda _: controls.follow_terminal_size()
-            handlers[signal.SIGQUIT] = lambda _: controls.tell_of_running_ranks()
+            handlers[signal.SIGQUIT] = lambda _: controls.tell_of_stacks()
         return signals.serve(self._work, handlers)
 
     def _work(self) -> int:

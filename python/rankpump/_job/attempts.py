@@ -9,12 +9,15 @@ from rankpump._job.driver import Run
 from rankpump._launch.local import Launcher
 from rankpump._launch.request import StartRequest
 from rankpump._launch.watchdog import Watchdog
+from rankpump._os import out_of_memory
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
-from rankpump._pump.table import Attempt
+from rankpump._pump.table import Attempt, RankExited
 from rankpump._util.ranges import name_ranks
 from rankpump._util.threads import Reply
 from rankpump._util.waiting import Steps, Until
+
+_SIGKILL_CODES = (-9, 128 + 9)  # of the process itself, and of a shell around it
 
 
 class Attempts:
@@ -23,6 +26,8 @@ class Attempts:
         self.is_command = False  # then messages name flags, and the limit on open files may be raised
         self._parts = parts
         self._watchdog: Watchdog | None = None
+        self._memory_kills: int | None = None  # the cgroup's count when the attempt began
+        parts.loop.subscribe(RankExited, self._look_for_memory_kill)
         parts.loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._disconnect))
 
     def launch(self, run: Run, is_cancelled: Callable[[], bool]) -> Steps[Reply[int]]:
@@ -46,6 +51,8 @@ class Attempts:
             is_cancelled=is_cancelled,
             on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
         )
+        run.attempt.planned_size, run.attempt.has_other_nodes = len(seats), launcher.world_size(seats) > len(seats)
+        self._memory_kills = None if launcher.is_remote else out_of_memory.count_kills()
         parts.sinks.before_adding()
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
         if run.is_only and not run.attempt.number:
@@ -63,6 +70,12 @@ class Attempts:
                 self._parts.loop.warn(
                     f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"
                 )
+
+    def _look_for_memory_kill(self, event: RankExited) -> None:
+        rank, before = event.rank, self._memory_kills
+        is_unexplained = rank.returncode in _SIGKILL_CODES and not (rank.stopped or rank.killer)
+        if is_unexplained and before is not None and (out_of_memory.count_kills() or 0) > before:
+            rank.killer = "memory"
 
     def release(self, attempt: Attempt) -> Steps[None]:
         """Its ranks have ended, and another attempt may follow."""

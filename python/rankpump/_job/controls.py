@@ -115,6 +115,7 @@ class JobControls(Controls):
         super().__init__(job, console)
         self.ready_error: HandshakeError | None = None  # why the ranks were not ready
         self._job, self._driver, self._has_ptys = job, job._driver, job._attempts.launcher.plan.pty
+        self._is_taking_stacks = False
         job._attempts.is_command = True
         self.ranks_suspended = job._attempts.ranks_suspended
         if self._has_ptys:
@@ -134,9 +135,8 @@ class JobControls(Controls):
         """Like `Job.stop`, but it does not wait."""
         self._parts.loop.post(lambda: self._driver.halt(0 if at_once else self._driver.stop_timeout))
 
-    def tell_of_running_ranks(self) -> None:
-        running = [rank.rank for rank in self.result() if rank._running]
-        self._parts.loop.warn(f"{name_ranks(running) if running else 'no rank'} still running; Ctrl-C stops the job")
+    def tell_of_stacks(self) -> None:
+        self._parts.loop.run_in_background(self._tell_of_stacks())
 
     def send_signal(self, number: int) -> None:
         """Like `Job.send_signal`, but it does not wait, and also works while the ranks are not ready."""
@@ -152,6 +152,16 @@ class JobControls(Controls):
         except HandshakeError as error:
             self.ready_error = error
         yield from self._job._finish()
+
+    def _tell_of_stacks(self) -> Steps[None]:
+        if self._is_taking_stacks:  # a key that is held down must not start py-spy hundreds of times
+            return
+        running = [rank.number for rank in self._parts.table.ranks() if rank.is_running]
+        self._parts.loop.warn(f"{name_ranks(running) if running else 'no rank'} still running; Ctrl-C stops the job")
+        if running:
+            self._is_taking_stacks = True
+            self._parts.loop.warn((yield from self._job._stacks()))
+            self._is_taking_stacks = False
 
     def _tell_of_slow_stops(self) -> Steps[None]:
         stopper = self._parts.stopper

@@ -8,9 +8,10 @@ from rankpump._pump.intake import Cpus
 from rankpump._pump.loop import Task
 from rankpump._pump.pump_loop import Closing, PumpLoop
 from rankpump._pump.stopping import Stopper
-from rankpump._pump.table import Attempt, RankAdded, RankExited, RankTable
+from rankpump._pump.table import Attempt, RankAdded, RankExited, RankState, RankTable
 from rankpump._pump.waiters import Waiters, timeout_error
 from rankpump._results.names import HandshakeError, NotInitializedError, StateError
+from rankpump._results.result import Result
 from rankpump._sinks.handshake import Handshake
 from rankpump._util.threads import Reply
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
@@ -46,20 +47,22 @@ class Driver:
         state: State,
         timeout: float | None,
         stop_timeout: float | None,
-        warn_silent: float | None,
+        watch: Callable[[Attempt, Callable[[float], None]], Steps[None]] | None,
     ) -> None:
-        """`launch` and `release` are the methods of `Attempts`."""
+        """`launch` and `release` are the methods of `Attempts`. `watch` looks out for silence, and reports a hang."""
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
         self.stop_timeout = stop_timeout
         self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
         self._launch, self._release, self._handshake = launch, release, handshake
-        self._state, self._timeout, self._warn_silent = state, timeout, warn_silent
+        self._state, self._timeout, self._watch = state, timeout, watch
         self._run: Run | None = None
         self._world_size = 0
         self._kill_after = stop_timeout  # for the next stop
         self._is_leaving = False
         self._activity: Task[None] | None = None  # what will bring the event that the present phase waits for
         self._timer: Task[None] | None = None
+        self._inquiry: Task[None] | None = None  # it ends by stopping the ranks; an attempt has at most one
+        self._failed: list[RankState] = []  # the attempt's ranks that have failed by themselves
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(RankExited, self._on_exited)
         loop.subscribe(Closing, lambda _: self._handle("close"))
@@ -78,6 +81,8 @@ class Driver:
             raise run.error
         if run.has_timed_out:
             raise TimeoutError("the job's timeout ran out while its ranks were starting")
+        if run.attempt.hung_after:
+            raise TimeoutError(self._waiters.snapshot(run.attempt).report())
         raise NotInitializedError("the job was stopped while its ranks were starting")
 
     def give_up(self, run: Run) -> Steps[None]:
@@ -162,6 +167,7 @@ class Driver:
 
     def _on_exited(self, event: RankExited) -> None:
         if event.rank.returncode and not event.rank.stopped:
+            self._failed.append(event.rank)
             self._handle("rank failed")
         self._check_for_last_exit()
 
@@ -176,8 +182,14 @@ class Driver:
         is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks() or not state.may_reconfigure()
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True
-            self.halt(self.stop_timeout)
+            self._handle("timed out")
         self._loop.publish(JobTimedOut())
+
+    def _on_hang(self, limit: float) -> None:
+        if self._state.phase in ("awaiting ready", "running") and not self._inquiry:
+            self._loop.warn(f"no rank has printed for {limit:g} s: taking the ranks' stacks, and stopping them")
+            self._table.attempt.timed_out, self._table.attempt.hung_after = True, limit
+            self._handle("hung")
 
     # Actions:
 
@@ -186,23 +198,28 @@ class Driver:
             case "start":
                 self._set_activity(self._start(run))
             case "await ready":
+                if self._watch:
+                    self._loop.run_in_background(self._watch(run.attempt, self._on_hang))
                 self._set_activity(self._await_ready(run))
             case "await end" | "await end with limit":
-                self._set_activity(self._await_end(run.attempt, has_limit=action == "await end with limit"))
+                self._set_activity(self._await_end(run, has_limit=action == "await end with limit"))
             case "retire":
                 run.attempt.stage = "retired"
+                self._cut_inquiry_short()
                 self._set_activity(self._retire(run.attempt))
+            case "stop once the cause is known" | "take stacks and stop":
+                if not self._inquiry:
+                    self._inquiry = self._loop.run_in_background(self._inquire(run.attempt, action))
+                elif self._state.is_halted():
+                    self._carry_out("stop ranks", run)
             case "stop ranks":
+                self._cut_inquiry_short()
                 self._stopper.begin(self._table.ranks(), self._kill_after)
             case "next attempt":
                 self._table.replace_attempt()
-                run.attempt = self._table.attempt
+                run.attempt, self._inquiry, self._failed = self._table.attempt, None, []
             case "report ready":
                 run.was_ready = run.attempt.has_started = True
-                if limit := self._warn_silent:
-                    from rankpump._job.silence import watch_for_silence  # deferred: few jobs ask for it
-
-                    self._loop.run_in_background(watch_for_silence(run.attempt, limit, self._loop.warn))
             case "report restart":
                 why, run.error = run.error or self._waiters.snapshot(run.attempt).report(), None
                 self._loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
@@ -210,12 +227,26 @@ class Driver:
                 if self._state.is_halted() and isinstance(run.error, HandshakeError):
                     run.error = None  # the halt is why the ranks were not ready
                 run.is_over = True
+                self._cut_inquiry_short()
                 self._set_activity(None)
 
     def _set_activity(self, steps: Steps[None] | None) -> None:
         if self._activity:
             self._activity.is_cancelled = True
         self._activity = None if steps is None else self._loop.run_in_background(steps)
+
+    def _inquire(self, attempt: Attempt, action: Action) -> Steps[None]:
+        from rankpump._job import inquiry  # deferred: a healthy job needs none
+
+        if action == "take stacks and stop":
+            yield from inquiry.record_stacks(self._loop, attempt, "hang" if attempt.hung_after else "timeout")
+        elif self._failed:
+            yield from inquiry.await_cause(self._loop, attempt, self._failed)
+        self._stopper.begin(self._table.ranks(), self._kill_after)
+
+    def _cut_inquiry_short(self) -> None:
+        if self._inquiry:
+            self._inquiry.is_cancelled = True
 
     def _start(self, run: Run) -> Steps[None]:
         started = yield from self._launch(run, lambda: self._state.is_halted())
@@ -237,13 +268,16 @@ class Driver:
             self._handle("ready")
             self._check_for_last_exit()
 
-    def _await_end(self, attempt: Attempt, has_limit: bool) -> Steps[None]:
+    def _await_end(self, run: Run, has_limit: bool) -> Steps[None]:
         """A failed start has a limit, so that its error comes out even if a stuck sink keeps a rank from ending."""
+        yield Until(lambda: not self._inquiry or self._inquiry.is_done)
         if has_limit:
             yield from self._stopper.wait(self._table.ranks(), self._kill_after)
         else:
             # Unless a restart needs these ranks to end, no full sink is given up on.
-            yield (UntilRead if self._state.will_restart() else Until)(self._waiters.have_ended(attempt))
+            yield (UntilRead if self._state.will_restart() else Until)(self._waiters.have_ended(run.attempt))
+        if isinstance(run.error, HandshakeError) and not run.error.timed_out:
+            _name_the_cause(run.error, self._waiters.snapshot(run.attempt))
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:
@@ -251,3 +285,10 @@ class Driver:
         yield UntilRead(self._waiters.have_ended(attempt))
         yield from self._release(attempt)
         self._handle("retired")
+
+
+def _name_the_cause(error: HandshakeError, result: Result) -> None:
+    """The error is from the moment when the first rank ended. Its cause may have shown only since then."""
+    if result._verdict.victims or (result.culprit and result.culprit.error):
+        headline = next(line for line in reversed(str(error).splitlines()) if not line.startswith(" "))
+        error.args = (f"{result.report()}\n{headline}",)

@@ -60,6 +60,7 @@ class Job:
         ssh: str | Sequence[str] | None = None,
         stop_timeout: float | None = STOP_TIMEOUT,
         handle_signals: bool = False,
+        hang_timeout: float | None = None,
     ) -> None:
         readers = checks.one_of("stdin", "none" if stdin is None else str(stdin), ("none", "0", "all"))
         plan = Plan(args, env, cwd, readers, merge_stderr, pty)
@@ -72,8 +73,9 @@ class Job:
             raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
         if ready is None and ready_timeout is not None:
             raise ValueError("ready_timeout needs a marker to wait for: give ready too")
-        if warn_silent == 0:
-            raise ValueError("warn_silent must be more than 0 seconds")
+        hang_timeout = checks.seconds("hang_timeout", hang_timeout)
+        if 0 in (warn_silent, hang_timeout):
+            raise ValueError(f"{'warn_silent' if warn_silent == 0 else 'hang_timeout'} must be more than 0 seconds")
         launcher = choose_launcher(plan, hosts, hostfile, ssh, state.max_restarts)
         handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
@@ -81,6 +83,11 @@ class Job:
         all_sinks = _all_sinks(sinks, handshake)
         self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node)
         self._attempts = attempts = Attempts(parts, launcher)
+        watch = None
+        if warn_silent or hang_timeout:
+            from rankpump._job.silence import SilenceWatch  # deferred: few jobs ask for it
+
+            watch = SilenceWatch(parts.loop, parts.sinks, warn_silent, hang_timeout).watch
         self._driver = Driver(
             parts.loop,
             parts.table,
@@ -92,7 +99,7 @@ class Job:
             state,
             timeout,
             stop_timeout,
-            warn_silent,
+            watch,
         )
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
         self._run_due_signal_action: Callable[[], None] = lambda: None
@@ -152,6 +159,10 @@ class Job:
         self._parts.loop.call(self._driver.check_initialized)
         self._parts.loop.run(self._parts.stopper.send_signal(checks.signal_number(signal)))
 
+    def stacks(self) -> str:
+        """Where the running ranks are now, with equal stacks grouped. They go on. It needs py-spy, or says why not."""
+        return self._parts.loop.run(self._stacks())
+
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
         try:
@@ -178,6 +189,11 @@ class Job:
     def _close(self, finishing: Steps[None] | None = None) -> None:
         self._parts.loop.check_may_wait("close")
         self._parts.leave(finishing, self._driver.leave, self._driver.stop_timeout)
+
+    def _stacks(self) -> Steps[str]:
+        from rankpump._job.stack_taking import describe  # deferred: few jobs ask for it
+
+        return (yield from describe(self._parts.loop, self._parts.table.ranks()))
 
     def _tell_of_kill(self, event: RanksKilled) -> None:
         if event.timeout == self._driver.stop_timeout:  # otherwise the user has just asked for it
@@ -233,13 +249,15 @@ def run(
     ssh: str | Sequence[str] | None = None,
     stop_timeout: float | None = STOP_TIMEOUT,
     handle_signals: bool = False,
+    hang_timeout: float | None = None,
 ) -> Result:
     """Runs `n` ranks of a command (on each host) to their end, by default showing their output on a `Console`.
 
     `args` and `env` may be functions of the rank; `env` adds to the environment. The first failure stops the other
-    ranks unless `keep_going`. At `timeout` they are stopped, and the result says `timed_out`. With `check`, a failure
-    raises `RankError`. A stop kills the ranks `stop_timeout` seconds after it has asked them to end. With
-    `handle_signals`, the launcher's signals reach the ranks, and none outlives it. docs/api.md has the rest.
+    ranks unless `keep_going`. At `timeout`, or when no rank has printed for `hang_timeout` seconds, they are stopped
+    and the result says `timed_out`. With `check`, a failure raises `RankError`. A stop kills the ranks `stop_timeout`
+    seconds after it has asked them to end. With `handle_signals`, the launcher's signals reach the ranks, and none
+    outlives it. docs/api.md has the rest.
     """
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
     n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)

@@ -1,37 +1,98 @@
-"""Warns of ranks that have gone silent while others print: the usual sign of a stuck collective."""
+"""Watches an attempt for silence: warns of ranks that have stopped printing, and reports a hang when all have."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from rankpump._job import stack_taking
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.table import Attempt, RankState
-from rankpump._results.report import last_line
+from rankpump._results.diagnosis.stacks import show_grouped
+from rankpump._results.quoting import last_line
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Steps, pause
 
 _MOST_QUOTED = 4
-_SHORTEST_CHECK = 0.05
+_SHORTEST_CHECK, _LONGEST_CHECK = 0.05, 1.0
+_SUSPENDED_AFTER = 1.0  # a check that is this late shows that the launcher was suspended, and its ranks with it
 
 
-def watch_for_silence(attempt: Attempt, limit: float, warn: Callable[[str], None]) -> Steps[None]:
-    warned_at: dict[RankState, int] = {}  # the bytes read at each warning, so that one silence gets one warning
-    while True:
-        yield from pause(max(limit / 4, _SHORTEST_CHECK))
-        activity = {rank: _activity(rank) for rank in attempt.ranks.values() if rank.is_running and not rank.stopped}
-        if not activity:
-            return
-        # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
-        # by which of them crosses the limit first.
-        if any(count and idle < limit / 2 for count, idle in activity.values()):
-            unwarned = {rank: idle for rank, (count, idle) in activity.items() if warned_at.get(rank) != count}
-            if silent := _due_for_warning(unwarned, limit):
-                warned_at.update((rank, activity[rank][0]) for rank in silent)
-                warn(_warning(silent, limit))
+class SilenceWatch:
+    def __init__(self, loop: PumpLoop, sinks: SinkSet, warn_after: float | None, hang_after: float | None) -> None:
+        self._loop, self._sinks, self._warn_after, self._hang_after = loop, sinks, warn_after, hang_after
+
+    def watch(self, attempt: Attempt, on_hang: Callable[[float], None]) -> Steps[None]:
+        if self._warn_after:
+            self._loop.run_in_background(self._warn_of_silence(attempt, self._warn_after))
+        if limit := self._hang_after:
+            clock, quiet_since = _Clock(self._sinks, limit), time.monotonic()
+            while attempt.running_processes:
+                yield from clock.pause(quiet_since + limit - time.monotonic())
+                # Until the limit could have run out, there is no need to look at every stream.
+                if (now := time.monotonic()) >= quiet_since + limit:
+                    quiet_since = now - clock.silence(min(_activity(rank)[1] for rank in attempt.ranks.values()))
+                    if now >= quiet_since + limit and attempt.running_processes:
+                        return on_hang(limit)
+        return None
+
+    def _warn_of_silence(self, attempt: Attempt, limit: float) -> Steps[None]:
+        clock = _Clock(self._sinks, limit)
+        warned_at: dict[RankState, int] = {}  # the bytes read at each warning, so that one silence gets one warning
+        all_warned_at = 0
+        while _running(attempt):
+            yield from clock.pause(limit / 4)
+            # Many jobs print on one rank only, so a rank that has never printed is not accused of silence.
+            activity = {rank: found for rank in _running(attempt) if (found := _activity(rank))[0]}
+            silences = {rank: clock.silence(idle) for rank, (_, idle) in activity.items()}
+            if not (silences and attempt.has_started):
+                continue
+            # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
+            # by which of them crosses the limit first.
+            if min(silences.values()) < limit / 2:
+                unwarned = {rank: idle for rank, idle in silences.items() if warned_at.get(rank) != activity[rank][0]}
+                if silent := _due_for_warning(unwarned, limit):
+                    warned_at.update((rank, activity[rank][0]) for rank in silent)
+                    who = name_ranks(rank.number for rank in silent)
+                    self._loop.warn("\n".join([f"{who}: silent for {limit:g} s while others print", *_quotes(silent)]))
+            elif min(silences.values()) >= limit and all_warned_at != (total := _bytes_read(attempt)):
+                all_warned_at, quotes = total, _quotes(list(silences))
+                taken = yield from stack_taking.take(self._loop, _running(attempt), "look")
+                shown = (f"  {line}" for line in show_grouped(taken, _MOST_QUOTED))
+                self._loop.warn("\n".join([f"all running ranks have been silent for {limit:g} s", *quotes, *shown]))
+
+
+class _Clock:
+    """Time counts as silence only while the ranks can print: not while a sink pauses them, or they are suspended."""
+
+    def __init__(self, sinks: SinkSet, limit: float) -> None:
+        self._sinks, self._excused_until = sinks, 0.0
+        self._check_every = min(max(limit / 4, _SHORTEST_CHECK), _LONGEST_CHECK)
+
+    def pause(self, seconds: float) -> Steps[None]:
+        end = time.monotonic() + max(seconds, _SHORTEST_CHECK)
+        while (began := time.monotonic()) < end:
+            yield from pause(step := min(self._check_every, end - began))
+            was_suspended = time.monotonic() > began + step + _SUSPENDED_AFTER
+            if was_suspended or any(queue.is_blocked() for queue in self._sinks.queues):
+                self._excused_until = time.monotonic()
+
+    def silence(self, idle: float) -> float:
+        return min(idle, time.monotonic() - self._excused_until)
+
+
+def _running(attempt: Attempt) -> list[RankState]:
+    return [rank for rank in attempt.ranks.values() if rank.is_running and not rank.stopped]
 
 
 def _activity(rank: RankState) -> tuple[int, float]:
     """The bytes read from it, and the seconds since the last."""
     receipts = [stream.inspect(0) for stream in rank.streams.values()]
     return sum(receipt[0] for receipt in receipts), min(receipt[1] for receipt in receipts)
+
+
+def _bytes_read(attempt: Attempt) -> int:
+    return sum(_activity(rank)[0] for rank in attempt.ranks.values())
 
 
 def _due_for_warning(idle_times: dict[RankState, float], limit: float) -> list[RankState]:
@@ -42,15 +103,12 @@ def _due_for_warning(idle_times: dict[RankState, float], limit: float) -> list[R
     return [rank for rank, idle in idle_times.items() if idle >= limit]
 
 
-def _warning(silent: list[RankState], limit: float) -> str:
+def _quotes(silent: list[RankState]) -> list[str]:
     by_line: dict[str | None, list[int]] = defaultdict(list)
     for rank in silent:
         by_line[last_line(rank.result())].append(rank.number)
-    lines = [f"{name_ranks(rank.number for rank in silent)}: silent for {limit:g} s while others print"]
     kinds = sorted(by_line.items(), key=lambda kind: len(kind[1]))  # the odd one out is the one to look at
-    for line, numbers in kinds[:_MOST_QUOTED]:
-        quote = "nothing printed yet" if line is None else f"last line: {line}"
-        lines.append(f"  {name_ranks(numbers)}: {quote}")
+    lines = [f"  {name_ranks(numbers)}: last line: {line or ''}".rstrip() for line, numbers in kinds[:_MOST_QUOTED]]
     if others := [number for _, numbers in kinds[_MOST_QUOTED:] for number in numbers]:
         lines.append(f"  {name_ranks(others)}: other last lines")
-    return "\n".join(lines)
+    return lines

@@ -1,8 +1,8 @@
 """A job as a table of states: a pure function from a state and an event to the next state and what to do.
 
 A run is what one `reconfigure` begins: an attempt, and the restarts that follow it. driver.py carries the actions out.
-A halt is a request to stop the run for good, as by `Job.stop` or the timeout. To retire an attempt is to wait until its
-ranks and their descendants are gone, and to store its result, so that the next attempt can start.
+A halt is a request to stop the run for good, as by `Job.stop`; the timeout is one too. To retire an attempt is to
+wait until its ranks and their descendants are gone, and to store its result, so that the next attempt can start.
 """
 
 from collections.abc import Callable
@@ -11,12 +11,14 @@ from typing import Literal, NamedTuple
 Phase = Literal["idle", "starting", "awaiting ready", "running", "stopping", "restarting", "finished"]
 
 Request = Literal["reconfigure", "run once", "halt", "close"]
-Trouble = Literal["rank failed", "not ready", "start failed", "halt"]
-Event = Request | Trouble | Literal["started", "ready", "all exited", "all ended", "retired"]
+Trouble = Literal["rank failed", "hung", "not ready", "start failed", "halt"]
+Event = Request | Trouble | Literal["timed out", "started", "ready", "all exited", "all ended", "retired"]
 
 Activity = Literal["start", "await ready", "await end", "await end with limit", "retire"]
 """An action that takes time, and ends with an event. Each replaces the one before."""
-Action = Activity | Literal["stop ranks", "next attempt", "report ready", "report restart", "report end"]
+Inquiry = Literal["stop once the cause is known", "take stacks and stop"]
+"""A stop that begins a little later. "stop ranks" cuts it short, and "await end" also waits for it."""
+Action = Activity | Inquiry | Literal["stop ranks", "next attempt", "report ready", "report restart", "report end"]
 
 
 class State(NamedTuple):
@@ -36,10 +38,9 @@ class State(NamedTuple):
 
     def will_restart(self) -> bool:
         # An attempt that is not ready is restarted, except the first after `reconfigure`, which raises instead.
-        retries = self.trouble == "not ready" and (self.is_only_run or self.restarts > 0)
-        return (
-            retries or (self.trouble == "rank failed" and self.is_initialized)
-        ) and self.restarts < self.max_restarts
+        retries = self.trouble in ("not ready", "hung") and (self.is_only_run or self.restarts > 0)
+        has_broken = self.trouble in ("rank failed", "hung") and self.is_initialized
+        return (retries or has_broken) and self.restarts < self.max_restarts
 
     def expects_ranks(self) -> bool:
         """Ranks are on their way, so a loop over the job's lines must not end."""
@@ -61,6 +62,8 @@ class Rule(NamedTuple):
 
 _UNFINISHED: list[Phase] = ["idle", "starting", "awaiting ready", "running", "stopping", "restarting"]
 
+_FIND_CAUSE: Action = "stop once the cause is known"
+
 RULES = [
     # The command may get a signal just before it starts its ranks.
     Rule(["idle"], ["run once"], "finished", ["report end"], only_if=State.is_halted),
@@ -68,16 +71,19 @@ RULES = [
     # After a failure the other ranks still start, so that a result always has them all.
     Rule(["starting"], ["rank failed"], None, []),
     Rule(["starting"], ["started"], "stopping", ["stop ranks", "await end with limit"], only_if=State.is_halted),
-    Rule(["starting"], ["started"], "awaiting ready", ["stop ranks", "await ready"], only_if=State.stops_others),
+    Rule(["starting"], ["started"], "awaiting ready", [_FIND_CAUSE, "await ready"], only_if=State.stops_others),
     Rule(["starting"], ["started"], "awaiting ready", ["await ready"]),
     Rule(["starting"], ["start failed"], "stopping", ["stop ranks", "await end with limit"]),
-    Rule(["awaiting ready"], ["start failed", "not ready", "halt"], "stopping", ["stop ranks", "await end with limit"]),
-    Rule(["awaiting ready"], ["rank failed"], None, ["stop ranks"], only_if=State.stops_others),
+    Rule(["awaiting ready"], ["start failed", "halt"], "stopping", ["stop ranks", "await end with limit"]),
+    Rule(["awaiting ready"], ["not ready"], "stopping", [_FIND_CAUSE, "await end with limit"]),
+    Rule(["awaiting ready"], ["hung", "timed out"], "stopping", ["take stacks and stop", "await end with limit"]),
+    Rule(["awaiting ready"], ["rank failed"], None, [_FIND_CAUSE], only_if=State.stops_others),
     Rule(["awaiting ready"], ["ready"], "stopping", ["report ready", "await end"], only_if=State.stops_others),
     Rule(["awaiting ready"], ["ready"], "running", ["report ready"]),
-    Rule(["running"], ["rank failed"], "stopping", ["stop ranks", "await end"], only_if=State.stops_others),
+    Rule(["running"], ["rank failed"], "stopping", [_FIND_CAUSE, "await end"], only_if=State.stops_others),
     Rule(["awaiting ready", "running"], ["rank failed"], None, []),
     Rule(["running"], ["halt"], "stopping", ["stop ranks", "await end"]),
+    Rule(["running"], ["hung", "timed out"], "stopping", ["take stacks and stop", "await end"]),
     Rule(["running"], ["all exited"], "stopping", ["await end"]),
     Rule(["stopping"], ["all ended"], "restarting", ["report restart", "retire"], only_if=State.will_restart),
     Rule(["stopping"], ["all ended"], "finished", ["report end"]),
@@ -85,7 +91,7 @@ RULES = [
     Rule(["restarting"], ["retired"], "finished", ["report end"], only_if=State.is_halted),
     Rule(["restarting"], ["retired"], "starting", ["next attempt", "start"]),
     # Even a finished job's ranks may have left descendants.
-    Rule(["idle", "starting", "stopping", "restarting", "finished"], ["halt"], None, ["stop ranks"]),
+    Rule(["idle", "starting", "stopping", "restarting", "finished"], ["halt", "timed out"], None, ["stop ranks"]),
     Rule(_UNFINISHED, ["close"], "finished", ["report end"]),
 ]
 """The first rule that fits applies. If none does, the event changes nothing."""
@@ -110,8 +116,8 @@ def _note(state: State, event: Event) -> State:
             return state._replace(is_only_run=True)
         case "ready":
             return state._replace(is_initialized=True)
-        case "halt" | "close":
+        case "halt" | "timed out" | "close":
             return state._replace(trouble="halt")
-        case "rank failed" | "not ready" | "start failed" if not state.is_halted():
+        case "rank failed" | "hung" | "not ready" | "start failed" if not state.is_halted():
             return state._replace(trouble=event)
     return state

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from rankpump._launch import shell
 from rankpump._launch.connection import SSH_FAILED, Session
 from rankpump._os.process import ProcessControl
 from rankpump._pump.table import RankState
@@ -17,6 +18,7 @@ from rankpump._util.waiting import Deadline
 
 _GATHERING_TIME = 0.01  # so that a command for all ranks goes as one line, which costs the host one scan
 _PARTING_TIME = 3.0
+_CONNECTION_CHECK = 0.2
 _THREAD_EXIT_TIME = 1.0
 
 
@@ -28,13 +30,35 @@ class Agent:
         self.gone: set[int] = set()  # the sessions that were stopped, and in which the host has found no process left
         self._session, self._on_exit = session, on_exit
         # A thread sends them, so that a dead network blocks no caller.
-        self._commands: queue.SimpleQueue[tuple[str, int] | threading.Event | None] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[tuple[str, int | str] | threading.Event | None] = queue.SimpleQueue()
+        self._script_names = itertools.count()
+        self._scripts: dict[bytes, queue.SimpleQueue[bytes]] = {}  # the output of each that runs, by its first word
         work = (self._send, self._listen, self._discard_stderr)
         self._threads = [threads.start("agent", part) for part in work]
 
     def tell(self, verb: str, pid: int) -> None:
         """watchdog.py has the verbs."""
         self._commands.put((verb, pid))
+
+    def start_script(self, script: str) -> Callable[[Deadline], shell.Answers]:
+        """As a `Shell`. It needs no further login."""
+        name = str(next(self._script_names))
+        last_line = (first_word := shell.ANSWER + name.encode()) + b"\n"
+        output = self._scripts[first_word] = queue.SimpleQueue()
+        self._commands.put(("run", f"({shell.wrap(script, name)}) &"))
+
+        def finish(deadline: Deadline) -> shell.Answers:
+            lines: list[bytes] = []
+            while last_line not in lines[-1:] and self.is_connected():
+                try:
+                    lines.append(output.get(timeout=deadline.left_within(_CONNECTION_CHECK)))
+                except queue.Empty:
+                    if deadline.has_passed():
+                        break
+            del self._scripts[first_word]
+            return shell.collect(lines)
+
+        return finish
 
     def is_connected(self) -> bool:
         return self._session.process.poll() is None
@@ -74,7 +98,7 @@ class Agent:
             commands += (self._commands.get() for _ in range(self._commands.qsize()))
             orders = [command for command in commands if isinstance(command, tuple)]
             for verb, alike in itertools.groupby(orders, key=lambda order: order[0]):
-                self._session.send(f"{verb} {' '.join(str(pid) for _, pid in alike)}\n")
+                self._session.send(f"{verb} {' '.join(str(subject) for _, subject in alike)}\n")
             for command in commands:
                 if isinstance(command, threading.Event):
                     command.set()
@@ -85,7 +109,10 @@ class Agent:
 
     def _listen(self) -> None:
         with self._session.process.stdout or contextlib.nullcontext(()) as lines:
-            for words in (line.split() for line in lines):
+            for line in lines:
+                words = line.split()
+                if words and (output := self._scripts.get(words[0])):
+                    output.put(line)
                 if len(words) != 2 or not words[0].isdigit():
                     continue
                 if words[1] == b"gone":
@@ -111,7 +138,7 @@ class RemoteRank(ProcessControl):
         super().__init__(session.process)
         self.args, self.session = args, session
         self.reported: int | None = None  # the exit code, as the agent has heard it on the rank's host
-        self._ssh, self._agent = session.control, agent
+        self._ssh, self.agent = session.control, agent
         self.group, self._pid = map(int, session.answer)
         self.was_stopped = self._was_killed = False
         agent.tell("watch", self.group)
@@ -125,30 +152,30 @@ class RemoteRank(ProcessControl):
         return -9 if code is not None and self._was_killed else code
 
     def send_signal(self, number: int) -> None:
-        self._agent.tell(f"process-{_name(number)}", self._pid)
+        self.agent.tell(f"process-{_name(number)}", self._pid)
 
     def signal_group(self, number: int) -> None:
-        self._agent.tell(f"session-{_name(number)}", self.group)
+        self.agent.tell(f"session-{_name(number)}", self.group)
 
     def terminate(self) -> None:
         self.was_stopped = True
-        self._agent.tell("stop", self.group)
+        self.agent.tell("stop", self.group)
 
     def kill(self) -> None:
-        self._agent.tell("session-KILL", self.group)
+        self.agent.tell("session-KILL", self.group)
         if self.process.returncode is None:
             self._was_killed = True
             self._ssh.kill()
 
     def may_have_survivors(self) -> bool:
-        return self.group not in self._agent.gone and self._agent.is_connected()
+        return self.group not in self.agent.gone and self.agent.is_connected()
 
     def release(self) -> None:
         """The rank has ended here. If its connection was lost, it may still run there, so it is killed."""
         is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
         if is_in_doubt:
-            self._agent.tell("session-KILL", self.group)
-        self._agent.tell("forget-if-empty", self.group)
+            self.agent.tell("session-KILL", self.group)
+        self.agent.tell("forget-if-empty", self.group)
 
 
 def _name(number: int) -> str:

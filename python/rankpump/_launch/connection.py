@@ -18,7 +18,7 @@ from rankpump._launch.hosts import Host
 from rankpump._launch.request import CANNOT_REACH, CANNOT_START, cannot_start
 from rankpump._launch.scripts import END_OF_LOGIN, HAS_TERMINAL
 from rankpump._os.descendants import start_with_descendants
-from rankpump._results.report import last_lines
+from rankpump._results.quoting import last_lines
 
 SSH_FAILED = 255  # the status with which ssh says that the failure is its own
 

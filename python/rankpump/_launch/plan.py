@@ -10,7 +10,7 @@ from rankpump._os.files import folder_as_typed
 MOST_RANKS = 1 << 18  # on one host
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
 
-DEFAULTS = {"PYTHONUNBUFFERED": "1"}
+DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 """Each applies only if the rank's host has not set that variable."""
 
 if sys.platform == "win32":

@@ -44,12 +44,14 @@ while read -r verb ids; do
     stop) send 'TERM CONT' $ids; tell_when_empty $ids & ;;
     session-*) send "${{verb#*-}}" $ids ;;
     process-*) kill -s "${{verb#*-}}" $ids ;;
+    run) eval "$ids" ;;
     dismiss) all=; break ;;
   esac
 done 2>/dev/null
 [ -z "$all" ] || send KILL $all 2>/dev/null
 """
-"""A shell script that obeys lines on its stdin, here and on other hosts. Each line is a verb and some sessions' ids.
+"""A shell script that obeys lines on its stdin, here and on other hosts. Each line is a verb and some sessions' ids,
+or `run` and a command that puts itself in the background.
 
 `running` lists the session and the group of their running processes. That means reading all of /proc, so one line
 should name many ranks. The script's stdin ends when the launcher does, however that happens. It then kills the sessions

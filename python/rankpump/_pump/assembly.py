@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from rankpump._engine import choice
 from rankpump._engine.interface import EVERYTHING
 from rankpump._pump.closing import CLOSE_TIMEOUT, Closer
+from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.intake import Intake, Starter
 from rankpump._pump.pump_loop import Forked, PumpLoop
@@ -62,9 +63,8 @@ class Assembly:
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
-        self.intake = intake = Intake(
-            engine, loop, table, sinks, exits, stdin, lambda state: PumpRank(state, loop, stopper, exits, stdin)
-        )
+        new_handle = functools.partial(PumpRank, loop=loop, stopper=stopper, exits=exits, stdin=stdin)
+        self.intake = intake = Intake(engine, loop, table, sinks, exits, Evidence(loop, table), stdin, new_handle)
         self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper)
 
         self._thread = threads.start("loop", loop.serve)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from rankpump._engine.interface import Engine, Route
 from rankpump._os.files import hand_over
+from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.loop import Loop
 from rankpump._pump.pump_loop import Closing, PumpLoop
@@ -92,13 +93,14 @@ class Intake:
         table: RankTable,
         sinks: SinkSet,
         exits: ExitWatcher,
+        evidence: Evidence,
         stdin: Stdin,
         new_handle: Callable[[RankState], Rank],
     ) -> None:
         # The ranks that have passed the check that the pump is open, and are not in the table yet. A close waits.
         self.being_added: set[RankState] = set()
         self._engine, self._loop, self._table, self._sinks = engine, loop, table, sinks
-        self.exits, self._stdin, self._new_handle = exits, stdin, new_handle
+        self.exits, self._evidence, self._stdin, self._new_handle = exits, evidence, stdin, new_handle
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
         self._attempt = 0  # the attempt that `_claimed` and `_lowest_free` belong to
@@ -144,6 +146,7 @@ class Intake:
                 stream_facts = StreamFacts(rank.stream_key(name), name, facts)
                 stream = rank.streams[name] = StreamState(stream_facts, self._engine.receipt)
                 self._sinks.add_routes(stream, found)
+            self._evidence.allot(rank)
             self.being_added.add(rank)
             self._loop.check_open()
             sources = take()

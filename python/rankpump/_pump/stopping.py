@@ -15,6 +15,7 @@ from rankpump._util.waiting import NEVER, Deadline, Steps, Until
 
 STOP_TIMEOUT = 5.0  # from the request to the kill, unless the user says otherwise
 
+_SIGKILL = 9  # the `signal` module lacks it on Windows
 _SURVIVOR_CHECK = 0.02
 _SCAN_PATIENCE = 0.5  # after this a signal goes out without the scan for process groups, which can hang
 _DYING_TIME = 1.0  # a killed process can hang in a driver, so descendants are waited for no longer than this
@@ -48,6 +49,14 @@ def finish_files(ranks: list[RankState]) -> None:
     for rank in ranks:
         if rank.finish_files:
             rank.finish_files("eof")
+
+
+def mark_stopped(ranks: list[RankState]) -> list[RankState]:
+    """Marks those that still run, and returns them."""
+    running = [rank for rank in ranks if rank.control and rank.control.poll() is None]
+    for rank in running:
+        rank.mark_stopped()
+    return running
 
 
 class Stopper:
@@ -84,8 +93,7 @@ class Stopper:
         finish_files(ranks)
         fresh = {rank: _Stop(rank.control) for rank in ranks if rank.control and rank not in self._stops}
         # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
-        for rank, stop in fresh.items():
-            rank.stopped |= stop.control.poll() is None
+        mark_stopped(list(fresh))
         self._stops |= fresh
         due = Deadline(timeout).at
         for stop in (self._stops[rank] for rank in ranks if rank.control):
@@ -113,6 +121,8 @@ class Stopper:
     def send_signal(self, number: int) -> Steps[None]:
         for rank in self._table.ranks():
             if (control := rank.control) and rank.is_running:
+                if number == _SIGKILL:
+                    rank.killer = "launcher"
                 if control.may_block:
                     yield from self._loop.on_helper("signal", functools.partial(control.send_signal, number))
                 else:

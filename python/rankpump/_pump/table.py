@@ -5,11 +5,11 @@ The starter fills a rank in. From the moment that it is added, only the loop cha
 
 import time
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rankpump._os.process import ProcessControl
 from rankpump._results.names import Rank, Sink
-from rankpump._results.rank_result import TAIL_SIZE, RankResult, Receipt
+from rankpump._results.rank_result import TAIL_SIZE, Killer, RankResult, Receipt
 from rankpump._results.result import Result
 from rankpump._sinks.host import RankFacts, Stage, StreamFacts
 
@@ -21,15 +21,22 @@ ReadReceipt = Callable[[int, int, bool], tuple[int, float, bytes]]
 
 
 class StreamState:
-    __slots__ = ("_final", "_read_receipt", "facts", "keep", "log", "reason")
+    __slots__ = ("_final", "_read_receipt", "facts", "for_errors", "for_sinks", "log", "old", "reason", "stop_began_at")
 
     def __init__(self, facts: StreamFacts, read_receipt: ReadReceipt) -> None:
         self.facts = facts
-        self.keep = TAIL_SIZE  # how many of its last bytes the engine keeps
+        self.for_sinks = self.for_errors = TAIL_SIZE  # how many of its last bytes are kept for each
+        self.old = 0  # so many of its first bytes were read minutes ago
+        self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
         self.log: str | None = None  # the path of its log file
         self.reason: str | None = None  # why reading ended
         self._read_receipt = read_receipt
         self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept
+
+    @property
+    def keep(self) -> int:
+        """How many of its last bytes the engine keeps."""
+        return max(self.for_sinks, self.for_errors)
 
     def end(self, reason: str) -> None:
         bytes_read, idle, kept = self._read_receipt(self.facts.key, self.keep, True)
@@ -41,6 +48,23 @@ class StreamState:
             return self._read_receipt(self.facts.key, limit, False)
         bytes_read, last_read, kept = self._final
         return bytes_read, time.monotonic() - last_read, kept[max(0, len(kept) - limit) :]
+
+    def forget_errors(self) -> None:
+        """It has ended, and its rank has succeeded."""
+        bytes_read, last_read, kept = self._final
+        self._final = bytes_read, last_read, kept[-self.for_sinks :]
+
+    def output(self, exited_at: float | None) -> tuple[bytes, int, float]:
+        """The fields of the diagnosis's `Output`."""
+        bytes_read, idle, kept = self.inspect(self.for_errors)
+        first = bytes_read - len(kept)
+        data = kept if self.stop_began_at is None else kept[: max(0, self.stop_began_at - first)]
+        quiet = 0.0 if exited_at is None else max(0.0, exited_at - (time.monotonic() - idle))
+        return data, max(0, self.old - first), quiet
+
+    def since_stop(self) -> bytes:
+        bytes_read, _, kept = self.inspect(self.for_errors)
+        return kept[max(0, len(kept) - (bytes_read - (self.stop_began_at or 0))) :]
 
     def receipt(self) -> Receipt:
         bytes_read, idle, tail = self.inspect(TAIL_SIZE)
@@ -68,6 +92,9 @@ class RankState:
         self.returncode: int | None = None
         self.is_code_made_up = False  # the system threw its code away, and 0 stands in for it
         self.exit_order = 0  # 1 for the pump's first rank to exit
+        self.exited_at: float | None = None
+        self.killer: Killer | None = None
+        self.stack: tuple[Any, ...] = ()  # the fields of a `Stack`, if one was taken for its stop
         self.stopped = False  # it was still running when we told it to end
         self.killed = False  # it, or a descendant, did not end in time after that
         self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
@@ -88,7 +115,16 @@ class RankState:
     def open_stream_keys(self) -> list[int]:
         return [stream.facts.key for stream in self.streams.values() if stream.reason is None]
 
+    def mark_stopped(self) -> None:
+        """Nothing that it prints or does from now on is held against it."""
+        if not self.stopped:
+            self.stopped = True
+            for stream in self.streams.values():
+                stream.stop_began_at = stream.inspect(0)[0]
+
     def result(self) -> RankResult:
+        may_have_error = self.stopped or not (self.is_running or self.returncode == 0)
+        outputs = {name: stream.output(self.exited_at) for name, stream in self.streams.items() if may_have_error}
         stdout, stderr = self.streams.get("stdout"), self.streams.get("stderr")
         return RankResult(
             rank=self.number,
@@ -101,6 +137,9 @@ class RankState:
             stderr=stderr and stderr.receipt(),
             _command=self.control.args if self.control else "",
             _exit_order=self.exit_order,
+            _killer=self.killer,
+            _outputs=outputs or None,
+            _stack_fields=self.stack,
             _is_code_made_up=self.is_code_made_up,
             _running=self.is_running,
             _logs={name: stream.log for name, stream in self.streams.items() if stream.log},
@@ -118,6 +157,9 @@ class Attempt:
         self.ended: list[int] = []  # the ranks' numbers, in the order of their ends
         self.running_processes = 0
         self.timed_out = False
+        self.hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
+        self.has_other_nodes = False  # other launchers have the rest of the job's ranks
+        self.planned_size: int | None = None  # how many ranks a job is starting here
         self.has_started = stage == "open"  # a job's has once all its ranks are ready
 
     @property
@@ -148,6 +190,8 @@ class Attempt:
             complete=not lost and all(stream.reason == "eof" for rank in ranks for stream in rank.streams.values()),
             lost=lost or {},
             _ranks=results,
+            _hung_after=self.hung_after,
+            _has_other_nodes=self.has_other_nodes,
             _blamed=blamed and results[blamed.number],
         )
 
@@ -201,7 +245,7 @@ class RankTable:
 
     def record_exit(self, rank: RankState, returncode: int | None, order: int) -> None:
         """A followed rank has no process. Its user may give it a code, or may not."""
-        rank.returncode, rank.exit_order = returncode, order
+        rank.returncode, rank.exit_order, rank.exited_at = returncode, order, time.monotonic()
         if rank.control:
             self.attempt.running_processes -= 1
             self._publish(RankExited(rank))

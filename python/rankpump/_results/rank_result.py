@@ -1,8 +1,16 @@
 """What became of one rank and of its streams."""
 
-from typing import Any, Literal
+import functools
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from rankpump._results.diagnosis.ending import Ending
+    from rankpump._results.diagnosis.stacks import Stack
 
 TAIL_SIZE = 4096
+
+Killer = Literal["memory", "launcher"]
+"""Who is known to have sent a SIGKILL that was not part of a stop."""
 
 
 class Frozen:
@@ -13,6 +21,11 @@ class Frozen:
 
     def _public(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without cached properties. A pickle must not name private classes, since they may move."""
+        is_cached = (isinstance(getattr(type(self), name, None), functools.cached_property) for name in self.__dict__)
+        return {name: value for (name, value), skip in zip(self.__dict__.items(), is_cached, strict=True) if not skip}
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a {type(self).__name__} cannot be changed")
@@ -60,6 +73,43 @@ class RankResult(Frozen):
     _remark: str  # what the report adds to the exit code
     _is_code_made_up: bool = False  # the system threw the code away, and 0 stands in for it
     _exit_order: int = 0  # 1 for the rank that exited first; 0 if it has not exited
+    _killer: Killer | None = None
+    _outputs: dict[str, tuple[bytes, int, float]] | None = None  # each an `Output`; None if it runs or has succeeded
+    _stack_fields: tuple[Any, ...] = ()  # those of a `Stack`; empty if nobody has asked for one
+
+    @property
+    def error(self) -> str | None:
+        """The error that it ended with, whole: a traceback, a fatal signal's dump, a C++ `terminate`, a Rust panic or a
+        Julia error. None if it printed none, succeeded or still runs. For a stopped rank, one from before the stop.
+        """
+        return self._ending.error.text() if self._ending.error else None
+
+    @property
+    def stack(self) -> str | None:
+        """Where it was when a hang or a timeout stopped it, with ">" at the innermost frame of your own code."""
+        return self._stack.text() if self._stack.main else None
+
+    # The diagnosis is imported when it is first needed, since a healthy job needs none.
+
+    @functools.cached_property
+    def _ending(self) -> "Ending":
+        from rankpump._results.diagnosis.ending import Ending, Fate, Output, read_ending
+
+        if not self._outputs:
+            return Ending()
+        outputs = [Output(*self._outputs[name]) for name in ("stderr", "stdout") if name in self._outputs]
+        return read_ending(outputs, Fate(self.returncode, self.stopped, self._stack.is_exiting()))
+
+    @functools.cached_property
+    def _stack(self) -> "Stack":
+        from rankpump._results.diagnosis.stacks import Stack
+
+        return Stack(*self._stack_fields)
+
+    def _tail_before_stop(self, stream: str) -> bytes:
+        if self._outputs and stream in self._outputs:
+            return self._outputs[stream][0][-TAIL_SIZE:]
+        return next((receipt.tail for name, receipt in self._receipts() if name == stream), b"")
 
     def _receipts(self) -> list[tuple[str, Receipt]]:
         return [(name, receipt) for name, receipt in (("stdout", self.stdout), ("stderr", self.stderr)) if receipt]

@@ -1,18 +1,22 @@
-"""Says in a screenful what went wrong, however many ranks there are."""
+"""Says in a screen or two what went wrong, however many ranks there are. The cause comes first."""
 
 import re
-import signal
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
+from rankpump._results.diagnosis import stacks
+from rankpump._results.diagnosis.ending import is_sigkill
+from rankpump._results.diagnosis.errors import PrintedError
+from rankpump._results.diagnosis.text import harmless, shape
+from rankpump._results.exit_codes import describe_exit
 from rankpump._results.names import Sink
-from rankpump._results.rank_result import TAIL_SIZE, RankResult
-from rankpump._util.escapes import SEQUENCE
+from rankpump._results.quoting import cut, shortened, whole_last_lines
+from rankpump._results.rank_result import RankResult
+from rankpump._results.verdict import Verdict, has_failed
 from rankpump._util.ranges import name_ranks
 
-_QUOTE_WIDTH, _LAST_QUOTE_WIDTH = 76, 236  # a quoted line gets one row of a screen, and the last one three
 _MOST_OF_A_KIND = 3
+_QUOTED_ROWS, _FEWER_ROWS = 12, 3
 _FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
     "stopped by the launcher",
     "stopped by the launcher, and killed for not ending in time",
@@ -24,17 +28,10 @@ _FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
 _STRAY_CR = (
     rb"(\r|\\r|\^M)[^\s:]{0,3}: (No such file|not found|command not found|bad interpreter|invalid opt)|option -\r"
 )
-_WINDOWS_CODES = {
-    0xC0000005: "access violation",
-    0xC0000017: "out of memory",
-    0xC000001D: "illegal instruction",
-    0xC0000094: "division by zero",
-    0xC00000FD: "stack overflow",
-    0xC0000135: "DLL not found",
-    0xC000013A: "Ctrl-C or Ctrl-Break",
-    0xC0000142: "DLL failed to start",
-    0xC0000374: "heap corruption",
-    0xC0000409: "abort or stack buffer overrun",
+_KILLERS = {
+    None: "rankpump did not send that signal; the usual cause is the kernel's out-of-memory killer",
+    "memory": "that was the kernel's out-of-memory killer: this cgroup's count of its kills rose during the run",
+    "launcher": "the launcher sent that signal",
 }
 _SHORT_READS = {
     "grace": "was still held open by another process after the grace",
@@ -45,57 +42,65 @@ _SHORT_READS = {
 }
 
 
-def describe_exit(code: int) -> str:
-    if code >= 1 << 31:
-        return f"exit code 0x{code:08X}" + (f" ({_WINDOWS_CODES[code]})" if code in _WINDOWS_CODES else "")
-    if code < 0:
-        return f"killed by {_signal_name(-code) or f'signal {-code}'}"
-    if code > 128 and sys.platform != "win32" and (name := _signal_name(code - 128)):
-        return f"exit code {code} (a shell's code for {name})"
-    return f"exit code {code}"
-
-
-def _signal_name(number: int) -> str | None:
-    return next((known.name for known in signal.Signals if known == number), None)
-
-
-def last_lines(tail: bytes, count: int) -> list[str]:
-    """The last lines as a terminal would have left them, without control sequences, and cut to fit a screen."""
-    text = ("..." if len(tail) == TAIL_SIZE else "") + tail.decode(errors="replace")
-    states = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    lines = [line for state in states if (line := re.sub(SEQUENCE, "", state).rstrip())][-count:]
-    widths = [_QUOTE_WIDTH] * (len(lines) - 1) + [_LAST_QUOTE_WIDTH]
-    return [
-        line if len(line) <= width else line[: width - 3] + "..." for line, width in zip(lines, widths, strict=False)
-    ]
-
-
-def last_line(rank: RankResult) -> str | None:
-    """The rank's last line, from whichever of its streams was written last."""
-    receipts = sorted((receipt for _, receipt in rank._receipts()), key=lambda receipt: receipt.idle)
-    return next((line for receipt in receipts for line in last_lines(receipt.tail, 1)), None)
-
-
 def name_rank(rank: RankResult) -> str:
     label = f" ({rank.label})" if rank.label != str(rank.rank) else ""
     return f"rank {rank.rank}{label}" + (f" on {rank.host}" if rank.host else "")
 
 
-def report(ranks: list[RankResult], blamed: RankResult | None, timed_out: bool, lost: Mapping[Sink, int]) -> str:
-    lines = ["the job timed out"] if timed_out else []
-    first = blamed if blamed and not blamed.stopped else None
-    if first:
-        lines += _first_failure(first)
-    lines += _others((rank for rank in ranks if rank is not first), also=first is not None)
+def report(
+    ranks: list[RankResult],
+    verdict: Verdict,
+    timed_out: bool,
+    hung_after: float | None,
+    has_other_nodes: bool,
+    lost: Mapping[Sink, int],
+) -> str:
+    victims = {rank.rank for rank in verdict.victims}
+    failed = [rank for rank in ranks if has_failed(rank) and rank.rank not in victims]
+    leader = verdict.culprit or min(failed, key=lambda rank: rank._exit_order, default=None)
+    lines = [f"the job hung: no rank printed for {hung_after:g} s" if hung_after else "the job timed out"] * timed_out
+    if leader and verdict.basis == "never failed":
+        lines += [_likely_cause(leader, verdict.victims), *_last_words(leader, _FEWER_ROWS)]
+    elif leader:
+        lines += _failure(leader, verdict)
+    elif victims:
+        lines.append("the cause of the failure is not known: the ranks that failed say only that they lost a peer")
+    lines += _victims(verdict)
+    if has_other_nodes and verdict.basis in (None, "never failed") and (victims or hung_after):
+        lines.append("this launcher sees only the ranks of its own node: the cause may be on another")
+    lines += _stacks(ranks, is_hang=bool(hung_after) or _have_waited(verdict.victims))
+    lines += _others([rank for rank in ranks if rank is not leader and rank.rank not in victims], leader)
     lines += _missing_output(ranks, lost)
     return "\n".join(lines) or "there are no ranks"
 
 
-def _first_failure(rank: RankResult) -> list[str]:
-    lines = [f"{name_rank(rank)} failed first: {describe_exit(rank.returncode or 0)}{rank._remark}"]
-    errors = last_lines(rank.stderr.tail, 6) if rank.stderr else []
-    output = last_lines(rank.stdout.tail, 1 if errors else 6) if rank.stdout else []
-    for name, quoted in (("stdout", output), ("stderr", errors)):
+def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
+    ending, how = rank._ending, describe_exit(rank.returncode or 0) + rank._remark
+    if verdict.basis == "printed its error":
+        how = "it printed this error, " + ("and was stopped before it had exited" if rank.stopped else "and ended")
+    # With neither an error nor a victim, the order of the exits is all that is known.
+    is_cause = verdict.culprit and (ending.error or verdict.victims)
+    lines = [f"{name_rank(rank)} {'caused the failure' if is_cause else 'failed first'}: {how}"]
+    if is_sigkill(rank.returncode) and not rank.stopped:
+        lines.append(f"  {_KILLERS[rank._killer]}")
+    if not ending.error:
+        if ending.old_error:
+            lines.append(f"  minutes earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
+        return lines + _last_words(rank, _QUOTED_ROWS)
+    if not ending.error.looks_fatal:
+        lines.append("  it seems to have caught this error, which is the last that it printed:")
+    lines += (f"  {line}".rstrip() for line in shortened(ending.error.text()))
+    log = rank._logs.get("stderr") or rank._logs.get("stdout")
+    remarks = [f"{ending.lines_after:,} more lines followed"] * (ending.lines_after > 1)
+    remarks += [f"all its output is in {log}"] if log else []
+    return [*lines, f"  ({'; '.join(remarks)})"] if remarks else lines
+
+
+def _last_words(rank: RankResult, rows: int) -> list[str]:
+    errors = whole_last_lines(rank._tail_before_stop("stderr"), rows)
+    output = whole_last_lines(rank._tail_before_stop("stdout"), 1 if errors else rows)
+    lines = []
+    for name, quoted in (("stdout", [cut(line, 3) for line in output] if errors else output), ("stderr", errors)):
         if quoted:
             log = f" (all of it is in {rank._logs[name]})" if name in rank._logs else ""
             lines += [f"  its last lines on {name}{log}:", *(f"    {line}" for line in quoted)]
@@ -106,20 +111,85 @@ def _first_failure(rank: RankResult) -> list[str]:
     return lines
 
 
-def _others(ranks: Iterable[RankResult], also: bool) -> list[str]:
-    failed: dict[int, list[int]] = defaultdict(list)
+def _likely_cause(rank: RankResult, victims: list[RankResult]) -> str:
+    if not rank.stopped:
+        what = "it ended without failing, while other ranks still needed it"
+    elif rank._stack.main:
+        what = f"it was {'stuck ' * (not victims or _have_waited(victims))}at {stacks.name_place(rank._stack)}"
+    else:
+        what = "it never failed, and ran until it was stopped"
+    return f"{name_rank(rank)} is the likely cause{' of a hang' * _have_waited(victims)}: {what}"
+
+
+def _have_waited(victims: list[RankResult]) -> bool:
+    return any(rank._ending.loss == "did not answer" for rank in victims)
+
+
+def _victims(verdict: Verdict) -> list[str]:
+    if not (victims := verdict.victims):
+        return []
+    whom, their = "it" if verdict.culprit else "a peer", "their" if victims[1:] else "its"
+    if not _have_waited(victims):
+        what = f"{'then ' * bool(verdict.culprit)}lost {their} connection to {whom}"
+    elif all(rank._ending.loss == "did not answer" for rank in victims):
+        what = f"timed out waiting for {whom}"
+    else:
+        what = f"timed out waiting for {whom}, or then lost {their} connection"
+    lines = [f"{name_ranks(rank.rank for rank in victims)} {what}"]
+    if not verdict.culprit:
+        first = min(victims, key=lambda rank: (rank._ending.loss != "did not answer", rank.stopped, rank._exit_order))
+        lines.append(f"  {name_rank(first)} said: {cut(first._ending.loss_words.strip(), _QUOTED_ROWS)}")
+    return lines
+
+
+def _stacks(ranks: list[RankResult], is_hang: bool) -> list[str]:
+    """Unless the job hung, nobody misses the stack of a rank that is no Python program."""
+    taken = {rank.rank: rank._stack for rank in ranks if rank._stack_fields}
+    shown = {number: stack for number, stack in taken.items() if is_hang or stack.why_none != stacks.NO_PYTHON}
+    return stacks.show_grouped(shown, _MOST_OF_A_KIND)
+
+
+def _others(ranks: list[RankResult], leader: RankResult | None) -> list[str]:
+    troubled: dict[object, list[RankResult]] = defaultdict(list)
     rest: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
-        if rank.returncode and not rank.stopped:
-            failed[rank.returncode].append(rank.rank)
+        if has_failed(rank) or rank._ending.error:
+            troubled[_kind_of_trouble(rank)].append(rank)
         else:
             rest[_fate(rank)].append(rank.rank)
-    verb = "also failed" if also else "failed"
-    kinds = sorted(failed.items(), key=lambda kind: -len(kind[1]))
-    lines = [f"{name_ranks(numbers)} {verb}: {describe_exit(code)}" for code, numbers in kinds[:_MOST_OF_A_KIND]]
-    if rare := [number for _, numbers in kinds[_MOST_OF_A_KIND:] for number in numbers]:
-        lines.append(f"{name_ranks(rare)} {verb}, in other ways")
+    kinds = sorted(troubled.values(), key=lambda alike: (not alike[0]._ending.error, -len(alike)))
+    lines = [line for alike in kinds[:_MOST_OF_A_KIND] for line in _trouble(alike, leader)]
+    if rare := [rank for alike in kinds[_MOST_OF_A_KIND:] for rank in alike]:
+        verb = "failed" if all(map(has_failed, rare)) else "failed or printed errors"
+        lines.append(f"{name_ranks(rank.rank for rank in rare)} also {verb}, in other ways")
     return lines + [f"{name_ranks(numbers)}: {fate}" for fate in _FATES if (numbers := rest.get(fate))]
+
+
+def _kind_of_trouble(rank: RankResult) -> object:
+    """It is equal for ranks that ended alike, with errors that differ in nothing but numbers."""
+    error = rank._ending.error
+    return rank.returncode if has_failed(rank) else _fate(rank), error and (shape(error.summary), _place(error))
+
+
+def _place(error: PrintedError) -> str:
+    if error.kind == "panic":
+        return harmless(error.lines[0].partition(" panicked at ")[2]).removesuffix(":")
+    stack = stacks.from_error(error)
+    return stacks.name_place(stack) if stack else ""
+
+
+def _trouble(alike: list[RankResult], leader: RankResult | None) -> list[str]:
+    rank, error, who = alike[0], alike[0]._ending.error, name_ranks(rank.rank for rank in alike)
+    if has_failed(rank):
+        line = f"{who} {'also failed' if leader else 'failed'}: {describe_exit(rank.returncode or 0)}"
+    else:
+        line = f"{who}: {_fate(rank)}, after an error"
+    if not error:
+        return [line]
+    leading = leader._ending.error if leader else None
+    if leading and (shape(leading.summary), _place(leading)) == (shape(error.summary), _place(error)):
+        return [f"{line}, with the same error" if has_failed(rank) else f"{who}: {_fate(rank)}, after the same error"]
+    return [line, f"  {cut(harmless(error.summary), 3)}", *(f"  at {place}" for place in [_place(error)] if place)]
 
 
 def _fate(rank: RankResult) -> str:

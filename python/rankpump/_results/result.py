@@ -1,9 +1,14 @@
 """`Result`, and the exceptions that carry one."""
 
+import functools
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from rankpump._results.names import Error, Sink
 from rankpump._results.rank_result import Frozen, RankResult
+
+if TYPE_CHECKING:
+    from rankpump._results.verdict import Verdict
 
 
 class Result(Frozen):
@@ -19,6 +24,22 @@ class Result(Frozen):
     """For each sink that lost bytes, how many."""
     _ranks: dict[int, RankResult]
     _blamed: RankResult | None  # the rank that `returncode` is from
+    _hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
+    _has_other_nodes: bool = False  # other launchers have the rest of the job's ranks
+
+    @property
+    def culprit(self) -> RankResult | None:
+        """The rank whose own fault ended the job. None if there is none, or if the evidence does not decide.
+
+        It need not be the first to fail: ranks that lose a peer often exit before that peer does.
+        """
+        return self._verdict.culprit
+
+    @functools.cached_property
+    def _verdict(self) -> "Verdict":
+        from rankpump._results.verdict import judge  # deferred, like the report
+
+        return judge(list(self), self._hung_after is not None, self._has_other_nodes)
 
     def __getitem__(self, rank: int) -> RankResult:
         return self._ranks[rank]
@@ -37,7 +58,7 @@ class Result(Frozen):
 
     def _without_verdict(self) -> "Result":
         """For ranks that are yet to run, or never did: nothing may be said to have succeeded."""
-        return Result(**{**vars(self), "returncode": self.returncode or None, "complete": False})
+        return Result(**{**self.__getstate__(), "returncode": self.returncode or None, "complete": False})
 
     def check(self, complete: bool = False) -> None:
         """Raises `RankError` if a rank failed or the job timed out; with `complete`, also if output is missing."""
@@ -47,10 +68,10 @@ class Result(Frozen):
             raise RankError(self)
 
     def report(self) -> str:
-        """Who failed first and why, what became of the others, and what output is missing. It fits a screen."""
+        """Which rank caused a failure and why, what became of the others, and what output is missing."""
         from rankpump._results.report import report  # deferred: a healthy job needs no report
 
-        return report(list(self), self._blamed, self.timed_out, self.lost)
+        return report(list(self), self._verdict, self.timed_out, self._hung_after, self._has_other_nodes, self.lost)
 
 
 class SinkError(Error):

@@ -2,7 +2,9 @@
 
 import re
 
-from rankpump._results.report import describe_exit, last_lines, name_rank
+from rankpump._results.exit_codes import describe_exit
+from rankpump._results.quoting import last_lines
+from rankpump._results.report import name_rank
 from rankpump._results.result import Result
 from rankpump._sinks.host import AttemptView
 from rankpump._util.ranges import name_ranks

@@ -1,0 +1,59 @@
+"""What comes between a job's trouble and its stop: the wait for the rank that caused it, and the taking of stacks.
+
+A stop at once would destroy the evidence. The rank at fault often closes its connections while it cleans up, so its
+peers fail first, and it would be terminated before it has printed its error.
+"""
+
+import time
+from typing import TYPE_CHECKING
+
+from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.stopping import mark_stopped
+from rankpump._pump.table import Attempt, RankState
+from rankpump._util.waiting import Deadline, Steps, Until
+
+if TYPE_CHECKING:
+    from rankpump._job.stack_taking import Occasion
+
+HOLD = 10.0
+"""How long the stop waits after a victim's failure."""
+
+_NOTICE_AFTER = 1.5
+_PIPE_LAG, _SSH_LAG = 0.05, 0.5  # how long after an exit its last lines may come, if a descendant delays the EOF
+
+
+def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState]) -> Steps[None]:
+    """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`."""
+    notice, end, has_waited, judged = Deadline(_NOTICE_AFTER), Deadline(HOLD), False, 0
+    while attempt.running_processes:
+        if judged < len(failed):
+            rank, judged = failed[judged], judged + 1
+            yield from _until_read(rank)
+            ending = rank.result()._ending
+            if not (ending.loss or ending.also_lost_a_peer):
+                return
+            has_waited |= ending.loss == "did not answer"
+        elif end.has_passed():
+            yield from record_stacks(loop, attempt, "hang" if has_waited else "timeout")
+            return
+        else:
+            if notice.has_passed():
+                loop.warn(f"a rank has lost a peer: waiting up to {HOLD:g} s for the one at fault to show its error")
+                notice = end
+            deadline = notice if notice.at < end.at else end
+            yield Until(lambda: judged < len(failed) or not attempt.running_processes, deadline)  # noqa: B023
+
+
+def _until_read(rank: RankState) -> Steps[None]:
+    lag = _SSH_LAG if rank.control and rank.control.late_output[0] else _PIPE_LAG
+    yield Until(lambda: not rank.open_stream_keys(), Deadline((rank.exited_at or 0) + lag - time.monotonic()))
+
+
+def record_stacks(loop: PumpLoop, attempt: Attempt, occasion: "Occasion") -> Steps[None]:
+    """The ranks that still run count as stopped from now on, though the stop follows only after this."""
+    if ranks := mark_stopped(list(attempt.ranks.values())):
+        from rankpump._job import stack_taking  # deferred: it is slow to import, and most failures need no stacks
+
+        taken = yield from stack_taking.take(loop, ranks, occasion)
+        for number, stack in taken.items():
+            attempt.ranks[number].stack = tuple(stack)

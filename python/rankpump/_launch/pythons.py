@@ -1,0 +1,150 @@
+"""Finds each rank's Python process, and gets its stack from py-spy or makes it print that. Every call blocks.
+
+The work is done by short shell scripts, so that it is the same on this host and on others.
+"""
+
+import os
+import re
+import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from shlex import quote
+from typing import NamedTuple, TypeVar
+
+from rankpump._launch.shell import Answers, Shell
+from rankpump._util.waiting import Deadline
+
+_T = TypeVar("_T")
+
+_AT_ONCE = 8  # copies of py-spy on one host
+_IS_PYTHON = re.compile(r"(?:python|pypy)[^/]*$", re.IGNORECASE)
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
+_SIGABRT_BIT = 1 << 5  # in a mask of signals
+
+# A few commands for all processes, since one for each would take seconds on a large host.
+_LIST_FROM_PROC = (
+    "cd /proc; "
+    r"pids=$(LC_ALL=C QUOTING_STYLE=literal ls -l [0-9]*/exe | "
+    r"sed -n -E 's#.* ([0-9]+)/exe -> .*/(python|pypy)[^/]*$#\1#p'); "
+    'each() { for pid in $pids; do echo "$pid/$1"; done; }; '
+    "grep -a '' /dev/null $(each stat) $(each wchan) | answer proc; "
+    "grep SigCgt /dev/null $(each status) | answer proc; "
+    "grep -l 'from multiprocessing' /dev/null $(each cmdline) | answer proc"
+)
+_LIST_FROM_PS = "ps -A -o pid= -o pgid= -o rss= -o comm= | answer ps; ulimit -c | answer cores"
+LIST = f"if [ -r /proc/self/stat ]; then {_LIST_FROM_PROC}; else {_LIST_FROM_PS}; fi"
+
+# It looks for py-spy on the rank's own PATH and beside its Python too, since a wrapper may have set those up.
+# Without --nonblocking, py-spy pauses the rank, which a rank that is stuck in the kernel would never let it do.
+_SPY = (
+    r"""spy() { PATH=$(tr '\0' '\n' </proc/$1/environ | sed -n 's/^PATH=//p'):$PATH:$ours:"""
+    r"""$(dirname "$(tr '\0' '\n' </proc/$1/cmdline | head -n 1)"); """
+    r"""PATH=$(printf %s "$PATH" | tr : '\n' | grep '^/' | tr '\n' :)/nonexistent; """
+    "command -v py-spy >/dev/null || { echo missing; return; }; "
+    'dump() { RUST_BACKTRACE=0 py-spy dump --json --full-filenames --pid "$@" 2>&1; }; '
+    """found=$(dump $1 --nonblocking) || found=$(dump $1); printf '%s\\n' "$found"; }"""
+)
+
+# A limit of 1 byte also keeps the kernel from piping a core to a program such as apport, which 0 does not.
+_NO_CORE = "import resource as r, sys; p = int(sys.argv[1]); n = int(r.prlimit(p, 4)[1] != 0); r.prlimit(p, 4, (n, n))"
+_NO_CORE_FOR = (
+    "no_core() { [ ! -d /proc/$1 ] || prlimit --pid $1 --core=1:1 || prlimit --pid $1 --core=0:0 || "
+    f"/proc/$1/exe -S -E -c {quote(_NO_CORE)} $1; }}"
+)
+
+
+class Target(NamedTuple):
+    shell: Shell
+    session: int  # its id on the rank's host
+
+
+class Python(NamedTuple):
+    shell: Shell
+    pid: int
+    dumps_on_abort: bool
+
+
+def find(targets: Mapping[int, Target], deadline: Deadline) -> dict[int, Python | None]:
+    """By rank. None if a rank has no Python process; ranks whose host has not answered are left out."""
+    answers = _ask_all({target.shell: f"{LIST}; echo | answer done" for target in targets.values()}, deadline)
+    found = {shell: _choose(shell, answer) for shell, answer in answers.items() if "done" in answer}
+    return {rank: found[shell].get(session) for rank, (shell, session) in targets.items() if shell in found}
+
+
+def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
+    """The main Python process of each session: no worker, no wrapper that waits for a child, and else the largest."""
+    files: dict[str, dict[str, str]] = defaultdict(dict)
+    for line in answers.get("proc", ()):
+        path, _, text = line.partition(":")
+        files[path.partition("/")[0]][path.partition("/")[2]] = text
+    scored: list[tuple[tuple[int, ...], int, Python]] = []
+    for pid, of in files.items():
+        if pid.isdecimal() and len(stat := of.get("stat", "").rpartition(") ")[2].split()) > 21:
+            is_worker = int(stat[6]) & _FORKED_WITHOUT_EXEC or "cmdline" in of
+            dumps = int(of.get("status", "0").split()[-1], 16) & _SIGABRT_BIT
+            score = not is_worker, of.get("wchan") != "do_wait", int(stat[21])
+            scored.append((score, int(stat[3]), Python(shell, int(pid), bool(dumps))))
+    for row in (line.split(None, 3) for line in answers.get("ps", ())):
+        if len(row) == 4 and _IS_PYTHON.match(os.path.basename(row[3])):
+            # Without /proc, a process's limit on cores cannot be changed, and its group stands in for its session.
+            scored.append(((int(row[2]),), int(row[1]), Python(shell, int(row[0]), answers.get("cores") == ["0"])))
+    return {session: python for _, session, python in sorted(scored, key=lambda entry: entry[0])}
+
+
+def spy(pythons: Mapping[int, Python], deadline: Deadline) -> dict[int, str]:
+    """What py-spy has printed for each rank: "missing" if there is no py-spy, and nothing if the time ran out."""
+
+    def script(pids: list[int]) -> str:
+        lanes = (" ".join(map(str, pids[lane::_AT_ONCE])) for lane in range(min(_AT_ONCE, len(pids))))
+        calls = "".join(f"for pid in {lane}; do spy $pid | answer $pid; done & " for lane in lanes)
+        return f"ours={quote(_own_scripts())}; {_SPY}; {calls}wait"
+
+    answers = _ask_about(((python.shell, python.pid) for python in pythons.values()), script, deadline)
+    return {rank: "\n".join(answers[shell].get(str(pid), ())) for rank, (shell, pid, _) in pythons.items()}
+
+
+def _own_scripts() -> str:
+    """Where the extra `stacks` has put py-spy."""
+    return f"{sysconfig.get_path('scripts')}:{os.path.dirname(sys.executable)}".replace("\n", "")
+
+
+def abort(pythons: Iterable[Python], deadline: Deadline) -> None:
+    """Sends SIGABRT, and waits until they have printed their stacks and died. It spares one that could leave a core."""
+
+    def script(pids: list[int]) -> str:
+        return (
+            f"{_NO_CORE_FOR}; pids=; for pid in {' '.join(map(str, pids))}; do "
+            'no_core $pid && pids="$pids $pid"; done; '
+            "kill -s ABRT $pids; kill -s CONT $pids; tries=0; "
+            "for pid in $pids; do while kill -s 0 $pid && [ $((tries += 1)) -lt 60 ]; do sleep 0.05; done; done"
+        )
+
+    _ask_about(((python.shell, python.pid) for python in pythons), script, deadline)
+
+
+def read_lines(places: Mapping[int, tuple[Shell, str, int]], deadline: Deadline) -> dict[int, str]:
+    """For each rank, one line of a source file on its host."""
+    keys = {place: str(key) for key, place in enumerate(set(places.values()))}
+
+    def script(wanted: list[tuple[Shell, str, int]]) -> str:
+        read = """line() { [ -f "$1" ] && sed -n "$2{p;q;}" <"$1" | cut -c -400 | answer $3; }"""
+        return "; ".join([read, *(f"line {quote(place[1])} {place[2]} {keys[place]}" for place in wanted)])
+
+    answers = _ask_about(((place[0], place) for place in keys), script, deadline)
+    return {rank: "".join(answers[place[0]].get(keys[place], ())) for rank, place in places.items()}
+
+
+def _ask_about(
+    subjects: Iterable[tuple[Shell, _T]], script: Callable[[list[_T]], str], deadline: Deadline
+) -> dict[Shell, Answers]:
+    """Each host gets one script, about all of its subjects."""
+    by_host: dict[Shell, list[_T]] = defaultdict(list)
+    for shell, subject in subjects:
+        by_host[shell].append(subject)
+    return _ask_all({shell: script(found) for shell, found in by_host.items()}, deadline)
+
+
+def _ask_all(scripts: Mapping[Shell, str], deadline: Deadline) -> dict[Shell, Answers]:
+    started = {shell: shell.start_script(script) for shell, script in scripts.items()}
+    return {shell: finish(deadline) for shell, finish in started.items()}

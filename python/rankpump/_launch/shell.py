@@ -1,0 +1,61 @@
+"""Runs a short POSIX script on a rank's host, and collects what it prints: here by /bin/sh, elsewhere by the agent."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Protocol
+
+from rankpump._util.waiting import Deadline
+
+ANSWER = b"="
+"""Begins each line of a script's output, which tells it from the other lines of an agent's session."""
+
+Answers = dict[str, list[str]]
+"""The lines that a script has piped into `answer KEY`, by key."""
+
+
+class Shell(Protocol):
+    def start_script(self, script: str) -> Callable[[Deadline], Answers]:
+        """The script must be one line. The call that is returned waits for its end, and at the deadline gives up."""
+
+
+def wrap(script: str, name: str) -> str:
+    """Each line gets a write of its own, so that commands which run side by side do not tear each other's lines."""
+    each_line = f"""while IFS= read -r line || [ -n "$line" ]; do printf '%s\\n' "={name} $1 $line"; done"""
+    return f"answer() {{ {each_line}; }}; {{ {script}; }} </dev/null 2>/dev/null; wait; echo ={name}"
+
+
+def collect(lines: list[bytes]) -> Answers:
+    answers: Answers = defaultdict(list)
+    for line in lines:
+        if len(parts := os.fsdecode(line).removesuffix("\n").split(" ", 2)) == 3:
+            answers[parts[1]].append(parts[2])
+    return answers
+
+
+class LocalShell:
+    def start_script(self, script: str) -> Callable[[Deadline], Answers]:
+        # It comes on stdin, since a script about many ranks can be too long for an argument.
+        shell = subprocess.Popen(
+            ["/bin/sh"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+        def finish(deadline: Deadline) -> Answers:
+            with shell:
+                try:
+                    output = shell.communicate(os.fsencode(wrap(script, "") + "\n"), deadline.left())[0]
+                except subprocess.TimeoutExpired as late:
+                    output = late.output or b""
+                    with contextlib.suppress(OSError):
+                        if sys.platform != "win32":
+                            os.killpg(shell.pid, 9)
+            return collect(output.split(b"\n"))
+
+        return finish

@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages test-dist test-installs soak fuzz bench bench-smoke dist picture
+	cluster-packages test-frameworks blame test-dist test-installs soak fuzz bench bench-smoke dist picture
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -63,6 +63,20 @@ test-cluster: build cluster-packages
 
 test-embedded: build .venv/embedded.stamp
 	$(PYTEST) -n 2 tests/embedded
+
+# py-spy has a folder of its own, so that a test can run with it or without it.
+FRAMEWORKS := $(CACHE)/frameworks
+$(FRAMEWORKS)/stamp: requirements/frameworks.txt
+	scripts/conda-env frameworks python=3.12 pytorch-cpu pip
+	$(FRAMEWORKS)/bin/python -m pip install --quiet --root-user-action ignore -r $<
+	$(FRAMEWORKS)/bin/python -m pip install --quiet --root-user-action ignore --upgrade --target $(FRAMEWORKS)/spy py-spy
+	@touch $@
+
+test-frameworks: build cluster-packages $(FRAMEWORKS)/stamp
+	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin scripts/with-sshd $(PYTEST) -n 4 tests/frameworks
+
+blame: build $(FRAMEWORKS)/stamp
+	PYTHONPATH=$(CURDIR)/python $(FRAMEWORKS)/bin/python benches/blame.py 20
 
 $(CACHE)/peers/stamp: requirements/peers.txt
 	$(PYTHON) -m venv $(CACHE)/peers

@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages test-frameworks blame test-dist test-installs soak fuzz bench bench-smoke dist picture
+	cluster-packages windows-packages test-frameworks blame test-dist test-installs soak fuzz bench bench-smoke dist picture
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -51,7 +51,10 @@ lint-targets:
 test-threads: build
 	_RANKPUMP_THREAD_READER=1 $(PYTEST) -n 4 tests/engine tests/pump tests/sinks tests/compat
 
-test-windows: .venv/test.stamp
+windows-packages:
+	scripts/apt-install wine wine64 gcc-mingw-w64-x86-64-win32
+
+test-windows: .venv/test.stamp windows-packages
 	@# At random addresses, a process's heap now and then lands where Wine needs to map, and it fails to start.
 	setarch -R scripts/test-windows
 
@@ -88,7 +91,7 @@ test-peers: $(CACHE)/peers/stamp cluster-packages
 	scripts/with-sshd scripts/with-slurm $(CACHE)/peers/bin/python -m pytest -q tests/peers
 
 PYTHONS ?= 3.10 3.14t
-test-pythons:
+test-pythons: build
 	scripts/test-pythons $(PYTHONS)
 
 test-dist: dist

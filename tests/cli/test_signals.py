@@ -159,6 +159,7 @@ def test_exit_codes_survive_an_ignored_sigchld():
 @has_signals
 @pytest.mark.parametrize("way", ["run", "spawn"])
 @pytest.mark.parametrize("reaction", ["interrupt", "stop"])
+@pytest.mark.long
 def test_a_signal_during_the_start_leaves_no_rank_running(way, reaction):
     program = script(f"""
         import contextlib, signal, rankpump

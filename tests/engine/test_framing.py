@@ -226,6 +226,7 @@ def through_every_sink(engine, chunks, max_line, *more):
 
 @settings(max_examples=120)
 @given(chunks=CHUNKS, max_line=st.integers(4, 12))
+@pytest.mark.long
 def test_both_engines_give_the_same_lines_and_exact_bytes(engines, chunks, max_line):
     first, *others = (through_every_sink(engine, chunks, max_line) for engine in engines)
     assert first[:2] == (reference_lines(b"".join(chunks), max_line), b"".join(chunks))
@@ -234,6 +235,7 @@ def test_both_engines_give_the_same_lines_and_exact_bytes(engines, chunks, max_l
 
 @settings(max_examples=60)
 @given(chunks=CHUNKS)
+@pytest.mark.long
 def test_hiding_takes_out_the_first_marked_line_and_nothing_else(engines, chunks):
     data = b"".join(chunks)
     marked = re.search(rb"[^\r\n]*GO[^\r\n]*(\r*\n|\r*)", data)

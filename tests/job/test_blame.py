@@ -150,6 +150,7 @@ def test_a_launcher_under_slurm_says_that_the_cause_may_be_on_another_node(monke
 
 
 @unix_only("shell")
+@pytest.mark.long
 def test_1000_failed_ranks_keep_at_most_32_mib_of_text():
     Path("said").write_text("a line of a rank that says a lot\n" * 2000)
     result = run(["sh", "-c", "cat said said; cat said said >&2; exit 1"], 1000, sinks=[], keep_going=True)

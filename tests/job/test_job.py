@@ -200,6 +200,7 @@ def test_an_exception_stops_a_job():
 
 
 @linux_only
+@pytest.mark.long
 def test_200_reconfigures_leak_nothing_and_show_no_half_set_state():
     program = script(f"""
         import gc, threading, rankpump as r

@@ -154,6 +154,7 @@ def test_one_pump_serves_many_threads():
 
 @linux_only
 @pytest.mark.timeout(120 * ROOMY)  # without the GIL, threads are slow to start and end on busy cores
+@pytest.mark.long
 def test_2000_pumps_leave_nothing_behind():
     output_of("""
         import gc, subprocess, rankpump as r

@@ -1,5 +1,9 @@
 """Errors in the shapes that libraries print them. These were written for the tests: no GPU, JAX or Julia ran."""
 
+import sys
+
+ABORTED = 0xC0000409 if sys.platform == "win32" else -6
+
 
 def traceback(message, function="step", prefix=""):
     lines = [

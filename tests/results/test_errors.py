@@ -11,13 +11,12 @@ import samples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import rank, result, stopped
-from samples import SHAPES, caught, dump, terminate, traceback
+from samples import ABORTED, SHAPES, caught, dump, terminate, traceback
 
 from rankpump._results.diagnosis.stacks import from_output
-from support import PATIENCE
+from support import PATIENCE, WINDOWS
 
 CHATTER = "".join(f"uploading part {part}\n" for part in range(200))
-ABORTED = -6 if sys.platform != "win32" else 0xC0000409
 WHOLE = {
     "traceback": (traceback(SHAPES), 1),
     "several lines": (traceback("ValueError: two keys are missing:\n\tlayer1.bias\n\tlayer2.bias"), 1),
@@ -89,7 +88,8 @@ def test_a_traceback_that_was_caught_long_ago_is_not_why_the_rank_died():
     logged = caught("TimeoutError: the store is slow")
     assert error_of(logged + CHATTER) is None
     assert error_of(logged, quiet=3600) is None
-    assert error_of(logged, -9) is error_of(logged, ABORTED) is None
+    assert error_of(logged, ABORTED) is None
+    assert WINDOWS or error_of(logged, -9) is None
     assert error_of(logged + CHATTER + traceback(SHAPES)) == traceback(SHAPES).rstrip()
 
 

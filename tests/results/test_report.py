@@ -35,6 +35,7 @@ def test_the_report_has_the_first_failure_then_the_rest():
 
 
 @unix_only("shell")
+@pytest.mark.long
 def test_the_report_of_1000_ranks_fits_a_screen():
     with Pump() as pump:
         for rank in range(1000):

@@ -1,16 +1,14 @@
 """`Result.culprit` and the report, from plain data."""
 
 import pickle
-import sys
 
 import pytest
 import samples
 from made_up import at, rank, result, stopped
-from samples import PEER_CLOSED, PEER_SILENT, SHAPES, caught, terminate, traceback
+from samples import ABORTED, PEER_CLOSED, PEER_SILENT, SHAPES, caught, terminate, traceback
 
 from support import unix_only
 
-ABORTED = -6 if sys.platform != "win32" else 0xC0000409
 VICTIM, WAITER, GUILTY = rank(traceback(PEER_CLOSED)), rank(traceback(PEER_SILENT)), rank(traceback(SHAPES))
 
 

@@ -91,6 +91,7 @@ def test_a_group_shows_when_its_rank_ends():
 
 @both_engines
 @linux_only
+@pytest.mark.long
 def test_large_groups_take_little_memory():
     count = 70_000 * ROOMY
     program = py(f"numbered({count}, 1000); touch(f'said{{RANK}}'); await_file('go')")

@@ -64,6 +64,7 @@ class Display:
 
 @settings(max_examples=600)
 @given(st.lists(PIECES, max_size=30), st.lists(st.tuples(st.integers(1, 12), st.sampled_from([0, 0.12, 0.25, 5]))))
+@pytest.mark.long
 def test_the_emulator_agrees_with_pyte_at_any_split_and_pace(pieces, reads):
     display, rest = Display(), "".join(pieces).encode()
     for size, pause in [*reads, (len(rest), 0)]:

@@ -113,6 +113,11 @@ def test_a_pump_names_the_culprit_too_and_so_does_its_error():
             pump.wait().check()
 
 
+def test_an_error_that_a_wrapper_has_sent_to_stdout_is_found_though_200_lines_follow():
+    program = py("os.dup2(1, 2); import atexit; atexit.register(numbered, 200, 70); {}['key']")
+    assert "KeyError: 'key'" in run(program, sinks=[]).culprit.error
+
+
 def test_a_start_that_fails_names_the_cause_and_not_the_first_victim(endless_hold):
     with Job(among_victims("1 / 0"), sinks=[], ready="READY") as job:
         with pytest.raises(HandshakeError, match=r"(?s)^rank 1 caused the failure.*ZeroDivisionError"):

@@ -58,7 +58,7 @@ def train():
 @linux_only
 @pytest.mark.parametrize("merge_stderr", [False, True])
 def test_a_hang_under_a_shell_names_the_stuck_rank_and_leaves_no_core(train, merge_stderr):
-    wrapped = ["sh", "-c", f"ulimit -c $(ulimit -H -c); {shlex.join(train)}; exit $?"]
+    wrapped = ["sh", "-c", f"ulimit -c $(ulimit -H -c); {shlex.join(train)}; touch next; exit $?"]
     result = run(wrapped, 3, sinks=[], hang_timeout=HANG_TIMEOUT, merge_stderr=merge_stderr)
     place = f"{os.path.abspath('train.py')}:7 in load_batch"
     assert result.report().splitlines()[:2] == [
@@ -70,7 +70,7 @@ def test_a_hang_under_a_shell_names_the_stuck_rank_and_leaves_no_core(train, mer
     assert result[1].stack.endswith(
         f'> File "{os.path.abspath("train.py")}", line 7, in load_batch\n    time.sleep(100)'
     )
-    assert list(Path().glob("core*")) == []
+    assert (list(Path().glob("core*")), os.path.exists("next")) == ([], False)
     with pytest.raises(RankError, match=r"^the job hung"):
         result.check()
 
@@ -134,7 +134,7 @@ def test_a_rank_without_a_fault_handler_or_without_python_is_not_aborted(train):
 
     result = run(program, 3, sinks=[], hang_timeout=HANG_TIMEOUT, env={"PYTHONFAULTHANDLER": ""})
     assert ([rank.returncode for rank in result], result.culprit) == ([-signal.SIGTERM] * 3, None)
-    assert "no stack of ranks 0-1: its fault handler is off, and py-spy is not installed" in result.report()
+    assert "no stack of ranks 0-1: Python's fault handler is off, and py-spy is not installed" in result.report()
     assert "no stack of rank 2: stacks are taken only of Python programs" in result.report()
 
 

@@ -56,6 +56,7 @@ CAUSES = {
     "a CUDA fault in NCCL's words": (rank(samples.CUDA_ASSERT, ABORTED), "CUDA error: device-side assert triggered"),
     "a reset by a service": (raised("ConnectionResetError: [Errno 104] Connection reset by peer"), "Errno 104"),
     "a store's client": (raised("redis.exceptions.ConnectionError: Connection closed by peer"), "redis"),
+    "a service's heartbeat": (raised("TimeoutError: license server heartbeat timeout"), "license"),
     "a port that is taken": (raised("DistNetworkError: The server socket has failed to listen on port 1"), "listen"),
     "MPI_ABORT": (rank(samples.MPI_ABORT, 7), "MPI_ABORT was invoked on rank 2"),
     "a panic's next line": (rank(samples.RUST_PANIC, 101), "the shard has 3 rows"),
@@ -105,8 +106,33 @@ def test_nccls_own_number_for_a_rank_is_not_taken_for_the_global_one():
 
 
 def test_a_rank_that_printed_its_error_and_was_then_stopped_is_the_culprit():
-    failed = result(VICTIM, stopped(traceback(SHAPES) + "uploading\n" * 99), stopped())
+    failed = result(VICTIM, stopped(traceback(SHAPES, prefix="[rank1]: ") + "uploading\n" * 99), stopped())
     assert failed.report().startswith("rank 1 caused the failure: it printed this error, and was stopped before")
+
+
+def test_a_traceback_that_a_try_at_the_top_of_a_script_could_have_printed_is_not_stated_as_the_cause():
+    optional_import = traceback("ModuleNotFoundError: No module named 'apex'") + "step\n" * 50
+    assert result(VICTIM, stopped(optional_import), stopped()).report().startswith("rank 1 is the likely cause")
+    report = result(rank(optional_import + "the loss is NaN\n")).report()
+    assert report.endswith("then came 51 more lines, ending with:\n    step\n    step\n    the loss is NaN")
+
+
+def test_a_victim_that_logs_its_error_and_exits_is_still_a_victim():
+    assert culprit(rank(caught(PEER_CLOSED) + "wandb: syncing\n" * 20), GUILTY) == 1
+
+
+def test_a_likely_cause_comes_with_a_victims_words_to_check_it_by():
+    report = result(rank(traceback(PEER_CLOSED) + "ERROR: the loss is NaN\n"), stopped()).report()
+    assert f"rank 0 lost its connection to it\n  rank 0 said: {PEER_CLOSED}\n  and last: ERROR: the" in report
+
+
+def test_a_hang_with_no_stacks_shows_the_last_lines_with_the_odd_one_first():
+    report = result(stopped("reducing\n"), stopped("loading\n"), stopped("reducing\n"), hung_after=9).report()
+    assert report.splitlines()[1:4] == [
+        "the cause is not known: no single rank stands out",
+        "  rank 1: last line: loading",
+        "  ranks 0,2: last line: reducing",
+    ]
 
 
 def test_a_traceback_is_no_cause_if_the_stack_shows_that_the_script_went_on():

@@ -98,7 +98,7 @@ def _run_parser() -> _Parser:
     add("--timeout", type=_seconds, metavar="SECONDS", help="stop the ranks after this long")
     add(
         "--hang-timeout",
-        type=_seconds,
+        type=_some_seconds,
         metavar="SECONDS",
         help="when no rank prints for this long, show their stacks and stop them",
     )
@@ -187,6 +187,12 @@ def _seconds(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"must be 0 or more seconds, not {text!r}")
+
+
+def _some_seconds(text: str) -> float:
+    if not (seconds := _seconds(text)):
+        raise argparse.ArgumentTypeError("must be more than 0 seconds")
+    return seconds
 
 
 def _rank_numbers(text: str) -> list[int]:

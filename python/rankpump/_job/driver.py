@@ -239,7 +239,7 @@ class Driver:
         from rankpump._job import inquiry  # deferred: a healthy job needs none
 
         if action == "take stacks and stop":
-            yield from inquiry.record_stacks(self._loop, attempt, "hang" if attempt.hung_after else "timeout")
+            yield from inquiry.record_stacks(self._loop, attempt, "hung" if attempt.hung_after else "stopping")
         elif self._failed:
             yield from inquiry.await_cause(self._loop, attempt, self._failed)
         self._stopper.begin(self._table.ranks(), self._kill_after)

@@ -24,24 +24,24 @@ _PIPE_LAG, _SSH_LAG = 0.05, 0.5  # how long after an exit its last lines may com
 
 def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState]) -> Steps[None]:
     """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`."""
-    notice, end, has_waited, judged = Deadline(_NOTICE_AFTER), Deadline(HOLD), False, 0
+    end, notice = Deadline(HOLD), Deadline(_NOTICE_AFTER)
+    victims, has_timed_out, has_warned = 0, False, False  # the first so many of `failed` are known to be victims
     while attempt.running_processes:
-        if judged < len(failed):
-            rank, judged = failed[judged], judged + 1
-            yield from _until_read(rank)
-            ending = rank.result()._ending
+        if victims < len(failed):
+            yield from _until_read(failed[victims])
+            ending = failed[victims].result()._ending
             if not (ending.loss or ending.also_lost_a_peer):
                 return
-            has_waited |= ending.loss == "did not answer"
+            victims, has_timed_out = victims + 1, has_timed_out or ending.loss == "did not answer"
         elif end.has_passed():
-            yield from record_stacks(loop, attempt, "hang" if has_waited else "timeout")
+            yield from record_stacks(loop, attempt, "hung" if has_timed_out else "stopping")
             return
+        elif notice.has_passed() and not has_warned:
+            loop.warn(f"a rank has lost a peer: waiting up to {HOLD:g} s for the one at fault to show its error")
+            has_warned = True
         else:
-            if notice.has_passed():
-                loop.warn(f"a rank has lost a peer: waiting up to {HOLD:g} s for the one at fault to show its error")
-                notice = end
-            deadline = notice if notice.at < end.at else end
-            yield Until(lambda: judged < len(failed) or not attempt.running_processes, deadline)  # noqa: B023
+            deadline = end if has_warned or end.at < notice.at else notice
+            yield Until(lambda: victims < len(failed) or not attempt.running_processes, deadline)  # noqa: B023
 
 
 def _until_read(rank: RankState) -> Steps[None]:

@@ -1,7 +1,6 @@
 """Watches an attempt for silence: warns of ranks that have stopped printing, and reports a hang when all have."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable
 
 from rankpump._job import stack_taking
@@ -9,13 +8,13 @@ from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.table import Attempt, RankState
 from rankpump._results.diagnosis.stacks import show_grouped
-from rankpump._results.quoting import last_line
+from rankpump._results.quoting import last_line_of_each
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Steps, pause
 
 _MOST_QUOTED = 4
 _SHORTEST_CHECK, _LONGEST_CHECK = 0.05, 1.0
-_SUSPENDED_AFTER = 1.0  # a check that is this late shows that the launcher was suspended, and its ranks with it
+_LATE_IF_SUSPENDED = 1.0  # a check that is this late shows that the launcher was suspended, and its ranks with it
 
 
 class SilenceWatch:
@@ -57,7 +56,7 @@ class SilenceWatch:
                     self._loop.warn("\n".join([f"{who}: silent for {limit:g} s while others print", *_quotes(silent)]))
             elif min(silences.values()) >= limit and all_warned_at != (total := _bytes_read(attempt)):
                 all_warned_at, quotes = total, _quotes(list(silences))
-                taken = yield from stack_taking.take(self._loop, _running(attempt), "look")
+                taken = yield from stack_taking.take(self._loop, _running(attempt), "going on")
                 shown = (f"  {line}" for line in show_grouped(taken, _MOST_QUOTED))
                 self._loop.warn("\n".join([f"all running ranks have been silent for {limit:g} s", *quotes, *shown]))
 
@@ -73,7 +72,7 @@ class _Clock:
         end = time.monotonic() + max(seconds, _SHORTEST_CHECK)
         while (began := time.monotonic()) < end:
             yield from pause(step := min(self._check_every, end - began))
-            was_suspended = time.monotonic() > began + step + _SUSPENDED_AFTER
+            was_suspended = time.monotonic() > began + step + _LATE_IF_SUSPENDED
             if was_suspended or any(queue.is_blocked() for queue in self._sinks.queues):
                 self._excused_until = time.monotonic()
 
@@ -96,7 +95,7 @@ def _bytes_read(attempt: Attempt) -> int:
 
 
 def _due_for_warning(idle_times: dict[RankState, float], limit: float) -> list[RankState]:
-    """If others will be silent by the next check, it waits for that one check, to name them all in one warning."""
+    """The ranks that are past the limit. Empty for one more check if others are close, so that one warning has all."""
     others_are_close = any(limit * 0.75 <= idle < limit for idle in idle_times.values())
     if others_are_close and max(idle_times.values()) < limit * 1.25:
         return []
@@ -104,11 +103,4 @@ def _due_for_warning(idle_times: dict[RankState, float], limit: float) -> list[R
 
 
 def _quotes(silent: list[RankState]) -> list[str]:
-    by_line: dict[str | None, list[int]] = defaultdict(list)
-    for rank in silent:
-        by_line[last_line(rank.result())].append(rank.number)
-    kinds = sorted(by_line.items(), key=lambda kind: len(kind[1]))  # the odd one out is the one to look at
-    lines = [f"  {name_ranks(numbers)}: last line: {line or ''}".rstrip() for line, numbers in kinds[:_MOST_QUOTED]]
-    if others := [number for _, numbers in kinds[_MOST_QUOTED:] for number in numbers]:
-        lines.append(f"  {name_ranks(others)}: other last lines")
-    return lines
+    return last_line_of_each([rank.result() for rank in silent])

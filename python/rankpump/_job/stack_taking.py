@@ -14,14 +14,15 @@ from rankpump._pump.table import RankState
 from rankpump._results.diagnosis import stacks
 from rankpump._results.diagnosis.stacks import Stack
 from rankpump._results.diagnosis.text import harmless
+from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps, Until
 
 _T = TypeVar("_T")
 
-Occasion = Literal["look", "timeout", "hang"]
-"""Only at a hang may ranks be aborted. At a timeout their stop is due, so there is less time."""
+Occasion = Literal["going on", "stopping", "hung"]
+"""What the job is doing. Only a hung one's ranks may be aborted, and a stop that is due must not wait long."""
 
-_SPYING_TIME: dict[Occasion, float] = {"look": 10.0, "timeout": 1.5, "hang": 10.0}
+_SPYING_TIME: dict[Occasion, float] = {"going on": 10.0, "stopping": 1.5, "hung": 10.0}
 _ABORTING_TIME = 5.0
 _READING_TIME = 0.5  # for a dump to come through its pipe, and again for the lines of code
 _MOST_SHOWN = 8
@@ -32,15 +33,15 @@ _REFUSED = "py-spy may not trace it: that needs root or CAP_SYS_PTRACE, or on Li
 
 def describe(loop: PumpLoop, ranks: list[RankState]) -> Steps[str]:
     """The stacks of those that run, as text. They go on running."""
-    taken = yield from take(loop, [rank for rank in ranks if rank.is_running], "look")
+    taken = yield from take(loop, [rank for rank in ranks if rank.is_running], "going on")
     return "\n".join(stacks.show_grouped(taken, _MOST_SHOWN)) or "no rank is running"
 
 
 def take(loop: PumpLoop, ranks: list[RankState], occasion: Occasion) -> Steps[dict[int, Stack]]:
-    """By rank. A stack that could not be taken says why."""
+    """The keys are rank numbers. A stack that could not be taken says why."""
     if os.name == "nt":
         why = "rankpump takes no stacks on Windows: run `py-spy dump --pid PID` while the job runs"
-        return {rank.number: Stack(why_none=why) for rank in ranks if occasion != "timeout"}
+        return {rank.number: Stack(why_none=why) for rank in ranks if occasion != "stopping"}
     try:
         return (yield from _take(loop, {rank.number: rank for rank in ranks}, occasion))
     except OSError as error:  # such as no /bin/sh, or too many processes
@@ -56,9 +57,10 @@ def _take(loop: PumpLoop, ranks: dict[int, RankState], occasion: Occasion) -> St
     alive = {number: python for number, python in found.items() if python}
     taken = {number: Stack(why_none=stacks.NO_PYTHON if number in found else stacks.TOO_SLOW) for number in ranks}
     taken |= yield from on_helper(lambda: _spy(alive, deadline))
-    if occasion == "hang" and (left := {number: alive[number] for number in alive if not taken[number].main}):
-        doomed = [python for python in left.values() if python.dumps_on_abort]
-        yield from on_helper(functools.partial(pythons.abort, doomed, Deadline(_ABORTING_TIME)))
+    if occasion == "hung" and (left := {number: alive[number] for number in alive if not taken[number].main}):
+        if doomed := {number: python for number, python in left.items() if python.dumps_on_abort}:
+            loop.warn(f"sending SIGABRT to {name_ranks(doomed)}, on which Python prints its stack")
+        yield from on_helper(functools.partial(pythons.abort, doomed.values(), Deadline(_ABORTING_TIME)))
         yield Until(lambda: all(ranks[number].ended for number in left), Deadline(_READING_TIME))
         printed = {number: [stream.since_stop() for stream in ranks[number].streams.values()] for number in left}
         taken |= yield from on_helper(lambda: {n: _from_output(printed[n], left[n], taken[n]) for n in left})
@@ -92,7 +94,7 @@ def _why_none(printed: str) -> str:
 
 
 def _from_output(streams: list[bytes], python: Python, without_abort: Stack) -> Stack:
-    why = "it printed none on SIGABRT" if python.dumps_on_abort else "its fault handler is off"
+    why = "none reached rankpump after SIGABRT" if python.dumps_on_abort else "Python's fault handler is off"
     stack = next(filter(None, map(stacks.from_output, reversed(streams))), None)
     return stack or Stack(why_none=f"{why}, and {without_abort.why_none}")
 

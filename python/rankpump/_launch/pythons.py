@@ -47,10 +47,21 @@ _SPY = (
 )
 
 # A limit of 1 byte also keeps the kernel from piping a core to a program such as apport, which 0 does not.
-_NO_CORE = "import resource as r, sys; p = int(sys.argv[1]); n = int(r.prlimit(p, 4)[1] != 0); r.prlimit(p, 4, (n, n))"
+_NO_CORE = (
+    "import sys; from resource import RLIMIT_CORE, prlimit; pid = int(sys.argv[1]); "
+    "size = int(prlimit(pid, RLIMIT_CORE)[1] != 0); prlimit(pid, RLIMIT_CORE, (size, size))"
+)
 _NO_CORE_FOR = (
     "no_core() { [ ! -d /proc/$1 ] || prlimit --pid $1 --core=1:1 || prlimit --pid $1 --core=0:0 || "
     f"/proc/$1/exe -S -E -c {quote(_NO_CORE)} $1; }}"
+)
+
+# A script around a Python would go on to its next command when that dies. So the shells among its ancestors in its
+# session are suspended until the stop that follows sends them TERM and CONT.
+_HOLD_SHELLS = (
+    "fields() { read -r line </proc/$1/stat && set -- ${line##*) } && state=$1 parent=$2 session=$4; }; "
+    "hold_shells() { fields $1 && own=$session && while ancestor=$parent; fields $parent && [ $session = $own ]; do "
+    'case $line in *"sh) "*) kill -s STOP $ancestor;; esac; done; }'
 )
 
 
@@ -66,14 +77,14 @@ class Python(NamedTuple):
 
 
 def find(targets: Mapping[int, Target], deadline: Deadline) -> dict[int, Python | None]:
-    """By rank. None if a rank has no Python process; ranks whose host has not answered are left out."""
+    """For each rank's number, None if it has no Python. Ranks whose host has not answered are left out."""
     answers = _ask_all({target.shell: f"{LIST}; echo | answer done" for target in targets.values()}, deadline)
     found = {shell: _choose(shell, answer) for shell, answer in answers.items() if "done" in answer}
     return {rank: found[shell].get(session) for rank, (shell, session) in targets.items() if shell in found}
 
 
 def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
-    """The main Python process of each session: no worker, no wrapper that waits for a child, and else the largest."""
+    """One Python of each session. It avoids workers, then wrappers that wait for a child, and takes the largest."""
     files: dict[str, dict[str, str]] = defaultdict(dict)
     for line in answers.get("proc", ()):
         path, _, text = line.partition(":")
@@ -81,6 +92,7 @@ def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
     scored: list[tuple[tuple[int, ...], int, Python]] = []
     for pid, of in files.items():
         if pid.isdecimal() and len(stat := of.get("stat", "").rpartition(") ")[2].split()) > 21:
+            # LIST names a "cmdline" only if multiprocessing has started that process.
             is_worker = int(stat[6]) & _FORKED_WITHOUT_EXEC or "cmdline" in of
             dumps = int(of.get("status", "0").split()[-1], 16) & _SIGABRT_BIT
             score = not is_worker, of.get("wchan") != "do_wait", int(stat[21])
@@ -114,10 +126,11 @@ def abort(pythons: Iterable[Python], deadline: Deadline) -> None:
 
     def script(pids: list[int]) -> str:
         return (
-            f"{_NO_CORE_FOR}; pids=; for pid in {' '.join(map(str, pids))}; do "
-            'no_core $pid && pids="$pids $pid"; done; '
+            f"{_NO_CORE_FOR}; {_HOLD_SHELLS}; pids=; for pid in {' '.join(map(str, pids))}; do "
+            'no_core $pid && pids="$pids $pid" && hold_shells $pid; done; '
             "kill -s ABRT $pids; kill -s CONT $pids; tries=0; "
-            "for pid in $pids; do while kill -s 0 $pid && [ $((tries += 1)) -lt 60 ]; do sleep 0.05; done; done"
+            "has_died() { ! kill -s 0 $1 || { fields $1 && [ $state = Z ]; }; }; "
+            "for pid in $pids; do while ! has_died $pid && [ $((tries += 1)) -lt 60 ]; do sleep 0.05; done; done"
         )
 
     _ask_about(((python.shell, python.pid) for python in pythons), script, deadline)

@@ -7,9 +7,11 @@ from rankpump._pump.table import RankAdded, RankEnded, RankState, RankTable, Str
 from rankpump._results.rank_result import TAIL_SIZE
 from rankpump._util.waiting import Steps, Until, pause
 
-# With the tails of stdout, 1,000 ranks keep less than 32 MiB either way.
-_MOST_FOR_A_RANK, _MOST_FOR_A_JOB = 256 << 10, 27 << 20
-_FIRST_RANKS, _LATER_RANKS, _FOR_A_LATER_RANK = 16, 1000, 24 << 10  # in a pump, which cannot know how many will come
+# The budgets keep 1,000 ranks under 32 MiB, in a job and in a pump.
+_MOST_FOR_A_RANK, _MOST_FOR_A_JOB = 272 << 10, 31 << 20
+_MOST_FOR_STDOUT = 16 << 10  # if it is apart from stderr; it is small since most bytes go there, and keeping is a copy
+# A pump cannot know how many ranks will come. Its first few get the most, and the next thousand a smaller share.
+_FEW_RANKS, _MANY_RANKS, _SMALLER_SHARE = 16, 1000, 28 << 10
 
 _COUNT_EVERY, _COUNTS_UNTIL_OLD = 60.0, 5
 
@@ -17,21 +19,20 @@ _COUNT_EVERY, _COUNTS_UNTIL_OLD = 60.0, 5
 class Evidence:
     def __init__(self, loop: PumpLoop, table: RankTable) -> None:
         self._table = table
-        self._keeping = 0  # how many ranks have not given their share back by succeeding
+        self._keeping = 0  # how many ranks have a share; one that succeeds needs it no more
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(RankEnded, self._on_ended)
         loop.run_in_background(self._note_old_output())
 
     def allot(self, rank: RankState) -> None:
-        """On the starter. Stdout gets a share only if errors go there too, since each kept byte costs a copy."""
+        """On the starter. Errors go to stdout too, if a wrapper has `2>&1`."""
         if planned := self._table.attempt.planned_size:
             share = min(_MOST_FOR_A_RANK, _MOST_FOR_A_JOB // planned)
-        elif self._keeping < _LATER_RANKS:
-            share = _MOST_FOR_A_RANK if self._keeping < _FIRST_RANKS else _FOR_A_LATER_RANK
         else:
-            share = 0
-        if stream := rank.streams.get("stderr") or rank.streams.get("stdout"):
-            stream.for_errors = max(share, TAIL_SIZE)
+            share = _MOST_FOR_A_RANK if self._keeping < _FEW_RANKS else _SMALLER_SHARE * (self._keeping < _MANY_RANKS)
+        for_stdout = min(share // 3, _MOST_FOR_STDOUT) if "stderr" in rank.streams else share
+        for name, stream in rank.streams.items():
+            stream.kept_for_errors = max(for_stdout if name == "stdout" else share - for_stdout, TAIL_SIZE)
 
     def _on_added(self, event: RankAdded) -> None:
         self._keeping += 1
@@ -40,7 +41,7 @@ class Evidence:
         if event.rank.returncode == 0 and not event.rank.stopped:
             self._keeping -= 1
             for stream in event.rank.streams.values():
-                stream.forget_errors()
+                stream.release_evidence()
 
     def _note_old_output(self) -> Steps[None]:
         """The engines keep no times of bytes. Counting each stream's bytes once a minute is enough to tell old ones."""

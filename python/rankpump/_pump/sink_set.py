@@ -52,7 +52,7 @@ class SinkSet:
         """On the starter. It appends, so that after an error the caller has the files that were opened until then."""
         for sink in self.all:
             if sink._selects(stream.facts):
-                stream.for_sinks = max(stream.for_sinks, sink._bytes_to_keep)
+                stream.kept_for_sinks = max(stream.kept_for_sinks, sink._bytes_to_keep)
                 if route := sink._route(stream.facts):
                     routes.append(route)
                     stream.log = sink._log_path(stream.facts) or stream.log

@@ -21,11 +21,21 @@ ReadReceipt = Callable[[int, int, bool], tuple[int, float, bytes]]
 
 
 class StreamState:
-    __slots__ = ("_final", "_read_receipt", "facts", "for_errors", "for_sinks", "log", "old", "reason", "stop_began_at")
+    __slots__ = (
+        "_final",
+        "_read_receipt",
+        "facts",
+        "kept_for_errors",
+        "kept_for_sinks",
+        "log",
+        "old",
+        "reason",
+        "stop_began_at",
+    )
 
     def __init__(self, facts: StreamFacts, read_receipt: ReadReceipt) -> None:
         self.facts = facts
-        self.for_sinks = self.for_errors = TAIL_SIZE  # how many of its last bytes are kept for each
+        self.kept_for_sinks = self.kept_for_errors = TAIL_SIZE  # how many of its last bytes are kept for each
         self.old = 0  # so many of its first bytes were read minutes ago
         self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
         self.log: str | None = None  # the path of its log file
@@ -36,7 +46,7 @@ class StreamState:
     @property
     def keep(self) -> int:
         """How many of its last bytes the engine keeps."""
-        return max(self.for_sinks, self.for_errors)
+        return max(self.kept_for_sinks, self.kept_for_errors)
 
     def end(self, reason: str) -> None:
         bytes_read, idle, kept = self._read_receipt(self.facts.key, self.keep, True)
@@ -49,21 +59,21 @@ class StreamState:
         bytes_read, last_read, kept = self._final
         return bytes_read, time.monotonic() - last_read, kept[max(0, len(kept) - limit) :]
 
-    def forget_errors(self) -> None:
+    def release_evidence(self) -> None:
         """It has ended, and its rank has succeeded."""
         bytes_read, last_read, kept = self._final
-        self._final = bytes_read, last_read, kept[-self.for_sinks :]
+        self._final = bytes_read, last_read, kept[-self.kept_for_sinks :]
 
     def output(self, exited_at: float | None) -> tuple[bytes, int, float]:
         """The fields of the diagnosis's `Output`."""
-        bytes_read, idle, kept = self.inspect(self.for_errors)
+        bytes_read, idle, kept = self.inspect(self.kept_for_errors)
         first = bytes_read - len(kept)
         data = kept if self.stop_began_at is None else kept[: max(0, self.stop_began_at - first)]
         quiet = 0.0 if exited_at is None else max(0.0, exited_at - (time.monotonic() - idle))
         return data, max(0, self.old - first), quiet
 
     def since_stop(self) -> bytes:
-        bytes_read, _, kept = self.inspect(self.for_errors)
+        bytes_read, _, kept = self.inspect(self.kept_for_errors)
         return kept[max(0, len(kept) - (bytes_read - (self.stop_began_at or 0))) :]
 
     def receipt(self) -> Receipt:

@@ -1,12 +1,16 @@
 """Quotes a rank's words for a report: its last lines, or its error."""
 
+import math
 import re
+from collections import defaultdict
 
 from rankpump._results.diagnosis.stacks import MOST_FRAMES
 from rankpump._results.rank_result import TAIL_SIZE, RankResult
 from rankpump._util.escapes import SEQUENCE
+from rankpump._util.ranges import name_ranks
 
 _ROW = 76  # the columns of a screen that are left for a quoted line
+_MOST_QUOTED = 4
 _MOST_OTHER_LINES = 40  # of an error, besides its frames
 _FRAME = re.compile(r'[ |]*File "|frame #\d|\s+\d+: |\s+\[\d+\] |\s+Binary file "|\S+ at \S+(?::\d+| \(unknown line\))')
 
@@ -31,16 +35,24 @@ def whole_last_lines(tail: bytes, rows: int) -> list[str]:
     """As many of the last lines as fit into so many rows, uncut, and at least one."""
     lines: list[str] = []
     for line in reversed(_as_left_on_screen(tail)):
-        if (rows := rows - -(-len(line) // _ROW)) < 0 and lines:
+        if (rows := rows - math.ceil(len(line) / _ROW)) < 0 and lines:
             break
         lines.append(line)
     return lines[::-1]
 
 
-def last_line(rank: RankResult) -> str | None:
-    """The rank's last line, from whichever of its streams was written last."""
-    receipts = sorted((receipt for _, receipt in rank._receipts()), key=lambda receipt: receipt.idle)
-    return next((line for receipt in receipts for line in last_lines(receipt.tail, 1)), None)
+def last_line_of_each(ranks: list[RankResult]) -> list[str]:
+    """Ranks with the same last line are grouped, the smallest set first: the odd one out is the one to look at."""
+    by_line: dict[str, list[int]] = defaultdict(list)
+    for rank in ranks:
+        names = (name for name, _ in sorted(rank._receipts(), key=lambda named: named[1].idle))
+        last = next((line for name in names for line in last_lines(rank._tail_before_stop(name), 1)), None)
+        by_line["printed nothing" if last is None else f"last line: {last}"].append(rank.rank)
+    kinds = sorted(by_line.items(), key=lambda kind: len(kind[1]))
+    lines = [f"  {name_ranks(numbers)}: {line}" for line, numbers in kinds[:_MOST_QUOTED]]
+    if others := [number for _, numbers in kinds[_MOST_QUOTED:] for number in numbers]:
+        lines.append(f"  {name_ranks(others)}: other last lines")
+    return lines
 
 
 def shortened(error: str) -> list[str]:

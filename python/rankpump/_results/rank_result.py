@@ -93,12 +93,12 @@ class RankResult(Frozen):
 
     @functools.cached_property
     def _ending(self) -> "Ending":
-        from rankpump._results.diagnosis.ending import Ending, Fate, Output, read_ending
+        from rankpump._results.diagnosis.ending import Ending, Exit, Output, read_ending
 
         if not self._outputs:
             return Ending()
         outputs = [Output(*self._outputs[name]) for name in ("stderr", "stdout") if name in self._outputs]
-        return read_ending(outputs, Fate(self.returncode, self.stopped, self._stack.is_exiting()))
+        return read_ending(outputs, Exit(self.returncode, self.stopped, self._stack.is_exiting()))
 
     @functools.cached_property
     def _stack(self) -> "Stack":

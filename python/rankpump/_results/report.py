@@ -10,7 +10,7 @@ from rankpump._results.diagnosis.errors import PrintedError
 from rankpump._results.diagnosis.text import harmless, shape
 from rankpump._results.exit_codes import describe_exit
 from rankpump._results.names import Sink
-from rankpump._results.quoting import cut, shortened, whole_last_lines
+from rankpump._results.quoting import cut, last_line_of_each, shortened, whole_last_lines
 from rankpump._results.rank_result import RankResult
 from rankpump._results.verdict import Verdict, has_failed
 from rankpump._util.ranges import name_ranks
@@ -57,19 +57,22 @@ def report(
 ) -> str:
     victims = {rank.rank for rank in verdict.victims}
     failed = [rank for rank in ranks if has_failed(rank) and rank.rank not in victims]
-    leader = verdict.culprit or min(failed, key=lambda rank: rank._exit_order, default=None)
+    # The rank that the report begins with.
+    featured = verdict.culprit or min(failed, key=lambda rank: rank._exit_order, default=None)
     lines = [f"the job hung: no rank printed for {hung_after:g} s" if hung_after else "the job timed out"] * timed_out
-    if leader and verdict.basis == "never failed":
-        lines += [_likely_cause(leader, verdict.victims), *_last_words(leader, _FEWER_ROWS)]
-    elif leader:
-        lines += _failure(leader, verdict)
+    if featured and verdict.basis == "never failed":
+        lines += [_likely_cause(featured, verdict.victims), *_last_words(featured, _FEWER_ROWS)]
+    elif featured:
+        lines += _failure(featured, verdict)
     elif victims:
         lines.append("the cause of the failure is not known: the ranks that failed say only that they lost a peer")
+    elif hung_after:
+        lines += ["the cause is not known: no single rank stands out", *last_line_of_each(ranks)]
     lines += _victims(verdict)
     if has_other_nodes and verdict.basis in (None, "never failed") and (victims or hung_after):
         lines.append("this launcher sees only the ranks of its own node: the cause may be on another")
-    lines += _stacks(ranks, is_hang=bool(hung_after) or _have_waited(verdict.victims))
-    lines += _others([rank for rank in ranks if rank is not leader and rank.rank not in victims], leader)
+    lines += _stacks(ranks, is_hang=bool(hung_after) or _have_timed_out(verdict.victims))
+    lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in victims], featured)
     lines += _missing_output(ranks, lost)
     return "\n".join(lines) or "there are no ranks"
 
@@ -80,20 +83,23 @@ def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
         how = "it printed this error, " + ("and was stopped before it had exited" if rank.stopped else "and ended")
     # With neither an error nor a victim, the order of the exits is all that is known.
     is_cause = verdict.culprit and (ending.error or verdict.victims)
-    lines = [f"{name_rank(rank)} {'caused the failure' if is_cause else 'failed first'}: {how}"]
+    verb = "failed first" if not is_cause else "caused the failure" if verdict.is_certain() else "is the likely cause"
+    lines = [f"{name_rank(rank)} {verb}: {how}"]
     if is_sigkill(rank.returncode) and not rank.stopped:
         lines.append(f"  {_KILLERS[rank._killer]}")
     if not ending.error:
         if ending.old_error:
-            lines.append(f"  minutes earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
+            lines.append(f"  earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
         return lines + _last_words(rank, _QUOTED_ROWS)
     if not ending.error.looks_fatal:
         lines.append("  it seems to have caught this error, which is the last that it printed:")
     lines += (f"  {line}".rstrip() for line in shortened(ending.error.text()))
+    if count := ending.lines_after:
+        # If the error was caught after all, these have the real reason.
+        lines.append(f"  then came {count:,} more line{'s' * (count > 1)}, ending with:")
+        lines += (f"    {cut(line, _FEWER_ROWS)}" for line in ending.last_lines)
     log = rank._logs.get("stderr") or rank._logs.get("stdout")
-    remarks = [f"{ending.lines_after:,} more lines followed"] * (ending.lines_after > 1)
-    remarks += [f"all its output is in {log}"] if log else []
-    return [*lines, f"  ({'; '.join(remarks)})"] if remarks else lines
+    return [*lines, f"  (all its output is in {log})"] if log else lines
 
 
 def _last_words(rank: RankResult, rows: int) -> list[str]:
@@ -115,13 +121,13 @@ def _likely_cause(rank: RankResult, victims: list[RankResult]) -> str:
     if not rank.stopped:
         what = "it ended without failing, while other ranks still needed it"
     elif rank._stack.main:
-        what = f"it was {'stuck ' * (not victims or _have_waited(victims))}at {stacks.name_place(rank._stack)}"
+        what = f"it was {'stuck ' * (not victims or _have_timed_out(victims))}at {stacks.name_place(rank._stack)}"
     else:
         what = "it never failed, and ran until it was stopped"
-    return f"{name_rank(rank)} is the likely cause{' of a hang' * _have_waited(victims)}: {what}"
+    return f"{name_rank(rank)} is the likely cause{' of a hang' * _have_timed_out(victims)}: {what}"
 
 
-def _have_waited(victims: list[RankResult]) -> bool:
+def _have_timed_out(victims: list[RankResult]) -> bool:
     return any(rank._ending.loss == "did not answer" for rank in victims)
 
 
@@ -129,27 +135,28 @@ def _victims(verdict: Verdict) -> list[str]:
     if not (victims := verdict.victims):
         return []
     whom, their = "it" if verdict.culprit else "a peer", "their" if victims[1:] else "its"
-    if not _have_waited(victims):
-        what = f"{'then ' * bool(verdict.culprit)}lost {their} connection to {whom}"
+    if not _have_timed_out(victims):
+        what = f"{'then ' * verdict.is_certain()}lost {their} connection to {whom}"
     elif all(rank._ending.loss == "did not answer" for rank in victims):
         what = f"timed out waiting for {whom}"
     else:
         what = f"timed out waiting for {whom}, or then lost {their} connection"
     lines = [f"{name_ranks(rank.rank for rank in victims)} {what}"]
-    if not verdict.culprit:
+    if not verdict.is_certain():  # then the reader should be able to check that these are victims
         first = min(victims, key=lambda rank: (rank._ending.loss != "did not answer", rank.stopped, rank._exit_order))
         lines.append(f"  {name_rank(first)} said: {cut(first._ending.loss_words.strip(), _QUOTED_ROWS)}")
+        lines += (f"  and last: {cut(line, _FEWER_ROWS)}" for line in first._ending.last_lines[-1:])
     return lines
 
 
 def _stacks(ranks: list[RankResult], is_hang: bool) -> list[str]:
-    """Unless the job hung, nobody misses the stack of a rank that is no Python program."""
+    """That a rank has no stack because it is no Python program is worth saying only in a hang."""
     taken = {rank.rank: rank._stack for rank in ranks if rank._stack_fields}
     shown = {number: stack for number, stack in taken.items() if is_hang or stack.why_none != stacks.NO_PYTHON}
     return stacks.show_grouped(shown, _MOST_OF_A_KIND)
 
 
-def _others(ranks: list[RankResult], leader: RankResult | None) -> list[str]:
+def _others(ranks: list[RankResult], featured: RankResult | None) -> list[str]:
     troubled: dict[object, list[RankResult]] = defaultdict(list)
     rest: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
@@ -158,7 +165,7 @@ def _others(ranks: list[RankResult], leader: RankResult | None) -> list[str]:
         else:
             rest[_fate(rank)].append(rank.rank)
     kinds = sorted(troubled.values(), key=lambda alike: (not alike[0]._ending.error, -len(alike)))
-    lines = [line for alike in kinds[:_MOST_OF_A_KIND] for line in _trouble(alike, leader)]
+    lines = [line for alike in kinds[:_MOST_OF_A_KIND] for line in _trouble(alike, featured)]
     if rare := [rank for alike in kinds[_MOST_OF_A_KIND:] for rank in alike]:
         verb = "failed" if all(map(has_failed, rare)) else "failed or printed errors"
         lines.append(f"{name_ranks(rank.rank for rank in rare)} also {verb}, in other ways")
@@ -178,15 +185,15 @@ def _place(error: PrintedError) -> str:
     return stacks.name_place(stack) if stack else ""
 
 
-def _trouble(alike: list[RankResult], leader: RankResult | None) -> list[str]:
+def _trouble(alike: list[RankResult], featured: RankResult | None) -> list[str]:
     rank, error, who = alike[0], alike[0]._ending.error, name_ranks(rank.rank for rank in alike)
     if has_failed(rank):
-        line = f"{who} {'also failed' if leader else 'failed'}: {describe_exit(rank.returncode or 0)}"
+        line = f"{who} {'also failed' if featured else 'failed'}: {describe_exit(rank.returncode or 0)}"
     else:
         line = f"{who}: {_fate(rank)}, after an error"
     if not error:
         return [line]
-    leading = leader._ending.error if leader else None
+    leading = featured._ending.error if featured else None
     if leading and (shape(leading.summary), _place(leading)) == (shape(error.summary), _place(error)):
         return [f"{line}, with the same error" if has_failed(rank) else f"{who}: {_fate(rank)}, after the same error"]
     return [line, f"  {cut(harmless(error.summary), 3)}", *(f"  at {place}" for place in [_place(error)] if place)]

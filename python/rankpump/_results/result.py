@@ -39,7 +39,12 @@ class Result(Frozen):
     def _verdict(self) -> "Verdict":
         from rankpump._results.verdict import judge  # deferred, like the report
 
-        return judge(list(self), self._hung_after is not None, self._has_other_nodes)
+        return judge(self._in_order(), self._hung_after is not None, self._has_other_nodes)
+
+    def _in_order(self) -> list[RankResult]:
+        """By number. A result that version 0.1.0 pickled knows only which rank failed first, so that one leads."""
+        first = self._blamed if self._blamed and not self._blamed._exit_order else None
+        return sorted(self, key=lambda rank: rank is not first)
 
     def __getitem__(self, rank: int) -> RankResult:
         return self._ranks[rank]
@@ -71,7 +76,9 @@ class Result(Frozen):
         """Which rank caused a failure and why, what became of the others, and what output is missing."""
         from rankpump._results.report import report  # deferred: a healthy job needs no report
 
-        return report(list(self), self._verdict, self.timed_out, self._hung_after, self._has_other_nodes, self.lost)
+        return report(
+            self._in_order(), self._verdict, self.timed_out, self._hung_after, self._has_other_nodes, self.lost
+        )
 
 
 class SinkError(Error):

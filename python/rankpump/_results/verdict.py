@@ -14,7 +14,13 @@ Basis = Literal["failed", "printed its error", "never failed"]
 class Verdict(NamedTuple):
     victims: list[RankResult]
     culprit: RankResult | None = None
-    basis: Basis | None = None  # what the culprit did; one that never failed is only the likely cause
+    basis: Basis | None = None  # what the culprit did
+
+    def is_certain(self) -> bool:
+        """Otherwise the culprit is only likely. A rank that was stopped may have caught the error that it printed."""
+        if self.culprit and self.basis == "printed its error" and (error := self.culprit._ending.error):
+            return error.is_surely_fatal or bool(self.culprit._stack.is_exiting())
+        return self.basis == "failed"
 
 
 def has_failed(rank: RankResult) -> bool:

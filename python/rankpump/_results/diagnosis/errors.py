@@ -22,6 +22,7 @@ class PrintedError(NamedTuple):
     messages: list[str]  # one for each exception of a chain, the original first; a dump has none
     summary: str  # the one line that says most
     looks_fatal: bool  # False if it seems to have been caught, or to be from a thread or a child that the rank outlives
+    is_surely_fatal: bool = False  # its text could not have come from an error that was caught
 
     def text(self) -> str:
         return "\n".join(map(harmless, self.lines)).strip("\n")
@@ -54,7 +55,9 @@ _GROUP_LINE = re.compile(r" {2,40}[|+]")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>()]*(?::|$)")
 _NAMED_ERROR = re.compile(r"[\w.]+(?:Error|Exception): ")
 _OUTERMOST_FRAMES = (", in <module>", ", in _run_module_as_main")
-_NOT_FATAL = re.compile(r"Exception in thread |Exception ignored |Error in atexit|\bERROR\b|^Process \S+:$")
+_NOT_FATAL = re.compile(
+    r"Exception in thread |Exception ignored |Error in atexit|\bERROR\b|^WARNING:\w*:|^Process \S+:$"
+)
 _PART_OF_MESSAGE = re.compile(
     r"\s|frame #\d|Exception raised from |CUDA kernel errors |For debugging consider |Compile with `|Search for `"
     r"|nccl[A-Z]\w+: |Last error:|stack backtrace:|note: |C\+\+ CapturedTraceback|#\d+ "
@@ -151,15 +154,17 @@ def _read_traceback(lines: list[str], starts: list[int], end: int) -> PrintedErr
             messages[-1] += "\n".join(message)
             continue
         messages.append("\n".join(line for line in message if not line.startswith(("    |   ", "  |   "))))
-        # Only an exception that nobody caught reaches the outermost frame, or the hook that adds torch's prefix.
+        # Only an uncaught exception gets torch's prefix. One that reaches the outermost frame is probably uncaught too,
+        # though a `try` at the top of a script prints the same.
         first_frame = next((line for line in piece[1:3] if 'File "' in line), _OUTERMOST_FRAMES[0])
-        is_introduced = starts[0] > 0 and _NOT_FATAL.search(lines[starts[0] - 1][:500])
-        looks_fatal = is_from_torch or (first_frame.endswith(_OUTERMOST_FRAMES) and not is_introduced)
-    return PrintedError("traceback", starts[0], start + len(piece), shown, messages, summary or shown[0], looks_fatal)
+        is_logged = starts[0] > 0 and _NOT_FATAL.search(lines[starts[0] - 1][:500])
+        looks_fatal = is_from_torch or (first_frame.endswith(_OUTERMOST_FRAMES) and not is_logged)
+    end, summary = start + len(piece), summary or shown[0]
+    return PrintedError("traceback", starts[0], end, shown, messages, summary, looks_fatal, is_from_torch)
 
 
 def _without_prefix(piece: list[str]) -> tuple[list[str], bool]:
-    """Takes off what stands before each line. With torch's prefix, which it says, the piece ends where that does."""
+    """Takes the prefix off each line, and says whether it was torch's. Lines without torch's prefix end the piece."""
     before = piece[0][: piece[0].index(_TRACEBACK)]
     for words in ("Original ", "  + Exception Group "):
         before = before.removesuffix(words)
@@ -197,9 +202,9 @@ def _end_of_traceback(piece: list[str], message_at: int) -> int:
 
 
 def _end_of_message(piece: list[str], second_line: int) -> int:
-    """Nothing marks the end of a message. It is taken to go on until a line looks like a log's, or like a count."""
+    """Nothing marks the end of a message. It goes on until a line looks like a log's, or repeats but for numbers."""
     end, plain_lines = min(second_line, len(piece)), 0
-    certain_end = end
+    certain_end = end  # after the lines that are known to be part of a message; it is used if the rest never ends
     for index in range(second_line, len(piece)):
         if not (line := piece[index]):
             continue
@@ -238,7 +243,8 @@ def _read_native(piece: list[str], start: int, kind: Kind) -> PrintedError:
     lines = [piece[0][column:], *(line for line in piece[1:end] if not line.startswith("Extension modules: "))]
     looks_fatal = kind != "panic" or lines[0].startswith("thread 'main'")
     summary = (message or lines)[0].strip()
-    return PrintedError(kind, start, start + end, lines, ["\n".join(message)] if message else [], summary, looks_fatal)
+    messages = ["\n".join(message)] if message else []
+    return PrintedError(kind, start, start + end, lines, messages, summary, looks_fatal, is_surely_fatal=looks_fatal)
 
 
 def _read_dump(piece: list[str]) -> tuple[int, list[str]]:

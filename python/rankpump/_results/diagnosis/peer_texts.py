@@ -46,8 +46,8 @@ DID_NOT_ANSWER = (
     r"The client socket has timed out",
     r"wait timeout after",
     r"seconds waiting for clients",
-    # JAX
-    r"heartbeat timeout",
+    # JAX. Services have heartbeats too, but it calls its ranks tasks.
+    r"[Tt]ask.{0,200}heartbeat timeout",
     # Python's threading and multiprocessing
     r"BrokenBarrierError",
 )

@@ -107,7 +107,7 @@ def from_output(data: bytes) -> Stack | None:
 
 
 def _first_stack_in(error: PrintedError) -> Stack | None:
-    """The rest of a traceback's chain is from the handlers of its first exception."""
+    """In a chain of tracebacks, the first says where the rank was. The later ones were raised while handling it."""
     if error.kind != "traceback":
         return from_error(error)
     first = itertools.takewhile(lambda line: line.startswith(" "), error.lines[1:])
@@ -167,7 +167,7 @@ def name_place(stack: Stack) -> str:
 
 
 def show_grouped(stacks: Mapping[int, Stack], most_groups: int) -> list[str]:
-    """By rank. Ranks that wait for no other come first, the smallest set first: the others are waiting for those."""
+    """Ranks that wait for no other come first, the smallest set first, since the others are waiting for those."""
     groups: dict[Frames, list[int]] = defaultdict(list)
     without: dict[str, list[int]] = defaultdict(list)
     for rank, stack in stacks.items():

@@ -21,6 +21,7 @@ use crate::stream::pipe::Pipe;
 use crate::stream::route::Moment;
 pub use crate::stream::route::{Form, RouteSpec};
 use crate::sys;
+use crate::workers::index::INDEX_TAG;
 pub use crate::workers::turn::Turn;
 use crate::workers::{reader, writer};
 
@@ -86,13 +87,14 @@ impl Engine {
         }
     }
 
-    pub fn feed(&self, id: u32, data: &[u8], is_new_file: bool) -> bool {
+    pub fn feed(&self, id: u32, data: &[u8], is_new_file: bool, time: Option<f64>) -> bool {
         let state = &mut *self.shared.lock();
         let Some(stream) = state.streams.get_mut(&id) else { return true };
         if is_new_file {
             stream.break_line(&mut state.queues);
         }
-        stream.push(data, Moment::now(), &mut state.queues);
+        stream.time_given = time;
+        stream.push(data, stream.now(), &mut state.queues);
         let paused = stream.is_paused(&state.queues);
         // The reader times how long a queue stays full, so it must hear that this one is.
         state.reader_needed |= paused;
@@ -161,6 +163,12 @@ impl Engine {
 
     pub fn replace_file(&self, queue: usize, tag: u32, file: File) {
         self.shared.lock().queues[queue].attach(tag, file);
+    }
+
+    pub fn keep_index(&self, queue: usize, file: File, start: f64) {
+        let queue = &mut self.shared.lock().queues[queue];
+        queue.index_start = Some(start);
+        queue.attach(INDEX_TAG, file);
     }
 
     pub fn put(&self, queue: usize, message: &[u8]) {

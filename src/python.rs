@@ -128,8 +128,9 @@ impl Engine {
         Ok(())
     }
 
-    fn feed(&self, stream: u32, data: &[u8], is_new_file: bool) -> bool {
-        self.0.feed(stream, data, is_new_file)
+    #[pyo3(signature = (stream, data, is_new_file, when=None))]
+    fn feed(&self, stream: u32, data: &[u8], is_new_file: bool, when: Option<f64>) -> bool {
+        self.0.feed(stream, data, is_new_file, when)
     }
 
     fn end_streams(&self, streams: Vec<u32>, reason: &str, delay: f64, allowance: u64) -> PyResult<()> {
@@ -166,6 +167,10 @@ impl Engine {
 
     fn replace_file(&self, queue: usize, tag: u32, file: i64) {
         self.0.replace_file(queue, tag, adopt(file));
+    }
+
+    fn keep_index(&self, queue: usize, file: i64, start: f64) {
+        self.0.keep_index(queue, adopt(file), start);
     }
 
     fn split_lines<'py>(&self, py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyList>> {

@@ -17,7 +17,8 @@ _HOMES = {
     "JsonLog": "_sinks.jsonlog",
     "Line": "_sinks.line",
     "Lines": "_sinks.lines",
-    "LogDir": "_sinks.logdir",
+    "LogDir": "_sinks.folder.sink",
+    "Logs": "_reading.logs",
     "NotInitializedError": "_results.names",
     "Pump": "_pump.pump",
     "Rank": "_results.names",
@@ -28,6 +29,7 @@ _HOMES = {
     "Sink": "_results.names",
     "SinkError": "_results.result",
     "announce": "_os.announce",
+    "open_logs": "_reading.logs",
     "run": "_job.job",
 }
 
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     from rankpump._job.job import run as run
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
+    from rankpump._reading.logs import Logs as Logs
+    from rankpump._reading.logs import open_logs as open_logs
     from rankpump._results.names import Error as Error
     from rankpump._results.names import HandshakeError as HandshakeError
     from rankpump._results.names import NotInitializedError as NotInitializedError
@@ -50,12 +54,12 @@ if TYPE_CHECKING:
     from rankpump._sinks.callback import Callback as Callback
     from rankpump._sinks.capture import Capture as Capture
     from rankpump._sinks.console.sink import Console as Console
+    from rankpump._sinks.folder.sink import LogDir as LogDir
     from rankpump._sinks.handshake import Handshake as Handshake
     from rankpump._sinks.jsonlog import JsonLog as JsonLog
     from rankpump._sinks.line import Chunk as Chunk
     from rankpump._sinks.line import Line as Line
     from rankpump._sinks.lines import Lines as Lines
-    from rankpump._sinks.logdir import LogDir as LogDir
 
     class RankError(_RankError):
         """A rank failed. `output` and `stderr` are the tails of the one that failed first."""

@@ -21,6 +21,7 @@ const KINDS: [Kind; 6] = [Kind::Bytes, Kind::Lines, Kind::Redraw, Kind::Piece, K
 pub struct Head {
     pub kind: Kind,
     pub tag: u32,
+    /// Of the read: in Unix seconds, or for a writer that keeps an index, in its ticks.
     pub time: f64,
 }
 

@@ -60,6 +60,8 @@ pub struct Progress {
 
 pub struct Queue {
     pub has_writer: bool,
+    /// If its writer keeps an index, the Unix time from which that counts.
+    pub index_start: Option<f64>,
     pub tally: Arc<Tally>,
     /// Files that the writer has yet to pick up, by tag.
     pub new_files: Vec<(u32, File)>,
@@ -108,6 +110,7 @@ impl Queue {
     pub fn new(overflow: Overflow, has_writer: bool, drop_notice: Option<(Vec<u8>, Vec<u8>)>) -> Self {
         Self {
             has_writer,
+            index_start: None,
             tally: Arc::default(),
             new_files: Vec::new(),
             latched: HashSet::new(),

@@ -21,6 +21,8 @@ pub struct Stream {
     pub ended: bool,
     /// Its bytes come from the facade, not from a pipe.
     pub is_fed: bool,
+    /// When the bytes that were last fed had been read, if they come from a log.
+    pub time_given: Option<f64>,
     keep: usize,
     framer: Framer,
     routes: Vec<Route>,
@@ -42,11 +44,17 @@ impl Stream {
             kept: VecDeque::new(),
             ended: false,
             is_fed: false,
+            time_given: None,
             keep,
             framer: Framer::new(max_line),
             routes: specs.into_iter().map(route).collect(),
             filters,
         }
+    }
+
+    pub fn now(&self) -> Moment {
+        let now = Moment::now();
+        Moment { unix: self.time_given.unwrap_or(now.unix), ..now }
     }
 
     pub fn is_paused(&self, queues: &[Queue]) -> bool {
@@ -77,12 +85,12 @@ impl Stream {
 
     /// Gives the routes the unfinished line.
     pub fn break_line(&mut self, queues: &mut [Queue]) {
-        self.deliver(&[], true, Moment::now(), queues);
+        self.deliver(&[], true, self.now(), queues);
     }
 
     pub fn finish(&mut self, queues: &mut [Queue]) {
         self.break_line(queues);
-        let now = Moment::now();
+        let now = self.now();
         for mut route in std::mem::take(&mut self.routes) {
             route.finish(now, &mut queues[route.queue]);
         }

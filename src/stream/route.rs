@@ -12,6 +12,8 @@ use crate::text::format::{Labels, write_json};
 use crate::text::framer::{Block, End};
 use crate::text::throttle::Throttle;
 
+const TICKS_PER_SECOND: f64 = 100.0;
+
 /// `rankpump._engine.interface.Route` describes the forms and the fields of `RouteSpec`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Form {
@@ -181,7 +183,12 @@ impl Route {
     }
 
     fn head(&self, kind: Kind, now: Moment, queue: &Queue) -> Head {
-        // A writer needs no time, and without one the reads of many ranks join into one write.
-        Head { kind, tag: self.tag, time: if queue.has_writer { 0.0 } else { now.unix } }
+        let time = match queue.index_start {
+            Some(start) => ((now.unix - start) * TICKS_PER_SECOND).floor(),
+            // Other writers need no time, and without one the reads of many ranks join into one write.
+            None if queue.has_writer => 0.0,
+            None => now.unix,
+        };
+        Head { kind, tag: self.tag, time }
     }
 }

@@ -1,12 +1,14 @@
 //! Writes one queue to its files, on a thread of its own, because any write can block.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
+use super::index::{INDEX_TAG, Index};
 use super::turn::Turn;
 use crate::event::Event;
 use crate::queue::Tally;
@@ -17,24 +19,45 @@ use crate::sys;
 /// How soon a writer that waits for a full pipe notices that it was given up on.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
+/// By tag.
+type Files = FxHashMap<u32, File>;
+
 pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
     let tally = shared.lock().queues[id].tally.clone();
-    let mut files = HashMap::new();
-    let mut batch = Batch::default();
+    let mut files = Files::default();
+    let (mut batch, mut index) = (Batch::default(), Index::default());
     while let Taken::Batch(next) = shared.take(id, None, batch.bytes, |queue| {
-        files.extend(queue.new_files.drain(..));
+        files.extend(queue.new_files.drain(..).inspect(|(tag, _)| index.forget(*tag)));
     }) {
         batch = next;
         let _turn = turn.hold();
-        for record in batch.records() {
-            if let Err(error) = deliver(&record, &mut files, &tally) {
-                return shared.lock().fail_queue(id, Event::WriteFailed(id, record.head.tag, error));
-            }
+        if let Err((tag, error)) = write_batch(&batch, &mut files, &mut index, &tally) {
+            return shared.lock().fail_queue(id, Event::WriteFailed(id, tag, error));
         }
     }
 }
 
-fn deliver(record: &Record, files: &mut HashMap<u32, File>, tally: &Tally) -> io::Result<()> {
+/// The index is written last, so that it never names bytes that are not there yet. An error comes with its tag.
+fn write_batch(batch: &Batch, files: &mut Files, index: &mut Index, tally: &Tally) -> Result<(), (u32, io::Error)> {
+    let is_indexed = files.contains_key(&INDEX_TAG);
+    for record in batch.records() {
+        let tag = record.head.tag;
+        if is_indexed && let Some(file) = files.get(&tag) {
+            index.add(&record, file).map_err(|error| (tag, error))?;
+        }
+        if record.head.kind == Kind::End {
+            index.forget(tag);
+        }
+        deliver(&record, files, tally).map_err(|error| (tag, error))?;
+    }
+    if let Some(mut file) = files.get(&INDEX_TAG).filter(|_| !tally.discarded.load(Relaxed)) {
+        file.write_all(&index.entries).map_err(|error| (INDEX_TAG, error))?;
+    }
+    index.entries.clear();
+    Ok(())
+}
+
+fn deliver(record: &Record, files: &mut Files, tally: &Tally) -> io::Result<()> {
     if record.head.kind == Kind::End {
         return files.remove(&record.head.tag).map_or(Ok(()), sys::close);
     }

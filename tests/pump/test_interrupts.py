@@ -128,7 +128,7 @@ def test_a_wait_that_is_interrupted_as_it_ends_can_be_repeated():
             send_in_reads(pump, []).wait()
             interrupt(pump.wait)
             assert elsewhere(pump.wait).complete
-        assert sorted(os.listdir("logs")) == ["rank-0.stdout.log", "result.json"]
+        assert sorted(os.listdir("logs")) == [".rankpump", "rank-0.stdout.log", "result.json"]
 
     at_every_point(scenario)
 

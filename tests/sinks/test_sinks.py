@@ -83,7 +83,7 @@ def test_logs_are_appended_to_and_the_result_is_stored():
     for _ in range(2):
         run(py("out('a'); os._exit(RANK)"), 2, sinks=[LogDir("deep/logs", "{rank}/{stream}")], keep_going=True)
     assert Path("deep/logs/1/stdout").read_bytes() == b"aa"
-    assert sorted(path.name for path in Path("deep/logs").iterdir()) == ["0", "1", "result.json"]
+    assert sorted(path.name for path in Path("deep/logs").iterdir()) == [".rankpump", "0", "1", "result.json"]
     stored = json.loads(Path("deep/logs/result.json").read_text())
     rank = stored.pop("ranks")[1]
     assert stored == {"format": 1, "returncode": 1, "timed_out": False, "complete": True, "lost": {}}

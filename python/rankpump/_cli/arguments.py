@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from rankpump._engine.choice import choose
-from rankpump._util import ranges
+from rankpump._sinks.base import SMALLEST_LOG_LIMIT
+from rankpump._util import checks, ranges
 from rankpump._version import VERSION
 
 _RUN_EPILOG = """\
@@ -43,9 +44,10 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     action, *rest = argv or [""]
-    if action not in ("run", "follow"):
+    parsers = {"run": _run_parser, "follow": _follow_parser, "logs": _logs_parser, "report": _report_parser}
+    if action not in parsers:
         _parse_top_level(argv)
-    parser = _run_parser() if action == "run" else _follow_parser()
+    parser = parsers[action]()
     options = parser.parse_args(rest) if action == "run" else parser.parse_intermixed_args(rest)
     options.action = action
     if action == "run":
@@ -58,10 +60,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _parse_top_level(argv: Sequence[str]) -> NoReturn:
     parser = _Parser(
         "rankpump",
-        "rankpump {run,follow} ...",
+        "rankpump {run,follow,logs,report} ...",
         "Shows the output of many processes in whole labelled lines, and loses none of it.",
-        "commands:\n  run     start ranks, here or on other hosts\n  follow  show files as they grow\n\n"
-        "`rankpump run --help` and `rankpump follow --help` list their options.",
+        "commands:\n"
+        "  run     start ranks, here or on other hosts\n"
+        "  follow  show files as they grow\n"
+        "  logs    show a log folder's lines, in order of time\n"
+        "  report  say how the job in a log folder has ended, and why\n\n"
+        "`rankpump COMMAND --help` lists a command's options.",
     )
     parser.add_argument("--version", action="store_true", help="show the version and the engine")
     if argv and not argv[0].startswith("-"):
@@ -153,7 +159,43 @@ def _follow_parser() -> _Parser:
     return parser
 
 
-def _add_output_options(parser: _Parser, prefix: str) -> None:
+def _logs_parser() -> _Parser:
+    parser = _folder_parser(
+        "logs",
+        "Shows the lines of a log folder's last run on stdout, from all ranks, attempts and nodes, in order of time.\n"
+        "The launcher's events come between them, on stderr.",
+        "A TIME is 03:14, 2026-01-31 03:14:07, or 10m, 90s or 2h before the run's end.\n\n"
+        "example:\n  rankpump logs logs --since 10m --prefix '{time} [{rank}] '",
+    )
+    add = parser.add_argument_group("which lines").add_argument
+    add("--since", metavar="TIME", help="from this time on")
+    add("--until", metavar="TIME", help="up to this time")
+    add("--tail", type=_natural, metavar="N", help="the last N")
+    add("--attempt", type=_natural, metavar="N", help="of this attempt, counted from 0")
+    add("--follow", action="store_true", help="go on until the job ends")
+    _add_output_options(parser, "[{rank}] ", reads_logs=True)
+    return parser
+
+
+def _report_parser() -> _Parser:
+    parser = _folder_parser(
+        "report",
+        "Says how a log folder's last run has ended, and which rank caused a failure, for all its nodes together.",
+        "The exit status is 0 only if the job has succeeded, and 2 if the folder cannot be read.",
+    )
+    parser.add_argument("--json", action="store_true", help="print the final result, with the fields of result.json")
+    parser.add_argument("--html", metavar="FILE", help="also write a page, with a picture of ranks against time")
+    return parser
+
+
+def _folder_parser(action: str, description: str, epilog: str) -> _Parser:
+    parser = _Parser(f"rankpump {action}", f"rankpump {action} [options] DIR", description, epilog)
+    parser.add_argument("folder", metavar="DIR", help=argparse.SUPPRESS)
+    parser.add_argument("--run", metavar="ID", help="an earlier run in the folder")
+    return parser
+
+
+def _add_output_options(parser: _Parser, prefix: str, reads_logs: bool = False) -> None:
     add = parser.add_argument_group("console").add_argument
     fields = "{rank} {local_rank} {host} {label} {stream} {pid} {time}"
     add("--prefix", default=prefix, metavar="TEMPLATE", help=f"with {fields} (default: {prefix!r})")
@@ -163,9 +205,14 @@ def _add_output_options(parser: _Parser, prefix: str) -> None:
     add("--fold", action="store_true", help="show identical lines of several ranks once")
     add("--group", action="store_true", help="show each rank's output as one block when it ends")
     add("--color", choices=("auto", "always", "never"), default="auto", help="colour the prefixes (default: auto)")
-    add("--overflow", choices=("spill", "block", "drop"), default="spill", help="when it falls behind (default: spill)")
+    overflow, policies = "block" if reads_logs else "spill", ("spill", "block", "drop")
+    add("--overflow", choices=policies, default=overflow, help=f"when it falls behind (default: {overflow})")
     add = parser.add_argument_group("logs, which always get everything").add_argument
-    add("--log-dir", metavar="DIR", help="a file of exact bytes for each stream, and result.json")
+    if reads_logs:
+        parser.set_defaults(log_dir=None, log_limit=None)
+    else:
+        add("--log-dir", metavar="DIR", help="a folder for `logs` and `report`; {run} in it becomes the run's id")
+        add("--log-limit", type=_size, metavar="SIZE", help="keep only so much of each stream, such as 500M")
     add("--json", metavar="FILE", help="a JSON object for each line")
     parser.add_argument("--engine", choices=("auto", "rust", "python"), help="default: RANKPUMP_ENGINE, else auto")
 
@@ -193,6 +240,13 @@ def _some_seconds(text: str) -> float:
     if not (seconds := _seconds(text)):
         raise argparse.ArgumentTypeError("must be more than 0 seconds")
     return seconds
+
+
+def _size(text: str) -> int:
+    try:
+        return checks.size("it", text, SMALLEST_LOG_LIMIT)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _rank_numbers(text: str) -> list[int]:

@@ -16,7 +16,16 @@ def dispatch(argv: Sequence[str]) -> int:
         options = parse(argv)
         if options.action == "run":
             return run(options)
-        from rankpump._cli.follow import follow  # deferred, so that `run` starts sooner
+        # The others are deferred, so that `run` starts sooner.
+        if options.action == "logs":
+            from rankpump._cli.logs import logs
+
+            return logs(options)
+        if options.action == "report":
+            from rankpump._cli.report import report
+
+            return report(options)
+        from rankpump._cli.follow import follow
 
         return follow(options)
     except OSError as error:

@@ -19,7 +19,7 @@ from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline
 
 _SOONEST_RESCAN, _LATEST_RESCAN = 0.5, 5.0  # the longer no file has appeared, the less often the globs are tried
-_OUR_LOGS = re.compile(r"rank-\d+\.stdout\.log|result\.json|\.rankpump-.*")
+_OUR_LOGS = re.compile(r"rank-\d+\.stdout\.log(?:\.[-.\d]+)?|result\.json|\.rankpump-.*")
 
 _Identity = tuple[int, int]
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 from rankpump._job.controls import Controls, claim_terminal
+from rankpump._os import files
 from rankpump._results.names import Sink
 from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
@@ -22,6 +23,8 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
     """The console, and all the sinks with it."""
     if options.fold and options.group:
         raise ValueError("--fold and --group cannot be used together")
+    if options.log_limit is not None and options.log_dir is None:
+        raise ValueError("--log-limit limits the logs of --log-dir, so give that too")
     for stream in (sys.stdout, sys.stderr):
         if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # a pipe or a file would get the ANSI code page
@@ -30,9 +33,9 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
     claim_terminal(console)
     sinks: list[Sink] = [console]
     if options.log_dir is not None:
-        from rankpump._sinks.logdir import LogDir  # deferred, like the JSON log: both import json
+        from rankpump._sinks.folder.sink import LogDir  # deferred, like the JSON log: both import json
 
-        sinks.append(LogDir(options.log_dir))
+        sinks.append(LogDir(options.log_dir, max_bytes=options.log_limit))
     if options.json is not None:
         from rankpump._sinks.jsonlog import JsonLog
 
@@ -48,6 +51,22 @@ def say_last_words(controls: Controls, result: Result, words: list[str]) -> int:
     for text in [*words, str(error)] if error else words:
         say(text, is_urgent=lambda: controls.is_hurried)
     return SINK_FAILED if error else 0
+
+
+def print_all(text: str) -> int:
+    """On stdout. Returns the exit status that a failure calls for, or 0."""
+    encoding = "utf-8" if sys.platform == "win32" or not sys.stdout else sys.stdout.encoding
+    try:
+        if sys.platform == "win32" and sys.stdout.isatty():
+            print(text, end="", flush=True)
+        else:
+            files.write_all(1, text.encode(encoding, "backslashreplace"))
+    except BrokenPipeError:
+        return READER_LEFT
+    except OSError as error:
+        say(f"cannot write to stdout: {describe(error)}")
+        return SINK_FAILED
+    return 0
 
 
 def describe(error: OSError) -> str:

@@ -69,6 +69,7 @@ class _Command:
         return 1 if ready_error else sink_status
 
     def _interrupt(self, number: int) -> None:
+        self._controls.note_signal(number)
         if self._interrupted_by and is_second_ctrl_c(number, self._interrupted_at):
             self._controls.halt(at_once=True)
             self._controls.hurry(console_time=0)

@@ -16,6 +16,7 @@ END: Final = 4  # of the route's stream
 MESSAGE: Final = 5  # words of the launcher or of the queue itself
 
 EVERYTHING: Final = sys.maxsize
+INDEX_TAG: Final = 1  # no stream has it
 
 Record = tuple[int, int, float, bytes]
 """Kind, the route's tag, the time of the read, data."""
@@ -76,10 +77,10 @@ class Engine(Protocol):
     def add_stream(self, stream: int, file: int | None, routes: list[Route], keep: int, head: bytes) -> None:
         """Delivers `head`, then what `file` or `feed` gives. The last `keep` bytes are kept for `receipt`."""
 
-    def feed(self, stream: int, data: bytes, is_new_file: bool) -> bool:
+    def feed(self, stream: int, data: bytes, is_new_file: bool, when: float | None = None) -> bool:
         """Delivers bytes of a stream that has no file. False asks the caller to wait before it feeds more.
 
-        `is_new_file` first ends the unfinished line.
+        `is_new_file` first ends the unfinished line. `when` is the Unix time of their read, if that is not now.
         """
 
     def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:
@@ -106,6 +107,12 @@ class Engine(Protocol):
 
     def replace_file(self, queue: int, tag: int, file: int) -> None:
         """From its next batch on, the queue's writer puts this tag into `file`, and closes the one before."""
+
+    def keep_index(self, queue: int, file: int, start: float) -> None:
+        """The queue's writer notes in `file`, under `INDEX_TAG`, when the bytes of each write were read.
+
+        Its ticks count from the Unix time `start`. Call it before the first stream, and again to replace the file.
+        """
 
     def split_lines(self, data: bytes) -> list[bytes]:
         """The lines of a LINES record, without their endings, the last one first. It needs no lock."""

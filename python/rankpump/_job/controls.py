@@ -19,6 +19,7 @@ from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pau
 
 if TYPE_CHECKING:
     from rankpump._pump.pump import Pump
+    from rankpump._pump.sources.playback import Playback
 
 CONSOLE_TIME = 2.0
 """What a console gets for its backlog after a signal."""
@@ -34,6 +35,10 @@ def claim_terminal(console: Console) -> None:
     console._options.is_only_writer = True
 
 
+def keep_stderr_for_messages(console: Console) -> None:
+    console._options.stderr_is_for_messages = True
+
+
 def has_rank_failed(result: Result) -> bool:
     """By itself, and not because it was stopped."""
     return result._blamed is not None and not result._blamed.stopped
@@ -47,6 +52,14 @@ class Controls:
         self._console = console
         self._console_time = math.inf
         parts.loop.subscribe(Warned, lambda event: console._say(event.text))
+
+    @property
+    def playback(self) -> "Playback":
+        return self._parts.playback
+
+    def say(self, text: str) -> None:
+        """At once, so it keeps its place among the lines that this thread is playing back."""
+        self._console._say(text)
 
     def on_reader_left(self, react: Callable[[], object]) -> None:
         """`react` is called on the loop when nobody reads the console's stdout any more."""
@@ -134,6 +147,9 @@ class JobControls(Controls):
     def halt(self, at_once: bool = False) -> None:
         """Like `Job.stop`, but it does not wait."""
         self._parts.loop.post(lambda: self._driver.halt(0 if at_once else self._driver.stop_timeout))
+
+    def note_signal(self, number: int) -> None:
+        self._parts.loop.note_signal(number, to="launcher")
 
     def tell_of_stacks(self) -> None:
         self._parts.loop.run_in_background(self._tell_of_stacks())

@@ -182,6 +182,7 @@ class Driver:
         is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks() or not state.may_reconfigure()
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True
+            self._loop.note("message", text=f"the job's timeout of {timeout:g} s has run out")
             self._handle("timed out")
         self._loop.publish(JobTimedOut())
 
@@ -226,6 +227,8 @@ class Driver:
             case "report end":
                 if self._state.is_halted() and isinstance(run.error, HandshakeError):
                     run.error = None  # the halt is why the ranks were not ready
+                if run.error:
+                    self._loop.note("message", text=str(run.error))
                 run.is_over = True
                 self._cut_inquiry_short()
                 self._set_activity(None)

@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 if sys.platform == "win32":
@@ -64,13 +65,43 @@ def _open(path: str) -> int:
         return descriptor
 
 
+def write_all(descriptor: int, data: bytes | bytearray) -> None:
+    done = 0
+    while done < len(data):
+        done += os.write(descriptor, data[done:] if done else data)
+
+
+def append(path: str, data: bytes) -> None:
+    descriptor = open_to_append(path)
+    try:
+        write_all(descriptor, data)
+    finally:
+        os.close(descriptor)
+
+
 def replace(source: str, target: str) -> None:
-    """Windows refuses while another program is reading the target, so there it tries for a while."""
+    _despite_readers(lambda: os.replace(source, target))
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        _despite_readers(lambda: os.unlink(path))
+
+
+def _despite_readers(change: Callable[[], None]) -> None:
+    """Windows refuses to change a file's name while another program is reading it, so there it tries for a while."""
     for _ in range(_REPLACE_TRIES if sys.platform == "win32" else 0):
         with contextlib.suppress(PermissionError):
-            return os.replace(source, target)
+            return change()
         time.sleep(_REPLACE_PAUSE)
-    return os.replace(source, target)
+    return change()
+
+
+def names_in(folder: str) -> list[str]:
+    """Empty if it cannot be listed."""
+    with contextlib.suppress(OSError):
+        return os.listdir(folder)
+    return []
 
 
 def copy_of_our_output(path: str) -> int | None:

@@ -62,3 +62,9 @@ def _read(pid: str, name: str) -> bytes:
     with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid or 'none'}/{name}", "rb") as file:
         return file.read()
     return b""
+
+
+def name() -> str:
+    """It is the same on all nodes of this step. srun's port tells steps apart if Slurm's numbers have begun afresh."""
+    parts = (os.environ.get(f"SLURM_{part}", "") for part in ("JOB_ID", "STEP_ID", "RESTART_COUNT", "SRUN_COMM_PORT"))
+    return "-".join(part if part.isdecimal() else "0" for part in parts)

@@ -32,6 +32,7 @@ from rankpump._util.waiting import Deadline, Steps
 if TYPE_CHECKING:
     from rankpump._pump.sources.files import Follower
     from rankpump._pump.sources.pipes import Pipes
+    from rankpump._pump.sources.playback import Playback
     from rankpump._pump.sources.processes import Processes
 
 _MANY_RANKS = 32
@@ -102,6 +103,12 @@ class Assembly:
         from rankpump._pump.sources.files import Follower
 
         return Follower(self._engine, self.loop, self.intake)
+
+    @functools.cached_property
+    def playback(self) -> "Playback":
+        from rankpump._pump.sources.playback import Playback
+
+        return Playback(self._engine, self.intake)
 
     def snapshot(self) -> Result:
         return self.loop.call(lambda: self.waiters.snapshot(self.table.attempt))

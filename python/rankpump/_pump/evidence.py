@@ -26,6 +26,8 @@ class Evidence:
 
     def allot(self, rank: RankState) -> None:
         """On the starter. Errors go to stdout too, if a wrapper has `2>&1`."""
+        if rank.recorded:
+            return
         if planned := self._table.attempt.planned_size:
             share = min(_MOST_FOR_A_RANK, _MOST_FOR_A_JOB // planned)
         else:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rankpump._pump.loop import Loop
+from rankpump._results.exit_codes import signal_name
 from rankpump._results.names import StateError
 from rankpump._util import deferred, threads
 from rankpump._util.threads import Reply
@@ -35,6 +36,13 @@ class Warned:
 
     def __init__(self, text: str) -> None:
         self.text = text
+
+
+class Noted:
+    """An event for the record of a log folder. `folder_format.EVENTS` has the names and their fields."""
+
+    def __init__(self, name: str, fields: dict[str, object]) -> None:
+        self.name, self.fields = name, fields
 
 
 class PumpLoop(Loop):
@@ -116,7 +124,18 @@ class PumpLoop(Loop):
 
     def warn(self, text: str) -> None:
         """Any thread may call it."""
+        self.note("message", text=text)
         self.post(lambda: self.publish(Warned(text)) if self._handlers[Warned] else self._unlogged.append(text))
+
+    def note(self, name: str, **fields: object) -> None:
+        """Any thread may call it."""
+        if self.is_own_thread():
+            self.publish(Noted(name, fields))
+        else:
+            self.post(lambda: self.publish(Noted(name, fields)))
+
+    def note_signal(self, number: int, to: str) -> None:
+        self.note("signal", signal=signal_name(number) or f"signal {number}", to=to)
 
     def has_logged_all(self) -> bool:
         return not (self._unlogged or self._being_logged)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from rankpump._engine.interface import Engine, Route
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import Attempt, AttemptReplaced, RankAdded, RankTable, StreamState
+from rankpump._pump.pump_loop import Noted, PumpLoop
+from rankpump._pump.table import Attempt, AttemptReplaced, RankAdded, RankEnded, RankTable, StreamState
 from rankpump._results.names import Sink
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.base import BaseSink
@@ -37,6 +37,8 @@ class SinkSet:
         self._is_file_work_running = False  # a helper is checking the files or storing a result; only one may
         self._is_verdict_stored = False
         loop.subscribe(RankAdded, self._on_added)
+        loop.subscribe(RankEnded, self._on_ended)
+        loop.subscribe(Noted, self._on_noted)
         loop.subscribe(AttemptReplaced, self._on_replaced)
         loop.run_in_background(self._watch_files())
 
@@ -148,6 +150,14 @@ class SinkSet:
         streams = [stream.facts for stream in event.rank.streams.values()]
         for sink in self.all:
             sink._added(event.rank.number, streams)
+
+    def _on_ended(self, event: RankEnded) -> None:
+        for sink in self.all:
+            sink._ended(event.rank.attempt, event.rank.result)
+
+    def _on_noted(self, event: Noted) -> None:
+        for sink in self.all:
+            sink._note(event.name, event.fields)
 
     def _on_replaced(self, event: AttemptReplaced) -> None:
         for sink in self.all:

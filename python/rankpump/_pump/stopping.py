@@ -93,7 +93,8 @@ class Stopper:
         finish_files(ranks)
         fresh = {rank: _Stop(rank.control) for rank in ranks if rank.control and rank not in self._stops}
         # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
-        mark_stopped(list(fresh))
+        if running := mark_stopped(list(fresh)):
+            self._loop.note("stop", ranks=[rank.number for rank in running])
         self._stops |= fresh
         due = Deadline(timeout).at
         for stop in (self._stops[rank] for rank in ranks if rank.control):
@@ -119,6 +120,7 @@ class Stopper:
             yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self.grace_after_stop + 1))
 
     def send_signal(self, number: int) -> Steps[None]:
+        self._loop.note_signal(number, to="ranks")
         for rank in self._table.ranks():
             if (control := rank.control) and rank.is_running:
                 if number == _SIGKILL:

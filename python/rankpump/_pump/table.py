@@ -96,13 +96,15 @@ class RankState:
         self.is_watched = False  # the engine will report its exit
         self.stdin: RankInput | None = None
         self.has_pty = False
+        self.recorded: RankFacts | None = None  # what sinks see of a rank that is played back from a log folder
         self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
         self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
         self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
         self.returncode: int | None = None
         self.is_code_made_up = False  # the system threw its code away, and 0 stands in for it
         self.exit_order = 0  # 1 for the pump's first rank to exit
-        self.exited_at: float | None = None
+        self.exited_at: float | None = None  # on the monotonic clock
+        self.exited_at_unix: float | None = None
         self.killer: Killer | None = None
         self.stack: tuple[Any, ...] = ()  # the fields of a `Stack`, if one was taken for its stop
         self.stopped = False  # it was still running when we told it to end
@@ -115,9 +117,9 @@ class RankState:
         return self.returncode is None if self.control else not self.ended
 
     def facts(self) -> RankFacts:
-        pid = self.control.process.pid if self.control else None
+        pid, command = (self.control.process.pid, self.control.args) if self.control else (None, None)
         place = self.number, self.label, self.local_rank, self.host, self.attempt
-        return RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty)
+        return self.recorded or RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty, command)
 
     def stream_key(self, name: str) -> int:
         return self.key + (name == "stderr")
@@ -147,6 +149,7 @@ class RankState:
             stderr=stderr and stderr.receipt(),
             _command=self.control.args if self.control else "",
             _exit_order=self.exit_order,
+            _exited_at=self.exited_at_unix,
             _killer=self.killer,
             _outputs=outputs or None,
             _stack_fields=self.stack,
@@ -256,6 +259,7 @@ class RankTable:
     def record_exit(self, rank: RankState, returncode: int | None, order: int) -> None:
         """A followed rank has no process. Its user may give it a code, or may not."""
         rank.returncode, rank.exit_order, rank.exited_at = returncode, order, time.monotonic()
+        rank.exited_at_unix = time.time()
         if rank.control:
             self.attempt.running_processes -= 1
             self._publish(RankExited(rank))

@@ -21,11 +21,11 @@ def describe_exit(code: int) -> str:
     if code >= 1 << 31:
         return f"exit code 0x{code:08X}" + (f" ({_WINDOWS_CODES[code]})" if code in _WINDOWS_CODES else "")
     if code < 0:
-        return f"killed by {_signal_name(-code) or f'signal {-code}'}"
-    if code > 128 and sys.platform != "win32" and (name := _signal_name(code - 128)):
+        return f"killed by {signal_name(-code) or f'signal {-code}'}"
+    if code > 128 and sys.platform != "win32" and (name := signal_name(code - 128)):
         return f"exit code {code} (a shell's code for {name})"
     return f"exit code {code}"
 
 
-def _signal_name(number: int) -> str | None:
+def signal_name(number: int) -> str | None:
     return next((known.name for known in signal.Signals if known == number), None)

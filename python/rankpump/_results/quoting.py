@@ -9,6 +9,7 @@ from rankpump._results.rank_result import TAIL_SIZE, RankResult
 from rankpump._util.escapes import SEQUENCE
 from rankpump._util.ranges import name_ranks
 
+QUOTED_ROWS = 12
 _ROW = 76  # the columns of a screen that are left for a quoted line
 _MOST_QUOTED = 4
 _MOST_OTHER_LINES = 40  # of an error, besides its frames
@@ -31,7 +32,7 @@ def last_lines(tail: bytes, count: int) -> list[str]:
     return [cut(line, 1) for line in lines[:-1]] + [cut(line, 3) for line in lines[-1:]]
 
 
-def whole_last_lines(tail: bytes, rows: int) -> list[str]:
+def whole_last_lines(tail: bytes, rows: int = QUOTED_ROWS) -> list[str]:
     """As many of the last lines as fit into so many rows, uncut, and at least one."""
     lines: list[str] = []
     for line in reversed(_as_left_on_screen(tail)):

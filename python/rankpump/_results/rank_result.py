@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from rankpump._results.diagnosis.stacks import Stack
 
 TAIL_SIZE = 4096
+ORDER_UNKNOWN = -1
+"""The `_exit_order` of a rank from a folder that has no record of events."""
 
 Killer = Literal["memory", "launcher"]
 """Who is known to have sent a SIGKILL that was not part of a stop."""
@@ -73,16 +75,18 @@ class RankResult(Frozen):
     _remark: str  # what the report adds to the exit code
     _is_code_made_up: bool = False  # the system threw the code away, and 0 stands in for it
     _exit_order: int = 0  # 1 for the rank that exited first; 0 if it has not exited
+    _exited_at: float | None = None  # in Unix seconds
     _killer: Killer | None = None
     _outputs: dict[str, tuple[bytes, int, float]] | None = None  # each an `Output`; None if it runs or has succeeded
     _stack_fields: tuple[Any, ...] = ()  # those of a `Stack`; empty if nobody has asked for one
+    _ending_fields: tuple[Any, ...] = ()  # those of an `Ending` and its error, if they come from a log folder
 
     @property
     def error(self) -> str | None:
         """The error that it ended with, whole: a traceback, a fatal signal's dump, a C++ `terminate`, a Rust panic or a
         Julia error. None if it printed none, succeeded or still runs. For a stopped rank, one from before the stop.
         """
-        return self._ending.error.text() if self._ending.error else None
+        return self._ending.error.text() if self._outputs and self._ending.error else None
 
     @property
     def stack(self) -> str | None:
@@ -94,7 +98,11 @@ class RankResult(Frozen):
     @functools.cached_property
     def _ending(self) -> "Ending":
         from rankpump._results.diagnosis.ending import Ending, Exit, Output, read_ending
+        from rankpump._results.diagnosis.errors import PrintedError
 
+        if self._ending_fields:
+            error, *rest = self._ending_fields
+            return Ending(error and PrintedError(*error), *rest)
         if not self._outputs:
             return Ending()
         outputs = [Output(*self._outputs[name]) for name in ("stderr", "stdout") if name in self._outputs]

@@ -10,13 +10,13 @@ from rankpump._results.diagnosis.errors import PrintedError
 from rankpump._results.diagnosis.text import harmless, shape
 from rankpump._results.exit_codes import describe_exit
 from rankpump._results.names import Sink
-from rankpump._results.quoting import cut, last_line_of_each, shortened, whole_last_lines
-from rankpump._results.rank_result import RankResult
+from rankpump._results.quoting import QUOTED_ROWS, cut, last_line_of_each, shortened, whole_last_lines
+from rankpump._results.rank_result import ORDER_UNKNOWN, RankResult
 from rankpump._results.verdict import Verdict, has_failed
 from rankpump._util.ranges import name_ranks
 
 _MOST_OF_A_KIND = 3
-_QUOTED_ROWS, _FEWER_ROWS = 12, 3
+_FEWER_ROWS = 3
 _FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
     "stopped by the launcher",
     "stopped by the launcher, and killed for not ending in time",
@@ -83,14 +83,17 @@ def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
         how = "it printed this error, " + ("and was stopped before it had exited" if rank.stopped else "and ended")
     # With neither an error nor a victim, the order of the exits is all that is known.
     is_cause = verdict.culprit and (ending.error or verdict.victims)
-    verb = "failed first" if not is_cause else "caused the failure" if verdict.is_certain() else "is the likely cause"
+    if is_cause:
+        verb = "caused the failure" if verdict.is_certain() else "is the likely cause"
+    else:
+        verb = "failed" if rank._exit_order == ORDER_UNKNOWN else "failed first"
     lines = [f"{name_rank(rank)} {verb}: {how}"]
     if is_sigkill(rank.returncode) and not rank.stopped:
         lines.append(f"  {_KILLERS[rank._killer]}")
     if not ending.error:
         if ending.old_error:
             lines.append(f"  earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
-        return lines + _last_words(rank, _QUOTED_ROWS)
+        return lines + _last_words(rank, QUOTED_ROWS)
     if not ending.error.looks_fatal:
         lines.append("  it seems to have caught this error, which is the last that it printed:")
     lines += (f"  {line}".rstrip() for line in shortened(ending.error.text()))
@@ -144,7 +147,7 @@ def _victims(verdict: Verdict) -> list[str]:
     lines = [f"{name_ranks(rank.rank for rank in victims)} {what}"]
     if not verdict.is_certain():  # then the reader should be able to check that these are victims
         first = min(victims, key=lambda rank: (rank._ending.loss != "did not answer", rank.stopped, rank._exit_order))
-        lines.append(f"  {name_rank(first)} said: {cut(first._ending.loss_words.strip(), _QUOTED_ROWS)}")
+        lines.append(f"  {name_rank(first)} said: {cut(first._ending.loss_words.strip(), QUOTED_ROWS)}")
         lines += (f"  and last: {cut(line, _FEWER_ROWS)}" for line in first._ending.last_lines[-1:])
     return lines
 

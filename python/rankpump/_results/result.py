@@ -33,7 +33,7 @@ class Result(Frozen):
 
         It need not be the first to fail: ranks that lose a peer often exit before that peer does.
         """
-        return self._verdict.culprit
+        return self._verdict.culprit if self._blamed or self.timed_out else None
 
     @functools.cached_property
     def _verdict(self) -> "Verdict":

@@ -4,7 +4,7 @@ import signal
 from typing import Literal, NamedTuple
 
 from rankpump._results.diagnosis.ending import signal_of
-from rankpump._results.rank_result import RankResult
+from rankpump._results.rank_result import ORDER_UNKNOWN, RankResult
 
 _REQUESTS_TO_END = (1, signal.SIGINT, signal.SIGTERM)  # 1 is SIGHUP, which Windows lacks
 
@@ -35,7 +35,8 @@ def judge(ranks: list[RankResult], has_hung: bool, has_other_nodes: bool) -> Ver
     suspects = [rank for rank in ranks if not rank._ending.loss]
     if failed := list(filter(has_failed, suspects)):
         first = min(failed, key=lambda rank: (rank._ending.also_lost_a_peer, rank._exit_order))
-        return Verdict(victims) if _were_told_to_end(first, failed) else Verdict(victims, first, "failed")
+        is_open = _were_told_to_end(first, failed) or (first._exit_order == ORDER_UNKNOWN and len(failed) > 1)
+        return Verdict(victims) if is_open else Verdict(victims, first, "failed")
     if any(rank._running and not rank.stopped for rank in suspects):
         return Verdict(victims)  # it may yet fail
     if with_error := [rank for rank in suspects if rank._ending.error]:

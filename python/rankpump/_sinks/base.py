@@ -1,11 +1,12 @@
 """What the sinks share: their options, and the calls that a pump makes on them."""
 
 import codecs
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from rankpump._engine.interface import EVERYTHING, Route
 from rankpump._results.names import Sink, StateError
+from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
 from rankpump._sinks.host import STREAMS, AttemptView, Host, QueueSpec, SinkQueue, StreamFacts
 from rankpump._sinks.line import Origin
@@ -17,6 +18,7 @@ Texts = str | Iterable[str] | None
 Overflow = Literal["spill", "block", "drop"]
 
 SPILL_LIMIT = 1 << 30
+SMALLEST_LOG_LIMIT = 1000
 
 _ASCII = bytes(range(128)) + rb"\u0041 +AEE- ~{" + b"\x1b$B"  # and what some encodings take for an escape
 
@@ -80,6 +82,12 @@ class BaseSink(Sink):
 
     def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
         """A rank, selected or not, is now being read."""
+
+    def _ended(self, attempt: int, result: Callable[[], RankResult]) -> None:
+        """A rank has exited, and its streams are read."""
+
+    def _note(self, name: str, fields: dict[str, object]) -> None:
+        """Something has happened that a log folder records, such as a stop or a warning."""
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         """A job's ranks have all ended, and the host has a new attempt."""
@@ -147,6 +155,14 @@ class Selection:
     ) -> Route:
         """A route on which the engine does the choosing."""
         return Route(queue, tag, form, prefix, newline, self._contains_bytes, self._exclude_bytes, throttle)
+
+    @property
+    def is_choosy(self) -> bool:
+        return bool(self.contains or self.exclude)
+
+    def wants_bytes(self, line: bytes) -> bool:
+        is_named = not self._contains_bytes or any(text in line for text in self._contains_bytes)
+        return is_named and not any(text in line for text in self._exclude_bytes)
 
     def wants(self, line: str) -> bool:
         is_named = not self.contains or any(text in line for text in self.contains)

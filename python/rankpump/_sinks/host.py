@@ -89,6 +89,9 @@ class SinkQueue:
     def replace_file(self, tag: int, descriptor: int) -> None:
         self._engine.replace_file(self.number, tag, hand_over(descriptor))
 
+    def keep_index(self, descriptor: int, start: float) -> None:
+        self._engine.keep_index(self.number, hand_over(descriptor), start)
+
     def unroute(self, stream: int) -> None:
         self._engine.unroute(stream, self.number)
 
@@ -188,6 +191,8 @@ class RankFacts(NamedTuple):
     handle: Rank
     """The public object, to pass on to a user's prefix function."""
     has_pty: bool = False
+    command: object = None
+    """The `args` of its process."""
 
 
 class StreamFacts(NamedTuple):

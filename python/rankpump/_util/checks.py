@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import re
 import signal
 import types
 from collections.abc import Collection
@@ -38,6 +39,15 @@ def seconds(name: str, value: float | None, is_time_left: bool = False) -> float
     if math.isnan(number) or (number < 0 and not is_time_left):
         raise ValueError(f"{name} must be 0 or more seconds, not {value}")
     return None if number == math.inf else max(0.0, number)
+
+
+def size(name: str, value: SupportsIndex | str, least: int) -> int:
+    """A number of bytes, or text such as "500M" or "2 GiB". K, M, G and T are powers of 1,000."""
+    if isinstance(value, str):
+        if not (found := re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())):
+            raise ValueError(f"{name} must be a size such as 500M or 2GiB, not {value!r}")
+        value = round(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+    return whole_number(name, value, least)
 
 
 def one_of(name: str, value: str, choices: Collection[str]) -> str:

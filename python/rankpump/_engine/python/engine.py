@@ -2,7 +2,7 @@
 
 import time
 
-from rankpump._engine.interface import Event, Record, Route
+from rankpump._engine.interface import INDEX_TAG, Event, Record, Route
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.shared import Shared
@@ -51,13 +51,14 @@ class Engine:
                     shared.end_stream(stream, "error", error)
             shared.notify(reader_needed=added.is_paused())
 
-    def feed(self, stream: int, data: bytes, is_new_file: bool) -> bool:
+    def feed(self, stream: int, data: bytes, is_new_file: bool, when: float | None = None) -> bool:
         with self._shared.locked():
             fed = self._shared.streams.get(stream)
             if fed is None:
                 return True
             if is_new_file:
                 fed.break_line()
+            fed.time_given = when
             fed.push(data)
             paused = fed.is_paused()
             self._shared.notify(reader_needed=paused)
@@ -110,6 +111,11 @@ class Engine:
     def replace_file(self, queue: int, tag: int, file: int) -> None:
         with self._shared.locked():
             self._shared.queues[queue].attach(tag, file)
+
+    def keep_index(self, queue: int, file: int, start: float) -> None:
+        with self._shared.locked():
+            self._shared.queues[queue].index_start = start
+            self._shared.queues[queue].attach(INDEX_TAG, file)
 
     def split_lines(self, data: bytes) -> list[bytes]:
         return data.split(b"\n")[-2::-1]

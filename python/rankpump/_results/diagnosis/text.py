@@ -18,6 +18,11 @@ def harmless(line: str) -> str:
     return (line if line.isprintable() else re.sub(SEQUENCE, "", line)).rstrip()
 
 
+def harmless_lines(text: str) -> str:
+    """The same for a text of several lines, which may come from a file. It can also be encoded."""
+    return "\n".join(map(harmless, text.encode(errors="replace").decode().split("\n")))
+
+
 def shape(text: str) -> str:
     """Texts that differ only in numbers, such as addresses, pids and times, have the same shape."""
     return _NUMBER.sub("0", text)

@@ -1,6 +1,7 @@
 """The orders in which a console can show lines: as they come, folded, or grouped by rank."""
 
 import contextlib
+import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
@@ -87,6 +88,7 @@ class Fold(Arrangement):
         if speaker.attempt != self._attempt:
             self.release(everything=True)
             self._attempt = speaker.attempt
+        self._release(read_before=when - _WINDOW)  # a backlog, or a log that is played back, comes faster than time
         due, own = time.monotonic() + _WINDOW, self._by_rank[speaker.rank]
         for text in block.split("\n"):
             line = _Waiting((speaker.stream, text), speaker, when, due)
@@ -97,11 +99,15 @@ class Fold(Arrangement):
         self.release(everything=False)
 
     def release(self, everything: bool) -> None:
+        self._release(read_before=math.inf if everything else 0)
+
+    def _release(self, read_before: float) -> None:
         now = time.monotonic()
         while self._by_age:
             oldest = self._by_age[0]
             if not oldest.is_shown:
-                if not (everything or now >= oldest.due or len(self._by_age) > _MOST_LINES or self.held > _MOST_BYTES):
+                is_due = oldest.when < read_before or now >= oldest.due
+                if not (is_due or len(self._by_age) > _MOST_LINES or self.held > _MOST_BYTES):
                     return
                 self._gather_and_show(oldest.key, set())
             self._by_age.popleft()

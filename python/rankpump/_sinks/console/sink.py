@@ -72,7 +72,7 @@ class Console(QueuedSink):
             self._channels[name] = by_identity[destination.identity]
 
     def _route(self, stream: StreamFacts) -> Route | None:
-        channel = self._channels.get(stream.name)
+        channel = self._channels.get("stdout" if self._options.stderr_is_for_messages else stream.name)
         return channel.route(stream, self._prefix_parts(stream)) if channel else None
 
     def _withdraw(self, stream: StreamFacts) -> None:

@@ -18,6 +18,7 @@ class Stream:
         self.kept = bytearray()  # the stream's last bytes, at most `keep` of them
         self.ended = False
         self.is_fed = is_fed
+        self.time_given: float | None = None  # when the bytes last fed had been read, if they come from a log
         self._keep = keep
         self._framer = Framer(max_line)
         self._routes = [Route(spec, queues[spec.queue]) for spec in specs]
@@ -49,11 +50,11 @@ class Stream:
     def finish(self) -> None:
         self.break_line()
         for route in self._routes:
-            route.finish(time.time())
+            route.finish(self.time_given or time.time())
         self._routes, self._line_routes, self.ended = [], [], True
 
     def _deliver(self, data: bytes, last: bool) -> None:
-        now = time.time()
+        now = self.time_given or time.time()
         shown = self._hide(data, last, now) if self._filters else data
         for route in self._routes:
             if route.form in ("exact", "shown"):

@@ -3,13 +3,18 @@
 import contextlib
 import io
 import itertools
+from typing import TYPE_CHECKING
 
-from rankpump._engine.interface import END
+from rankpump._engine.interface import END, INDEX_TAG
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Weighted
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.turns import turn_for
+from rankpump._os.files import write_all
+
+if TYPE_CHECKING:
+    from rankpump._engine.python.workers.index import Index
 
 _MOST_PARTS = 1024  # IOV_MAX
 
@@ -17,20 +22,34 @@ _MOST_PARTS = 1024  # IOV_MAX
 def run(shared: Shared, number: int, destination: str) -> None:
     queue, tag, turn = shared.queues[number], 0, turn_for(destination)
     files: dict[int, io.FileIO] = {}
+    index: Index | None = None
     try:
         while batch := shared.take(number, None, files):
+            if INDEX_TAG in files and not index:
+                index = _new_index(queue.index_start)
             with turn:
-                for (tag, is_end), records in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
+                for (tag, is_end), group in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
+                    records = list(group)
+                    if index:
+                        index.add(records, files[tag])
                     if is_end:
                         files.pop(tag).close()
                     else:
-                        _write(files[tag].fileno(), list(records), queue)
+                        _write(files[tag].fileno(), records, queue)
+                if index and not queue.discarded:  # last, so that it never names bytes that are not there yet
+                    write_all(files[tag := INDEX_TAG].fileno(), index.entries.take())
     except OSError as error:
         shared.fail_queue(number, tag, error)
     finally:
         for file in files.values():
             with contextlib.suppress(OSError):
                 file.close()
+
+
+def _new_index(start: float) -> "Index":
+    from rankpump._engine.python.workers.index import Index  # deferred: the folder's format imports json
+
+    return Index(start)
 
 
 def _write(descriptor: int, records: list[Weighted], queue: Queue) -> None:

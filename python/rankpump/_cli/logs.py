@@ -1,0 +1,105 @@
+"""`rankpump logs`: plays a log folder back through a pump, so that its lines show as they did in `run`."""
+
+import argparse
+import threading
+
+from rankpump._cli import output, signals
+from rankpump._job.controls import CONSOLE_TIME, Controls, keep_stderr_for_messages
+from rankpump._os.signals import ENDING, QUIT
+from rankpump._pump.pump import Pump
+from rankpump._reading.launcher import LogInfo
+from rankpump._reading.logs import choose
+from rankpump._reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
+from rankpump._reading.run import Run, open_run
+from rankpump._results.diagnosis.text import harmless_lines
+from rankpump._results.names import Rank
+from rankpump._sinks.base import BaseSink, Selection
+from rankpump._sinks.host import RankFacts
+from rankpump._util.ranges import name_ranks
+
+_DAMAGED = 1
+
+
+def logs(options: argparse.Namespace) -> int:
+    run = open_run(options.folder, options.run, output.say)
+    # A JSON log gets everything, as it does in `run`, and the console then does the choosing.
+    streams = BaseSink(None if options.json else options.ranks, None)
+    selection = Selection("utf-8", options.contains, options.exclude)
+    times = options.since, options.until
+    replay = Replay(run, choose(run, streams, selection, *times, options.tail, options.attempt, options.follow))
+    console, sinks = output.sinks_for(options)
+    keep_stderr_for_messages(console)
+    pump = Pump(*sinks, engine=options.engine)
+    controls, ending = Controls(pump, console), threading.Event()
+    controls.on_reader_left(ending.set)
+    run.folder.tell = controls.say
+    interruptions: list[int] = []
+
+    def interrupt(number: int) -> None:
+        controls.hurry(console_time=0)
+        interruptions.append(number)
+        ending.set()
+
+    def work() -> int:
+        try:
+            for note in _notes(run, options.ranks):
+                controls.say(note)
+            _Player(controls, ending).play(replay)
+            controls.finish_files(ending.is_set)
+        finally:
+            pump.close(CONSOLE_TIME)
+        status = output.say_last_words(controls, pump.snapshot(), [])
+        return 128 + interruptions[0] if interruptions else status or _DAMAGED * bool(run.folder.problems)
+
+    return signals.serve(work, dict.fromkeys(ENDING + QUIT, interrupt))
+
+
+def _notes(run: Run, chosen: list[int] | None) -> list[str]:
+    notes = []
+    if not all(map(run.has_times, run.launchers)):
+        notes.append(f"{run.folder.path} has no times for this run, so its logs are shown rank by rank")
+    present = {number for launcher in run.launchers for record in launcher.attempts.values() for number in record.ranks}
+    if not run.is_running and (absent := set(chosen or ()) - present):
+        notes.append(
+            f"--ranks names {name_ranks(absent)}, but the run has {name_ranks(present) if present else 'none'}"
+        )
+    elif present and not any(launcher.logs for launcher in run.launchers):
+        notes.append("no logs of this run were found")
+    return notes
+
+
+class _Player:
+    def __init__(self, controls: Controls, ending: threading.Event) -> None:
+        self._controls, self._playback, self._ending = controls, controls.playback, ending
+        self._ranks: dict[tuple[int, int], dict[str, int]] = {}  # the keys of each one's streams, by attempt and rank
+
+    def play(self, replay: Replay) -> None:
+        playback, is_ending, keys = self._playback, self._ending.is_set, dict[LogInfo, int]()
+        for kind, log, when, data in replay:
+            if is_ending():
+                break
+            if log:
+                key = keys.get(log) or keys.setdefault(log, self._key_of(log))
+                if kind == DATA:
+                    playback.feed(key, data, when, is_ending)
+                else:
+                    playback.break_line(key, when)
+                if kind == END:
+                    playback.end([key])
+            if kind == IDLE:
+                self._ending.wait(POLL)
+            elif kind in (GAP, EVENT):
+                self._controls.say(data.decode())
+        playback.end([key for streams in self._ranks.values() for key in streams.values()])
+
+    def _key_of(self, log: LogInfo) -> int:
+        """It adds the log's rank, if that has not been added."""
+        rank, place = log.rank, (log.rank["attempt"], log.rank["rank"])
+
+        def facts(handle: Rank) -> RankFacts:
+            label, host = (text and harmless_lines(text) for text in (rank["label"], rank["host"]))
+            return RankFacts(rank["rank"], label, rank["local_rank"], host, rank["attempt"], rank["pid"], False, handle)
+
+        if log.name not in self._ranks.get(place, ()):
+            self._ranks[place] = self._playback.add(facts, dict.fromkeys(own["stream"] for own in rank["logs"]))
+        return self._ranks[place][log.name]

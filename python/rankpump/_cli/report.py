@@ -1,0 +1,37 @@
+"""`rankpump report`."""
+
+import argparse
+import os
+
+from rankpump._cli import output
+from rankpump._os import files
+from rankpump._reading import outcome
+from rankpump._reading.run import Run, open_run
+from rankpump._reading.summary import Summary
+from rankpump._reading.unrecorded import UNRECORDED
+from rankpump._results import folder_format
+
+
+def report(options: argparse.Namespace) -> int:
+    run = open_run(options.folder, options.run, output.say)
+    summary = Summary(run)
+    if options.html is not None:
+        from rankpump._reading.page import page  # deferred: the text needs none of it
+
+        html = page(summary).encode(errors="replace")
+        try:
+            with open(options.html, "wb") as file:
+                file.write(html)
+        except OSError as error:
+            raise files.explain(error, "the page", options.html) from None
+    text = _as_json(run, summary) if options.json else f"{summary.text()}\n"
+    return output.print_all(text) or int(not summary.has_succeeded)
+
+
+def _as_json(run: Run, summary: Summary) -> str:
+    """A run on several nodes has no one file of its final result."""
+    last, (launcher, *others) = outcome.last_attempt(run), run.launchers
+    path = folder_format.result_path("", last, launcher.node).replace(os.sep, "/")
+    final = path if not others and os.path.exists(os.path.join(run.folder.path, path)) else None
+    run_id = None if run.id == UNRECORDED else run.id
+    return folder_format.encode_result(summary.result, run_id, final, outcome.trimmed_of(run, last))

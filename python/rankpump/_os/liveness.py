@@ -1,0 +1,36 @@
+"""Tells whether a process that wrote its identity into a file still runs."""
+
+import contextlib
+import os
+
+
+def identity() -> str | None:
+    """Of this process: its system since the boot, its pid and its start. None without Linux's /proc."""
+    with contextlib.suppress(OSError):
+        return f"{_system()} {os.getpid()} {_start_of(str(os.getpid()))}"
+    return None
+
+
+def is_alive(process: str | None) -> bool | None:
+    """None if this system cannot tell, as for a process of another host or container."""
+    with contextlib.suppress(OSError, ValueError):
+        system, pid, start = (process or "").split(" ")
+        if system == _system() and pid.isdecimal():
+            try:
+                return _start_of(pid) == start
+            except (FileNotFoundError, ProcessLookupError):
+                os.stat("/proc/1/stat")  # where other users' processes are hidden, this fails too
+                return False
+    return None
+
+
+def _system() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return f"{file.read().strip()}:{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def _start_of(pid: str) -> str:
+    """A later process with the same pid has another start. A zombie has none."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].decode().split()
+    return "" if fields[0] == "Z" else fields[19]

@@ -1,0 +1,121 @@
+"""What one launcher's record says, read as far as it has been written."""
+
+import contextlib
+import io
+import os
+import time
+from collections import defaultdict
+from typing import Literal
+
+from rankpump._os import liveness
+from rankpump._reading.folder import Folder
+from rankpump._results import folder_format
+from rankpump._results.folder_format import SIGN_OF_LIFE, TICKS_PER_SECOND, Fields
+
+State = Literal["running", "ended", "died", "silent"]
+"""A silent launcher has given no sign of life for a minute, and is on a host whose processes we cannot see."""
+
+_SILENT_AFTER = 6 * SIGN_OF_LIFE
+_LONGEST_EVENT = 16 << 20
+_BLOCK = 1 << 16
+_NOT_TOLD = ("rank", "remade", "end")
+
+
+class LogInfo:
+    """One stream's log in one attempt."""
+
+    __slots__ = ("end", "name", "number", "offset", "path", "rank", "remade_at")
+
+    def __init__(self, rank: Fields, log: Fields, folder: Folder) -> None:
+        self.rank = rank  # its "rank" event
+        self.name: str = log["stream"]
+        self.number: int = log["number"]
+        self.path = os.path.join(folder.path, *log["path"].split("/") if log["path"][:1] != "/" else [log["path"]])
+        self.offset: int = log["offset"]  # where this run's bytes begin in the file
+        self.end: int | None = None  # where a later run's begin
+        self.remade_at = 0  # the tick at which the file was made again, without what it had held
+
+
+class AttemptRecord:
+    def __init__(self) -> None:
+        self.start: Fields | None = None  # these are events; the two dictionaries are by rank
+        self.ranks: dict[int, Fields] = {}
+        self.exits: dict[int, Fields] = {}
+        self.result: Fields | None = None
+
+
+class Launcher:
+    def __init__(self, folder: Folder, run: str, node: int | None) -> None:
+        self.folder, self.run, self.node = folder, run, node
+        self.header: Fields = {}  # its "run" event
+        self.state: State = "running"
+        self.last_sign = 0.0  # when it was last known to be alive
+        self.is_damaged = False
+        self.attempts: dict[int, AttemptRecord] = defaultdict(AttemptRecord)
+        self.logs: dict[int, LogInfo] = {}  # by number
+        self.story: list[Fields] = []  # the events that are told between the lines
+        self._path = folder_format.events_path(folder.path, run, node)
+        self._position = self._line_count = 0  # of what has been read
+        self._last_line = b""
+        self._has_end = False
+
+    def refresh(self) -> None:
+        if self.state in ("ended", "died"):
+            return
+        self._read_on()
+        if (is_alive := liveness.is_alive(self.header.get("process"))) is False:
+            self._read_on()  # it may have ended well since the first look
+        if self._has_end:
+            self.state = "ended"
+        elif is_alive is None:
+            self.state = "running" if time.time() < self.last_sign + _SILENT_AFTER else "silent"
+        else:
+            self.state = "running" if is_alive else "died"
+
+    def apply(self, event: Fields) -> None:
+        kind, is_told = event["event"], event["event"] not in _NOT_TOLD
+        if kind == "run":
+            is_told, self.header = not self.header, event
+        elif kind == "attempt":
+            is_told, self.attempts[event["attempt"]].start = not self.attempts[event["attempt"]].start, event
+        elif kind == "rank":
+            self.attempts[event["attempt"]].ranks[event["rank"]] = event
+            for log in event["logs"]:
+                self.logs.setdefault(log["number"], LogInfo(event, log, self.folder))
+        elif kind == "remade" and (remade := self.logs.get(event["number"])):
+            remade.offset, remade.remade_at = 0, int(event["time"] * TICKS_PER_SECOND)
+        elif kind == "exit":
+            exits = self.attempts[event["attempt"]].exits
+            is_told, exits[event["rank"]] = event["rank"] not in exits, event
+        elif kind == "result":
+            self.attempts[event["attempt"]].result = event
+        elif kind == "end":
+            self._has_end, self.last_sign = True, event["time"]
+        if is_told:
+            self.story.append(event)
+
+    def _read_on(self) -> None:
+        """A last line without its end is being written, or was cut short. Either way it is left."""
+        with contextlib.suppress(OSError), io.BufferedReader(self.folder.open(self._path), _BLOCK) as file:  # type: ignore[type-var]
+            self.last_sign = self.last_sign if self._has_end else os.fstat(file.fileno()).st_mtime
+            file.seek(self._position - len(self._last_line))
+            if file.read(len(self._last_line)) != self._last_line:  # the record was deleted, and has begun again
+                self._position = self._line_count = file.seek(0)
+            while (line := file.readline(_LONGEST_EVENT)).endswith(b"\n") or len(line) == _LONGEST_EVENT:
+                self._position, self._line_count, self._last_line = (
+                    self._position + len(line),
+                    self._line_count + 1,
+                    line,
+                )
+                self._take(line)
+
+    def _take(self, line: bytes) -> None:
+        if self._line_count == 1 and (newer := folder_format.newer_format(line)):
+            self.is_damaged = True
+            self.folder.complain(self._path, newer)
+        try:
+            if line.strip() and (event := folder_format.decode_event(line)):
+                self.apply(event)
+        except ValueError as error:
+            self.is_damaged = True
+            self.folder.complain(self._path, f"line {self._line_count} is damaged: {error}")

@@ -1,0 +1,115 @@
+"""`open_logs`, and the checks of what a caller chooses from a run."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rankpump._engine.python.text.framer import Framer
+from rankpump._reading import moments, outcome
+from rankpump._reading.launcher import LogInfo
+from rankpump._reading.moments import Moment
+from rankpump._reading.replay import DATA, IDLE, POLL, Choice, Replay
+from rankpump._reading.run import Run, open_run
+from rankpump._results.result import Result
+from rankpump._sinks.base import BaseSink, Ranks, Selection, Texts
+from rankpump._sinks.line import Block, Line, Origin
+from rankpump._util import checks, deferred, ranges
+
+_MAX_LINE = 1 << 20
+
+
+class Logs:
+    """One run of a log folder. `open_logs` makes it. It holds no file open, and each call reads what is there now."""
+
+    __module__ = "rankpump"
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __repr__(self) -> str:
+        return f"Logs({self._run.folder.path!r}, run={self._run.id!r})"
+
+    def result(self) -> Result:
+        """Of the last attempt, with the ranks of all nodes. Its code is 0 only if the job is known to have ended so."""
+        self._run.refresh()
+        return outcome.final_result(self._run, with_tails=True)
+
+    def lines(
+        self,
+        *,
+        ranks: Ranks = None,
+        streams: Texts = None,
+        contains: Texts = None,
+        exclude: Texts = None,
+        since: Moment = None,
+        until: Moment = None,
+        tail: int | None = None,
+        attempt: int | None = None,
+        follow: bool = False,
+        encoding: str = "utf-8",
+    ) -> Iterator[Line]:
+        """The lines of all ranks and attempts, in the order of their reading. With `follow`, until the job ends.
+
+        `since` and `until` are a datetime, Unix seconds, or text such as "03:14", or "10m" for so long before the end.
+        """
+        self._run.refresh()
+        selection = Selection(encoding, contains, exclude)
+        choice = choose(self._run, BaseSink(ranks, streams), selection, since, until, tail, attempt, follow)
+        return _lines(Replay(self._run, choice), selection)
+
+
+def open_logs(path: str | os.PathLike[str], run: str | None = None) -> Logs:
+    """Opens the last run in a folder that a `LogDir` has written, or the run with this id. It never writes there.
+
+    Damage is logged as warnings, and whatever can still be read is given.
+    """
+    return Logs(open_run(path, run, lambda text: deferred.logging.getLogger("rankpump").warning("%s", text)))
+
+
+def choose(
+    run: Run,
+    streams: BaseSink,
+    selection: Selection,
+    since: Moment,
+    until: Moment,
+    tail: int | None,
+    attempt: int | None,
+    follow: bool,
+) -> Choice:
+    """`streams` is a sink that selects the ranks and the streams."""
+    if attempt is not None and checks.whole_number("attempt", attempt) not in run.attempts():
+        raise ValueError(f"this run has no attempt {attempt}: it has {ranges.show(run.attempts()) or 'none'}")
+    if (since is not None or until is not None) and not any(map(run.has_times, run.launchers)):
+        raise ValueError(f"{run.folder.path} has no times, so lines cannot be chosen by time")
+    start, end = run.span()
+    end = max(end, time.time()) if run.is_running else end
+    return Choice(
+        streams._ranks,
+        streams._streams,
+        attempt,
+        moments.to_seconds("since", since, start, end),
+        moments.to_seconds("until", until, start, end),
+        None if tail is None else checks.whole_number("tail", tail),
+        selection.wants_bytes if selection.is_choosy else None,
+        follow,
+    )
+
+
+def _lines(replay: Replay, selection: Selection) -> Iterator[Line]:
+    framers: dict[LogInfo, Framer] = defaultdict(lambda: Framer(_MAX_LINE))
+    for kind, log, when, data in replay:
+        if kind == IDLE:
+            time.sleep(POLL)
+        elif log:
+            origin = Origin(log.rank["rank"], log.name, log.rank["attempt"], selection.encoding)
+            # A gap ends an unfinished line, as the log's end does.
+            for text, end in framers[log].push(data) if kind == DATA else framers[log].finish():
+                lines = Block(origin, end, when, text, _split)
+                yield from (
+                    (line for line in lines if selection.wants_bytes(line.data)) if selection.is_choosy else lines
+                )
+
+
+def _split(text: bytes) -> list[bytes]:
+    return text.split(b"\n")[::-1]

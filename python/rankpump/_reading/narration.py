@@ -1,0 +1,89 @@
+"""Puts a run's events into words."""
+
+import shlex
+from collections.abc import Iterator
+
+from rankpump._reading.launcher import Launcher
+from rankpump._reading.moments import clock, date_and_clock
+from rankpump._results.diagnosis.text import harmless_lines
+from rankpump._results.exit_codes import describe_exit
+from rankpump._results.folder_format import TICKS_PER_SECOND, Fields
+from rankpump._util.ranges import name_ranks
+
+_LONGEST_COMMAND = 500
+_TOGETHER = 0.1  # equal exits within so many seconds are told as one
+
+
+def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[tuple[int, str]]:
+    """Each text with its tick, in order. If several launchers share the run, their messages name their nodes."""
+    exits: dict[str, list[Fields]] = {}  # those that have not been told yet, by how the ranks ended
+    last_message = ""
+    for launcher, event in sorted(events, key=lambda pair: pair[1]["time"]):
+        if exits and (event["event"] != "exit" or event["time"] > next(iter(exits.values()))[0]["time"] + _TOGETHER):
+            yield from _tell_exits(exits)
+        if event["event"] == "exit":
+            exits.setdefault(_how_it_ended(event), []).append(event)
+        elif (text := _words(event, launcher)) and not (event["event"] == "result" and text in last_message):
+            last_message, is_start = text, event["event"] in ("run", "attempt")
+            node = f"node {launcher.node}: " if is_shared and not is_start else ""
+            # A start is told before the lines of its own tick, and anything else after them.
+            yield _told(event["time"], node + text, ticks_earlier=is_start)
+    yield from _tell_exits(exits)
+
+
+def command_of(event: Fields) -> str:
+    text = shlex.join(event["command"] or ())
+    return harmless_lines(text[:_LONGEST_COMMAND]).replace("\n", " ") + "..." * (len(text) > _LONGEST_COMMAND)
+
+
+def describe_fate(launcher: Launcher, is_shared: bool) -> str | None:
+    """Of a launcher that will record no end."""
+    host = harmless_lines(launcher.header.get("host", "an unknown host"))
+    who = f"the launcher of node {launcher.node}" if is_shared else f"the launcher on {host}"
+    when = date_and_clock(launcher.last_sign)
+    if launcher.state == "silent":
+        return f"{who} has probably died: its last sign of life was at {when}"
+    if launcher.state == "died" and launcher.is_damaged:
+        return f"{who} has gone, and its damaged record does not say how it ended"
+    return (
+        f"{who} died before it could record an end: its last sign of life was at {when}"
+        if launcher.state == "died"
+        else None
+    )
+
+
+def _words(event: Fields, launcher: Launcher) -> str | None:
+    match event["event"]:
+        case "run" if not launcher.node:
+            return f"run {event['run']} began on {event['host']}, on {date_and_clock(event['time']).split()[0]}"
+        case "attempt" if not launcher.node:
+            return f"attempt {event['attempt']} began" + (f": {command_of(event)}" if event["command"] else "")
+        case "signal":
+            return (
+                f"the launcher got {event['signal']}"
+                if event["to"] == "launcher"
+                else f"sent {event['signal']} to the ranks"
+            )
+        case "stop":
+            return f"stopping {name_ranks(event['ranks'])}"
+        case "message":
+            return str(event["text"])
+        case "result" if event["report"]:
+            return str(event["report"])
+    return None
+
+
+def _how_it_ended(event: Fields) -> str:
+    code = "exit unknown" if event["returncode"] is None else describe_exit(event["returncode"])
+    return f"{'stopped' if event['stopped'] else 'ended'}: {code}"
+
+
+def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[tuple[int, str]]:
+    """A group is told at its last exit, so that no rank seems to print after its end. It empties `exits`."""
+    for how, events in sorted(exits.items(), key=lambda group: group[1][-1]["time"]):
+        yield _told(events[-1]["time"], f"{name_ranks(event['rank'] for event in events)} {how}")
+    exits.clear()
+
+
+def _told(when: float, text: str, ticks_earlier: int = 0) -> tuple[int, str]:
+    return int(when * TICKS_PER_SECOND) - ticks_earlier, f"{clock(when)} {harmless_lines(text)}"

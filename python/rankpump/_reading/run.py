@@ -1,0 +1,144 @@
+"""Finds a run in a folder, and joins what its launchers have recorded."""
+
+import functools
+import io
+import os
+from collections.abc import Callable
+from typing import BinaryIO
+
+from rankpump._os.files import names_in
+from rankpump._reading.folder import Folder
+from rankpump._reading.launcher import Launcher
+from rankpump._reading.log_reader import LogReader
+from rankpump._reading.times import Times
+from rankpump._reading.unrecorded import UNRECORDED, has_unrecorded_result, read_unrecorded
+from rankpump._results import folder_format
+from rankpump._results.folder_format import EVENTS_FILE, LATEST, RECORDS, RUN_FIELD, RUN_ID, TICKS_PER_SECOND
+
+_ENTRIES_IN_HAND, _LARGEST_BLOCK, _SMALLEST_BLOCK = 1 << 16, 2048, 32  # for all launchers, and for each
+_MOST_NAMED = 10
+
+
+class Run:
+    def __init__(self, folder: Folder, run: str) -> None:
+        self.folder, self.id = folder, run
+        self.launchers: list[Launcher] = []  # in the order in which they were found
+
+    @property
+    def is_running(self) -> bool:
+        return any(launcher.state == "running" for launcher in self.launchers)
+
+    def refresh(self) -> None:
+        if self.id != UNRECORDED:
+            known = {launcher.node for launcher in self.launchers}
+            new = [node for node in _nodes_of(self.folder, self.id) if node not in known]
+            self.launchers += (Launcher(self.folder, self.id, node) for node in new)
+        for launcher in self.launchers:
+            was_running = launcher.state == "running"
+            launcher.refresh()
+            if was_running and launcher.state != "running":
+                self.folder.forget_listings()
+
+    def missing_nodes(self) -> list[int]:
+        nodes = min(max(launcher.header.get("nodes", 1) for launcher in self.launchers), 1 << 20)
+        return sorted(set(range(nodes)) - {launcher.node or 0 for launcher in self.launchers})
+
+    def attempts(self) -> list[int]:
+        return sorted({number for launcher in self.launchers for number in launcher.attempts})
+
+    def has_times(self, launcher: Launcher) -> bool:
+        return bool(launcher.header) and os.path.exists(
+            folder_format.index_path(self.folder.path, self.id, launcher.node)
+        )
+
+    def times(self, place: int) -> Times:
+        """Of the launcher at this place in the list. Without an index, one is made that has the logs one by one."""
+        launcher = self.launchers[place]
+        block = max(_SMALLEST_BLOCK, min(_LARGEST_BLOCK, _ENTRIES_IN_HAND // len(self.launchers)))
+        open_index: Callable[[], BinaryIO]
+        if self.has_times(launcher):
+            path, start = folder_format.index_path(self.folder.path, self.id, launcher.node), launcher.header["start"]
+            open_index = functools.partial(self.folder.open, path)
+        else:
+            open_index, start = functools.partial(io.BytesIO, _made_up_index(launcher)), launcher.last_sign
+        return Times(open_index, int(start * TICKS_PER_SECOND), place, block)
+
+    def span(self) -> tuple[float, float]:
+        """From its start to the last that is known of it, in Unix seconds."""
+        ends = [launcher.last_sign for launcher in self.launchers]
+        for place, launcher in enumerate(self.launchers):
+            if launcher.state != "ended" and self.has_times(launcher):
+                ends.append(((self.times(place).last_tick() or 0) + 1) / TICKS_PER_SECOND)
+        return min(launcher.header.get("time", launcher.last_sign) for launcher in self.launchers), max(ends)
+
+
+def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[str], None]) -> Run:
+    """By default the last one. `tell` gets the folder's problems."""
+    if not os.fspath(path) or "\0" in os.fspath(path):
+        raise ValueError(f"{os.fspath(path)!r} is no path of a log folder")
+    folder = Folder(_find_folder(os.fspath(path), wanted), tell)
+    ids = _runs_in(folder)
+    if wanted not in (None, UNRECORDED, *ids):
+        named = ", ".join(ids[-_MOST_NAMED:] or [UNRECORDED])
+        raise ValueError(f"{folder.path} has no run {wanted!r}: its last runs are {named}")
+    is_last = not ids or has_unrecorded_result(folder)  # of the run that has no record
+    run = Run(folder, wanted or (UNRECORDED if is_last else ids[-1]))
+    run.refresh()
+    if run.id != UNRECORDED:
+        _leave_out_later_runs(run, ids[ids.index(run.id) + 1 :])
+        if not any(launcher.logs or launcher.header for launcher in run.launchers):  # its record is of no use
+            is_last, run = True, Run(folder, UNRECORDED)
+    if run.id == UNRECORDED:
+        run.launchers = [read_unrecorded(folder, with_results=is_last)]
+        if not (run.attempts() or folder.problems):
+            raise ValueError(
+                f"{folder.path} is no log folder: it has no record, no result.json and no rank-N.stdout.log"
+            )
+        _leave_out_later_runs(run, [] if is_last else ids)
+    return run
+
+
+def _find_folder(path: str, wanted: str | None) -> str:
+    """For a folder of runs that `{run}` has named, that is the wanted run's, or the latest."""
+    path = path.replace(RUN_FIELD, wanted if wanted and RUN_ID.fullmatch(wanted) else LATEST)
+    try:
+        names = os.listdir(path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot read the log folder ({error.strerror})", path) from None
+    if not any(map(folder_format.RESULT_FILE.fullmatch, names)):
+        of_runs = sorted(name for name in names if RUN_ID.search(name) and os.path.isdir(os.path.join(path, name)))
+        if fitting := [name for name in of_runs if (wanted or "") in name]:
+            return os.path.join(path, max(fitting, key=lambda name: RUN_ID.findall(name)[0]))
+        if of_runs:
+            raise ValueError(f"{path} has no run {wanted!r}: its last runs are in {', '.join(of_runs[-_MOST_NAMED:])}")
+    # A link such as `latest` may move while the run is being read.
+    return os.path.realpath(path) if LATEST in path else path
+
+
+def _runs_in(folder: Folder) -> list[str]:
+    names = sorted(filter(RUN_ID.fullmatch, names_in(os.path.join(folder.path, RECORDS))))
+    return [name for name in names if _nodes_of(folder, name)]
+
+
+def _nodes_of(folder: Folder, run: str) -> list[int | None]:
+    found = filter(None, map(EVENTS_FILE.fullmatch, names_in(os.path.join(folder.path, RECORDS, run))))
+    return sorted((int(name[1]) if name[1] else None for name in found), key=lambda node: node or 0)
+
+
+def _leave_out_later_runs(run: Run, later_ids: list[str]) -> None:
+    """They have appended to the same files. If one found a file empty, this run's bytes are no longer in it."""
+    by_path = {log.path: log for launcher in run.launchers for log in launcher.logs.values()} if later_ids else {}
+    for later_id in later_ids:
+        (later := Run(run.folder, later_id)).refresh()
+        for theirs in (log for launcher in later.launchers for log in launcher.logs.values()):
+            if ours := by_path.get(theirs.path):
+                ours.end = theirs.offset if ours.end is None else min(ours.end, theirs.offset)
+
+
+def _made_up_index(launcher: Launcher) -> bytes:
+    entries = folder_format.IndexEntries(0)
+    for number, log in launcher.logs.items():
+        if (size := LogReader(launcher, log, 0).size()) > log.offset:
+            entries.add(0, number, log.offset, size - log.offset)
+        entries.add(0, number, size, 0)
+    return entries.take()

@@ -1,0 +1,116 @@
+"""What `rankpump report` says of a run: how it stands, each attempt's outcome, and the last one's report."""
+
+import time
+from typing import NamedTuple
+
+from rankpump._reading import outcome
+from rankpump._reading.moments import clock, date_and_clock, length
+from rankpump._reading.narration import command_of, describe_fate
+from rankpump._reading.run import Run
+from rankpump._reading.unrecorded import UNRECORDED
+from rankpump._results.diagnosis.text import harmless_lines
+from rankpump._results.quoting import cut
+from rankpump._results.result import Result
+from rankpump._results.verdict import has_failed
+from rankpump._util import ranges
+
+_MOST_NAMED = 4
+
+
+class AttemptSummary(NamedTuple):
+    number: int
+    result: Result
+    start: float | None
+    end: float | None  # None while a rank has not ended
+
+    def headline(self) -> str:
+        when = ""
+        if self.start:
+            when = f" ({clock(self.start)}, {length(self.end - self.start)})" if self.end else f" ({clock(self.start)})"
+        return harmless_lines(f"attempt {self.number}{when}: {self._outcome()}")
+
+    def _outcome(self) -> str:
+        result = self.result
+        if outcome.has_succeeded(result):
+            return "succeeded"
+        lines = result.report().split("\n")
+        if result._hung_after and result.culprit:
+            return f"{lines[0]}; {lines[1]}"
+        if result.culprit and (error := result.culprit._ending.error):
+            return f"{lines[bool(result.timed_out)]}: {cut(error.summary, 2)}"
+        return lines[0]
+
+
+class Summary:
+    def __init__(self, run: Run) -> None:
+        self.run, self.result = run, outcome.final_result(run)
+        self.has_succeeded = outcome.has_succeeded(self.result)
+        self.start, self.end = run.span()
+        if run.is_running:
+            self.end = max(self.end, time.time())
+        self.attempts = [self._attempt(number) for number in run.attempts()]
+
+    def verdict(self) -> str:
+        result, restarts = self.result, outcome.last_attempt(self.run)
+        if self.run.is_running:
+            return "the job is still running"
+        if self.has_succeeded:
+            return "the job succeeded" + (f", in attempt {restarts}" if restarts else "")
+        if result.timed_out:
+            return "the job hung" if result._hung_after else "the job timed out"
+        if any(map(has_failed, result)):
+            return "the job failed"
+        if any(launcher.state != "ended" for launcher in self.run.launchers):
+            return "the job did not finish"
+        if not len(result):
+            return "no rank was started"
+        return (
+            "the job was stopped" if any(rank.stopped for rank in result) else "the job is not known to have succeeded"
+        )
+
+    def facts(self) -> list[str]:
+        if self.run.id == UNRECORDED:
+            return ["this folder has no record of events, so times are not known and reruns are not told apart"]
+        starts = (record.start for _, record in outcome.records_of(self.run, outcome.last_attempt(self.run)))
+        command = next((f": {command_of(start)}" for start in starts if start and start["command"]), "")
+        hosts = list(dict.fromkeys(rank.host for rank in self.result if rank.host))
+        hosts = hosts or [launcher.header["host"] for launcher in self.run.launchers if launcher.header]
+        named = ", ".join(hosts[:_MOST_NAMED]) + f" and {len(hosts) - _MOST_NAMED} more" * (len(hosts) > _MOST_NAMED)
+        size, until = f"{len(self.result)} rank{'s' * (len(self.result) != 1)}", date_and_clock(self.end)
+        times = f"from {date_and_clock(self.start)} to {until} ({length(self.end - self.start)})"
+        return [f"run {self.run.id}{command}", harmless_lines(f"{size} on {named}, {times}")]
+
+    def remarks(self) -> list[str]:
+        """What keeps the story from being whole, and what explains a job in which no rank failed."""
+        run, is_shared = self.run, len(self.run.launchers) > 1
+        fates = [fate for launcher in run.launchers if (fate := describe_fate(launcher, is_shared))]
+        lines = fates[:_MOST_NAMED] + [f"so did {len(fates) - _MOST_NAMED} more"] * (len(fates) > _MOST_NAMED)
+        if missing := run.missing_nodes():
+            lines.append(f"there is no record from node{'s' * (len(missing) > 1)} {ranges.show(missing, 5)}")
+        story = [event for launcher in run.launchers for event in launcher.story]
+        got = (event for event in story if event["event"] == "signal" and event["to"] == "launcher")
+        if first := min(got, key=lambda event: event["time"], default=None):
+            lines.append(f"the launcher got {first['signal']} at {clock(first['time'])}")
+        elif self.result.returncode is None and all(launcher.state == "ended" for launcher in run.launchers):
+            lines += [event["text"] for event in story if event["event"] == "message"][-1:]
+        if trimmed := sum(outcome.trimmed_of(run, outcome.last_attempt(run)).values()):
+            lines.append(f"{trimmed:,} bytes were trimmed from the logs, to keep them within their limit")
+        return list(map(harmless_lines, lines))
+
+    def report(self) -> str:
+        """Empty if there is nothing to add to a success."""
+        is_needless = (self.has_succeeded and self.result.complete) or not len(self.result)
+        return "" if is_needless else harmless_lines(self.result.report())
+
+    def text(self) -> str:
+        attempts = [attempt.headline() for attempt in self.attempts] if len(self.attempts) > 1 else []
+        paragraphs = [self.verdict(), *self.facts(), *self.remarks()], attempts, [self.report()]
+        return "\n\n".join(filter(None, map("\n".join, paragraphs)))
+
+    def _attempt(self, number: int) -> AttemptSummary:
+        records = [record for _, record in outcome.records_of(self.run, number)]
+        result = self.result if number == outcome.last_attempt(self.run) else outcome.result_of(self.run, number)
+        start = min((record.start["time"] for record in records if record.start), default=None)
+        have_ended = all(record.ranks.keys() <= record.exits.keys() for record in records)
+        ends = (event["exited"] or event["time"] for record in records for event in record.exits.values())
+        return AttemptSummary(number, result, start, max(ends, default=None) if have_ended else None)

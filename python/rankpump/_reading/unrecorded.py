@@ -1,0 +1,104 @@
+"""Reads the logs and results of a run that has no record, as version 0.1.0 left them, into a `Launcher`."""
+
+import contextlib
+import itertools
+import os
+from collections import Counter
+
+from rankpump._os.files import names_in
+from rankpump._reading.folder import Folder
+from rankpump._reading.launcher import Launcher
+from rankpump._results import folder_format
+from rankpump._results.folder_format import ATTEMPT_FOLDER, DEFAULT_LOG, RESULT_FILE, Fields
+
+UNRECORDED = "unrecorded"
+"""Stands for the id of such a run."""
+
+_MOST_FOR_A_RANK, _MOST_FOR_ALL = 256 << 10, 16 << 20  # of each stream's end, in which errors are looked for
+_STALE_AFTER = 2.0  # in seconds: a result that is this much older than the attempt before is an earlier run's
+
+
+def read_unrecorded(folder: Folder, with_results: bool) -> Launcher:
+    launcher, numbers, newest = Launcher(folder, UNRECORDED, None), itertools.count(2), 0.0
+    later = (int(found[1]) for found in map(ATTEMPT_FOLDER.fullmatch, names_in(folder.path)) if found)
+    for attempt in sorted({0, *later}):
+        subfolder = folder_format.attempt_folder(folder.path, attempt)
+        names = sorted(names_in(subfolder))
+        paths = [os.path.join(subfolder, name) for name in filter(RESULT_FILE.fullmatch, names) if with_results]
+        results = [result for path in paths if (result := _read_result(launcher, path))]
+        written = max((result["time"] for result in results), default=newest)
+        results, newest = results if written > newest - _STALE_AFTER else [], max(newest, written)
+        stored = {rank["rank"]: rank for result in results for rank in result["ranks"]}
+        logs: dict[int, list[Fields]] = {number: [] for number in stored}
+        for found in filter(None, map(DEFAULT_LOG.fullmatch, reversed(names))):  # stdout comes before stderr
+            number = int(found[1])
+            path = f"attempt-{attempt}/{found[0]}" if attempt else found[0]
+            logs.setdefault(number, []).append({"stream": found[2], "number": next(numbers), "path": path, "offset": 0})
+        for number in sorted(logs):
+            known = stored.get(number, {"label": str(number), "host": None})
+            facts = {"rank": number, "local_rank": number, "label": known["label"], "host": known["host"], "pid": None}
+            launcher.apply({"event": "rank", "time": 0, "attempt": attempt, **facts, "logs": logs[number]})
+        if results:
+            _apply_results(launcher, attempt, results, logs)
+        elif with_results and written < newest:
+            launcher.attempts.pop(attempt, None)  # its logs are still shown
+    launcher.story.clear()
+    launcher.state, launcher.last_sign = "ended", newest
+    return launcher
+
+
+def has_unrecorded_result(folder: Folder) -> bool:
+    """Version 0.1.0 has written the folder's result. So it ran there after any run that has a record."""
+    for name in ("result.json", "result.node-0.json"):
+        with contextlib.suppress(OSError, ValueError), folder.open(os.path.join(folder.path, name)) as file:
+            start = file.read(1 << 16)
+            return b'"ranks": [' in start and b'"run": ' not in start.partition(b'"ranks": [')[0]
+    return False
+
+
+def _read_result(launcher: Launcher, path: str) -> Fields | None:
+    try:
+        with launcher.folder.open(path) as file:
+            text, written = file.read(), os.fstat(file.fileno()).st_mtime
+        if newer := folder_format.newer_format(text):
+            launcher.is_damaged = True
+            launcher.folder.complain(path, newer)
+        return folder_format.decode_result(text) | {"time": written}
+    except ValueError as error:
+        launcher.folder.complain(path, f"it is damaged: {error}")
+    except OSError:
+        pass
+    launcher.is_damaged = True
+    return None
+
+
+def _apply_results(launcher: Launcher, attempt: int, results: list[Fields], logs: dict[int, list[Fields]]) -> None:
+    ranks = [rank for result in results for rank in result["ranks"]]
+    failed = {rank["rank"] for rank in ranks if rank["returncode"] and not rank["stopped"]}
+    size = min(_MOST_FOR_A_RANK, _MOST_FOR_ALL // max(1, len(failed)))
+    for fields in ranks:
+        # Nothing says where a stop began in a rank's output, so only the errors of ranks that failed are looked for.
+        own_logs = logs[fields["rank"]] if fields["rank"] in failed else []
+        outputs = {
+            log["stream"]: (_end_of(launcher, log["number"], min(size, receipt["bytes_read"])), 0, 0.0)
+            for log in own_logs
+            if (receipt := fields[log["stream"]])
+        }
+        rank = folder_format.rank_from(fields | {"diagnosis": None}, _outputs=outputs or None)
+        order = 1 if failed == {rank.rank} else 0
+        launcher.apply({"event": "exit", "time": 0, **folder_format.exit_fields(attempt, rank, {}), "order": order})
+    codes = [result["returncode"] for result in results]
+    outcome = {
+        "returncode": next(filter(None, codes), None if None in codes else 0),
+        "timed_out": any(result["timed_out"] for result in results),
+        "complete": all(result["complete"] for result in results),
+        "lost": sum((Counter(result["lost"]) for result in results), Counter[str]()),
+    }
+    launcher.apply({"event": "result", "time": 0, "attempt": attempt, **outcome, "hung_after": None, "report": None})
+
+
+def _end_of(launcher: Launcher, log: int, size: int) -> bytes:
+    with contextlib.suppress(OSError), launcher.folder.open(launcher.logs[log].path) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read(size)
+    return b""

@@ -1,0 +1,345 @@
+"""The format of a log folder, for its writer and its readers alike. docs/log-folders.md describes it for users.
+
+Later releases must read all of this. They may add events and fields, so a reader ignores those that it does not know.
+"""
+
+import json
+import os
+import re
+import struct
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rankpump._results.names import Sink
+from rankpump._results.rank_result import RankResult, Receipt
+from rankpump._results.result import Result
+
+FORMAT = 1
+
+SIGN_OF_LIFE = 10.0
+"""A launcher sets its record's time this often, so that a reader on another host can tell that it still runs."""
+
+Fields = dict[str, Any]
+
+# Names:
+
+AND_ITS_PARTS = "*, less what was trimmed"
+"""What a report puts after the path of a log that has a limit."""
+
+RUN_FIELD, LATEST = "{run}", "latest"
+RECORDS = ".rankpump"
+"""It has a folder for each run. It is hidden, so that a glob such as `logs/*` finds what it found without it."""
+
+ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,9})")
+RESULT_FILE = re.compile(r"result(?:\.node-([0-9]{1,9}))?\.json")
+EVENTS_FILE = re.compile(r"events(?:\.node-([0-9]{1,9}))?\.jsonl")
+RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{6}")
+DEFAULT_LOG = re.compile(r"rank-([0-9]{1,9})\.(stdout|stderr)\.log")
+PART = re.compile(rf"(.+)\.({RUN_ID.pattern})\.([0-9]{{14}})", re.DOTALL)
+
+
+def new_run_id() -> str:
+    """The time in UTC, to the microsecond."""
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{nanoseconds // 1000:06}"
+
+
+def attempt_folder(root: str, attempt: int) -> str:
+    return os.path.join(root, f"attempt-{attempt}") if attempt else root
+
+
+def result_path(root: str, attempt: int, node: int | None) -> str:
+    return os.path.join(attempt_folder(root, attempt), f"result{_of_node(node)}.json")
+
+
+def events_path(root: str, run: str, node: int | None) -> str:
+    return os.path.join(root, RECORDS, run, f"events{_of_node(node)}.jsonl")
+
+
+def index_path(root: str, run: str, node: int | None) -> str:
+    return os.path.join(root, RECORDS, run, f"times{_of_node(node)}.bin")
+
+
+def part_path(log: str, run: str, offset: int) -> str:
+    """A log with a limit goes on in parts. `offset` is where this one's first byte would have been in the log."""
+    return f"{log}.{run}.{offset:014}"
+
+
+def _of_node(node: int | None) -> str:
+    return "" if node is None else f".node-{node}"
+
+
+# The index of times. src/workers/index.rs writes it too.
+
+ENTRY = struct.Struct("<IIQ")
+"""The tick of a read, the number of its log, and `offset << LENGTH_BITS | length`. No length marks the log's end."""
+
+TICKS_PER_SECOND = 100
+LENGTH_BITS = 20
+LONGEST_ENTRY = (1 << LENGTH_BITS) - 1
+_LAST_TICK = (1 << 32) - 1
+
+
+class IndexEntries:
+    """Those that are not written yet. Their ticks never fall, even if the clock does, so a reader can search."""
+
+    def __init__(self, start: float) -> None:
+        self._start, self._tick = start, 0
+        self._packed: list[bytes] = []
+
+    def add(self, when: float, log: int, offset: int, length: int) -> None:
+        if (tick := int((when - self._start) * TICKS_PER_SECOND)) > self._tick:
+            self._tick = min(tick, _LAST_TICK)
+        while length > LONGEST_ENTRY:
+            self._packed.append(ENTRY.pack(self._tick, log, offset << LENGTH_BITS | LONGEST_ENTRY))
+            offset, length = offset + LONGEST_ENTRY, length - LONGEST_ENTRY
+        self._packed.append(ENTRY.pack(self._tick, log, offset << LENGTH_BITS | length))
+
+    def take(self) -> bytes:
+        packed, self._packed = self._packed, []
+        return b"".join(packed)
+
+
+# The shapes of the JSON. A tuple is a choice, a list has one shape for all its items, and a function is a check.
+
+
+class Exactly(tuple[Any, ...]):
+    """A list with one item of each of these shapes."""
+
+
+def _count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 1 << 62
+
+
+def _seconds(value: object) -> bool:
+    return type(value) in (int, float) and -1 <= value < 1 << 33  # type: ignore[operator]
+
+
+def _one_of(*choices: object) -> Callable[[object], bool]:
+    return choices.__contains__
+
+
+_FRAMES = [Exactly((str, int, str))]
+_REASON = _one_of("eof", "grace", "closed", "missing", "error", None)
+_RECEIPT = (None, {"bytes_read": _count, "idle": _seconds, "reason": _REASON})
+_RANK = {"rank": _count, "label": str, "host": (None, str), "returncode": (None, int), "stopped": bool}
+_RANK |= {"stdout": _RECEIPT, "stderr": _RECEIPT}
+_OUTCOME = {"returncode": (None, int), "timed_out": bool, "complete": bool, "lost": dict}
+_LOG = {"stream": _one_of("stdout", "stderr"), "number": _count, "path": str, "offset": _count}
+_DIAGNOSIS = {
+    "error": (None, {"kind": str, "text": str, "summary": str, "fatal": _one_of("surely", "probably", "no")}),
+    "lines_after": _count,
+    "last_lines_after": [str],
+    "peer": _one_of("went away", "did not answer", None),
+    "peer_words": str,
+    "also_lost_a_peer": bool,
+    "old_error": str,
+    "killer": _one_of("memory", "launcher", None),
+    "remark": str,
+    "last_lines": {"stdout": str, "stderr": str},
+    "stack": (None, {"frames": _FRAMES, "threads": [Exactly((str, _FRAMES))], "source": str, "why_none": str}),
+}
+
+RESULT = {"format": int, **_OUTCOME, "ranks": [_RANK]}
+EVENTS: dict[str, Mapping[str, object]] = {
+    "run": {
+        "format": int,
+        "run": str,
+        "version": str,
+        "host": str,
+        "pid": int,
+        "process": (None, str),
+        "nodes": _count,
+        "start": _seconds,
+        "limit": (None, _count),
+    },
+    "attempt": {"attempt": _count, "command": (None, [str])},
+    "rank": {
+        "attempt": _count,
+        "rank": _count,
+        "local_rank": _count,
+        "label": str,
+        "host": (None, str),
+        "pid": (None, int),
+        "logs": [_LOG],
+    },
+    "remade": {"number": _count},
+    "message": {"text": str},
+    "signal": {"signal": str, "to": _one_of("launcher", "ranks")},
+    "stop": {"ranks": [_count]},
+    "exit": {"attempt": _count, **_RANK, "exited": (None, _seconds), "order": _count, "diagnosis": (None, _DIAGNOSIS)},
+    "result": {"attempt": _count, **_OUTCOME, "hung_after": (None, _seconds), "report": (None, str)},
+    "end": {},
+}
+
+
+def fault_in(value: object, shape: Any) -> str | None:
+    """None if the value has this shape. Otherwise the path to a missing or wrong field, as in ".logs.path"."""
+    if type(shape) is dict:
+        if type(value) is not dict:
+            return ""
+        for name, inner in shape.items():
+            if (fault := fault_in(value.get(name, ...), inner)) is not None:
+                return f".{name}{fault}"
+        return None
+    if type(shape) is tuple:
+        return None if value is None else fault_in(value, shape[1])
+    if isinstance(shape, list | Exactly):
+        if type(value) is not list or (type(shape) is Exactly and len(value) != len(shape)):
+            return ""
+        faults = map(fault_in, value, shape if type(shape) is Exactly else shape * len(value))
+        return next((fault for fault in faults if fault is not None), None)
+    return None if (type(value) is shape if isinstance(shape, type) else shape(value)) else ""
+
+
+# Writing:
+
+
+def encode_event(event: str, when: float, fields: Fields) -> bytes:
+    return json.dumps({"time": when, "event": event, **fields}).encode() + b"\n"
+
+
+def encode_result(result: Result, run: str | None, final: str | None, trimmed: Mapping[tuple[int, str], int]) -> str:
+    """The text of result.json. `trimmed` is by rank and stream."""
+    fields: Fields = {"format": FORMAT, **outcome_fields(result)}
+    # Ranks that end cleanly when they are stopped give code 0, although their work is not done.
+    if result.returncode == 0 and any(rank.stopped for rank in result):
+        fields["stopped"] = True
+    fields |= {"run": run, "culprit": result.culprit.rank if result.culprit else None}
+    fields |= {"final": final} if final else {}
+    ranks = [rank_fields(rank, trimmed) | {"error": rank.error} for rank in result]
+    return json.dumps(fields | {"ranks": ranks}) + "\n"
+
+
+def outcome_fields(result: Result) -> Fields:
+    lost: dict[str, int] = {}
+    for sink, count in result.lost.items():
+        lost[repr(sink)] = lost.get(repr(sink), 0) + count
+    return {**result._public(), "lost": lost}
+
+
+def rank_fields(rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
+    fields = {name: value for name, value in rank._public().items() if name != "killed" or value}
+    return fields | {
+        name: _receipt_fields(receipt, trimmed.get((rank.rank, name))) for name, receipt in rank._receipts()
+    }
+
+
+def _receipt_fields(receipt: Receipt, trimmed: int | None) -> Fields:
+    fields = {"bytes_read": receipt.bytes_read, "idle": receipt.idle, "reason": receipt.reason}
+    return fields | {"trimmed": trimmed} if trimmed else fields
+
+
+def exit_fields(attempt: int, rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
+    """They hold all that a report says of the rank, so a report needs no log, and is the same as the launcher's."""
+    fields = {"attempt": attempt, **rank_fields(rank, trimmed), "exited": rank._exited_at, "order": rank._exit_order}
+    fields |= {"returncode": None} if rank._is_code_made_up else {}
+    return fields | {"diagnosis": _diagnosis_fields(rank) if rank._outputs else None}
+
+
+def _diagnosis_fields(rank: RankResult) -> Fields:
+    from rankpump._results.quoting import whole_last_lines  # deferred: a healthy job needs no diagnosis
+
+    ending, error, stack = rank._ending, rank._ending.error, rank._stack
+    fields = None
+    if error:
+        fatal = "surely" if error.is_surely_fatal else "probably" if error.looks_fatal else "no"
+        fields = {"kind": error.kind, "text": error.text(), "summary": error.summary, "fatal": fatal}
+    return {
+        "error": fields,
+        "lines_after": ending.lines_after,
+        "last_lines_after": list(ending.last_lines),
+        "peer": ending.loss,
+        "peer_words": ending.loss_words,
+        "also_lost_a_peer": ending.also_lost_a_peer,
+        "old_error": ending.old_error,
+        "killer": rank._killer,
+        "remark": rank._remark,
+        "last_lines": {
+            name: "\n".join(whole_last_lines(rank._tail_before_stop(name))) for name in ("stdout", "stderr")
+        },
+        "stack": dict(zip(("frames", "threads", "source", "why_none"), stack, strict=True))
+        if rank._stack_fields
+        else None,
+    }
+
+
+# Reading:
+
+
+def decode_event(line: bytes) -> Fields | None:
+    """None for an event that a later release has added. It raises `ValueError` with the cause of any damage."""
+    event = _decode(line, {"time": _seconds, "event": str})
+    return _checked(event, EVENTS[event["event"]]) if event["event"] in EVENTS else None
+
+
+def decode_result(text: bytes) -> Fields:
+    return _decode(text, RESULT)
+
+
+def _decode(text: bytes, shape: Mapping[str, object]) -> Fields:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError("it is not JSON") from None
+    return _checked(value, shape)
+
+
+def _checked(value: Any, shape: Mapping[str, object]) -> Fields:
+    if (fault := fault_in(value, shape)) is not None:
+        raise ValueError(f"its field {fault[1:]!r} is missing or wrong" if fault else "it is no JSON object")
+    if "lost" in shape and not all(map(_count, value["lost"].values())):
+        raise ValueError("its field 'lost' is wrong")
+    return value  # type: ignore[no-any-return]
+
+
+class StoredSink(Sink):
+    """Stands for a sink of a launcher that has gone, as a key of `Result.lost`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+def rank_from(fields: Fields, **private: object) -> RankResult:
+    """From an "exit" event, or a rank of result.json. The caller adds what only it knows, such as the logs' paths."""
+    made = {name: fields[name] for name in _RANK} | {"killed": fields.get("killed") is True}
+    for name in ("stdout", "stderr"):
+        if receipt := fields[name]:
+            made[name] = Receipt(
+                bytes_read=receipt["bytes_read"], tail=b"", idle=receipt["idle"], reason=receipt["reason"]
+            )
+    made |= {"_command": "", "_running": False, "_logs": {}, "_remark": ""}
+    if said := fields.get("diagnosis"):
+        made |= _private_fields_from(said)
+    return RankResult(**made | private)
+
+
+def _private_fields_from(said: Fields) -> Fields:
+    error, stack = said["error"], said["stack"]
+    if error:
+        lines, fatal = error["text"].split("\n"), error["fatal"]
+        error = error["kind"], 0, 0, lines, [], error["summary"], fatal != "no", fatal == "surely"
+    if stack:
+        threads = tuple((name, tuple(map(tuple, frames))) for name, frames in stack["threads"] if frames)
+        stack = tuple(map(tuple, stack["frames"])), threads, stack["source"], stack["why_none"]
+    after = said["lines_after"], tuple(said["last_lines_after"])
+    peer = said["peer"], said["peer_words"], said["also_lost_a_peer"]
+    return {
+        "_ending_fields": (error, *after, *peer, said["old_error"]),
+        "_stack_fields": stack or (),
+        "_outputs": {name: (said["last_lines"][name].encode(errors="replace"), 0, 0) for name in ("stdout", "stderr")},
+        "_killer": said["killer"],
+        "_remark": said["remark"],
+    }
+
+
+def newer_format(text: bytes) -> str | None:
+    """Words for a result or a run's first event that says it is of a later format. The rest may have any shape."""
+    found = re.search(rb'"format": *([0-9]{1,9})', text[:200])
+    if found and int(found[1]) > FORMAT:
+        return f"it is of format {int(found[1])}, and this rankpump knows only {FORMAT}: upgrade it to read all"
+    return None

@@ -1,0 +1,1 @@
+"""Writes a log folder: the logs, the record of events, and the results."""

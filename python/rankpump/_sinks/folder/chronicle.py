@@ -1,0 +1,69 @@
+"""Turns what a log folder hears from its pump into the events of its record."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+
+from rankpump._os import host, liveness
+from rankpump._results import folder_format
+from rankpump._results.folder_format import Fields
+from rankpump._results.rank_result import RankResult
+from rankpump._results.result import Result
+from rankpump._sinks.folder.record import EventWriter
+from rankpump._sinks.host import RankFacts
+from rankpump._version import VERSION
+
+Trimmed = Mapping[tuple[int, str], int]
+"""For one attempt, the bytes that were trimmed, by rank and stream."""
+
+
+class Chronicle:
+    def __init__(self, events: EventWriter, run: str, nodes: int, start: int, limit: int | None) -> None:
+        self._events = events
+        self._attempt, self._command = -1, object()  # those of the last "attempt" event
+        self._exits: dict[tuple[int, int], object] = {}  # the facts in each "exit" event that can still change
+        self._outcome: Fields = {}  # of the last "result" event
+        launcher = {"version": VERSION, "host": host.name(), "pid": os.getpid(), "process": liveness.identity()}
+        run_fields = {"format": folder_format.FORMAT, "run": run, "nodes": nodes, "start": start, "limit": limit}
+        events.add("run", run_fields | launcher)
+
+    def rank_added(self, rank: RankFacts, logs: list[Fields]) -> None:
+        if rank.attempt != self._attempt:
+            self._attempt, self._command, self._exits = rank.attempt, rank.command, {}
+            self._events.add("attempt", {"attempt": rank.attempt, "command": _words(rank.command)})
+        fields = {"attempt": rank.attempt, "rank": rank.number, "local_rank": rank.local_rank, "label": rank.label}
+        fields |= {"host": rank.host, "pid": rank.pid, "logs": logs}
+        self._events.add(
+            "rank", fields if rank.command == self._command else fields | {"command": _words(rank.command)}
+        )
+
+    def rank_ended(self, attempt: int, rank: RankResult, trimmed: Trimmed) -> None:
+        """A rank's stack, or the kill of its descendants, may come after its end. It then gets a second event."""
+        counts = [trimmed.get((rank.rank, name)) for name in ("stdout", "stderr")] if trimmed else []
+        facts = rank.returncode, rank.killed, rank._stack_fields, *filter(None, counts)
+        if self._exits.get((attempt, rank.rank)) != facts:
+            self._exits[attempt, rank.rank] = facts
+            self._events.add("exit", lambda: folder_format.exit_fields(attempt, rank, trimmed))
+
+    def result_known(self, attempt: int, result: Result, trimmed: Trimmed) -> None:
+        for rank in result:
+            if not rank._running:
+                self.rank_ended(attempt, rank, trimmed)
+        is_well = result.returncode == 0 and result.complete and not result.timed_out
+        outcome = {"attempt": attempt, **folder_format.outcome_fields(result), "hung_after": result._hung_after}
+        outcome["report"] = None if is_well else result.report()
+        if outcome != self._outcome:
+            self._outcome = outcome
+            self._events.add("result", outcome)
+
+
+def _words(command: object) -> list[str] | None:
+    """Without the values in `env NAME=VALUE ...`, since a folder is shared more freely than a secret should be."""
+    if command is None:
+        return None
+    given = command if isinstance(command, Iterable) and not isinstance(command, str | bytes) else [command]
+    words = [os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in given]
+    if words and os.path.basename(words[0]) == "env":
+        settings = list(itertools.takewhile(lambda word: "=" in word or word.startswith("-"), words[1:]))
+        words[1 : len(settings) + 1] = ("".join(word.partition("=")[:2]) + "..." * ("=" in word) for word in settings)
+    return words

@@ -1,0 +1,54 @@
+"""Gives a run its id, and a folder whose path has `{run}` its name."""
+
+import contextlib
+import itertools
+import os
+
+from rankpump._os import files, slurm_step
+from rankpump._results import folder_format
+from rankpump._results.folder_format import LATEST, RECORDS, RUN_FIELD
+
+
+def choose_run(template: str, node: tuple[int, int] | None) -> str:
+    """The nodes of a Slurm step cannot talk, so they agree through the folder: the first to come leaves its id."""
+    if not node or node[1] == 1:
+        return folder_format.new_run_id()
+    shared = os.path.dirname(template.partition(RUN_FIELD)[0]) if RUN_FIELD in template else template
+    claims = (os.path.join(shared, RECORDS, "steps", f"{slurm_step.name()}-{count}") for count in itertools.count())
+    # A launcher may make several runs in one step. The next is the first in which this node has had no part.
+    return next(
+        run
+        for run in map(_claim, claims)
+        if not os.path.exists(folder_format.index_path(template.replace(RUN_FIELD, run), run, node[0]))
+    )
+
+
+def _claim(path: str) -> str:
+    """A folder cannot be renamed onto one that has a file in it, so only one node succeeds, on NFS too."""
+    ours, run = f"{path}.{os.urandom(8).hex()}", folder_format.new_run_id()
+    files.append(os.path.join(ours, run), b"")
+    try:
+        os.rename(ours, path)
+    except OSError:
+        os.unlink(os.path.join(ours, run))
+        os.rmdir(ours)
+    return next(filter(folder_format.RUN_ID.fullmatch, os.listdir(path)), run)
+
+
+def link_latest(template: str, run: str) -> None:
+    """Beside the folder that has the id in its name. It does nothing without links, or if the name is taken."""
+    before, _, after = template.partition(RUN_FIELD)
+    parent, name = os.path.split(f"{before}{run}{after.partition(os.sep)[0]}".replace(RUN_FIELD, run))
+    link, scratch = os.path.join(parent, LATEST), scratch_path(parent)
+    if os.path.islink(link) or not os.path.exists(link):
+        with contextlib.suppress(OSError):
+            os.symlink(name, scratch, target_is_directory=True)
+            try:
+                os.replace(scratch, link)
+            except OSError:
+                os.unlink(scratch)
+
+
+def scratch_path(folder: str) -> str:
+    # Random and not from the pid, because two hosts that share the folder may have the same pid.
+    return os.path.join(folder, f".rankpump-{os.urandom(8).hex()}.tmp")

@@ -1,0 +1,234 @@
+"""`LogDir`: a file of exact bytes for each stream, with a record of events, the times of reads and the result."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from rankpump._engine.interface import INDEX_TAG, Route
+from rankpump._os import files
+from rankpump._results import folder_format
+from rankpump._results.folder_format import ATTEMPT_FOLDER, RECORDS, RESULT_FILE, RUN_FIELD, Fields
+from rankpump._results.rank_result import RankResult
+from rankpump._results.result import Result
+from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink, Ranks, Texts
+from rankpump._sinks.folder import naming
+from rankpump._sinks.folder.chronicle import Chronicle, Trimmed
+from rankpump._sinks.folder.record import EventWriter
+from rankpump._sinks.folder.trimming import Trimmer
+from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
+from rankpump._sinks.log_files import Log, LogFiles
+from rankpump._sinks.template import Template
+from rankpump._util import checks
+
+_RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
+
+
+class LogDir(QueuedSink):
+    """Appends each stream to a file in `path`, and keeps there what `open_logs` needs to tell the run's story.
+
+    `{run}` in `path` becomes the run's id. `name` is a template, like a prefix. With `max_bytes`, such as "500M", each
+    stream keeps only its start and its newest output.
+    """
+
+    __module__ = "rankpump"
+    _is_durable = True
+    _files_per_stream = 1
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        name: str = "rank-{rank}.{stream}.log",
+        *,
+        ranks: Ranks = None,
+        streams: Texts = None,
+        overflow: Overflow = "spill",
+        spill_limit: int = SPILL_LIMIT,
+        max_bytes: int | str | None = None,
+    ) -> None:
+        super().__init__(ranks, streams, overflow, spill_limit)
+        self._given = os.fspath(path)
+        self._template = files.absolute("the log folder", path)
+        self._name = Template("name", name, with_time=False)
+        self._limit = None if max_bytes is None else checks.size("max_bytes", max_bytes, SMALLEST_LOG_LIMIT)
+        self._trimmer: Trimmer | None = None  # it writes the logs if they have a limit, and otherwise the engine does
+        self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
+        self._paths: dict[int, str] = {}  # by tag
+        self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
+        self._stored: dict[int, Result] = {}  # of the first attempt and the latest
+        self._is_closing = False
+
+    def __repr__(self) -> str:
+        return f"LogDir({self._given!r})"
+
+    def _open(self) -> None:
+        node = self._host.node
+        self._node, self._start, self._is_closing = node and node[0], int(time.time()), False
+        # Only a real write shows whether the folder is writable, and that should be known before any rank starts.
+        try:
+            self._run = naming.choose_run(self._template, node)
+            self._root = self._template.replace(RUN_FIELD, self._run)
+            self._index = folder_format.index_path(self._root, self._run, self._node)
+            files.append(trial := naming.scratch_path(self._root), b"")
+            os.unlink(trial)
+            files.append(self._index, b"")
+        except OSError as error:
+            raise files.explain(error, "to the log folder", self._given) from None
+        if self._limit:
+            self._trimmer = Trimmer(self._limit, self._run, self._index, self._start)
+            self._queue = self._host.open_queue(self._spec._replace(consumer=self._trimmer))
+            self._files = self._trimmer.files = LogFiles(self._queue, self._host.loop.warn)
+        else:
+            self._queue = self._host.open_queue(self._spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
+            self._files = LogFiles(self._queue, self._host.loop.warn)
+            self._queue.keep_index(files.open_to_append(self._index), self._start)
+        self._events = EventWriter(folder_format.events_path(self._root, self._run, self._node), self._host.open_queue)
+        self._chronicle = Chronicle(self._events, self._run, node[1] if node else 1, self._start, self._limit)
+
+    def _route(self, stream: StreamFacts) -> Route:
+        attempt, (name,) = stream.rank.attempt, self._name.fill(stream)
+        folder = folder_format.attempt_folder(self._root, attempt)
+        path = os.path.normpath(os.path.join(folder, name))
+        is_ours = path == folder_format.result_path(self._root, attempt, self._node) or RECORDS in name.split("/")
+        if is_ours or not path.startswith(os.path.join(folder, "")):
+            raise ValueError(f"the log name {name!r} is not that of a file of its own inside {self._given!r}")
+        owner = self._owners.setdefault(os.path.normcase(path), stream)
+        if owner is not stream:
+            raise ValueError(
+                f"the {owner.name} of rank {owner.rank.number} and the {stream.name} of rank {stream.rank.number} "
+                f"would share the log {name!r}: put {{rank}} and {{stream}} in the name"
+            )
+        self._paths[stream.key] = path
+        try:
+            descriptor = files.open_to_append(path)
+        except OSError as error:
+            raise files.explain(error, "the log", path) from None
+        if self._trimmer:
+            self._offsets[stream.key] = os.fstat(descriptor).st_size
+            self._trimmer.admit(stream, path, descriptor, self._offsets[stream.key])
+            return Route(self._queue.number, stream.key, "exact")
+        self._files.add(log := self._new_log(path, descriptor, stream))
+        self._offsets[stream.key] = log.opened.st_size
+        return Route(self._queue.number, stream.key, "exact", file=descriptor)
+
+    def _new_log(self, path: str, descriptor: int, stream: StreamFacts) -> Log:
+        loop, table, attempt = self._host.loop, self._host.table, self._host.table.attempt
+        return Log(
+            path,
+            descriptor,
+            is_open=lambda: table.is_open(stream.key) or stream.rank.number not in attempt.numbers,
+            redirect=functools.partial(self._redirect, stream.key),
+            bytes_given=lambda: loop.call(lambda: attempt.bytes_read(stream.rank.number, stream.name)),
+        )
+
+    def _redirect(self, tag: int, descriptor: int) -> None:
+        self._queue.replace_file(tag, descriptor)
+        self._events.add("remade", {"number": tag})
+
+    def _log_path(self, stream: StreamFacts) -> str:
+        return self._paths[stream.key] + (folder_format.AND_ITS_PARTS if self._limit else "")
+
+    def _withdraw(self, stream: StreamFacts) -> None:
+        if path := self._paths.pop(stream.key, None):
+            del self._owners[os.path.normcase(path)]
+            self._offsets.pop(stream.key, None)
+            self._files.discard(path)
+            if self._trimmer:
+                self._trimmer.withdraw(stream.key)
+
+    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
+        logs: list[Fields] = [
+            {"stream": name, "number": key, "path": self._relative(self._paths[key]), "offset": self._offsets.pop(key)}
+            for key, name, _ in streams
+            if key in self._offsets
+        ]
+        if streams:
+            self._chronicle.rank_added(streams[0].rank, logs)
+
+    def _ended(self, attempt: int, result: Callable[[], RankResult]) -> None:
+        self._chronicle.rank_ended(attempt, result(), self._trimmed(attempt))
+
+    def _note(self, name: str, fields: dict[str, object]) -> None:
+        self._events.add(name, fields)
+
+    def _attempt_replaced(self, earlier: AttemptView) -> None:
+        self._owners.clear()
+        if not self._queue.error:
+            self._paths.clear()
+
+    def _describe_failure(self, queue: SinkQueue) -> str:
+        path = self._index if queue.failed_tag == INDEX_TAG else self._paths.get(queue.failed_tag or _RESULT_TAG)
+        return f"{path or self._root}: {super()._describe_failure(queue)}"
+
+    def _closing(self) -> None:
+        self._is_closing = True
+        self._files.close()
+
+    def _lost_in_files(self) -> int:
+        return self._files.lost
+
+    def _check_files(self, is_final: bool) -> None:
+        with self._trimmer.lock if self._trimmer else contextlib.nullcontext():
+            have_logs_gone = self._files.check(is_final)
+        with contextlib.suppress(OSError):
+            if not (self._trimmer or self._queue.error or os.path.exists(self._index)):
+                self._queue.keep_index(files.open_to_append(self._index), self._start)
+        if have_logs_gone:  # the other files may have gone with them
+            for attempt in list(self._stored):
+                self._write_result(attempt)
+            self._flush_events()
+
+    def _store(self, result: Result, attempt: int) -> None:
+        if not self._stored:
+            self._set_old_results_aside()
+            if RUN_FIELD in self._template:
+                naming.link_latest(self._template, self._run)
+        is_new = attempt not in self._stored
+        kept = {number: earlier for number, earlier in self._stored.items() if not 0 < number < attempt}
+        self._stored = kept | {attempt: result}
+        self._write_result(attempt)
+        if is_new and attempt and 0 in self._stored:
+            self._write_result(0)  # it names the last attempt's
+        if result.returncode is not None or self._is_closing:
+            self._chronicle.result_known(attempt, result, self._trimmed(attempt))
+        if self._is_closing:
+            self._events.add("end", {})
+        self._flush_events()
+
+    def _flush_events(self) -> None:
+        try:
+            self._events.flush()
+        except OSError as error:
+            self._events.queue.fail(error)
+
+    def _write_result(self, attempt: int) -> None:
+        path, last = (folder_format.result_path(self._root, n, self._node) for n in (attempt, max(self._stored)))
+        final = None if attempt else self._relative(last)
+        text = folder_format.encode_result(self._stored[attempt], self._run, final, self._trimmed(attempt))
+        scratch = naming.scratch_path(os.path.dirname(path))
+        try:
+            files.append(scratch, text.replace("\n", os.linesep).encode())
+            files.replace(scratch, path)
+        except OSError as error:
+            self._paths[_RESULT_TAG] = path
+            self._queue.fail(error, _RESULT_TAG)
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(scratch)
+
+    def _set_old_results_aside(self) -> None:
+        """An earlier run's would look like this run's: those of its restarts, and of nodes that this run lacks."""
+        index, count = self._host.node or (0, 0)
+        for folder in ["", *filter(ATTEMPT_FOLDER.fullmatch, files.names_in(self._root))] if index == 0 else []:
+            for found in filter(None, map(RESULT_FILE.fullmatch, files.names_in(os.path.join(self._root, folder)))):
+                is_replaced_soon = not folder and (int(found[1]) < count if found[1] else not count)
+                if not is_replaced_soon:
+                    with contextlib.suppress(OSError):
+                        os.replace(path := os.path.join(self._root, folder, found[0]), f"{path}.old")
+
+    def _trimmed(self, attempt: int) -> Trimmed:
+        return self._trimmer.trimmed[attempt] if self._trimmer else {}
+
+    def _relative(self, path: str) -> str:
+        return path[len(os.path.join(self._root, "")) :].replace(os.sep, "/")

@@ -76,7 +76,8 @@ $(FRAMEWORKS)/stamp: requirements/frameworks.txt
 	@touch $@
 
 test-frameworks: build cluster-packages $(FRAMEWORKS)/stamp
-	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin scripts/with-sshd $(PYTEST) -n 4 tests/frameworks
+	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin \
+		scripts/with-sshd scripts/with-slurm $(PYTEST) -n 4 tests/frameworks
 
 blame: build $(FRAMEWORKS)/stamp
 	PYTHONPATH=$(CURDIR)/python $(FRAMEWORKS)/bin/python benches/blame.py 20
@@ -122,3 +123,4 @@ dist: .venv/release.stamp
 
 picture: build
 	$(BIN)/python scripts/picture.py docs/console.svg
+	scripts/report-picture docs/report.png

@@ -7,8 +7,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
+from emulated_terminal import Terminal
 from support import RANKPUMP, eventually
-from terminal import Terminal
 
 WORKER = """
 import os, time

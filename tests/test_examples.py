@@ -75,6 +75,7 @@ def test_links_and_named_tests_exist(page):
 def test_the_docs_name_every_flag_and_public_name():
     import rankpump
 
-    flags = set(re.findall(r"--[a-z-]+", command("run", "--help").stdout + command("follow", "--help").stdout))
+    helps = "".join(command(action, "--help").stdout for action in ("run", "follow", "logs", "report"))
+    flags = set(re.findall(r"--[a-z-]+", helps))
     assert [flag for flag in flags if flag not in (ROOT / "docs" / "command.md").read_text("utf-8")] == []
     assert [name for name in rankpump.__all__ if f"`{name}" not in (ROOT / "docs" / "api.md").read_text("utf-8")] == []

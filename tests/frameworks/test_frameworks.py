@@ -201,3 +201,15 @@ def test_a_native_programs_error_is_the_cause(compiler, file, source, words):
         result = run(lambda rank: guilty if rank else victim, 2, sinks=[], env={"RUST_BACKTRACE": backtrace})
         assert result.report().startswith("rank 1 caused the failure")
         assert [word for word in words if word not in result.culprit.error] == []
+
+
+def test_a_torch_jobs_folder_on_two_slurm_nodes_names_the_culprit_and_has_one_order_of_time():
+    job = [*RANKPUMP, "run", "-n", "2", "--log-dir", "logs/{run}", PYTHON, "gloo_job.py", "destroy", "3"]
+    subprocess.run(["srun", "-N2", "--overlap", *job], capture_output=True, timeout=PATIENCE * 2)
+    report = command("report", "logs/latest")
+    assert "\n\nrank 3 on n2 caused the failure: exit code 1\n  Traceback" in report.stdout
+    assert (report.returncode, SHAPES in report.stdout, "4 ranks on n1, n2" in report.stdout) == (1, True, True)
+    rows = [line.split() for line in command("logs", "logs", "--prefix", "{time} {host} ").stdout.splitlines()]
+    assert sorted(row[1] for row in rows if row[2:] == ["step", "2"]) == ["n1", "n1", "n2", "n2"]
+    times = [line.time for line in rankpump.open_logs("logs").lines()]
+    assert (len(times), times) == (len(rows), sorted(times))

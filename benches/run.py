@@ -1,6 +1,7 @@
 """Measures every target, prints the tables of docs/performance.md, and checks that every line arrived."""
 
 import argparse
+import itertools
 import json
 import os
 import resource
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import folders
 from launchers import HERE, OURS, SHAPES, WORK, Work, command_lines, compiled
 from measure import Paired, measure
 
@@ -142,6 +144,11 @@ def scaling():
         plot(OPTIONS.plot, {"ranks": by_ranks, "bytes": by_bytes}, names)
 
 
+def log_folders():
+    for found in itertools.chain(folders.writing(sized, OPTIONS.rounds), folders.reading(sized, OPTIONS.rounds)):
+        row(*found)
+
+
 def peers():
     names = ("flood", "lines", "trickle")
     costs = {}
@@ -164,7 +171,8 @@ def peers():
 
 
 PARTS = {
-    part.__name__: part for part in (bulk, trickle, wide, shapes, busy, iteration, latency, idle, start, scaling, peers)
+    part.__name__: part
+    for part in (bulk, trickle, wide, shapes, busy, iteration, latency, idle, start, scaling, log_folders, peers)
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -21,7 +21,6 @@ use crate::stream::pipe::Pipe;
 use crate::stream::route::Moment;
 pub use crate::stream::route::{Form, RouteSpec};
 use crate::sys;
-use crate::workers::index::INDEX_TAG;
 pub use crate::workers::turn::Turn;
 use crate::workers::{reader, writer};
 
@@ -165,10 +164,9 @@ impl Engine {
         self.shared.lock().queues[queue].attach(tag, file);
     }
 
-    pub fn keep_index(&self, queue: usize, file: File, start: f64) {
+    pub fn keep_index(&self, queue: usize, path: PathBuf, start: f64) {
         let queue = &mut self.shared.lock().queues[queue];
-        queue.index_start = Some(start);
-        queue.attach(INDEX_TAG, file);
+        (queue.index_start, queue.new_index) = (Some(start), Some(path));
     }
 
     pub fn put(&self, queue: usize, message: &[u8]) {

@@ -169,8 +169,8 @@ impl Engine {
         self.0.replace_file(queue, tag, adopt(file));
     }
 
-    fn keep_index(&self, queue: usize, file: i64, start: f64) {
-        self.0.keep_index(queue, adopt(file), start);
+    fn keep_index(&self, queue: usize, path: PathBuf, start: f64) {
+        self.0.keep_index(queue, path, start);
     }
 
     fn split_lines<'py>(&self, py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyList>> {

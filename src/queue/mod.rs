@@ -7,6 +7,7 @@ pub mod spill_file;
 
 use std::collections::{HashSet, VecDeque};
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::Thread;
@@ -62,6 +63,8 @@ pub struct Queue {
     pub has_writer: bool,
     /// If its writer keeps an index, the Unix time from which that counts.
     pub index_start: Option<f64>,
+    /// The index's path, until the writer has picked it up.
+    pub new_index: Option<PathBuf>,
     pub tally: Arc<Tally>,
     /// Files that the writer has yet to pick up, by tag.
     pub new_files: Vec<(u32, File)>,
@@ -111,6 +114,7 @@ impl Queue {
         Self {
             has_writer,
             index_start: None,
+            new_index: None,
             tally: Arc::default(),
             new_files: Vec::new(),
             latched: HashSet::new(),

@@ -6,11 +6,11 @@ use std::os::windows::io::AsRawHandle;
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_OPERATION_ABORTED, SYSTEMTIME};
+use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_OPERATION_ABORTED, FILETIME, SYSTEMTIME};
 use windows_sys::Win32::Storage::FileSystem::ReadFile;
 use windows_sys::Win32::System::IO::CancelIoEx;
 use windows_sys::Win32::System::Pipes::PeekNamedPipe;
-use windows_sys::Win32::System::SystemInformation::GetLocalTime;
+use windows_sys::Win32::System::Time::{FileTimeToSystemTime, SystemTimeToTzSpecificLocalTime};
 
 #[cfg(feature = "python")]
 pub fn adopt(handle: i64) -> File {
@@ -28,14 +28,16 @@ pub fn wait_writable(_file: &File, _timeout: Duration) {}
 
 /// The local hour, minute and second.
 pub fn time_of_day(unix_time: f64) -> [i32; 3] {
-    let mut now = SYSTEMTIME::default();
-    // SAFETY: the pointer is valid.
-    unsafe { GetLocalTime(&mut now) };
-    let local = i64::from(now.wHour) * 3600 + i64::from(now.wMinute) * 60 + i64::from(now.wSecond);
-    // `unix_time` is a moment ago, and time zones differ by whole minutes.
-    let offset = (local - unix_time as i64 + 30).div_euclid(60) * 60;
-    let second = (unix_time as i64 + offset).rem_euclid(86_400) as i32;
-    [second / 3600, second / 60 % 60, second % 60]
+    // Windows counts tenths of a microsecond since 1601.
+    let count = (unix_time as u64 + 11_644_473_600) * 10_000_000;
+    let file_time = FILETIME { dwLowDateTime: count as u32, dwHighDateTime: (count >> 32) as u32 };
+    let (mut utc, mut local) = (SYSTEMTIME::default(), SYSTEMTIME::default());
+    // SAFETY: the pointers are valid, and a null time zone stands for the present one.
+    unsafe {
+        FileTimeToSystemTime(&file_time, &mut utc);
+        SystemTimeToTzSpecificLocalTime(null(), &utc, &mut local);
+    }
+    [local.wHour, local.wMinute, local.wSecond].map(i32::from)
 }
 
 pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {

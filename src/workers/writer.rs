@@ -25,35 +25,44 @@ type Files = FxHashMap<u32, File>;
 pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
     let tally = shared.lock().queues[id].tally.clone();
     let mut files = Files::default();
-    let (mut batch, mut index) = (Batch::default(), Index::default());
+    let (mut batch, mut index) = (Batch::default(), None::<Index>);
     while let Taken::Batch(next) = shared.take(id, None, batch.bytes, |queue| {
-        files.extend(queue.new_files.drain(..).inspect(|(tag, _)| index.forget(*tag)));
+        if let Some(path) = queue.new_index.take() {
+            index.get_or_insert_with(|| Index::new(path)).close();
+        }
+        for (tag, file) in queue.new_files.drain(..) {
+            files.insert(tag, file);
+            index.iter_mut().for_each(|index| index.forget(tag));
+        }
     }) {
         batch = next;
         let _turn = turn.hold();
-        if let Err((tag, error)) = write_batch(&batch, &mut files, &mut index, &tally) {
+        if let Err((tag, error)) = write_batch(&batch, &mut files, index.as_mut(), &tally) {
             return shared.lock().fail_queue(id, Event::WriteFailed(id, tag, error));
         }
     }
 }
 
 /// The index is written last, so that it never names bytes that are not there yet. An error comes with its tag.
-fn write_batch(batch: &Batch, files: &mut Files, index: &mut Index, tally: &Tally) -> Result<(), (u32, io::Error)> {
-    let is_indexed = files.contains_key(&INDEX_TAG);
+fn write_batch(
+    batch: &Batch,
+    files: &mut Files,
+    mut index: Option<&mut Index>,
+    tally: &Tally,
+) -> Result<(), (u32, io::Error)> {
     for record in batch.records() {
         let tag = record.head.tag;
-        if is_indexed && let Some(file) = files.get(&tag) {
+        if let (Some(index), Some(file)) = (&mut index, files.get(&tag)) {
             index.add(&record, file).map_err(|error| (tag, error))?;
-        }
-        if record.head.kind == Kind::End {
-            index.forget(tag);
         }
         deliver(&record, files, tally).map_err(|error| (tag, error))?;
     }
-    if let Some(mut file) = files.get(&INDEX_TAG).filter(|_| !tally.discarded.load(Relaxed)) {
-        file.write_all(&index.entries).map_err(|error| (INDEX_TAG, error))?;
+    if let Some(index) = index.filter(|_| !tally.discarded.load(Relaxed)) {
+        index.write().map_err(|error| (INDEX_TAG, error))?;
+        if files.is_empty() {
+            index.close();
+        }
     }
-    index.entries.clear();
     Ok(())
 }
 

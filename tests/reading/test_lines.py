@@ -1,18 +1,22 @@
 """Reading a folder's lines back: `open_logs` and `rankpump logs`."""
 
 import datetime
+import itertools
 import json
 import os
 import random
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
-from folders import START, events_of, index_of, make_up, texts, write
-from rankpump import Job, Lines, LogDir, Pump, open_logs, run
+from folders import RUN, START, events_of, index_of, make_up, texts, write
+from rankpump import Job, Lines, LogDir, Pump, RankError, open_logs, run
+from rankpump._reading.replay import DATA, IDLE, Choice, Replay
+from rankpump._reading.run import open_run
 from support import (
     RANKPUMP,
     await_files,
@@ -81,20 +85,20 @@ def test_the_command_shows_lines_on_stdout_and_events_between_them_on_stderr():
         *("attempt 1 began", "] try", "ended: exit code 0"),
     ]
     assert (texts(attempt=0), texts(attempt=1)) == (["try", "failing"], ["try"])
-    assert "it has 0-1" in command("logs", "logs", "--attempt", 2).stderr
+    assert "its last is attempt 1" in command("logs", "logs", "--attempt", 2).stderr
 
 
 @both_engines
 def test_the_command_takes_the_output_flags_of_run():
     make_up([(1, 0, b"same\nzero"), (1.2, 1, b"same\none\n"), (2, 0, b"\nlate\n"), (9, 1, b"late\n")])
-    environment = os.environ | {"TZ": "UTC0"}
+    clock = f"{datetime.datetime.fromtimestamp(START + 1):%H:%M:%S}.200"
 
     def shown(*flags):
-        return command("logs", "logs", *flags, env=environment).stdout.splitlines()
+        return command("logs", "logs", *flags).stdout.splitlines()
 
     assert shown("--fold") == ["[0-1] same", "[1] one", "[0] zero", "[0] late", "[1] late"]
     assert shown("--group") == ["[0] same", "[0] zero", "[0] late", "[1] same", "[1] one", "[1] late"]
-    assert shown("--ranks", 1, "--exclude", "late", "--prefix", "{time} ") == ["00:00:01.200 same", "00:00:01.200 one"]
+    assert shown("--ranks", 1, "--exclude", "late", "--prefix", "{time} ") == [f"{clock} same", f"{clock} one"]
     assert shown("--contains", "same", "--tail", 1, "--json", "json") == ["[1] same"]
     assert round(json.loads(Path("json").read_text().splitlines()[0])["time"], 2) == START + 1.2
 
@@ -222,6 +226,19 @@ def test_a_follower_that_falls_behind_the_trimming_gets_whole_lines_in_order():
     assert (numbers == sorted(set(numbers)), list(lines)) == (True, [])
 
 
+def test_a_follower_gets_bytes_that_come_after_their_entries():
+    """As on NFS, where another host's files show at different times."""
+    make_up([(1, 0, b"first\nlate\n")], has_ended=False)
+    Path(f"logs/.rankpump/{RUN}/alive.txt").write_text(f"{time.time():.0f}")
+    os.truncate("logs/rank-0.stdout.log", 6)
+    replay = iter(Replay(open_run("logs", None, print), Choice(follow=True)))
+    assert [data for kind, _, _, data in itertools.takewhile(lambda item: item[0] != IDLE, replay) if kind == DATA] == [
+        b"first\n"
+    ]
+    Path("logs/rank-0.stdout.log").write_bytes(b"first\nlate\n")
+    assert next(replay)[3] == b"late\n"
+
+
 @both_engines
 @linux_only
 @pytest.mark.parametrize("seed", range(4))
@@ -243,6 +260,8 @@ def test_after_a_kill_at_any_instant_at_most_the_last_second_is_missing(seed):
     for rank in open_logs("logs").result():
         on_disk = b"".join(path.read_bytes() for path in sorted(Path("logs").glob(f"rank-{rank.rank}.stdout.log*")))
         assert texts(ranks=rank.rank) == on_disk.decode().splitlines()
+    with pytest.raises(RankError, match="died before"):
+        open_logs("logs").result().check()
     done = command("report", "logs")
     assert (done.returncode, "died before it could record an end" in done.stdout) == (1, True)
     assert "died" in command("logs", "logs", "--follow", "--tail", 1).stderr

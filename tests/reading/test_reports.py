@@ -6,17 +6,18 @@ import pickle
 import random
 import re
 import shutil
+import time
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
 from folders import START, index_of, make_up, record_of, texts, write
-from rankpump import LogDir, open_logs, run
+from rankpump import LogDir, Pump, open_logs, run
 from rankpump._reading.page import page
 from rankpump._reading.run import open_run
 from rankpump._reading.summary import Summary
-from support import both_engines, command, linux_only, py, unix_only
+from support import PATIENCE, both_engines, command, eventually, linux_only, numbered, py, unix_only
 
 STORED = Path(__file__).parent / "stored"
 FAILING = py("""
@@ -63,14 +64,45 @@ def test_a_job_that_succeeded_after_restarts_says_so_with_each_attempts_outcome(
     [
         (["no-such-program"], "no-such-program"),
         (["--ready", "READY", *py("pass")], "READY"),
+        (["--ready", "READY", "--ready-timeout", "0.5", *py("hang()")], "READY"),
         (["--timeout", "0.5", *py("hang()")], "the job timed out"),
     ],
-    ids=["no start", "never ready", "timeout"],
+    ids=["no start", "never ready", "late", "timeout"],
 )
 def test_a_job_in_which_no_rank_failed_is_not_called_a_success(args, words):
     command("run", "--log-dir", "logs", *args)
     done = command("report", "logs")
-    assert (done.returncode, words in done.stdout) == (1, True)
+    assert (done.returncode, words in done.stdout.partition("\n\n")[2], "succeeded" in done.stdout) == (1, True, False)
+
+
+def test_a_launcher_that_an_exception_ended_has_not_succeeded():
+    with pytest.raises(KeyError), Pump(LogDir("logs")) as pump:
+        pump.spawn(py("pass")).wait()
+        raise KeyError
+    done = command("report", "logs")
+    assert (done.returncode, "the launcher was ended by KeyError" in done.stdout) == (1, True)
+
+
+def test_a_launcher_writes_down_its_signs_of_life(monkeypatch):
+    monkeypatch.setattr("rankpump._sinks.folder.record.SIGN_OF_LIFE", 0.01)
+    with Pump(LogDir("logs")):
+        assert abs(int(eventually(record_of().with_name("alive.txt").read_text)) - time.time()) < PATIENCE
+
+
+def test_a_newer_result_whose_record_was_not_copied_wins_over_an_older_success():
+    run(py("pass"), sinks=[LogDir("logs")])
+    shutil.copytree("logs", "backup", copy_function=shutil.copyfile)
+    run(py("numbered(500); os._exit(3)"), sinks=[LogDir("logs", max_bytes=9000)])
+    for path in Path("logs").glob("r*"):
+        shutil.copyfile(path, Path("backup", path.name))
+    assert (open_logs("backup").result().returncode, texts("backup")) == (3, texts())
+
+
+def test_a_part_that_somebody_deleted_is_not_called_trimmed():
+    write(numbered(500), max_bytes=9000)
+    os.unlink(sorted(Path("logs").glob("rank-0.stdout.log.*"))[1])
+    done = command("logs", "logs")
+    assert (done.returncode, done.stderr.count("trimmed here"), done.stderr.count("missing here")) == (1, 1, 1)
 
 
 def test_ranks_whose_exits_are_unknown_are_not_called_a_success():
@@ -81,8 +113,9 @@ def test_ranks_whose_exits_are_unknown_are_not_called_a_success():
 
 def test_a_launcher_on_another_host_is_judged_by_its_signs_of_life():
     make_up([(1, 0, b"a\n")], has_ended=False)
+    (sign := record_of().with_name("alive.txt")).write_text(f"{time.time():.0f}")
     assert command("report", "logs").stdout.startswith("the job is still running")
-    os.utime(record_of(), (START + 9, START + 9))
+    sign.write_text(str(START + 9))
     assert "the launcher on far has probably died" in command("report", "logs").stdout
     assert texts(follow=True) == ["a"]
 
@@ -157,7 +190,7 @@ def test_the_results_of_version_0_1_0_are_read():
 
 def test_an_old_folders_stale_attempt_is_not_its_verdict():
     shutil.copytree(STORED / "0.1.0" / "finished", "logs", copy_function=shutil.copyfile)
-    shutil.copytree(STORED / "0.1.0" / "restarted" / "attempt-1", "logs/attempt-1")
+    shutil.copytree(STORED / "0.1.0" / "restarted" / "attempt-1", "logs/attempt-1", copy_function=shutil.copyfile)
     os.utime("logs/attempt-1/result.json", (START, START))
     assert open_logs("logs").result().returncode == 0
 
@@ -206,9 +239,17 @@ def test_a_newer_format_is_named_and_what_can_be_read_is_shown(lines):
 
 def test_events_and_fields_that_a_later_release_adds_are_ignored(lines, caplog):
     record_of().write_bytes(
-        b"".join([lines[0].replace(b"{", b'{"more": 1, '), b'{"time": 1, "event": "new"}\n', *lines[1:]])
+        b"".join([lines[0].replace(b"{", b'{"more": 1, '), b'{"time": 2e9, "event": "new"}\n', *lines[1:]])
     )
     assert (texts(), open_logs("logs").result().returncode, caplog.text) == (["one", "two"], 0, "")
+
+
+def test_words_that_a_later_release_adds_keep_no_exit_from_being_read(caplog):
+    shutil.copytree(STORED / "recorded", "logs", copy_function=shutil.copyfile)
+    record_of().write_text(
+        record_of().read_text().replace('"killer": null', '"killer": "new"').replace('"eof"', '"new"')
+    )
+    assert ("KeyError: 'weights'" in open_logs("logs").result().report(), caplog.text) == (True, "")
 
 
 def test_a_damaged_line_is_named_and_a_last_one_that_was_cut_short_is_not(lines, caplog):

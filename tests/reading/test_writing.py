@@ -41,6 +41,7 @@ def test_the_top_result_names_the_run_the_culprit_and_the_final_result():
 def test_the_record_has_the_story_and_no_value_of_a_variable():
     program = [
         "env",
+        *("-u", "OTHER"),
         "ALSO=hunter2",
         *py("import signal; signal.signal(10, lambda *_: touch('got')); touch('up'); hang()"),
     ]
@@ -53,7 +54,7 @@ def test_the_record_has_the_story_and_no_value_of_a_variable():
         launcher.wait()
     events = events_of()
     assert [event["event"] for event in events] == "run attempt rank signal signal stop exit result end".split()  # noqa: SIM905
-    assert events[1]["command"] == ["env", "ALSO=...", *program[2:]]
+    assert events[1]["command"] == ["env", "-u", "OTHER", "ALSO=...", *program[4:]]
     assert [(event["signal"], event["to"]) for event in events[3:5]] == [
         (signal.Signals(10).name, "ranks"),
         ("SIGTERM", "launcher"),
@@ -69,7 +70,11 @@ def test_the_docs_describe_every_event_and_field():
         return [name for inner in shape for name in names(inner)] if isinstance(shape, list | tuple) else []
 
     page = (ROOT / "docs" / "log-folders.md").read_text("utf-8") + (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in names(folder_format.EVENTS) if not re.search(f'[`"]{name}[`"]', page)] == []
+    assert [
+        name
+        for name in names([folder_format.EVENTS, folder_format.DIAGNOSIS])
+        if not re.search(f'[`"]{name}[`"]', page)
+    ] == []
 
 
 def test_run_in_the_path_gives_each_run_a_folder_that_sorts_by_time():
@@ -78,16 +83,17 @@ def test_run_in_the_path_gives_each_run_a_folder_that_sorts_by_time():
     first, second = sorted(Path("logs").glob("job-*"))
     assert (texts(first / "out"), texts(second / "out")) == (["first"], ["second"])
     assert second.name == f"job-{stored(second / 'out/result.json')['run']}"
+    assert texts() == texts("logs/job-{run}/out") == ["second"]
     if os.name == "posix":
         assert os.readlink("logs/latest") == second.name
 
 
 def test_a_folder_of_runs_opens_as_its_last_and_a_file_named_latest_is_left_alone():
-    os.mkdir("logs")
+    write(b"before any {run}\n")
     Path("logs/latest").write_text("mine")
     for word in (b"first\n", b"second\n"):
         write(word, path="logs/{run}")
-    assert (texts(), texts(run=min(os.listdir("logs")))) == (["second"], ["first"])
+    assert (texts(), texts(run=min(Path("logs").glob("2*")).name)) == (["second"], ["first"])
     assert Path("logs/latest").read_text() == "mine"
 
 
@@ -156,7 +162,7 @@ def test_a_limit_is_a_size_as_people_write_it():
     sizes = {"500M": 500e6, "500 MB": 500e6, " 4m ": 4e6, "1.5G": 1.5e9, "64KiB": 65536, "2000": 2000, 2000: 2000}
     assert {text: LogDir("logs", max_bytes=text)._limit for text in sizes} == sizes
     for wrong in ("", "much", "-1M", "1,000", "4", 999):
-        with pytest.raises(ValueError, match="max_bytes must be"):
+        with pytest.raises(ValueError, match=r"max_bytes.* must be"):
             LogDir("logs", max_bytes=wrong)
     assert "give that too" in command("run", "--log-limit", "4M", "true").stderr
 

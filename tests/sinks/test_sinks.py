@@ -86,6 +86,12 @@ def test_logs_are_appended_to_and_the_result_is_stored():
     assert sorted(path.name for path in Path("deep/logs").iterdir()) == [".rankpump", "0", "1", "result.json"]
     stored = json.loads(Path("deep/logs/result.json").read_text())
     rank = stored.pop("ranks")[1]
+    assert (stored.pop("culprit"), stored.pop("final"), len(stored.pop("run")), rank.pop("error")) == (
+        1,
+        "result.json",
+        22,
+        None,
+    )
     assert stored == {"format": 1, "returncode": 1, "timed_out": False, "complete": True, "lost": {}}
     assert rank.pop("stdout") == {"bytes_read": 1, "idle": pytest.approx(0, abs=PATIENCE), "reason": "eof"}
     assert rank.pop("stderr").keys() == {"bytes_read", "idle", "reason"}

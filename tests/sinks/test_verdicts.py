@@ -62,7 +62,8 @@ def test_a_log_that_goes_is_made_again_and_its_loss_counted(remove, lost, caplog
 
 def while_no_check_runs(pump, work):
     yield from pump._parts.sinks._await_turn_at_files()
-    work()
+    with pump._parts.sinks.all[0]._events.writing:  # Windows cannot delete the record during a write
+        work()
 
 
 @pytest.mark.parametrize(

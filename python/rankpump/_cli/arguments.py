@@ -207,7 +207,7 @@ def _add_output_options(parser: _Parser, prefix: str, reads_logs: bool = False) 
     add("--color", choices=("auto", "always", "never"), default="auto", help="colour the prefixes (default: auto)")
     overflow, policies = "block" if reads_logs else "spill", ("spill", "block", "drop")
     add("--overflow", choices=policies, default=overflow, help=f"when it falls behind (default: {overflow})")
-    add = parser.add_argument_group("logs, which always get everything").add_argument
+    add = parser.add_argument_group("copies" if reads_logs else "logs, which always get everything").add_argument
     if reads_logs:
         parser.set_defaults(log_dir=None, log_limit=None)
     else:
@@ -244,7 +244,7 @@ def _some_seconds(text: str) -> float:
 
 def _size(text: str) -> int:
     try:
-        return checks.size("it", text, SMALLEST_LOG_LIMIT)
+        return checks.size("the limit", text, SMALLEST_LOG_LIMIT)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -22,11 +22,10 @@ _DAMAGED = 1
 
 def logs(options: argparse.Namespace) -> int:
     run = open_run(options.folder, options.run, output.say)
-    # A JSON log gets everything, as it does in `run`, and the console then does the choosing.
-    streams = BaseSink(None if options.json else options.ranks, None)
+    selector = BaseSink(options.ranks, None)
     selection = Selection("utf-8", options.contains, options.exclude)
     times = options.since, options.until
-    replay = Replay(run, choose(run, streams, selection, *times, options.tail, options.attempt, options.follow))
+    replay = Replay(run, choose(run, selector, selection, *times, options.tail, options.attempt, options.follow))
     console, sinks = output.sinks_for(options)
     keep_stderr_for_messages(console)
     pump = Pump(*sinks, engine=options.engine)

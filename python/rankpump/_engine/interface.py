@@ -16,7 +16,7 @@ END: Final = 4  # of the route's stream
 MESSAGE: Final = 5  # words of the launcher or of the queue itself
 
 EVERYTHING: Final = sys.maxsize
-INDEX_TAG: Final = 1  # no stream has it
+INDEX_TAG: Final = 1  # stands for the index in a "write failed"; no stream has this tag
 
 Record = tuple[int, int, float, bytes]
 """Kind, the route's tag, the time of the read, data."""
@@ -108,10 +108,10 @@ class Engine(Protocol):
     def replace_file(self, queue: int, tag: int, file: int) -> None:
         """From its next batch on, the queue's writer puts this tag into `file`, and closes the one before."""
 
-    def keep_index(self, queue: int, file: int, start: float) -> None:
-        """The queue's writer notes in `file`, under `INDEX_TAG`, when the bytes of each write were read.
+    def keep_index(self, queue: int, path: str, start: float) -> None:
+        """The queue's writer appends to the file at `path` when the bytes of each write were read.
 
-        Its ticks count from the Unix time `start`. Call it before the first stream, and again to replace the file.
+        Its ticks count from the Unix time `start`. Call it before the first stream, and again if the file is new.
         """
 
     def split_lines(self, data: bytes) -> list[bytes]:

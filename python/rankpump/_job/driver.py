@@ -222,16 +222,21 @@ class Driver:
             case "report ready":
                 run.was_ready = run.attempt.has_started = True
             case "report restart":
-                why, run.error = run.error or self._waiters.snapshot(run.attempt).report(), None
+                error, run.error = run.error, None
+                why = error or self._waiters.snapshot(run.attempt).report()
                 self._loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
+                self._note_error(run, error)
             case "report end":
                 if self._state.is_halted() and isinstance(run.error, HandshakeError):
                     run.error = None  # the halt is why the ranks were not ready
-                if run.error:
-                    self._loop.note("message", text=str(run.error))
+                self._note_error(run, run.error)
                 run.is_over = True
                 self._cut_inquiry_short()
                 self._set_activity(None)
+
+    def _note_error(self, run: Run, error: BaseException | None) -> None:
+        if error:
+            self._loop.note("error", attempt=run.attempt.number, text=str(error) or type(error).__name__)
 
     def _set_activity(self, steps: Steps[None] | None) -> None:
         if self._activity:

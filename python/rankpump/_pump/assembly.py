@@ -125,12 +125,20 @@ class Assembly:
         finally:
             try:
                 if must_stop and not self.loop.crash:
+                    self._note_exception()
                     self.loop.run(stopping(timeout))
             except BaseException:  # such as a second Ctrl-C
                 self.loop.run(stopping(0))
                 raise
             finally:
                 self.close(CLOSE_TIMEOUT)
+
+    def _note_exception(self) -> None:
+        """The launcher may have had more to do, so its log folder must not tell of a success."""
+        error = sys.exc_info()[1]
+        if error and not (isinstance(error, SystemExit) and not error.code):
+            text = f"the launcher was ended by {type(error).__name__}"
+            self.loop.note("error", attempt=self.table.attempt.number, text=text)
 
     def raise_new_failures(self) -> None:
         """Raises a `SinkError` if a sink has failed since a `wait` last raised one."""

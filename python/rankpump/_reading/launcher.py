@@ -38,10 +38,11 @@ class LogInfo:
 
 class AttemptRecord:
     def __init__(self) -> None:
-        self.start: Fields | None = None  # these are events; the two dictionaries are by rank
-        self.ranks: dict[int, Fields] = {}
-        self.exits: dict[int, Fields] = {}
-        self.result: Fields | None = None
+        self.start: Fields | None = None  # its "attempt" event
+        self.ranks: dict[int, Fields] = {}  # each rank's "rank" event
+        self.exits: dict[int, Fields] = {}  # each rank's last "exit" event
+        self.result: Fields | None = None  # its last "result" event
+        self.error: str | None = None  # the text of its first "error" event
 
 
 class Launcher:
@@ -50,7 +51,7 @@ class Launcher:
         self.header: Fields = {}  # its "run" event
         self.state: State = "running"
         self.last_sign = 0.0  # when it was last known to be alive
-        self.is_damaged = False
+        self.is_damaged = self.has_limit = False
         self.attempts: dict[int, AttemptRecord] = defaultdict(AttemptRecord)
         self.logs: dict[int, LogInfo] = {}  # by number
         self.story: list[Fields] = []  # the events that are told between the lines
@@ -67,19 +68,25 @@ class Launcher:
             self._read_on()  # it may have ended well since the first look
         if self._has_end:
             self.state = "ended"
-        elif is_alive is None:
+            return
+        path = folder_format.sign_path(self.folder.path, self.run, self.node)
+        with contextlib.suppress(OSError), self.folder.open(path) as file:
+            self.last_sign = max(self.last_sign, folder_format.decode_sign(file.read(20)))
+        if is_alive is None:
             self.state = "running" if time.time() < self.last_sign + _SILENT_AFTER else "silent"
         else:
             self.state = "running" if is_alive else "died"
 
     def apply(self, event: Fields) -> None:
         kind, is_told = event["event"], event["event"] not in _NOT_TOLD
+        self.last_sign = max(self.last_sign, event["time"])
         if kind == "run":
-            is_told, self.header = not self.header, event
+            is_told, self.header, self.has_limit = not self.header, event, bool(event["limit"])
         elif kind == "attempt":
             is_told, self.attempts[event["attempt"]].start = not self.attempts[event["attempt"]].start, event
         elif kind == "rank":
             self.attempts[event["attempt"]].ranks[event["rank"]] = event
+            event["logs"] = [log for log in event["logs"] if log["stream"] in ("stdout", "stderr")]
             for log in event["logs"]:
                 self.logs.setdefault(log["number"], LogInfo(event, log, self.folder))
         elif kind == "remade" and (remade := self.logs.get(event["number"])):
@@ -89,15 +96,17 @@ class Launcher:
             is_told, exits[event["rank"]] = event["rank"] not in exits, event
         elif kind == "result":
             self.attempts[event["attempt"]].result = event
+        elif kind == "error":
+            record = self.attempts[event["attempt"]]
+            is_told, record.error = not record.error, record.error or event["text"]
         elif kind == "end":
-            self._has_end, self.last_sign = True, event["time"]
+            self._has_end = True
         if is_told:
             self.story.append(event)
 
     def _read_on(self) -> None:
         """A last line without its end is being written, or was cut short. Either way it is left."""
         with contextlib.suppress(OSError), io.BufferedReader(self.folder.open(self._path), _BLOCK) as file:  # type: ignore[type-var]
-            self.last_sign = self.last_sign if self._has_end else os.fstat(file.fileno()).st_mtime
             file.seek(self._position - len(self._last_line))
             if file.read(len(self._last_line)) != self._last_line:  # the record was deleted, and has begun again
                 self._position = self._line_count = file.seek(0)

@@ -23,27 +23,26 @@ class LogReader:
         "named_end",
         "position",
         "remade_at",
+        "skipped",
     )
 
     def __init__(self, launcher: Launcher, info: LogInfo, read_ahead: int) -> None:
         self.info, self._launcher, self._read_ahead = info, launcher, read_ahead
-        self.position = self.named_end = (
-            info.offset
-        )  # of the next byte to show, and after the last that the index names
+        self.position = info.offset  # of the next byte to show
+        self.named_end = info.offset  # after the last byte that the index has named
         self.remade_at = info.remade_at  # as it was when those two were set
         self.has_ended = False
+        self.skipped = 0  # the bytes in the gaps that it has come to
         self._ahead, self._ahead_at = b"", 0  # bytes that have been read early, and their offset
 
-    @property
-    def has_limit(self) -> bool:
-        return bool(self._launcher.header.get("limit"))
-
     def read(self, start: int, end: int) -> tuple[int, bytes]:
-        """The first bytes that exist from `start` on, and their offset. If that is past `end`, they are left out."""
+        """The offset of the first byte that exists from `start` on, and some bytes from there, up to `end` at most."""
         if 0 <= (skipped := start - self._ahead_at) < len(self._ahead):
             return start, self._ahead[skipped : end - self._ahead_at]
         size = min(max(end - start, self._read_ahead), _MOST_AT_ONCE)
-        found, data = self._read_parts(start, size) if self.has_limit else (start, self._read_head(start, size))
+        found, data = (
+            self._read_parts(start, size) if self._launcher.has_limit else (start, self._read_head(start, size))
+        )
         self._ahead, self._ahead_at = data if size == self._read_ahead else b"", found
         return found, data[: max(0, end - found)]
 
@@ -69,12 +68,19 @@ class LogReader:
 
     def size(self) -> int:
         """The offset after its last byte, as the files are now."""
-        parts = self._parts(is_growing=False) if self.has_limit else []
+        parts = self._parts(is_growing=False) if self._launcher.has_limit else []
         path = folder_format.part_path(self.info.path, self._launcher.run, parts[-1]) if parts else self.info.path
         with contextlib.suppress(OSError), self._launcher.folder.open(path) as file:
             size = file.seek(0, 2)
             return parts[-1] + size if parts else size if self.info.end is None else min(size, self.info.end)
         return self.info.offset
+
+    def has_skipped_more_than_was_trimmed(self) -> bool:
+        """Then somebody has deleted a part. The launcher's count is final once it has ended."""
+        launcher, rank = self._launcher, self.info.rank
+        record = launcher.attempts.get(rank["attempt"]) if launcher.state == "ended" else None
+        receipt = record.exits.get(rank["rank"], {}).get(self.info.name) if record else None
+        return receipt is not None and type(trimmed := receipt.get("trimmed", 0)) is int and self.skipped > trimmed
 
     def _read_head(self, start: int, size: int) -> bytes:
         return self._read_file(

@@ -11,10 +11,11 @@ from rankpump._reading.launcher import LogInfo
 from rankpump._reading.moments import Moment
 from rankpump._reading.replay import DATA, IDLE, POLL, Choice, Replay
 from rankpump._reading.run import Run, open_run
+from rankpump._reading.summary import Summary
 from rankpump._results.result import Result
 from rankpump._sinks.base import BaseSink, Ranks, Selection, Texts
 from rankpump._sinks.line import Block, Line, Origin
-from rankpump._util import checks, deferred, ranges
+from rankpump._util import checks, deferred
 
 _MAX_LINE = 1 << 20
 
@@ -33,7 +34,9 @@ class Logs:
     def result(self) -> Result:
         """Of the last attempt, with the ranks of all nodes. Its code is 0 only if the job is known to have ended so."""
         self._run.refresh()
-        return outcome.final_result(self._run, with_tails=True)
+        result = outcome.final_result(self._run, with_tails=True)
+        why = Summary(self._run).why_unfinished() if result.returncode is None else ""
+        return Result(**result.__getstate__() | {"_unfinished": why})
 
     def lines(
         self,
@@ -51,7 +54,7 @@ class Logs:
     ) -> Iterator[Line]:
         """The lines of all ranks and attempts, in the order of their reading. With `follow`, until the job ends.
 
-        `since` and `until` are a datetime, Unix seconds, or text such as "03:14", or "10m" for so long before the end.
+        `since` and `until` are a datetime, Unix seconds, or text such as "03:14", or "10m": 10 minutes before the end.
         """
         self._run.refresh()
         selection = Selection(encoding, contains, exclude)
@@ -69,7 +72,7 @@ def open_logs(path: str | os.PathLike[str], run: str | None = None) -> Logs:
 
 def choose(
     run: Run,
-    streams: BaseSink,
+    selector: BaseSink,
     selection: Selection,
     since: Moment,
     until: Moment,
@@ -77,16 +80,16 @@ def choose(
     attempt: int | None,
     follow: bool,
 ) -> Choice:
-    """`streams` is a sink that selects the ranks and the streams."""
+    """`selector` chooses ranks and streams, as any sink does."""
     if attempt is not None and checks.whole_number("attempt", attempt) not in run.attempts():
-        raise ValueError(f"this run has no attempt {attempt}: it has {ranges.show(run.attempts()) or 'none'}")
+        raise ValueError(f"this run has no attempt {attempt}: its last is attempt {outcome.last_attempt(run)}")
     if (since is not None or until is not None) and not any(map(run.has_times, run.launchers)):
         raise ValueError(f"{run.folder.path} has no times, so lines cannot be chosen by time")
     start, end = run.span()
     end = max(end, time.time()) if run.is_running else end
     return Choice(
-        streams._ranks,
-        streams._streams,
+        selector._ranks,
+        selector._streams,
         attempt,
         moments.to_seconds("since", since, start, end),
         moments.to_seconds("until", until, start, end),

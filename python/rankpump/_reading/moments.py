@@ -29,9 +29,7 @@ def to_seconds(name: str, moment: Moment, start: float, end: float) -> float | N
             return datetime.datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
     except (ValueError, OverflowError, OSError):
         pass
-    raise ValueError(
-        f"{name} must be like 03:14, 2026-01-31 03:14:07, or 10m for so long before the end, not {moment!r}"
-    )
+    raise ValueError(f"{name} must be like 03:14, 2026-01-31 03:14:07, or 10m for the last 10 minutes, not {moment!r}")
 
 
 def _nearest(clock: datetime.time, seconds: float, start: float, end: float) -> float:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from rankpump._reading.launcher import Launcher
 from rankpump._reading.moments import clock, date_and_clock
+from rankpump._reading.run import Run
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.exit_codes import describe_exit
 from rankpump._results.folder_format import TICKS_PER_SECOND, Fields
+from rankpump._util import ranges
 from rankpump._util.ranges import name_ranks
 
-_LONGEST_COMMAND = 500
+_LONGEST_COMMAND, _MOST_FATES = 500, 4
 _TOGETHER = 0.1  # equal exits within so many seconds are told as one
 
 
@@ -23,7 +25,7 @@ def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[
             yield from _tell_exits(exits)
         if event["event"] == "exit":
             exits.setdefault(_how_it_ended(event), []).append(event)
-        elif (text := _words(event, launcher)) and not (event["event"] == "result" and text in last_message):
+        elif (text := _words(event, launcher)) and not (event["event"] in ("result", "error") and text in last_message):
             last_message, is_start = text, event["event"] in ("run", "attempt")
             node = f"node {launcher.node}: " if is_shared and not is_start else ""
             # A start is told before the lines of its own tick, and anything else after them.
@@ -36,20 +38,26 @@ def command_of(event: Fields) -> str:
     return harmless_lines(text[:_LONGEST_COMMAND]).replace("\n", " ") + "..." * (len(text) > _LONGEST_COMMAND)
 
 
-def describe_fate(launcher: Launcher, is_shared: bool) -> str | None:
-    """Of a launcher that will record no end."""
+def describe_absences(run: Run) -> list[str]:
+    """Of the launchers that will record no end, or have recorded nothing."""
+    fates = [fate for launcher in run.launchers if (fate := _fate(launcher, run))]
+    lines = fates[:_MOST_FATES] + [f"so did {len(fates) - _MOST_FATES} more"] * (len(fates) > _MOST_FATES)
+    if missing := run.missing_nodes():
+        lines.append(f"there is no record from node{'s' * (len(missing) > 1)} {ranges.show(missing, 5)}")
+    return lines
+
+
+def _fate(launcher: Launcher, run: Run) -> str | None:
+    if launcher.state in ("running", "ended"):
+        return None
     host = harmless_lines(launcher.header.get("host", "an unknown host"))
-    who = f"the launcher of node {launcher.node}" if is_shared else f"the launcher on {host}"
-    when = date_and_clock(launcher.last_sign)
+    who = f"the launcher of node {launcher.node}" if run.launchers[1:] else f"the launcher on {host}"
+    when = date_and_clock(run.last_sign_of(launcher))
     if launcher.state == "silent":
         return f"{who} has probably died: its last sign of life was at {when}"
-    if launcher.state == "died" and launcher.is_damaged:
+    if launcher.is_damaged:
         return f"{who} has gone, and its damaged record does not say how it ended"
-    return (
-        f"{who} died before it could record an end: its last sign of life was at {when}"
-        if launcher.state == "died"
-        else None
-    )
+    return f"{who} died before it could record an end: its last sign of life was at {when}"
 
 
 def _words(event: Fields, launcher: Launcher) -> str | None:
@@ -66,7 +74,7 @@ def _words(event: Fields, launcher: Launcher) -> str | None:
             )
         case "stop":
             return f"stopping {name_ranks(event['ranks'])}"
-        case "message":
+        case "message" | "error":
             return str(event["text"])
         case "result" if event["report"]:
             return str(event["report"])

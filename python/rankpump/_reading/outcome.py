@@ -24,7 +24,12 @@ def final_result(run: Run, with_tails: bool = False) -> Result:
     """It has no code 0 unless every launcher has recorded its end, in a record that is whole."""
     result = result_of(run, last_attempt(run), with_tails)
     is_known = all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers)
-    return result if is_known else result._without_verdict()
+    return result if is_known and not error_of(run, last_attempt(run)) else result._without_verdict()
+
+
+def error_of(run: Run, attempt: int) -> str | None:
+    """Why the ranks did not start or get ready, or what ended the launcher."""
+    return next((record.error for _, record in records_of(run, attempt) if record.error), None)
 
 
 def has_succeeded(result: Result) -> bool:
@@ -82,8 +87,10 @@ def _when_it_exited(event: Fields) -> tuple[float, int]:
 def _rank(launcher: Launcher, record: AttemptRecord, number: int, order: int, with_tails: bool) -> RankResult:
     added, exited = record.ranks.get(number, {"logs": []}), record.exits.get(number)
     logs = [launcher.logs[log["number"]] for log in added["logs"]]
-    limited = folder_format.AND_ITS_PARTS if launcher.header.get("limit") else ""
-    private = {"_exit_order": order, "_logs": {log.name: log.path + limited for log in logs}}
+    private = {
+        "_exit_order": order,
+        "_logs": {log.name: folder_format.describe_log(log.path, launcher.has_limit) for log in logs},
+    }
     if not exited:
         unknown = {"returncode": None, "stopped": False, "stdout": None, "stderr": None, "diagnosis": None}
         return folder_format.rank_from(added | unknown, **private, _running=launcher.state == "running")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rankpump._reading.launcher import LogInfo
 from rankpump._reading.log_reader import LogReader
-from rankpump._reading.narration import describe_fate, narrate
+from rankpump._reading.narration import describe_absences, narrate
 from rankpump._reading.run import Run
 from rankpump._reading.times import Entry, Times
 from rankpump._results import folder_format
@@ -19,9 +19,10 @@ Item = tuple[int, LogInfo | None, float, bytes]
 """Its kind, its log, its time, and a log's bytes or the words for a gap or an event. IDLE asks a follower to pause."""
 
 POLL = 0.1
-"""For how many seconds."""
+"""The seconds that a follower pauses for."""
 
 _NEVER = sys.maxsize
+_OF_EVENTS = sys.maxsize  # as an entry's launcher: it makes events sort after the reads of their tick
 _NUDGE = 1e-6  # or a time such as 0.31, which a float cannot hold, would be shown as .309
 _ALL_READ_AHEAD, _MOST_READ_AHEAD = 8 << 20, 32 << 10  # for all logs together, and for each
 
@@ -47,6 +48,7 @@ class Replay:
         self._times: list[Times] = []  # these two have an item for each of the run's launchers
         self._events_told: list[int] = []
         self._readers: dict[tuple[int, int], LogReader] = {}  # by launcher and number
+        self._late: dict[LogReader, float] = {}  # those that lack bytes which the index names, with their time
         self._first_tick, self._last_tick = _ticks_of(run, choice)
         self._first: tuple[int, ...] = (self._first_tick,)  # entries that sort before this are not shown
         self._starts_midway = choice.since is not None or choice.tail is not None
@@ -65,36 +67,61 @@ class Replay:
         """All that the indexes have now. Says whether it has come to the end of the chosen time."""
         launchers, readers, first, last_tick = self._run.launchers, self._readers, self._first, self._last_tick
         sources: list[Iterator[Entry]] = []
-        for place, launcher in enumerate(launchers):
-            if place == len(self._times):
-                self._times.append(self._run.times(place))
-                self._times[place].seek(first[0])
+        for which, launcher in enumerate(launchers):
+            if which == len(self._times):
+                self._times.append(self._run.times(which))
+                self._times[which].seek(first[0])
                 self._events_told.append(0)
             # A rank is recorded a moment after its first output, so a follower waits for that.
             must_wait = self._choice.follow and launcher.state == "running" and not launcher.is_damaged
-            sources.append(self._times[place].forward(launcher.logs if must_wait else None))
+            sources.append(self._times[which].forward(launcher.logs if must_wait else None))
+        for late, when in list(self._late.items()):
+            if late.remade_at == late.info.remade_at:
+                yield from self._catch_up(late, when)
         texts = self._new_events()
-        sources.append((tick, _NEVER, index, 0, 0) for index, (tick, _) in enumerate(texts))
+        sources.append((tick, _OF_EVENTS, index, 0, 0) for index, (tick, _) in enumerate(texts))
         for entry in heapq.merge(*sources):
-            tick, place, index, number, packed = entry
+            tick, which, index, number, packed = entry
             if tick > last_tick:
                 return True
             if entry < first:
                 continue
-            if place == _NEVER:
+            if which == _OF_EVENTS:
                 yield EVENT, None, tick / TICKS_PER_SECOND, texts[index][1].encode()
-            elif reader := readers.get((place, number)) or self._new_reader(place, number, packed >> LENGTH_BITS):
+            elif reader := readers.get((which, number)) or self._new_reader(which, number, packed >> LENGTH_BITS):
                 if reader.remade_at != reader.info.remade_at:
-                    reader = readers[place, number] = LogReader(launchers[place], reader.info, self._read_ahead)
+                    self._late.pop(reader, None)
+                    reader = readers[which, number] = LogReader(launchers[which], reader.info, self._read_ahead)
                 if tick <= reader.remade_at or reader.has_ended:
                     continue
                 when, length = tick / TICKS_PER_SECOND + _NUDGE, packed & LONGEST_ENTRY
                 reader.named_end = (packed >> LENGTH_BITS) + length
-                yield from _read_up_to(reader, reader.named_end, when)
+                yield from self._catch_up(reader, when)
                 if not length and reader.position >= reader.named_end:
                     reader.has_ended = True
                     yield END, reader.info, when, b""
         return False
+
+    def _catch_up(self, reader: LogReader, when: float, end: int | None = None) -> Iterator[Item]:
+        """By default up to what the index has named. Bytes that are not there yet, as on NFS, are tried again later."""
+        self._late.pop(reader, None)
+        while reader.position < (end or reader.named_end):
+            found, data = reader.read(reader.position, end or reader.named_end)
+            if found > reader.position:
+                yield GAP, reader.info, when, self._describe_gap(reader, found - reader.position).encode()
+            reader.position = found + len(data)
+            if not data:
+                self._late[reader] = when
+                return
+            yield DATA, reader.info, when, data
+
+    def _describe_gap(self, reader: LogReader, size: int) -> str:
+        reader.skipped += size
+        whose = f"{size:,} bytes of rank {reader.info.rank['rank']}'s {reader.info.name}"
+        if not reader.has_skipped_more_than_was_trimmed():
+            return f"{whose} were trimmed here"
+        self._run.folder.complain(reader.info.path, "it lacks more than was trimmed, so a part of it has been deleted")
+        return f"{whose} are missing here"
 
     def _new_events(self) -> list[tuple[int, str]]:
         launchers, told = self._run.launchers, self._events_told
@@ -109,9 +136,9 @@ class Replay:
         ]
         return sorted(narrate(chosen, len(launchers) > 1), key=lambda told: told[0])
 
-    def _new_reader(self, place: int, number: int, offset: int | None) -> LogReader | None:
+    def _new_reader(self, which: int, number: int, offset: int | None) -> LogReader | None:
         """A replay that starts midway begins a log at the line that has `offset` in it."""
-        launcher = self._run.launchers[place]
+        launcher = self._run.launchers[which]
         if (info := launcher.logs.get(number)) is None:
             if launcher.state == "ended" and not launcher.is_damaged:  # one that was killed may not have recorded it
                 path = folder_format.index_path(self._run.folder.path, self._run.id, launcher.node)
@@ -119,7 +146,7 @@ class Replay:
             return None
         if not self._choice.has(info):
             return None
-        reader = self._readers[place, number] = LogReader(launcher, info, self._read_ahead)
+        reader = self._readers[which, number] = LogReader(launcher, info, self._read_ahead)
         if self._starts_midway and offset is not None:
             reader.position = reader.named_end = reader.line_start(offset)
         return reader
@@ -128,61 +155,47 @@ class Replay:
         """Shows what the logs have beyond their indexes, as after a kill, and says what they lack."""
         run, is_whole = self._run, not (is_past_the_end and self._choice.until is not None)
         when = min(run.span()[1], self._last_tick / TICKS_PER_SECOND)
-        for place, launcher in enumerate(run.launchers):
+        for which, launcher in enumerate(run.launchers):
             for number in launcher.logs:
-                reader = self._readers.get((place, number))
+                reader = self._readers.get((which, number))
                 if not reader and is_whole and not self._starts_midway:
-                    reader = self._new_reader(place, number, None)
+                    reader = self._new_reader(which, number, None)
                 if reader and not reader.has_ended:
                     if launcher.state != "running":
-                        yield from _read_up_to(reader, reader.size() if is_whole else reader.named_end, when)
+                        yield from self._catch_up(reader, when, reader.size() if is_whole else None)
                         if (missing := reader.named_end - reader.position) > 0:
                             run.folder.complain(reader.info.path, f"{missing:,} bytes of this run are not there")
                     yield END, reader.info, when, b""
-        for launcher in run.launchers if not is_past_the_end else ():
-            if fate := describe_fate(launcher, len(run.launchers) > 1):
-                yield EVENT, None, when, fate.encode()
+        for text in describe_absences(run) if not is_past_the_end else ():
+            yield EVENT, None, when, text.encode()
 
     def _go_back(self, lines: int) -> None:
         """Moves the start to where so many lines are left. A redraw counts as a line."""
         launchers, readers = self._run.launchers, dict[tuple[int, int], LogReader]()
-        indexes = (self._run.times(place).backward(self._last_tick) for place in range(len(launchers)))
-        for tick, place, index, number, packed in heapq.merge(*indexes, reverse=True):
+        indexes = (self._run.times(which).backward(self._last_tick) for which in range(len(launchers)))
+        for tick, which, index, number, packed in heapq.merge(*indexes, reverse=True):
             if tick < self._first_tick:
                 return
             if not lines:  # none were asked for
-                self._first = tick, place, index + 1
+                self._first = tick, which, index + 1
                 return
-            info = launchers[place].logs.get(number)
+            info = launchers[which].logs.get(number)
             if not info or not self._choice.has(info) or tick <= info.remade_at:
                 continue
-            is_last = (place, number) not in readers  # then a line that it leaves unfinished is shown too
-            reader = readers[place, number] = readers.get((place, number)) or LogReader(launchers[place], info, 0)
+            is_last = (which, number) not in readers  # then a line that it leaves unfinished is shown too
+            reader = readers[which, number] = readers.get((which, number)) or LogReader(launchers[which], info, 0)
             end = (packed >> LENGTH_BITS) + (packed & LONGEST_ENTRY)
             data = reader.read_before(end, end - reader.line_start(packed >> LENGTH_BITS))
             for line in reversed(data.splitlines(keepends=True)):
                 end -= len(line)
-                is_shown = line.endswith((b"\n", b"\r")) or (is_last and not self._is_growing(place))
+                is_shown = line.endswith((b"\n", b"\r")) or (is_last and not self._is_growing(which))
                 lines -= is_shown and line != b"\r" and (not self._choice.wants_line or self._choice.wants_line(line))
                 if not lines:
-                    self._first, reader.position, self._readers[place, number] = (tick, place, index), end, reader
+                    self._first, reader.position, self._readers[which, number] = (tick, which, index), end, reader
                     return
 
-    def _is_growing(self, place: int) -> bool:
-        return self._choice.follow and self._run.launchers[place].state == "running"
-
-
-def _read_up_to(reader: LogReader, end: int, when: float) -> Iterator[Item]:
-    """Bytes that are not there yet, as on NFS, are left for a later call."""
-    while reader.position < end:
-        found, data = reader.read(reader.position, end)
-        if found > reader.position:
-            whose = f"rank {reader.info.rank['rank']}'s {reader.info.name}"
-            yield GAP, reader.info, when, f"{found - reader.position:,} bytes of {whose} were trimmed here".encode()
-        reader.position = found + len(data)
-        if not data:
-            return
-        yield DATA, reader.info, when, data
+    def _is_growing(self, which: int) -> bool:
+        return self._choice.follow and self._run.launchers[which].state == "running"
 
 
 def _ticks_of(run: Run, choice: Choice) -> tuple[int, int]:

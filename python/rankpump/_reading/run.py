@@ -1,6 +1,8 @@
 """Finds a run in a folder, and joins what its launchers have recorded."""
 
+import contextlib
 import functools
+import glob
 import io
 import os
 from collections.abc import Callable
@@ -11,12 +13,13 @@ from rankpump._reading.folder import Folder
 from rankpump._reading.launcher import Launcher
 from rankpump._reading.log_reader import LogReader
 from rankpump._reading.times import Times
-from rankpump._reading.unrecorded import UNRECORDED, has_unrecorded_result, read_unrecorded
+from rankpump._reading.unrecorded import UNRECORDED, read_unrecorded, run_of_result
 from rankpump._results import folder_format
 from rankpump._results.folder_format import EVENTS_FILE, LATEST, RECORDS, RUN_FIELD, RUN_ID, TICKS_PER_SECOND
 
 _ENTRIES_IN_HAND, _LARGEST_BLOCK, _SMALLEST_BLOCK = 1 << 16, 2048, 32  # for all launchers, and for each
 _MOST_NAMED = 10
+_ANY_ID = "[0-9]*-[0-9]*-[0-9]*"
 
 
 class Run:
@@ -47,13 +50,15 @@ class Run:
         return sorted({number for launcher in self.launchers for number in launcher.attempts})
 
     def has_times(self, launcher: Launcher) -> bool:
-        return bool(launcher.header) and os.path.exists(
-            folder_format.index_path(self.folder.path, self.id, launcher.node)
-        )
+        with contextlib.suppress(OSError):
+            size = os.path.getsize(folder_format.index_path(self.folder.path, self.id, launcher.node))
+            has_been_emptied = size < folder_format.ENTRY.size and launcher.logs and launcher.state == "ended"
+            return bool(launcher.header) and not has_been_emptied
+        return False
 
-    def times(self, place: int) -> Times:
-        """Of the launcher at this place in the list. Without an index, one is made that has the logs one by one."""
-        launcher = self.launchers[place]
+    def times(self, which: int) -> Times:
+        """Of `launchers[which]`. Without an index, one is made that has the logs one by one."""
+        launcher = self.launchers[which]
         block = max(_SMALLEST_BLOCK, min(_LARGEST_BLOCK, _ENTRIES_IN_HAND // len(self.launchers)))
         open_index: Callable[[], BinaryIO]
         if self.has_times(launcher):
@@ -61,58 +66,67 @@ class Run:
             open_index = functools.partial(self.folder.open, path)
         else:
             open_index, start = functools.partial(io.BytesIO, _made_up_index(launcher)), launcher.last_sign
-        return Times(open_index, int(start * TICKS_PER_SECOND), place, block)
+        return Times(open_index, int(start * TICKS_PER_SECOND), which, block)
+
+    def last_sign_of(self, launcher: Launcher) -> float:
+        """Its last read counts too."""
+        if launcher.state == "ended" or not self.has_times(launcher):
+            return launcher.last_sign
+        last_tick = self.times(self.launchers.index(launcher)).last_tick() or 0
+        return max(launcher.last_sign, (last_tick + 1) / TICKS_PER_SECOND)
 
     def span(self) -> tuple[float, float]:
         """From its start to the last that is known of it, in Unix seconds."""
-        ends = [launcher.last_sign for launcher in self.launchers]
-        for place, launcher in enumerate(self.launchers):
-            if launcher.state != "ended" and self.has_times(launcher):
-                ends.append(((self.times(place).last_tick() or 0) + 1) / TICKS_PER_SECOND)
-        return min(launcher.header.get("time", launcher.last_sign) for launcher in self.launchers), max(ends)
+        start = min(launcher.header.get("time", launcher.last_sign) for launcher in self.launchers)
+        return start, max(map(self.last_sign_of, self.launchers))
 
 
 def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[str], None]) -> Run:
     """By default the last one. `tell` gets the folder's problems."""
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise ValueError(f"{os.fspath(path)!r} is no path of a log folder")
+    wanted = None if wanted == LATEST else wanted
     folder = Folder(_find_folder(os.fspath(path), wanted), tell)
-    ids = _runs_in(folder)
+    of_result, ids = run_of_result(folder), _runs_in(folder)
     if wanted not in (None, UNRECORDED, *ids):
         named = ", ".join(ids[-_MOST_NAMED:] or [UNRECORDED])
         raise ValueError(f"{folder.path} has no run {wanted!r}: its last runs are {named}")
-    is_last = not ids or has_unrecorded_result(folder)  # of the run that has no record
-    run = Run(folder, wanted or (UNRECORDED if is_last else ids[-1]))
+    # The last run has no record if an older release made it, or if the folder was copied without its hidden part.
+    is_last_unrecorded = not ids or of_result not in (None, *ids)
+    run = Run(folder, wanted or (UNRECORDED if is_last_unrecorded else ids[-1]))
     run.refresh()
     if run.id != UNRECORDED:
         _leave_out_later_runs(run, ids[ids.index(run.id) + 1 :])
         if not any(launcher.logs or launcher.header for launcher in run.launchers):  # its record is of no use
-            is_last, run = True, Run(folder, UNRECORDED)
+            is_last_unrecorded, run = True, Run(folder, UNRECORDED)
     if run.id == UNRECORDED:
-        run.launchers = [read_unrecorded(folder, with_results=is_last)]
-        if not (run.attempts() or folder.problems):
-            raise ValueError(
-                f"{folder.path} is no log folder: it has no record, no result.json and no rank-N.stdout.log"
-            )
-        _leave_out_later_runs(run, [] if is_last else ids)
+        run.launchers = [read_unrecorded(folder, with_results=is_last_unrecorded)]
+        if not (run.attempts() or folder.problems or of_result):
+            raise ValueError(f"{folder.path} is no log folder: it has no record, result.json or rank-N.stdout.log")
+        _leave_out_later_runs(run, [] if is_last_unrecorded else ids)
     return run
 
 
 def _find_folder(path: str, wanted: str | None) -> str:
-    """For a folder of runs that `{run}` has named, that is the wanted run's, or the latest."""
-    path = path.replace(RUN_FIELD, wanted if wanted and RUN_ID.fullmatch(wanted) else LATEST)
+    """The path may also be that of a folder of runs that `{run}` has named, or have `{run}` in it."""
+    if RUN_FIELD in path:
+        pattern = glob.escape(path).replace(RUN_FIELD, wanted if wanted and RUN_ID.fullmatch(wanted) else _ANY_ID)
+        path = max(glob.glob(pattern), default=path)
     try:
         names = os.listdir(path)
     except OSError as error:
         raise OSError(error.errno, f"cannot read the log folder ({error.strerror})", path) from None
-    if not any(map(folder_format.RESULT_FILE.fullmatch, names)):
-        of_runs = sorted(name for name in names if RUN_ID.search(name) and os.path.isdir(os.path.join(path, name)))
-        if fitting := [name for name in of_runs if (wanted or "") in name]:
-            return os.path.join(path, max(fitting, key=lambda name: RUN_ID.findall(name)[0]))
-        if of_runs:
-            raise ValueError(f"{path} has no run {wanted!r}: its last runs are in {', '.join(of_runs[-_MOST_NAMED:])}")
-    # A link such as `latest` may move while the run is being read.
-    return os.path.realpath(path) if LATEST in path else path
+    of_runs = {found[0]: name for name in names if (found := RUN_ID.search(name)) and os.path.isdir(f"{path}/{name}")}
+    own = list(filter(RUN_ID.fullmatch, names_in(os.path.join(path, RECORDS))))
+    has_own = bool(own) or any(map(folder_format.RESULT_FILE.fullmatch, names))
+    if of_runs and (chosen := wanted or max([*own, *of_runs])) in of_runs:
+        return _find_folder(os.path.join(path, of_runs[chosen]), wanted)
+    if of_runs and not has_own:
+        raise ValueError(f"{path} has no run {wanted!r}: its last runs are {', '.join(sorted(of_runs)[-_MOST_NAMED:])}")
+    path = os.path.realpath(path) if LATEST in path else path  # that link may move while the run is being read
+    # `{run}` may have named a folder that has the logs in one of its own.
+    inner = [name for name in names if not has_own and os.path.isdir(os.path.join(path, name, RECORDS))]
+    return os.path.join(path, inner[0]) if len(inner) == 1 and RUN_ID.search(os.path.basename(path)) else path
 
 
 def _runs_in(folder: Folder) -> list[str]:

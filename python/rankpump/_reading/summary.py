@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from rankpump._reading import outcome
 from rankpump._reading.moments import clock, date_and_clock, length
-from rankpump._reading.narration import command_of, describe_fate
+from rankpump._reading.narration import command_of, describe_absences
 from rankpump._reading.run import Run
 from rankpump._reading.unrecorded import UNRECORDED
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.quoting import cut
 from rankpump._results.result import Result
 from rankpump._results.verdict import has_failed
-from rankpump._util import ranges
 
 _MOST_NAMED = 4
 
@@ -22,6 +21,7 @@ class AttemptSummary(NamedTuple):
     result: Result
     start: float | None
     end: float | None  # None while a rank has not ended
+    error: str | None  # of the launcher
 
     def headline(self) -> str:
         when = ""
@@ -31,6 +31,8 @@ class AttemptSummary(NamedTuple):
 
     def _outcome(self) -> str:
         result = self.result
+        if self.error and not any(map(has_failed, result)):
+            return cut(next((line for line in reversed(self.error.split("\n")) if line[:1] != " "), ""), 2)
         if outcome.has_succeeded(result):
             return "succeeded"
         lines = result.report().split("\n")
@@ -45,6 +47,7 @@ class Summary:
     def __init__(self, run: Run) -> None:
         self.run, self.result = run, outcome.final_result(run)
         self.has_succeeded = outcome.has_succeeded(self.result)
+        self._error = outcome.error_of(run, outcome.last_attempt(run))
         self.start, self.end = run.span()
         if run.is_running:
             self.end = max(self.end, time.time())
@@ -60,6 +63,8 @@ class Summary:
             return "the job hung" if result._hung_after else "the job timed out"
         if any(map(has_failed, result)):
             return "the job failed"
+        if self._error:
+            return "the job ended with an error"
         if any(launcher.state != "ended" for launcher in self.run.launchers):
             return "the job did not finish"
         if not len(result):
@@ -70,7 +75,7 @@ class Summary:
 
     def facts(self) -> list[str]:
         if self.run.id == UNRECORDED:
-            return ["this folder has no record of events, so times are not known and reruns are not told apart"]
+            return ["this run has no record of events, so times are not known and reruns are not told apart"]
         starts = (record.start for _, record in outcome.records_of(self.run, outcome.last_attempt(self.run)))
         command = next((f": {command_of(start)}" for start in starts if start and start["command"]), "")
         hosts = list(dict.fromkeys(rank.host for rank in self.result if rank.host))
@@ -82,23 +87,23 @@ class Summary:
 
     def remarks(self) -> list[str]:
         """What keeps the story from being whole, and what explains a job in which no rank failed."""
-        run, is_shared = self.run, len(self.run.launchers) > 1
-        fates = [fate for launcher in run.launchers if (fate := describe_fate(launcher, is_shared))]
-        lines = fates[:_MOST_NAMED] + [f"so did {len(fates) - _MOST_NAMED} more"] * (len(fates) > _MOST_NAMED)
-        if missing := run.missing_nodes():
-            lines.append(f"there is no record from node{'s' * (len(missing) > 1)} {ranges.show(missing, 5)}")
+        run, lines = self.run, describe_absences(self.run)
         story = [event for launcher in run.launchers for event in launcher.story]
         got = (event for event in story if event["event"] == "signal" and event["to"] == "launcher")
         if first := min(got, key=lambda event: event["time"], default=None):
             lines.append(f"the launcher got {first['signal']} at {clock(first['time'])}")
-        elif self.result.returncode is None and all(launcher.state == "ended" for launcher in run.launchers):
-            lines += [event["text"] for event in story if event["event"] == "message"][-1:]
         if trimmed := sum(outcome.trimmed_of(run, outcome.last_attempt(run)).values()):
             lines.append(f"{trimmed:,} bytes were trimmed from the logs, to keep them within their limit")
         return list(map(harmless_lines, lines))
 
+    def why_unfinished(self) -> str:
+        """For a result that has no code."""
+        return "\n".join([self.verdict(), *self.remarks(), *filter(None, [self._error])])
+
     def report(self) -> str:
         """Empty if there is nothing to add to a success."""
+        if self._error and not any(map(has_failed, self.result)):
+            return harmless_lines(self._error)
         is_needless = (self.has_succeeded and self.result.complete) or not len(self.result)
         return "" if is_needless else harmless_lines(self.result.report())
 
@@ -113,4 +118,6 @@ class Summary:
         start = min((record.start["time"] for record in records if record.start), default=None)
         have_ended = all(record.ranks.keys() <= record.exits.keys() for record in records)
         ends = (event["exited"] or event["time"] for record in records for event in record.exits.values())
-        return AttemptSummary(number, result, start, max(ends, default=None) if have_ended else None)
+        return AttemptSummary(
+            number, result, start, max(ends, default=None) if have_ended else None, outcome.error_of(self.run, number)
+        )

@@ -8,8 +8,8 @@ from typing import BinaryIO
 from rankpump._results.folder_format import ENTRY
 
 Entry = tuple[int, int, int, int, int]
-"""The tick since 1970, the launcher's place among the run's, the entry's place in its index, the log's number, and the
-packed offset and length. Entries sort in the order in which they are shown."""
+"""The tick since 1970, which of the run's launchers it is from, its place in that one's index, the log's number, and
+the packed offset and length. Entries sort in the order in which they are shown."""
 
 
 class Times:

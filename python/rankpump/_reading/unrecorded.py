@@ -1,13 +1,16 @@
-"""Reads the logs and results of a run that has no record, as version 0.1.0 left them, into a `Launcher`."""
+"""Reads the logs and results of a run that has no record, such as one of version 0.1.0, into a `Launcher`."""
 
 import contextlib
 import itertools
 import os
+import re
+import time
 from collections import Counter
 
 from rankpump._os.files import names_in
 from rankpump._reading.folder import Folder
 from rankpump._reading.launcher import Launcher
+from rankpump._reading.log_reader import LogReader
 from rankpump._results import folder_format
 from rankpump._results.folder_format import ATTEMPT_FOLDER, DEFAULT_LOG, RESULT_FILE, Fields
 
@@ -24,6 +27,8 @@ def read_unrecorded(folder: Folder, with_results: bool) -> Launcher:
     for attempt in sorted({0, *later}):
         subfolder = folder_format.attempt_folder(folder.path, attempt)
         names = sorted(names_in(subfolder))
+        if of_parts := [found[2] for found in map(folder_format.PART.fullmatch, names) if found and with_results]:
+            launcher.run, launcher.has_limit = max(of_parts), True
         paths = [os.path.join(subfolder, name) for name in filter(RESULT_FILE.fullmatch, names) if with_results]
         results = [result for path in paths if (result := _read_result(launcher, path))]
         written = max((result["time"] for result in results), default=newest)
@@ -43,17 +48,17 @@ def read_unrecorded(folder: Folder, with_results: bool) -> Launcher:
         elif with_results and written < newest:
             launcher.attempts.pop(attempt, None)  # its logs are still shown
     launcher.story.clear()
-    launcher.state, launcher.last_sign = "ended", newest
+    launcher.state, launcher.last_sign = "ended", newest or time.time()
     return launcher
 
 
-def has_unrecorded_result(folder: Folder) -> bool:
-    """Version 0.1.0 has written the folder's result. So it ran there after any run that has a record."""
+def run_of_result(folder: Folder) -> str | None:
+    """The id of the run that has written the folder's result. None if there is no result."""
     for name in ("result.json", "result.node-0.json"):
-        with contextlib.suppress(OSError, ValueError), folder.open(os.path.join(folder.path, name)) as file:
-            start = file.read(1 << 16)
-            return b'"ranks": [' in start and b'"run": ' not in start.partition(b'"ranks": [')[0]
-    return False
+        with contextlib.suppress(OSError), folder.open(os.path.join(folder.path, name)) as file:
+            found = re.search(rb'"run": "([-0-9]+)"', file.read(1 << 16))
+            return found[1].decode() if found else UNRECORDED
+    return None
 
 
 def _read_result(launcher: Launcher, path: str) -> Fields | None:
@@ -85,8 +90,8 @@ def _apply_results(launcher: Launcher, attempt: int, results: list[Fields], logs
             if (receipt := fields[log["stream"]])
         }
         rank = folder_format.rank_from(fields | {"diagnosis": None}, _outputs=outputs or None)
-        order = 1 if failed == {rank.rank} else 0
-        launcher.apply({"event": "exit", "time": 0, **folder_format.exit_fields(attempt, rank, {}), "order": order})
+        kept = {"stdout": fields["stdout"], "stderr": fields["stderr"], "order": int(failed == {rank.rank})}
+        launcher.apply({"event": "exit", "time": 0, **folder_format.exit_fields(attempt, rank, {}), **kept})
     codes = [result["returncode"] for result in results]
     outcome = {
         "returncode": next(filter(None, codes), None if None in codes else 0),
@@ -98,7 +103,5 @@ def _apply_results(launcher: Launcher, attempt: int, results: list[Fields], logs
 
 
 def _end_of(launcher: Launcher, log: int, size: int) -> bytes:
-    with contextlib.suppress(OSError), launcher.folder.open(launcher.logs[log].path) as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-        return file.read(size)
-    return b""
+    reader = LogReader(launcher, launcher.logs[log], 0)
+    return reader.read_before(reader.size(), size)

@@ -8,7 +8,7 @@ import os
 import re
 import struct
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from rankpump._results.names import Sink
@@ -18,14 +18,11 @@ from rankpump._results.result import Result
 FORMAT = 1
 
 SIGN_OF_LIFE = 10.0
-"""A launcher sets its record's time this often, so that a reader on another host can tell that it still runs."""
+"""A launcher writes down the time this often, so that a reader on another host can tell that it still runs."""
 
 Fields = dict[str, Any]
 
 # Names:
-
-AND_ITS_PARTS = "*, less what was trimmed"
-"""What a report puts after the path of a log that has a limit."""
 
 RUN_FIELD, LATEST = "{run}", "latest"
 RECORDS = ".rankpump"
@@ -61,9 +58,18 @@ def index_path(root: str, run: str, node: int | None) -> str:
     return os.path.join(root, RECORDS, run, f"times{_of_node(node)}.bin")
 
 
+def sign_path(root: str, run: str, node: int | None) -> str:
+    return os.path.join(root, RECORDS, run, f"alive{_of_node(node)}.txt")
+
+
 def part_path(log: str, run: str, offset: int) -> str:
     """A log with a limit goes on in parts. `offset` is where this one's first byte would have been in the log."""
     return f"{log}.{run}.{offset:014}"
+
+
+def describe_log(path: str, has_limit: bool) -> str:
+    """For a report's words on where all of a rank's output is."""
+    return f"{path}*, less what was trimmed" if has_limit else path
 
 
 def _of_node(node: int | None) -> str:
@@ -73,7 +79,7 @@ def _of_node(node: int | None) -> str:
 # The index of times. src/workers/index.rs writes it too.
 
 ENTRY = struct.Struct("<IIQ")
-"""The tick of a read, the number of its log, and `offset << LENGTH_BITS | length`. No length marks the log's end."""
+"""The tick of a read, the number of its log, and `offset << LENGTH_BITS | length`. A length of 0 marks its end."""
 
 TICKS_PER_SECOND = 100
 LENGTH_BITS = 20
@@ -82,7 +88,7 @@ _LAST_TICK = (1 << 32) - 1
 
 
 class IndexEntries:
-    """Those that are not written yet. Their ticks never fall, even if the clock does, so a reader can search."""
+    """Entries that wait to be written. Ticks never fall, even if the clock does, so a reader can search."""
 
     def __init__(self, start: float) -> None:
         self._start, self._tick = start, 0
@@ -101,7 +107,8 @@ class IndexEntries:
         return b"".join(packed)
 
 
-# The shapes of the JSON. A tuple is a choice, a list has one shape for all its items, and a function is a check.
+# The shapes of the JSON: a type, a function that checks, (None, shape) for one that may be null, [shape] for a list,
+# or a dictionary of fields. Words such as a stream's `reason` are any text, since a later release may add some.
 
 
 class Exactly(tuple[Any, ...]):
@@ -116,30 +123,31 @@ def _seconds(value: object) -> bool:
     return type(value) in (int, float) and -1 <= value < 1 << 33  # type: ignore[operator]
 
 
-def _one_of(*choices: object) -> Callable[[object], bool]:
-    return choices.__contains__
+def _time(value: object) -> bool:
+    """Windows cannot show a time near 1970."""
+    return _seconds(value) and value > 1e6  # type: ignore[operator]
 
 
 _FRAMES = [Exactly((str, int, str))]
-_REASON = _one_of("eof", "grace", "closed", "missing", "error", None)
-_RECEIPT = (None, {"bytes_read": _count, "idle": _seconds, "reason": _REASON})
+_RECEIPT = (None, {"bytes_read": _count, "idle": _seconds, "reason": (None, str)})
 _RANK = {"rank": _count, "label": str, "host": (None, str), "returncode": (None, int), "stopped": bool}
 _RANK |= {"stdout": _RECEIPT, "stderr": _RECEIPT}
 _OUTCOME = {"returncode": (None, int), "timed_out": bool, "complete": bool, "lost": dict}
-_LOG = {"stream": _one_of("stdout", "stderr"), "number": _count, "path": str, "offset": _count}
-_DIAGNOSIS = {
-    "error": (None, {"kind": str, "text": str, "summary": str, "fatal": _one_of("surely", "probably", "no")}),
-    "lines_after": _count,
-    "last_lines_after": [str],
-    "peer": _one_of("went away", "did not answer", None),
-    "peer_words": str,
-    "also_lost_a_peer": bool,
-    "old_error": str,
-    "killer": _one_of("memory", "launcher", None),
-    "remark": str,
-    "last_lines": {"stdout": str, "stderr": str},
-    "stack": (None, {"frames": _FRAMES, "threads": [Exactly((str, _FRAMES))], "source": str, "why_none": str}),
+_LOG = {"stream": str, "number": _count, "path": str, "offset": _count}
+DIAGNOSIS: dict[str, tuple[object, object]] = {
+    "error": ({"kind": str, "text": str, "summary": str, "fatal": str}, None),
+    "lines_after": (_count, 0),
+    "last_lines_after": ([str], []),
+    "peer": (("went away", "did not answer").__contains__, None),
+    "peer_words": (str, ""),
+    "also_lost_a_peer": (bool, False),
+    "old_error": (str, ""),
+    "killer": (("memory", "launcher").__contains__, None),
+    "remark": (str, ""),
+    "last_lines": ({"stdout": str, "stderr": str}, {"stdout": "", "stderr": ""}),
+    "stack": ({"frames": _FRAMES, "threads": [Exactly((str, _FRAMES))], "source": str, "why_none": str}, None),
 }
+"""Each field's shape, and what a reader takes if it has another. So no diagnosis keeps an exit from being read."""
 
 RESULT = {"format": int, **_OUTCOME, "ranks": [_RANK]}
 EVENTS: dict[str, Mapping[str, object]] = {
@@ -151,7 +159,7 @@ EVENTS: dict[str, Mapping[str, object]] = {
         "pid": int,
         "process": (None, str),
         "nodes": _count,
-        "start": _seconds,
+        "start": _time,
         "limit": (None, _count),
     },
     "attempt": {"attempt": _count, "command": (None, [str])},
@@ -166,10 +174,11 @@ EVENTS: dict[str, Mapping[str, object]] = {
     },
     "remade": {"number": _count},
     "message": {"text": str},
-    "signal": {"signal": str, "to": _one_of("launcher", "ranks")},
+    "signal": {"signal": str, "to": str},
     "stop": {"ranks": [_count]},
-    "exit": {"attempt": _count, **_RANK, "exited": (None, _seconds), "order": _count, "diagnosis": (None, _DIAGNOSIS)},
+    "exit": {"attempt": _count, **_RANK, "exited": (None, _time), "order": _count, "diagnosis": (None, dict)},
     "result": {"attempt": _count, **_OUTCOME, "hung_after": (None, _seconds), "report": (None, str)},
+    "error": {"attempt": _count, "text": str},
     "end": {},
 }
 
@@ -198,6 +207,11 @@ def fault_in(value: object, shape: Any) -> str | None:
 
 def encode_event(event: str, when: float, fields: Fields) -> bytes:
     return json.dumps({"time": when, "event": event, **fields}).encode() + b"\n"
+
+
+def encode_sign(when: float) -> bytes:
+    """It is always as long, since it is written over the last."""
+    return b"%010d\n" % when
 
 
 def encode_result(result: Result, run: str | None, final: str | None, trimmed: Mapping[tuple[int, str], int]) -> str:
@@ -270,8 +284,13 @@ def _diagnosis_fields(rank: RankResult) -> Fields:
 
 def decode_event(line: bytes) -> Fields | None:
     """None for an event that a later release has added. It raises `ValueError` with the cause of any damage."""
-    event = _decode(line, {"time": _seconds, "event": str})
+    event = _decode(line, {"time": _time, "event": str})
     return _checked(event, EVENTS[event["event"]]) if event["event"] in EVENTS else None
+
+
+def decode_sign(text: bytes) -> float:
+    """0 if there is none yet."""
+    return int(text) if text.strip().isdigit() and _time(int(text)) else 0
 
 
 def decode_result(text: bytes) -> Fields:
@@ -318,11 +337,16 @@ def rank_from(fields: Fields, **private: object) -> RankResult:
     return RankResult(**made | private)
 
 
-def _private_fields_from(said: Fields) -> Fields:
+def _private_fields_from(given: Fields) -> Fields:
+    said: Fields = {
+        name: given[name] if fault_in(given.get(name, ...), shape) is None else otherwise
+        for name, (shape, otherwise) in DIAGNOSIS.items()
+    }
     error, stack = said["error"], said["stack"]
     if error:
         lines, fatal = error["text"].split("\n"), error["fatal"]
-        error = error["kind"], 0, 0, lines, [], error["summary"], fatal != "no", fatal == "surely"
+        place, messages = (0, 0), list[str]()  # these served only to find the error and the victims
+        error = error["kind"], *place, lines, messages, error["summary"], fatal != "no", fatal == "surely"
     if stack:
         threads = tuple((name, tuple(map(tuple, frames))) for name, frames in stack["threads"] if frames)
         stack = tuple(map(tuple, stack["frames"])), threads, stack["source"], stack["why_none"]

@@ -219,7 +219,10 @@ def _missing_output(ranks: list[RankResult], lost: Mapping[Sink, int]) -> list[s
         for _, receipt in rank._receipts():
             if receipt.reason != "eof" and (receipt.reason or not rank._running):
                 short[receipt.reason].append(rank.rank)
-    causes = [f"a stream of {name_ranks(numbers)} {_SHORT_READS[reason]}" for reason, numbers in short.items()]
+    causes = [
+        f"a stream of {name_ranks(numbers)} {_SHORT_READS.get(reason, 'ended early')}"
+        for reason, numbers in short.items()
+    ]
     causes += (f"{sink!r} lost {count:,} bytes" for sink, count in lost.items())
     if len(causes) > _MOST_OF_A_KIND + 1:
         causes[_MOST_OF_A_KIND:] = [f"and {len(causes) - _MOST_OF_A_KIND} more causes"]

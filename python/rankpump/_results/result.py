@@ -26,6 +26,7 @@ class Result(Frozen):
     _blamed: RankResult | None  # the rank that `returncode` is from
     _hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
     _has_other_nodes: bool = False  # other launchers have the rest of the job's ranks
+    _unfinished: str = ""  # for a result from a log folder: why the job is not known to have run to its end
 
     @property
     def culprit(self) -> RankResult | None:
@@ -67,7 +68,7 @@ class Result(Frozen):
 
     def check(self, complete: bool = False) -> None:
         """Raises `RankError` if a rank failed or the job timed out; with `complete`, also if output is missing."""
-        if self.returncode or self.timed_out or (complete and not self.complete):
+        if self.returncode or self.timed_out or self._unfinished or (complete and not self.complete):
             from rankpump._results.rank_error import RankError
 
             raise RankError(self)
@@ -76,9 +77,10 @@ class Result(Frozen):
         """Which rank caused a failure and why, what became of the others, and what output is missing."""
         from rankpump._results.report import report  # deferred: a healthy job needs no report
 
-        return report(
+        text = report(
             self._in_order(), self._verdict, self.timed_out, self._hung_after, self._has_other_nodes, self.lost
         )
+        return f"{self._unfinished}\n{text}" if self._unfinished else text
 
 
 class SinkError(Error):

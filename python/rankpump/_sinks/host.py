@@ -89,8 +89,8 @@ class SinkQueue:
     def replace_file(self, tag: int, descriptor: int) -> None:
         self._engine.replace_file(self.number, tag, hand_over(descriptor))
 
-    def keep_index(self, descriptor: int, start: float) -> None:
-        self._engine.keep_index(self.number, hand_over(descriptor), start)
+    def keep_index(self, path: str, start: float) -> None:
+        self._engine.keep_index(self.number, path, start)
 
     def unroute(self, stream: int) -> None:
         self._engine.unroute(stream, self.number)

@@ -47,7 +47,7 @@ def size(name: str, value: SupportsIndex | str, least: int) -> int:
         if not (found := re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())):
             raise ValueError(f"{name} must be a size such as 500M or 2GiB, not {value!r}")
         value = round(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
-    return whole_number(name, value, least)
+    return whole_number(f"{name}, in bytes,", value, least)
 
 
 def one_of(name: str, value: str, choices: Collection[str]) -> str:

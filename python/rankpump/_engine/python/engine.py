@@ -2,7 +2,7 @@
 
 import time
 
-from rankpump._engine.interface import INDEX_TAG, Event, Record, Route
+from rankpump._engine.interface import Event, Record, Route
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.shared import Shared
@@ -112,10 +112,9 @@ class Engine:
         with self._shared.locked():
             self._shared.queues[queue].attach(tag, file)
 
-    def keep_index(self, queue: int, file: int, start: float) -> None:
+    def keep_index(self, queue: int, path: str, start: float) -> None:
         with self._shared.locked():
-            self._shared.queues[queue].index_start = start
-            self._shared.queues[queue].attach(INDEX_TAG, file)
+            self._shared.queues[queue].index = path, start
 
     def split_lines(self, data: bytes) -> list[bytes]:
         return data.split(b"\n")[-2::-1]

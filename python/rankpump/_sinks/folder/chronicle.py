@@ -1,7 +1,7 @@
 """Turns what a log folder hears from its pump into the events of its record."""
 
-import itertools
 import os
+import re
 from collections.abc import Iterable, Mapping
 
 from rankpump._os import host, liveness
@@ -21,7 +21,9 @@ class Chronicle:
     def __init__(self, events: EventWriter, run: str, nodes: int, start: int, limit: int | None) -> None:
         self._events = events
         self._attempt, self._command = -1, object()  # those of the last "attempt" event
-        self._exits: dict[tuple[int, int], object] = {}  # the facts in each "exit" event that can still change
+        self._exits: dict[
+            tuple[int, int], object
+        ] = {}  # for each "exit" event, the facts whose change calls for another
         self._outcome: Fields = {}  # of the last "result" event
         launcher = {"version": VERSION, "host": host.name(), "pid": os.getpid(), "process": liveness.identity()}
         run_fields = {"format": folder_format.FORMAT, "run": run, "nodes": nodes, "start": start, "limit": limit}
@@ -64,6 +66,5 @@ def _words(command: object) -> list[str] | None:
     given = command if isinstance(command, Iterable) and not isinstance(command, str | bytes) else [command]
     words = [os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in given]
     if words and os.path.basename(words[0]) == "env":
-        settings = list(itertools.takewhile(lambda word: "=" in word or word.startswith("-"), words[1:]))
-        words[1 : len(settings) + 1] = ("".join(word.partition("=")[:2]) + "..." * ("=" in word) for word in settings)
+        words = [re.sub(r"^([-\w]+=).*", r"\1...", word, flags=re.DOTALL) for word in words]
     return words

@@ -36,7 +36,7 @@ def _claim(path: str) -> str:
 
 
 def link_latest(template: str, run: str) -> None:
-    """Beside the folder that has the id in its name. It does nothing without links, or if the name is taken."""
+    """Beside the folder that has the id in its name. It is left out if it cannot be made."""
     before, _, after = template.partition(RUN_FIELD)
     parent, name = os.path.split(f"{before}{run}{after.partition(os.sep)[0]}".replace(RUN_FIELD, run))
     link, scratch = os.path.join(parent, LATEST), scratch_path(parent)

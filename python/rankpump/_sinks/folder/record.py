@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from rankpump._engine.interface import Record
 from rankpump._os import files
@@ -15,52 +15,65 @@ from rankpump._sinks.host import Consumer, QueueSpec, SinkQueue
 from rankpump._util.waiting import Deadline
 
 _GATHERING_TIME = 0.2  # so that the events of many ranks go in one write
-_NEEDED_BY_READERS = ("run", "attempt", "rank", "remade", "exit")
+_NEEDED_BY_READERS = ("run", "attempt", "rank", "remade", "exit", "error")
 
 
 class EventWriter(Consumer):
-    """Its queue carries no events. It only wakes the thread, and reports its failure."""
+    """It is a consumer for the sake of the thread. Events wait in a list, and an empty message wakes that thread."""
 
-    def __init__(self, path: str, open_queue: Callable[[QueueSpec], SinkQueue]) -> None:
-        self._path = path
+    def __init__(self, root: str, run: str, node: int | None, open_queue: Callable[[QueueSpec], SinkQueue]) -> None:
+        self._path, self._sign_path = (
+            folder_format.events_path(root, run, node),
+            folder_format.sign_path(root, run, node),
+        )
+        self._next_sign = Deadline(SIGN_OF_LIFE)
         self._pending: deque[tuple[str, float, Fields | Callable[[], Fields]]] = deque()
         self._is_woken = False
         self._due: Deadline | None = None
-        self._writing = threading.Lock()
+        self.writing = threading.Lock()
         self._needed: list[bytes] = []  # the written events without which the present attempt cannot be told
         self.queue = open_queue(QueueSpec("block", 0, consumer=self))
 
     def add(self, event: str, fields: Fields | Callable[[], Fields]) -> None:
         """Any thread may call it. Fields that take work, such as finding an error, can be given as a function."""
         self._pending.append((event, time.time(), fields))
-        if not self._is_woken and event != "run":
+        if not self._is_woken:
             self._is_woken = True
             self.queue.put(b"")
 
     def deliver(self, records: list[Record]) -> None:
+        """It makes no file, so it cannot get in the way of somebody who is deleting the folder. `flush` does."""
         if self._is_woken and not self._due:
             self._due = Deadline(_GATHERING_TIME)
-        elif not records or (self._due and self._due.has_passed()):
+        elif self._due and self._due.has_passed():
             self._due, self._is_woken = None, False
-            self.flush()
+            with self.writing, contextlib.suppress(FileNotFoundError):
+                if self._pending:
+                    with open(self._path, "r+b") as file:
+                        file.seek(0, os.SEEK_END)
+                        file.writelines(self._encode_pending())
+        if self._next_sign.has_passed():
+            self._next_sign = Deadline(SIGN_OF_LIFE)
+            with contextlib.suppress(OSError), open(self._sign_path, "r+b") as file:
+                file.write(folder_format.encode_sign(time.time()))
 
     def patience(self) -> float | None:
-        return self._due.left() if self._due else SIGN_OF_LIFE
+        return (self._due or self._next_sign).left()
+
+    def is_missing(self) -> bool:
+        return not os.path.exists(self._path)
 
     def flush(self) -> None:
         """It blocks. A record that has been deleted begins again, with what a reader needs."""
-        with self._writing:
-            lines = [] if os.path.exists(self._path) else list(self._needed)
-            lines += self._encode(self._pending.popleft() for _ in range(len(self._pending)))
-            if lines:
+        with self.writing:
+            if is_missing := self.is_missing():
+                files.append(self._sign_path, b"")
+            if lines := self._needed * is_missing + self._encode_pending():
                 files.append(self._path, b"".join(lines))
-            else:
-                with contextlib.suppress(OSError):
-                    os.utime(self._path)
 
-    def _encode(self, events: Iterable[tuple[str, float, Fields | Callable[[], Fields]]]) -> list[bytes]:
+    def _encode_pending(self) -> list[bytes]:
         lines = []
-        for event, when, fields in events:
+        for event, when, fields in (self._pending.popleft() for _ in range(len(self._pending))):
             lines.append(folder_format.encode_event(event, when, fields() if callable(fields) else fields))
             if event == "attempt":
                 del self._needed[1:]

@@ -82,8 +82,8 @@ class LogDir(QueuedSink):
         else:
             self._queue = self._host.open_queue(self._spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
             self._files = LogFiles(self._queue, self._host.loop.warn)
-            self._queue.keep_index(files.open_to_append(self._index), self._start)
-        self._events = EventWriter(folder_format.events_path(self._root, self._run, self._node), self._host.open_queue)
+            self._queue.keep_index(self._index, self._start)
+        self._events = EventWriter(self._root, self._run, self._node, self._host.open_queue)
         self._chronicle = Chronicle(self._events, self._run, node[1] if node else 1, self._start, self._limit)
 
     def _route(self, stream: StreamFacts) -> Route:
@@ -127,7 +127,7 @@ class LogDir(QueuedSink):
         self._events.add("remade", {"number": tag})
 
     def _log_path(self, stream: StreamFacts) -> str:
-        return self._paths[stream.key] + (folder_format.AND_ITS_PARTS if self._limit else "")
+        return folder_format.describe_log(self._paths[stream.key], bool(self._limit))
 
     def _withdraw(self, stream: StreamFacts) -> None:
         if path := self._paths.pop(stream.key, None):
@@ -173,14 +173,16 @@ class LogDir(QueuedSink):
             have_logs_gone = self._files.check(is_final)
         with contextlib.suppress(OSError):
             if not (self._trimmer or self._queue.error or os.path.exists(self._index)):
-                self._queue.keep_index(files.open_to_append(self._index), self._start)
-        if have_logs_gone:  # the other files may have gone with them
-            for attempt in list(self._stored):
-                self._write_result(attempt)
+                files.append(self._index, b"")
+                self._queue.keep_index(self._index, self._start)
+        if self._events.is_missing():
             self._flush_events()
+        for attempt in list(self._stored) if have_logs_gone else ():  # the results may have gone with them
+            self._write_result(attempt)
 
     def _store(self, result: Result, attempt: int) -> None:
         if not self._stored:
+            self._flush_events()  # first, so that a reader finds the run that the result names
             self._set_old_results_aside()
             if RUN_FIELD in self._template:
                 naming.link_latest(self._template, self._run)

@@ -18,7 +18,7 @@ from rankpump._sinks.host import Consumer, StreamFacts
 from rankpump._sinks.log_files import Log, LogFiles
 
 _LINE_END = re.compile(rb"\r?\n|\r")
-_DEAD_SHARE = 8  # the index is rewritten when it has one entry of trimmed output for so many others
+_DEAD_SHARE = 8  # the index is rewritten when its entries of trimmed output reach an eighth of the rest
 _ENTRY_COST = ENTRY.size + ENTRY.size // _DEAD_SHARE
 _BLOCK = ENTRY.size << 16
 

@@ -28,7 +28,7 @@ class Queue:
         drop_notice: tuple[bytes, bytes] | None,
     ) -> None:
         self.has_writer = has_writer
-        self.index_start = 0.0  # if its writer keeps an index, the Unix time from which that counts
+        self.index: tuple[str, float] | None = None  # the arguments of the last `keep_index`
         self.spill_limit = spill_limit if overflow == "spill" else 0
         self.new_files: dict[int, io.FileIO] = {}  # those that the writer has yet to pick up, by tag
         self.latched: set[int] = set()  # the streams whose rank has had its marker hidden on the other stream

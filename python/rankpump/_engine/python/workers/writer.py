@@ -11,7 +11,6 @@ from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Weighted
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.turns import turn_for
-from rankpump._os.files import write_all
 
 if TYPE_CHECKING:
     from rankpump._engine.python.workers.index import Index
@@ -23,10 +22,12 @@ def run(shared: Shared, number: int, destination: str) -> None:
     queue, tag, turn = shared.queues[number], 0, turn_for(destination)
     files: dict[int, io.FileIO] = {}
     index: Index | None = None
+    asked = None  # the call of `keep_index` that it last acted on
     try:
         while batch := shared.take(number, None, files):
-            if INDEX_TAG in files and not index:
-                index = _new_index(queue.index_start)
+            if queue.index is not asked and (asked := queue.index):
+                index = index or _new_index(*asked)
+                index.close()
             with turn:
                 for (tag, is_end), group in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
                     records = list(group)
@@ -37,19 +38,22 @@ def run(shared: Shared, number: int, destination: str) -> None:
                     else:
                         _write(files[tag].fileno(), records, queue)
                 if index and not queue.discarded:  # last, so that it never names bytes that are not there yet
-                    write_all(files[tag := INDEX_TAG].fileno(), index.entries.take())
+                    tag = INDEX_TAG
+                    index.write()
+                    if not files:
+                        index.close()
     except OSError as error:
         shared.fail_queue(number, tag, error)
     finally:
-        for file in files.values():
+        for close in [file.close for file in files.values()] + ([index.close] if index else []):
             with contextlib.suppress(OSError):
-                file.close()
+                close()
 
 
-def _new_index(start: float) -> "Index":
+def _new_index(path: str, start: float) -> "Index":
     from rankpump._engine.python.workers.index import Index  # deferred: the folder's format imports json
 
-    return Index(start)
+    return Index(path, start)
 
 
 def _write(descriptor: int, records: list[Weighted], queue: Queue) -> None:

@@ -88,7 +88,7 @@ class _Player:
             if kind == IDLE:
                 self._ending.wait(POLL)
             elif kind in (GAP, EVENT):
-                self._controls.say(data.decode())
+                self._controls.say(data.decode(), is_ending)
         playback.end([key for streams in self._ranks.values() for key in streams.values()])
 
     def _key_of(self, log: LogInfo) -> int:

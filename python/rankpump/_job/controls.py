@@ -57,9 +57,14 @@ class Controls:
     def playback(self) -> "Playback":
         return self._parts.playback
 
-    def say(self, text: str) -> None:
-        """At once, so it keeps its place among the lines that this thread is playing back."""
+    def say(self, text: str, is_cut_short: Callable[[], bool] = lambda: True) -> None:
+        """It keeps its place among the lines that this thread is playing back.
+
+        Stdout and stderr may have a queue each and still end in one place, as in a pipe on Windows. So it waits.
+        """
+        self._await_console(is_cut_short)
         self._console._say(text)
+        self._await_console(is_cut_short)
 
     def on_reader_left(self, react: Callable[[], object]) -> None:
         """`react` is called on the loop when nobody reads the console's stdout any more."""
@@ -105,6 +110,11 @@ class Controls:
     def has_unexplained_loss(self, result: Result) -> bool:
         """A sink that has failed explains its own loss, in its error."""
         return not {self._parts.sinks.queues[queue] for queue in self._parts.sinks.failed()}.issuperset(result.lost)
+
+    def _await_console(self, is_cut_short: Callable[[], bool]) -> None:
+        queues = [queue for queue, sink in self._parts.sinks.queues.items() if sink is self._console]
+        while queues[1:] and any(map(SinkQueue.is_behind, queues)) and not is_cut_short():
+            self._parts.loop.run(_until_caught_up(queues))
 
     def _give_up_on_slow_sinks(self) -> Steps[None]:
         yield from pause(_SINK_CHECK)
@@ -193,3 +203,7 @@ class JobControls(Controls):
     def _tell_of_early_kill(self, event: RanksKilled) -> None:
         if event.timeout != self._driver.stop_timeout:
             self._parts.loop.warn(f"killed {event.who} without waiting for --stop-timeout")
+
+
+def _until_caught_up(queues: list[SinkQueue]) -> Steps[None]:
+    yield Until(lambda: all(queue.has_reached(queue.position_given()) for queue in queues), Deadline(_SINK_CHECK))

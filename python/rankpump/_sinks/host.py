@@ -99,6 +99,9 @@ class SinkQueue:
         """The position after all that it has been given. It also makes a consumer deliver what it is holding back."""
         if self._consumer:
             self.put(b"")
+        return self.position_given()
+
+    def position_given(self) -> int:
         return self._engine.progress(self.number, None)[0]
 
     def has_reached(self, position: int) -> bool:

@@ -13,10 +13,14 @@ from rankpump._engine.python.workers import writer
 from rankpump._engine.python.workers.reader import Reader
 
 _STUCK_AFTER = 0.5
+_LARGE_BLOCK = 4 << 20
 
 
 class Engine:
     def __init__(self, max_line: int, spill_folder: str, thread_reader: bool) -> None:
+        # glibc keeps as much freed memory as twice the largest block that it has seen freed. Without this one, it
+        # gives a queue's memory back after each batch, and the page faults make a flood a third dearer.
+        bytes(_LARGE_BLOCK)
         self._max_line = max_line
         self._shared = Shared(sys.new_poller(thread_reader), spill_folder)
         self._shared.spawn("read", Reader(self._shared).run)

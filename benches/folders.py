@@ -60,7 +60,7 @@ def reading(sized, rounds):
 
 def write(folder, work, *flags):
     logs = os.path.join(folder, "logs")
-    measure(command_lines(work, "--log-dir", logs, *flags)["rust"])
+    assert measure(command_lines(work, "--log-dir", logs, *flags)["rust"], limit=900), "the disk is too slow"
     return logs
 
 

@@ -18,6 +18,7 @@ def test_version_names_the_engine(engine):
 
 
 @pytest.mark.parametrize("args", [(), ("run",), ("follow",)])
+@pytest.mark.long
 def test_help_is_there(args):
     done = command(*args, "--help")
     assert (done.returncode, done.stdout.startswith(" ".join(["usage: rankpump", *args]))) == (0, True)
@@ -93,6 +94,7 @@ def test_what_windows_lacks_is_a_clear_error(flags, message):
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
+@pytest.mark.long
 def test_bad_usage_is_status_2_and_starts_nothing(args, message):
     done = command("run", *args, *py("touch('started')"))
     assert (done.returncode, done.stdout, os.path.exists("started")) == (2, "", False)
@@ -100,6 +102,7 @@ def test_bad_usage_is_status_2_and_starts_nothing(args, message):
 
 
 @pytest.mark.parametrize("args", [(), ("run",), ("run", "--"), ("walk",), ("follow",), ("follow", ".")])
+@pytest.mark.long
 def test_an_incomplete_command_line_is_status_2(args):
     assert command(*args).returncode == 2
 

@@ -31,18 +31,21 @@ def test_a_step_that_inherits_the_pty_variable_is_still_a_step(launch):
 
 
 @pytest.mark.parametrize("changes", [{"JOB_NUM_NODES": "1"}, {"TASKS_PER_NODE": "4(x2)"}])
+@pytest.mark.long
 def test_a_batch_script_with_an_old_steps_variables_is_a_local_run(launch, changes):
     assert launch(environment="BATCH").stdout == "1 2 127.0.0.1\n"
     assert launch(environment="BATCH", **changes).stdout == "0 1 127.0.0.1\n"
 
 
 @pytest.mark.parametrize("word", ["HET", "PACK"])
+@pytest.mark.long
 def test_a_heterogeneous_steps_master_is_in_its_first_component(launch, word):
     groups = {f"JOB_NODELIST_{word}_GROUP_{group}": f"127.0.0.{2 - group}" for group in range(2)}
     assert launch(NODEID="0", HET_SIZE="2", **groups).stdout == "0 2 127.0.0.2\n"
     assert launch("127.0.0.1", NODEID="1", HET_SIZE="2", **groups).stdout == "1 2 127.0.0.2\n"
 
 
+@pytest.mark.long
 def test_a_step_whose_first_node_is_not_known_is_refused_unless_it_is_named(launch):
     done = launch(NODEID="0")
     assert (done.returncode, "Set MASTER_ADDR" in done.stderr) == (2, True)

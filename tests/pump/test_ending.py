@@ -201,6 +201,7 @@ def test_an_exit_is_seen_while_another_thread_waits_for_the_process():
         assert rank.wait(PATIENCE) == waiter.result() == 6
 
 
+@pytest.mark.long
 def test_256_ranks_deliver_each_line_once_whole_and_in_order(engine):
     program = py("numbered(300, 40)") if WINDOWS else ["seq", "-f", "%039g", "0", "299"]
     with open("console", "wb") as console:

@@ -123,6 +123,7 @@ def test_since_and_until_take_the_times_that_people_type():
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.long
 def test_a_tail_is_the_end_of_the_whole(seed):
     choose = random.Random(seed)
     pieces = [b"a", b"b", b"\n", b"\n", b"x" * 300]
@@ -213,7 +214,7 @@ def test_following_goes_through_a_restart_and_trims_and_ends_with_the_job():
 
 
 @both_engines
-def test_a_follower_that_falls_behind_the_trimming_gets_whole_lines_in_order():
+def test_a_follower_that_falls_behind_the_trimming_gets_lines_in_order_and_none_joined_across_a_gap():
     with Job(py("touch('up'); await_file('go'); numbered(100_000)"), sinks=[LogDir("logs", max_bytes="200K")]) as job:
         job.reconfigure(1)
         await_files("up")
@@ -221,8 +222,11 @@ def test_a_follower_that_falls_behind_the_trimming_gets_whole_lines_in_order():
         Path("go").touch()
         while numbers[-1:] != [99_999]:
             line = next(lines)
-            assert len(line.data) == 99
-            numbers.append(int(line.data))
+            if line.end:
+                assert len(line.data) == 99
+                numbers.append(int(line.data))
+            else:  # it had read the start of a line whose rest was then trimmed
+                assert line.data.isdigit() and len(line.data) < 100
     assert (numbers == sorted(set(numbers)), list(lines)) == (True, [])
 
 

@@ -98,6 +98,7 @@ def test_a_folder_of_runs_opens_as_its_last_and_a_file_named_latest_is_left_alon
 
 
 @pytest.mark.parametrize("path", ["logs", "logs/{run}"])
+@pytest.mark.long
 def test_the_nodes_of_a_slurm_step_agree_on_each_runs_id(monkeypatch, path):
     step = "JOB_ID=4 STEP_ID=1 STEP_NODELIST=127.0.0.[1-2] STEP_NUM_NODES=2 STEP_NUM_TASKS=2 STEP_TASKS_PER_NODE=1(x2)"
     for name, value in (word.split("=") for word in step.split()):

@@ -148,6 +148,7 @@ ANY_BYTES = st.lists(st.sampled_from(PIECES).map(str.encode) | st.binary(max_siz
 
 @settings(max_examples=250)
 @given(ANY_BYTES, ANY_BYTES, st.sampled_from([1, 2, 101, ABORTED]), st.integers(0, 300))
+@pytest.mark.long
 def test_any_bytes_give_a_report_with_no_control_character(first, second, code, old):
     failed = result(rank(first, code, old=old), rank(second, code), stopped(second, stack=from_output(first)))
     text = "".join([failed.report(), *(f"{one.error}{one.stack}" for one in failed)])
@@ -162,6 +163,7 @@ def seconds_to_report(data):
 
 @settings(max_examples=25)
 @given(ANY_BYTES, ANY_BYTES.filter(len), st.booleans())
+@pytest.mark.long
 def test_time_grows_no_faster_than_the_text(start, repeated, as_one_line):
     """A rank's text is 256 KiB at most. That takes well under a second; quadratic work would take minutes."""
     repeated = repeated.replace(b"\n", b" ").replace(b"\r", b" ") if as_one_line else repeated

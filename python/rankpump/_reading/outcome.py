@@ -80,8 +80,13 @@ def trimmed_of(run: Run, attempt: int) -> dict[tuple[int, str], int]:
     return {key: count for key, count in counts.items() if type(count) is int}
 
 
+def exited_at(event: Fields) -> float:
+    """Of an "exit" event. A rank with no process has no time of exit, so the event's own stands in."""
+    return float(event["exited"] or event["time"])
+
+
 def _when_it_exited(event: Fields) -> tuple[float, int]:
-    return event["exited"] or event["time"], event["order"]
+    return exited_at(event), event["order"]
 
 
 def _rank(launcher: Launcher, record: AttemptRecord, number: int, order: int, with_tails: bool) -> RankResult:

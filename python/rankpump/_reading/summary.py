@@ -117,7 +117,7 @@ class Summary:
         result = self.result if number == outcome.last_attempt(self.run) else outcome.result_of(self.run, number)
         start = min((record.start["time"] for record in records if record.start), default=None)
         have_ended = all(record.ranks.keys() <= record.exits.keys() for record in records)
-        ends = (event["exited"] or event["time"] for record in records for event in record.exits.values())
+        ends = (outcome.exited_at(event) for record in records for event in record.exits.values())
         return AttemptSummary(
             number, result, start, max(ends, default=None) if have_ended else None, outcome.error_of(self.run, number)
         )

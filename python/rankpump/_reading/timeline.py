@@ -11,7 +11,7 @@ from rankpump._reading import outcome
 from rankpump._reading.moments import clock
 from rankpump._reading.summary import AttemptSummary, Summary
 from rankpump._results.exit_codes import describe_exit
-from rankpump._results.folder_format import LONGEST_ENTRY, TICKS_PER_SECOND, Fields
+from rankpump._results.folder_format import LONGEST_ENTRY, TICKS_PER_SECOND
 from rankpump._results.rank_result import RankResult
 from rankpump._results.verdict import has_failed
 from rankpump._util import ranges
@@ -81,7 +81,7 @@ class Timeline:
             for rank in record.ranks.keys() & row:
                 starts.append(record.ranks[rank]["time"])
                 last = self._summary.end if launcher.state == "running" else launcher.last_sign
-                ends.append(_exited_at(record.exits[rank]) if rank in record.exits else last)
+                ends.append(outcome.exited_at(record.exits[rank]) if rank in record.exits else last)
         if starts:
             yield self._bar("silent", min(starts), max(ends), y)
 
@@ -100,7 +100,7 @@ class Timeline:
         for _, record in outcome.records_of(self._summary.run, attempt.number):
             for number in record.exits.keys() & row:
                 if (rank := attempt.result[number]).returncode is not None:
-                    kinds[_kind_of_end(rank)].append((_exited_at(record.exits[number]), rank))
+                    kinds[_kind_of_end(rank)].append((outcome.exited_at(record.exits[number]), rank))
         for kind in filter(kinds.__contains__, reversed(MARKS)):
             when, first = min(kinds[kind], key=lambda end: end[0])
             who = ranges.name_ranks(rank.rank for _, rank in kinds[kind])
@@ -129,10 +129,6 @@ class Timeline:
                 name = time.strftime(form, time.localtime(seconds)) + f".{hundredths:02}" * (step < 1)
                 yield f'<path class="grid" d="M{self._x(when)} {_TOP}V{self._bottom + 4}"/>'
                 yield f'<text class="time" x="{self._x(when)}" y="{self._bottom + 18}">{name}</text>'
-
-
-def _exited_at(event: Fields) -> float:
-    return float(event["exited"] or event["time"])
 
 
 def _kind_of_end(rank: RankResult) -> str:

@@ -21,9 +21,8 @@ class Chronicle:
     def __init__(self, events: EventWriter, run: str, nodes: int, start: int, limit: int | None) -> None:
         self._events = events
         self._attempt, self._command = -1, object()  # those of the last "attempt" event
-        self._exits: dict[
-            tuple[int, int], object
-        ] = {}  # for each "exit" event, the facts whose change calls for another
+        # For each "exit" event, the facts whose change calls for another.
+        self._exits: dict[tuple[int, int], object] = {}
         self._outcome: Fields = {}  # of the last "result" event
         launcher = {"version": VERSION, "host": host.name(), "pid": os.getpid(), "process": liveness.identity()}
         run_fields = {"format": folder_format.FORMAT, "run": run, "nodes": nodes, "start": start, "limit": limit}

@@ -20,9 +20,15 @@ from rankpump._reading.summary import Summary
 from support import PATIENCE, both_engines, command, eventually, linux_only, numbered, py, unix_only
 
 STORED = Path(__file__).parent / "stored"
+# Rank 1 fails only once the record has rank 0's exit. Otherwise rank 0 might be stopped before it has exited.
 FAILING = py("""
-    if RANK == 0: await_file('up'); touch('failed'); raise RuntimeError('Connection closed by peer')
-    if RANK == 1: touch('up'); await_file('failed'); out('step\\n'); raise KeyError('</pre><script>alert(1)</script>')
+    import pathlib
+    def has_exit(): return any(b'"exit"' in path.read_bytes() for path in pathlib.Path('logs').rglob('events.jsonl'))
+    if RANK == 0: await_file('up'); raise RuntimeError('Connection closed by peer')
+    if RANK == 1:
+        touch('up')
+        while not has_exit(): time.sleep(0.01)
+        out('step\\n'); raise KeyError('</pre><script>alert(1)</script>')
     hang()
 """)
 

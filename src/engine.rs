@@ -113,6 +113,11 @@ impl Engine {
         state.reader_needed = true;
     }
 
+    pub fn catch_up(&self, allowance: u64) {
+        let mut state = self.shared.lock();
+        (state.catch_up_asked, state.reader_needed) = (Some(allowance), true);
+    }
+
     pub fn unroute(&self, id: u32, queue: usize) {
         let state = &mut *self.shared.lock();
         state.queues[queue].latched.remove(&id);
@@ -169,8 +174,11 @@ impl Engine {
         (queue.index_start, queue.new_index) = (Some(start), Some(path));
     }
 
-    pub fn put(&self, queue: usize, message: &[u8]) {
+    pub fn put(&self, queue: usize, message: &[u8], line_break: &[u8]) {
         let mut state = self.shared.lock();
+        if !line_break.is_empty() && std::mem::take(&mut state.queues[queue].is_mid_line) {
+            state.queues[queue].push_message(line_break);
+        }
         state.queues[queue].push_message(message);
         state.reader_needed |= state.queues[queue].pauses_streams();
     }

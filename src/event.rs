@@ -18,6 +18,8 @@ pub enum Event {
     Exited(u32),
     /// This stream has ended.
     Ended(u32, Reason, Option<io::Error>),
+    /// All that the pipes held at the call of `catch_up` has been read.
+    CaughtUp,
     /// Something that the facade asked about has changed in this queue.
     Progress(usize),
     /// This queue's writer could not write to the file with this tag.

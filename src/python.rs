@@ -89,6 +89,7 @@ fn event_tuple(event: Event) -> EventTuple {
             let name = REASONS.iter().find(|(_, known)| *known == reason).map_or("error", |r| r.0);
             (name, id as usize, 0, error.map(os_error))
         }
+        Event::CaughtUp => ("caught up", 0, 0, None),
         Event::Progress(queue) => ("progress", queue, 0, None),
         Event::WriteFailed(queue, tag, error) => ("write failed", queue, tag, Some(os_error(error))),
         Event::SpillFailed(queue, error) => ("spill failed", queue, 0, Some(os_error(error))),
@@ -138,6 +139,10 @@ impl Engine {
         Ok(())
     }
 
+    fn catch_up(&self, allowance: u64) {
+        self.0.catch_up(allowance);
+    }
+
     fn unroute(&self, stream: u32, queue: usize) {
         self.0.unroute(stream, queue);
     }
@@ -184,8 +189,8 @@ impl Engine {
         Ok(lines)
     }
 
-    fn put(&self, queue: usize, message: &[u8]) {
-        self.0.put(queue, message);
+    fn put(&self, queue: usize, message: &[u8], line_break: &[u8]) {
+        self.0.put(queue, message, line_break);
     }
 
     fn take<'py>(&self, py: Python<'py>, queue: usize, timeout: Option<f64>) -> PyResult<Option<Bound<'py, PyList>>> {

@@ -24,6 +24,8 @@ pub struct State {
     /// The open streams that have a descriptor.
     pub pipes: FxHashMap<u32, Pipe>,
     pub countdowns: Vec<Countdown>,
+    /// The allowance of a `catch_up` that the reader has not begun yet.
+    pub catch_up_asked: Option<u64>,
     pub queues: Vec<Queue>,
     pub events: Vec<Event>,
     /// The thread that waits for `events`, while it is parked.

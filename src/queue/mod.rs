@@ -81,6 +81,8 @@ pub struct Queue {
     pub news: bool,
     /// Paused streams may go on.
     pub relieved: bool,
+    /// The last bytes that it got as they came did not end a line.
+    pub is_mid_line: bool,
 
     overflow: Overflow,
     /// The words before and after the count in a message about dropped bytes.
@@ -123,6 +125,7 @@ impl Queue {
             spiller_started: false,
             report_settled: None,
             news: false,
+            is_mid_line: false,
             relieved: false,
             overflow,
             drop_notice,

@@ -129,6 +129,7 @@ impl Route {
         queue.count_dropped(data.len() - kept.len());
         if !kept.is_empty() {
             let head = self.head(Kind::Bytes, now, queue);
+            queue.is_mid_line = data[kept.end - 1] != b'\n';
             queue.push(head, kept.len(), |out| out.extend_from_slice(&data[kept]));
         }
     }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
+
 use super::spiller;
 use crate::event::{Event, Reason};
 use crate::shared::{Guard, Shared, State};
@@ -31,6 +33,9 @@ struct Reader<'a> {
     next_recheck: Option<Instant>,
     /// The largest share of a pipe's capacity that one read of this turn took.
     fullest: f32,
+    /// The pipes that a `catch_up` still waits for, each with the most bytes that it may have held at the call.
+    behind: FxHashMap<u32, u64>,
+    is_catching_up: bool,
 }
 
 pub fn run(shared: &Arc<Shared>) {
@@ -42,6 +47,8 @@ pub fn run(shared: &Arc<Shared>) {
         unchecked: Vec::new(),
         next_recheck: None,
         fullest: 0.0,
+        behind: FxHashMap::default(),
+        is_catching_up: false,
     };
     let (mut signals, mut deadline, mut last_turn) = (Vec::new(), None::<Instant>, Instant::now());
     loop {
@@ -54,6 +61,9 @@ pub fn run(shared: &Arc<Shared>) {
         reader.collect_ready(&mut state, signals.drain(..), now);
         for _ in 0..reader.ready.len() {
             state = reader.serve_next(state);
+        }
+        if reader.behind.is_empty() && std::mem::take(&mut reader.is_catching_up) {
+            state.events.push(Event::CaughtUp);
         }
         deadline = reader.check_timers(&mut state);
         drop(state);
@@ -98,6 +108,13 @@ impl<'a> Reader<'a> {
         for id in overdue {
             enlist(&mut self.ready, id, state.pipes.get_mut(&id).expect("it was there above"));
         }
+        if let Some(allowance) = state.catch_up_asked.take() {
+            self.is_catching_up = true;
+            for (&id, pipe) in &mut state.pipes {
+                self.behind.insert(id, allowance + pipe.source.waiting());
+                enlist(&mut self.ready, id, pipe);
+            }
+        }
         if self.next_recheck.take_if(|due| now >= *due).is_some() {
             self.unchecked.retain(|id| {
                 let Some(pipe) = state.pipes.get_mut(id) else { return false };
@@ -127,7 +144,7 @@ impl<'a> Reader<'a> {
         let (source, overdue) = (pipe.source.clone(), pipe.overdue.is_some());
         guard.gathering = true;
         drop(guard);
-        let outcome = source.read(&mut self.buffer, overdue);
+        let outcome = source.read(&mut self.buffer, overdue || self.behind.contains_key(&id));
         drop(source);
         let mut guard = self.shared.lock();
         match outcome {
@@ -139,6 +156,7 @@ impl<'a> Reader<'a> {
                 ErrorKind::WouldBlock => {
                     let pipe = guard.pipes.get_mut(&id).expect("only the reader removes a pipe");
                     (pipe.listing, pipe.presumed_empty) = (Listing::Idle, None);
+                    self.behind.remove(&id);
                 }
                 _ => return self.end(guard, id, Some(Reason::Error), Some(error)),
             },
@@ -154,7 +172,11 @@ impl<'a> Reader<'a> {
         self.fullest = self.fullest.max(size as f32 / pipe.capacity.min(READ_SIZE) as f32);
         pipe.allowance = pipe.allowance.saturating_sub(size as u64);
         pipe.short_reads_lie |= pipe.presumed_empty.take().is_some();
-        if size == self.buffer.len() || pipe.hung_up || pipe.short_reads_lie || pipe.overdue.is_some() {
+        let owed = self.behind.remove(&id).map_or(0, |owed| owed.saturating_sub(size as u64));
+        if owed > 0 {
+            self.behind.insert(id, owed);
+        }
+        if size == self.buffer.len() || pipe.hung_up || pipe.short_reads_lie || pipe.overdue.is_some() || owed > 0 {
             self.ready.push_back(id);
         } else {
             (pipe.listing, pipe.presumed_empty) = (Listing::Idle, Some(now.instant));
@@ -165,7 +187,8 @@ impl<'a> Reader<'a> {
     }
 
     /// Without a `reason`, the stream ends for that of its countdown.
-    fn end(&self, mut guard: Guard<'a>, id: u32, reason: Option<Reason>, error: Option<io::Error>) -> Guard<'a> {
+    fn end(&mut self, mut guard: Guard<'a>, id: u32, reason: Option<Reason>, error: Option<io::Error>) -> Guard<'a> {
+        self.behind.remove(&id);
         let pipe = guard.pipes.remove(&id).expect("only the reader removes a pipe");
         let reason = reason.or(pipe.overdue);
         guard.gathering = true;

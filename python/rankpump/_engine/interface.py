@@ -25,7 +25,7 @@ Event = tuple[str, int, int, BaseException | None]
 """What happened, to which process, stream or queue, the tag of a file, and the error.
 
 A process has "exited". A stream's end is named by its reason. A queue reports "progress" (something that was asked
-for has changed), "write failed" or "spill failed". The engine itself may have "crashed".
+for has changed), "write failed" or "spill failed". The engine itself has "caught up", or may have "crashed".
 """
 
 
@@ -90,6 +90,12 @@ class Engine(Protocol):
         are read. After those it need not be empty either.
         """
 
+    def catch_up(self, allowance: int) -> None:
+        """Reads all that is in the pipes now, and then reports "caught up". Wait for that before the next call.
+
+        A pipe that is never found empty counts as read after what it holds now, and `allowance` bytes more.
+        """
+
     def unroute(self, stream: int, queue: int) -> None:
         """Sends nothing more of the stream to the queue, not even its end."""
 
@@ -117,8 +123,8 @@ class Engine(Protocol):
     def split_lines(self, data: bytes) -> list[bytes]:
         """The lines of a LINES record, without their endings, the last one first. It needs no lock."""
 
-    def put(self, queue: int, message: bytes) -> None:
-        """Queues a message, which is never dropped."""
+    def put(self, queue: int, message: bytes, line_break: bytes) -> None:
+        """Queues a message, which is never dropped. `line_break` goes first if the bytes before it end mid-line."""
 
     def take(self, queue: int, timeout: float | None) -> list[Record] | None:
         """Settles the last batch and gives the next; None if the queue is detached and empty."""

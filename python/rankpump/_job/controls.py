@@ -51,7 +51,7 @@ class Controls:
         self.is_hurried = False
         self._console = console
         self._console_time = math.inf
-        parts.loop.subscribe(Warned, lambda event: console._say(event.text))
+        parts.loop.subscribe(Warned, lambda event: console._say(f"rankpump: {event.text}", "stderr"))
 
     @property
     def playback(self) -> "Playback":
@@ -63,7 +63,7 @@ class Controls:
         Stdout and stderr may have a queue each and still end in one place, as in a pipe on Windows. So it waits.
         """
         self._await_console(is_cut_short)
-        self._console._say(text)
+        self._console._say(f"rankpump: {text}", "stderr")
         self._await_console(is_cut_short)
 
     def on_reader_left(self, react: Callable[[], object]) -> None:

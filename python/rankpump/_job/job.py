@@ -21,6 +21,7 @@ from rankpump._results.names import Sink
 from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
+from rankpump._sinks.host import Stream
 from rankpump._util import checks
 from rankpump._util.waiting import NEVER, Deadline, Steps
 
@@ -145,6 +146,20 @@ class Job:
             return self._parts.loop.wait("wait", self._wait(Deadline(timeout)))
         finally:
             self._run_due_signal_action()
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Returns when all that the ranks wrote before this call has reached the sinks. Raises `TimeoutError`.
+
+        A sink of lines still holds back a line that has no ending yet.
+        """
+        self._parts.flush(timeout)
+
+    def say(self, text: str, stream: Stream = "stderr") -> None:
+        """Shows a line of the launcher's own on the consoles: whole, with no prefix, after all that was read so far.
+
+        A `LogDir` records it too. It does not wait for the line to be written.
+        """
+        self._parts.say(text, stream)
 
     def stop(self, timeout: float | EllipsisType | None = ...) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds, by default `stop_timeout`.

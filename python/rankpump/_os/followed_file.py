@@ -39,6 +39,7 @@ class FollowedFile:
         self.path = path
         self.has_appeared = False
         self.has_more = False  # `read` has more to give at once
+        self.unread = 0  # how many bytes the file had beyond those that `read` last gave
         self.is_paused = False  # a sink is full
         self.has_restarted = False  # the next data is from the start of a new or rewritten file
         self.last_news = time.monotonic()  # when it was added, or last gave data
@@ -149,6 +150,7 @@ class FollowedFile:
         end = len(data) if finishing else self._end_before_hole(data, known, size)
         is_held_up, data = end < len(data), data[:end]
         self._offset += len(data) - known
+        self.unread = size - self._offset
         self._fingerprint = data[-_FINGERPRINT_SIZE:]
         self.has_more |= self._offset < size and len(data) > known and not is_held_up
         self._stamp = None if self.has_more or is_held_up else stamp

@@ -14,6 +14,7 @@ from rankpump._engine.interface import EVERYTHING
 from rankpump._pump.closing import CLOSE_TIMEOUT, Closer
 from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
+from rankpump._pump.flushing import Flusher
 from rankpump._pump.intake import Intake, Starter
 from rankpump._pump.pump_loop import Forked, PumpLoop
 from rankpump._pump.rank import PumpRank
@@ -24,7 +25,7 @@ from rankpump._pump.table import RankTable
 from rankpump._pump.waiters import Waiters
 from rankpump._results.names import Sink
 from rankpump._results.result import Result
-from rankpump._sinks.host import Host, Stage
+from rankpump._sinks.host import STREAMS, Host, Stage
 from rankpump._util import checks, threads
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps
@@ -62,6 +63,7 @@ class Assembly:
         self.exits = exits = ExitWatcher(engine, loop, table)
         self.stopper = stopper = Stopper(engine, loop, table, grace)
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
+        self._flusher = Flusher(engine, loop, waiters)
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, stopper=stopper, exits=exits, stdin=stdin)
@@ -112,6 +114,16 @@ class Assembly:
 
     def snapshot(self) -> Result:
         return self.loop.call(lambda: self.waiters.snapshot(self.table.attempt))
+
+    def flush(self, timeout: float | None) -> None:
+        self.loop.wait("flush", self._flusher.flush(Deadline(timeout)))
+
+    def say(self, text: str, stream: str) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"say() takes a string, not {text!r}")
+        checks.one_of("stream", stream, STREAMS)
+        self.loop.check_open()
+        self.loop.call(lambda: self.sinks.say(text.removesuffix("\n"), stream))
 
     def leave(
         self, finishing: Steps[None] | None, stopping: Callable[[float | None], Steps[None]], timeout: float | None
@@ -180,6 +192,8 @@ class Assembly:
             elif kind == "spill failed":
                 sink = list(self.sinks.queues.values())[key]
                 warn(f"the backlog of {sink!r} cannot go to disk, so ranks wait: {error}")
+            elif kind == "caught up":
+                self._flusher.on_caught_up()
             elif kind == "crashed":
                 raise error or RuntimeError("the engine has crashed")
             elif kind != "progress" and (stream := self.table.end_stream(key, kind)):

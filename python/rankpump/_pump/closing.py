@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from rankpump._engine.interface import Engine
+from rankpump._pump.flushing import PTY_ALLOWANCE
 from rankpump._pump.intake import Intake
 from rankpump._pump.pump_loop import Closing, Drained, PumpLoop
 from rankpump._pump.sink_set import SinkSet
@@ -17,7 +18,6 @@ CLOSE_TIMEOUT = 5.0  # for the closes that rankpump itself begins
 
 _HEALTHY_TIME = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
 _LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck sink had paused until the deadline
-_ALLOWANCE = 128 << 10  # extra bytes to read at the close, since a pty reports fewer than it holds
 
 
 class RanksGone:
@@ -75,14 +75,14 @@ class Closer:
             if rank.finish_files:
                 rank.finish_files("closed")
             elif keys := rank.open_stream_keys():
-                self._engine.end_streams(keys, "closed", 0, _ALLOWANCE)
+                self._engine.end_streams(keys, "closed", 0, PTY_ALLOWANCE)
         if not (yield from self._read_and_write(self._deadline)):
             for queue in self._sinks.queues:
                 if queue.empties_itself and (queue.is_blocked() or not queue.has_reached(marks[queue])):
                     queue.drop_all()
                 elif queue.is_blocked():
                     queue.refuse_new()
-            self._engine.end_streams(list(self._table.open_streams), "closed", 0, _ALLOWANCE)
+            self._engine.end_streams(list(self._table.open_streams), "closed", 0, PTY_ALLOWANCE)
             yield from self._read_and_write(Deadline(_LAST_CHANCE))
         for queue in filter(SinkQueue.is_behind, marks):
             queue.drop_all()

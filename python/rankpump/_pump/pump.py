@@ -16,6 +16,7 @@ from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
 from rankpump._pump.waiters import timeout_error
 from rankpump._results.names import Rank, Sink
 from rankpump._results.result import Result
+from rankpump._sinks.host import Stream
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Deadline, Steps, UntilRead, pause
 
@@ -125,6 +126,20 @@ class Pump:
                 yield from fresh
 
         return ranks()
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Returns when all that the ranks wrote before this call has reached the sinks. Raises `TimeoutError`.
+
+        A sink of lines still holds back a line that has no ending yet.
+        """
+        self._parts.flush(timeout)
+
+    def say(self, text: str, stream: Stream = "stderr") -> None:
+        """Shows a line of the launcher's own on the consoles: whole, with no prefix, after all that was read so far.
+
+        A `LogDir` records it too. It does not wait for the line to be written.
+        """
+        self._parts.say(text, stream)
 
     def broadcast(self, data: bytes | str) -> None:
         """Queues input for every rank whose stdin is open, without waiting for any. Text is sent as UTF-8."""

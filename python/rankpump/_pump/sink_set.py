@@ -64,6 +64,11 @@ class SinkSet:
         for sink in self.all:
             sink._before_adding()
 
+    def say(self, text: str, stream: str) -> None:
+        self._loop.note("message", text=text)
+        for sink in self.all:
+            sink._say(text, stream)
+
     def are_written(self, only_durable: bool = False) -> Condition:
         """A condition that holds once all that the queues have been given until now is written."""
         chosen = (queue for queue, sink in self.queues.items() if sink._is_durable or not only_durable)

@@ -89,6 +89,9 @@ class BaseSink(Sink):
     def _note(self, name: str, fields: dict[str, object]) -> None:
         """Something has happened that a log folder records, such as a stop or a warning."""
 
+    def _say(self, text: str, stream: str) -> None:
+        """The launcher has a line of its own, for the consoles. Any thread may call this one."""
+
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         """A job's ranks have all ended, and the host has a new attempt."""
 

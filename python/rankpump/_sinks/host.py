@@ -12,6 +12,7 @@ from rankpump._util.waiting import Steps
 
 _T = TypeVar("_T")
 
+Stream = Literal["stdout", "stderr"]
 STREAMS = ("stdout", "stderr")
 
 Stage = Literal["open", "filling", "full", "retired"]
@@ -80,8 +81,8 @@ class SinkQueue:
         self._lost_in_hand = 0
         self._lost_when_closed: int | None = None
 
-    def put(self, message: bytes) -> None:
-        self._engine.put(self.number, message)
+    def put(self, message: bytes, line_break: bytes = b"") -> None:
+        self._engine.put(self.number, message, line_break)
 
     def take(self, timeout: float | None) -> list[Record] | None:
         return self._engine.take(self.number, timeout)

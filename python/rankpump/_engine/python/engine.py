@@ -79,6 +79,11 @@ class Engine:
             shared.countdowns.append(Countdown(streams, reason, delay))
             shared.notify(reader_needed=True)
 
+    def catch_up(self, allowance: int) -> None:
+        with self._shared.locked():
+            self._shared.catch_up_asked = allowance
+            self._shared.notify(reader_needed=True)
+
     def unroute(self, stream: int, queue: int) -> None:
         with self._shared.locked():
             self._shared.queues[queue].latched.discard(stream)
@@ -123,8 +128,10 @@ class Engine:
     def split_lines(self, data: bytes) -> list[bytes]:
         return data.split(b"\n")[-2::-1]
 
-    def put(self, queue: int, message: bytes) -> None:
+    def put(self, queue: int, message: bytes, line_break: bytes) -> None:
         with self._shared.locked():
+            if line_break and self._shared.queues[queue].is_mid_line:
+                self._shared.queues[queue].is_mid_line, message = False, line_break + message
             self._shared.queues[queue].push_message(message)
             self._shared.notify(reader_needed=self._shared.queues[queue].pauses_streams)
 

@@ -25,6 +25,7 @@ class Shared:
         self.streams: dict[int, Stream] = {}
         self.pipes: dict[int, Pipe] = {}  # the open streams that have a descriptor
         self.countdowns: list[Countdown] = []
+        self.catch_up_asked: int | None = None  # the allowance of a `catch_up` that the reader has not begun yet
         self.queues: list[Queue] = []
         self.events: list[Event] = []
         self.listener = Parker()

@@ -5,17 +5,32 @@ from collections.abc import Iterable
 
 from rankpump._engine.interface import Engine
 from rankpump._os.followed_file import FollowedFile
+from rankpump._pump.flushing import Flushing
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.loop import Loop
 from rankpump._pump.pump_loop import Drained, PumpLoop
 from rankpump._results.names import Rank
-from rankpump._util.threads import Parker
+from rankpump._util.threads import Parker, Reply
 from rankpump._util.waiting import Steps, Until, pause
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.05, 1.0  # between two sweeps over all files
 _IDLE_SHARE = 1 / 40  # of a core, at most: the more files, the less often each is looked at
 _IDLE_FACTOR, _LONGEST_REST = 0.25, 2.0  # a file is left alone for this share of the time that it has been idle
 _FULL_SINK_CHECK = 0.01
+
+
+class _Flush:
+    def __init__(self) -> None:
+        # By stream: how much of what its file had at the flush is unread. None until the file has been looked at.
+        self.owed: dict[int, int | None] = {}
+        self.done: Reply[None] = Reply()
+
+    def count_read(self, key: int, size: int, file: FollowedFile) -> None:
+        if key in self.owed:
+            owed = self.owed.pop(key)
+            owed = (file.unread or None) if owed is None else owed - size
+            if file.has_more and (owed is None or owed > 0):
+                self.owed[key] = owed
 
 
 class Follower:
@@ -27,10 +42,12 @@ class Follower:
         self._files: dict[int, FollowedFile] = {}  # by stream
         self._reasons: dict[int, str] = {}  # for the streams that are to end once they are read
         self._urgent: set[int] = set()  # the streams that are not to wait for the next sweep
+        self._flushes: list[_Flush] = []
         self._has_thread = False
         self._own_loop.run_in_background(self._sweep())
         self._own_loop.run_in_background(self._catch_up())
         loop.subscribe(Drained, lambda _: self._own_loop.end())
+        loop.subscribe(Flushing, self._on_flushing)
 
     def follow(self, paths: dict[str, str], offset: int, number: int | None, label: str | None) -> Rank:
         """On the starter."""
@@ -67,6 +84,27 @@ class Follower:
             self._reasons.setdefault(key, reason)
             self._urgent.add(key)
 
+    def _on_flushing(self, event: Flushing) -> None:
+        """On the pump's loop."""
+
+        def begin() -> None:
+            flush.owed = dict.fromkeys(self._files)
+            self._urgent.update(self._files)
+            self._flushes.append(flush)
+            self._answer_flushes()
+
+        if self._has_thread:
+            flush = _Flush()
+            flush.done.on_done(self._pump_loop.wake)
+            event.conditions.append(lambda: flush.done.is_done)
+            self._own_loop.post(begin)
+
+    def _answer_flushes(self) -> None:
+        for flush in self._flushes:
+            if self._files.keys().isdisjoint(flush.owed):
+                flush.done.set(None)
+        self._flushes = [flush for flush in self._flushes if not flush.done.is_done]
+
     def _sweep(self) -> Steps[None]:
         interval = _SHORTEST_INTERVAL
         while (yield Until(lambda: self._files)):
@@ -83,7 +121,9 @@ class Follower:
     def _poll_all(self, keys: list[int]) -> bool:
         """Says whether it read anything."""
         self._urgent.difference_update(keys)
-        return sum(self._poll(key) for key in keys if not self._own_loop.is_ending) > 0
+        has_read = sum(self._poll(key) for key in keys if not self._own_loop.is_ending) > 0
+        self._answer_flushes()
+        return has_read
 
     def _poll(self, key: int) -> bool:
         engine, file, reason = self._engine, self._files[key], self._reasons.get(key)
@@ -99,6 +139,8 @@ class Follower:
             file.last_news = file.last_look if data else file.last_news
             file.is_paused = bool(data) and not engine.feed(key, data, file.has_restarted)
             file.has_restarted &= not data
+            for flush in self._flushes:
+                flush.count_read(key, len(data), file)
             if reason and not file.has_more:
                 self._end(key, reason if file.has_appeared else "missing")
                 return bool(data)

@@ -12,6 +12,7 @@ from rankpump._engine.interface import Engine
 from rankpump._os.buffers import take_files
 from rankpump._os.interruptible import CancellableReader
 from rankpump._os.process import Readable
+from rankpump._pump.flushing import Flushing
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._results.names import Rank
@@ -28,12 +29,15 @@ class Pipes:
 
     def __init__(self, engine: Engine, loop: PumpLoop, intake: Intake) -> None:
         self._engine, self._loop, self._intake = engine, loop, intake
+        self._unread_files: set[int] = set()  # the relayed streams that are regular files, until they are read
+        loop.subscribe(Flushing, self._on_flushing)
 
     def add(self, files: Mapping[str, Readable], number: int | None, label: str | None) -> Rank:
         descriptors = {name: _descriptor_of(name, file) for name, file in files.items()}
         if len(set(descriptors.values())) < len(descriptors):
             raise ValueError("stdout and stderr are the same descriptor: give it once")
         relayed = [name for name, descriptor in descriptors.items() if not _suits_engine(descriptor)]
+        regular = [name for name in relayed if stat.S_ISREG(os.fstat(descriptors[name]).st_mode)]
         readers: dict[str, CancellableReader] = {}
 
         def take() -> Sources:
@@ -42,6 +46,7 @@ class Pipes:
             return {name: (None if name in relayed else descriptor, head) for name, (descriptor, head) in taken.items()}
 
         def start_relays() -> None:
+            self._unread_files.update(map(rank.stream_key, regular))
             for name, reader in readers.items():
                 stream = rank.streams[name].facts
                 rank.cleanups.append(reader.cancel)
@@ -69,6 +74,11 @@ class Pipes:
             self._loop.warn(f"cannot read the {stream.name} of rank {stream.rank.number}: {error}")
         reader.close()
         self._engine.end_streams([stream.key], "error" if error else "eof", 0, 0)
+        self._loop.post(lambda: self._unread_files.discard(stream.key))
+
+    def _on_flushing(self, event: Flushing) -> None:
+        unread = set(self._unread_files)
+        event.conditions.append(lambda: unread.isdisjoint(self._unread_files))
 
 
 def _descriptor_of(name: str, file: Readable) -> int:

@@ -135,6 +135,8 @@ class _LinePainter(Painter):
             if self._writer.is_cancelled:
                 return
             if kind == MESSAGE:
+                for shown, emulator in self._unsettled.items() if data else ():  # rows that ended before the message
+                    self._add(shown, emulator.settle(now, at_once=True))
                 self._arrangement.release(everything=True)
                 self._show(data.decode())
                 self._next_frame = 0.0

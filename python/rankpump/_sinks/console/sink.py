@@ -100,10 +100,9 @@ class Console(QueuedSink):
     def _terminals(self) -> list[int]:
         return [destination.terminal for destination in self._destinations if destination.terminal is not None]
 
-    def _say(self, text: str) -> None:
-        """Puts the launcher's own words on stderr, between the ranks' lines."""
-        if channel := self._channels.get("stderr"):
-            channel.say(f"rankpump: {text}\n")
+    def _say(self, text: str, stream: str) -> None:
+        if channel := self._channels.get(stream):
+            channel.say(f"{text}\n")
 
     def _has_lost_its_reader(self) -> bool:
         """Whoever read its stdout has gone, as `head` does."""
@@ -153,11 +152,11 @@ class Channel:
             self._painter.withdraw(stream.key)
 
     def say(self, text: str) -> None:
-        self.queue.put(self._encode_message(text))
+        self.queue.put(self._encode_message(text), self._encode_message("\n") if self._options.raw else b"")
 
     def _encode_message(self, text: str) -> bytes:
         """A painter takes messages in UTF-8. The engine writes them as they are."""
-        return text.encode() if self._painter else self._encode(text)
+        return text.encode(errors="replace") if self._painter else self._encode(text)
 
     def _encode(self, text: str) -> bytes:
         text = text.replace("\n", self.destination.newline)

@@ -38,6 +38,7 @@ class Queue:
         self.report_settled: int | None = None  # the facade wants an event when this position is settled
         self.news = False  # a "progress" event is to be sent
         self.relieved = False  # paused streams may go on
+        self.is_mid_line = False  # the last bytes that it got as they came did not end a line
         self.pauses_streams = False
         self.is_dropping = False
         self.detached = False

@@ -35,6 +35,7 @@ class Route:
             self._position = _IN_KEPT_LINE if start < stop == len(data) else _IN_DROPPED_LINE
         self.queue.count_dropped(len(data) - (stop - start))
         if start < stop:
+            self.queue.is_mid_line = not data.endswith(b"\n", 0, stop)
             self.queue.push(BYTES, self._spec.tag, now, data[start:stop], stop - start)
 
     def push_block(self, text: bytes, kind: int, now: float) -> None:

@@ -21,6 +21,9 @@ class Reader:
         self._paused: dict[int, Pipe] = {}  # oldest first
         self._overdue: set[int] = set()
         self._fullest = 0.0
+        # The pipes that a `catch_up` still waits for, each with the most bytes that it may have held at the call.
+        self._behind: dict[int, int] = {}
+        self._is_catching_up = False
 
     def run(self) -> None:
         shared, timeout, last_turn = self._shared, None, 0.0
@@ -35,6 +38,9 @@ class Reader:
             for number in ready:
                 self._serve(number)
             with shared.locked():
+                if self._is_catching_up and not self._behind:
+                    self._is_catching_up = False
+                    shared.events.append(("caught up", 0, 0, None))
                 timeout = self._check_timers()
                 shared.notify()
             self._linger(now - last_turn)
@@ -42,7 +48,10 @@ class Reader:
 
     def _collect_ready(self, readable: list[int]) -> list[int]:
         shared = self._shared
-        if not (self._paused or self._overdue or shared.countdowns):
+        if (allowance := shared.catch_up_asked) is not None:
+            shared.catch_up_asked, self._is_catching_up = None, True
+            self._behind = {number: allowance + pipe.source.waiting() for number, pipe in shared.pipes.items()}
+        if not (self._paused or self._overdue or self._behind or shared.countdowns):
             return readable
         for countdown in shared.countdowns:
             if countdown.has_run_out(time.monotonic()):
@@ -55,7 +64,7 @@ class Reader:
         ]
         for number in resumed:
             self._paused.pop(number).pause(False)
-        return list(dict.fromkeys([*resumed, *readable, *self._overdue]))
+        return list(dict.fromkeys([*resumed, *readable, *self._overdue, *self._behind]))
 
     def _serve(self, number: int) -> None:
         shared = self._shared
@@ -70,10 +79,12 @@ class Reader:
                 self._paused[number] = pipe
                 return
         try:
-            data = None if spent else pipe.source.read(overdue)
+            data = None if spent else pipe.source.read(overdue or number in self._behind)
         except OSError as error:
             self._end(number, "error", error.with_traceback(None))
             return
+        if self._behind and (owed := self._behind.pop(number, 0)) and data and owed > len(data):
+            self._behind[number] = owed - len(data)
         if data:
             with shared.locked():
                 shared.streams[number].push(data)
@@ -90,6 +101,7 @@ class Reader:
     def _end(self, number: int, reason: str, error: OSError | None = None) -> None:
         with self._shared.locked():
             self._overdue.discard(number)
+            self._behind.pop(number, None)
             self._shared.pipes.pop(number).source.close()
             self._shared.end_stream(number, reason, error)
 
@@ -98,7 +110,7 @@ class Reader:
         shared, now = self._shared, time.monotonic()
         deadlines = [countdown.restart(shared.pipes, now) for countdown in shared.countdowns]
         shared.countdowns = [countdown for countdown in shared.countdowns if countdown.pipes]
-        if any(number not in self._paused for number in self._overdue):
+        if any(number not in self._paused for number in (*self._overdue, *self._behind)):
             deadlines.append(now)
         for number, queue in enumerate(shared.queues):
             deadlines.append(queue.check_patience(now))
@@ -114,5 +126,5 @@ class Reader:
 
     def _linger(self, since_last_turn: float) -> None:
         fullest, self._fullest = self._fullest, 0.0
-        if 0 < fullest < _LINGER_FILL and since_last_turn < 2 * _LONGEST_LINGER:
+        if 0 < fullest < _LINGER_FILL and since_last_turn < 2 * _LONGEST_LINGER and not self._behind:
             time.sleep(min(_LONGEST_LINGER, since_last_turn * _LINGER_FILL / fullest))

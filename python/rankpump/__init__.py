@@ -18,6 +18,7 @@ _HOMES = {
     "Line": "_sinks.line",
     "Lines": "_sinks.lines",
     "LogDir": "_sinks.folder.sink",
+    "Logging": "_sinks.log_records",
     "Logs": "_reading.logs",
     "NotInitializedError": "_results.names",
     "Pump": "_pump.pump",
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from rankpump._sinks.line import Chunk as Chunk
     from rankpump._sinks.line import Line as Line
     from rankpump._sinks.lines import Lines as Lines
+    from rankpump._sinks.log_records import Logging as Logging
 
     class RankError(_RankError):
         """A rank failed. `output` and `stderr` are the tails of the one that failed first."""

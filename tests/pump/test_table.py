@@ -57,7 +57,7 @@ def test_a_hold_keeps_a_rank_from_ending(table):
     table.end_stream(0, "eof")
     assert not rank.ended
     table.release(0)
-    assert table.attempt.ended == [0]
+    assert list(table.attempt.ended) == [0]
 
 
 def test_cleanups_run_once_before_the_end_is_published(table, events):
@@ -95,7 +95,7 @@ def test_a_close_ends_what_still_runs_and_a_later_exit_still_counts(table):
     assert (rank.ended, result.returncode, result.complete) == (True, None, False)
     assert (result[0].stdout.reason, result[0].stderr.reason, result[0].stderr.tail) == ("eof", "closed", b"abc")
     table.record_exit(rank, 9, 1)
-    assert (table.attempt.result().returncode, table.attempt.ended) == (9, [0])
+    assert (table.attempt.result().returncode, list(table.attempt.ended)) == (9, [0])
 
 
 def test_a_new_attempt_starts_empty_and_leaves_the_old_one_readable(table, events):

@@ -10,6 +10,7 @@ from collections import deque
 from rankpump._engine import choice
 from rankpump._os.files import hand_over
 from rankpump._sinks.host import Host, RankFacts, SinkQueue, StreamFacts
+from rankpump._util.arrivals import Arrivals
 from rankpump._util.waiting import NEVER
 from support import PATIENCE
 
@@ -18,12 +19,12 @@ MAX_LINE = 1 << 20
 
 class FakeAttempt:
     def __init__(self, host, number):
-        self.number, self.stage, self.numbers, self.ended = number, "open", [], []
+        self.number, self.stage, self.numbers, self.ended = number, "open", [], Arrivals()
         self.streams = {}
         self._host = host
 
-    def has_ended(self, number):
-        return number in self.ended
+    def label_of(self, number):
+        return self.streams[number, "stdout"].rank.label
 
     def kept_bytes(self, number, stream, limit):
         return self._host.engine.receipt(self.streams[number, stream].key, limit, False)[2]
@@ -64,7 +65,7 @@ class FakeHost:
             self.engine.add_stream(stream.key, None, [route] if route else [], self.sink._bytes_to_keep or 1, b"")
             self.attempt.streams[number, stream.name] = stream
         self.attempt.numbers.append(number)
-        self.sink._added(number, streams)
+        self.sink._added(rank, streams)
 
     def feed(self, number, data, stream="stdout"):
         self.engine.feed(self.attempt.streams[number, stream].key, data, False)
@@ -73,7 +74,9 @@ class FakeHost:
         keys = [self.attempt.streams[number, name].key for name in ("stdout", "stderr")]
         self.engine.end_streams(keys, "eof", 0, 0)
         self.wait(lambda: self.held.isdisjoint(keys))
-        self.attempt.ended.append(number)
+        self.attempt.ended.add(number, None)
+        if not self.sink._is_durable:  # one that is would ask for the result
+            self.sink._ended(self.attempt.streams[number, "stdout"].rank, None)
 
     def replace_attempt(self):
         earlier, self.attempt = self.attempt, FakeAttempt(self, self.attempt.number + 1)

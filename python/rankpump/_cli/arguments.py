@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -201,6 +202,8 @@ def _add_output_options(parser: _Parser, prefix: str, reads_logs: bool = False) 
     add("--prefix", default=prefix, metavar="TEMPLATE", help=f"with {fields} (default: {prefix!r})")
     add("--ranks", type=_rank_numbers, metavar="0,4-7", help="show only these ranks")
     add("--contains", action="append", metavar="TEXT", help="show only lines with TEXT (repeatable)")
+    matches = "as --contains, with a regular expression of Python's"
+    add("--match", action="append", dest="contains", type=_pattern, metavar="REGEX", help=matches)
     add("--exclude", action="append", metavar="TEXT", help="hide lines with TEXT (repeatable)")
     add("--fold", action="store_true", help="show identical lines of several ranks once")
     add("--group", action="store_true", help="show each rank's output as one block when it ends")
@@ -221,6 +224,15 @@ def _natural(text: str, least: int = 0) -> int:
     if not text.isdecimal() or int(text) < least:
         raise argparse.ArgumentTypeError(f"must be a whole number, at least {least}, not {text!r}")
     return int(text)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no regular expression ({error}); --contains takes text"
+        ) from None
 
 
 def _positive(text: str) -> int:

@@ -13,8 +13,9 @@ from rankpump._reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
 from rankpump._reading.run import Run, open_run
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.names import Rank
-from rankpump._sinks.base import BaseSink, Selection
+from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import RankFacts
+from rankpump._sinks.selection import Selection
 from rankpump._util.ranges import name_ranks
 
 _DAMAGED = 1
@@ -57,7 +58,8 @@ def _notes(run: Run, chosen: list[int] | None) -> list[str]:
     notes = []
     if not all(map(run.has_times, run.launchers)):
         notes.append(f"{run.folder.path} has no times for this run, so its logs are shown rank by rank")
-    present = {number for launcher in run.launchers for record in launcher.attempts.values() for number in record.ranks}
+    records = [record for launcher in run.launchers for record in launcher.attempts.values()]
+    present = {event["rank"] for record in records for event in (*record.ranks.values(), *record.forgotten)}
     if not run.is_running and (absent := set(chosen or ()) - present):
         notes.append(
             f"--ranks names {name_ranks(absent)}, but the run has {name_ranks(present) if present else 'none'}"
@@ -70,7 +72,8 @@ def _notes(run: Run, chosen: list[int] | None) -> list[str]:
 class _Player:
     def __init__(self, controls: Controls, ending: threading.Event) -> None:
         self._controls, self._playback, self._ending = controls, controls.playback, ending
-        self._ranks: dict[tuple[int, int], dict[str, int]] = {}  # the keys of each one's streams, by attempt and rank
+        # The keys of each rank's streams, by its attempt, its number and that of its first log. A number can be reused.
+        self._ranks: dict[tuple[int, int, int], dict[str, int]] = {}
 
     def play(self, replay: Replay) -> None:
         playback, is_ending, keys = self._playback, self._ending.is_set, dict[LogInfo, int]()
@@ -93,7 +96,7 @@ class _Player:
 
     def _key_of(self, log: LogInfo) -> int:
         """It adds the log's rank, if that has not been added."""
-        rank, place = log.rank, (log.rank["attempt"], log.rank["rank"])
+        rank, place = log.rank, (log.rank["attempt"], log.rank["rank"], log.rank["logs"][0]["number"])
 
         def facts(handle: Rank) -> RankFacts:
             label, host = (text and harmless_lines(text) for text in (rank["label"], rank["host"]))

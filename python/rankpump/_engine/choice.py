@@ -2,14 +2,17 @@
 
 import functools
 import os
+from typing import Literal
 
 from rankpump._engine.interface import Engine, load_extension
 from rankpump._os.host import refuse_patched, temporary_folder
 from rankpump._results.names import Error
 from rankpump._util import deferred
 
+EngineName = Literal["auto", "rust", "python"]
 
-def choose(name: str | None) -> str:
+
+def choose(name: str | None) -> Literal["rust", "python"]:
     """Resolves a request to "rust" or "python"."""
     origin = "engine" if name is not None else "RANKPUMP_ENGINE"
     if name is None:

@@ -65,7 +65,7 @@ class Attempts:
 
     def _warn_of_absent_ranks(self, size: int) -> None:
         for sink in self._parts.sinks.all:
-            if absent := [number for number in sink._ranks or () if number >= size]:
+            if absent := [number for number in sink._ranks or () if isinstance(number, int) and number >= size]:
                 chooser = "--ranks" if self.is_command else repr(sink)
                 self._parts.loop.warn(
                     f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"

@@ -127,9 +127,10 @@ class Driver:
             self._kill_after = kill_after
             self._handle("halt")
 
-    def stop(self, kill_after: float | None) -> Steps[None]:
+    def stop(self, kill_after: float | None, must_wait: bool = True) -> Steps[None]:
         self.halt(kill_after)
-        yield from self._stopper.wait(self._table.ranks(), kill_after)
+        if must_wait:
+            yield from self._stopper.wait(self._table.ranks(), kill_after)
 
     def leave(self, kill_after: float | None, has_waited: bool = False) -> Steps[None]:
         """Refuses new runs, and stops the present one. Even after a wait, another thread may have begun one."""
@@ -178,7 +179,7 @@ class Driver:
     def _time_out(self, run: Run, timeout: float) -> Steps[None]:
         yield from pause(timeout)
         state, attempt = self._state, self._table.attempt
-        waits_for_eof = self._stopper.grace is None and len(attempt.ended) < len(attempt.ranks)
+        waits_for_eof = self._stopper.grace is None and bool(attempt.unended)
         is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks() or not state.may_reconfigure()
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
 from typing import Literal
 
+from rankpump._engine.choice import EngineName
 from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver, Run
 from rankpump._job.states import State
@@ -32,7 +33,7 @@ class Job:
     """A set of ranks that can be replaced by another, of any size, while the sinks go on. Any thread may use it.
 
     It starts nothing until `reconfigure`. `ready` is a marker, or a `Handshake`, that each rank must print before the
-    job counts as initialized. docs/api.md has the other keywords, which are those of `run`.
+    job counts as initialized. The other keywords are those of `run`: see `help(rankpump.run)`.
     """
 
     __module__ = "rankpump"
@@ -48,7 +49,7 @@ class Job:
         timeout: float | None = None,
         keep_going: bool = False,
         check: bool = False,
-        engine: str | None = None,
+        engine: EngineName | None = None,
         grace: float | None = 2.0,
         merge_stderr: bool = False,
         stdin: Literal["none", "0", 0, "all"] | None = "none",
@@ -161,13 +162,13 @@ class Job:
         """
         self._parts.say(text, stream)
 
-    def stop(self, timeout: float | EllipsisType | None = ...) -> None:
+    def stop(self, timeout: float | EllipsisType | None = ..., *, wait: bool = True) -> None:
         """Terminates the ranks, goes on reading, and kills them after `timeout` seconds, by default `stop_timeout`.
 
-        It is safe at any time.
+        It is safe at any time. With `wait=False` it returns at once, and the stop goes on.
         """
         limit = self._driver.stop_timeout if timeout is ... else checks.seconds("timeout", timeout)
-        self._parts.loop.run(self._driver.stop(limit))
+        self._parts.loop.run(self._driver.stop(limit, wait))
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process."""
@@ -251,7 +252,7 @@ def run(
     keep_going: bool = False,
     check: bool = False,
     ready: Marker | Handshake | None = None,
-    engine: str | None = None,
+    engine: EngineName | None = None,
     grace: float | None = 2.0,
     merge_stderr: bool = False,
     stdin: Literal["none", "0", 0, "all"] | None = "none",
@@ -268,11 +269,30 @@ def run(
 ) -> Result:
     """Runs `n` ranks of a command (on each host) to their end, by default showing their output on a `Console`.
 
-    `args` and `env` may be functions of the rank; `env` adds to the environment. The first failure stops the other
-    ranks unless `keep_going`. At `timeout`, or when no rank has printed for `hang_timeout` seconds, they are stopped
-    and the result says `timed_out`. With `check`, a failure raises `RankError`. A stop kills the ranks `stop_timeout`
-    seconds after it has asked them to end. With `handle_signals`, the launcher's signals reach the ranks, and none
-    outlives it. docs/api.md has the rest.
+    Args:
+        args: The command, or a function of the rank's number that gives it.
+        n: How many ranks to start, on each host.
+        sinks: Where the output goes.
+        env: Variables to add to the environment, or a function of the rank's number that gives them.
+        cwd: The folder that the ranks start in.
+        timeout: After so many seconds the ranks are stopped, and the result says `timed_out`.
+        keep_going: Lets the other ranks go on when one fails.
+        check: Raises `RankError` after a failure or a timeout.
+        ready: A marker, or a `Handshake`, that each rank must print.
+        engine: By default the variable RANKPUMP_ENGINE, else "auto".
+        grace: How many seconds a descendant may hold a pipe open after its rank's exit. None waits for EOF.
+        merge_stderr: Sends each rank's stderr into its stdout, which keeps the order of the two.
+        stdin: Which ranks get the launcher's input.
+        pty: Gives the ranks pseudo-terminals, so that they print as they do at a terminal.
+        ready_timeout: How many seconds the markers may take.
+        max_restarts: How often all ranks are started again after a failure or a hang.
+        warn_silent: Warns of ranks that have printed nothing for so many seconds.
+        hosts: Runs the ranks on these hosts, over ssh.
+        hostfile: A file that names such hosts.
+        ssh: The command that reaches a host, in place of `ssh`.
+        stop_timeout: A stop kills the ranks so many seconds after it has asked them to end.
+        handle_signals: Passes the launcher's signals on to the ranks, and lets none outlive it.
+        hang_timeout: As `timeout`, for the time in which no rank has printed anything.
     """
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
     n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)

@@ -13,7 +13,7 @@ from rankpump._os import host
 if sys.platform == "win32":
     from rankpump._os.windows import open_shared
 
-_READ_SIZE = 256 << 10
+READ_SIZE = 256 << 10
 _FINGERPRINT_SIZE = 256
 _SHARE_OF_LIMIT = 4  # at most one descriptor in this many is held for followed files
 _PASSING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
@@ -140,7 +140,7 @@ class FollowedFile:
             self._fingerprint = os.read(descriptor, self._offset - start)
         known = len(self._fingerprint)
         os.lseek(descriptor, self._offset - known, os.SEEK_SET)
-        data = os.read(descriptor, known + min(max(0, size - self._offset), _READ_SIZE))
+        data = os.read(descriptor, known + min(max(0, size - self._offset), READ_SIZE))
         if not self._is_same_file(data[:known]):
             written = self._offset
             self._restart()

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from rankpump._os import host
+
 _Word = str | bytes | os.PathLike[str]
 Command = _Word | Sequence[_Word]
 
@@ -52,6 +54,10 @@ class ProcessControl:
 
     def poll(self) -> int | None:
         return self.process.poll()
+
+    def is_code_made_up(self, code: int) -> bool:
+        """Says whether the real exit code is lost, so that `poll` has given this one in its place."""
+        return code == 0 and host.ignores_children()
 
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):

@@ -66,7 +66,7 @@ class Assembly:
         self._flusher = Flusher(engine, loop, waiters)
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
-        new_handle = functools.partial(PumpRank, loop=loop, stopper=stopper, exits=exits, stdin=stdin)
+        new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
         self.intake = intake = Intake(engine, loop, table, sinks, exits, Evidence(loop, table), stdin, new_handle)
         self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper)
 

@@ -3,7 +3,7 @@
 from collections import deque
 
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import RankAdded, RankEnded, RankState, RankTable, StreamState
+from rankpump._pump.table import AttemptReplaced, RankAdded, RankEnded, RankForgotten, RankState, RankTable, StreamState
 from rankpump._results.rank_result import TAIL_SIZE
 from rankpump._util.waiting import Steps, Until, pause
 
@@ -19,8 +19,10 @@ _COUNT_EVERY, _COUNTS_UNTIL_OLD = 60.0, 5
 class Evidence:
     def __init__(self, loop: PumpLoop, table: RankTable) -> None:
         self._table = table
-        self._keeping = 0  # how many ranks have a share; one that succeeds needs it no more
-        loop.subscribe(RankAdded, self._on_added)
+        self._keeping: set[int] = set()  # the keys of the ranks that have a share; one that succeeds needs it no more
+        loop.subscribe(RankAdded, lambda event: self._keeping.add(event.rank.key))
+        loop.subscribe(RankForgotten, lambda event: self._keeping.discard(event.rank.key))
+        loop.subscribe(AttemptReplaced, lambda _: self._keeping.clear())
         loop.subscribe(RankEnded, self._on_ended)
         loop.run_in_background(self._note_old_output())
 
@@ -31,17 +33,15 @@ class Evidence:
         if planned := self._table.attempt.planned_size:
             share = min(_MOST_FOR_A_RANK, _MOST_FOR_A_JOB // planned)
         else:
-            share = _MOST_FOR_A_RANK if self._keeping < _FEW_RANKS else _SMALLER_SHARE * (self._keeping < _MANY_RANKS)
+            count = len(self._keeping)
+            share = _MOST_FOR_A_RANK if count < _FEW_RANKS else _SMALLER_SHARE * (count < _MANY_RANKS)
         for_stdout = min(share // 3, _MOST_FOR_STDOUT) if "stderr" in rank.streams else share
         for name, stream in rank.streams.items():
             stream.kept_for_errors = max(for_stdout if name == "stdout" else share - for_stdout, TAIL_SIZE)
 
-    def _on_added(self, event: RankAdded) -> None:
-        self._keeping += 1
-
     def _on_ended(self, event: RankEnded) -> None:
         if event.rank.returncode == 0 and not event.rank.stopped:
-            self._keeping -= 1
+            self._keeping.discard(event.rank.key)
             for stream in event.rank.streams.values():
                 stream.release_evidence()
 

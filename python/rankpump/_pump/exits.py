@@ -5,7 +5,7 @@ import itertools
 from rankpump._engine.interface import Engine
 from rankpump._os import host
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import AttemptReplaced, RankAdded, RankState, RankTable
+from rankpump._pump.table import AttemptReplaced, RankAdded, RankForgotten, RankState, RankTable
 from rankpump._util.waiting import Steps, pause
 
 _POLL_INTERVAL = 0.02
@@ -18,7 +18,9 @@ class ExitWatcher:
         self._running: dict[int, RankState] = {}  # by key
         self._noticed: dict[int, int] = {}  # by key: the order of each exit whose code is not yet recorded
         self._polled: list[RankState] = []  # those for which no event will come
+        self._has_seen_a_process = False
         loop.subscribe(RankAdded, self._on_added)
+        loop.subscribe(RankForgotten, lambda event: self._noticed.pop(event.rank.key, 0))
         loop.subscribe(AttemptReplaced, lambda _: self._noticed.clear())
 
     def watch(self, rank: RankState) -> None:
@@ -34,7 +36,8 @@ class ExitWatcher:
         if (rank := self._running.get(key)) and not self._reap(rank):
             self._poll_for(rank)
 
-    def finish_followed(self, rank: RankState, returncode: int | None) -> None:
+    def finish(self, rank: RankState, returncode: int | None) -> None:
+        """For a rank that has no process of ours. The first code that it is given stands."""
         if rank.returncode is None:
             self._table.record_exit(rank, returncode, rank.exit_order or next(self._order))
 
@@ -46,9 +49,9 @@ class ExitWatcher:
     def _on_added(self, event: RankAdded) -> None:
         if not (rank := event.rank).control:
             return
-        if len(self._table.attempt.ranks) == 1 and host.ignores_children():
+        if not self._has_seen_a_process and host.ignores_children():
             self._loop.warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
-        self._running[rank.key] = rank
+        self._running[rank.key], self._has_seen_a_process = rank, True
         if rank.key in self._noticed or not rank.is_watched:
             self._poll_for(rank)
 
@@ -56,7 +59,7 @@ class ExitWatcher:
         """Says whether it has exited."""
         if rank.control and rank.returncode is None and (code := rank.control.poll()) is not None:
             del self._running[rank.key]
-            rank.is_code_made_up = code == 0 and host.ignores_children()
+            rank.is_code_made_up = rank.control.is_code_made_up(code)
             self._table.record_exit(rank, code, self._noticed.pop(rank.key, 0) or next(self._order))
         return rank.returncode is not None
 

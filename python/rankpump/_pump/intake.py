@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -13,10 +14,11 @@ from rankpump._os.files import hand_over
 from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.loop import Loop
+from rankpump._pump.numbering import Numbering
 from rankpump._pump.pump_loop import Closing, PumpLoop
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stdin import Stdin
-from rankpump._pump.table import RankState, RankTable, StreamState
+from rankpump._pump.table import RankForgotten, RankState, RankTable, StreamState
 from rankpump._results.names import Error, Rank
 from rankpump._sinks.host import StreamFacts
 from rankpump._util import checks, threads
@@ -103,29 +105,26 @@ class Intake:
         self.exits, self._evidence, self._stdin, self._new_handle = exits, evidence, stdin, new_handle
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
-        self._attempt = 0  # the attempt that `_claimed` and `_lowest_free` belong to
-        self._claimed: set[int] = set()
-        self._lowest_free = 0  # no number below it is free
+        self._attempt, self._numbering = 0, Numbering()
+        self._forgotten: deque[int] = deque()  # the loop passes their numbers to the starter
+        loop.subscribe(RankForgotten, lambda event: self._forgotten.append(event.rank.number))
 
     def reserve(self, number: int | None, label: str | None) -> RankState:
         """A rank with its number set aside. Call `admit` or `withdraw` next."""
         if self._attempt != self._table.attempt.number:
-            self._attempt, self._claimed, self._lowest_free = self._table.attempt.number, set(), 0
-        while self._lowest_free in self._claimed:
-            self._lowest_free += 1
-        number = self._lowest_free if number is None else checks.whole_number("rank", number)
+            self._attempt, self._numbering = self._table.attempt.number, Numbering()
+        while self._forgotten:
+            self._numbering.free(self._forgotten.popleft())
+        number = self._numbering.lowest_free() if number is None else checks.whole_number("rank", number)
         if not isinstance(label, str | None):
             raise TypeError(f"label must be a string, not {label!r}")
-        if number in self._claimed:
-            raise ValueError(f"rank {number} has been added already")
-        self._claimed.add(number)
+        self._numbering.claim(number)
         rank = RankState(self._attempt, number, label, next(self._keys))
         rank.handle = self._new_handle(rank)
         return rank
 
     def withdraw(self, rank: RankState) -> None:
-        self._claimed.discard(rank.number)
-        self._lowest_free = min(self._lowest_free, rank.number)
+        self._numbering.free(rank.number)
         for stream, sink in itertools.product(rank.streams.values(), self._sinks.all):
             sink._withdraw(stream.facts)
 
@@ -179,6 +178,7 @@ class Intake:
             self._loop.post(lambda: self._add(rank, then))
             for name, stream in rank.streams.items():
                 descriptor, head = sources[name]
+                stream.is_fed = descriptor is None
                 ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
                 file = None if descriptor is None else hand_over(descriptor)
                 self._engine.add_stream(stream.facts.key, file, ready, stream.keep, head)

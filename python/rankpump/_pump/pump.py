@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from types import TracebackType
-from typing import IO, Any
+from typing import IO, Any, Literal
 
+from rankpump._engine.choice import EngineName
 from rankpump._os.files import absolute
 from rankpump._os.process import Command, Readable
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
-from rankpump._pump.waiters import timeout_error
-from rankpump._results.names import Rank, Sink
+from rankpump._pump.waiters import ranks_in_turn
+from rankpump._results.names import MILESTONES, Milestone, Rank, Sink
 from rankpump._results.result import Result
 from rankpump._sinks.host import Stream
 from rankpump._util import checks, deferred
-from rankpump._util.waiting import NEVER, Deadline, Steps, UntilRead, pause
+from rankpump._util.waiting import NEVER, Deadline, Steps, pause
 
 _LARGEST_OFFSET = 1 << 62  # the system counts in 63 bits, and a read adds to it
 
@@ -33,12 +34,12 @@ class Pump:
     __module__ = "rankpump"
 
     def __init__(
-        self, *sinks: Sink, engine: str | None = None, grace: float | None = 2.0, max_line: int = 1 << 20
+        self, *sinks: Sink, engine: EngineName | None = None, grace: float | None = 2.0, max_line: int = 1 << 20
     ) -> None:
         self._parts = Assembly(sinks, engine, grace, max_line)
 
     @property
-    def engine(self) -> str:
+    def engine(self) -> Literal["rust", "python"]:
         """Either "rust" or "python"."""
         return self._parts.engine_name
 
@@ -63,10 +64,15 @@ class Pump:
         *,
         rank: int | None = None,
         label: str | None = None,
+        terminate: Callable[[], object] | None = None,
     ) -> Rank:
-        """Adds descriptors or file objects that have no process. The pump owns them, unless this raises."""
+        """Adds descriptors or file objects whose process is not a `Popen`. The pump owns them, unless this raises.
+
+        The rank ends at their EOF. `rank.finish(code)` gives it an exit code, and a stop calls `terminate`, on another
+        thread.
+        """
         files = _given(stdout=stdout, stderr=stderr)
-        return self._start(lambda: self._parts.pipes.add(files, rank, label))
+        return self._start(lambda: self._parts.pipes.add(files, rank, label, terminate))
 
     def spawn(
         self,
@@ -113,17 +119,28 @@ class Pump:
             self._parts.waiters.final_result(self._parts.table.attempt, Deadline(timeout))
         )
 
-    def as_completed(self, timeout: float | None = None) -> Iterator[Rank]:
-        """Yields each rank as it ends, until none is left. `timeout` is for the whole loop, from this call."""
-        loop, deadline = self._parts.loop, Deadline(timeout)
-        loop.check()
-        loop.check_may_wait("as_completed")
+    def as_completed(self, timeout: float | None = None, *, until: Milestone = "end") -> Iterator[Rank]:
+        """Yields each rank as it ends, until none is left. `timeout` is for the whole loop, from this call.
+
+        Ranks that are added meanwhile count too. With `until="exit"` each comes at its exit, even while a descendant
+        holds one of its pipes open.
+        """
+        next_ranks = self._ranks_in_turn("as_completed", until, Deadline(timeout))
 
         def ranks() -> Iterator[Rank]:
-            seen = 0
-            while fresh := loop.run(self._next_to_end(seen, deadline)):
-                seen += len(fresh)
+            while fresh := self._parts.loop.run(next_ranks()):
                 yield from fresh
+
+        return ranks()
+
+    def as_completed_async(self, timeout: float | None = None, *, until: Milestone = "end") -> AsyncIterator[Rank]:
+        """`as_completed` for `async for`."""
+        next_ranks = self._ranks_in_turn("as_completed_async", until, Deadline(timeout))
+
+        async def ranks() -> AsyncIterator[Rank]:
+            while fresh := await self._parts.loop.run_async(next_ranks()):
+                for rank in fresh:
+                    yield rank
 
         return ranks()
 
@@ -155,9 +172,12 @@ class Pump:
         """Broadcasts a file, by default `sys.stdin`, in the background, and then its EOF. It is not closed."""
         self._parts.starter.call(lambda: self._parts.stdin.forward(file))
 
-    def stop(self, timeout: float | None = 5.0) -> None:
-        """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. Finishes followed files."""
-        self._parts.loop.run(self._parts.stopper.stop(checks.seconds("timeout", timeout)))
+    def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
+        """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. Finishes followed files.
+
+        With `wait=False` it returns at once, and the stop goes on.
+        """
+        self._parts.loop.run(self._parts.stopper.stop(checks.seconds("timeout", timeout), must_wait=wait))
 
     def send_signal(self, signal: int) -> None:
         """Signals each running rank's own process, not its group. The rank does not count as stopped."""
@@ -230,13 +250,10 @@ class Pump:
             self._parts.stdin.end()
         yield from self._parts.waiters.until_done(self._parts.table.attempt, NEVER)
 
-    def _next_to_end(self, seen: int, deadline: Deadline) -> Steps[list[Rank]]:
-        """The ranks that have ended after the first `seen`. An empty list means that no rank is left."""
-        attempt = self._parts.table.attempt
-        until = UntilRead(lambda: len(attempt.ended) > seen or seen == len(attempt.ranks), deadline)
-        if not (yield until):
-            raise timeout_error(attempt, "a rank")
-        return [attempt.ranks[number].handle for number in attempt.ended[seen:]]
+    def _ranks_in_turn(self, call: str, until: Milestone, deadline: Deadline) -> Callable[[], Steps[list[Rank]]]:
+        self._parts.loop.check()
+        self._parts.loop.check_may_wait(call)
+        return ranks_in_turn(self._parts.table.attempt, checks.one_of("until", until, MILESTONES), deadline)
 
 
 def _is_ctrl_c(error: BaseException | None) -> bool:

@@ -5,9 +5,9 @@ from typing import Any, cast
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.stdin import Stdin
-from rankpump._pump.stopping import Stopper
-from rankpump._pump.table import RankState
-from rankpump._results.names import Rank
+from rankpump._pump.stopping import Stopper, finish_files
+from rankpump._pump.table import RankState, RankTable
+from rankpump._results.names import MILESTONES, Milestone, Rank, StateError
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
 
@@ -15,8 +15,11 @@ _STDIN_CLOSING_TIME = 1.0
 
 
 class PumpRank(Rank):
-    def __init__(self, state: RankState, loop: PumpLoop, stopper: Stopper, exits: ExitWatcher, stdin: Stdin) -> None:
-        self._state, self._loop, self._stopper, self._exits, self._stdin = state, loop, stopper, exits, stdin
+    def __init__(
+        self, state: RankState, loop: PumpLoop, table: RankTable, stopper: Stopper, exits: ExitWatcher, stdin: Stdin
+    ) -> None:
+        self._state, self._key, self._loop, self._table = state, state.key, loop, table
+        self._stopper, self._exits, self._stdin = stopper, exits, stdin
 
     @property
     def number(self) -> int:
@@ -31,18 +34,22 @@ class PumpRank(Rank):
         return cast("deferred.subprocess.Popen[Any]", self._state.control.process) if self._state.control else None
 
     @property
+    def pid(self) -> int | None:
+        return self._state.facts().pid
+
+    @property
     def returncode(self) -> int | None:
         return self._state.returncode
 
-    def wait(self, timeout: float | None = None) -> int | None:
-        return self._loop.wait("wait", self._until_ended(Deadline(timeout)))
+    def wait(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
+        return self._loop.wait("wait", self._until(until, Deadline(timeout)))
 
-    async def wait_async(self, timeout: float | None = None) -> int | None:
+    async def wait_async(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
         self._loop.check_may_wait("wait")
-        return await self._loop.run_async(self._until_ended(Deadline(timeout)))
+        return await self._loop.run_async(self._until(until, Deadline(timeout)))
 
-    def stop(self, timeout: float | None = 5.0) -> None:
-        self._loop.run(self._stopper.stop(checks.seconds("timeout", timeout), [self._state]))
+    def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
+        self._loop.run(self._stopper.stop(checks.seconds("timeout", timeout), [self._state], wait))
 
     def write(self, data: bytes | str) -> None:
         if not (stdin := self._state.stdin):
@@ -59,21 +66,33 @@ class PumpRank(Rank):
 
     def finish(self, returncode: int | None = None) -> None:
         self._loop.check()
-        if not (finish_files := self._state.finish_files):
-            raise ValueError(f"rank {self.number} is not a followed one: it ends by itself")
+        if self._state.control:
+            raise ValueError(f"rank {self.number} is not a followed one or one of pipes: its process ends by itself")
         if not isinstance(returncode, int | None):
             raise TypeError(f"returncode must be a whole number or None, not {returncode!r}")
 
         def record() -> None:
-            self._exits.finish_followed(self._state, returncode)
-            finish_files("eof")
+            self._exits.finish(self._state, returncode)
+            finish_files([self._state])
+            self._stopper.begin_grace(self._state)
 
         self._loop.call(record)
 
-    def _until_ended(self, deadline: Deadline) -> Steps[int | None]:
-        state = self._state
-        if not (yield UntilRead(lambda: state.ended, deadline)):
+    def forget(self) -> None:
+        def remove() -> None:
+            if self._table.attempt.stage != "open":
+                raise StateError("a job's ranks cannot be forgotten: reconfigure() replaces them")
+            if not self._state.ended:
+                raise StateError(f"rank {self.number} has not ended: wait() for it, or stop() it, before forget()")
+            self._is_forgotten = True
+            self._table.forget(self._state)
+
+        self._loop.call(remove)
+
+    def _until(self, until: Milestone, deadline: Deadline) -> Steps[int | None]:
+        state, needs_end = self._state, checks.one_of("until", until, MILESTONES) == "end"
+        if not (yield UntilRead(lambda: state.ended if needs_end else state.exited, deadline)):
             raise TimeoutError(f"timed out waiting for rank {self.number}")
-        if stdin := state.stdin:  # the disk space of the input that it never read is given back by now too
+        if needs_end and (stdin := state.stdin):  # the disk space of the input that it never read is given back too
             yield Until(lambda: stdin.pipe.closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))
         return state.returncode

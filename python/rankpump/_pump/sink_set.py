@@ -5,7 +5,7 @@ from typing import cast
 
 from rankpump._engine.interface import Engine, Route
 from rankpump._pump.pump_loop import Noted, PumpLoop
-from rankpump._pump.table import Attempt, AttemptReplaced, RankAdded, RankEnded, RankTable, StreamState
+from rankpump._pump.table import Attempt, AttemptReplaced, RankAdded, RankEnded, RankForgotten, RankTable, StreamState
 from rankpump._results.names import Sink
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.base import BaseSink
@@ -22,10 +22,22 @@ class SinkFailed:
 def unused_sinks(given: Sequence[Sink]) -> list[BaseSink]:
     for sink in given:
         if not isinstance(sink, BaseSink):
-            raise TypeError(f"{sink!r} is not a sink, such as Console() or LogDir(path)")
+            raise TypeError(f"{sink!r} is not a sink, such as Console() or LogDir(path){_how_to_make_a_sink(sink)}")
         if sink._given_host or given.count(sink) > 1:
             raise ValueError(f"{sink!r} is in use already: a sink serves one pump or job")
     return cast(list[BaseSink], list(given))
+
+
+def _how_to_make_a_sink(given: object) -> str:
+    if isinstance(given, type) and issubclass(given, Sink):
+        return f": call it, as in {given.__name__}(...)"
+    if isinstance(given, list | tuple):
+        return ": a Pump takes each sink as an argument of its own, as in Pump(*sinks)"
+    if type(given).__module__ == "logging":
+        return ": write Logging(logger)"
+    if hasattr(given, "write"):
+        return ": write Console(stdout=file, stderr=file)"
+    return ": write Callback(function)" if callable(given) else ""
 
 
 class SinkSet:
@@ -38,6 +50,7 @@ class SinkSet:
         self._is_verdict_stored = False
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(RankEnded, self._on_ended)
+        loop.subscribe(RankForgotten, self._on_forgotten)
         loop.subscribe(Noted, self._on_noted)
         loop.subscribe(AttemptReplaced, self._on_replaced)
         loop.run_in_background(self._watch_files())
@@ -152,13 +165,19 @@ class SinkSet:
         if self._is_verdict_stored:
             self._is_verdict_stored = False
             self._loop.run_in_background(self._withdraw_verdict())
-        streams = [stream.facts for stream in event.rank.streams.values()]
+        rank, streams = event.rank.facts(), [stream.facts for stream in event.rank.streams.values()]
         for sink in self.all:
-            sink._added(event.rank.number, streams)
+            sink._added(rank, streams)
 
     def _on_ended(self, event: RankEnded) -> None:
+        rank = event.rank.facts()
         for sink in self.all:
-            sink._ended(event.rank.attempt, event.rank.result)
+            sink._ended(rank, event.rank.result)
+
+    def _on_forgotten(self, event: RankForgotten) -> None:
+        rank, streams = event.rank.facts(), [stream.facts for stream in event.rank.streams.values()]
+        for sink in self.all:
+            sink._forgotten(rank, streams, event.rank.result)
 
     def _on_noted(self, event: Noted) -> None:
         for sink in self.all:

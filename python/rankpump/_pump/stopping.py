@@ -78,6 +78,10 @@ class Stopper:
     def is_stopping(self, rank: RankState) -> bool:
         return rank in self._stops
 
+    def is_stopping_any(self, last_key: int) -> bool:
+        """Of the ranks up to the one with this key."""
+        return any(rank.key <= last_key for rank in self._stops)
+
     def is_busy(self) -> bool:
         return bool(self._stops)
 
@@ -93,8 +97,11 @@ class Stopper:
         finish_files(ranks)
         fresh = {rank: _Stop(rank.control) for rank in ranks if rank.control and rank not in self._stops}
         # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
-        if running := mark_stopped(list(fresh)):
+        piped = [rank for rank in ranks if rank.terminate and not rank.exited]
+        if running := mark_stopped(list(fresh)) + self._terminate_piped(piped):
             self._loop.note("stop", ranks=[rank.number for rank in running])
+        if piped:
+            self._loop.run_in_background(self._give_up_on_piped(piped, timeout))
         self._stops |= fresh
         due = Deadline(timeout).at
         for stop in (self._stops[rank] for rank in ranks if rank.control):
@@ -105,16 +112,18 @@ class Stopper:
         self._unasked += (rank for rank, stop in fresh.items() if stop.control.is_session)
         self._ask([rank for rank, stop in fresh.items() if not stop.control.is_session])
 
-    def stop(self, timeout: float | None, only: list[RankState] | None = None) -> Steps[None]:
+    def stop(self, timeout: float | None, only: list[RankState] | None = None, must_wait: bool = True) -> Steps[None]:
         ranks = self._table.ranks() if only is None else only
         if not self._loop.is_closing:
             self.begin(ranks, timeout)
-            yield from self.wait(ranks, timeout)
+            if must_wait:
+                yield from self.wait(ranks, timeout)
 
     def wait(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
         """Waits for a stop that has begun with this timeout. It gives up on ranks that cannot be made to end."""
-        if ranks := [rank for rank in ranks if rank.control]:
+        if ranks := [rank for rank in ranks if rank.control or rank.terminate]:
             deadline = Deadline(None if timeout is None else timeout + _UNKILLABLE_AFTER)
+            yield self._until_exited([rank for rank in ranks if rank.terminate], timeout)
             yield Until(lambda: self._loop.is_closing or not any(map(self.is_stopping, ranks)), deadline)
             # The streams may be paused by a stuck sink, or by the very callback that is waiting here.
             yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self.grace_after_stop + 1))
@@ -143,17 +152,42 @@ class Stopper:
         self._kill([rank for rank, stop in self._stops.items() if stop.killed_at is None and stop.kill_at < math.inf])
         self._stops.clear()
 
+    def begin_grace(self, rank: RankState) -> None:
+        """For a rank with no process of ours, whose writer has exited or is given up on."""
+        self._begin_grace(rank, self.grace_after_stop if rank.stopped else self.grace)
+
     def _on_exited(self, event: RankExited) -> None:
         if self.is_stopping(event.rank):
             self._has_new_exits = True
         else:
             self._begin_grace(event.rank, self.grace)
 
+    def _terminate_piped(self, ranks: list[RankState]) -> list[RankState]:
+        """They have no process of ours, only their user's function. Returns those that had not been asked before."""
+        fresh = [rank for rank in ranks if not rank.stopped]
+        for rank in fresh:
+            rank.mark_stopped()
+            self._signal(rank, functools.partial(self._call_users_function, rank, rank.terminate), may_block=True)
+        return fresh
+
+    def _give_up_on_piped(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
+        yield self._until_exited(ranks, timeout)
+        if (left := [rank for rank in ranks if not rank.exited]) and not self._loop.is_closing:
+            who = name_ranks(rank.number for rank in left)
+            self._loop.warn(f"{who} did not end within {timeout:g} s of the stop, and cannot be killed from here")
+            for rank in left:
+                self.begin_grace(rank)
+
+    def _until_exited(self, ranks: list[RankState], timeout: float | None) -> Until:
+        return Until(lambda: self._loop.is_closing or all(rank.exited for rank in ranks), Deadline(timeout))
+
     def _begin_grace(self, rank: RankState, seconds: float | None) -> None:
-        if (keys := rank.open_stream_keys()) and rank.control and not self._loop.is_closing:
+        """A stream that we feed, such as a file, needs none: it ends when it is read."""
+        keys = [stream.facts.key for stream in rank.streams.values() if not (stream.reason or stream.is_fed)]
+        if keys and not self._loop.is_closing:
             self._loop.publish(GraceBegan(rank))
             if seconds is not None:
-                delay, size = rank.control.late_output
+                delay, size = (rank.control or ProcessControl).late_output
                 self._engine.end_streams(keys, "grace", seconds + delay, _GRACE_ALLOWANCE + size)
 
     def _ask_sessions(self) -> Steps[None]:
@@ -176,17 +210,19 @@ class Stopper:
             self._terminate(rank, stop.control)
 
     def _terminate(self, rank: RankState, control: ProcessControl) -> None:
-        def call_users_function(function: Callable[[], object]) -> None:
-            try:
-                checks.has_run("terminate", function())
-            except Exception as error:
-                self._loop.warn(f"the terminate function of rank {rank.number} failed: {error!r}")
-                control.terminate()
-
-        if (function := control.custom_terminate) and rank.returncode is None:
-            self._signal(rank, lambda: call_users_function(function), may_block=True)
+        if control.custom_terminate and rank.returncode is None:
+            self._signal(rank, lambda: self._call_users_function(rank, control.custom_terminate), may_block=True)
         else:
             self._signal(rank, control.terminate, control.may_block)
+
+    def _call_users_function(self, rank: RankState, terminate: Callable[[], object] | None) -> None:
+        assert terminate
+        try:
+            checks.has_run("terminate", terminate())
+        except Exception as error:
+            self._loop.warn(f"the terminate function of rank {rank.number} failed: {error!r}")
+            if rank.control:
+                rank.control.terminate()
 
     def _signal(self, rank: RankState, send: Callable[[], None], may_block: bool) -> None:
         def send_or_warn() -> None:
@@ -213,6 +249,7 @@ class Stopper:
         for rank, stop in stops.items():
             rank.killed |= stop.has_survivors or stop.control.poll() is None
             stop.killed_at = time.monotonic()
+            self._table.attempt.revise(rank)
             self._signal(rank, stop.control.kill, stop.control.may_block)
         if killed := [rank for rank in ranks if rank.killed]:
             have_exited = not any(rank.is_running for rank in killed)

@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from rankpump._os.process import ProcessControl
+from rankpump._results.ledger import Ledger
 from rankpump._results.names import Rank, Sink
 from rankpump._results.rank_result import TAIL_SIZE, Killer, RankResult, Receipt
 from rankpump._results.result import Result
 from rankpump._sinks.host import RankFacts, Stage, StreamFacts
+from rankpump._util.arrivals import Arrivals
 
 if TYPE_CHECKING:
     from rankpump._pump.feeder import RankInput
@@ -25,6 +27,7 @@ class StreamState:
         "_final",
         "_read_receipt",
         "facts",
+        "is_fed",
         "kept_for_errors",
         "kept_for_sinks",
         "log",
@@ -35,6 +38,7 @@ class StreamState:
 
     def __init__(self, facts: StreamFacts, read_receipt: ReadReceipt) -> None:
         self.facts = facts
+        self.is_fed = False  # a thread of ours reads it, and not the engine
         self.kept_for_sinks = self.kept_for_errors = TAIL_SIZE  # how many of its last bytes are kept for each
         self.old = 0  # so many of its first bytes were read minutes ago
         self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
@@ -93,6 +97,8 @@ class RankState:
         self.host: str | None = None
         self.streams: dict[str, StreamState] = {}
         self.control: ProcessControl | None = None  # None for pipes and followed files
+        self.terminate: Callable[[], object] | None = None  # the user's way to stop a rank that has no `control`
+        self.pid: int | None = None  # for such a rank, if its process is known
         self.is_watched = False  # the engine will report its exit
         self.stdin: RankInput | None = None
         self.has_pty = False
@@ -110,14 +116,14 @@ class RankState:
         self.stopped = False  # it was still running when we told it to end
         self.killed = False  # it, or a descendant, did not end in time after that
         self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
-        self.ended = False
+        self.exited = self.ended = self.is_forgotten = False
 
     @property
     def is_running(self) -> bool:
         return self.returncode is None if self.control else not self.ended
 
     def facts(self) -> RankFacts:
-        pid, command = (self.control.process.pid, self.control.args) if self.control else (None, None)
+        pid, command = (self.control.process.pid, self.control.args) if self.control else (self.pid, None)
         place = self.number, self.label, self.local_rank, self.host, self.attempt
         return self.recorded or RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty, command)
 
@@ -147,6 +153,7 @@ class RankState:
             killed=self.killed,
             stdout=stdout and stdout.receipt(),
             stderr=stderr and stderr.receipt(),
+            _key=self.key,
             _command=self.control.args if self.control else "",
             _exit_order=self.exit_order,
             _exited_at=self.exited_at_unix,
@@ -167,7 +174,13 @@ class Attempt:
         self.number = number
         self.stage = stage
         self.ranks: dict[int, RankState] = {}
-        self.ended: list[int] = []  # the ranks' numbers, in the order of their ends
+        self.exited: Arrivals[RankState] = Arrivals()  # one with no process exits when it is finished, or ends
+        self.ended: Arrivals[RankState] = Arrivals()
+        self.unended: dict[int, RankState] = {}
+        self.last_key = 0  # the highest of any rank that has been added
+        self._by_label: dict[str, set[int]] = {}
+        self._ledger = Ledger()
+        self._outside_ledger: dict[int, RankState] = {}
         self.running_processes = 0
         self.timed_out = False
         self.hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
@@ -179,33 +192,65 @@ class Attempt:
     def numbers(self) -> Collection[int]:
         return self.ranks.keys()
 
-    def has_ended(self, number: int) -> bool:
-        return self.ranks[number].ended
+    def numbers_of(self, label: str) -> Collection[int]:
+        return self._by_label.get(label, ())
+
+    def label_of(self, number: int) -> str:
+        return self.ranks[number].label
+
+    def add(self, rank: RankState) -> None:
+        self.ranks[rank.number] = self.unended[rank.number] = self._outside_ledger[rank.number] = rank
+        self._by_label.setdefault(rank.label, set()).add(rank.number)
+        self.running_processes += rank.control is not None
+        self.last_key = max(self.last_key, rank.key)
+
+    def remove(self, rank: RankState) -> None:
+        """It has ended."""
+        del self.ranks[rank.number]
+        self.exited.discard(rank.number)
+        self.ended.discard(rank.number)
+        self._ledger.remove(rank.number)
+        self._outside_ledger.pop(rank.number, None)
+        self._by_label[rank.label].remove(rank.number)
+        if not self._by_label[rank.label]:
+            del self._by_label[rank.label]
+
+    def revise(self, rank: RankState) -> None:
+        """Call it when the result of a rank changes after its end."""
+        if self.ranks.get(rank.number) is rank:
+            self._ledger.remove(rank.number)
+            self._outside_ledger[rank.number] = rank
 
     def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
         found = self.ranks[number].streams.get(stream)
         return found.inspect(limit)[2] if found else b""
 
     def bytes_read(self, number: int, stream: str) -> int:
-        return self.ranks[number].streams[stream].inspect(0)[0] if number in self.ranks else 0
+        found = self.ranks[number].streams.get(stream) if number in self.ranks else None
+        return found.inspect(0)[0] if found else 0
 
     def absent_files(self, number: int) -> list[str]:
         return self.ranks[number].absent_files()
 
     def result(self, lost: dict[Sink, int] | None = None) -> Result:
-        ranks = self.ranks.values()
-        failed = (rank for rank in ranks if rank.returncode)
-        blamed = min(failed, key=lambda rank: (rank.stopped, rank.exit_order), default=None)
-        results = {number: self.ranks[number].result() for number in sorted(self.ranks)}
+        if self.stage == "open":  # only there can ranks pile up, while a job's may yet get a stack or a remark
+            ranks, self._outside_ledger = self._outside_ledger, {}
+            for number, rank in ranks.items():
+                if rank.ended and not rank.is_running:
+                    self._ledger.enter(rank.result())
+                else:
+                    self._outside_ledger[number] = rank
+        results = [rank.result() for rank in self._outside_ledger.values()]
+        total = self._ledger.sum_up(results)
         return Result(
-            returncode=blamed.returncode if blamed else None if any(rank.is_running for rank in ranks) else 0,
+            returncode=total.returncode,
             timed_out=self.timed_out,
-            complete=not lost and all(stream.reason == "eof" for rank in ranks for stream in rank.streams.values()),
+            complete=total.is_complete and not lost,
             lost=lost or {},
-            _ranks=results,
+            _ranks=total.ranks,
             _hung_after=self.hung_after,
             _has_other_nodes=self.has_other_nodes,
-            _blamed=blamed and results[blamed.number],
+            _blamed=total.first_failure,
         )
 
 
@@ -224,6 +269,10 @@ class RankExited(RankEvent):
 
 class RankEnded(RankEvent):
     """It has exited, and its streams are read."""
+
+
+class RankForgotten(RankEvent):
+    """It had ended, and has left the table. Its number is free."""
 
 
 class AttemptReplaced:
@@ -248,8 +297,7 @@ class RankTable:
         return self.expects_ranks and self.attempt.stage == "filling"
 
     def add(self, rank: RankState) -> None:
-        self.attempt.ranks[rank.number] = rank
-        self.attempt.running_processes += rank.control is not None
+        self.attempt.add(rank)
         for stream in rank.streams.values():
             self.open_streams[stream.facts.key] = rank, stream
         rank.unfinished_streams += len(rank.streams)
@@ -257,9 +305,12 @@ class RankTable:
         self._end_if_done(rank)
 
     def record_exit(self, rank: RankState, returncode: int | None, order: int) -> None:
-        """A followed rank has no process. Its user may give it a code, or may not."""
+        """If the rank has no process, its user may give it a code, or may not."""
         rank.returncode, rank.exit_order, rank.exited_at = returncode, order, time.monotonic()
-        rank.exited_at_unix = time.time()
+        rank.exited_at_unix, rank.exited = time.time(), True
+        if not rank.is_forgotten:
+            self.attempt.exited.add(rank.number, rank)
+            self.attempt.revise(rank)
         if rank.control:
             self.attempt.running_processes -= 1
             self._publish(RankExited(rank))
@@ -292,9 +343,17 @@ class RankTable:
         """The pump is closing. A rank whose process still runs ends too, without an exit."""
         for key in list(self.open_streams):
             self.end_stream(key, "closed")
-        for rank in self.ranks():
-            if not rank.ended:
-                self._end(rank)
+        for rank in list(self.attempt.unended.values()):
+            self._end(rank)
+
+    def forget(self, rank: RankState) -> None:
+        """It has ended."""
+        if not rank.is_forgotten:
+            rank.is_forgotten = True
+            self.attempt.remove(rank)
+            for stream in rank.streams.values():
+                self._held.pop(stream.facts.key, None)
+            self._publish(RankForgotten(rank))
 
     def replace_attempt(self) -> None:
         """The present one's ranks must all have ended."""
@@ -308,8 +367,10 @@ class RankTable:
             self._end(rank)
 
     def _end(self, rank: RankState) -> None:
-        rank.ended = True
-        self.attempt.ended.append(rank.number)
+        rank.exited = rank.ended = True
+        del self.attempt.unended[rank.number]
+        self.attempt.exited.add(rank.number, rank)
+        self.attempt.ended.add(rank.number, rank)
         while rank.cleanups:
             rank.cleanups.pop()()
         self._publish(RankEnded(rank))

@@ -1,10 +1,13 @@
 """The waits for an attempt's ranks, for the sinks, and for the result."""
 
+from collections.abc import Callable
+
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stopping import Stopper
 from rankpump._pump.table import Attempt, RankState
+from rankpump._results.names import Milestone, Rank
 from rankpump._results.result import Result
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead
@@ -12,8 +15,21 @@ from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead
 
 def timeout_error(attempt: Attempt, otherwise: str) -> TimeoutError:
     """It names the ranks that have not ended, or if there are none, `otherwise`."""
-    pending = [number for number, rank in attempt.ranks.items() if not rank.ended]
-    return TimeoutError(f"timed out waiting for {name_ranks(pending) if pending else otherwise}")
+    return TimeoutError(f"timed out waiting for {name_ranks(attempt.unended) if attempt.unended else otherwise}")
+
+
+def ranks_in_turn(attempt: Attempt, until: Milestone, deadline: Deadline) -> Callable[[], Steps[list[Rank]]]:
+    """Each call of the function waits for more ranks to end, or to exit. An empty list means that no rank is left."""
+    arrivals, seen = attempt.ended if until == "end" else attempt.exited, 0
+
+    def next_ranks() -> Steps[list[Rank]]:
+        nonlocal seen
+        if not (yield UntilRead(lambda: len(arrivals) == len(attempt.ranks) or arrivals.since(seen), deadline)):
+            raise timeout_error(attempt, "a rank")
+        numbers, seen = arrivals.since(seen), arrivals.count
+        return [arrivals[number].handle for number in numbers]
+
+    return next_ranks
 
 
 class Waiters:
@@ -23,12 +39,12 @@ class Waiters:
 
     def have_ended(self, attempt: Attempt) -> Condition:
         """A condition: the attempt's present ranks have ended, and so have the descendants of the stopped ones."""
-        pending = list(attempt.ranks.values())
+        pending, last_key = list(attempt.unended.values()), attempt.last_key
 
         def condition() -> bool:
-            while pending and pending[-1].ended and not self._stopper.is_stopping(pending[-1]):
+            while pending and pending[-1].ended:
                 pending.pop()
-            return not pending
+            return not (pending or self._stopper.is_stopping_any(last_key))
 
         return condition
 

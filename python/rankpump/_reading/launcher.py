@@ -18,13 +18,13 @@ State = Literal["running", "ended", "died", "silent"]
 _SILENT_AFTER = 6 * SIGN_OF_LIFE
 _LONGEST_EVENT = 16 << 20
 _BLOCK = 1 << 16
-_NOT_TOLD = ("rank", "remade", "end")
+_NOT_TOLD = ("rank", "remade", "forget", "end")
 
 
 class LogInfo:
     """One stream's log in one attempt."""
 
-    __slots__ = ("end", "name", "number", "offset", "path", "rank", "remade_at")
+    __slots__ = ("end", "name", "next_offset", "number", "offset", "path", "rank", "remade_at")
 
     def __init__(self, rank: Fields, log: Fields, folder: Folder) -> None:
         self.rank = rank  # its "rank" event
@@ -33,6 +33,7 @@ class LogInfo:
         self.path = os.path.join(folder.path, *log["path"].split("/") if log["path"][:1] != "/" else [log["path"]])
         self.offset: int = log["offset"]  # where this run's bytes begin in the file
         self.end: int | None = None  # where a later run's begin
+        self.next_offset: int | None = None  # where those of a later rank of this run begin, if this one was forgotten
         self.remade_at = 0  # the tick at which the file was made again, without what it had held
 
 
@@ -41,6 +42,7 @@ class AttemptRecord:
         self.start: Fields | None = None  # its "attempt" event
         self.ranks: dict[int, Fields] = {}  # each rank's "rank" event
         self.exits: dict[int, Fields] = {}  # each rank's last "exit" event
+        self.forgotten: list[Fields] = []  # the "exit" events of the ranks that are no longer in those two
         self.result: Fields | None = None  # its last "result" event
         self.error: str | None = None  # the text of its first "error" event
 
@@ -55,6 +57,7 @@ class Launcher:
         self.attempts: dict[int, AttemptRecord] = defaultdict(AttemptRecord)
         self.logs: dict[int, LogInfo] = {}  # by number
         self.story: list[Fields] = []  # the events that are told between the lines
+        self._logs_by_path: dict[str, list[LogInfo]] = defaultdict(list)
         self._path = folder_format.events_path(folder.path, run, node)
         self._position = self._line_count = 0  # of what has been read
         self._last_line = b""
@@ -88,12 +91,20 @@ class Launcher:
             self.attempts[event["attempt"]].ranks[event["rank"]] = event
             event["logs"] = [log for log in event["logs"] if log["stream"] in ("stdout", "stderr")]
             for log in event["logs"]:
-                self.logs.setdefault(log["number"], LogInfo(event, log, self.folder))
+                if log["number"] not in self.logs:
+                    self._add_log(LogInfo(event, log, self.folder))
         elif kind == "remade" and (remade := self.logs.get(event["number"])):
             remade.offset, remade.remade_at = 0, int(event["time"] * TICKS_PER_SECOND)
         elif kind == "exit":
             exits = self.attempts[event["attempt"]].exits
-            is_told, exits[event["rank"]] = event["rank"] not in exits, event
+            is_told = event["rank"] not in exits
+            # The story has the first, and a code that came later belongs there too.
+            told = exits.setdefault(event["rank"], event)
+            told.update(event, time=told["time"])
+        elif kind == "forget":
+            record = self.attempts[event["attempt"]]
+            record.ranks.pop(event["rank"], None)
+            record.forgotten += filter(None, [record.exits.pop(event["rank"], None)])
         elif kind == "result":
             self.attempts[event["attempt"]].result = event
         elif kind == "error":
@@ -103,6 +114,15 @@ class Launcher:
             self._has_end = True
         if is_told:
             self.story.append(event)
+
+    def _add_log(self, log: LogInfo) -> None:
+        """If it begins before an earlier rank's end, the file was deleted in between, with that rank's bytes."""
+        for earlier in reversed(self._logs_by_path[log.path]):
+            if earlier.next_offset is not None and earlier.next_offset <= log.offset:
+                break
+            earlier.next_offset = log.offset
+        self._logs_by_path[log.path].append(log)
+        self.logs[log.number] = log
 
     def _read_on(self) -> None:
         """A last line without its end is being written, or was cut short. Either way it is left."""

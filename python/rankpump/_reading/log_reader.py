@@ -43,6 +43,8 @@ class LogReader:
         found, data = (
             self._read_parts(start, size) if self._launcher.has_limit else (start, self._read_head(start, size))
         )
+        if (stop := self.info.next_offset) is not None:
+            found, data = min(found, max(start, stop)), data[: max(0, stop - found)]
         self._ahead, self._ahead_at = data if size == self._read_ahead else b"", found
         return found, data[: max(0, end - found)]
 
@@ -68,6 +70,8 @@ class LogReader:
 
     def size(self) -> int:
         """The offset after its last byte, as the files are now."""
+        if self.info.next_offset is not None:
+            return self.info.next_offset
         parts = self._parts(is_growing=False) if self._launcher.has_limit else []
         path = folder_format.part_path(self.info.path, self._launcher.run, parts[-1]) if parts else self.info.path
         with contextlib.suppress(OSError), self._launcher.folder.open(path) as file:
@@ -79,7 +83,8 @@ class LogReader:
         """Then somebody has deleted a part. The launcher's count is final once it has ended."""
         launcher, rank = self._launcher, self.info.rank
         record = launcher.attempts.get(rank["attempt"]) if launcher.state == "ended" else None
-        receipt = record.exits.get(rank["rank"], {}).get(self.info.name) if record else None
+        is_remembered = record and record.ranks.get(rank["rank"], {}).get("logs") == rank["logs"]
+        receipt = record.exits.get(rank["rank"], {}).get(self.info.name) if record and is_remembered else None
         return receipt is not None and type(trimmed := receipt.get("trimmed", 0)) is int and self.skipped > trimmed
 
     def _read_head(self, start: int, size: int) -> bytes:

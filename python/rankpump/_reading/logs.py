@@ -13,8 +13,9 @@ from rankpump._reading.replay import DATA, IDLE, POLL, Choice, Replay
 from rankpump._reading.run import Run, open_run
 from rankpump._reading.summary import Summary
 from rankpump._results.result import Result
-from rankpump._sinks.base import BaseSink, Ranks, Selection, Texts
+from rankpump._sinks.base import BaseSink
 from rankpump._sinks.line import Block, Line, Origin
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 from rankpump._util import checks, deferred
 
 _MAX_LINE = 1 << 20
@@ -42,7 +43,7 @@ class Logs:
         self,
         *,
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
         since: Moment = None,
@@ -105,7 +106,8 @@ def _lines(replay: Replay, selection: Selection) -> Iterator[Line]:
         if kind == IDLE:
             time.sleep(POLL)
         elif log:
-            origin = Origin(log.rank["rank"], log.name, log.rank["attempt"], selection.encoding)
+            rank = log.rank
+            origin = Origin(rank["rank"], log.name, rank["attempt"], selection.encoding, label=rank["label"])
             # A gap ends an unfinished line, as the log's end does.
             for text, end in framers[log].push(data) if kind == DATA else framers[log].finish():
                 lines = Block(origin, end, when, text, _split)

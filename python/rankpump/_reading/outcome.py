@@ -1,6 +1,7 @@
 """Joins the records of a run's launchers into one `Result` for each attempt, and says how the run has ended."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rankpump._reading.launcher import AttemptRecord, Launcher
 from rankpump._reading.log_reader import LogReader
@@ -8,6 +9,7 @@ from rankpump._reading.run import Run
 from rankpump._reading.unrecorded import UNRECORDED
 from rankpump._results import folder_format
 from rankpump._results.folder_format import Fields, StoredSink
+from rankpump._results.ledger import first_failure
 from rankpump._results.rank_result import ORDER_UNKNOWN, TAIL_SIZE, RankResult, Receipt
 from rankpump._results.result import Result
 
@@ -32,8 +34,15 @@ def error_of(run: Run, attempt: int) -> str | None:
     return next((record.error for _, record in records_of(run, attempt) if record.error), None)
 
 
-def has_succeeded(result: Result) -> bool:
-    have_all = len(result) > 0 and all(rank.returncode == 0 and not rank.stopped for rank in result)
+def forgotten_of(run: Run) -> list[RankResult]:
+    """The ranks that the launcher has dropped from its result, in the order in which it did."""
+    records = records_of(run, last_attempt(run))
+    return [folder_format.rank_from(event) for _, record in records for event in record.forgotten]
+
+
+def has_succeeded(result: Result, forgotten: Sequence[RankResult] = ()) -> bool:
+    ranks = [*result, *forgotten]
+    have_all = len(ranks) > 0 and all(rank.returncode == 0 and not rank.stopped for rank in ranks)
     return have_all and result.returncode == 0 and not result.timed_out
 
 
@@ -51,8 +60,7 @@ def result_of(run: Run, attempt: int, with_tails: bool = False) -> Result:
     }
     stored = [record.result for _, record in records if record.result]
     is_whole = len(stored) == len(run.launchers) and not run.missing_nodes()
-    failed = (rank for rank in ranks.values() if rank.returncode)
-    blamed = min(failed, key=lambda rank: (rank.stopped, rank._exit_order), default=None)
+    blamed = first_failure(ranks.values())
     if is_whole and len(stored) == 1:
         returncode = stored[0]["returncode"]
     else:

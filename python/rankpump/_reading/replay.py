@@ -28,7 +28,7 @@ _ALL_READ_AHEAD, _MOST_READ_AHEAD = 8 << 20, 32 << 10  # for all logs together, 
 
 
 class Choice(NamedTuple):
-    ranks: Collection[int] | None = None
+    ranks: frozenset[int | str] | None = None  # numbers and labels
     streams: Collection[str] = ("stdout", "stderr")
     attempt: int | None = None
     since: float | None = None
@@ -39,7 +39,8 @@ class Choice(NamedTuple):
 
     def has(self, log: LogInfo) -> bool:
         is_of_attempt = self.attempt in (None, log.rank["attempt"])
-        return is_of_attempt and log.name in self.streams and (self.ranks is None or log.rank["rank"] in self.ranks)
+        is_of_rank = self.ranks is None or log.rank["rank"] in self.ranks or log.rank["label"] in self.ranks
+        return is_of_attempt and is_of_rank and log.name in self.streams
 
 
 class Replay:

@@ -9,7 +9,9 @@ from rankpump._reading.narration import command_of, describe_absences
 from rankpump._reading.run import Run
 from rankpump._reading.unrecorded import UNRECORDED
 from rankpump._results.diagnosis.text import harmless_lines
+from rankpump._results.exit_codes import describe_exit
 from rankpump._results.quoting import cut
+from rankpump._results.report import name_rank
 from rankpump._results.result import Result
 from rankpump._results.verdict import has_failed
 
@@ -46,7 +48,8 @@ class AttemptSummary(NamedTuple):
 class Summary:
     def __init__(self, run: Run) -> None:
         self.run, self.result = run, outcome.final_result(run)
-        self.has_succeeded = outcome.has_succeeded(self.result)
+        self._forgotten = outcome.forgotten_of(run)
+        self.has_succeeded = outcome.has_succeeded(self.result, self._forgotten)
         self._error = outcome.error_of(run, outcome.last_attempt(run))
         self.start, self.end = run.span()
         if run.is_running:
@@ -67,10 +70,12 @@ class Summary:
             return "the job ended with an error"
         if any(launcher.state != "ended" for launcher in self.run.launchers):
             return "the job did not finish"
-        if not len(result):
+        if not (ranks := [*result, *self._forgotten]):
             return "no rank was started"
+        if any(map(has_failed, ranks)):
+            return "some ranks failed, and the launcher went on"
         return (
-            "the job was stopped" if any(rank.stopped for rank in result) else "the job is not known to have succeeded"
+            "the job was stopped" if any(rank.stopped for rank in ranks) else "the job is not known to have succeeded"
         )
 
     def facts(self) -> list[str]:
@@ -81,7 +86,8 @@ class Summary:
         hosts = list(dict.fromkeys(rank.host for rank in self.result if rank.host))
         hosts = hosts or [launcher.header["host"] for launcher in self.run.launchers if launcher.header]
         named = ", ".join(hosts[:_MOST_NAMED]) + f" and {len(hosts) - _MOST_NAMED} more" * (len(hosts) > _MOST_NAMED)
-        size, until = f"{len(self.result)} rank{'s' * (len(self.result) != 1)}", date_and_clock(self.end)
+        count = len(self.result) + len(self._forgotten)
+        size, until = f"{count} rank{'s' * (count != 1)}", date_and_clock(self.end)
         times = f"from {date_and_clock(self.start)} to {until} ({length(self.end - self.start)})"
         return [f"run {self.run.id}{command}", harmless_lines(f"{size} on {named}, {times}")]
 
@@ -94,7 +100,17 @@ class Summary:
             lines.append(f"the launcher got {first['signal']} at {clock(first['time'])}")
         if trimmed := sum(outcome.trimmed_of(run, outcome.last_attempt(run)).values()):
             lines.append(f"{trimmed:,} bytes were trimmed from the logs, to keep them within their limit")
-        return list(map(harmless_lines, lines))
+        return list(map(harmless_lines, lines + self._forgotten_failures()))
+
+    def _forgotten_failures(self) -> list[str]:
+        if not (failed := list(filter(has_failed, self._forgotten))):
+            return []
+        lines = [f"{len(failed):,} of the {len(self._forgotten):,} ranks that the launcher has forgotten had failed:"]
+        lines += [f"  ({len(failed) - _MOST_NAMED:,} earlier ones are left out)"] * (len(failed) > _MOST_NAMED)
+        for rank in failed[-_MOST_NAMED:]:
+            error = f": {cut(rank._ending.error.summary, 2)}" if rank._ending.error else ""
+            lines.append(f"  {name_rank(rank)}: {describe_exit(rank.returncode or 0)}{error}")
+        return lines
 
     def why_unfinished(self) -> str:
         """For a result that has no code."""

@@ -177,6 +177,7 @@ EVENTS: dict[str, Mapping[str, object]] = {
     "signal": {"signal": str, "to": str},
     "stop": {"ranks": [_count]},
     "exit": {"attempt": _count, **_RANK, "exited": (None, _time), "order": _count, "diagnosis": (None, dict)},
+    "forget": {"attempt": _count, "rank": _count},
     "result": {"attempt": _count, **_OUTCOME, "hung_after": (None, _seconds), "report": (None, str)},
     "error": {"attempt": _count, "text": str},
     "end": {},

@@ -1,9 +1,13 @@
 """The public classes that every layer must be able to name: the plain exceptions, `Sink` and `Rank`."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 from rankpump._util import deferred
+
+Milestone = Literal["end", "exit"]
+"""A rank has exited when its process has gone. It has ended when its output is read too."""
+MILESTONES = ("end", "exit")
 
 
 class Error(Exception):
@@ -47,6 +51,8 @@ class Rank(ABC):
     """A handle on one process, or on one pair of pipes or files. A `Pump` makes it."""
 
     __module__ = "rankpump"
+    _key = 0  # tells it from another rank of its pump that has had the same number
+    _is_forgotten = False
 
     @property
     @abstractmethod
@@ -61,7 +67,12 @@ class Rank(ABC):
     @property
     @abstractmethod
     def process(self) -> "deferred.subprocess.Popen[Any] | None":
-        """None for pipes and followed files."""
+        """None for pipes and followed files. For a worker of `multiprocessing`, a stand-in with no pipes."""
+
+    @property
+    @abstractmethod
+    def pid(self) -> int | None:
+        """The id of its process. None for pipes and followed files."""
 
     @property
     @abstractmethod
@@ -69,16 +80,22 @@ class Rank(ABC):
         """None until it has exited."""
 
     @abstractmethod
-    def wait(self, timeout: float | None = None) -> int | None:
-        """Waits until it has exited and its streams are read, and returns its code. Raises `TimeoutError`."""
+    def wait(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
+        """Waits until it has exited and its streams are read, and returns its code. Raises `TimeoutError`.
+
+        With `until="exit"` it returns at the exit, even while a descendant holds a pipe open.
+        """
 
     @abstractmethod
-    async def wait_async(self, timeout: float | None = None) -> int | None:
+    async def wait_async(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
         """`wait` for asyncio."""
 
     @abstractmethod
-    def stop(self, timeout: float | None = 5.0) -> None:
-        """Terminates it, goes on reading, and kills it after `timeout` seconds."""
+    def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
+        """Terminates it, goes on reading, and kills it after `timeout` seconds.
+
+        With `wait=False` it returns at once, and the stop goes on.
+        """
 
     @abstractmethod
     def write(self, data: bytes | str) -> None:
@@ -90,7 +107,17 @@ class Rank(ABC):
 
     @abstractmethod
     def finish(self, returncode: int | None = None) -> None:
-        """Says that the writer of its followed files is done. It ends when what they hold now is read."""
+        """For a rank from `add_pipes` or `follow`: says that its writer has exited, and with which code, if known.
+
+        Followed files end when what they hold now is read. Pipes end at EOF, or after the pump's grace.
+        """
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Drops a rank that has ended from the pump, its captures and later results, and frees its number.
+
+        A later rank with the same log name appends to its logs. It raises `RuntimeError` if the rank has not ended.
+        """
 
     def __repr__(self) -> str:
         return f"Rank(number={self.number}, label={self.label!r}, returncode={self.returncode})"

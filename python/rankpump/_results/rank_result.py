@@ -69,6 +69,7 @@ class RankResult(Frozen):
     """It, or a descendant of it, had not ended when the stop's time ran out, and so got SIGKILL."""
     stdout: Receipt | None
     stderr: Receipt | None
+    _key: int = 0  # that of its `Rank`; 0 if it comes from a log folder
     _command: Any
     _running: bool
     _logs: dict[str, str]  # the path of each stream's log file

@@ -1,18 +1,28 @@
 """`Result`, and the exceptions that carry one."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
-from rankpump._results.names import Error, Sink
+from rankpump._results.names import Error, Rank, Sink
 from rankpump._results.rank_result import Frozen, RankResult
+from rankpump._util.ranges import name_ranks
 
 if TYPE_CHECKING:
     from rankpump._results.verdict import Verdict
 
 
+def only_number(asked: object, numbers: Collection[int]) -> int:
+    """`numbers` are those of the ranks that match what was `asked` for."""
+    if len(numbers) > 1:
+        raise KeyError(f"{name_ranks(numbers)} have the label {asked!r}: give a number or a Rank")
+    if not numbers:
+        raise KeyError(asked)
+    return next(iter(numbers))
+
+
 class Result(Frozen):
-    """The state of a pump at one moment. Index it by rank number, or iterate over its ranks in order."""
+    """The state of a pump at one moment. Index it by number, label or `Rank`, or iterate over its ranks in order."""
 
     __module__ = "rankpump"
     returncode: int | None
@@ -22,7 +32,7 @@ class Result(Frozen):
     """Nothing was lost, and every stream reached EOF."""
     lost: Mapping[Sink, int]
     """For each sink that lost bytes, how many."""
-    _ranks: dict[int, RankResult]
+    _ranks: Mapping[int, RankResult]
     _blamed: RankResult | None  # the rank that `returncode` is from
     _hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
     _has_other_nodes: bool = False  # other launchers have the rest of the job's ranks
@@ -47,11 +57,27 @@ class Result(Frozen):
         first = self._blamed if self._blamed and not self._blamed._exit_order else None
         return sorted(self, key=lambda rank: rank is not first)
 
-    def __getitem__(self, rank: int) -> RankResult:
-        return self._ranks[rank]
+    def __getitem__(self, rank: int | str | Rank) -> RankResult:
+        """Raises `KeyError` if there is no such rank, or if several have the label."""
+        return self._ranks[only_number(rank, self._numbers_of(rank))]
 
     def __contains__(self, rank: object) -> bool:
-        return rank in self._ranks
+        return bool(self._numbers_of(rank))
+
+    def _numbers_of(self, rank: Any) -> list[int]:
+        if isinstance(rank, str):
+            return self._by_label.get(rank, [])
+        if isinstance(rank, Rank):
+            found = self._ranks.get(rank.number)
+            return [rank.number] if found and found._key in (0, rank._key) else []
+        return [rank] if rank in self._ranks else []
+
+    @functools.cached_property
+    def _by_label(self) -> dict[str, list[int]]:
+        numbers: dict[str, list[int]] = {}
+        for rank in self:
+            numbers.setdefault(rank.label, []).append(rank.rank)
+        return numbers
 
     def __iter__(self) -> Iterator[RankResult]:
         return iter(self._ranks.values())

@@ -1,26 +1,22 @@
 """What the sinks share: their options, and the calls that a pump makes on them."""
 
-import codecs
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from rankpump._engine.interface import EVERYTHING, Route
-from rankpump._results.names import Sink, StateError
+from rankpump._results.names import Rank, Sink, StateError
 from rankpump._results.rank_result import RankResult
-from rankpump._results.result import Result
-from rankpump._sinks.host import STREAMS, AttemptView, Host, QueueSpec, SinkQueue, StreamFacts
+from rankpump._results.result import Result, only_number
+from rankpump._sinks.host import AttemptView, Host, QueueSpec, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.line import Origin
+from rankpump._sinks.selection import Ranks, Selection, Streams, numbers_and_labels, stream_names
 from rankpump._util import checks
 from rankpump._util.waiting import Caller
 
-Ranks = int | Iterable[int] | None
-Texts = str | Iterable[str] | None
 Overflow = Literal["spill", "block", "drop"]
 
 SPILL_LIMIT = 1 << 30
 SMALLEST_LOG_LIMIT = 1000
-
-_ASCII = bytes(range(128)) + rb"\u0041 +AEE- ~{" + b"\x1b$B"  # and what some encodings take for an escape
 
 
 class BaseSink(Sink):
@@ -32,14 +28,9 @@ class BaseSink(Sink):
     _is_durable = False
     """It writes files, which a restart waits for. Only such a sink gets `_check_files` and `_store`."""
 
-    def __init__(self, ranks: Ranks, streams: Texts) -> None:
+    def __init__(self, ranks: Ranks, streams: Streams) -> None:
         self._given_host: Host | None = None
-        self._ranks = None
-        if ranks is not None:
-            numbers = ranks if isinstance(ranks, Iterable) and not isinstance(ranks, str) else [ranks]
-            self._ranks = frozenset(checks.whole_number("each of ranks", number) for number in numbers)
-        names = STREAMS if streams is None else texts("streams", streams)
-        self._streams = frozenset(checks.one_of("streams", name, STREAMS) for name in names)
+        self._ranks, self._streams = numbers_and_labels(ranks), stream_names(streams)
 
     @property
     def _host(self) -> Host:
@@ -47,11 +38,19 @@ class BaseSink(Sink):
             raise StateError(f"{self!r} has not been given to a pump or a job yet")
         return self._given_host
 
-    def _selects_rank(self, number: int) -> bool:
-        return self._ranks is None or number in self._ranks
+    def _selects_rank(self, number: int, label: str) -> bool:
+        return self._ranks is None or number in self._ranks or label in self._ranks
+
+    def _number_of(self, rank: int | str | Rank) -> int:
+        """On the pump's loop. Raises `KeyError` for a forgotten rank, and for a label that no rank has, or several."""
+        if isinstance(rank, str):
+            return only_number(rank, self._host.table.attempt.numbers_of(rank))
+        if isinstance(rank, Rank) and rank._is_forgotten:
+            raise KeyError(f"{rank!r} has been forgotten")
+        return rank.number if isinstance(rank, Rank) else rank
 
     def _selects(self, stream: StreamFacts) -> bool:
-        return stream.name in self._streams and self._selects_rank(stream.rank.number)
+        return stream.name in self._streams and self._selects_rank(stream.rank.number, stream.rank.label)
 
     # On the thread that makes the pump:
 
@@ -80,11 +79,14 @@ class BaseSink(Sink):
 
     # On the pump's loop, where no call may block:
 
-    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
+    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
         """A rank, selected or not, is now being read."""
 
-    def _ended(self, attempt: int, result: Callable[[], RankResult]) -> None:
+    def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
         """A rank has exited, and its streams are read."""
+
+    def _forgotten(self, rank: RankFacts, streams: Sequence[StreamFacts], result: Callable[[], RankResult]) -> None:
+        """It has left the pump, and another rank may get its number. Its last output may still be in the queue."""
 
     def _note(self, name: str, fields: dict[str, object]) -> None:
         """Something has happened that a log folder records, such as a stop or a warning."""
@@ -127,66 +129,10 @@ class BaseSink(Sink):
 
 
 class QueuedSink(BaseSink):
-    def __init__(self, ranks: Ranks, streams: Texts, overflow: Overflow, spill_limit: int) -> None:
+    def __init__(self, ranks: Ranks, streams: Streams, overflow: Overflow, spill_limit: int) -> None:
         super().__init__(ranks, streams)
         overflow_policy = checks.one_of("overflow", overflow, ("spill", "block", "drop"))
         self._spec = QueueSpec(overflow_policy, min(checks.whole_number("spill_limit", spill_limit), EVERYTHING))
-
-
-class Selection:
-    """Which lines a sink wants, and in what encoding."""
-
-    def __init__(self, encoding: str, contains: Texts, exclude: Texts, raw: bool = False) -> None:
-        self.encoding = codecs.lookup(encoding).name
-        if not is_ascii_compatible(encoding):
-            raise ValueError(f"encoding {encoding!r} is not ASCII-compatible text, so its lines cannot be found")
-        self.contains, self.exclude = texts("contains", contains), texts("exclude", exclude)
-        if raw and (self.contains or self.exclude):
-            raise ValueError("contains and exclude choose lines, so they cannot be used with raw=True")
-        codec = self.encoding.removesuffix("-sig")
-        self._contains_bytes = tuple(text.encode(codec, "surrogateescape") for text in self.contains)
-        self._exclude_bytes = tuple(text.encode(codec, "surrogateescape") for text in self.exclude)
-
-    def route(
-        self,
-        queue: int,
-        tag: int,
-        form: str,
-        prefix: tuple[bytes, ...] = (),
-        newline: bytes = b"\n",
-        throttle: bool = False,
-    ) -> Route:
-        """A route on which the engine does the choosing."""
-        return Route(queue, tag, form, prefix, newline, self._contains_bytes, self._exclude_bytes, throttle)
-
-    @property
-    def is_choosy(self) -> bool:
-        return bool(self.contains or self.exclude)
-
-    def wants_bytes(self, line: bytes) -> bool:
-        is_named = not self._contains_bytes or any(text in line for text in self._contains_bytes)
-        return is_named and not any(text in line for text in self._exclude_bytes)
-
-    def wants(self, line: str) -> bool:
-        is_named = not self.contains or any(text in line for text in self.contains)
-        return is_named and not any(text in line for text in self.exclude)
-
-
-def texts(name: str, value: Texts) -> tuple[str, ...]:
-    """Checks an argument that may be one string or several."""
-    if value is None:
-        return ()
-    found = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    if not all(isinstance(text, str) for text in found):
-        raise TypeError(f"{name} must be a string or several, not {value!r}")
-    return found
-
-
-def is_ascii_compatible(encoding: str) -> bool:
-    try:
-        return _ASCII.decode(encoding, "replace") == _ASCII.decode()
-    except (UnicodeError, LookupError):  # the second for a codec such as rot13, which does not make text of bytes
-        return False
 
 
 class PulledSink(QueuedSink):
@@ -196,15 +142,15 @@ class PulledSink(QueuedSink):
     _form = "lines"
 
     def __init__(
-        self, ranks: Ranks, streams: Texts, selection: Selection, overflow: Overflow, spill_limit: int
+        self, ranks: Ranks, streams: Streams, selection: Selection, overflow: Overflow, spill_limit: int
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
-        self._selection = selection
+        self._selection, self._spec = selection, self._spec._replace(sieve=selection.sieve)
         self._origins: dict[int, Origin] = {}  # by tag, until the stream's end has been taken
 
     def _route(self, stream: StreamFacts) -> Route:
-        rank = stream.rank
-        self._origins[stream.key] = Origin(rank.number, stream.name, rank.attempt, self._selection.encoding)
+        rank, encoding = stream.rank, self._selection.encoding
+        self._origins[stream.key] = Origin(rank.number, stream.name, rank.attempt, encoding, label=rank.label)
         return self._selection.route(self._queue.number, stream.key, self._form)
 
     def _withdraw(self, stream: StreamFacts) -> None:

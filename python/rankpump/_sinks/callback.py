@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink, Ranks, Selection, Texts
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
 from rankpump._sinks.host import Consumer, SinkQueue
 from rankpump._sinks.line import Block, Chunk, Line, Origin, Split
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 from rankpump._util import checks
 
 _ADVICE = "use `async for` or `for` over Lines()"
@@ -29,7 +30,7 @@ class Callback(PulledSink):
         raw: Literal[False] = False,
         *,
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
         encoding: str = "utf-8",
@@ -44,7 +45,7 @@ class Callback(PulledSink):
         raw: Literal[True],
         *,
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         overflow: Overflow = "spill",
         spill_limit: int = SPILL_LIMIT,
     ) -> None: ...
@@ -55,7 +56,7 @@ class Callback(PulledSink):
         raw: bool = False,
         *,
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
         encoding: str = "utf-8",
@@ -73,14 +74,14 @@ class Callback(PulledSink):
         return f"Callback({getattr(self._function, '__qualname__', None) or repr(self._function)})"
 
     def _open(self) -> None:
-        calls = _Calls(self._function, self._origins, self._host.split_lines)
+        calls = Calls(self._function, self._origins, self._host.split_lines)
         self._queue = self._host.open_queue(self._spec._replace(consumer=calls))
 
     def _describe_failure(self, queue: SinkQueue) -> str:
         return repr(queue.error)
 
 
-class _Calls(Consumer):
+class Calls(Consumer):
     """It counts no single line. What the function has not had is `in_hand` and whatever is left in `_lines`."""
 
     def __init__(self, function: Callable[[Any], object], origins: dict[int, Origin], split: Split) -> None:

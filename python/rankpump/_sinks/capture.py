@@ -1,36 +1,41 @@
 """`Capture`: keeps the exact bytes in memory."""
 
 from rankpump._engine.interface import EVERYTHING
-from rankpump._sinks.base import BaseSink, Ranks, Texts
+from rankpump._results.names import Rank
+from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import STREAMS, AttemptView
+from rankpump._sinks.selection import Ranks, Streams
 from rankpump._util import checks
 
 
 class Capture(BaseSink):
-    """Keeps each stream's bytes, or with a `limit` its last bytes. A job's attempts follow each other."""
+    """Keeps each stream's bytes, or with a `limit` its last bytes. A job's attempts follow each other.
+
+    Ask for a rank by its number, its label or its `Rank`. Call `flush()` on the pump first to get all that it has
+    written so far.
+    """
 
     __module__ = "rankpump"
 
-    def __init__(self, limit: int | None = None, *, ranks: Ranks = None, streams: Texts = None) -> None:
+    def __init__(self, limit: int | None = None, *, ranks: Ranks = None, streams: Streams = None) -> None:
         super().__init__(ranks, streams)
         # It needs no queue: the engine keeps the present attempt's bytes, as it does for a receipt's tail.
         self._bytes_to_keep = EVERYTHING if limit is None else min(checks.whole_number("limit", limit), EVERYTHING)
         self._earlier: dict[tuple[int, str], bytes] = {}  # from a job's earlier attempts, by rank and stream
 
-    def stdout(self, rank: int) -> bytes:
+    def stdout(self, rank: int | str | Rank) -> bytes:
         """What has been read from the rank's stdout so far."""
         return self._read(rank, "stdout")
 
-    def stderr(self, rank: int) -> bytes:
+    def stderr(self, rank: int | str | Rank) -> bytes:
         """What has been read from the rank's stderr so far."""
         return self._read(rank, "stderr")
 
-    def _read(self, rank: int, stream: str) -> bytes:
-        number = getattr(rank, "number", rank)
-        return self._host.loop.call(lambda: self._bytes_until(self._host.table.attempt, number, stream))
+    def _read(self, rank: int | str | Rank, stream: str) -> bytes:
+        return self._host.loop.call(lambda: self._bytes_until(self._host.table.attempt, self._number_of(rank), stream))
 
     def _bytes_until(self, attempt: AttemptView, number: int, stream: str) -> bytes:
-        is_present = number in attempt.numbers and self._selects_rank(number)
+        is_present = number in attempt.numbers and self._selects_rank(number, attempt.label_of(number))
         if not is_present and (number, stream) not in self._earlier:
             raise KeyError(f"this capture has no rank {number!r}")
         data = self._earlier.get((number, stream), b"")
@@ -39,6 +44,6 @@ class Capture(BaseSink):
         return data[max(0, len(data) - self._bytes_to_keep) :]
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
-        for number in filter(self._selects_rank, earlier.numbers):
-            for stream in STREAMS:
+        for number in earlier.numbers:
+            for stream in STREAMS if self._selects_rank(number, earlier.label_of(number)) else ():
                 self._earlier[number, stream] = self._bytes_until(earlier, number, stream)

@@ -5,10 +5,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from rankpump._engine.interface import END, MESSAGE, Record
-from rankpump._results.names import HandshakeError
-from rankpump._sinks.base import SPILL_LIMIT, PulledSink, Ranks, Selection, Texts
-from rankpump._sinks.host import AttemptView, Consumer, Host, StreamFacts
+from rankpump._results.names import HandshakeError, Rank
+from rankpump._results.rank_result import RankResult
+from rankpump._sinks.base import SPILL_LIMIT, PulledSink
+from rankpump._sinks.host import AttemptView, Consumer, Host, RankFacts, StreamFacts
 from rankpump._sinks.line import Block, Line
+from rankpump._sinks.selection import Ranks, Selection, Streams
+from rankpump._util.arrivals import Arrivals
 from rankpump._util.waiting import Deadline, Steps, UntilRead
 
 Marker = str | re.Pattern[str]
@@ -20,23 +23,25 @@ class Wait:
     def __init__(
         self,
         host: Host,
-        present_lines: Callable[[], dict[int, Line]],
+        present_lines: Callable[[], Arrivals[Line]],
         marker: Marker,
-        ranks: frozenset[int] | None,
+        ranks: frozenset[int | str] | None,
         timeout: float | None,
     ) -> None:
         self._host, self._present_lines, self._marker, self._ranks = host, present_lines, marker, ranks
         self._timeout, self._deadline = timeout, Deadline(timeout)
         self._has_attempt = False  # it has settled on the attempt that the fields below are about
         self._attempt = host.table.attempt
+        self._latched: Arrivals[Line] = Arrivals()  # the sink's, from which a forgotten rank's line goes
         self._lines: dict[int, Line] = {}
-        self._wanted = set(ranks or ())
+        self._wanted = {key for key in ranks or () if isinstance(key, int)}
+        self._labels = {key for key in ranks or () if isinstance(key, str)}  # wanted, and no rank has them yet
         self._pending: list[int] = []  # has every wanted rank whose line has not come
         self._failed: list[int] = []  # the wanted ranks that ended without their line
-        self._ends_seen = self._lines_given = 0
+        self._ends_seen = self._lines_seen = self._lines_given = 0
 
     def begin(self) -> None:
-        if self._choose_attempt() and not self._wanted:
+        if self._choose_attempt() and not (self._wanted or self._labels):
             raise ValueError("the handshake has no rank to wait for: add the ranks first, or name them with ranks=")
 
     def all_lines(self) -> Steps[dict[int, Line]]:
@@ -52,7 +57,9 @@ class Wait:
 
     def outcome(self) -> dict[int, Line]:
         self._is_decided()
-        if (missing := sorted(self._wanted - self._lines.keys())) or not self._has_attempt:
+        undecided = self._wanted.difference(self._lines, self._failed)
+        self._wanted -= {number for number in undecided if self._was_forgotten(number)}
+        if (missing := sorted(self._wanted - self._lines.keys())) or self._labels or not self._has_attempt:
             timed_out = not self._failed and not self._host.loop.is_closed
             error = HandshakeError("\n".join(self._explain(missing, timed_out)))
             error.missing, error.timed_out = missing, timed_out
@@ -65,7 +72,9 @@ class Wait:
         if not self._has_attempt:
             marker = getattr(self._marker, "pattern", self._marker)
             return [f"the job's ranks had not started, so none has printed {marker!r}"]
-        return explain(self._marker, self._attempt, missing, self._failed, (self._timeout or 0) if timed_out else None)
+        timeout = (self._timeout or 0) if timed_out else None
+        lines = explain(self._marker, self._attempt, missing, self._failed, timeout) if missing else []
+        return lines + [f"no rank with the label {label!r} was added" for label in sorted(self._labels)]
 
     def _choose_attempt(self) -> bool:
         """Settles which ranks count, unless a job's ranks are yet to start. Says whether that is settled."""
@@ -77,23 +86,33 @@ class Wait:
         if is_changing or (is_job and not attempt.numbers and self._ranks is not None):
             return False
         self._has_attempt, self._attempt = True, attempt
-        self._lines = {} if attempt.stage == "retired" else self._present_lines()
-        self._wanted = set(attempt.numbers if self._ranks is None else self._ranks)
+        self._latched = Arrivals() if attempt.stage == "retired" else self._present_lines()
+        if self._ranks is None:
+            self._wanted = set(attempt.numbers)
         if is_job:
             self._wanted.intersection_update(attempt.numbers)
+            self._labels = set(filter(attempt.numbers_of, self._labels))
         self._pending = list(self._wanted)
         return True
+
+    def _was_forgotten(self, number: int) -> bool:
+        """A rank that is named may be added later, so it still counts."""
+        return self._ranks is None and number not in self._attempt.numbers
 
     def _is_decided(self) -> bool:
         if not self._choose_attempt():
             return self._host.loop.is_closed
-        while self._pending and self._pending[-1] in self._lines:
+        for label in list(filter(self._attempt.numbers_of, self._labels)):
+            self._labels.remove(label)
+            self._wanted.update(self._attempt.numbers_of(label))
+            self._pending += self._attempt.numbers_of(label)
+        self._lines |= {number: self._latched[number] for number in self._latched.since(self._lines_seen)}
+        while self._pending and (self._pending[-1] in self._lines or self._was_forgotten(self._pending[-1])):
             self._pending.pop()
-        for number in self._attempt.ended[self._ends_seen :]:
-            self._ends_seen += 1
-            if number in self._wanted and number not in self._lines:
-                self._failed.append(number)
-        return not self._pending or bool(self._failed) or self._host.loop.is_closed
+        ended = self._attempt.ended.since(self._ends_seen)
+        self._failed += (number for number in ended if number in self._wanted and number not in self._lines)
+        self._lines_seen, self._ends_seen = self._latched.count, self._attempt.ended.count
+        return not (self._pending or self._labels) or bool(self._failed) or self._host.loop.is_closed
 
 
 class Handshake(PulledSink):
@@ -105,7 +124,13 @@ class Handshake(PulledSink):
     __module__ = "rankpump"
 
     def __init__(
-        self, marker: Marker, hide: bool = False, *, ranks: Ranks = None, streams: Texts = None, encoding: str = "utf-8"
+        self,
+        marker: Marker,
+        hide: bool = False,
+        *,
+        ranks: Ranks = None,
+        streams: Streams = None,
+        encoding: str = "utf-8",
     ) -> None:
         if not isinstance(getattr(marker, "pattern", marker), str):
             raise TypeError(f"marker must be a string or a compiled pattern for text, not {marker!r}")
@@ -117,15 +142,16 @@ class Handshake(PulledSink):
         super().__init__(ranks, streams, selection, "spill", SPILL_LIMIT)
         self._marker = marker
         self._form = "hidden" if hide else "lines"
-        self._lines: dict[int, Line] = {}  # the present attempt's, by rank, in the order of their coming
+        self._lines: Arrivals[Line] = Arrivals()  # the present attempt's
         self._held: dict[int, StreamFacts] = {}  # by tag: the streams that may yet bring their rank's line
 
     def __repr__(self) -> str:
         return f"Handshake({self._marker!r})"
 
-    def get(self, rank: int) -> Line | None:
-        """The rank's line, if it has come."""
-        if line := self._lines.get(rank):
+    def get(self, rank: int | str | Rank) -> Line | None:
+        """The line of the rank with this number or label, if it has come."""
+        number = self._host.loop.call(lambda: self._number_of(rank)) if isinstance(rank, str | Rank) else rank
+        if line := self._lines.get(number):
             attempt = self._host.table.attempt
             return line if line.attempt == attempt.number and attempt.stage != "retired" else None
         return None
@@ -161,17 +187,20 @@ class Handshake(PulledSink):
     def _open(self) -> None:
         self._queue = self._host.open_queue(self._spec._replace(consumer=_Searcher(self)))
 
-    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
+    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
         for stream in filter(self._selects, streams):
             self._held[stream.key] = stream
             self._host.table.hold(stream.key)
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
-        self._lines = {}
+        self._lines = Arrivals()
+
+    def _forgotten(self, rank: RankFacts, streams: Sequence[StreamFacts], result: Callable[[], RankResult]) -> None:
+        self._lines.discard(rank.number)
 
     def _latch(self, tag: int, line: Line) -> None:
         if stream := self._held.get(tag):
-            self._lines[line.rank] = line
+            self._lines.add(line.rank, line)
             self._release(tag)
             self._release(stream.sibling_key)
 

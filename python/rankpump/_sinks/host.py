@@ -1,13 +1,14 @@
 """All that a sink sees of its pump: its own queues, read-only facts about the ranks, and a few calls."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from rankpump._engine.interface import MESSAGE, Engine, Record
 from rankpump._os.files import hand_over
 from rankpump._results.names import Rank
 from rankpump._results.result import Result
+from rankpump._util.arrivals import Arrivals
 from rankpump._util.waiting import Steps
 
 _T = TypeVar("_T")
@@ -55,6 +56,8 @@ class QueueSpec(NamedTuple):
     """Where the engine writes the records that have tag 0. The queue owns it."""
     consumer: Consumer | None = None
     drop_notice: tuple[bytes, bytes] | None = None
+    sieve: Callable[[list[Record]], list[Record]] | None = None
+    """Leaves out, of the records that are taken, what the engine could not tell that the sink does not want."""
 
 
 class SinkQueue:
@@ -76,6 +79,7 @@ class SinkQueue:
         self.error: BaseException | None = None
         self.failed_tag: int | None = None
         self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
+        self._sieve = spec.sieve
         self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
         self._has_dropped_all = False
         self._lost_in_hand = 0
@@ -85,7 +89,8 @@ class SinkQueue:
         self._engine.put(self.number, message, line_break)
 
     def take(self, timeout: float | None) -> list[Record] | None:
-        return self._engine.take(self.number, timeout)
+        records = self._engine.take(self.number, timeout)
+        return self._sieve(records) if records and self._sieve else records
 
     def replace_file(self, tag: int, descriptor: int) -> None:
         self._engine.replace_file(self.number, tag, hand_over(descriptor))
@@ -225,10 +230,12 @@ class AttemptView(Protocol):
         """Of the ranks that have been added."""
 
     @property
-    def ended(self) -> Sequence[int]:
+    def ended(self) -> Arrivals[Any]:
         """The numbers of the ranks that have ended, in that order."""
 
-    def has_ended(self, number: int) -> bool: ...
+    def numbers_of(self, label: str) -> Collection[int]: ...
+
+    def label_of(self, number: int) -> str: ...
 
     def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
         """The stream's last bytes. A sink gets more than a receipt's tail only if it has set `_bytes_to_keep`."""

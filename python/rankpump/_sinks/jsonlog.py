@@ -9,9 +9,10 @@ from rankpump._engine.python.text.format import json_lines
 from rankpump._engine.turns import turn_for
 from rankpump._os import files
 from rankpump._os.files import identify
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink
 from rankpump._sinks.host import Consumer, StreamFacts
 from rankpump._sinks.log_files import Log, LogFiles
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 
 
 class JsonLog(QueuedSink):
@@ -25,7 +26,7 @@ class JsonLog(QueuedSink):
         path: str | os.PathLike[str],
         *,
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
         encoding: str = "utf-8",
@@ -48,11 +49,11 @@ class JsonLog(QueuedSink):
         except OSError as error:
             raise files.explain(error, "the JSON log", self._given) from None
         log = Log(self._path, descriptor, lambda: True, self._redirect, lambda: self._queue.position_done())
-        if self._selection.encoding == "utf-8":
+        if self._selection.encoding == "utf-8" and not self._selection.sieve:
             spec = self._spec._replace(destination=identify(descriptor), descriptor=descriptor)
         else:
             self._transcoder = _Transcoder(descriptor, self._selection.encoding)
-            spec = self._spec._replace(consumer=self._transcoder)
+            spec = self._spec._replace(consumer=self._transcoder, sieve=self._selection.sieve)
         self._queue = self._host.open_queue(spec)
         self._files = LogFiles(self._queue, self._host.loop.warn)
         if not shared and files.descriptor_named(self._path) is None:
@@ -99,7 +100,7 @@ class JsonLog(QueuedSink):
 
 
 class _Transcoder(Consumer):
-    """Writes the log for ranks whose text is not UTF-8, which is the only encoding that the engines know."""
+    """Writes the log where the engines cannot: they know no encoding but UTF-8, and no patterns."""
 
     def __init__(self, descriptor: int, encoding: str) -> None:
         self.fields: dict[int, bytes] = {}  # by tag

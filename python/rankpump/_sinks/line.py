@@ -22,6 +22,7 @@ class Origin(NamedTuple):
     encoding: str
     time: float = 0.0
     end: str = ""
+    label: str | None = None
 
 
 class _Output:
@@ -32,6 +33,11 @@ class _Output:
     data: bytes
     rank: int
     _origin: Origin
+
+    @property
+    def label(self) -> str:
+        """The label of its rank, else the rank's number."""
+        return str(self.rank) if self._origin.label is None else self._origin.label
 
     @property
     def stream(self) -> str:
@@ -45,6 +51,7 @@ class _Output:
 
     @property
     def attempt(self) -> int:
+        """How often the job's ranks had been replaced by then. In a `Pump` it is 0."""
         return self._origin.attempt
 
     def __eq__(self, other: object) -> bool:
@@ -87,7 +94,7 @@ class Block:
     __slots__ = ("_data", "_split", "_splits", "origin")
 
     def __init__(self, stream: Origin, kind: int, time: float, data: bytes, split: Split) -> None:
-        self.origin = Origin(*stream[:4], time, _ENDS[kind])
+        self.origin = Origin(*stream[:4], time, _ENDS[kind], stream.label)
         self._data, self._split = data, split
         self._splits: list[list[bytes]] = [] if kind == LINES else [[data]]
 

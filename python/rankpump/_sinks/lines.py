@@ -6,13 +6,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Literal
 
 from rankpump._engine.interface import END
 from rankpump._results.names import Error
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink, Ranks, Selection, Texts
-from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
+from rankpump._results.rank_result import RankResult
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
+from rankpump._sinks.host import AttemptView, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.line import Block, Line, Origin, Split
-from rankpump._util import deferred
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._util import checks, deferred
 from rankpump._util.threads import Parker
 from rankpump._util.waiting import Caller, Steps, UntilRead
 
@@ -25,8 +28,8 @@ _BLOCK_OVERHEAD = 400  # about what Python spends on a block besides its data
 class Lines(PulledSink):
     """Loop over it, with `for` or `async for`, to get each `Line`. A loop ends when the selected ranks have ended.
 
-    Without `ranks` those are the ranks added so far, and a later loop goes on with later ones. Leaving a loop early
-    loses nothing.
+    Without `ranks` those are the ranks added so far, and a later loop goes on with later ones. With `until="close"` a
+    loop waits for later ranks too, until the pump or this sink is closed. Leaving a loop early loses nothing.
     """
 
     __module__ = "rankpump"
@@ -34,8 +37,9 @@ class Lines(PulledSink):
     def __init__(
         self,
         *,
+        until: Literal["end", "close"] = "end",
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
         encoding: str = "utf-8",
@@ -43,8 +47,9 @@ class Lines(PulledSink):
         spill_limit: int = SPILL_LIMIT,
     ) -> None:
         super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
-        self._running: list[int] = []  # the selected ranks that have not ended, by number
-        self._yet_to_come = set(self._ranks or ())  # selected by number, and not added yet
+        self._outlasts_ranks = checks.one_of("until", until, ("end", "close")) == "close"
+        self._running: set[int] = set()  # the selected ranks that have not ended, by number
+        self._yet_to_come = set(self._ranks or ())  # selected by number or label, and not added yet
         self._readers: list[Caller] = []  # one for each loop over it that has begun and not ended
         self._unread_since: float | None = None
         self._is_closed = False
@@ -86,10 +91,13 @@ class Lines(PulledSink):
     def _closing(self) -> None:
         self._prefetcher.stop()
 
-    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
-        if self._selects_rank(number):
-            self._running.append(number)
-            self._yet_to_come.discard(number)
+    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
+        if self._selects_rank(rank.number, rank.label):
+            self._running.add(rank.number)
+            self._yet_to_come -= {rank.number, rank.label}
+
+    def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
+        self._running.discard(rank.number)
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         self._running.clear()
@@ -127,10 +135,8 @@ class Lines(PulledSink):
 
     def _is_over(self) -> bool:
         """No more lines will come into the queue."""
-        attempt = self._host.table.attempt
-        while self._running and attempt.has_ended(self._running[-1]):
-            self._running.pop()
-        may_be_added = self._yet_to_come and attempt.stage in ("open", "filling")
+        is_open = self._host.table.attempt.stage in ("open", "filling")
+        may_be_added = self._outlasts_ranks or (self._yet_to_come and is_open)
         return bool(self._queue.error) or not (self._running or self._host.table.expects_ranks or may_be_added)
 
     def _check_waiters(self, waiters: Sequence[Caller]) -> None:

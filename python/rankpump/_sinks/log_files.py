@@ -76,8 +76,8 @@ class LogFiles:
                     with contextlib.suppress(OSError):  # a file system that cannot answer says nothing of the log
                         if (is_open or is_final) and not log.is_at(log.path):
                             gone.append(log)
-                    if is_final and not is_open:
-                        del logs[log.path]
+                    if is_final and not is_open and logs.get(log.path) is log:  # a new rank may have its path by now
+                        logs.pop(log.path, None)
         lost_before = self.lost
         for log in gone:
             self._make_again(log)

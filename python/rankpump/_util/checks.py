@@ -7,7 +7,9 @@ import re
 import signal
 import types
 from collections.abc import Collection
-from typing import SupportsIndex
+from typing import SupportsIndex, TypeVar
+
+_Text = TypeVar("_Text", bound=str)
 
 _LAZY_CODE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR; `inspect` is slow to import
 _LAZY_TYPES = frozenset((types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType))
@@ -50,7 +52,7 @@ def size(name: str, value: SupportsIndex | str, least: int) -> int:
     return whole_number(f"{name}, in bytes,", value, least)
 
 
-def one_of(name: str, value: str, choices: Collection[str]) -> str:
+def one_of(name: str, value: _Text, choices: Collection[str]) -> _Text:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
@@ -58,6 +60,12 @@ def one_of(name: str, value: str, choices: Collection[str]) -> str:
 
 def signal_number(value: SupportsIndex) -> int:
     return whole_number("signal", value, most=signal.NSIG - 1)
+
+
+def terminate_function(function: object) -> None:
+    if function is not None and not callable(function):
+        raise TypeError(f"terminate must be a function of no arguments, not {function!r}")
+    runs_when_called("terminate", function)
 
 
 def runs_when_called(name: str, function: object, advice: str = "give a plain function") -> None:

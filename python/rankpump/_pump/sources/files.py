@@ -44,6 +44,7 @@ class Follower:
         self._urgent: set[int] = set()  # the streams that are not to wait for the next sweep
         self._flushes: list[_Flush] = []
         self._has_thread = False
+        self.longest_rest = _LONGEST_REST
         self._own_loop.run_in_background(self._sweep())
         self._own_loop.run_in_background(self._catch_up())
         loop.subscribe(Drained, lambda _: self._own_loop.end())
@@ -110,7 +111,7 @@ class Follower:
         while (yield Until(lambda: self._files)):
             yield from pause(interval)
             cpu, now = time.thread_time(), time.monotonic()
-            if not self._poll_all([key for key, file in self._files.items() if now >= _next_look(file)]):
+            if not self._poll_all([key for key, file in self._files.items() if now >= self._next_look(file)]):
                 interval = min(max((time.thread_time() - cpu) / _IDLE_SHARE, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
 
     def _catch_up(self) -> Steps[None]:
@@ -153,7 +154,6 @@ class Follower:
         self._reasons.pop(key, None)
         self._engine.end_streams([key], reason, 0, 0)
 
-
-def _next_look(file: FollowedFile) -> float:
-    """Each look is a call to the server of a shared file system."""
-    return file.last_look + min((file.last_look - file.last_news) * _IDLE_FACTOR, _LONGEST_REST)
+    def _next_look(self, file: FollowedFile) -> float:
+        """Each look is a call to the server of a shared file system."""
+        return file.last_look + min((file.last_look - file.last_news) * _IDLE_FACTOR, self.longest_rest)

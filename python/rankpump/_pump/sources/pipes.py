@@ -6,7 +6,7 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from rankpump._engine.interface import Engine
 from rankpump._os.buffers import take_files
@@ -17,6 +17,7 @@ from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._results.names import Rank
 from rankpump._sinks.host import StreamFacts
+from rankpump._util import checks
 
 if sys.platform != "win32":
     import fcntl
@@ -32,7 +33,14 @@ class Pipes:
         self._unread_files: set[int] = set()  # the relayed streams that are regular files, until they are read
         loop.subscribe(Flushing, self._on_flushing)
 
-    def add(self, files: Mapping[str, Readable], number: int | None, label: str | None) -> Rank:
+    def add(
+        self,
+        files: Mapping[str, Readable],
+        number: int | None,
+        label: str | None,
+        terminate: Callable[[], object] | None,
+    ) -> Rank:
+        checks.terminate_function(terminate)
         descriptors = {name: _descriptor_of(name, file) for name, file in files.items()}
         if len(set(descriptors.values())) < len(descriptors):
             raise ValueError("stdout and stderr are the same descriptor: give it once")
@@ -56,6 +64,7 @@ class Pipes:
                     self._end(stream, reader, error)
 
         rank = self._intake.reserve(number, label)
+        rank.terminate = terminate
         self._intake.admit(rank, files, take, then=start_relays)
         return rank.handle
 
@@ -82,6 +91,10 @@ class Pipes:
 
 
 def _descriptor_of(name: str, file: Readable) -> int:
+    if type(file).__module__.startswith("asyncio."):
+        raise TypeError(
+            f"{name} is read by asyncio already: give the process one end of an os.pipe(), and us the other"
+        )
     if isinstance(file, bool) or not (isinstance(file, int) or hasattr(file, "fileno")):
         raise TypeError(f"{name} must be a descriptor or a file object, not {file!r}; follow() takes paths")
     binary = file.buffer if isinstance(file, io.TextIOWrapper) else file

@@ -45,10 +45,8 @@ class Processes:
         terminate: Callable[[], object] | None,
     ) -> Rank:
         if not all(hasattr(process, name) for name in ("pid", "poll", "stdin", "stdout", "stderr")):
-            raise TypeError(f"add() takes a subprocess.Popen, not {process!r}")
-        if terminate is not None and not callable(terminate):
-            raise TypeError(f"terminate must be a function of no arguments, not {terminate!r}")
-        checks.runs_when_called("terminate", terminate)
+            raise TypeError(f"add() takes a subprocess.Popen, not {process!r}{_what_takes(process)}")
+        checks.terminate_function(terminate)
         rank = self._intake.reserve(number, label)
         rank.control = control = ProcessControl(process)
         control.custom_terminate = terminate
@@ -140,6 +138,18 @@ class Processes:
     def _on_grace(self, event: GraceBegan) -> None:
         if ptys := self._ptys.get(event.rank):
             self._loop.run_in_background(ptys.close_slaves_when_read())
+
+
+def _what_takes(given: object) -> str:
+    """Advice for something that was given to `add`."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
+    if "multiprocessing" in packages:
+        return ": call pump.start(process) in place of process.start()"
+    if "asyncio" in packages:
+        return ": give asyncio's process the write end of an os.pipe(), and the read end to add_pipes()"
+    if isinstance(given, str | list | tuple | os.PathLike):
+        return ": spawn() starts a command"
+    return ": add_pipes() takes descriptors and files" if isinstance(given, int) or hasattr(given, "fileno") else ""
 
 
 def _check_command(args: Command, options: dict[str, Any]) -> None:

@@ -134,6 +134,8 @@ class Fold(Arrangement):
             holders[rank] -= 1
             if not holders[rank]:
                 del holders[rank]
+            if not self._by_rank[rank]:
+                del self._by_rank[rank]
         if not holders:
             del self._holders[key]
         self.held -= len(lines) * (len(key[1]) + 1)

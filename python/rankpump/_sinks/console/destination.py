@@ -10,7 +10,7 @@ from typing import Any
 
 from rankpump._os import slurm_step
 from rankpump._os.files import identify, plain_descriptor
-from rankpump._sinks.base import Selection, is_ascii_compatible
+from rankpump._sinks.selection import Selection, is_ascii_compatible
 from rankpump._util import checks
 
 if sys.platform == "win32":

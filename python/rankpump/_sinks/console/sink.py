@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rankpump._engine.interface import Route
 from rankpump._results.names import Rank
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink, Ranks, Selection, Texts
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink
 from rankpump._sinks.console.destination import Destination, Options
 from rankpump._sinks.host import STREAMS, Host, QueueSpec, StreamFacts
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 from rankpump._sinks.template import Template
 from rankpump._util import checks
 
@@ -40,7 +41,7 @@ class Console(QueuedSink):
         fold: bool = False,
         group: bool = False,
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
         encoding: str = "utf-8",
@@ -119,7 +120,8 @@ class Channel:
         is_drawn = destination.terminal is not None and not options.raw
         may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
         has_color = options.color == "always" or may_color
-        is_plain = options.raw or not (is_drawn or has_color or options.fold or options.group)
+        sieve = options.selection.sieve
+        is_plain = options.raw or not (is_drawn or has_color or options.fold or options.group or sieve)
         if (
             is_plain
             and destination.descriptor is not None
@@ -132,7 +134,7 @@ class Channel:
 
             self._painter = new_painter(destination, options, has_color, host.max_line, spec.spill_limit)
         notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
-        self.queue = host.open_queue(spec._replace(consumer=self._painter, drop_notice=notice))
+        self.queue = host.open_queue(spec._replace(consumer=self._painter, drop_notice=notice, sieve=sieve))
 
     def route(self, stream: StreamFacts, prefix: tuple[str, ...]) -> Route:
         selection, destination, queue = self._options.selection, self.destination, self.queue.number

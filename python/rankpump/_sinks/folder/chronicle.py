@@ -46,6 +46,11 @@ class Chronicle:
             self._exits[attempt, rank.rank] = facts
             self._events.add("exit", lambda: folder_format.exit_fields(attempt, rank, trimmed))
 
+    def rank_forgotten(self, attempt: int, rank: RankResult, trimmed: Trimmed) -> None:
+        self.rank_ended(attempt, rank, trimmed)
+        del self._exits[attempt, rank.rank]
+        self._events.add("forget", {"attempt": attempt, "rank": rank.rank})
+
     def result_known(self, attempt: int, result: Result, trimmed: Trimmed) -> None:
         for rank in result:
             if not rank._running:

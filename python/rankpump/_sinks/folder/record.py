@@ -31,7 +31,8 @@ class EventWriter(Consumer):
         self._is_woken = False
         self._due: Deadline | None = None
         self.writing = threading.Lock()
-        self._needed: list[bytes] = []  # the written events without which the present attempt cannot be told
+        # The written events without which the present attempt cannot be told, by their name and their rank or log.
+        self._needed: dict[tuple[str, int | None], bytes] = {}
         self.queue = open_queue(QueueSpec("block", 0, consumer=self))
 
     def add(self, event: str, fields: Fields | Callable[[], Fields]) -> None:
@@ -68,15 +69,19 @@ class EventWriter(Consumer):
         with self.writing:
             if is_missing := self.is_missing():
                 files.append(self._sign_path, b"")
-            if lines := self._needed * is_missing + self._encode_pending():
+            if lines := [*(self._needed.values() if is_missing else ()), *self._encode_pending()]:
                 files.append(self._path, b"".join(lines))
 
     def _encode_pending(self) -> list[bytes]:
         lines = []
         for event, when, fields in (self._pending.popleft() for _ in range(len(self._pending))):
-            lines.append(folder_format.encode_event(event, when, fields() if callable(fields) else fields))
+            fields = fields() if callable(fields) else fields
+            lines.append(folder_format.encode_event(event, when, fields))
+            subject = fields.get("rank", fields.get("number"))
             if event == "attempt":
-                del self._needed[1:]
+                self._needed = {key: line for key, line in self._needed.items() if key[0] == "run"}
+            if event == "forget":
+                del self._needed["rank", subject], self._needed["exit", subject]
             if event in _NEEDED_BY_READERS:
-                self._needed.append(lines[-1])
+                self._needed[event, subject] = lines[-1]
         return lines

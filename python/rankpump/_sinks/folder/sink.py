@@ -12,15 +12,17 @@ from rankpump._results import folder_format
 from rankpump._results.folder_format import ATTEMPT_FOLDER, RECORDS, RESULT_FILE, RUN_FIELD, Fields
 from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
-from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink, Ranks, Texts
+from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink
 from rankpump._sinks.folder import naming
 from rankpump._sinks.folder.chronicle import Chronicle, Trimmed
 from rankpump._sinks.folder.record import EventWriter
 from rankpump._sinks.folder.trimming import Trimmer
-from rankpump._sinks.host import AttemptView, SinkQueue, StreamFacts
+from rankpump._sinks.host import AttemptView, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.log_files import Log, LogFiles
+from rankpump._sinks.selection import Ranks, Streams
 from rankpump._sinks.template import Template
 from rankpump._util import checks
+from rankpump._util.waiting import Steps, Until
 
 _RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
 
@@ -42,7 +44,7 @@ class LogDir(QueuedSink):
         name: str = "rank-{rank}.{stream}.log",
         *,
         ranks: Ranks = None,
-        streams: Texts = None,
+        streams: Streams = None,
         overflow: Overflow = "spill",
         spill_limit: int = SPILL_LIMIT,
         max_bytes: int | str | None = None,
@@ -57,6 +59,7 @@ class LogDir(QueuedSink):
         self._paths: dict[int, str] = {}  # by tag
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
         self._stored: dict[int, Result] = {}  # of the first attempt and the latest
+        self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
         self._is_closing = False
 
     def __repr__(self) -> str:
@@ -100,24 +103,29 @@ class LogDir(QueuedSink):
                 f"would share the log {name!r}: put {{rank}} and {{stream}} in the name"
             )
         self._paths[stream.key] = path
+        if not self._queue.has_reached(self._forgotten_until):  # this rank may go on where a forgotten one ended
+            self._host.loop.run(self._until_written(self._forgotten_until))
         try:
             descriptor = files.open_to_append(path)
         except OSError as error:
             raise files.explain(error, "the log", path) from None
         if self._trimmer:
-            self._offsets[stream.key] = os.fstat(descriptor).st_size
-            self._trimmer.admit(stream, path, descriptor, self._offsets[stream.key])
+            self._offsets[stream.key] = self._trimmer.admit(stream, path, descriptor)
             return Route(self._queue.number, stream.key, "exact")
-        self._files.add(log := self._new_log(path, descriptor, stream))
+        log = self._new_log(path, descriptor, stream)
         self._offsets[stream.key] = log.opened.st_size
+        self._files.add(log)
         return Route(self._queue.number, stream.key, "exact", file=descriptor)
+
+    def _until_written(self, position: int) -> Steps[None]:
+        yield Until(lambda: self._queue.has_reached(position))
 
     def _new_log(self, path: str, descriptor: int, stream: StreamFacts) -> Log:
         loop, table, attempt = self._host.loop, self._host.table, self._host.table.attempt
         return Log(
             path,
             descriptor,
-            is_open=lambda: table.is_open(stream.key) or stream.rank.number not in attempt.numbers,
+            is_open=lambda: stream.key in self._offsets or table.is_open(stream.key),
             redirect=functools.partial(self._redirect, stream.key),
             bytes_given=lambda: loop.call(lambda: attempt.bytes_read(stream.rank.number, stream.name)),
         )
@@ -137,17 +145,24 @@ class LogDir(QueuedSink):
             if self._trimmer:
                 self._trimmer.withdraw(stream.key)
 
-    def _added(self, number: int, streams: Sequence[StreamFacts]) -> None:
+    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
         logs: list[Fields] = [
             {"stream": name, "number": key, "path": self._relative(self._paths[key]), "offset": self._offsets.pop(key)}
             for key, name, _ in streams
             if key in self._offsets
         ]
-        if streams:
-            self._chronicle.rank_added(streams[0].rank, logs)
+        self._chronicle.rank_added(rank, logs)
 
-    def _ended(self, attempt: int, result: Callable[[], RankResult]) -> None:
-        self._chronicle.rank_ended(attempt, result(), self._trimmed(attempt))
+    def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
+        self._chronicle.rank_ended(rank.attempt, result(), self._trimmed(rank.attempt))
+
+    def _forgotten(self, rank: RankFacts, streams: Sequence[StreamFacts], result: Callable[[], RankResult]) -> None:
+        trimmed, keys = self._trimmed(rank.attempt), [(rank.number, stream.name) for stream in streams]
+        self._chronicle.rank_forgotten(rank.attempt, result(), {key: trimmed.get(key, 0) for key in keys})
+        self._forgotten_until = self._queue.mark()
+        for path in filter(None, (self._paths.pop(stream.key, None) for stream in streams)):
+            del self._owners[os.path.normcase(path)]
+            self._files.discard(path)
 
     def _note(self, name: str, fields: dict[str, object]) -> None:
         self._events.add(name, fields)

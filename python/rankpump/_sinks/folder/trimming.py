@@ -41,6 +41,7 @@ class _TrimmedLog:
         self.stream, self.head = stream, head
         self.current = head  # the newest piece
         self.parts: deque[_Piece] = deque()  # those that are kept, the oldest first
+        self.start = head.offset  # of `stream`; it is later if a forgotten rank had the log before
         self.end = head.offset  # the offset of its next byte
         self.unwritten = bytearray()  # of `current`
 
@@ -63,10 +64,23 @@ class Trimmer(Consumer):
         self._room = limit * 9 // 10  # the rest is for the record, and for the file system's own rounding
         self._run, self._index, self._entries = run, index, IndexEntries(start)
         self._logs: dict[int, _TrimmedLog] = {}  # by tag
+        self._by_path: dict[str, _TrimmedLog] = {}
         self._entry_count = self._dead_count = 0  # in the index; dead ones are of output that has been trimmed
 
-    def admit(self, stream: StreamFacts, path: str, descriptor: int, offset: int) -> None:
-        self._logs[stream.key] = _TrimmedLog(stream, self._watch(_Piece(path, offset, descriptor)))
+    def admit(self, stream: StreamFacts, path: str, descriptor: int) -> int:
+        """Returns the offset at which the stream begins. Ranks that have one log in turn share its limit."""
+        if log := self._by_path.get(path):
+            os.close(descriptor)
+            with self.lock:
+                self._logs.pop(log.stream.key, None)
+                log.stream, log.start = stream, log.end
+                self._reopen(log)
+        else:
+            head = self._watch(_Piece(path, os.fstat(descriptor).st_size, descriptor))
+            log = self._by_path[path] = _TrimmedLog(stream, head)
+        self._logs[stream.key] = log
+        self.trimmed[stream.rank.attempt].pop((stream.rank.number, stream.name), None)
+        return log.start
 
     def withdraw(self, tag: int) -> None:
         if log := self._logs.pop(tag, None):
@@ -92,6 +106,15 @@ class Trimmer(Consumer):
             if log.current.descriptor is not None:
                 os.close(log.current.descriptor)
                 log.current.descriptor = None
+
+    def _reopen(self, log: _TrimmedLog) -> None:
+        """If its newest file is full, or not as we left it, the next output begins a new part."""
+        piece = log.current
+        size = log.end if piece is log.head else piece.size
+        with contextlib.suppress(OSError):
+            if piece.descriptor is None and piece.cost() < self._usual_size and os.path.getsize(piece.path) == size:
+                piece.descriptor = files.open_to_append(piece.path)
+                self._watch(piece)
 
     def _add(self, log: _TrimmedLog, time: float, data: bytes) -> None:
         done = 0
@@ -134,7 +157,7 @@ class Trimmer(Consumer):
         self.files.discard(part.path)
         files.remove(part.path)
         self._dead_count += part.entries
-        self._count_trimmed(log, 0 if part.is_lost else part.size)
+        self._count_trimmed(log, 0 if part.is_lost else min(part.size, max(0, part.offset + part.size - log.start)))
 
     def _count_trimmed(self, log: _TrimmedLog, size: int) -> None:
         counts, key = self.trimmed[log.stream.rank.attempt], (log.stream.rank.number, log.stream.name)
@@ -177,4 +200,4 @@ class Trimmer(Consumer):
         self._entry_count, self._dead_count = self._entry_count - self._dead_count, 0
 
     def _keeps(self, tick: int, tag: int, place: int) -> bool:
-        return not place & LONGEST_ENTRY or self._logs[tag].keeps(place >> LENGTH_BITS)
+        return not place & LONGEST_ENTRY or tag not in self._logs or self._logs[tag].keeps(place >> LENGTH_BITS)

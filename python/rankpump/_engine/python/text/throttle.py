@@ -10,7 +10,9 @@ _CURSOR_UP = b"\x1b[A"
 
 
 class Throttle:
-    def __init__(self) -> None:
+    def __init__(self, shows_progress: bool = True) -> None:
+        """Without `shows_progress`, only a bar's final state comes out."""
+        self._shows_progress = shows_progress
         self._last_shown = -_INTERVAL
         self._pending = b""  # the newest redraw, if it was not shown
         self._pending_stays = False  # it ended in LF, so it is a bar's final state unless an inner bar follows
@@ -39,7 +41,7 @@ class Throttle:
             shown.append((block, kind))
         elif block[:end].strip(b" "):
             self._pending, self._pending_stays = block[:end], moves_down and not ups
-            if (now := time.monotonic()) - self._last_shown >= _INTERVAL:
+            if self._shows_progress and (now := time.monotonic()) - self._last_shown >= _INTERVAL:
                 self._last_shown = now
                 shown += self.finish()
         return shown

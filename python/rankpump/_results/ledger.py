@@ -1,0 +1,85 @@
+"""Keeps the results of ranks that have ended, so that a pump's next `Result` need not make them again."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from rankpump._results.rank_result import RankResult, Receipt
+
+_Entry = tuple[RankResult, float]
+"""A result, and when it was made."""
+
+
+def first_failure(ranks: Iterable[RankResult]) -> RankResult | None:
+    """A rank that failed by itself comes before one that was stopped."""
+    failed = (rank for rank in ranks if rank.returncode)
+    return min(failed, key=lambda rank: (rank.stopped, rank._exit_order), default=None)
+
+
+def _is_complete(rank: RankResult) -> bool:
+    return all(receipt.reason == "eof" for _, receipt in rank._receipts())
+
+
+class Total(NamedTuple):
+    ranks: Mapping[int, RankResult]
+    first_failure: RankResult | None
+    returncode: int | None
+    is_complete: bool
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._entries: dict[int, _Entry] = {}
+        self._failed: dict[int, RankResult] = {}
+        self._first_failure: RankResult | None = None  # None if it has to be looked for again
+        self._incomplete: set[int] = set()
+
+    def enter(self, rank: RankResult) -> None:
+        self._entries[rank.rank] = rank, time.monotonic()
+        if rank.returncode:
+            self._failed[rank.rank] = rank
+            self._first_failure = self._first_failure and first_failure([self._first_failure, rank])
+        if not _is_complete(rank):
+            self._incomplete.add(rank.rank)
+
+    def remove(self, number: int) -> None:
+        self._entries.pop(number, None)
+        self._incomplete.discard(number)
+        if self._failed.pop(number, None) is self._first_failure:
+            self._first_failure = None
+
+    def sum_up(self, others: list[RankResult]) -> Total:
+        """Of all the ranks in here, and the others."""
+        self._first_failure = self._first_failure or first_failure(self._failed.values())
+        failure = first_failure(filter(None, [self._first_failure, *others]))
+        ranks = _Ranks(self._entries.copy(), {rank.rank: rank for rank in others})
+        returncode = failure.returncode if failure else None if any(rank._running for rank in others) else 0
+        is_complete = not self._incomplete and all(map(_is_complete, others))
+        return Total(ranks, failure and ranks[failure.rank], returncode, is_complete)
+
+
+class _Ranks(Mapping[int, RankResult]):
+    """A result from the ledger has an old `idle`. That is put right when the rank is first looked at."""
+
+    def __init__(self, entries: dict[int, _Entry], current: dict[int, RankResult]) -> None:
+        self._entries, self._current, self._time = entries, current, time.monotonic()
+        self._others = list(current)
+
+    def __getitem__(self, number: int) -> RankResult:
+        if number not in self._current:
+            rank, made = self._entries[number]
+            receipts = {
+                name: Receipt(**vars(receipt) | {"idle": receipt.idle + self._time - made})
+                for name, receipt in rank._receipts()
+            }
+            self._current.setdefault(number, RankResult(**vars(rank) | receipts))
+        return self._current[number]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(sorted([*self._entries, *self._others]))
+
+    def __len__(self) -> int:
+        return len(self._entries) + len(self._others)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)

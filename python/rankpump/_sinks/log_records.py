@@ -1,0 +1,86 @@
+"""`Logging`: a record in Python's `logging` for each line."""
+
+import functools
+import logging
+from collections import defaultdict
+
+from rankpump._engine.interface import END, LINES, MESSAGE, Record
+from rankpump._engine.python.text.throttle import Throttle
+from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
+from rankpump._sinks.callback import Calls
+from rankpump._sinks.host import SinkQueue
+from rankpump._sinks.line import Line
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+
+
+class Logging(PulledSink):
+    """Logs each line of stdout at `level`, and of stderr at `stderr_level`, by default to the logger "rankpump.output".
+
+    A record has the time at which its line was read, and the attributes `rank`, `label` and `stream`, for a format such
+    as "%(label)s: %(message)s". A progress bar gives one record, with its final state.
+    """
+
+    __module__ = "rankpump"
+
+    def __init__(
+        self,
+        logger: logging.Logger | str | None = None,
+        level: int = logging.INFO,
+        stderr_level: int = logging.WARNING,
+        *,
+        ranks: Ranks = None,
+        streams: Streams = None,
+        contains: Texts = None,
+        exclude: Texts = None,
+        encoding: str = "utf-8",
+        overflow: Overflow = "spill",
+        spill_limit: int = SPILL_LIMIT,
+    ) -> None:
+        if not isinstance(logger, logging.Logger | str | None):
+            raise TypeError(f"logger must be a logging.Logger or the name of one, not {logger!r}")
+        for name, value in (("level", level), ("stderr_level", stderr_level)):
+            if not isinstance(value, int):
+                raise TypeError(f"{name} must be a number, such as logging.INFO, not {value!r}")
+        super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
+        logger = "rankpump.output" if logger is None else logger
+        self._logger = logging.getLogger(logger) if isinstance(logger, str) else logger
+        self._levels = {"stdout": level, "stderr": stderr_level}
+        self._bars: dict[int, Throttle] = defaultdict(functools.partial(Throttle, shows_progress=False))  # by tag
+        self._last_reads: dict[int, float] = {}  # by tag
+
+    def __repr__(self) -> str:
+        return f"Logging({self._logger.name!r})"
+
+    def _open(self) -> None:
+        calls = Calls(self._log, self._origins, self._host.split_lines)
+        self._queue = self._host.open_queue(self._spec._replace(consumer=calls, sieve=self._without_redraws))
+
+    def _describe_failure(self, queue: SinkQueue) -> str:
+        return repr(queue.error)
+
+    def _without_redraws(self, records: list[Record]) -> list[Record]:
+        kept: list[Record] = []
+        for record in records:
+            kind, tag, time, data = record
+            if kind == END:
+                time = self._last_reads.pop(tag, time)
+                blocks = self._bars.pop(tag).finish() if tag in self._bars else []
+            elif kind == MESSAGE:
+                blocks = []
+            else:
+                self._last_reads[tag] = time
+                blocks = self._bars[tag].push(data[:-1] if kind == LINES else data, kind)
+            kept += ((form, tag, time, text + b"\n" * (form == LINES)) for text, form in blocks)
+            kept += [record] * (kind == END)
+        return self._spec.sieve(kept) if self._spec.sieve else kept
+
+    def _log(self, line: Line) -> None:
+        logger, level = self._logger, self._levels[line.stream]
+        if logger.isEnabledFor(level):
+            # With no arguments, `logging` does not take the text for a format.
+            record = logger.makeRecord(logger.name, level, f"(rank {line.rank})", 0, line.text, (), None)
+            record.relativeCreated -= (record.created - line.time) * 1000
+            record.created, record.msecs = line.time, float(int(line.time % 1 * 1000))
+            # Not as `extra`, which would refuse a `rank` that the user's record factory has set.
+            vars(record).update(rank=line.rank, label=line.label, stream=line.stream)
+            logger.handle(record)

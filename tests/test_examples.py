@@ -34,10 +34,27 @@ def output_of(args, **options):
         ("splits_with_barrier", ["totals: [3, 30]"]),
         ("elastic", ["    stderr: no GPU for me", "[1] trained with 2 ranks", "final size: 2"]),
         ("with_asyncio", ["best: 0.0"]),
+        ("multiprocessing_server", ["worker0 | model loaded", "worker1 | model loaded", "answers: [0, 1, 4, 9]"]),
+        ("asyncio_children", ["migration | no such table", "rank 0: stopped by the launcher"]),
+        ("into_logging", ["INFO backup: 100% copied", "INFO launcher: the backup ended with code 0"]),
+        ("sweep", ["rate 1 failed: AssertionError: diverged", "best rate: 0.1"]),
     ],
 )
 def test_example(name, expected):
     assert set(expected) <= set(output_of([sys.executable, ROOT / "examples" / f"{name}.py"]))
+
+
+@both_engines
+@pytest.mark.long
+def test_the_fixture_attaches_only_the_failing_tests_output():
+    Path("test_servers.py").write_bytes((ROOT / "examples" / "pytest_servers.py").read_bytes())
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest"], capture_output=True, text=True, timeout=PATIENCE, check=False
+    )
+    assert "1 failed, 1 passed" in done.stdout
+    attached = done.stdout.partition("Captured servers call")[2].partition("\n=")[0].splitlines()[1:]
+    assert [line.partition(" | ")[0] for line in attached] == ["files", "files"]
+    assert '"GET /missing HTTP/1.1" 404' in attached[-1]
 
 
 @both_engines

@@ -87,3 +87,18 @@ def test_a_failing_destination_is_logged_not_raised(caplog):
     with open(os.devnull) as read_only:
         TailLog("w", {0: "0.log"}, read_only).start().stop()
     assert "cannot copy a line of [w0]:" in caplog.text
+
+
+@both_engines
+def test_tail_log_shows_each_frame_of_a_bar_before_the_next_is_drawn():
+    shown = io.StringIO()
+    tail = TailLog("w", {0: "0.log"}, shown).start()
+    expected = ""
+    with open("0.log", "wb", buffering=0) as log:
+        for written, line in [(b"\r 10%", " 10%"), (b"\r100%", "100%"), (b"\nsaving\r", "saving"), (b"\nok\nen", "ok")]:
+            log.write(written)
+            expected += f"[w0]:{line}\n"
+            eventually(lambda expected=expected: shown.getvalue() == expected, shown.getvalue)
+        log.write(b"d")
+    tail.stop()
+    assert shown.getvalue() == f"{expected}[w0]:end\n"

@@ -27,6 +27,23 @@ def test_under_gevent_or_eventlet_a_job_works_or_is_refused_by_name(patch):
         assert (done.returncode, done.stdout) == (0, "[0] hi\n")
 
 
+@pytest.mark.parametrize("patch", PATCHES)
+def test_under_gevent_or_eventlet_workers_work_or_are_refused_by_name(patch):
+    program = script(f"""
+        {patch}
+        import multiprocessing, rankpump
+        fork = multiprocessing.get_context("fork")
+        with rankpump.Pump(rankpump.Console()) as pump:
+            pump.start(fork.Process(target=print, args=["hi"])).wait(30)
+            pump.flush()
+            pump.initializer()
+    """)
+    done = subprocess.run(program, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    name = "gevent" if "gevent" in patch else "eventlet"
+    assert (done.returncode, f"which {name} has replaced" in done.stderr.splitlines()[-1]) == (1, True), done.stderr
+    assert done.stdout == ("" if PATCHES[patch] else "[0] hi\n")
+
+
 def test_a_jobs_output_shows_under_the_notebook_cell_that_runs_it():
     cells = "import rankpump; job = rankpump.Job(['echo', 'hi'])", "job.reconfigure(1); job.wait(); job.close()"
     client = script(f"""

@@ -213,3 +213,13 @@ def test_a_torch_jobs_folder_on_two_slurm_nodes_names_the_culprit_and_has_one_or
     assert sorted(row[1] for row in rows if row[2:] == ["step", "2"]) == ["n1", "n1", "n2", "n2"]
     times = [line.time for line in rankpump.open_logs("logs").lines()]
     assert (len(times), times) == (len(rows), sorted(times))
+
+
+@pytest.mark.parametrize("mode", ["well", "crash"])
+def test_the_workers_of_torch_multiprocessing_spawn_become_ranks(mode, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(rankpump.__file__).parent.parent))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    args = [PYTHON, Path(__file__).with_name("spawn_job.py"), mode]
+    shown = set(subprocess.check_output(args, text=True, timeout=2 * PATIENCE).splitlines())
+    ending = {"rankpump: rank 1 gave 0"} if mode == "well" else {"[1] last words from C", "rankpump: rank 1 gave 7"}
+    assert shown - {"torch: rank 1 gave 7"} == {"[0] sum 3", "[1] sum 3", *ending}

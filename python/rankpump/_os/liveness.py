@@ -1,4 +1,4 @@
-"""Tells whether a process that wrote its identity into a file still runs."""
+"""Tells whether a process that is not our child still runs."""
 
 import contextlib
 import os
@@ -22,6 +22,19 @@ def is_alive(process: str | None) -> bool | None:
                 os.stat("/proc/1/stat")  # where other users' processes are hidden, this fails too
                 return False
     return None
+
+
+def is_running(pid: int) -> bool:
+    """On Unix. Only on Linux can it tell a zombie from a process that runs."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    with contextlib.suppress(OSError):
+        return bool(_start_of(str(pid)))
+    return True
 
 
 def _system() -> str:

@@ -33,11 +33,18 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
+class Initializer(Protocol):
+    def __call__(self, rank: int | None = None, label: str | None = None) -> int | None:
+        """Makes the calling process a rank, and returns its number. None if the pump is closed."""
+
+
 class ProcessControl:
     """Signals one process alone. A signal that cannot be sent is no error: the target has gone."""
 
     is_ours = False
     """rankpump started it, and so stops it when a `with` block is left by an exception."""
+    shares_terminal = False
+    """It is known to be in the launcher's process group, so a Ctrl-C reaches it too."""
     may_block = False
     """Signalling it runs the user's own code."""
     custom_terminate: Callable[[], object] | None = None

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from rankpump._pump.sources.pipes import Pipes
     from rankpump._pump.sources.playback import Playback
     from rankpump._pump.sources.processes import Processes
+    from rankpump._pump.sources.workers import Workers
 
 _MANY_RANKS = 32
 _GATHERING_TIME = 0.02
@@ -105,6 +106,12 @@ class Assembly:
         from rankpump._pump.sources.files import Follower
 
         return Follower(self._engine, self.loop, self.intake)
+
+    @functools.cached_property
+    def workers(self) -> "Workers":
+        from rankpump._pump.sources.workers import Workers
+
+        return Workers(self.loop, self.table, self.sinks, self.starter, self.intake)
 
     @functools.cached_property
     def playback(self) -> "Playback":

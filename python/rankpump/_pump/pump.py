@@ -11,7 +11,7 @@ from typing import IO, Any, Literal
 
 from rankpump._engine.choice import EngineName
 from rankpump._os.files import absolute
-from rankpump._os.process import Command, Readable
+from rankpump._os.process import Command, Initializer, Readable
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
 from rankpump._pump.waiters import ranks_in_turn
@@ -86,6 +86,27 @@ class Pump:
         """Starts a process in a group of its own and adds it. Its stdin is the null device unless you ask."""
         parts = self._parts
         return self._start(lambda: parts.processes.spawn(parts.intake.reserve(rank, label), args, pty, popen_options))
+
+    def start(
+        self,
+        process: deferred.multiprocessing.process.BaseProcess,
+        *,
+        rank: int | None = None,
+        label: str | None = None,
+    ) -> Rank:
+        """Starts a `multiprocessing.Process`, in place of its own `start()`, with its stdout and stderr going here.
+
+        Any start method will do. That includes what C code writes, and you can still `join()` the process.
+        """
+        return self._parts.starter.call(lambda: self._parts.workers).start(process, rank, label)
+
+    def initializer(self) -> Initializer:
+        """A function that can be pickled. A process on this machine that calls it becomes a rank, from then on.
+
+        Give it as `initializer=` to a `ProcessPoolExecutor` or a `Pool`, or call it first in a worker's function. It
+        takes `rank` and `label`, and returns the rank's number.
+        """
+        return self._parts.starter.call(lambda: self._parts.workers.initializer())
 
     def follow(
         self,
@@ -230,11 +251,14 @@ class Pump:
             self._parts.raise_new_failures()
 
     def _stop_ours(self, timeout: float | None, reads_others: bool) -> Steps[None]:
-        ours = [rank for rank in self._parts.table.ranks() if rank.control and rank.control.is_ours]
+        """After a Ctrl-C, a worker that got it too has time to act on that, before it is stopped."""
+        ours = {rank: rank.control for rank in self._parts.table.ranks() if rank.control and rank.control.is_ours}
+        later = {rank for rank, control in ours.items() if reads_others and control.shares_terminal}
         deadline = Deadline(timeout)
-        yield from self._parts.stopper.stop(timeout, ours)
+        yield from self._parts.stopper.stop(timeout, [rank for rank in ours if rank not in later])
         if reads_others:
             yield from self._parts.waiters.read_after_ctrl_c(self._parts.table.ranks(), deadline)
+            yield from self._parts.stopper.stop(timeout, list(later))
 
     def _start(self, add_rank: Callable[[], Rank]) -> Rank:
         def work() -> Rank:

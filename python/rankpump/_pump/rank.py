@@ -35,7 +35,7 @@ class PumpRank(Rank):
 
     @property
     def pid(self) -> int | None:
-        return self._state.facts().pid
+        return self._state.pid
 
     @property
     def returncode(self) -> int | None:

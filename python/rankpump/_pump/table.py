@@ -98,7 +98,7 @@ class RankState:
         self.streams: dict[str, StreamState] = {}
         self.control: ProcessControl | None = None  # None for pipes and followed files
         self.terminate: Callable[[], object] | None = None  # the user's way to stop a rank that has no `control`
-        self.pid: int | None = None  # for such a rank, if its process is known
+        self.given_pid: int | None = None  # for such a rank, if its process is known
         self.is_watched = False  # the engine will report its exit
         self.stdin: RankInput | None = None
         self.has_pty = False
@@ -122,8 +122,12 @@ class RankState:
     def is_running(self) -> bool:
         return self.returncode is None if self.control else not self.ended
 
+    @property
+    def pid(self) -> int | None:
+        return self.control.process.pid if self.control else self.given_pid
+
     def facts(self) -> RankFacts:
-        pid, command = (self.control.process.pid, self.control.args) if self.control else (self.pid, None)
+        pid, command = self.pid, self.control.args if self.control else None
         place = self.number, self.label, self.local_rank, self.host, self.attempt
         return self.recorded or RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty, command)
 

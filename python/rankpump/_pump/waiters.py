@@ -32,6 +32,10 @@ def ranks_in_turn(attempt: Attempt, until: Milestone, deadline: Deadline) -> Cal
     return next_ranks
 
 
+def _is_in_own_group(rank: RankState) -> bool:
+    return bool(rank.control and rank.control.is_ours and not rank.control.shares_terminal)
+
+
 class Waiters:
     def __init__(self, loop: PumpLoop, sinks: SinkSet, stopper: Stopper, exits: ExitWatcher) -> None:
         self._loop, self._sinks, self._stopper, self._exits = loop, sinks, stopper, exits
@@ -55,7 +59,7 @@ class Waiters:
 
     def read_after_ctrl_c(self, ranks: list[RankState], deadline: Deadline) -> Steps[None]:
         """Ranks that share our terminal got the same Ctrl-C and may be saving their work. A closed pipe kills them."""
-        piped = [rank for rank in ranks if not rank.finish_files and not (rank.control and rank.control.is_ours)]
+        piped = [rank for rank in ranks if not rank.finish_files and not _is_in_own_group(rank)]
         yield UntilRead(lambda: all(rank.ended for rank in piped), deadline)
 
     def until_done(self, attempt: Attempt, deadline: Deadline) -> Steps[None]:

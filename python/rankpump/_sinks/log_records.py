@@ -5,7 +5,7 @@ import logging
 from collections import defaultdict
 
 from rankpump._engine.interface import END, LINES, MESSAGE, Record
-from rankpump._engine.python.text.throttle import Throttle
+from rankpump._engine.python.text.throttle import CURSOR_UP, Throttle
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
 from rankpump._sinks.callback import Calls
 from rankpump._sinks.host import SinkQueue
@@ -69,7 +69,10 @@ class Logging(PulledSink):
                 blocks = []
             else:
                 self._last_reads[tag] = time
-                blocks = self._bars[tag].push(data[:-1] if kind == LINES else data, kind)
+                text = data[:-1] if kind == LINES else data
+                # The engine has joined lines, and the throttle must see those of nested bars one by one.
+                parts = text.split(b"\n") if CURSOR_UP in text else [text]
+                blocks = [block for part in parts for block in self._bars[tag].push(part, kind)]
             kept += ((form, tag, time, text + b"\n" * (form == LINES)) for text, form in blocks)
             kept += [record] * (kind == END)
         return self._spec.sieve(kept) if self._spec.sieve else kept

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-__all__ = ["asyncio", "fcntl", "json", "logging", "resource", "subprocess", "tempfile"]
+__all__ = ["asyncio", "fcntl", "json", "logging", "multiprocessing", "resource", "subprocess", "tempfile"]
 
 if TYPE_CHECKING:
     import asyncio
     import fcntl
     import json
     import logging
+    import multiprocessing.process
     import resource
     import subprocess
     import tempfile

@@ -6,7 +6,7 @@ from rankpump._engine.interface import LINES, REDRAW
 from rankpump._engine.python.text.framer import Block
 
 _INTERVAL = 5.0
-_CURSOR_UP = b"\x1b[A"
+CURSOR_UP = b"\x1b[A"
 
 
 class Throttle:
@@ -19,16 +19,16 @@ class Throttle:
         self._rows_up = 0  # how many coming LFs only move the cursor back down
 
     def push(self, block: bytes, kind: int) -> list[Block]:
-        if kind == LINES and not (self._pending or self._rows_up or block.endswith(_CURSOR_UP)):
+        if kind == LINES and not (self._pending or self._rows_up or block.endswith(CURSOR_UP)):
             return [(block, kind)]
         shown: list[Block] = []
         while self._rows_up and b"\n" in block:
             first, _, block = block.partition(b"\n")
             shown += self.push(first, LINES)
         end = len(block)
-        while block.endswith(_CURSOR_UP, 0, end):
-            end -= len(_CURSOR_UP)
-        ups = (len(block) - end) // len(_CURSOR_UP)
+        while block.endswith(CURSOR_UP, 0, end):
+            end -= len(CURSOR_UP)
+        ups = (len(block) - end) // len(CURSOR_UP)
         if ups and b"\n" in block:
             ups = 0
         if not ups and self._pending_stays and not self._rows_up:

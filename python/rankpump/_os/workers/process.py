@@ -1,0 +1,82 @@
+"""A `multiprocessing` child, as the pump polls and signals it."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from typing import Any
+
+from rankpump._os import liveness
+from rankpump._os.process import ProcessControl
+
+if sys.platform != "win32":
+    from rankpump._os.workers.shared_exit import share
+
+_LATE_CODE = 1.0  # a thread that has collected the exit code gets so long to store it
+_POLL_INTERVAL = 0.01
+
+
+class WorkerProcess:
+    """It has the methods of a `subprocess.Popen` that need no pipe."""
+
+    stdin = stdout = stderr = None
+
+    def __init__(self, name: str, popen: Any) -> None:
+        """`popen` is the `_popen` of a `Process` that has been started."""
+        self.args, self.pid = name, int(popen.pid)
+        self.returncode: int | None = None
+        self.is_code_made_up = False
+        self._popen = popen
+        if sys.platform != "win32":
+            share(popen)
+        self._give_up_at = math.inf
+
+    def poll(self) -> int | None:
+        if (popen := self._popen) and (code := self._code_of(popen)) is not None:
+            self.returncode, self._popen = code, None  # its descriptors are closed when nobody has it any more
+        return self.returncode
+
+    def wait(self, timeout: float | None = None) -> int:
+        start = time.monotonic()
+        while (code := self.poll()) is None:
+            if timeout is not None and time.monotonic() - start >= timeout:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            time.sleep(_POLL_INTERVAL)
+        return code
+
+    def send_signal(self, sig: int) -> None:
+        if self.poll() is None and (popen := self._popen) and self._give_up_at == math.inf:
+            if sys.platform == "win32" and sig == signal.SIGTERM:
+                popen.terminate()
+            elif sys.platform == "win32":
+                raise ValueError(f"a worker of multiprocessing on Windows can get only SIGTERM, not signal {sig}")
+            else:
+                os.kill(popen.pid, sig)
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def _code_of(self, popen: Any) -> int | None:
+        if sys.platform == "win32":
+            code: int | None = popen.poll()
+        else:
+            popen.collect_unless_busy()
+            code: int | None = popen.code
+            if code is None and popen.is_code_gone and not liveness.is_running(self.pid):
+                self._give_up_at = min(self._give_up_at, time.monotonic() + _LATE_CODE)
+                if time.monotonic() >= self._give_up_at:
+                    code, self.is_code_made_up = 0, True
+        return code
+
+
+class WorkerControl(ProcessControl):
+    process: WorkerProcess
+    shares_terminal = True
+
+    def is_code_made_up(self, code: int) -> bool:
+        return self.process.is_code_made_up

@@ -1,0 +1,92 @@
+"""Lets a pump and its user both learn the exit code of a `multiprocessing` child on Unix.
+
+The code can be collected only once, and `multiprocessing` takes no lock to do it. Of two threads that ask at the same
+time, one gets None, or under forkserver a false 255. So we add a lock to the object that collects it.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import time
+from multiprocessing import connection, forkserver
+from typing import Any
+
+assert sys.platform != "win32"
+
+_SERVER_GONE = 255  # what `multiprocessing` gives for a code that its fork server never sent
+_POLL_INTERVAL = 0.005
+
+
+class SharedExit:
+    """It is mixed into the class of a `Process._popen`."""
+
+    pid: int
+    sentinel: int
+    method: str
+    code: int | None = None  # the true one
+    is_code_gone = False  # another thread has just collected it, or nobody ever will
+    _lock: threading.RLock
+
+    @property
+    def returncode(self) -> int | None:
+        return _SERVER_GONE if self.code is None and self.is_code_gone and self.method == "forkserver" else self.code
+
+    @returncode.setter
+    def returncode(self, code: int | None) -> None:
+        """For a thread that was inside the original `poll` already. If we were first, what it has is false."""
+        with self._lock:
+            if self.code is None:
+                self.code = code
+
+    def poll(self, flag: int = os.WNOHANG) -> int | None:
+        while True:
+            with self._lock:
+                self._collect()
+            if self.code is not None or self.is_code_gone or flag == os.WNOHANG:
+                return self.returncode
+            self._await_exit()
+
+    def collect_unless_busy(self) -> None:
+        """For the pump's loop, which must not wait for a user's thread."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._collect()
+            finally:
+                self._lock.release()
+
+    def _collect(self) -> None:
+        if self.code is not None or self.is_code_gone:
+            return
+        try:
+            if self.method != "forkserver":
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
+                if pid:
+                    self.code = os.waitstatus_to_exitcode(status)
+            elif connection.wait([self.sentinel], 0):
+                self.code = forkserver.read_signed(self.sentinel)
+        except (OSError, EOFError):
+            self.is_code_gone = True
+
+    def _await_exit(self) -> None:
+        """It leaves the code where it is."""
+        if self.method == "forkserver":
+            connection.wait([self.sentinel])
+        elif waitid := getattr(os, "waitid", None):  # macOS lacks it before Python 3.13
+            with contextlib.suppress(ChildProcessError):
+                waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        else:
+            time.sleep(_POLL_INTERVAL)
+
+
+def share(popen: Any) -> None:
+    with vars(popen).setdefault("_lock", threading.RLock()):
+        if not isinstance(popen, SharedExit):
+            popen.__class__ = _with_shared_exit(popen.__class__)
+            popen.returncode = vars(popen)["returncode"]
+
+
+@functools.cache
+def _with_shared_exit(original: type) -> type:
+    return type(original.__name__, (SharedExit, original), {})

@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages windows-packages test-frameworks blame test-dist test-installs soak fuzz bench bench-smoke dist picture
+	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes soak fuzz bench bench-smoke dist picture
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -104,6 +104,9 @@ test-installs: .venv/tools.stamp
 # Five minutes on each engine, with a busy loop for each core.
 soak: build
 	SOAK_SECONDS=300 scripts/with-load $(PYTEST) tests/test_soak.py
+
+test-exit-codes: build
+	TEST_WORKER_RUNS=500 $(PYTEST) -n 3 --timeout 900 tests/pump/test_workers.py -k exit_code
 
 FUZZ_SECONDS ?= 300
 fuzz:

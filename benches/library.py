@@ -1,5 +1,6 @@
 """What cannot be measured from outside a launcher. `library.py NAME ARGUMENT...` prints one case's figure."""
 
+import collections
 import contextlib
 import json
 import os
@@ -143,6 +144,40 @@ def idle_files(count, seconds):
         before = time.process_time()
         time.sleep(float(seconds))
         return (time.process_time() - before) / float(seconds)
+
+
+def short_children(reader, count, *command):
+    """Eight at a time, each forgotten when it ends. The seconds, and the MiB in use, after each tenth of them."""
+    count, marks, began = int(count), [], time.monotonic()
+
+    def note(done):
+        if done % (count // 10) == 0:
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            marks.append((time.monotonic() - began, pages * os.sysconf("SC_PAGE_SIZE") / 2**20))
+
+    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as null:
+        if reader == "subprocess":
+            running = collections.deque()
+            for turn in range(count + 8):
+                if turn >= 8:
+                    running.popleft().communicate()
+                    note(turn - 7)
+                if turn < count:
+                    running.append(subprocess.Popen(command, **PIPES))
+            return marks
+        logs = [rankpump.LogDir(folder)] if reader == "logs" else []
+        with rankpump.Pump(rankpump.Console(stdout=null), *logs) as pump:
+            for _ in range(8):
+                pump.spawn(command)
+            for done, rank in enumerate(pump.as_completed(), 1):
+                assert rank.returncode == 0
+                rank.forget()
+                note(done)
+                if done + 8 <= count:
+                    pump.spawn(command)
+        written = sum(path.stat().st_size for path in Path(folder).glob("*.log"))
+        assert written == count * int(command[1]) * int(command[2]) * len(logs)
+    return marks
 
 
 if __name__ == "__main__":

@@ -114,6 +114,17 @@ def idle():
     row("1,000 idle followed files", f"{share:.1%} of a core", "5%", share < 0.05)
 
 
+def service():
+    count, command = 20 if OPTIONS.tiny else 100_000, Work(1, 10).command
+    plain = case("short_children", "subprocess", max(10, count // 10), *command)[-1][0] * 10
+    for reader, words in (("console", ""), ("logs", ", with a `LogDir`")):
+        (first_time, first_size), *_, (earlier, _), (total, last_size) = case("short_children", reader, count, *command)
+        growth, slowing = last_size - first_size, (total - earlier) / first_time
+        measured = f"{first_size:.1f} MiB after the first tenth, {last_size:.1f} at the end; the last tenth takes"
+        measured += f" {slowing:.2f} of the first's time; {total:.0f} s, {total / plain:.1f} of a `communicate` loop"
+        row(f"100,000 short children, forgotten{words}", measured, "flat and linear", growth < 2 and slowing < 1.3)
+
+
 def start():
     lines = {
         "bare": [sys.executable, "-c", "pass"],
@@ -172,7 +183,21 @@ def peers():
 
 PARTS = {
     part.__name__: part
-    for part in (bulk, trickle, wide, shapes, busy, iteration, latency, idle, start, scaling, log_folders, peers)
+    for part in (
+        bulk,
+        trickle,
+        wide,
+        shapes,
+        busy,
+        iteration,
+        latency,
+        idle,
+        service,
+        start,
+        scaling,
+        log_folders,
+        peers,
+    )
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -34,7 +34,7 @@ _HOMES = {
     "run": "_job.job",
 }
 
-TYPE_CHECKING = False
+TYPE_CHECKING: bool = False  # `typing` is slow to import; without the annotation, Jedi skips the block
 if TYPE_CHECKING:
     from rankpump._job.job import Job as Job
     from rankpump._job.job import run as run
@@ -80,5 +80,4 @@ else:
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
 
-
-del TYPE_CHECKING
+    del TYPE_CHECKING

@@ -23,6 +23,9 @@ class FakeAttempt:
         self.streams = {}
         self._host = host
 
+    def numbers_of(self, label):
+        return [number for number in self.numbers if self.label_of(number) == label]
+
     def label_of(self, number):
         return self.streams[number, "stdout"].rank.label
 

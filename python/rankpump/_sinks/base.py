@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from rankpump._engine.interface import EVERYTHING, Route
-from rankpump._results.names import Rank, Sink, StateError
+from rankpump._results.names import Sink, StateError
 from rankpump._results.rank_result import RankResult
-from rankpump._results.result import Result, only_number
+from rankpump._results.result import Result
 from rankpump._sinks.host import AttemptView, Host, QueueSpec, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.line import Origin
 from rankpump._sinks.selection import Ranks, Selection, Streams, numbers_and_labels, stream_names
@@ -40,14 +40,6 @@ class BaseSink(Sink):
 
     def _selects_rank(self, number: int, label: str) -> bool:
         return self._ranks is None or number in self._ranks or label in self._ranks
-
-    def _number_of(self, rank: int | str | Rank) -> int:
-        """On the pump's loop. Raises `KeyError` for a forgotten rank, and for a label that no rank has, or several."""
-        if isinstance(rank, str):
-            return only_number(rank, self._host.table.attempt.numbers_of(rank))
-        if isinstance(rank, Rank) and rank._is_forgotten:
-            raise KeyError(f"{rank!r} has been forgotten")
-        return rank.number if isinstance(rank, Rank) else rank
 
     def _selects(self, stream: StreamFacts) -> bool:
         return stream.name in self._streams and self._selects_rank(stream.rank.number, stream.rank.label)

@@ -2,6 +2,7 @@
 
 from rankpump._engine.interface import EVERYTHING
 from rankpump._results.names import Rank
+from rankpump._results.result import only_number
 from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import STREAMS, AttemptView
 from rankpump._sinks.selection import Ranks, Streams
@@ -33,6 +34,14 @@ class Capture(BaseSink):
 
     def _read(self, rank: int | str | Rank, stream: str) -> bytes:
         return self._host.loop.call(lambda: self._bytes_until(self._host.table.attempt, self._number_of(rank), stream))
+
+    def _number_of(self, rank: int | str | Rank) -> int:
+        """On the pump's loop. Raises `KeyError` for a forgotten rank, and for a label that no rank has, or several."""
+        if isinstance(rank, str):
+            return only_number(rank, self._host.table.attempt.numbers_of(rank))
+        if isinstance(rank, Rank) and rank._is_forgotten:
+            raise KeyError(f"{rank!r} has been forgotten")
+        return rank.number if isinstance(rank, Rank) else rank
 
     def _bytes_until(self, attempt: AttemptView, number: int, stream: str) -> bytes:
         is_present = number in attempt.numbers and self._selects_rank(number, attempt.label_of(number))

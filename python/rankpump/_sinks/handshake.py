@@ -150,8 +150,7 @@ class Handshake(PulledSink):
 
     def get(self, rank: int | str | Rank) -> Line | None:
         """The line of the rank with this number or label, if it has come."""
-        number = self._host.loop.call(lambda: self._number_of(rank)) if isinstance(rank, str | Rank) else rank
-        if line := self._lines.get(number):
+        if line := self._find(rank):
             attempt = self._host.table.attempt
             return line if line.attempt == attempt.number and attempt.stage != "retired" else None
         return None
@@ -180,6 +179,16 @@ class Handshake(PulledSink):
             loop.call(wait.outcome)
 
         return lines()
+
+    def _find(self, rank: int | str | Rank) -> Line | None:
+        def by_label() -> Line | None:
+            return next(filter(None, map(self._lines.get, self._host.table.attempt.numbers_of(str(rank)))), None)
+
+        if isinstance(rank, Rank):
+            return None if rank._is_forgotten else self._lines.get(rank.number)
+        if isinstance(rank, str):
+            return self._host.loop.call(by_label) if self._lines else None
+        return self._lines.get(rank)
 
     def _new_wait(self, timeout: float | None) -> Wait:
         return Wait(self._host, lambda: self._lines, self._marker, self._ranks, timeout)

@@ -10,7 +10,7 @@ import signal
 import time
 from typing import Any
 
-from rankpump._os import liveness
+from rankpump._os import host, liveness
 from rankpump._os.files import close_all
 from rankpump._os.process import Initializer
 from rankpump._os.workers import redirection
@@ -35,6 +35,8 @@ atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-define
 
 class Workers:
     def __init__(self, loop: PumpLoop, table: RankTable, sinks: SinkSet, starter: Starter, intake: Intake) -> None:
+        host.refuse_patched("os")
+        host.refuse_patched("select")
         self._loop, self._table, self._sinks, self._starter, self._intake = loop, table, sinks, starter, intake
         self._reception: Reception | None = None
         self._being_started: set[RankState] = set()

@@ -69,7 +69,8 @@ def test_honchos_own_integration_tests_pass(monkeypatch):
     Path("bin").mkdir()
     Path("bin/honcho").write_text(f'#!/bin/sh\necho >> "{os.getcwd()}/calls"\nexec {shlex.join(HONCHO)} "$@"\n')
     Path("bin/honcho").chmod(0o755)
-    monkeypatch.setenv("PATH", os.path.abspath("bin"), prepend=os.pathsep)
+    for folder in (os.path.dirname(sys.executable), os.path.abspath("bin")):
+        monkeypatch.setenv("PATH", folder, prepend=os.pathsep)
     done = finished([sys.executable, "-m", "pytest", "-q", *Path().glob("honcho-*/tests/integration")])
     assert done.returncode == 0, done.stdout
     assert len(Path("calls").read_text()) >= 10

@@ -17,9 +17,7 @@ def ignores_children() -> bool:
 def refuse_patched(module: str) -> None:
     """gevent and eventlet replace modules such as "threading" by versions that real threads cannot use."""
     gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
-    eventlet_name = {"threading": "thread", "select": "select", "socket": "socket"}.get(
-        module
-    )  # its subprocess does work
+    eventlet_name = {"threading": "thread", "subprocess": None}.get(module, module)  # its subprocess does work
     if gevent and gevent.is_module_patched(module):
         patcher = "gevent"
     elif eventlet and eventlet_name and eventlet.is_monkey_patched(eventlet_name):

@@ -22,6 +22,7 @@ from rankpump._os.workers.redirection import redirect
 from rankpump._util import checks
 
 if sys.platform == "win32":
+    import _winapi
     import msvcrt
 
 _PATIENCE = 60.0  # of each side with the other
@@ -90,7 +91,7 @@ class Ticket:
                 connection.send_bytes(self._secret.encode())
                 connection.send_bytes(json.dumps(request).encode())
                 for descriptor in read_ends.values():
-                    _send_descriptor(connection, descriptor, self._launcher)
+                    _send_descriptor(connection, descriptor)
                 if not connection.poll(_PATIENCE):
                     return Answer(obstacle=f"the pump did not answer within {_PATIENCE:g} s")
                 return Answer(*json.loads(connection.recv_bytes()))
@@ -137,7 +138,7 @@ class Reception:
                 if connection.poll(_PATIENCE) and self._is_secret(connection.recv_bytes(_LONGEST_REQUEST)):
                     request = Request(*json.loads(connection.recv_bytes(_LONGEST_REQUEST)))
                     for name in _STREAMS:
-                        read_ends[name] = _receive_descriptor(connection)
+                        read_ends[name] = _receive_descriptor(connection, request.pid)
                     connection.send_bytes(json.dumps(admit(request, read_ends)).encode())
             finally:
                 close_all(read_ends)
@@ -161,15 +162,24 @@ class Reception:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _send_descriptor(connection: Any, descriptor: int, pid: int) -> None:
+def _send_descriptor(connection: Any, descriptor: int) -> None:
     if sys.platform == "win32":
-        descriptor = msvcrt.get_osfhandle(descriptor)
-    reduction.send_handle(connection, descriptor, pid)
+        # `send_handle` would give the copy the right to write, and not to read.
+        connection.send_bytes(str(msvcrt.get_osfhandle(descriptor)).encode())
+    else:
+        reduction.send_handle(connection, descriptor, None)
 
 
-def _receive_descriptor(connection: Any) -> int:
-    descriptor: int = reduction.recv_handle(connection)
+def _receive_descriptor(connection: Any, sender_pid: int) -> int:
     if sys.platform == "win32":
-        descriptor = msvcrt.open_osfhandle(descriptor, os.O_RDONLY)
+        senders_handle = int(connection.recv_bytes(_LONGEST_REQUEST))
+        sender = _winapi.OpenProcess(_winapi.PROCESS_DUP_HANDLE, False, sender_pid)
+        try:
+            handle = reduction.duplicate(senders_handle, source_process=sender)
+        finally:
+            _winapi.CloseHandle(sender)
+        descriptor = msvcrt.open_osfhandle(handle, os.O_RDONLY)
+    else:
+        descriptor = reduction.recv_handle(connection)
     os.set_inheritable(descriptor, False)
     return descriptor

@@ -84,3 +84,14 @@ def test_ctrl_c_lets_a_worker_save(method):
         assert launcher.stdout.readline() == b"[0] ready\n"
         os.killpg(launcher.pid, signal.SIGINT)
         assert launcher.communicate(timeout=PATIENCE)[0] == b"[0] saved\n"
+
+
+@pytest.mark.long
+def test_a_pump_does_not_move_the_exit_of_multiprocessing_before_the_users_handlers():
+    assert run_case("exit_handlers_keep_their_order", "spawn").stdout == "saved\n"
+
+
+@pytest.mark.long
+@unix_only("fork")
+def test_workers_that_are_forked_at_once_do_not_hold_each_others_pipes():
+    run_case("started_by_many_threads", "fork")

@@ -1,6 +1,7 @@
 """Launchers of multiprocessing workers: `python worker_cases.py CASE METHOD`. They are a program of their own, because
 a fork must not copy pytest, and a new interpreter imports the main module."""
 
+import atexit
 import concurrent.futures
 import contextlib
 import ctypes
@@ -244,6 +245,28 @@ def late(_):
 
 def no_with_block(context):
     rankpump.Pump(rankpump.Console()).start(context.Process(target=late, args=[0]))
+
+
+def exit_handlers_keep_their_order(context):
+    shared = context.Manager().dict(state="saved")
+    atexit.register(lambda: print(shared["state"]))
+    with rankpump.Pump() as pump:
+        pump.start(context.Process(target=check_streams))
+    assert pump.wait().returncode == 0
+
+
+def check_streams():
+    assert (sys.stdout.name, sys.stdout.mode, sys.stderr.name) == ("<stdout>", "w", "<stderr>")
+
+
+def started_by_many_threads(context):
+    """Each short worker must end while the long ones run, which it cannot if they have inherited its pipes."""
+    done = context.Event()
+    processes = [context.Process(target=done.wait if number % 2 else int) for number in range(16)]
+    with rankpump.Pump(grace=None) as pump, concurrent.futures.ThreadPoolExecutor(8) as pool:
+        ranks = list(pool.map(pump.start, processes))
+        assert [rank.wait(PATIENCE / 2) for rank in ranks[::2]] == [0] * 8
+        done.set()
 
 
 def stranger(_):

@@ -229,6 +229,8 @@ def _close_all() -> None:
     # A launcher with no `with` block gets here after a Ctrl-C.
     deadline = Deadline(STOP_TIMEOUT if getattr(sys, "last_type", None) is KeyboardInterrupt else 0)
     pumps = list(_open_pumps)
+    if any("workers" in vars(pump) and pump.workers.call_after_last_join(_close_all) for pump in pumps):
+        return  # the workers must be read until they end
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(ValueError):  # this is not the main thread
             if pumps and signal.getsignal(signal.SIGINT) is signal.default_int_handler:

@@ -25,7 +25,7 @@ if sys.platform == "win32":
     import _winapi
     import msvcrt
 
-_PATIENCE = 60.0  # of each side with the other
+_PATIENCE = 60.0  # the seconds that a worker and its launcher wait for each other
 _LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have only about 100 bytes
 _LONGEST_LABEL, _LONGEST_REQUEST = 10_000, 1 << 18
 _BACKLOG = 4096
@@ -44,11 +44,11 @@ class Request(NamedTuple):
 class Answer(NamedTuple):
     number: int | None = None
     is_new: bool = False  # otherwise it was a rank already, or is refused
-    mistake: str | None = None  # of the caller
-    obstacle: str | None = None  # on the launcher's side; the worker goes on without the pump
+    argument_error: str | None = None
+    launcher_error: str | None = None  # the worker goes on without the pump
 
 
-class Ticket:
+class WorkerInitializer:
     """What `Pump.initializer` returns. It can be pickled."""
 
     def __init__(self, address: str, secret: str) -> None:
@@ -59,7 +59,7 @@ class Ticket:
 
     def __call__(self, rank: int | None = None, label: str | None = None) -> int | None:
         if os.getpid() == self._launcher:
-            raise RuntimeError("call the initializer in a child process: a thread has no stdout of its own")
+            raise RuntimeError("call the initializer in a child process, not in the launcher or one of its threads")
         if not isinstance(label, str | None):
             raise TypeError(f"label must be a string, not {label!r}")
         if label and len(label) > _LONGEST_LABEL:
@@ -78,10 +78,10 @@ class Ticket:
         finally:
             close_all(read_ends)
             close_all(write_ends)
-        if answer.mistake:
-            raise ValueError(answer.mistake)
-        if answer.obstacle:  # no exception, for a `Pool` would start one worker after another, for ever
-            logging.getLogger("rankpump").warning("process %d is not a rank: %s", os.getpid(), answer.obstacle)
+        if answer.argument_error:
+            raise ValueError(answer.argument_error)
+        if answer.launcher_error:  # no exception, for a `Pool` would start one worker after another, for ever
+            logging.getLogger("rankpump").warning("process %d is not a rank: %s", os.getpid(), answer.launcher_error)
         return answer.number
 
     def _ask(self, request: Request, read_ends: dict[str, int]) -> Answer:
@@ -93,16 +93,16 @@ class Ticket:
                 for descriptor in read_ends.values():
                     _send_descriptor(connection, descriptor)
                 if not connection.poll(_PATIENCE):
-                    return Answer(obstacle=f"the pump did not answer within {_PATIENCE:g} s")
+                    return Answer(launcher_error=f"the pump did not answer within {_PATIENCE:g} s")
                 return Answer(*json.loads(connection.recv_bytes()))
         except (FileNotFoundError, ConnectionRefusedError):
-            return Answer(obstacle="the pump is closed")
+            return Answer(launcher_error="the pump is closed")
         except (OSError, EOFError) as error:
-            return Answer(obstacle=f"the pump cannot be reached, or has refused it ({error!r})")
+            return Answer(launcher_error=f"the pump cannot be reached, or has refused it ({error!r})")
 
 
-class Reception:
-    """The launcher's side. Only its own user can reach the socket, and only who has the ticket is listened to."""
+class WorkerListener:
+    """The launcher's side. Only its own user can reach the socket, and a caller must know the secret."""
 
     def __init__(self) -> None:
         host.refuse_patched("socket")
@@ -119,7 +119,7 @@ class Reception:
             self._remove_folder()
             raise
         self._address = str(self._listener.address)
-        self.ticket = Ticket(self._address, self._secret)
+        self.initializer = WorkerInitializer(self._address, self._secret)
 
     def accept_all(self, on_connection: Callable[[Any], object]) -> None:
         """It blocks until `close`."""
@@ -128,7 +128,7 @@ class Reception:
                 on_connection(self._listener.accept())
             except (OSError, RuntimeError):  # no descriptor or thread is to be had just now
                 time.sleep(_PAUSE_AFTER_ERROR)
-        self.close_listener()
+        self.close_socket()
 
     def serve(self, connection: Any, admit: Callable[[Request, dict[str, int]], Answer]) -> None:
         """`admit` takes out of the dictionary those pipes that it keeps."""
@@ -149,7 +149,7 @@ class Reception:
             Client(self._address).close()  # the only way to end an `accept` on every system
         self._remove_folder()
 
-    def close_listener(self) -> None:
+    def close_socket(self) -> None:
         """In a forked child this closes its copy, and leaves the socket's file."""
         with contextlib.suppress(OSError):
             self._listener.close()

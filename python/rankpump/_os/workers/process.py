@@ -14,7 +14,7 @@ from rankpump._os.process import ProcessControl
 if sys.platform != "win32":
     from rankpump._os.workers.shared_exit import share
 
-_LATE_CODE = 1.0  # a thread that has collected the exit code gets so long to store it
+_LATE_CODE = 1.0  # the seconds to wait for another thread to store the exit code that it has collected
 _POLL_INTERVAL = 0.01
 
 

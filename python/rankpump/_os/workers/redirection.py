@@ -30,7 +30,7 @@ def redirect(stdout: int, stderr: int) -> None:
         with contextlib.suppress(OSError, ValueError):
             if isinstance(original, io.TextIOWrapper):
                 original.reconfigure(line_buffering=True)
-    flush_c_stdout(for_good=True)
+    flush_c_stdout(disable_buffer=True)
     for target, descriptor in enumerate([_above_standard(stdout), _above_standard(stderr)], 1):
         os.dup2(descriptor, target)
         os.close(descriptor)
@@ -40,8 +40,8 @@ def redirect(stdout: int, stderr: int) -> None:
     sys.stdout, sys.stderr = _text_stream(1, writes_through), _text_stream(2, True)
 
 
-def flush_c_stdout(for_good: bool = False) -> None:
-    """`for_good` turns its buffer off. Buffering by line is no choice: Windows lacks it, and glibc is slow to begin."""
+def flush_c_stdout(disable_buffer: bool = False) -> None:
+    """The buffer is disabled and not set to lines: Windows lacks that mode, and glibc does not switch to it at once."""
     with contextlib.suppress(ImportError, OSError, ValueError):  # a Python without ctypes, or linked statically
         import ctypes
 
@@ -53,7 +53,7 @@ def flush_c_stdout(for_good: bool = False) -> None:
             library = ctypes.CDLL(None)
             file = ctypes.c_void_p.in_dll(library, "stdout" if sys.platform == "linux" else "__stdoutp")
         library.fflush(file)
-        if for_good:
+        if disable_buffer:
             library.setvbuf(file, None, _UNBUFFERED, ctypes.c_size_t(0))
 
 
@@ -75,5 +75,11 @@ def _above_standard(descriptor: int) -> int:
 
 
 def _text_stream(descriptor: int, writes_through: bool) -> io.TextIOWrapper:
-    binary = _PromptWriter(io.FileIO(descriptor, "w", closefd=False))
-    return io.TextIOWrapper(binary, "utf-8", "backslashreplace", line_buffering=True, write_through=writes_through)
+    """Makes a stream with the same `name` and `mode` as the one that Python itself makes."""
+    raw = io.FileIO(descriptor, "w", closefd=False)
+    raw.name = "<stdout>" if descriptor == 1 else "<stderr>"
+    text = io.TextIOWrapper(
+        _PromptWriter(raw), "utf-8", "backslashreplace", line_buffering=True, write_through=writes_through
+    )
+    vars(text)["mode"] = "w"
+    return text

@@ -35,7 +35,7 @@ class SharedExit:
 
     @returncode.setter
     def returncode(self, code: int | None) -> None:
-        """For a thread that was inside the original `poll` already. If we were first, what it has is false."""
+        """For a thread that was inside the original `poll`. If we took the code first, that thread has a false one."""
         with self._lock:
             if self.code is None:
                 self.code = code
@@ -70,7 +70,7 @@ class SharedExit:
             self.is_code_gone = True
 
     def _await_exit(self) -> None:
-        """It leaves the code where it is."""
+        """Waits for the exit without reaping the child."""
         if self.method == "forkserver":
             connection.wait([self.sentinel])
         elif waitid := getattr(os, "waitid", None):  # macOS lacks it before Python 3.13

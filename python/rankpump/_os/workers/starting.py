@@ -10,6 +10,7 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from multiprocessing import reduction
 from typing import IO, Any
@@ -23,7 +24,19 @@ if sys.platform == "win32":
 
 # A new interpreter runs this before it has the launcher's `sys.path`.
 _REDIRECT = f"import sys; sys.path.append(folder); from {redirect.__module__} import redirect; redirect(*pipes)"
-_FOLDER = os.path.abspath(os.path.join(__file__, *[os.pardir] * len(__name__.split("."))))
+_PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * len(__name__.split("."))))
+
+# A worker that is forked while another's write ends are open would inherit them, and keep that rank from ending.
+_one_at_a_time = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def start_with_pipes(process: Any, read_ends: dict[str, int]) -> None:
@@ -32,23 +45,23 @@ def start_with_pipes(process: Any, read_ends: dict[str, int]) -> None:
 
     def make_popen(_: object) -> object:
         del process._Popen
-        return process._Popen(_StandIn(process, read_ends, write_ends, undo))
+        return process._Popen(_StandIn(process, read_ends, write_ends, cleanup))
 
-    with contextlib.ExitStack() as undo:
-        undo.callback(close_all, write_ends)
+    with _one_at_a_time, contextlib.ExitStack() as cleanup:
+        cleanup.callback(close_all, write_ends)
         for name in ("stdout", "stderr"):
             read_ends[name], write_ends[name] = os.pipe()
         flush_c_stdout()  # or a forked child would write what waits there a second time
-        undo.callback(vars(process).pop, "_Popen", None)
+        cleanup.callback(vars(process).pop, "_Popen", None)
         process._Popen = make_popen
         process.start()
 
 
 class _StandIn:
     def __init__(
-        self, process: Any, read_ends: dict[str, int], write_ends: dict[str, int], undo: contextlib.ExitStack
+        self, process: Any, read_ends: dict[str, int], write_ends: dict[str, int], cleanup: contextlib.ExitStack
     ) -> None:
-        self._process, self._read_ends, self._write_ends, self._undo = process, read_ends, write_ends, undo
+        self._process, self._read_ends, self._write_ends, self._cleanup = process, read_ends, write_ends, cleanup
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._process, name)
@@ -63,12 +76,12 @@ class _StandIn:
     def _name(self) -> object:
         """A new interpreter unpickles the name before it imports the main module, whose output we want too."""
         pipes = [_SentDescriptor(descriptor) for descriptor in self._write_ends.values()]
-        redirecting = _Call(exec, _REDIRECT, {"folder": _FOLDER, "pipes": pipes})
+        redirecting = _Call(exec, _REDIRECT, {"folder": _PACKAGE_PARENT, "pipes": pipes})
         return _Call(operator.getitem, (redirecting, self._process._name), 1)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Through a file. If a child dies early, `start` would block for ever on writing more than its pipe holds."""
-        file: IO[bytes] = self._undo.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
+        file: IO[bytes] = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
         reduction.dump(self._process, file)
         file.seek(0)
         return _load, (_SentDescriptor(file.fileno()),)

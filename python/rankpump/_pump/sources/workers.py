@@ -1,6 +1,5 @@
 """Ranks that are workers of `multiprocessing`: those that we start, and those that call our initializer."""
 
-import atexit
 import contextlib
 import functools
 import multiprocessing.process
@@ -8,13 +7,14 @@ import multiprocessing.util
 import os
 import signal
 import time
+from collections.abc import Callable
 from typing import Any
 
 from rankpump._os import host, liveness
 from rankpump._os.files import close_all
 from rankpump._os.process import Initializer
 from rankpump._os.workers import redirection
-from rankpump._os.workers.joining import Answer, Reception, Request
+from rankpump._os.workers.joining import Answer, Request, WorkerListener
 from rankpump._os.workers.process import WorkerControl, WorkerProcess
 from rankpump._os.workers.starting import start_with_pipes
 from rankpump._pump.closing import RanksGone
@@ -28,9 +28,7 @@ from rankpump._util.waiting import Deadline, Steps, Until, pause
 
 _START_TIME = 5.0  # a child may call the initializer before the `start` in its parent has returned
 _CHILD_CHECK = 0.002
-
-# At the interpreter's exit this joins the workers. Registered again, it runs before the pumps close their pipes.
-atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-defined]
+_AFTER_ALL_FINALIZERS = -1000  # `multiprocessing` runs those of negative priority after it has joined its children
 
 
 class Workers:
@@ -38,10 +36,10 @@ class Workers:
         host.refuse_patched("os")
         host.refuse_patched("select")
         self._loop, self._table, self._sinks, self._starter, self._intake = loop, table, sinks, starter, intake
-        self._reception: Reception | None = None
+        self._listener: WorkerListener | None = None
         self._being_started: set[RankState] = set()
         loop.subscribe(Forked, self._on_forked)
-        loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._close_reception))
+        loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._close_listener))
 
     def start(self, process: Any, number: int | None, label: str | None) -> Rank:
         """On the caller's thread, since a forked child goes on as the thread that forked it, with its local state."""
@@ -63,14 +61,22 @@ class Workers:
         return rank.handle
 
     def initializer(self) -> Initializer:
-        """On the starter."""
-        if not self._reception:
-            self._reception = reception = Reception()
-            self._loop.start_helper("accept", lambda: reception.accept_all(functools.partial(self._serve, reception)))
+        """Runs on the starter's thread."""
+        if not self._listener:
+            self._listener = listener = WorkerListener()
+            self._loop.start_helper("accept", lambda: listener.accept_all(functools.partial(self._serve, listener)))
             if self._loop.is_closing:  # the close has come meanwhile, and may have missed it
-                reception.close()
+                listener.close()
         redirection.flush_c_stdout()  # or each forked worker would write what waits there a second time
-        return self._reception.ticket
+        return self._listener.initializer
+
+    @staticmethod
+    def call_after_last_join(function: Callable[[], None]) -> bool:
+        """At the interpreter's exit, `multiprocessing` joins its workers. False if it has done that already."""
+        if multiprocessing.util.is_exiting():
+            return False
+        multiprocessing.util.Finalize(None, function, exitpriority=_AFTER_ALL_FINALIZERS)
+        return True
 
     def _reserve(self, number: int | None, label: str | None) -> RankState:
         self._sinks.before_adding()
@@ -88,16 +94,16 @@ class Workers:
             with contextlib.suppress(Error):
                 self._starter.call(lambda: self._intake.withdraw(rank))
 
-    def _serve(self, reception: Reception, connection: object) -> None:
+    def _serve(self, listener: WorkerListener, connection: object) -> None:
         """Each has a thread, so a worker that stalls holds up no other."""
-        self._loop.start_helper("join", lambda: reception.serve(connection, self._answer))
+        self._loop.start_helper("join", lambda: listener.serve(connection, self._answer))
 
     def _answer(self, request: Request, read_ends: dict[str, int]) -> Answer:
         def add(worker: WorkerProcess | None) -> int:
             rank = self._reserve(request.rank, request.label)
             if worker:
                 rank.control = WorkerControl(worker)
-            elif _is_in_reach(request):
+            elif _is_same_process(request):
                 rank.given_pid, rank.terminate = request.pid, functools.partial(_terminate, request)
             self._admit(rank, read_ends)
             return rank.number
@@ -108,12 +114,12 @@ class Workers:
             worker = _find_child(request.pid) if request.parent == os.getpid() else None
             return Answer(self._starter.call(lambda: add(worker)), is_new=True)
         except ValueError as error:
-            return Answer(mistake=str(error))
+            return Answer(argument_error=str(error))
         except Exception as error:  # such as a closed pump, a full disk, or one from the user's prefix function
-            return Answer(obstacle=str(error) or repr(error))
+            return Answer(launcher_error=str(error) or repr(error))
 
     def _number_of(self, pid: int) -> Steps[int | None]:
-        """Of the rank that this process is already."""
+        """Gives the number of the rank that has this pid already, or None."""
         starting = self._being_started.copy()
         yield Until(lambda: starting.isdisjoint(self._being_started.copy()), Deadline(_START_TIME))
         yield from pause(0)  # the loop first adds a rank whose start has just returned
@@ -122,12 +128,12 @@ class Workers:
 
     def _on_forked(self, event: Forked) -> None:
         redirection.reset_buffers_after_fork()
-        if self._reception:
-            self._reception.close_listener()
+        if self._listener:
+            self._listener.close_socket()
 
-    def _close_reception(self) -> None:
-        if self._reception:
-            self._reception.close()
+    def _close_listener(self) -> None:
+        if self._listener:
+            self._listener.close()
 
 
 def _check_unstarted(process: object) -> None:
@@ -150,11 +156,11 @@ def _find_child(pid: int) -> WorkerProcess | None:
     return None
 
 
-def _is_in_reach(request: Request) -> bool:
+def _is_same_process(request: Request) -> bool:
     """Its pid means the same process here, and not one of another container or a later one."""
     return request.identity is None or bool(liveness.is_alive(request.identity))
 
 
 def _terminate(request: Request) -> None:
-    if _is_in_reach(request):
+    if _is_same_process(request):
         os.kill(request.pid, signal.SIGTERM)

@@ -269,11 +269,28 @@ def test_a_finish_does_not_cut_a_file_short(tmp_path):
         (lambda pump: pump.as_completed(until="death"), "'end', 'exit'"),
         (lambda pump: Lines(until="forever"), "'end', 'close'"),
         (lambda pump: Lines(ranks="0-3"), r"range\(4\)"),
+        (lambda pump: Lines(ranks=b"web"), "whole number"),
+        (lambda pump: Pump("logs"), r"LogDir\('logs'\)"),
+        (lambda pump: pump.spawn(["ls"], rank="web"), "label='web'"),
+        (lambda pump: pickle.dumps(pump.initializer), "with the parentheses"),
     ],
 )
 def test_a_wrong_argument_is_told_what_to_write(mistake, advice):
     with Pump() as pump, pytest.raises((TypeError, ValueError), match=advice):
         mistake(pump)
+
+
+@both_engines
+def test_a_cancelled_wait_for_the_next_rank_loses_none():
+    async def main():
+        async with Pump() as pump:
+            rank, ranks = pump.spawn(py("await_file('go')")), pump.as_completed_async()
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(anext(ranks), 0.01)
+            open("go", "w").close()
+            assert [ended async for ended in ranks] == [rank]
+
+    asyncio.run(main())
 
 
 class Child(asyncio.subprocess.Process):

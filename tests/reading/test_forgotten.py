@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rankpump import LogDir, Pump, open_logs
+from rankpump import JsonLog, LogDir, Pump, open_logs
 from support import PATIENCE, both_engines, command, py, unix_only
 
 pytestmark = both_engines
@@ -77,3 +77,14 @@ def test_a_forgotten_ranks_log_may_be_deleted(remove):
         come_and_go(pump, b"a much longer third\n", label="c")
         assert pump.wait().complete
     assert [(line.label, line.text) for line in open_logs("logs").lines()] == [("c", "a much longer third")]
+
+
+def test_ranks_that_share_a_number_are_each_told_and_their_failures_counted():
+    with Pump(LogDir("logs"), JsonLog("lines")) as pump:
+        for label in "abc":
+            come_and_go(pump, b"hi\n", 2, label)
+    told = command("logs", "logs").stderr
+    assert [told.count(f"rank 0 ({label}) ended: exit code 2") for label in "abc"] == [1, 1, 1]
+    assert [json.loads(line)["label"] for line in Path("lines").read_text().splitlines()] == list("abc")
+    for text in (Path("logs/result.json").read_text(), command("report", "logs", "--json").stdout):
+        assert json.loads(text)["forgotten_failures"] == 3

@@ -91,3 +91,11 @@ def test_match_filters_a_run_and_its_logs():
     assert (wrong.returncode, "'(' is no regular expression" in wrong.stderr) == (2, True)
     with pytest.raises(TypeError, match="pattern for text"):
         Lines(contains=re.compile(b"x"))
+
+
+@pytest.mark.parametrize("keywords", [{"exclude": "100%"}, {"contains": ["50%", "next"]}])
+def test_a_filter_does_not_make_a_bars_middle_state_its_last(caplog, keywords):
+    with Pump(Logging(level=logging.WARNING, **keywords)) as pump:
+        send_in_reads(pump, [b"\r10%", b"\r50%", b"\r100%\n"], rank=0)
+        send_in_reads(pump, [b"next\n"], rank=1)
+    assert caplog.messages == ["next"]

@@ -10,7 +10,7 @@ PTY_ALLOWANCE = 128 << 10
 
 
 class Flushing:
-    """An event: a source whose streams the engine does not read itself adds a condition for their having been read."""
+    """An event of a flush. A source that we read ourselves adds a condition that holds once it has caught up."""
 
     def __init__(self) -> None:
         self.conditions: list[Condition] = []

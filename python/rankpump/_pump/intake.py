@@ -115,6 +115,8 @@ class Intake:
             self._attempt, self._numbering = self._table.attempt.number, Numbering()
         while self._forgotten:
             self._numbering.free(self._forgotten.popleft())
+        if isinstance(number, str):
+            raise TypeError(f"rank must be a whole number, not {number!r}: for a name, write label={number!r}")
         number = self._numbering.lowest_free() if number is None else checks.whole_number("rank", number)
         if not isinstance(label, str | None):
             raise TypeError(f"label must be a string, not {label!r}")

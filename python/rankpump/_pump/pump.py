@@ -7,14 +7,14 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from types import TracebackType
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NoReturn
 
 from rankpump._engine.choice import EngineName
 from rankpump._os.files import absolute
 from rankpump._os.process import Command, Initializer, Readable
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
-from rankpump._pump.waiters import ranks_in_turn
+from rankpump._pump.waiters import RanksInTurn
 from rankpump._results.names import MILESTONES, Milestone, Rank, Sink
 from rankpump._results.result import Result
 from rankpump._sinks.host import Stream
@@ -96,7 +96,7 @@ class Pump:
     ) -> Rank:
         """Starts a `multiprocessing.Process`, in place of its own `start()`, with its stdout and stderr going here.
 
-        Any start method will do. That includes what C code writes, and you can still `join()` the process.
+        It works under fork, spawn and forkserver. What C code writes comes here too, and `join()` still works.
         """
         return self._parts.starter.call(lambda: self._parts.workers).start(process, rank, label)
 
@@ -146,24 +146,12 @@ class Pump:
         Ranks that are added meanwhile count too. With `until="exit"` each comes at its exit, even while a descendant
         holds one of its pipes open.
         """
-        next_ranks = self._ranks_in_turn("as_completed", until, Deadline(timeout))
-
-        def ranks() -> Iterator[Rank]:
-            while fresh := self._parts.loop.run(next_ranks()):
-                yield from fresh
-
-        return ranks()
+        ranks = self._ranks_in_turn("as_completed", until, Deadline(timeout))
+        return (rank for rank in ranks)
 
     def as_completed_async(self, timeout: float | None = None, *, until: Milestone = "end") -> AsyncIterator[Rank]:
         """`as_completed` for `async for`."""
-        next_ranks = self._ranks_in_turn("as_completed_async", until, Deadline(timeout))
-
-        async def ranks() -> AsyncIterator[Rank]:
-            while fresh := await self._parts.loop.run_async(next_ranks()):
-                for rank in fresh:
-                    yield rank
-
-        return ranks()
+        return self._ranks_in_turn("as_completed_async", until, Deadline(timeout))
 
     def flush(self, timeout: float | None = None) -> None:
         """Returns when all that the ranks wrote before this call has reached the sinks. Raises `TimeoutError`.
@@ -241,6 +229,9 @@ class Pump:
         finally:
             await deferred.asyncio.shield(deferred.asyncio.to_thread(self._leave, finished, _is_ctrl_c(error)))
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Pump cannot go to another process: pass pump.initializer(), with the parentheses")
+
     def _leave(self, finishing: Steps[None] | None, after_ctrl_c: bool) -> None:
         def stopping(timeout: float | None) -> Steps[None]:
             is_ctrl_c = after_ctrl_c or isinstance(sys.exc_info()[1], KeyboardInterrupt)  # in the `finishing` steps
@@ -274,10 +265,12 @@ class Pump:
             self._parts.stdin.end()
         yield from self._parts.waiters.until_done(self._parts.table.attempt, NEVER)
 
-    def _ranks_in_turn(self, call: str, until: Milestone, deadline: Deadline) -> Callable[[], Steps[list[Rank]]]:
+    def _ranks_in_turn(self, call: str, until: Milestone, deadline: Deadline) -> RanksInTurn:
         self._parts.loop.check()
         self._parts.loop.check_may_wait(call)
-        return ranks_in_turn(self._parts.table.attempt, checks.one_of("until", until, MILESTONES), deadline)
+        return RanksInTurn(
+            self._parts.loop, self._parts.table.attempt, checks.one_of("until", until, MILESTONES), deadline
+        )
 
 
 def _is_ctrl_c(error: BaseException | None) -> bool:

@@ -67,7 +67,9 @@ class PumpRank(Rank):
     def finish(self, returncode: int | None = None) -> None:
         self._loop.check()
         if self._state.control:
-            raise ValueError(f"rank {self.number} is not a followed one or one of pipes: its process ends by itself")
+            raise ValueError(
+                f"rank {self.number} is not a followed one, nor from add_pipes(): its process ends by itself"
+            )
         if not isinstance(returncode, int | None):
             raise TypeError(f"returncode must be a whole number or None, not {returncode!r}")
 

@@ -35,6 +35,8 @@ def _how_to_make_a_sink(given: object) -> str:
         return ": a Pump takes each sink as an argument of its own, as in Pump(*sinks)"
     if type(given).__module__ == "logging":
         return ": write Logging(logger)"
+    if isinstance(given, str) or hasattr(given, "__fspath__"):
+        return f": write LogDir({given!r})"
     if hasattr(given, "write"):
         return ": write Console(stdout=file, stderr=file)"
     return ": write Callback(function)" if callable(given) else ""

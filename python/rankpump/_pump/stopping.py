@@ -79,7 +79,7 @@ class Stopper:
         return rank in self._stops
 
     def is_stopping_any(self, last_key: int) -> bool:
-        """Of the ranks up to the one with this key."""
+        """Says whether any rank whose key is at most `last_key` is being stopped."""
         return any(rank.key <= last_key for rank in self._stops)
 
     def is_busy(self) -> bool:

@@ -185,6 +185,7 @@ class Attempt:
         self._by_label: dict[str, set[int]] = {}
         self._ledger = Ledger()
         self._outside_ledger: dict[int, RankState] = {}
+        self._forgotten_failures = 0
         self.running_processes = 0
         self.timed_out = False
         self.hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
@@ -211,6 +212,7 @@ class Attempt:
     def remove(self, rank: RankState) -> None:
         """It has ended."""
         del self.ranks[rank.number]
+        self._forgotten_failures += bool(rank.returncode) and not rank.stopped
         self.exited.discard(rank.number)
         self.ended.discard(rank.number)
         self._ledger.remove(rank.number)
@@ -237,7 +239,7 @@ class Attempt:
         return self.ranks[number].absent_files()
 
     def result(self, lost: dict[Sink, int] | None = None) -> Result:
-        if self.stage == "open":  # only there can ranks pile up, while a job's may yet get a stack or a remark
+        if self.stage == "open":  # results are cached only in a plain pump: those of a job's ranks can still change
             ranks, self._outside_ledger = self._outside_ledger, {}
             for number, rank in ranks.items():
                 if rank.ended and not rank.is_running:
@@ -255,6 +257,7 @@ class Attempt:
             _hung_after=self.hung_after,
             _has_other_nodes=self.has_other_nodes,
             _blamed=total.first_failure,
+            _forgotten_failures=self._forgotten_failures,
         )
 
 

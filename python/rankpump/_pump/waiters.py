@@ -1,6 +1,6 @@
 """The waits for an attempt's ranks, for the sinks, and for the result."""
 
-from collections.abc import Callable
+from collections import deque
 
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
@@ -18,18 +18,40 @@ def timeout_error(attempt: Attempt, otherwise: str) -> TimeoutError:
     return TimeoutError(f"timed out waiting for {name_ranks(attempt.unended) if attempt.unended else otherwise}")
 
 
-def ranks_in_turn(attempt: Attempt, until: Milestone, deadline: Deadline) -> Callable[[], Steps[list[Rank]]]:
-    """Each call of the function waits for more ranks to end, or to exit. An empty list means that no rank is left."""
-    arrivals, seen = attempt.ended if until == "end" else attempt.exited, 0
+class RanksInTurn:
+    """Gives each rank once, as it ends or exits. Unlike a generator, it can go on after an interrupted wait."""
 
-    def next_ranks() -> Steps[list[Rank]]:
-        nonlocal seen
-        if not (yield UntilRead(lambda: len(arrivals) == len(attempt.ranks) or arrivals.since(seen), deadline)):
-            raise timeout_error(attempt, "a rank")
-        numbers, seen = arrivals.since(seen), arrivals.count
-        return [arrivals[number].handle for number in numbers]
+    def __init__(self, loop: PumpLoop, attempt: Attempt, until: Milestone, deadline: Deadline) -> None:
+        self._loop, self._attempt, self._deadline = loop, attempt, deadline
+        self._arrivals, self._seen = attempt.ended if until == "end" else attempt.exited, 0
+        self._fresh: deque[Rank] = deque()
 
-    return next_ranks
+    def __iter__(self) -> "RanksInTurn":
+        return self
+
+    def __aiter__(self) -> "RanksInTurn":
+        return self
+
+    def __next__(self) -> Rank:
+        if not self._fresh:
+            self._loop.run(self._await_more())
+        if not self._fresh:
+            raise StopIteration
+        return self._fresh.popleft()
+
+    async def __anext__(self) -> Rank:
+        if not self._fresh:
+            await self._loop.run_async(self._await_more())
+        if not self._fresh:
+            raise StopAsyncIteration
+        return self._fresh.popleft()
+
+    def _await_more(self) -> Steps[None]:
+        arrivals, ranks = self._arrivals, self._attempt.ranks
+        if not (yield UntilRead(lambda: len(arrivals) == len(ranks) or arrivals.since(self._seen), self._deadline)):
+            raise timeout_error(self._attempt, "a rank")
+        self._fresh.extend(arrivals[number].handle for number in arrivals.since(self._seen))
+        self._seen = arrivals.count
 
 
 def _is_in_own_group(rank: RankState) -> bool:

@@ -42,7 +42,7 @@ class AttemptRecord:
         self.start: Fields | None = None  # its "attempt" event
         self.ranks: dict[int, Fields] = {}  # each rank's "rank" event
         self.exits: dict[int, Fields] = {}  # each rank's last "exit" event
-        self.forgotten: list[Fields] = []  # the "exit" events of the ranks that are no longer in those two
+        self.forgotten: list[Fields] = []  # the "exit" events of the ranks that were removed from `ranks` and `exits`
         self.result: Fields | None = None  # its last "result" event
         self.error: str | None = None  # the text of its first "error" event
 
@@ -98,7 +98,7 @@ class Launcher:
         elif kind == "exit":
             exits = self.attempts[event["attempt"]].exits
             is_told = event["rank"] not in exits
-            # The story has the first, and a code that came later belongs there too.
+            # The event that is in `story` already is updated, so that a late `finish(code)` shows there.
             told = exits.setdefault(event["rank"], event)
             told.update(event, time=told["time"])
         elif kind == "forget":

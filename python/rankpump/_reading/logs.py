@@ -95,7 +95,7 @@ def choose(
         moments.to_seconds("since", since, start, end),
         moments.to_seconds("until", until, start, end),
         None if tail is None else checks.whole_number("tail", tail),
-        selection.wants_bytes if selection.is_choosy else None,
+        selection.wants_bytes if selection.has_filter else None,
         follow,
     )
 
@@ -112,7 +112,7 @@ def _lines(replay: Replay, selection: Selection) -> Iterator[Line]:
             for text, end in framers[log].push(data) if kind == DATA else framers[log].finish():
                 lines = Block(origin, end, when, text, _split)
                 yield from (
-                    (line for line in lines if selection.wants_bytes(line.data)) if selection.is_choosy else lines
+                    (line for line in lines if selection.wants_bytes(line.data)) if selection.has_filter else lines
                 )
 
 

@@ -19,11 +19,15 @@ _TOGETHER = 0.1  # equal exits within so many seconds are told as one
 def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[tuple[int, str]]:
     """Each text with its tick, in order. If several launchers share the run, their messages name their nodes."""
     exits: dict[str, list[Fields]] = {}  # those that have not been told yet, by how the ranks ended
+    untold: set[int] = set()  # the numbers in those; a forgotten rank's number can come again
     last_message = ""
     for launcher, event in sorted(events, key=lambda pair: pair[1]["time"]):
-        if exits and (event["event"] != "exit" or event["time"] > next(iter(exits.values()))[0]["time"] + _TOGETHER):
+        is_late = exits and event["time"] > next(iter(exits.values()))[0]["time"] + _TOGETHER
+        if event["event"] != "exit" or is_late or event["rank"] in untold:
+            untold.clear()
             yield from _tell_exits(exits)
         if event["event"] == "exit":
+            untold.add(event["rank"])
             exits.setdefault(_how_it_ended(event), []).append(event)
         elif (text := _words(event, launcher)) and not (event["event"] in ("result", "error") and text in last_message):
             last_message, is_start = text, event["event"] in ("run", "attempt")
@@ -89,7 +93,9 @@ def _how_it_ended(event: Fields) -> str:
 def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[tuple[int, str]]:
     """A group is told at its last exit, so that no rank seems to print after its end. It empties `exits`."""
     for how, events in sorted(exits.items(), key=lambda group: group[1][-1]["time"]):
-        yield _told(events[-1]["time"], f"{name_ranks(event['rank'] for event in events)} {how}")
+        who, label = name_ranks(event["rank"] for event in events), events[0]["label"]
+        has_own_label = len(events) == 1 and label != str(events[0]["rank"])
+        yield _told(events[-1]["time"], f"{who} ({label}) {how}" if has_own_label else f"{who} {how}")
     exits.clear()
 
 

@@ -66,6 +66,7 @@ def result_of(run: Run, attempt: int, with_tails: bool = False) -> Result:
     else:
         have_all = is_whole and all(result["returncode"] == 0 for result in stored)
         returncode = blamed.returncode if blamed else 0 if have_all else None
+    forgotten = (event for _, record in records for event in record.forgotten)
     lost = sum((Counter(result["lost"]) for result in stored), Counter[str]())
     return Result(
         returncode=returncode,
@@ -76,6 +77,7 @@ def result_of(run: Run, attempt: int, with_tails: bool = False) -> Result:
         _blamed=blamed,
         _hung_after=next((result["hung_after"] for result in stored if result["hung_after"]), None),
         _has_other_nodes=bool(run.missing_nodes()),
+        _forgotten_failures=sum(bool(event["returncode"]) and not event["stopped"] for event in forgotten),
     )
 
 

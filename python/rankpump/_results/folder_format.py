@@ -221,6 +221,8 @@ def encode_result(result: Result, run: str | None, final: str | None, trimmed: M
     # Ranks that end cleanly when they are stopped give code 0, although their work is not done.
     if result.returncode == 0 and any(rank.stopped for rank in result):
         fields["stopped"] = True
+    if result._forgotten_failures:
+        fields["forgotten_failures"] = result._forgotten_failures
     fields |= {"run": run, "culprit": result.culprit.rank if result.culprit else None}
     fields |= {"final": final} if final else {}
     ranks = [rank_fields(rank, trimmed) | {"error": rank.error} for rank in result]

@@ -49,7 +49,7 @@ class Ledger:
             self._first_failure = None
 
     def sum_up(self, others: list[RankResult]) -> Total:
-        """Of all the ranks in here, and the others."""
+        """Combines the stored results with `others`."""
         self._first_failure = self._first_failure or first_failure(self._failed.values())
         failure = first_failure(filter(None, [self._first_failure, *others]))
         ranks = _Ranks(self._entries.copy(), {rank.rank: rank for rank in others})

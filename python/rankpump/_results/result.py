@@ -17,7 +17,7 @@ def only_number(asked: object, numbers: Collection[int]) -> int:
     if len(numbers) > 1:
         raise KeyError(f"{name_ranks(numbers)} have the label {asked!r}: give a number or a Rank")
     if not numbers:
-        raise KeyError(asked)
+        raise KeyError(f"no rank has the label {asked!r}" if isinstance(asked, str) else asked)
     return next(iter(numbers))
 
 
@@ -36,6 +36,7 @@ class Result(Frozen):
     _blamed: RankResult | None  # the rank that `returncode` is from
     _hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
     _has_other_nodes: bool = False  # other launchers have the rest of the job's ranks
+    _forgotten_failures: int = 0  # how many ranks failed and were then forgotten
     _unfinished: str = ""  # for a result from a log folder: why the job is not known to have run to its end
 
     @property

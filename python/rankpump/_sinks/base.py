@@ -137,7 +137,7 @@ class PulledSink(QueuedSink):
         self, ranks: Ranks, streams: Streams, selection: Selection, overflow: Overflow, spill_limit: int
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
-        self._selection, self._spec = selection, self._spec._replace(sieve=selection.sieve)
+        self._selection, self._spec = selection, self._spec._replace(python_filter=selection.python_filter)
         self._origins: dict[int, Origin] = {}  # by tag, until the stream's end has been taken
 
     def _route(self, stream: StreamFacts) -> Route:

@@ -32,7 +32,7 @@ class Wait:
         self._timeout, self._deadline = timeout, Deadline(timeout)
         self._has_attempt = False  # it has settled on the attempt that the fields below are about
         self._attempt = host.table.attempt
-        self._latched: Arrivals[Line] = Arrivals()  # the sink's, from which a forgotten rank's line goes
+        self._latched: Arrivals[Line] = Arrivals()  # shared with the sink, which removes a forgotten rank's line
         self._lines: dict[int, Line] = {}
         self._wanted = {key for key in ranks or () if isinstance(key, int)}
         self._labels = {key for key in ranks or () if isinstance(key, str)}  # wanted, and no rank has them yet

@@ -56,8 +56,8 @@ class QueueSpec(NamedTuple):
     """Where the engine writes the records that have tag 0. The queue owns it."""
     consumer: Consumer | None = None
     drop_notice: tuple[bytes, bytes] | None = None
-    sieve: Callable[[list[Record]], list[Record]] | None = None
-    """Leaves out, of the records that are taken, what the engine could not tell that the sink does not want."""
+    python_filter: Callable[[list[Record]], list[Record]] | None = None
+    """Filters the records that are taken, for what the engine cannot filter, such as patterns."""
 
 
 class SinkQueue:
@@ -79,7 +79,7 @@ class SinkQueue:
         self.error: BaseException | None = None
         self.failed_tag: int | None = None
         self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
-        self._sieve = spec.sieve
+        self._python_filter = spec.python_filter
         self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
         self._has_dropped_all = False
         self._lost_in_hand = 0
@@ -90,7 +90,7 @@ class SinkQueue:
 
     def take(self, timeout: float | None) -> list[Record] | None:
         records = self._engine.take(self.number, timeout)
-        return self._sieve(records) if records and self._sieve else records
+        return self._python_filter(records) if records and self._python_filter else records
 
     def replace_file(self, tag: int, descriptor: int) -> None:
         self._engine.replace_file(self.number, tag, hand_over(descriptor))

@@ -49,11 +49,11 @@ class JsonLog(QueuedSink):
         except OSError as error:
             raise files.explain(error, "the JSON log", self._given) from None
         log = Log(self._path, descriptor, lambda: True, self._redirect, lambda: self._queue.position_done())
-        if self._selection.encoding == "utf-8" and not self._selection.sieve:
+        if self._selection.encoding == "utf-8" and not self._selection.python_filter:
             spec = self._spec._replace(destination=identify(descriptor), descriptor=descriptor)
         else:
             self._transcoder = _Transcoder(descriptor, self._selection.encoding)
-            spec = self._spec._replace(consumer=self._transcoder, sieve=self._selection.sieve)
+            spec = self._spec._replace(consumer=self._transcoder, python_filter=self._selection.python_filter)
         self._queue = self._host.open_queue(spec)
         self._files = LogFiles(self._queue, self._host.loop.warn)
         if not shared and files.descriptor_named(self._path) is None:
@@ -92,7 +92,8 @@ class JsonLog(QueuedSink):
     def _route(self, stream: StreamFacts) -> Route:
         rank = stream.rank
         host = f', "host": {json.dumps(rank.host)}' if rank.host else ""
-        fields = f', "attempt": {rank.attempt}, "rank": {rank.number}{host}, "stream": "{stream.name}", "text": '
+        label = f', "label": {json.dumps(rank.label)}' if rank.label != str(rank.number) else ""
+        fields = f', "attempt": {rank.attempt}, "rank": {rank.number}{label}{host}, "stream": "{stream.name}", "text": '
         if not self._transcoder:
             return self._selection.route(self._queue.number, 0, "json", (fields.encode(),))
         self._transcoder.fields[stream.key] = fields.encode()

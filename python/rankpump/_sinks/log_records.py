@@ -41,7 +41,9 @@ class Logging(PulledSink):
         for name, value in (("level", level), ("stderr_level", stderr_level)):
             if not isinstance(value, int):
                 raise TypeError(f"{name} must be a number, such as logging.INFO, not {value!r}")
-        super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
+        # The engine filters nothing. If it dropped a bar's final state, an earlier one would be taken for the last.
+        super().__init__(ranks, streams, Selection(encoding, None, None), overflow, spill_limit)
+        self._wanted = Selection(encoding, contains, exclude)
         logger = "rankpump.output" if logger is None else logger
         self._logger = logging.getLogger(logger) if isinstance(logger, str) else logger
         self._levels = {"stdout": level, "stderr": stderr_level}
@@ -53,7 +55,7 @@ class Logging(PulledSink):
 
     def _open(self) -> None:
         calls = Calls(self._log, self._origins, self._host.split_lines)
-        self._queue = self._host.open_queue(self._spec._replace(consumer=calls, sieve=self._without_redraws))
+        self._queue = self._host.open_queue(self._spec._replace(consumer=calls, python_filter=self._without_redraws))
 
     def _describe_failure(self, queue: SinkQueue) -> str:
         return repr(queue.error)
@@ -75,7 +77,7 @@ class Logging(PulledSink):
                 blocks = [block for part in parts for block in self._bars[tag].push(part, kind)]
             kept += ((form, tag, time, text + b"\n" * (form == LINES)) for text, form in blocks)
             kept += [record] * (kind == END)
-        return self._spec.sieve(kept) if self._spec.sieve else kept
+        return self._wanted.filter_records(kept) if self._wanted.has_filter else kept
 
     def _log(self, line: Line) -> None:
         logger, level = self._logger, self._levels[line.stream]

@@ -40,7 +40,7 @@ def is_ascii_compatible(encoding: str) -> bool:
         return False
 
 
-class _Wording:
+class _Matcher:
     """What `contains` or `exclude` looks for."""
 
     def __init__(self, name: str, given: Texts, encoding: str) -> None:
@@ -63,16 +63,16 @@ class Selection:
         self.encoding = codecs.lookup(encoding).name
         if not is_ascii_compatible(encoding):
             raise ValueError(f"encoding {encoding!r} is not ASCII-compatible text, so its lines cannot be found")
-        self._contains = _Wording("contains", contains, self.encoding)
-        self._exclude = _Wording("exclude", exclude, self.encoding)
-        self.is_choosy = not (self._contains.is_empty and self._exclude.is_empty)
-        if raw and self.is_choosy:
+        self._contains = _Matcher("contains", contains, self.encoding)
+        self._exclude = _Matcher("exclude", exclude, self.encoding)
+        self.has_filter = not (self._contains.is_empty and self._exclude.is_empty)
+        if raw and self.has_filter:
             raise ValueError("contains and exclude choose lines, so they cannot be used with raw=True")
 
     @property
-    def sieve(self) -> Callable[[list[Record]], list[Record]] | None:
+    def python_filter(self) -> Callable[[list[Record]], list[Record]] | None:
         """For the sink's queue. None if the engine can do all the choosing."""
-        return self._sift if self._contains.patterns or self._exclude.patterns else None
+        return self.filter_records if self._contains.patterns or self._exclude.patterns else None
 
     def route(
         self,
@@ -95,7 +95,7 @@ class Selection:
     def wants(self, line: str) -> bool:
         return (self._contains.is_empty or self._contains.is_in(line)) and not self._exclude.is_in(line)
 
-    def _sift(self, records: list[Record]) -> list[Record]:
+    def filter_records(self, records: list[Record]) -> list[Record]:
         kept = []
         for kind, tag, time, data in records:
             if kind == LINES:
@@ -108,4 +108,4 @@ class Selection:
 
 def _several(value: object) -> tuple[Any, ...]:
     """For an argument that may be one thing or several."""
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)

@@ -48,7 +48,7 @@ class TailLog:
         headers = (self._prefixes.get(key, f"[{self._name}{key}]:") for key in self._log_files)
         self._copiers = [_Copier(header, self._dst, self._filter) for header in headers]
         self._pump = Pump(Callback(lambda chunk: self._copiers[chunk.rank].take(chunk.data), raw=True))
-        self._pump._parts.follower.longest_rest = self._interval / 2  # a look may come a sweep later than that
+        self._pump._parts.follower.longest_rest = self._interval / 2  # halved, because a poll can come one round late
         for path in self._log_files.values():
             self._pump.follow(path)
         return self

@@ -203,7 +203,7 @@ class _LinePainter(Painter):
             self._arrangement.end_rank(shown.speaker)
 
     def _add(self, shown: _ShownStream, blocks: list[str]) -> None:
-        if self._selection.is_choosy:
+        if self._selection.has_filter:
             blocks = [line for block in blocks for line in block.split("\n") if self._wants(line)]
         if blocks:
             self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when)
@@ -217,7 +217,7 @@ class _LinePainter(Painter):
             self._next_frame = 0.0
 
     def _wants(self, line: str) -> bool:
-        return not self._selection.is_choosy or self._selection.wants(COLOR.sub("", line))
+        return not self._selection.has_filter or self._selection.wants(COLOR.sub("", line))
 
     def _show(self, text: str) -> None:
         if text:

@@ -120,8 +120,8 @@ class Channel:
         is_drawn = destination.terminal is not None and not options.raw
         may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
         has_color = options.color == "always" or may_color
-        sieve = options.selection.sieve
-        is_plain = options.raw or not (is_drawn or has_color or options.fold or options.group or sieve)
+        python_filter = options.selection.python_filter
+        is_plain = options.raw or not (is_drawn or has_color or options.fold or options.group or python_filter)
         if (
             is_plain
             and destination.descriptor is not None
@@ -134,7 +134,9 @@ class Channel:
 
             self._painter = new_painter(destination, options, has_color, host.max_line, spec.spill_limit)
         notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
-        self.queue = host.open_queue(spec._replace(consumer=self._painter, drop_notice=notice, sieve=sieve))
+        self.queue = host.open_queue(
+            spec._replace(consumer=self._painter, drop_notice=notice, python_filter=python_filter)
+        )
 
     def route(self, stream: StreamFacts, prefix: tuple[str, ...]) -> Route:
         selection, destination, queue = self._options.selection, self.destination, self.queue.number

@@ -31,7 +31,7 @@ class EventWriter(Consumer):
         self._is_woken = False
         self._due: Deadline | None = None
         self.writing = threading.Lock()
-        # The written events without which the present attempt cannot be told, by their name and their rank or log.
+        # The written events that a reader needs to rebuild this attempt, by their name and their rank or log.
         self._needed: dict[tuple[str, int | None], bytes] = {}
         self.queue = open_queue(QueueSpec("block", 0, consumer=self))
 

@@ -263,9 +263,13 @@ def started_by_many_threads(context):
     """Each short worker must end while the long ones run, which it cannot if they have inherited its pipes."""
     done = context.Event()
     processes = [context.Process(target=done.wait if number % 2 else int) for number in range(16)]
-    with rankpump.Pump(grace=None) as pump, concurrent.futures.ThreadPoolExecutor(8) as pool:
-        ranks = list(pool.map(pump.start, processes))
-        assert [rank.wait(PATIENCE / 2) for rank in ranks[::2]] == [0] * 8
+    with rankpump.Pump(grace=None) as pump:
+        for process in processes:
+            threading.Thread(target=pump.start, args=[process]).start()
+        while len(pump.snapshot()) < len(processes):
+            time.sleep(0.005)
+        ended = pump.as_completed(PATIENCE / 2)
+        assert [next(ended).returncode for _ in range(8)] == [0] * 8
         done.set()
 
 

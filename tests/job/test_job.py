@@ -172,6 +172,10 @@ def test_a_failed_handshake_uses_a_restart():
 
 
 def test_a_silent_rank_is_named_once(caplog):
+    def naming_rank_2():
+        """If a busy machine stalls rank 0, the warning that all ranks are silent quotes rank 2 too, and rightly."""
+        return [text for text in caplog.messages if "while others print" in text and "2: last line" in text]
+
     program = py("""
         out('entering barrier\\n')
         while not os.path.exists('go'): time.sleep(0.02); RANK == 0 and out('step\\n')
@@ -179,10 +183,11 @@ def test_a_silent_rank_is_named_once(caplog):
     with Job(program, sinks=[capture := Capture()], warn_silent=0.3) as job:
         job.reconfigure(3)
         eventually(lambda: "last line: entering barrier" in caplog.text and re.search(r"[ -]2: last line", caplog.text))
-        steps, warnings = len(capture.stdout(0)), caplog.text.count("2: last line")
+        eventually(naming_rank_2)
+        steps = len(capture.stdout(0))
         eventually(lambda: len(capture.stdout(0)) > steps + 200)
         Path("go").touch()
-    assert caplog.text.count("2: last line") == warnings == 1
+    assert len(naming_rank_2()) == 1
 
 
 def test_ranks_that_pause_together_are_not_called_silent(caplog):

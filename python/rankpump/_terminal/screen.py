@@ -172,7 +172,7 @@ class Screen:
             return ""
         columns, height = self.size()
         unfinished = (row for row in rows if row.is_prompt)
-        prompt = max(unfinished, key=lambda row: (row.has_stdin, -row.order[0], row.row.began), default=None)
+        prompt = max(unfinished, key=lambda row: (row.has_stdin, -row.order[0], row.row.began, row.order), default=None)
         if not (prompt and self._prompt and prompt.row is self._prompt.row and prompt.text == self._prompt.text):
             self._prompt_draws = 0
         self._prompt = prompt

@@ -49,6 +49,8 @@ def _plain_surroundings(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in ("NO_COLOR", "MASTER_ADDR", "MASTER_PORT", "SLURM_STEP_ID", "PYTHONUNBUFFERED", "RANKPUMP_ENGINE"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TERM", "xterm")
 
 

@@ -2,13 +2,13 @@
 
 import json
 import os
-import shlex
 import signal
 import socket
 import tempfile
 from pathlib import Path
 
 import pytest
+from servers import SSH, own_server
 
 from rankpump import Capture, Console, Job, run
 from support import (
@@ -29,7 +29,6 @@ from support import (
 
 pytestmark = both_engines
 
-SSH = f"ssh -F {shlex.quote(os.environ['TEST_SSH_CONFIG'])}"
 REMOTE = ["--hosts", "node[1-2]", "--ssh", SSH, "--env", "MASTER_ADDR=127.0.0.1"]  # both hosts are this machine
 STUBBORN = with_descendant(
     """
@@ -227,20 +226,11 @@ def test_ranks_go_on_when_the_first_on_a_shared_connection_ends():
             job.reconfigure(12)  # more than the server's MaxSessions
             assert os.listdir(short) == ["node1"]
             for rank in range(12):
-                eventually(lambda: job._parts.table.attempt.has_ended(rank))  # noqa: B023
+                eventually(lambda: job._parts.table.attempt.ranks[rank].ended)  # noqa: B023
                 Path(f"ended{rank}").touch()
             result = job.wait()
     assert (result.returncode, result.complete) == (0, True)
     assert {(capture.stdout(rank), capture.stderr(rank)) for rank in range(12)} == {(b"ok", b"")}
-
-
-def own_server(*options, before=""):
-    """An ssh command that gets an sshd of its own for each login, and counts the logins in a file."""
-    keys = Path(os.environ["TEST_SSH_CONFIG"]).parent
-    settings = f"AuthorizedKeysFile={keys}/user.pub", "StrictModes=no", f"SetEnv=HOME={keys}", *options
-    server = f"/usr/sbin/sshd -i -f /dev/null -h {keys}/host " + " ".join(f"-o {setting}" for setting in settings)
-    Path("server").write_text(f"echo >>logins\nexec {before} {server}\n")
-    return f"{SSH} -o 'ProxyCommand=sh server'"
 
 
 def test_a_login_that_pam_refuses_is_tried_twice_at_most():

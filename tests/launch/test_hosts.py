@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from rankpump import Job
 from rankpump._launch.hosts import Host, parse_file, parse_list
+from support import unix_only
 
 TYPED = "# rack 1\nnode1 slots=2   # fast\n\n  ada@node2:4\nnode[08-09]\n10.0.0.1\tmax-slots = 3\n"
 MEANT = [Host("node1", None, 2), Host("node2", "ada", 4), Host("node08"), Host("node09"), Host("10.0.0.1", None, 3)]
@@ -38,7 +40,12 @@ def test_lists_and_ranges_expand(text, names):
         ("$(id)", "not a host name"),
         ("-l@b", "not a user name"),
         ("b c", "one host a line"),
-        ("b 4", "one host a line"),
+        ("b 4 c 4", "one host a line"),
+        ("b, 4", "a host and a count"),
+        ("b:2 4", "one host a line"),
+        ("b 0", "whole number from 1"),
+        ("b port=2222", "cannot tell"),
+        ("b user=-x", "not a user name"),
         ("b slots=0", "whole number from 1"),
         ("b slots=two", "whole number from 1"),
         ("b:2 slots=3", "different counts"),
@@ -47,7 +54,8 @@ def test_lists_and_ranges_expand(text, names):
         ("b[3-1]", "rising range"),
         ("b[1-2", "not a host name"),
         ("b[1-9999][1-9999]", "more than"),
-        ("First", "listed on line 1"),
+        ("First:2", "listed on line 1"),
+        ("ada@first", "listed on line 1"),
     ],
 )
 def test_an_unclear_line_is_refused_with_its_number(line, message):
@@ -60,3 +68,41 @@ def test_a_file_without_hosts_is_refused():
     Path("hosts").write_text("# none\n")
     with pytest.raises(ValueError, match="names no host"):
         parse_file("hosts")
+
+
+SCHEDULERS = {
+    "PBS": "n1.cluster\nn1.cluster\nn1.cluster\nn2.cluster\nn2.cluster\n",
+    "PBS, with chunks in turn": "n1\nn2\nn1\nn2\nN1\n",
+    "LSF": "n1\nn1\nn1\nn2\nn2\n",
+    "SGE": "n1 3 all.q@n1 UNDEFINED\nn2 2 all.q@n2 <NULL>\n",
+    "SGE, with two queues and bound cores": "n1 2 a.q@n1 0,0:0,1\nn2 2 a.q@n2 0,0:0,1\nn1 1 b.q@n1 1,0\n",
+    "two columns": "n1\t3\nn2 2\n",
+}
+OF_USERS = {
+    "Open MPI": "n1 slots=3 max_slots=8\nn2 cpu=2\n",
+    "MPICH": "n1:3 ifhn=n1-ib binding=user:0,2,1\nn2:2  # small\n",
+    "DeepSpeed": "n1 slots=3\nn2 slots=2\n",
+}
+
+
+def sizes(text, n):
+    Path("hosts").write_text(text)
+    with Job(["true"], hostfile="hosts", sinks=[]) as job:
+        return [(seat.node, seat.local_size) for seat in job._attempts.launcher.seats(n) if not seat.local_rank]
+
+
+@unix_only("ssh launcher")
+@pytest.mark.parametrize("kind", SCHEDULERS)
+def test_a_schedulers_slots_count_unless_n_is_given(kind):
+    assert (sizes(SCHEDULERS[kind], None), sizes(SCHEDULERS[kind], 1)) == ([(0, 3), (1, 2)], [(0, 1), (1, 1)])
+
+
+@unix_only("ssh launcher")
+@pytest.mark.parametrize("kind", OF_USERS)
+def test_a_count_that_the_user_wrote_wins_over_n(kind):
+    assert sizes(OF_USERS[kind], None) == sizes(OF_USERS[kind], 1) == [(0, 3), (1, 2)]
+
+
+def test_mpis_ways_to_name_a_user_work():
+    Path("hosts").write_text("a:2 user=Ada\nb username=bob\n")
+    assert [host.target for host in parse_file("hosts")] == ["Ada@a", "bob@b"]

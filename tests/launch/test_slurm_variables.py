@@ -50,3 +50,20 @@ def test_a_step_whose_first_node_is_not_known_is_refused_unless_it_is_named(laun
     done = launch(NODEID="0")
     assert (done.returncode, "Set MASTER_ADDR" in done.stderr) == (2, True)
     assert launch(NODEID="0", flags=["--env", "MASTER_ADDR=there"]).stdout == "0 2 there\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "changes", "shown"),
+    [
+        ("--nnodes 2", {}, "1 2 127.0.0.1"),
+        ("--master-addr there", {}, "1 2 there"),
+        ("--node-rank 0 --master-addr there", {}, "0 2 there"),
+        ("--nnodes 5 --node-rank 3 --master-addr there", {}, "3 5 there"),
+        ("--nnodes 2 --node-rank 1 --master-addr there", {"STEP_NUM_TASKS": "8"}, "1 2 there"),
+        ("--standalone", {}, "0 1 127.0.0.1"),
+        ("--nnodes 1", {}, "0 1 127.0.0.1"),
+    ],
+)
+@pytest.mark.long
+def test_flags_win_over_slurms_variables_which_fill_in_the_rest(launch, flags, changes, shown):
+    assert launch(flags=flags.split(), **changes).stdout == f"{shown}\n"

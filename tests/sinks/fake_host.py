@@ -9,7 +9,7 @@ from collections import deque
 
 from rankpump._engine import choice
 from rankpump._os.files import hand_over
-from rankpump._sinks.host import Host, RankFacts, SinkQueue, StreamFacts
+from rankpump._sinks.host import Host, Node, RankFacts, SinkQueue, StreamFacts
 from rankpump._util.arrivals import Arrivals
 from rankpump._util.waiting import NEVER
 from support import PATIENCE
@@ -40,7 +40,12 @@ class FakeHost:
         self.held, self.failures = set(), 0
         self._queues, self._threads, self._posted, self._keys = [], [], deque(), iter(range(2, 1000))
         sink._given_host = Host(
-            self, self, MAX_LINE, node if node is None else (node, node + 1), self.open_queue, self.engine.split_lines
+            self,
+            self,
+            MAX_LINE,
+            node if node is None else Node(node, node + 1, "job", True),
+            self.open_queue,
+            self.engine.split_lines,
         )
         sink._open()
 

@@ -151,6 +151,30 @@ def test_a_prompt_shows_before_the_answer_and_a_debugger_can_be_driven():
         assert (terminal.lines()[0], terminal.lines()[-2:]) == ("[0] go? yes", ["[0] (Pdb) c", "[0] bye"])
 
 
+def test_two_hidden_ranks_at_breakpoints_take_turns():
+    program = script("""
+        print('noise')
+        if RANK:
+            RANK == 2 or await_file('a')
+            breakpoint()
+        await_file('b')
+    """)
+    with running(program, "-n", 3, "--ranks", 0, "--stdin", "prompt") as terminal:
+        terminal.await_text("[2] (Pdb)")
+        terminal.type("p RANK\n")
+        terminal.await_text("[2] (Pdb) p RANK\n[2] 2\n[2] (Pdb)")
+        step("a")
+        terminal.await_text("[1] (Pdb)")
+        terminal.type("p RANK\n")
+        terminal.await_text("[1] (Pdb) p RANK\n[1] 1\n[1] (Pdb)")
+        terminal.type("c\n")
+        terminal.await_text('[1] (Pdb) c\nrankpump: input goes to rank 2, which shows "(Pdb)"\n[2] (Pdb)')
+        terminal.type("c\n")
+        step("b")
+        assert terminal.finish() == 0
+        assert [line for line in terminal.lines() if "noise" in line] == ["[0] noise"]
+
+
 def test_an_answer_survives_other_ranks_lines():
     program = py("print('got', input('go? ')) if RANK == 0 else (await_file('a'), out('noise\\n'))")
     with running(program, "-n", 2, "--stdin", 0) as terminal:
@@ -257,9 +281,11 @@ def test_text_stays_as_on_a_terminal_of_its_own(printed, shown):
 
 def test_a_long_question_shows_whole_and_takes_the_answer():
     program = py(
-        "err('loading...'); time.sleep(0.02); print('got', input('this will delete every checkpoint, go on? '))"
+        "err('loading...'); await_file('a'); print('got', input('this will delete every checkpoint, go on? '))"
     )
     with running(program, "--stdin", 0, columns=30) as terminal:
+        terminal.expect("[0] loading...")
+        step("a")
         terminal.expect("[0] this will delete every", "[0] checkpoint, go on?", "[0] loading...")
         terminal.type("y\n")
         terminal.finish()

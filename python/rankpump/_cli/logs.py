@@ -13,7 +13,6 @@ from rankpump._reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
 from rankpump._reading.run import Run, open_run
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.names import Rank
-from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import RankFacts
 from rankpump._sinks.selection import Selection
 from rankpump._util.ranges import name_ranks
@@ -23,11 +22,10 @@ _DAMAGED = 1
 
 def logs(options: argparse.Namespace) -> int:
     run = open_run(options.folder, options.run, output.say)
-    selector = BaseSink(options.ranks, None)
+    console, sinks = output.sinks_for(options)
     selection = Selection("utf-8", options.contains, options.exclude)
     times = options.since, options.until
-    replay = Replay(run, choose(run, selector, selection, *times, options.tail, options.attempt, options.follow))
-    console, sinks = output.sinks_for(options)
+    replay = Replay(run, choose(run, console, selection, *times, options.tail, options.attempt, options.follow))
     keep_stderr_for_messages(console)
     pump = Pump(*sinks, engine=options.engine)
     controls, ending = Controls(pump, console), threading.Event()
@@ -42,7 +40,7 @@ def logs(options: argparse.Namespace) -> int:
 
     def work() -> int:
         try:
-            for note in _notes(run, options.ranks):
+            for note in _notes(run, console._ranks):
                 controls.say(note)
             _Player(controls, ending).play(replay)
             controls.finish_files(ending.is_set)
@@ -54,13 +52,13 @@ def logs(options: argparse.Namespace) -> int:
     return signals.serve(work, dict.fromkeys(ENDING + QUIT, interrupt))
 
 
-def _notes(run: Run, chosen: list[int] | None) -> list[str]:
+def _notes(run: Run, chosen: frozenset[int | str] | None) -> list[str]:
     notes = []
     if not all(map(run.has_times, run.launchers)):
         notes.append(f"{run.folder.path} has no times for this run, so its logs are shown rank by rank")
     records = [record for launcher in run.launchers for record in launcher.attempts.values()]
     present = {event["rank"] for record in records for event in (*record.ranks.values(), *record.forgotten)}
-    if not run.is_running and (absent := set(chosen or ()) - present):
+    if not run.is_running and (absent := {number for number in chosen or () if isinstance(number, int)} - present):
         notes.append(
             f"--ranks names {name_ranks(absent)}, but the run has {name_ranks(present) if present else 'none'}"
         )

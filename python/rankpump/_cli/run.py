@@ -7,17 +7,16 @@ import sys
 import time
 from collections.abc import Callable
 
-from rankpump._cli import output, signals
+from rankpump._cli import output, ranks_to_run, signals
 from rankpump._job.controls import CONSOLE_TIME, JobControls, has_rank_failed
 from rankpump._job.job import Job
-from rankpump._launch.plan import MOST_RANKS
 from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
-from rankpump._util import checks
 
 _TIMED_OUT = 124
 _JOB_KEYWORDS = (
     *("engine", "grace", "timeout", "keep_going", "merge_stderr", "stdin", "pty", "ready", "ready_timeout"),
     *("max_restarts", "warn_silent", "hang_timeout", "hosts", "hostfile", "ssh", "stop_timeout"),
+    *("nnodes", "node_rank", "master_addr", "master_port", "restart_delay"),
 )
 
 
@@ -27,12 +26,12 @@ def run(options: argparse.Namespace) -> int:
 
 class _Command:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._n = checks.whole_number("-n", options.n, 1, MOST_RANKS)
+        self._n = ranks_to_run.count(options)
         if options.group and options.stdin != "none" and os.isatty(0):
             raise ValueError("--group would hold back the prompts that --stdin is to answer")
         console, sinks = output.sinks_for(options)
         keywords = {name: getattr(options, name) for name in _JOB_KEYWORDS}
-        job = Job(options.command, sinks=sinks, env=dict(options.env or ()), **keywords)
+        job = Job(ranks_to_run.command(options), sinks=sinks, env=dict(options.env), **keywords)
         self._controls = controls = JobControls(job, console)
         self._interrupted_by: int | None = None
         self._interrupted_at = 0.0

@@ -9,10 +9,11 @@ from rankpump._job.driver import Run
 from rankpump._launch.local import Launcher
 from rankpump._launch.request import StartRequest
 from rankpump._launch.watchdog import Watchdog
-from rankpump._os import out_of_memory
+from rankpump._os import cgroup
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.table import Attempt, RankExited
+from rankpump._util.checks import KeywordError
 from rankpump._util.ranges import name_ranks
 from rankpump._util.threads import Reply
 from rankpump._util.waiting import Steps, Until
@@ -27,6 +28,11 @@ class Attempts:
         self._parts = parts
         self._watchdog: Watchdog | None = None
         self._memory_kills: int | None = None  # the cgroup's count when the attempt began
+        self._choose_reader = None
+        if launcher.plan.stdin == "prompt":
+            from rankpump._job.prompts import Prompts  # deferred: few jobs ask for it
+
+            self._choose_reader = Prompts(parts.loop, parts.table, parts.sinks).choose_reader
         parts.loop.subscribe(RankExited, self._look_for_memory_kill)
         parts.loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._disconnect))
 
@@ -40,6 +46,9 @@ class Attempts:
     def _start_ranks(self, run: Run, is_cancelled: Callable[[], bool]) -> int:
         """On the starter."""
         parts, launcher, seats = self._parts, self.launcher, self.launcher.seats(run.n)
+        size, reader = launcher.world_size(seats), launcher.plan.stdin
+        if isinstance(reader, int) and reader >= size:
+            raise KeywordError(f"`stdin` names rank {reader}, but the job has only {name_ranks(range(size))}")
         request = StartRequest(
             attempt=run.attempt.number,
             intake=parts.intake,
@@ -51,30 +60,33 @@ class Attempts:
             is_cancelled=is_cancelled,
             on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
         )
-        run.attempt.planned_size, run.attempt.has_other_nodes = len(seats), launcher.world_size(seats) > len(seats)
-        self._memory_kills = None if launcher.is_remote else out_of_memory.count_kills()
+        run.attempt.planned_size, run.attempt.has_other_nodes = len(seats), size > len(seats)
+        self._memory_kills = None if launcher.is_remote else cgroup.count_memory_kills()
         parts.sinks.before_adding()
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
         if run.is_only and not run.attempt.number:
-            self._warn_of_absent_ranks(launcher.world_size(seats))
+            self._warn_of_absent_ranks(size)
         launcher.start(seats, request)
         parts.stdin.hold_forwarding(False)
-        if launcher.plan.stdin != "none" and not parts.stdin.forwarder and not request.is_cancelled():
-            parts.stdin.forward(None)
-        return launcher.world_size(seats)
+        if reader != "none" and not parts.stdin.forwarder and not request.is_cancelled():
+            parts.stdin.forward(None, self._choose_reader)
+        return size
 
     def _warn_of_absent_ranks(self, size: int) -> None:
         for sink in self._parts.sinks.all:
-            if absent := [number for number in sink._ranks or () if isinstance(number, int) and number >= size]:
-                chooser = "--ranks" if self.is_command else repr(sink)
-                self._parts.loop.warn(
-                    f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"
-                )
+            for flag, chosen in (("--ranks", sink._ranks), ("--stderr-ranks", sink._stderr_ranks)):
+                if absent := [number for number in chosen or () if isinstance(number, int) and number >= size]:
+                    chooser = flag if self.is_command else repr(sink)
+                    self._parts.loop.warn(
+                        f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"
+                    )
+                if sink._stderr_ranks is sink._ranks:
+                    break
 
     def _look_for_memory_kill(self, event: RankExited) -> None:
         rank, before = event.rank, self._memory_kills
         is_unexplained = rank.returncode in _SIGKILL_CODES and not (rank.stopped or rank.killer)
-        if is_unexplained and before is not None and (out_of_memory.count_kills() or 0) > before:
+        if is_unexplained and before is not None and (cgroup.count_memory_kills() or 0) > before:
             rank.killer = "memory"
 
     def release(self, attempt: Attempt) -> Steps[None]:

@@ -149,7 +149,7 @@ class JobControls(Controls):
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())
 
-    def run_and_close(self, n: int) -> None:
+    def run_and_close(self, n: int | None) -> None:
         """Runs the job under a watchdog."""
         self._job._attempts.start_watchdog()
         self._job._close(self._run(self._job._new_run(n, is_only=True)))

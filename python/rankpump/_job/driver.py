@@ -27,7 +27,7 @@ class Run:
     attempt: Attempt
     """The run's latest attempt."""
 
-    def __init__(self, n: int, ready_timeout: float | None, cpus: Cpus, is_only: bool) -> None:
+    def __init__(self, n: int | None, ready_timeout: float | None, cpus: Cpus, is_only: bool) -> None:
         self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
         self.is_only = is_only  # no other will follow, as with `run` and the command
         self.was_ready = self.is_over = self.has_timed_out = False
@@ -47,11 +47,12 @@ class Driver:
         state: State,
         timeout: float | None,
         stop_timeout: float | None,
+        restart_delay: float,
         watch: Callable[[Attempt, Callable[[float], None]], Steps[None]] | None,
     ) -> None:
         """`launch` and `release` are the methods of `Attempts`. `watch` looks out for silence, and reports a hang."""
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
-        self.stop_timeout = stop_timeout
+        self.stop_timeout, self._restart_delay = stop_timeout, restart_delay
         self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
         self._launch, self._release, self._handshake = launch, release, handshake
         self._state, self._timeout, self._watch = state, timeout, watch
@@ -225,7 +226,9 @@ class Driver:
             case "report restart":
                 error, run.error = run.error, None
                 why = error or self._waiters.snapshot(run.attempt).report()
-                self._loop.warn(f"{why}\nstarting again: restart {self._state.restarts} of {self._state.max_restarts}")
+                when = f" in {self._restart_delay:g} s" if self._restart_delay else ""
+                count = f"restart {self._state.restarts} of {self._state.max_restarts}"
+                self._loop.warn(f"{why}\nstarting again{when}: {count}")
                 self._note_error(run, error)
             case "report end":
                 if self._state.is_halted() and isinstance(run.error, HandshakeError):
@@ -293,6 +296,8 @@ class Driver:
         self._stopper.begin(self._table.ranks(), self.stop_timeout)
         yield UntilRead(self._waiters.have_ended(attempt))
         yield from self._release(attempt)
+        if self._state.restarts and self._restart_delay:  # a `reconfigure` is no restart, and has no delay
+            yield Until(lambda: self._state.is_halted(), Deadline(self._restart_delay))
         self._handle("retired")
 
 

@@ -13,7 +13,7 @@ from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver, Run
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
-from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan
+from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan, checked_master
 from rankpump._os import host
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import STOP_TIMEOUT, RanksKilled
@@ -24,6 +24,7 @@ from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
 from rankpump._sinks.host import Stream
 from rankpump._util import checks
+from rankpump._util.checks import KeywordError
 from rankpump._util.waiting import NEVER, Deadline, Steps
 
 _MAX_LINE = 1 << 20
@@ -52,7 +53,7 @@ class Job:
         engine: EngineName | None = None,
         grace: float | None = 2.0,
         merge_stderr: bool = False,
-        stdin: Literal["none", "0", 0, "all"] | None = "none",
+        stdin: Literal["none", "0", "all", "prompt"] | int | None = "none",
         pty: bool = False,
         ready_timeout: float | None = None,
         max_restarts: int = 0,
@@ -63,10 +64,18 @@ class Job:
         stop_timeout: float | None = STOP_TIMEOUT,
         handle_signals: bool = False,
         hang_timeout: float | None = None,
+        nnodes: int | None = None,
+        node_rank: int | None = None,
+        master_addr: str | None = None,
+        master_port: int | None = None,
+        restart_delay: float = 0,
     ) -> None:
-        readers = checks.one_of("stdin", "none" if stdin is None else str(stdin), ("none", "0", "all"))
-        plan = Plan(args, env, cwd, readers, merge_stderr, pty)
         state = State(keep_going, checks.whole_number("max_restarts", max_restarts))
+        plan = Plan(
+            args, env, cwd, stdin, merge_stderr, pty, state.max_restarts, checked_master(master_addr, master_port)
+        )
+        if (delay := checks.seconds("restart_delay", restart_delay or 0)) is None:
+            raise KeywordError("`restart_delay` must be finite")
         timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
         self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
         host.refuse_patched("subprocess")
@@ -74,15 +83,18 @@ class Job:
         if handle_signals and threading.current_thread() is not threading.main_thread():
             raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
         if ready is None and ready_timeout is not None:
-            raise ValueError("ready_timeout needs a marker to wait for: give ready too")
+            raise KeywordError("`ready_timeout` is the time for the marker of `ready`: give ready too")
         hang_timeout = checks.seconds("hang_timeout", hang_timeout)
         if 0 in (warn_silent, hang_timeout):
             raise ValueError(f"{'warn_silent' if warn_silent == 0 else 'hang_timeout'} must be more than 0 seconds")
-        launcher = choose_launcher(plan, hosts, hostfile, ssh, state.max_restarts)
+        launcher = choose_launcher(plan, hosts, hostfile, ssh, nnodes, node_rank)
         handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
         all_sinks = _all_sinks(sinks, handshake)
+        if plan.stdin == "prompt":
+            for console in (sink for sink in all_sinks if isinstance(sink, Console) and not sink._given_host):
+                console._options.follows_prompts = not console._options.raw
         self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node)
         self._attempts = attempts = Attempts(parts, launcher)
         watch = None
@@ -101,6 +113,7 @@ class Job:
             state,
             timeout,
             stop_timeout,
+            delay,
             watch,
         )
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
@@ -124,12 +137,13 @@ class Job:
         """The number of ranks on all hosts; 0 while it is not initialized."""
         return self._driver.size
 
-    def reconfigure(self, n: int, timeout: float | None = None) -> None:
+    def reconfigure(self, n: int | None = None, timeout: float | None = None) -> None:
         """Stops and drains the present ranks, starts `n` new ones (on each host), and waits until they are ready.
 
-        `timeout`, by default `ready_timeout`, is for the markers. If it fails, the new ranks are stopped too.
+        `n` is as in `run`. `timeout`, by default `ready_timeout`, is for the markers. If it fails, the new ranks are
+        stopped too.
         """
-        n, limit = checks.whole_number("n", n, 1, MOST_RANKS), checks.seconds("timeout", timeout)
+        n, limit = _checked_size(n), checks.seconds("timeout", timeout)
         self._parts.loop.check_may_wait("reconfigure")
         self._run_due_signal_action()
         run = self._new_run(n, limit)
@@ -219,7 +233,7 @@ class Job:
             )
             self._parts.loop.warn(f"killed {event.who}, {event.timeout:g} s after {request}: {advice}")
 
-    def _new_run(self, n: int, ready_timeout: float | None = None, is_only: bool = False) -> Run:
+    def _new_run(self, n: int | None, ready_timeout: float | None = None, is_only: bool = False) -> Run:
         limit = self._ready_timeout if ready_timeout is None else ready_timeout
         return Run(n, limit, self._parts.starter.prepare(), is_only)
 
@@ -243,7 +257,7 @@ class Job:
 
 def run(
     args: Args,
-    n: int = 1,
+    n: int | None = None,
     *,
     sinks: Iterable[Sink] | None = None,
     env: Env = None,
@@ -255,7 +269,7 @@ def run(
     engine: EngineName | None = None,
     grace: float | None = 2.0,
     merge_stderr: bool = False,
-    stdin: Literal["none", "0", 0, "all"] | None = "none",
+    stdin: Literal["none", "0", "all", "prompt"] | int | None = "none",
     pty: bool = False,
     ready_timeout: float | None = None,
     max_restarts: int = 0,
@@ -266,12 +280,17 @@ def run(
     stop_timeout: float | None = STOP_TIMEOUT,
     handle_signals: bool = False,
     hang_timeout: float | None = None,
+    nnodes: int | None = None,
+    node_rank: int | None = None,
+    master_addr: str | None = None,
+    master_port: int | None = None,
+    restart_delay: float = 0,
 ) -> Result:
     """Runs `n` ranks of a command (on each host) to their end, by default showing their output on a `Console`.
 
     Args:
         args: The command, or a function of the rank's number that gives it.
-        n: How many ranks to start, on each host.
+        n: How many ranks to start, on each host. By default 1, or as many as a scheduler's host file has slots.
         sinks: Where the output goes.
         env: Variables to add to the environment, or a function of the rank's number that gives them.
         cwd: The folder that the ranks start in.
@@ -282,7 +301,7 @@ def run(
         engine: By default the variable RANKPUMP_ENGINE, else "auto".
         grace: How many seconds a descendant may hold a pipe open after its rank's exit. None waits for EOF.
         merge_stderr: Sends each rank's stderr into its stdout, which keeps the order of the two.
-        stdin: Which ranks get the launcher's input.
+        stdin: Who gets the launcher's input: "none", "all", a rank's number, or "prompt" for the last to show one.
         pty: Gives the ranks pseudo-terminals, so that they print as they do at a terminal.
         ready_timeout: How many seconds the markers may take.
         max_restarts: How often all ranks are started again after a failure or a hang.
@@ -293,12 +312,21 @@ def run(
         stop_timeout: A stop kills the ranks so many seconds after it has asked them to end.
         handle_signals: Passes the launcher's signals on to the ranks, and lets none outlive it.
         hang_timeout: As `timeout`, for the time in which no rank has printed anything.
+        nnodes: How many nodes the job has, if something else starts a launcher on each.
+        node_rank: This node's number among those, from 0.
+        master_addr: The ranks' MASTER_ADDR: the name or address of node 0.
+        master_port: The ranks' MASTER_PORT.
+        restart_delay: How many seconds to wait before each restart.
     """
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
-    n = checks.whole_number("n", keywords.pop("n"), 1, MOST_RANKS)
+    n = _checked_size(keywords.pop("n"))
     with Job(**keywords) as job:
         attempt = job._parts.loop.run(job._driver.run_once(job._new_run(n, is_only=True)))
         return job._parts.loop.run(job._conclude(attempt, NEVER))
+
+
+def _checked_size(n: int | None) -> int | None:
+    return None if n is None else checks.whole_number("n", n, 1, MOST_RANKS)
 
 
 def _all_sinks(given: Iterable[Sink] | None, handshake: Handshake | None) -> list[Sink]:

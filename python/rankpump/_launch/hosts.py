@@ -13,12 +13,16 @@ _MOST_HOSTS = 100_000
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _MOST_SLOTS = 4096
 _SSH_PORTS = (22, 2222)
+# What Open MPI and MPICH allow after a name, and our name for each. Ranks are not bound to cores or interfaces.
+_SETTINGS = {"slots": "slots", "cpu": "slots", "count": "slots", "max_slots": "max_slots", "user": "user"}
+_SETTINGS |= {"username": "user", "ifhn": "unused interface", "binding": "unused binding"}
 
 
 class Host(NamedTuple):
     name: str
     user: str | None = None
-    slots: int | None = None
+    slots: int | None = None  # a count that the user has chosen, which wins over -n
+    allotted: int = 1  # the slots that a scheduler has listed, which count only without -n
 
     @property
     def target(self) -> str:
@@ -75,19 +79,41 @@ def _parse_line(line: str) -> list[Host]:
     words = re.sub(r"\s*([=,])\s*", r"\1", line.partition("#")[0]).split()
     if not words:
         return []
-    settings: dict[str, int] = {}
-    for word in words[1:]:
-        key, equals, value = word.lower().replace("-", "_").partition("=")
-        if not equals or key not in ("slots", "max_slots") or key in settings:
-            raise ValueError(f"cannot tell what {word!r} means: write one host a line, as NAME, NAME:N or NAME slots=N")
-        settings[key] = _parse_count(value, word)
-    hosts = [_parse_host(name) for name in expand(words[0])]
-    slots = settings.get("slots", settings.get("max_slots"))  # Open MPI takes the second for the first too
-    if slots and slots > settings.get("max_slots", slots):
-        raise ValueError(f"slots={slots} is more than max_slots")
+    names = expand(words[0])
+    if len({name.isdigit() for name in names}) > 1:
+        raise ValueError(f"{words[0]!r} could be two hosts, or a host and a count: write a count as NAME:N")
+    hosts = [_parse_host(name) for name in names]
+    if _has_count_column(words) and not any(host.slots for host in hosts):
+        return [host._replace(allotted=_parse_count(words[1], " ".join(words))) for host in hosts]
+    slots, user = _parse_settings(words[1:])
     if slots and any(host.slots not in (None, slots) for host in hosts):
         raise ValueError(f"{words[0]!r} and slots={slots} give different counts")
-    return [host._replace(slots=slots or host.slots) for host in hosts]
+    if user and not (_NAME.fullmatch(user) and all(host.user in (None, user) for host in hosts)):
+        raise ValueError(f"{user!r} is not a user name, or not the one in {words[0]!r}")
+    return [host._replace(slots=slots or host.slots, user=user or host.user) for host in hosts]
+
+
+def _has_count_column(words: list[str]) -> bool:
+    """As in `node01 4`. SGE adds the queue and the processors: `node01 4 all.q@node01 UNDEFINED`."""
+    is_of_sge = len(words) in (3, 4) and ("@" in words[2] or words[-1] in ("UNDEFINED", "<NULL>"))
+    return (len(words) == 2 or is_of_sge) and words[1].isdigit()
+
+
+def _parse_settings(words: list[str]) -> tuple[int | None, str | None]:
+    """Gives the count of ranks, and the user."""
+    settings: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        name = _SETTINGS.get(key.lower().replace("-", "_"))
+        if not equals or not name or name in settings:
+            raise ValueError(f"cannot tell what {word!r} means: write one host a line, as NAME, NAME:N or NAME slots=N")
+        settings[name] = value
+    counts = [
+        _parse_count(settings[key], f"{key}={settings[key]}") for key in ("slots", "max_slots") if key in settings
+    ]
+    if counts and counts[0] > counts[-1]:
+        raise ValueError(f"slots={counts[0]} is more than max_slots")
+    return counts[0] if counts else None, settings.get("user")  # Open MPI too takes max_slots if there is no slots
 
 
 def _parse_host(entry: str) -> Host:
@@ -127,9 +153,15 @@ def _parse_count(text: str, context: str) -> int:
 
 
 def _add(found: dict[str, tuple[Host, str]], host: Host, place: str) -> None:
-    # Schedulers list a host once for each slot, people by mistake; with -n, either guess could be wrong.
-    if (key := host.name.lower()) in found:
+    """Schedulers list a host once for each slot, or for each queue. Two counts of the user's own are a mistake."""
+    if (key := host.name.lower()) not in found:
+        found[key] = host, place
+        return
+    first, first_place = found[key]
+    if first.slots or host.slots or first.user != host.user:
         raise ValueError(
-            f"{host.name} was listed {found[key][1]}: list it once, with its count of ranks as {host.name}:N"
+            f"{host.name} was listed {first_place}: list it once, with its count of ranks as {host.name}:N"
         )
-    found[key] = host, place
+    if first.allotted + host.allotted > _MOST_SLOTS:
+        raise ValueError(f"{host.name} has more than {_MOST_SLOTS} slots")
+    found[key] = first._replace(allotted=first.allotted + host.allotted), first_place

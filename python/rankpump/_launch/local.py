@@ -7,16 +7,20 @@ import os
 import sys
 
 from rankpump._launch import descriptors
-from rankpump._launch.plan import Environment, Order, Plan, Seat
+from rankpump._launch.environment import Environment, World
+from rankpump._launch.plan import Order, Plan, Seat
 from rankpump._launch.request import StartRequest, cannot_start
 from rankpump._os import host, programs
 from rankpump._os.files import close_all
 from rankpump._pump.table import RankState
+from rankpump._sinks.host import Node
 from rankpump._util import deferred
 
 if sys.platform != "win32":
     from rankpump._os.unix import SessionLeader, Spawner
 
+
+TORCHS_PORT = 29500
 
 _AT_ONCE = 64
 
@@ -27,15 +31,16 @@ _Started = tuple[RankState, dict[str, int]]
 class Launcher:
     """Ranks on this host alone. The other launchers change where they sit, or how they start."""
 
-    node: tuple[int, int] | None = None
-    """This launcher's index and the number of launchers, if several share one job."""
+    node: Node | None = None
     is_remote = False
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self._run_id = os.urandom(8).hex()
 
-    def seats(self, n: int) -> list[Seat]:
-        return [Seat(rank, rank, n) for rank in range(n)]
+    def seats(self, n: int | None) -> list[Seat]:
+        """`n` is None if the user has given no number."""
+        return [Seat(rank, rank, n or 1) for rank in range(n or 1)]
 
     def world_size(self, seats: list[Seat]) -> int:
         return len(seats)
@@ -46,9 +51,10 @@ class Launcher:
         self._make_room(orders, request)
         passing = list(filter(descriptors.named_by, orders))
         descriptors.refuse_unusable(passing, self.is_remote, request.attempt)
-        size = self.world_size(seats)
+        nodes, run_id = (self.node.total, self.node.job) if self.node else (1, self._run_id)
+        master = self._master_address, lambda: self._master_port(request.attempt)
         environment = Environment(
-            orders, size, self._master_address, lambda: self._master_port(request.attempt), self.plan.cwd
+            self.plan, World(self.world_size(seats), nodes, run_id, request.attempt, *master), orders
         )
         if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
@@ -75,7 +81,7 @@ class Launcher:
             probe.bind(("127.0.0.1", 0))
             return int(probe.getsockname()[1])
         except OSError:
-            return 29500  # a sandbox without a network; this is torch's default
+            return TORCHS_PORT  # in a sandbox without a network
         finally:
             probe.close()
 
@@ -87,7 +93,7 @@ class Launcher:
         )
 
     def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
-        options: dict[str, object] = {"env": environment.on_this_host(order), "cwd": self.plan.cwd}
+        options: dict[str, object] = {"env": environment.as_text(order), "cwd": self.plan.cwd}
         options |= {"stdin": deferred.subprocess.PIPE} if order.has_stdin else {}
         options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
         options |= {"pass_fds": passed} if (passed := descriptors.named_by(order)) else {}

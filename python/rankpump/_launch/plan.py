@@ -1,20 +1,17 @@
-"""What each rank is to run, where, and with which variables."""
+"""What each rank is to run, where, and which ranks get input."""
 
 import os
-import sys
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from rankpump._os.files import folder_as_typed
+from rankpump._util import checks
+from rankpump._util.checks import KeywordError
 
 MOST_RANKS = 1 << 18  # on one host
+HIGHEST_PORT = 65535
+STDIN_WORDS = ("none", "all", "prompt")
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
-
-DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-"""Each applies only if the rank's host has not set that variable."""
-
-if sys.platform == "win32":
-    DEFAULTS["PYTHONIOENCODING"] = "utf-8"  # on a pipe, Python would write the ANSI code page
 
 Words = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Args = Words | Callable[[int], Words]
@@ -28,6 +25,7 @@ class Seat(NamedTuple):
     local_rank: int
     local_size: int
     host: str | None = None
+    node: int = 0  # the index of its host in the job
 
 
 class Order(NamedTuple):
@@ -39,15 +37,43 @@ class Order(NamedTuple):
     has_stdin: bool
 
 
+class Master(NamedTuple):
+    """Where the user has said that the ranks are to meet."""
+
+    address: str | None
+    port: int | None
+
+
+def checked_master(address: str | None, port: int | None) -> Master:
+    if not isinstance(address, str | None):
+        raise TypeError(f"master_addr must be a string, not {address!r}")
+    if address is not None and (address.count(":") == 1 or not re.fullmatch(r"[\w.:%\[\]-]+", address)):
+        raise KeywordError(f"`master_addr` must be a host's name or address, not {address!r}; `master_port` is apart")
+    return Master(address, None if port is None else checks.whole_number("master_port", port, 1, HIGHEST_PORT))
+
+
 class Plan:
     def __init__(
-        self, args: Args, env: Env, cwd: str | os.PathLike[str] | None, stdin: str, merge_stderr: bool, pty: bool
-    ):
+        self,
+        args: Args,
+        env: Env,
+        cwd: str | os.PathLike[str] | None,
+        stdin: str | int | None,
+        merge_stderr: bool,
+        pty: bool,
+        max_restarts: int,
+        master: Master,
+    ) -> None:
         self._args = args if callable(args) else _words(args)
         self._env = env if callable(env) else _variables(env or {})
         self.cwd = None if cwd is None else os.fspath(cwd)
-        self.stdin, self.merge_stderr, self.pty = stdin, merge_stderr, pty
+        self.stdin, self.merge_stderr, self.pty = _readers(stdin), merge_stderr, pty
+        self.max_restarts, self.master = max_restarts, master
         self.streams = ("stdout",) if merge_stderr else ("stdout", "stderr")
+
+    def setting(self, name: str) -> str | None:
+        """A variable that all ranks get from the user, or inherit. None if only a function of the rank could tell."""
+        return (os.environ.get(name) or None) if callable(self._env) else self._env.get(name, os.environ.get(name, ""))
 
     def orders(self, seats: list[Seat]) -> list[Order]:
         """Calls the user's functions for all ranks, so that their errors come before any rank starts."""
@@ -56,10 +82,20 @@ class Plan:
                 seat,
                 _words(self._args(seat.rank)) if callable(self._args) else self._args,
                 _variables(self._env(seat.rank)) if callable(self._env) else self._env,
-                self.stdin == "all" or (self.stdin == "0" and seat.rank == 0),
+                self.stdin in ("all", "prompt", seat.rank),
             )
             for seat in seats
         ]
+
+
+def _readers(stdin: str | int | None) -> str | int:
+    """A rank's number, or one of the three words."""
+    text = "none" if stdin is None else str(stdin)
+    if text.isascii() and text.isdigit():
+        return int(text)
+    if text not in STDIN_WORDS:
+        raise ValueError(f"stdin must be one of 'none', 'all' and 'prompt', or a rank's number, not {stdin!r}")
+    return text
 
 
 def _words(args: Words) -> list[str]:
@@ -81,47 +117,3 @@ def _variables(env: Mapping[str, str]) -> dict[str, str]:
         if not name or "=" in name or "\0" in name + value:
             raise ValueError(f"{name!r} with the value {value!r} cannot be an environment variable")
     return dict(env)
-
-
-class Environment:
-    """One attempt's variables. The master's address and port are only worked out if the user has not set them."""
-
-    def __init__(
-        self,
-        orders: list[Order],
-        world_size: int,
-        master_address: Callable[[], str],
-        master_port: Callable[[], int],
-        cwd: str | None,
-    ) -> None:
-        self._inherited = {**DEFAULTS, **os.environ}
-        if sys.platform != "win32":
-            self._inherited["PWD"] = folder_as_typed(cwd)
-        self._inherited_bytes = _encoded(self._inherited)
-        has_address = os.environ.get("MASTER_ADDR") or all("MASTER_ADDR" in order.env for order in orders)
-        self._shared = {
-            "WORLD_SIZE": str(world_size),
-            "MASTER_ADDR": os.environ.get("MASTER_ADDR", "") if has_address else master_address(),
-            "MASTER_PORT": os.environ.get("MASTER_PORT") or str(master_port()),
-        }
-
-    def additions(self, order: Order) -> dict[str, str]:
-        """What the rank gets on top of its host's own environment."""
-        seat = order.seat
-        place = {"RANK": str(seat.rank), "LOCAL_RANK": str(seat.local_rank), "LOCAL_WORLD_SIZE": str(seat.local_size)}
-        return {**self._shared, **place, **order.env}
-
-    def on_this_host(self, order: Order) -> dict[str, str]:
-        return self._inherited | self.additions(order)
-
-    def as_bytes(self, order: Order) -> dict[bytes, bytes]:
-        """`on_this_host`, without encoding the inherited variables again for each of thousands of ranks."""
-        return self._inherited_bytes | _encoded(self.additions(order))
-
-    def search_path(self, order: Order) -> str:
-        return order.env.get("PATH", self._inherited.get("PATH", os.defpath))
-
-
-def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
-    how = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-    return {name.encode(*how): value.encode(*how) for name, value in variables.items()}

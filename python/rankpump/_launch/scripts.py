@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from shlex import join, quote
 
+from rankpump._launch.environment import THREADS
 from rankpump._launch.watchdog import TRAP, WATCH
 
 HAS_TERMINAL = 125
@@ -60,10 +61,14 @@ exit $status
 """
 
 
-def environment_line(defaults: Mapping[str, str], variables: Mapping[str, str]) -> str:
+def environment_line(defaults: Mapping[str, str], variables: Mapping[str, str], ranks_on_host: int) -> str:
     """It goes to the script's stdin, and not into a command line, where other users could read secrets."""
     # It must be one line, so a newline in a value is put together from a variable.
     newline = "newline=$(printf '\\nx'); newline=${newline%x}"
     unless_set = "".join(f'[ -n "${{{name}+set}}" ] || {name}={quote(value)}; ' for name, value in defaults.items())
+    if ranks_on_host > 1:
+        cores = "cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN 2>/dev/null || echo 1)"
+        share = f"$((cores < {ranks_on_host} ? 1 : cores / {ranks_on_host}))"
+        unless_set += f'[ -n "${{{THREADS}+set}}" ] || {{ {cores}; export {THREADS}={share}; }}; '
     exports = " ".join(f"{name}={quote(value)}".replace("\n", "'\"$newline\"'") for name, value in variables.items())
     return f"{newline}; {unless_set}export {' '.join(defaults)} {exports}\n"

@@ -1,4 +1,4 @@
-"""Under `srun` with one task on each node, each launcher starts its own node's share of the ranks."""
+"""Under `srun` with one task on each node, a launcher finds its place and the master in Slurm's variables."""
 
 import os
 import re
@@ -6,9 +6,11 @@ import socket
 import subprocess
 
 from rankpump._launch.hosts import expand
-from rankpump._launch.local import Launcher
-from rankpump._launch.plan import MASTER_PORTS, Plan, Seat
-from rankpump._os import host
+from rankpump._launch.nodes import NodeLauncher
+from rankpump._launch.plan import MASTER_PORTS, Plan
+from rankpump._os import host, slurm_step
+from rankpump._sinks.host import Node
+from rankpump._util.checks import KeywordError
 
 _SCONTROL_TIMEOUT = 30
 
@@ -31,36 +33,28 @@ def _first_node() -> str:
     return nodes[0]
 
 
-class SlurmLauncher(Launcher):
-    def __init__(self, plan: Plan, max_restarts: int) -> None:
-        super().__init__(plan)
-        self._nodes, tasks = _number("SLURM_STEP_NUM_NODES"), _number("SLURM_STEP_NUM_TASKS")
-        if tasks != self._nodes:
+class SlurmLauncher(NodeLauncher):
+    def __init__(self, plan: Plan) -> None:
+        nodes, tasks = _number("SLURM_STEP_NUM_NODES"), _number("SLURM_STEP_NUM_TASKS")
+        if tasks != nodes:
             raise ValueError(
-                f"srun started {tasks} tasks on {self._nodes} nodes, but rankpump starts a node's ranks itself: "
+                f"srun started {tasks} tasks on {nodes} nodes, but rankpump starts a node's ranks itself: "
                 "use `srun --ntasks-per-node=1`"
             )
-        if max_restarts and self._nodes > 1:
-            raise ValueError(
-                "the nodes of a Slurm step cannot restart together: loop over srun in place of max_restarts"
+        if plan.max_restarts and nodes > 1:
+            raise KeywordError(
+                "the nodes of a Slurm step cannot restart together: loop over srun in place of `max_restarts`"
             )
-        self._node = _number("SLURM_NODEID")
-        self.node = self._node, self._nodes
-
-    def seats(self, n: int) -> list[Seat]:
-        node_name = os.environ.get("SLURMD_NODENAME") or host.name()
-        return [Seat(self._node * n + local_rank, local_rank, n, node_name) for local_rank in range(n)]
-
-    def world_size(self, seats: list[Seat]) -> int:
-        return self._nodes * len(seats)
+        node = Node(_number("SLURM_NODEID"), nodes, slurm_step.name(), is_job_unique=True)
+        super().__init__(plan, node, os.environ.get("SLURMD_NODENAME") or host.name())
 
     def _master_address(self) -> str:
         name, own_name = _first_node(), os.environ.get("SLURMD_NODENAME")
         is_listed = own_name in expand(os.environ["SLURM_STEP_NODELIST"])
-        if is_listed and (own_name == name) != (self._node == 0):
+        if is_listed and (own_name == name) != (self.node.number == 0):
             raise ValueError(
                 f"Slurm's variables do not say which node has rank 0: {name} is listed first, but {own_name} is node "
-                f"{self._node}. Set MASTER_ADDR to the first node of the step's first component"
+                f"{self.node.number}. Set MASTER_ADDR to the first node of the step's first component"
             )
         try:
             socket.getaddrinfo(name, None)

@@ -9,14 +9,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 from rankpump._launch import descriptors, scripts
 from rankpump._launch.agent import Agent, RemoteRank
-from rankpump._launch.connection import Connector, Login, Session
+from rankpump._launch.connection import Login, Session
+from rankpump._launch.connector import Connector
+from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
 from rankpump._launch.hosts import parse_file, parse_list
 from rankpump._launch.local import Launcher
-from rankpump._launch.plan import DEFAULTS, MASTER_PORTS, Environment, Order, Plan, Seat
+from rankpump._launch.plan import MASTER_PORTS, Order, Plan, Seat
 from rankpump._launch.request import StartRequest
+from rankpump._launch.sharing import Master
 from rankpump._os.files import folder_as_typed
 from rankpump._os.host import name as own_host_name
 from rankpump._pump.table import RankState
+from rankpump._util.checks import KeywordError
 
 # No prompt can be answered, since ssh has no terminal; and a host that has died is noticed within a minute.
 _DEFAULT_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15")
@@ -39,7 +43,10 @@ class SshLauncher(Launcher):
         super().__init__(plan)
         listed = parse_list(hosts or []) if hostfile is None else parse_file(hostfile)
         if plan.pty:
-            raise ValueError("pty cannot be used with hosts: a remote terminal would merge stdout and stderr")
+            raise KeywordError(
+                "`pty` cannot be used with hosts, by `hosts` or `hostfile`: "
+                "a remote terminal would merge stdout and stderr"
+            )
         try:
             self._ssh = list(_DEFAULT_SSH if ssh is None else shlex.split(ssh) if isinstance(ssh, str) else ssh)
         except ValueError as error:
@@ -48,10 +55,11 @@ class SshLauncher(Launcher):
             raise ValueError("the ssh command is empty")
         self._hosts = {host.name: host for host in listed}
         self._agents: dict[str, Agent] = {}
+        self._masters: list[Master] = []
 
-    def seats(self, n: int) -> list[Seat]:
-        places = [(host, host.slots or n) for host in self._hosts.values()]
-        local = [(local_rank, count, host.name) for host, count in places for local_rank in range(count)]
+    def seats(self, n: int | None) -> list[Seat]:
+        places = [(node, host.name, host.slots or n or host.allotted) for node, host in enumerate(self._hosts.values())]
+        local = [(local_rank, count, name, node) for node, name, count in places for local_rank in range(count)]
         return [Seat(rank, *place) for rank, place in enumerate(local)]
 
     def start(self, seats: list[Seat], request: StartRequest) -> None:
@@ -59,18 +67,17 @@ class SshLauncher(Launcher):
         if bad := next((name for order in orders for name in order.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
         descriptors.refuse_unusable(orders, self.is_remote, request.attempt)
-        self._make_room(orders, request, more=3 * len(self._hosts) + 2 * len(orders))
+        self._make_room(orders, request, more=6 * len(self._hosts) + 4 * len(orders))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
-        # Spread over the hosts, so that the pace of one does not hold up the others.
-        orders_by_turn = sorted(orders, key=lambda order: order.seat.local_rank)
         logins = [Login(host, scripts.for_host(tokens[name]), tokens[name]) for name, host in self._hosts.items()]
-        logins += (self._login(order, tokens) for order in orders_by_turn)
-        if not (sessions := Connector(self._ssh, request.is_cancelled).open_all(logins)):
+        logins += (self._login(order, tokens) for order in orders)
+        connector = Connector(self._ssh, request.is_cancelled)
+        if not (sessions := connector.open_all(logins)):
             return
+        self._masters = connector.masters
         host_sessions = sessions[: len(self._hosts)]
         waiting = {
-            order.seat.rank: session
-            for order, session in zip(orders_by_turn, sessions[len(self._hosts) :], strict=True)
+            order.seat.rank: session for order, session in zip(orders, sessions[len(self._hosts) :], strict=True)
         }
         try:
             self._agents = {
@@ -79,17 +86,19 @@ class SshLauncher(Launcher):
             }
             if not request.attempt:
                 self._pass_on_login_texts(host_sessions, request.warn)
-            environment = Environment(
-                orders,
+            world = World(
                 len(seats),
+                len(self._hosts),
+                self._run_id,
+                request.attempt,
                 lambda: self._master_address_of(host_sessions, request),
                 lambda: random.SystemRandom().choice(MASTER_PORTS),
-                None,
             )
+            shared = shared_variables(self.plan, world, orders)
             for order in orders:
                 if request.is_cancelled():
                     return
-                rank = self._let_run(order, waiting[order.seat.rank], environment, request)
+                rank = self._let_run(order, waiting[order.seat.rank], shared, request)
                 del waiting[order.seat.rank]
                 request.on_start(rank)
         finally:
@@ -106,6 +115,8 @@ class SshLauncher(Launcher):
             agent.hang_up()
         for agent in agents:
             agent.close()
+        while self._masters:
+            self._masters.pop().abort()
 
     def _login(self, order: Order, tokens: dict[str, str]) -> Login:
         seat, plan = order.seat, self.plan
@@ -117,14 +128,14 @@ class SshLauncher(Launcher):
         script = scripts.for_rank(tokens[host.name], seat.rank, folders, order.args, plan.merge_stderr)
         return Login(host, script, tokens[host.name])
 
-    def _let_run(self, order: Order, session: Session, environment: Environment, request: StartRequest) -> RankState:
+    def _let_run(self, order: Order, session: Session, shared: dict[str, str], request: StartRequest) -> RankState:
         """Adds the rank. The first line of its stdin makes the waiting script become it."""
         agent, rank = self._agents[order.seat.host or ""], request.reserve(order)
         rank.control = control = RemoteRank(session, agent, order.args)
         rank.cleanups.append(control.release)
         agent.ranks[rank.number] = rank, control
-        first_line = scripts.environment_line(DEFAULTS, environment.additions(order)).encode(errors="surrogateescape")
-        request.processes().admit(rank, session.process, first_input=first_line)
+        line = scripts.environment_line(DEFAULTS, shared | own_variables(order), order.seat.local_size)
+        request.processes().admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
         if not order.has_stdin:
             rank.handle.close_stdin()
         return rank

@@ -3,10 +3,13 @@
 import contextlib
 import errno
 import os
+import re
 import signal
 import sys
 
 from rankpump._util import deferred
+
+_LONGEST_SOCKET_PARENT = 55  # a socket's whole path may have about 100 bytes, and ssh adds 17 while it makes one
 
 
 def ignores_children() -> bool:
@@ -44,6 +47,13 @@ def temporary_folder() -> str:
         # Not tempfile.gettempdir(): that import and its trial write would cost every start.
         folder = os.environ.get("TMPDIR", "")
         return os.path.abspath(folder) if os.path.isdir(folder) else "/tmp"
+
+
+def make_socket_folder() -> str:
+    """Only our user can open it. Its path is short, as a socket's must be, and has nothing that ssh would expand."""
+    parent = temporary_folder()
+    is_fit = len(parent) <= _LONGEST_SOCKET_PARENT and re.fullmatch(r"[\w./-]+", parent, re.ASCII)
+    return deferred.tempfile.mkdtemp(prefix="rankpump-", dir=parent if is_fit else "/tmp")
 
 
 def descriptor_limit() -> int:

@@ -25,7 +25,7 @@ from rankpump._pump.table import RankTable
 from rankpump._pump.waiters import Waiters
 from rankpump._results.names import Sink
 from rankpump._results.result import Result
-from rankpump._sinks.host import STREAMS, Host, Stage
+from rankpump._sinks.host import STREAMS, Host, Node, Stage
 from rankpump._util import checks, threads
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps
@@ -50,9 +50,9 @@ class Assembly:
         grace: float | None,
         max_line: int,
         stage: Stage = "open",
-        node: tuple[int, int] | None = None,
+        node: Node | None = None,
     ) -> None:
-        """`name` chooses the engine. A sink's `Host` says what `node` is."""
+        """`name` chooses the engine."""
         unopened, grace = unused_sinks(given), checks.seconds("grace", grace)
         max_line = min(checks.whole_number("max_line", max_line, least=4), EVERYTHING // 2)
         self.engine_name = choice.choose(name)

@@ -73,6 +73,10 @@ class RankInput:
         self.is_ending = False  # EOF follows the backlog
 
 
+ChooseReader = Callable[[bool], RankInput | None]
+"""Waits until it knows who gets the next line. It is told whether that was typed. None ends the forwarding."""
+
+
 class Feeder:
     """It runs on the stdin thread. A rank that does not read holds no other up."""
 
@@ -85,9 +89,9 @@ class Feeder:
         self._is_at_eof = False  # a rank that comes now gets EOF at once
         self._start_thread("stdin", self._serve, self._writers.close)
 
-    def forward(self, file: IO[Any] | int | None) -> "Forwarder":
+    def forward(self, file: IO[Any] | int | None, choose_reader: ChooseReader | None) -> "Forwarder":
         """On the starter."""
-        forwarder = Forwarder(file, self, self._pump_loop.warn)
+        forwarder = Forwarder(file, self, self._pump_loop.warn, choose_reader)
         self._start_thread("forward", forwarder.run, forwarder.release)
         return forwarder
 
@@ -205,9 +209,17 @@ class Feeder:
 class Forwarder:
     """Copies the launcher's input to its ranks, as fast as the fastest of them reads."""
 
-    def __init__(self, file: IO[Any] | int | None, feeder: Feeder, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        file: IO[Any] | int | None,
+        feeder: Feeder,
+        warn: Callable[[str], None],
+        choose_reader: ChooseReader | None,
+    ) -> None:
         """None, which `sys.stdin` is when descriptor 0 is closed, counts as an empty file."""
         self._loop, self._feeder, self._warn = feeder.loop, feeder, warn
+        self._choose_reader = choose_reader
+        self._amid_line: RankInput | None = None  # the chosen rank, while it has only a part of its line
         self._reader: CancellableReader | None = None
         self._read: Callable[[], bytes | str] = bytes
         self._head = b""  # what the file object had buffered
@@ -243,7 +255,7 @@ class Forwarder:
                 self._head = b""
                 if self._is_terminal and isinstance(data, bytes) and data.endswith(b"\n"):
                     screens.note_echo(data.decode(errors="replace").rstrip("\r\n"))
-                self._loop.run(self._send(data.encode() if isinstance(data, str) else bytes(data)))
+                self._pass_on(data.encode() if isinstance(data, str) else bytes(data))
         except (OSError, ValueError) as error:
             self._warn(f"stopped forwarding the input, which cannot be read: {error}")
         finally:
@@ -251,15 +263,26 @@ class Forwarder:
         if not self._is_cancelled:
             self._loop.post(lambda: self._feeder.end(later_ranks_too=True))
 
+    def _pass_on(self, data: bytes) -> None:
+        if not self._choose_reader:
+            self._loop.run(self._send(data, None))
+            return
+        for line in io.BytesIO(data):
+            if not (to := self._amid_line or self._choose_reader(self._is_terminal)):
+                self._is_cancelled = True
+                return
+            self._amid_line = None if line.endswith(b"\n") else to
+            self._loop.run(self._send(line, to))
+
     def _until_wanted(self) -> Steps[bool]:
         """False once it is cancelled, or the stdin thread has ended."""
         is_wanted = yield Until(lambda: not self._is_held and self._feeder.has_hungry_rank())
         return is_wanted and not self._is_cancelled
 
-    def _send(self, data: bytes) -> Steps[None]:
+    def _send(self, data: bytes, to: RankInput | None) -> Steps[None]:
         # The ranks that wanted more may have gone during the read.
         if (yield from self._until_wanted()):
-            self._feeder.send(data)
+            self._feeder.send(data, to)
 
 
 def _descriptor_of(file: IO[Any]) -> int | None:

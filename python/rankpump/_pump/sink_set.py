@@ -84,6 +84,10 @@ class SinkSet:
         for sink in self.all:
             sink._say(text, stream)
 
+    def show_through_filters(self, rank: tuple[int, int] | None) -> None:
+        for sink in self.all:
+            sink._show_through_filters(rank)
+
     def are_written(self, only_durable: bool = False) -> Condition:
         """A condition that holds once all that the queues have been given until now is written."""
         chosen = (queue for queue, sink in self.queues.items() if sink._is_durable or not only_durable)

@@ -18,7 +18,7 @@ from rankpump._results.names import StateError
 from rankpump._util.threads import Reply
 
 if TYPE_CHECKING:
-    from rankpump._pump.feeder import Feeder, Forwarder, RankInput
+    from rankpump._pump.feeder import ChooseReader, Feeder, Forwarder, RankInput
 
 # A send waits for the stdin thread if it is this large, or after this many that did not. So input cannot pile up.
 _LARGE_SEND, _MOST_UNCONFIRMED = 64 << 10, 64
@@ -57,11 +57,11 @@ class Stdin:
         """On the starter."""
         return self._start_feeder().new_input(number)
 
-    def forward(self, file: IO[Any] | int | None) -> None:
+    def forward(self, file: IO[Any] | int | None, choose_reader: ChooseReader | None = None) -> None:
         """On the starter."""
         if self.forwarder:
             raise StateError("forward_stdin() has been called already")
-        self.forwarder = self._start_feeder().forward(sys.stdin if file is None else file)
+        self.forwarder = self._start_feeder().forward(sys.stdin if file is None else file, choose_reader)
 
     def open(self, rank: RankInput, descriptor: int, head: bytes) -> None:
         """On the starter. It waits, because forwarded input skips the pump's loop and could overtake the rank."""

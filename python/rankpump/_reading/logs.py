@@ -89,8 +89,7 @@ def choose(
     start, end = run.span()
     end = max(end, time.time()) if run.is_running else end
     return Choice(
-        selector._ranks,
-        selector._streams,
+        selector._selects_stream,
         attempt,
         moments.to_seconds("since", since, start, end),
         moments.to_seconds("until", until, start, end),

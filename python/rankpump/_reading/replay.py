@@ -2,7 +2,7 @@
 
 import heapq
 import sys
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from rankpump._reading.launcher import LogInfo
@@ -28,8 +28,7 @@ _ALL_READ_AHEAD, _MOST_READ_AHEAD = 8 << 20, 32 << 10  # for all logs together, 
 
 
 class Choice(NamedTuple):
-    ranks: frozenset[int | str] | None = None  # numbers and labels
-    streams: Collection[str] = ("stdout", "stderr")
+    selects: Callable[[int, str, str], bool] = lambda number, label, stream: True
     attempt: int | None = None
     since: float | None = None
     until: float | None = None
@@ -39,8 +38,7 @@ class Choice(NamedTuple):
 
     def has(self, log: LogInfo) -> bool:
         is_of_attempt = self.attempt in (None, log.rank["attempt"])
-        is_of_rank = self.ranks is None or log.rank["rank"] in self.ranks or log.rank["label"] in self.ranks
-        return is_of_attempt and is_of_rank and log.name in self.streams
+        return is_of_attempt and self.selects(log.rank["rank"], log.rank["label"], log.name)
 
 
 class Replay:

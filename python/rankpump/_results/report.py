@@ -17,6 +17,7 @@ from rankpump._util.ranges import name_ranks
 
 _MOST_OF_A_KIND = 3
 _FEWER_ROWS = 3
+_PDB_QUESTION_SIZE = 80
 _FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
     "stopped by the launcher",
     "stopped by the launcher, and killed for not ending in time",
@@ -90,6 +91,10 @@ def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
     lines = [f"{name_rank(rank)} {verb}: {how}"]
     if is_sigkill(rank.returncode) and not rank.stopped:
         lines.append(f"  {_KILLERS[rank._killer]}")
+    if _has_left_a_debugger(rank):
+        lines.append(
+            "  its debugger quit, as it does when it has no input: --stdin prompt lets you type at a breakpoint"
+        )
     if not ending.error:
         if ending.old_error:
             lines.append(f"  earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
@@ -103,6 +108,13 @@ def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
         lines += (f"    {cut(line, _FEWER_ROWS)}" for line in ending.last_lines)
     log = rank._logs.get("stderr") or rank._logs.get("stdout")
     return [*lines, f"  (all its output is in {log})"] if log else lines
+
+
+def _has_left_a_debugger(rank: RankResult) -> bool:
+    """From Python 3.14 on, pdb asks a question and exits, in place of raising `BdbQuit`."""
+    if error := rank._ending.error:
+        return bool(re.match(r"(bdb\.)?BdbQuit\b", error.summary))
+    return b"Quitting pdb will kill the process" in rank._tail_before_stop("stdout")[-_PDB_QUESTION_SIZE:]
 
 
 def _last_words(rank: RankResult, rows: int) -> list[str]:

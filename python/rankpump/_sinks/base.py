@@ -31,6 +31,7 @@ class BaseSink(Sink):
     def __init__(self, ranks: Ranks, streams: Streams) -> None:
         self._given_host: Host | None = None
         self._ranks, self._streams = numbers_and_labels(ranks), stream_names(streams)
+        self._stderr_ranks = self._ranks
 
     @property
     def _host(self) -> Host:
@@ -42,7 +43,11 @@ class BaseSink(Sink):
         return self._ranks is None or number in self._ranks or label in self._ranks
 
     def _selects(self, stream: StreamFacts) -> bool:
-        return stream.name in self._streams and self._selects_rank(stream.rank.number, stream.rank.label)
+        return self._selects_stream(stream.rank.number, stream.rank.label, stream.name)
+
+    def _selects_stream(self, number: int, label: str, stream: str) -> bool:
+        ranks = self._stderr_ranks if stream == "stderr" else self._ranks
+        return stream in self._streams and (ranks is None or number in ranks or label in ranks)
 
     # On the thread that makes the pump:
 
@@ -85,6 +90,9 @@ class BaseSink(Sink):
 
     def _say(self, text: str, stream: str) -> None:
         """The launcher has a line of its own, for the consoles. Any thread may call this one."""
+
+    def _show_through_filters(self, rank: tuple[int, int] | None) -> None:
+        """The rank with this attempt and number has the launcher's input now, so a console must show it."""
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         """A job's ranks have all ended, and the host has a new attempt."""

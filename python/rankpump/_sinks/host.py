@@ -13,6 +13,8 @@ from rankpump._util.waiting import Steps
 
 _T = TypeVar("_T")
 
+_LONGEST_JOB_NAME = 100
+
 Stream = Literal["stdout", "stderr"]
 STREAMS = ("stdout", "stderr")
 
@@ -280,10 +282,25 @@ class TableView(Protocol):
     def release(self, stream: int) -> None: ...
 
 
+class Node(NamedTuple):
+    """This launcher's place among several that share one job."""
+
+    number: int
+    total: int
+    job: str  # the same on all nodes, and fit to be a file's name
+    is_job_unique: bool  # otherwise a later job may have the same name
+
+
+def node_by_master(number: int, total: int, address: str, port: object) -> Node:
+    """For a job whose launchers have nothing in common but the place where their ranks meet."""
+    name = "".join(sign if sign.isalnum() or sign in ".-" else "_" for sign in f"{address}-{port}")
+    return Node(number, total, name[-_LONGEST_JOB_NAME:], is_job_unique=False)
+
+
 class Host(NamedTuple):
     loop: SinkLoop
     table: TableView
     max_line: int
-    node: tuple[int, int] | None  # this launcher's index and the number of launchers, if several share one job
+    node: Node | None
     open_queue: Callable[[QueueSpec], SinkQueue]
     split_lines: Callable[[bytes], list[bytes]]

@@ -9,7 +9,6 @@ import os
 import secrets
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing import reduction
@@ -26,7 +25,6 @@ if sys.platform == "win32":
     import msvcrt
 
 _PATIENCE = 60.0  # the seconds that a worker and its launcher wait for each other
-_LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have only about 100 bytes
 _LONGEST_LABEL, _LONGEST_REQUEST = 10_000, 1 << 18
 _BACKLOG = 4096
 _PAUSE_AFTER_ERROR = 0.1
@@ -108,9 +106,7 @@ class WorkerListener:
         host.refuse_patched("socket")
         self._folder = address = None
         if sys.platform != "win32":
-            parent = host.temporary_folder()
-            is_short = len(os.fsencode(parent)) <= _LONGEST_SOCKET_FOLDER
-            self._folder = tempfile.mkdtemp(prefix="rankpump-", dir=parent if is_short else "/tmp")
+            self._folder = host.make_socket_folder()
             address = os.path.join(self._folder, "socket")
         self._is_closed, self._secret = False, secrets.token_hex()
         try:

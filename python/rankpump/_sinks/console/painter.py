@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import re
 import time
 
 from rankpump._engine.interface import END, LINES, MESSAGE, Record
@@ -18,17 +19,22 @@ from rankpump._util.escapes import COLOR, width
 
 _TIDY_UP = "\x18\x1b[0m\n\x1b[J"  # cancels a sequence that a cut has left open, and erases the live rows
 _FRAME_TIME = 0.04  # live rows alone are redrawn no more often than this
+_MOST_WITHHELD = 10
+_PDB_PLACE = re.compile(r"> .*\(\d+\).*\(\)")
 _WORTH_A_WRITE = 1 << 20  # this much text is written at once, without waiting for the end of its batch
 
 
 class Painter(Consumer):
     """Writes one console's output to one destination."""
 
+    rank_with_input: tuple[int, int] | None = None
+    """An attempt and a rank's number. No filter hides that rank. The pump's loop sets it."""
+
     def __init__(self, destination: Destination, encoding: str) -> None:
         self._destination, self._encoding = destination, encoding
         self._writer = Writer(destination, encoding)
 
-    def admit(self, stream: StreamFacts, prefix: tuple[str, ...]) -> None:
+    def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
         raise NotImplementedError
 
     def withdraw(self, tag: int) -> None:
@@ -53,7 +59,7 @@ class _RawPainter(Painter):
         super().__init__(destination, encoding)
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
 
-    def admit(self, stream: StreamFacts, prefix: tuple[str, ...]) -> None:
+    def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
         self._decoders[stream.key] = codecs.getincrementaldecoder(self._encoding)("replace")
 
     def withdraw(self, tag: int) -> None:
@@ -81,6 +87,8 @@ class _ShownStream:
         self.sibling: _ShownStream | None = None  # the rank's other stream, while it is open
         self.margin = width(speaker.prefix(0))
         self.when = 0.0  # the time of its last read
+        self.is_selected = True  # otherwise it is here only in case its rank gets the input
+        self.withheld: list[str] = []  # the last lines that were hidden, if none has been shown since
 
 
 class _LinePainter(Painter):
@@ -91,6 +99,8 @@ class _LinePainter(Painter):
     ) -> None:
         super().__init__(destination, options.selection.encoding)
         self._selection, self._has_color, self._max_line = options.selection, has_color, max_line
+        self._follows_prompts = options.follows_prompts
+        self._unhidden: tuple[int, int] | None = None  # `rank_with_input`, as this thread last saw it
         self._shows_live = not options.group
         self._may_retract = options.is_only_writer and not options.group
         self._held_in_rows = 0  # of earlier batches; it is lost if the console is given up on
@@ -108,7 +118,7 @@ class _LinePainter(Painter):
         elif options.group:
             self._arrangement = Group(self._show, disk_limit)
 
-    def admit(self, stream: StreamFacts, prefix: tuple[str, ...]) -> None:
+    def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
         rank = stream.rank
         prefix = paint_prefix(prefix, rank.number) if self._has_color else prefix
         holds_first_frames = not (self._may_retract or rank.has_stdin)  # a prompt must not wait behind them
@@ -118,6 +128,7 @@ class _LinePainter(Painter):
             Emulator(self._encoding, self._max_line, holds_first_frames, rank.has_pty) if self._screen else None,
             ColorState() if self._has_color else None,
         )
+        shown.is_selected = is_selected
         if sibling := self._streams.get(stream.sibling_key):
             shown.sibling, sibling.sibling = sibling, shown
 
@@ -139,6 +150,8 @@ class _LinePainter(Painter):
                     self._add(shown, emulator.settle(now, at_once=True))
                 self._arrangement.release(everything=True)
                 self._show(data.decode())
+                if not data:
+                    self._follow_input()
                 self._next_frame = 0.0
             elif kind == END:
                 self._end(self._streams.pop(tag))
@@ -179,7 +192,11 @@ class _LinePainter(Painter):
         shown.when = when
         if not shown.emulator:
             block = (data[:-1] if kind == LINES else data).decode(self._encoding, self._writer.errors)
-            self._arrangement.add(shown.speaker, shown.colors.contain(block) if shown.colors else block, when)
+            block = shown.colors.contain(block) if shown.colors else block
+            if self._follows_prompts:
+                self._add(shown, [block])
+            else:  # the engine has filtered it
+                self._arrangement.add(shown.speaker, block, when)
             return
         blocks = shown.emulator.feed(data, now, self._columns - shown.margin)
         self._retract(shown, shown.emulator.take_recalled())
@@ -203,21 +220,43 @@ class _LinePainter(Painter):
             self._arrangement.end_rank(shown.speaker)
 
     def _add(self, shown: _ShownStream, blocks: list[str]) -> None:
-        if self._selection.has_filter:
-            blocks = [line for block in blocks for line in block.split("\n") if self._wants(line)]
+        if blocks and (self._selection.has_filter or not shown.is_selected):
+            lines, blocks = "\n".join(blocks).split("\n"), []
+            for line in lines if shown.is_selected or self._has_input(shown) else lines[-_MOST_WITHHELD:]:
+                if self._wants(shown, line):
+                    blocks.append(line)
+                    shown.withheld.clear()
+                elif self._follows_prompts:
+                    shown.withheld.append(line)
+            del shown.withheld[:-_MOST_WITHHELD]
         if blocks:
             self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when)
+
+    def _follow_input(self) -> None:
+        """Shows what led up to a hidden rank's prompt. At a breakpoint that begins with pdb's line on its place."""
+        if self._unhidden != (rank := self.rank_with_input):
+            self._unhidden = rank
+            for shown in filter(self._has_input, list(self._streams.values())):
+                places = [at for at, line in enumerate(shown.withheld) if _PDB_PLACE.match(COLOR.sub("", line))]
+                self._add(shown, shown.withheld[max(places, default=0) :])
+                shown.withheld.clear()
+            self._arrangement.release(everything=True)
+
+    def _has_input(self, shown: _ShownStream) -> bool:
+        return self._unhidden == (shown.speaker.attempt, shown.speaker.rank)
 
     def _retract(self, shown: _ShownStream, lines: list[str]) -> None:
         if lines and self._screen and self._may_retract:
             self._arrangement.release(everything=True)
             self._write()
-            tests = (functools.partial(shown.speaker.has_labelled, line) for line in filter(self._wants, lines))
+            tests = (functools.partial(shown.speaker.has_labelled, line) for line in lines if self._wants(shown, line))
             self._screen.retract(self._writer, list(tests))
             self._next_frame = 0.0
 
-    def _wants(self, line: str) -> bool:
-        return not self._selection.has_filter or self._selection.wants(COLOR.sub("", line))
+    def _wants(self, shown: _ShownStream, line: str) -> bool:
+        if self._has_input(shown):
+            return True
+        return shown.is_selected and (not self._selection.has_filter or self._selection.wants(COLOR.sub("", line)))
 
     def _show(self, text: str) -> None:
         if text:
@@ -240,11 +279,11 @@ class _LinePainter(Painter):
                 row.end_of_line(),
                 row,
                 row is emulator.prompt(),
-                shown.has_stdin,
+                self._has_input(shown) if self._follows_prompts else shown.has_stdin,
             )
             for shown, emulator in self._unsettled.items()
             for row in emulator.live_rows(now)
-            if self._shows_live and self._wants(row.end_of_line())
+            if self._shows_live and self._wants(shown, row.end_of_line())
         ]
         self._screen.draw(self._writer, text, rows)
 

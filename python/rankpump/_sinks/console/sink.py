@@ -10,7 +10,7 @@ from rankpump._results.names import Rank
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink
 from rankpump._sinks.console.destination import Destination, Options
 from rankpump._sinks.host import STREAMS, Host, QueueSpec, StreamFacts
-from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts, numbers_and_labels
 from rankpump._sinks.template import Template
 from rankpump._util import checks
 
@@ -25,7 +25,7 @@ class Console(QueuedSink):
 
     `prefix` is a template with {rank}, {local_rank}, {host}, {label}, {stream}, {pid} and {time}, or a function of the
     `Rank`. `raw` passes output on as it comes. `fold` shows identical lines of several ranks once; `group` shows each
-    rank's output as one block when it ends.
+    rank's output as one block when it ends. `stderr_ranks`, which may be "all", replaces `ranks` for stderr.
     """
 
     __module__ = "rankpump"
@@ -47,8 +47,12 @@ class Console(QueuedSink):
         encoding: str = "utf-8",
         overflow: Overflow = "spill",
         spill_limit: int = SPILL_LIMIT,
+        stderr_ranks: Ranks = None,
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
+        if stderr_ranks is not None:
+            is_all = isinstance(stderr_ranks, str) and stderr_ranks == "all"
+            self._stderr_ranks = None if is_all else numbers_and_labels(stderr_ranks)
         if not isinstance(prefix, str) and not callable(prefix):
             raise TypeError(f"prefix must be a template or a function of the rank, not {prefix!r}")
         if raw + fold + group > 1:
@@ -72,9 +76,12 @@ class Console(QueuedSink):
                 by_identity[destination.identity] = Channel(self._host, self._spec, self._options, destination)
             self._channels[name] = by_identity[destination.identity]
 
+    def _selects(self, stream: StreamFacts) -> bool:
+        return stream.name in self._streams if self._options.follows_prompts else super()._selects(stream)
+
     def _route(self, stream: StreamFacts) -> Route | None:
         channel = self._channels.get("stdout" if self._options.stderr_is_for_messages else stream.name)
-        return channel.route(stream, self._prefix_parts(stream)) if channel else None
+        return channel.route(stream, self._prefix_parts(stream), super()._selects(stream)) if channel else None
 
     def _withdraw(self, stream: StreamFacts) -> None:
         if channel := self._channels.get(stream.name):
@@ -105,6 +112,10 @@ class Console(QueuedSink):
         if channel := self._channels.get(stream):
             channel.say(f"{text}\n")
 
+    def _show_through_filters(self, rank: tuple[int, int] | None) -> None:
+        for channel in set(self._channels.values()) if self._options.follows_prompts else ():
+            channel.show_through_filters(rank)
+
     def _has_lost_its_reader(self) -> bool:
         """Whoever read its stdout has gone, as `head` does."""
         channel = self._channels.get("stdout")
@@ -120,8 +131,9 @@ class Channel:
         is_drawn = destination.terminal is not None and not options.raw
         may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
         has_color = options.color == "always" or may_color
-        python_filter = options.selection.python_filter
-        is_plain = options.raw or not (is_drawn or has_color or options.fold or options.group or python_filter)
+        python_filter = None if options.follows_prompts else options.selection.python_filter
+        is_arranged = options.fold or options.group or options.follows_prompts
+        is_plain = options.raw or not (is_drawn or has_color or is_arranged or python_filter)
         if (
             is_plain
             and destination.descriptor is not None
@@ -138,13 +150,15 @@ class Channel:
             spec._replace(consumer=self._painter, drop_notice=notice, python_filter=python_filter)
         )
 
-    def route(self, stream: StreamFacts, prefix: tuple[str, ...]) -> Route:
+    def route(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> Route:
         selection, destination, queue = self._options.selection, self.destination, self.queue.number
         if self._painter:
-            self._painter.admit(stream, prefix)
+            self._painter.admit(stream, prefix, is_selected)
         tag = stream.key if self._painter else 0
         if self._options.raw or destination.terminal is not None:
             return Route(queue, tag, "shown")
+        if self._options.follows_prompts:
+            return Route(queue, tag, "lines", throttle=True)
         if self._painter:
             return selection.route(queue, tag, "lines", throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
@@ -154,6 +168,11 @@ class Channel:
     def withdraw(self, stream: StreamFacts) -> None:
         if self._painter:
             self._painter.withdraw(stream.key)
+
+    def show_through_filters(self, rank: tuple[int, int] | None) -> None:
+        assert self._painter
+        self._painter.rank_with_input = rank
+        self.queue.put(b"")  # so that it draws
 
     def say(self, text: str) -> None:
         self.queue.put(self._encode_message(text), self._encode_message("\n") if self._options.raw else b"")

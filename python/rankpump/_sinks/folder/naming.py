@@ -4,23 +4,40 @@ import contextlib
 import itertools
 import os
 
-from rankpump._os import files, slurm_step
+from rankpump._os import files
 from rankpump._results import folder_format
 from rankpump._results.folder_format import LATEST, RECORDS, RUN_FIELD
+from rankpump._sinks.host import Node
+
+_LONGEST_LAG = 120.0  # a node can join a run for this long after its other launchers were last seen
 
 
-def choose_run(template: str, node: tuple[int, int] | None) -> str:
-    """The nodes of a Slurm step cannot talk, so they agree through the folder: the first to come leaves its id."""
-    if not node or node[1] == 1:
+def choose_run(template: str, node: Node | None) -> str:
+    """The nodes of a job cannot talk, so they agree through the folder: the first to come leaves its id."""
+    if not node or node.total == 1:
         return folder_format.new_run_id()
     shared = os.path.dirname(template.partition(RUN_FIELD)[0]) if RUN_FIELD in template else template
-    claims = (os.path.join(shared, RECORDS, "steps", f"{slurm_step.name()}-{count}") for count in itertools.count())
-    # A launcher may make several runs in one step. The next is the first in which this node has had no part.
-    return next(
-        run
-        for run in map(_claim, claims)
-        if not os.path.exists(folder_format.index_path(template.replace(RUN_FIELD, run), run, node[0]))
-    )
+    claims = (os.path.join(shared, RECORDS, "steps", f"{node.job}-{count}") for count in itertools.count())
+    # One name may serve for several runs. The next is the first in which this node has had no part.
+    while True:
+        run = _claim(claim := next(claims))
+        index = folder_format.index_path(template.replace(RUN_FIELD, run), run, node.number)
+        if not os.path.exists(index) and (node.is_job_unique or _is_current(claim, os.path.dirname(index))):
+            return run
+
+
+def _is_current(claim: str, records: str) -> bool:
+    """False for an earlier job that this node never came to: a later run has begun, or its launchers are long gone."""
+    stem, _, count = claim.rpartition("-")
+    last_seen = os.path.getmtime(claim)
+    for name in files.names_in(records):
+        with contextlib.suppress(OSError):
+            last_seen = max(last_seen, os.path.getmtime(os.path.join(records, name)))
+    # The time now comes from a file too, since the file server's clock may differ from ours.
+    files.append(scratch := scratch_path(os.path.dirname(claim)), b"")
+    now = os.path.getmtime(scratch)
+    os.unlink(scratch)
+    return now - last_seen < _LONGEST_LAG and not os.path.exists(f"{stem}-{int(count) + 1}")
 
 
 def _claim(path: str) -> str:

@@ -67,7 +67,7 @@ class LogDir(QueuedSink):
 
     def _open(self) -> None:
         node = self._host.node
-        self._node, self._start, self._is_closing = node and node[0], int(time.time()), False
+        self._node, self._start, self._is_closing = node and node.number, int(time.time()), False
         # Only a real write shows whether the folder is writable, and that should be known before any rank starts.
         try:
             self._run = naming.choose_run(self._template, node)
@@ -87,7 +87,7 @@ class LogDir(QueuedSink):
             self._files = LogFiles(self._queue, self._host.loop.warn)
             self._queue.keep_index(self._index, self._start)
         self._events = EventWriter(self._root, self._run, self._node, self._host.open_queue)
-        self._chronicle = Chronicle(self._events, self._run, node[1] if node else 1, self._start, self._limit)
+        self._chronicle = Chronicle(self._events, self._run, node.total if node else 1, self._start, self._limit)
 
     def _route(self, stream: StreamFacts) -> Route:
         attempt, (name,) = stream.rank.attempt, self._name.fill(stream)
@@ -236,7 +236,7 @@ class LogDir(QueuedSink):
 
     def _set_old_results_aside(self) -> None:
         """An earlier run's would look like this run's: those of its restarts, and of nodes that this run lacks."""
-        index, count = self._host.node or (0, 0)
+        index, count = (node.number, node.total) if (node := self._host.node) else (0, 0)
         for folder in ["", *filter(ATTEMPT_FOLDER.fullmatch, files.names_in(self._root))] if index == 0 else []:
             for found in filter(None, map(RESULT_FILE.fullmatch, files.names_in(os.path.join(self._root, folder)))):
                 is_replaced_soon = not folder and (int(found[1]) < count if found[1] else not count)

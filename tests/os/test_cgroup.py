@@ -1,19 +1,20 @@
-"""The cgroup's count of out-of-memory kills, read from files of the tests' own."""
+"""The cgroup's count of out-of-memory kills and its CPU limit, read from files of the tests' own."""
 
+import math
 from pathlib import Path
 
 import pytest
 
 from rankpump import Job, run
-from rankpump._os import out_of_memory
-from support import both_engines, py, unix_only
+from rankpump._os import cgroup, processors
+from support import both_engines, linux_only, py, unix_only
 
 V1, V2 = "5:cpu:/other\n4:memory:/job/step\n0::/\n", "0::/job/step\n"
 
 
 @pytest.fixture
 def write(monkeypatch, tmp_path):
-    monkeypatch.setattr(out_of_memory, "ROOT", str(tmp_path))
+    monkeypatch.setattr(cgroup, "ROOT", str(tmp_path))
 
     def write_file(name, text):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +37,7 @@ def write(monkeypatch, tmp_path):
 def test_the_count_is_that_of_the_nearest_group(write, groups, file, count):
     write("proc/self/cgroup", groups)
     write(f"sys/fs/cgroup/{file}", "oom 9\noom_kill_disable 0\noom_kill 3\noom_group_kill 0\n")
-    assert out_of_memory.count_kills() == count
+    assert cgroup.count_memory_kills() == count
 
 
 @both_engines
@@ -55,3 +56,29 @@ def test_a_sigkill_of_our_own_is_not_put_down_to_memory():
         job.send_signal(9)
         report = job.wait().report()
     assert ("the launcher sent that signal" in report, "memory" in report) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quota"),
+    [
+        (V2, {"job/step/cpu.max": "max 100000", "job/cpu.max": "250000 100000", "cpu.max": "800000 100000"}, 2.5),
+        (V1, {"cpu/other/cpu.cfs_quota_us": "50000", "cpu/other/cpu.cfs_period_us": "100000"}, 0.5),
+        (V1, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, math.inf),
+        (V2, {"cpu.max": ""}, math.inf),
+    ],
+)
+def test_the_cpu_limit_is_the_lowest_of_the_groups_above(write, groups, files, quota):
+    write("proc/self/cgroup", groups)
+    for name, text in files.items():
+        write(f"sys/fs/cgroup/{name}", text)
+    assert cgroup.cpu_quota() == quota
+
+
+@linux_only
+@pytest.mark.parametrize(("limit", "ranks", "threads"), [("max", 3, b"21"), ("1250000", 3, b"4"), ("50000", 2, b"1")])
+def test_ranks_share_the_cores_that_a_container_allows(write, monkeypatch, limit, ranks, threads):
+    write("proc/self/cgroup", V2)
+    write("sys/fs/cgroup/cpu.max", f"{limit} 100000")
+    monkeypatch.setattr(processors.os, "sched_getaffinity", lambda pid: set(range(64)))
+    result = run(["printenv", "OMP_NUM_THREADS"], ranks, sinks=[])
+    assert {rank.stdout.tail.strip() for rank in result} == {threads}

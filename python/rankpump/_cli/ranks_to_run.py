@@ -1,0 +1,41 @@
+"""Works out what the words on the command line stand for: a Python script or module, and `-n gpu` or `-n cpu`."""
+
+import argparse
+import os
+import sys
+
+from rankpump._launch.plan import MOST_RANKS
+from rankpump._os import processors, programs
+from rankpump._util import checks
+
+
+def command(options: argparse.Namespace) -> list[str]:
+    words: list[str] = options.command
+    if options.module:
+        return [sys.executable, "-m", *words]
+    is_script = words[0].lower().endswith(".py") and os.path.isfile(words[0])
+    search_path = dict(options.env).get("PATH", os.environ.get("PATH", os.defpath))
+    return [sys.executable, *words] if is_script and not _can_run_itself(words[0], search_path) else words
+
+
+def _can_run_itself(script: str, search_path: str) -> bool:
+    """Some file systems mark every file as executable, so it must have a #! line too."""
+    if sys.platform == "win32":
+        return False
+    try:
+        with open(programs.find(script, search_path, None), "rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False
+
+
+def count(options: argparse.Namespace) -> int | None:
+    if not isinstance(kind := options.n, str):
+        return None if kind is None else checks.whole_number("-n", kind, 1, MOST_RANKS)
+    if options.hosts is not None or options.hostfile is not None:
+        flag = "--hosts" if options.hostfile is None else "--hostfile"
+        raise ValueError(f"-n {kind} would count on this host and not on those of {flag}: give a number")
+    gpus, how = (0, "") if kind == "cpu" else processors.visible_gpus(os.environ | dict(options.env))
+    if kind == "gpu" and not gpus:
+        raise ValueError(f"-n gpu finds no GPU ({how}): give a number, or -n cpu")
+    return gpus or processors.usable_cores()

@@ -1,0 +1,85 @@
+"""The variables that ranks get. Most are those of torchrun, by which frameworks find their place."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from rankpump._launch.plan import Order, Plan
+from rankpump._os import processors
+from rankpump._os.files import folder_as_typed
+
+DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+"""Each applies only if the rank's host has not set that variable."""
+
+if sys.platform == "win32":
+    DEFAULTS["PYTHONIOENCODING"] = "utf-8"  # on a pipe, Python would write the ANSI code page
+
+THREADS = "OMP_NUM_THREADS"
+
+
+class World(NamedTuple):
+    """The whole job in one attempt. The two functions are called only if the user has not set their variable."""
+
+    size: int
+    nodes: int
+    run_id: str
+    attempt: int
+    master_address: Callable[[], str]
+    master_port: Callable[[], int]
+
+
+def shared_variables(plan: Plan, world: World, orders: list[Order]) -> dict[str, str]:
+    """Those that are the same for all ranks."""
+    address = plan.master.address or os.environ.get("MASTER_ADDR", "")
+    if not (address or all("MASTER_ADDR" in order.env for order in orders)):
+        address = world.master_address()
+    variables = {
+        "MASTER_ADDR": address,
+        "MASTER_PORT": plan.master.port or os.environ.get("MASTER_PORT") or world.master_port(),
+        "WORLD_SIZE": world.size,
+        "GROUP_WORLD_SIZE": world.nodes,
+        "ROLE_NAME": "default",
+        "ROLE_WORLD_SIZE": world.size,
+        "RANKPUMP_ATTEMPT": world.attempt,
+        "TORCHELASTIC_RESTART_COUNT": world.attempt,
+        "TORCHELASTIC_MAX_RESTARTS": plan.max_restarts,
+        "TORCHELASTIC_RUN_ID": world.run_id,
+        # An inherited "True" would make rank 0 wait for a store that only torchrun hosts.
+        "TORCHELASTIC_USE_AGENT_STORE": False,
+    }
+    return {name: str(value) for name, value in variables.items()}
+
+
+def own_variables(order: Order) -> dict[str, str]:
+    """The rank's place, and what the user has given it."""
+    seat, rank = order.seat, str(order.seat.rank)
+    place = {"LOCAL_RANK": str(seat.local_rank), "LOCAL_WORLD_SIZE": str(seat.local_size), "GROUP_RANK": str(seat.node)}
+    return {"RANK": rank, "ROLE_RANK": rank, **place, **order.env}
+
+
+class Environment:
+    """The whole environment of each rank on this host."""
+
+    def __init__(self, plan: Plan, world: World, orders: list[Order]) -> None:
+        self._shared = {**DEFAULTS, **os.environ, **shared_variables(plan, world, orders)}
+        if sys.platform != "win32":
+            self._shared["PWD"] = folder_as_typed(plan.cwd)
+        if len(orders) > 1 and THREADS not in self._shared:  # or each rank would start a thread for every core
+            self._shared[THREADS] = str(max(1, processors.usable_cores() // len(orders)))
+        self._shared_bytes = _encoded(self._shared)
+
+    def as_text(self, order: Order) -> dict[str, str]:
+        return self._shared | own_variables(order)
+
+    def as_bytes(self, order: Order) -> dict[bytes, bytes]:
+        """It does not encode the shared variables again for each of thousands of ranks."""
+        return self._shared_bytes | _encoded(own_variables(order))
+
+    def search_path(self, order: Order) -> str:
+        return order.env.get("PATH", self._shared.get("PATH", os.defpath))
+
+
+def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    how = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+    return {name.encode(*how): value.encode(*how) for name, value in variables.items()}

@@ -1,0 +1,46 @@
+"""Where something else starts a launcher on each node, each starts its own node's share of the ranks."""
+
+from rankpump._launch.local import TORCHS_PORT, Launcher
+from rankpump._launch.plan import Plan, Seat
+from rankpump._os import host
+from rankpump._sinks.host import Node, node_by_master
+from rankpump._util.checks import KeywordError
+
+
+class NodeLauncher(Launcher):
+    node: Node
+
+    def __init__(self, plan: Plan, node: Node, host_name: str) -> None:
+        super().__init__(plan)
+        self.node, self._host_name = node, host_name
+
+    def seats(self, n: int | None) -> list[Seat]:
+        size, number = n or 1, self.node.number
+        return [
+            Seat(number * size + local_rank, local_rank, size, self._host_name, number) for local_rank in range(size)
+        ]
+
+    def world_size(self, seats: list[Seat]) -> int:
+        return self.node.total * len(seats)
+
+
+class PlacedLauncher(NodeLauncher):
+    """The user has given its place."""
+
+    def __init__(self, plan: Plan, number: int, total: int) -> None:
+        if plan.max_restarts:
+            raise KeywordError(
+                f"`max_restarts` cannot be used with `nnodes` {total}, since the nodes cannot restart together: "
+                "let the scheduler start the job again, or use torchrun --logs-specs rankpump"
+            )
+        address = plan.master.address or plan.setting("MASTER_ADDR")
+        port = plan.master.port or plan.setting("MASTER_PORT") or TORCHS_PORT
+        super().__init__(plan, node_by_master(number, total, address or "", port), host.name())
+        if address == "":
+            self._master_address()  # which raises, before a log folder has been touched
+
+    def _master_address(self) -> str:
+        raise KeywordError(f"`nnodes` {self.node.total} needs `master_addr`: the name or address of node 0")
+
+    def _master_port(self, attempt: int) -> int:
+        return TORCHS_PORT

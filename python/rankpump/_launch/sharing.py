@@ -1,0 +1,100 @@
+"""OpenSSH's connection sharing: one ssh, the master, logs in, and others run their sessions through its socket."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import time
+from typing import NamedTuple
+
+from rankpump._launch.connection import ANSWER_TIMEOUT, Ssh
+from rankpump._launch.hosts import Host
+from rankpump._launch.watchdog import TRAP
+from rankpump._os.host import make_socket_folder
+
+_TURNED_OFF = re.compile(r"(?i)(ControlPath[= ]+|-S ?)none\b|ControlMaster[= ]+(no|false)\b")
+_SOCKET_CHECK = 0.005
+
+# Our end of its stdin closes however we end. The shell in the background then removes the folder and kills the group.
+# What ssh says goes to a file, since a pipe that nobody reads would block all the sessions in the end.
+_GUARDED = f"""folder=$1; shift; exec 3<&0 >/dev/null 2>"$folder/said"
+({TRAP}; read -r _ <&3; rm -rf "$folder"; kill -s KILL 0) &
+exec "$@" 3<&- </dev/null
+"""
+
+
+class NoSocketError(Exception):
+    """A master of ours cannot have a socket, as on a file system that is full or has none."""
+
+
+class UsersSharing(NamedTuple):
+    """What the user's own configuration says of a host."""
+
+    socket: str
+    is_in_use: bool  # a master is there, or the first session will become one
+
+
+def may_share(ssh: list[str]) -> bool:
+    """A command with another name is not even asked for its version, since it could take the flag for anything."""
+    is_ssh = os.path.basename(ssh[0]) == "ssh" and not _TURNED_OFF.search(" ".join(ssh))
+    return is_ssh and _ask([ssh[0], "-V"]).startswith("OpenSSH_")
+
+
+def users_sharing(ssh: list[str], host: Host) -> UsersSharing:
+    settings = dict(line.partition(" ")[::2] for line in _ask([*ssh, "-G", host.target]).splitlines())
+    socket, makes_master = settings.get("controlpath", ""), settings.get("controlmaster", "false") != "false"
+    if not socket or makes_master:
+        return UsersSharing(socket, bool(socket))
+    return UsersSharing(socket, _ask([*ssh, "-O", "check", host.target]).startswith("Master running"))
+
+
+def through_master(ssh: list[str], socket: str) -> list[str]:
+    """The command for a session that fails if the master refuses it. ssh would otherwise log in by itself."""
+    words = [re.sub(r"^-J(?=.)", "-oProxyJump=", word) for word in ssh[1:]]  # -J is an error beside ProxyCommand
+    while "-J" in words[:-1]:
+        at = words.index("-J")
+        words[at : at + 2] = [f"-oProxyJump={words[at + 1]}"]
+    return [ssh[0], "-oControlMaster=no", "-oProxyCommand=false", *words, "-S", socket]
+
+
+class Master(Ssh):
+    """One of our own. It has no session itself, so no rank's end can take the others' connection away."""
+
+    def __init__(self, ssh: list[str], host: Host) -> None:
+        try:
+            self.folder = make_socket_folder()
+        except OSError:
+            raise NoSocketError from None
+        self.socket = os.path.join(self.folder, "ssh")
+        # Of two values for an -o option ssh takes the first, and of two for -S the last.
+        command = [ssh[0], "-oControlMaster=yes", "-oControlPersist=no", *ssh[1:], "-N", "-S", self.socket, host.target]
+        try:
+            super().__init__(["/bin/sh", "-c", _GUARDED, "rankpump", self.folder, *command])
+        except BaseException:
+            os.rmdir(self.folder)
+            raise
+
+    def await_answer(self) -> bool:
+        """ssh makes the socket once it has logged in."""
+        while not os.path.exists(self.socket) and self.process.poll() is None and time.monotonic() < self.deadline:
+            time.sleep(_SOCKET_CHECK)
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, "said"), "rb") as file:
+            self.said = file.read()
+        return os.path.exists(self.socket)
+
+    def blames_socket(self) -> bool:
+        return self.folder in self.login_text(2)
+
+    def abort(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        super().abort()
+
+
+def _ask(command: list[str]) -> str:
+    """What it prints on either stream, or nothing if it fails."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        return os.fsdecode(
+            subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, timeout=ANSWER_TIMEOUT)
+        )
+    return ""

@@ -39,7 +39,9 @@ class Pipes:
         number: int | None,
         label: str | None,
         terminate: Callable[[], object] | None,
+        place: tuple[int, str] | None = None,
     ) -> Rank:
+        """`place` is the rank's local number and its host."""
         checks.terminate_function(terminate)
         descriptors = {name: _descriptor_of(name, file) for name, file in files.items()}
         if len(set(descriptors.values())) < len(descriptors):
@@ -65,6 +67,7 @@ class Pipes:
 
         rank = self._intake.reserve(number, label)
         rank.terminate = terminate
+        rank.local_rank, rank.host = place or (rank.number, None)
         self._intake.admit(rank, files, take, then=start_relays)
         return rank.handle
 

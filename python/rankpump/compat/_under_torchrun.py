@@ -1,0 +1,123 @@
+"""A pump for ranks that torchrun starts. All that torchrun takes from us is a path for each stream to write to."""
+
+import sys
+
+assert sys.platform != "win32"
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+
+from rankpump._os import host
+from rankpump._pump.assembly import Assembly
+from rankpump._pump.closing import CLOSE_TIMEOUT
+from rankpump._results.names import Rank, Sink
+from rankpump._sinks.console.sink import Console
+from rankpump._sinks.folder.sink import LogDir
+from rankpump._sinks.host import STREAMS, StreamFacts, node_by_master
+from rankpump._util.waiting import NEVER, Steps, Until, UntilRead
+
+_GRACE, _MAX_LINE = 2.0, 1 << 20
+_LONGEST_ERROR = 8000
+
+
+class LocalConsole(Console):
+    """It chooses streams by local rank, as torchrun does. Global numbers can change at a restart."""
+
+    def __init__(self, shows: Callable[[int, str], bool]) -> None:
+        super().__init__()
+        self._shows = shows
+
+    def __repr__(self) -> str:
+        return "Console()"
+
+    def _selects(self, stream: StreamFacts) -> bool:
+        return self._shows(stream.rank.local_rank, stream.name)
+
+
+class TorchrunPump:
+    """Its attempts never count as started, so no result of theirs has a verdict: we do not learn the exit codes."""
+
+    def __init__(self, console: Console, log_dir: str | None, env: Mapping[str, str]) -> None:
+        """`env` is that of any of this node's ranks."""
+        total, master = int(env["GROUP_WORLD_SIZE"]), (env["MASTER_ADDR"], env["MASTER_PORT"])
+        node = node_by_master(int(env["GROUP_RANK"]), total, *master) if total > 1 else None
+        sinks: list[Sink] = [console, LogDir(log_dir)] if log_dir else [console]
+        self._parts = Assembly(sinks, None, _GRACE, _MAX_LINE, "filling", node)
+        self._root = self._folder = tempfile.mkdtemp(prefix="rankpump-")
+        self._ranks: list[Rank] = []
+        self._pipes: set[tuple[int, int]] = set()  # the device and inode of each
+        self._write_ends: list[int] = []  # ours, which keep EOF away until torchrun has opened its own
+
+    def path(self, local_rank: int, name: str) -> str:
+        """Of a stream's named pipe in the present attempt, or of another file of that rank's."""
+        return os.path.join(self._folder, f"{local_rank}.{name}")
+
+    def begin_attempt(self, envs: Mapping[int, Mapping[str, str]]) -> None:
+        """`envs` is by local rank. torchrun has ended the ranks of any earlier attempt."""
+        parts = self._parts
+        if self._ranks:
+            self._end_ranks()
+            parts.loop.run(self._replace_attempt())
+        self._folder = tempfile.mkdtemp(dir=self._root)
+        parts.starter.call(parts.sinks.before_adding)
+        for local_rank, env in envs.items():
+            self._add(int(env["RANK"]), local_rank)
+
+    def close(self) -> None:
+        """At the interpreter's exit."""
+        parts = self._parts
+        if parts.loop.is_forked:
+            return
+        try:
+            if error := getattr(sys, "last_value", None):  # what torchrun has just printed a traceback for
+                text = f"{str(error).strip()[:_LONGEST_ERROR]}\ntorchrun ended with {type(error).__name__}"
+                parts.loop.note("error", attempt=parts.table.attempt.number, text=text.lstrip())
+            self._end_ranks()
+            parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER))
+        finally:
+            parts.close(CLOSE_TIMEOUT)
+            shutil.rmtree(self._root, ignore_errors=True)
+        if failure := parts.sinks.error(parts.snapshot()):
+            print(f"rankpump: {failure}", file=sys.stderr)
+
+    def _add(self, number: int, local_rank: int) -> None:
+        read_ends = {}
+        for name in STREAMS:
+            os.mkfifo(path := self.path(local_rank, name), 0o600)
+            read_ends[name] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            self._write_ends.append(os.open(path, os.O_WRONLY))
+            self._pipes.add(_identity(read_ends[name]))
+        place = local_rank, host.name()
+        self._ranks.append(
+            self._parts.starter.call(lambda: self._parts.pipes.add(read_ends, number, None, None, place))
+        )
+
+    def _end_ranks(self) -> None:
+        """torchrun leaves its files for a dead rank open, so EOF would never come. They are led to the null device."""
+        with open(os.devnull, "wb") as null:
+            for descriptor in map(int, os.listdir("/dev/fd")):
+                with contextlib.suppress(OSError):
+                    is_for_writing = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+                    if is_for_writing and _identity(descriptor) in self._pipes:
+                        os.dup2(null.fileno(), descriptor, inheritable=False)
+        self._pipes.clear()
+        while self._write_ends:
+            os.close(self._write_ends.pop())
+        while self._ranks:
+            self._ranks.pop().finish()
+
+    def _replace_attempt(self) -> Steps[None]:
+        parts = self._parts
+        yield UntilRead(parts.waiters.have_ended(parts.table.attempt))
+        yield Until(parts.sinks.are_written(only_durable=True))
+        yield from parts.sinks.store(parts.table.attempt)
+        parts.table.replace_attempt()
+
+
+def _identity(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_dev, status.st_ino

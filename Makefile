@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes soak fuzz bench bench-smoke dist picture
+	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes soak fuzz bench bench-ssh bench-smoke dist picture
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -115,6 +115,9 @@ fuzz:
 
 bench: build .venv/tools.stamp .venv/bench.stamp
 	$(BIN)/python $(if $(BESIDE),benches/beside.py $(BESIDE) $(BENCH),benches/run.py $(or $(BENCH),--plot docs/scaling.svg))
+
+bench-ssh: build cluster-packages
+	scripts/with-sshd $(BIN)/python benches/ssh_start.py 5
 
 bench-smoke: build .venv/tools.stamp
 	$(BIN)/python benches/run.py --tiny

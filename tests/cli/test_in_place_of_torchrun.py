@@ -31,6 +31,8 @@ def test_a_script_that_can_run_itself_does():
     assert command("run", "./own.py").stdout == "[0] by sh\n"
     assert command("run", "./bare.py").stdout == f"[0] {sys.executable}\n"
     assert command("run", "missing.py").returncode == 127
+    os.rename("own.py", "job.sh")
+    assert "write ./job.sh" in command("run", "job.sh").stderr
 
 
 @pytest.mark.parametrize(
@@ -110,7 +112,7 @@ def test_a_flag_that_is_foreign_or_contradicted_is_named(capsys, flags, named):
 @pytest.mark.long
 def test_a_place_that_cannot_be_is_a_usage_error_before_anything_starts(flags, named):
     done = command("run", "--log-dir", "logs", *flags.split(), *py("touch('started')"))
-    assert (done.returncode, os.listdir()) == (2, ["logs"] * ("--stdin" in flags))
+    assert (done.returncode, os.listdir()) == (2, [])
     assert [name for name in named.split() if name not in done.stderr] == []
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
+import socket
 import stat
 import subprocess
 import tempfile
@@ -13,7 +15,19 @@ import pytest
 from servers import SSH, own_server
 
 from rankpump import Capture, Job, run
-from support import RANKPUMP, both_engines, command, eventually, is_alive, numbered, py, read_pid, script, started
+from support import (
+    PATIENCE,
+    RANKPUMP,
+    both_engines,
+    command,
+    eventually,
+    is_alive,
+    numbered,
+    py,
+    read_pid,
+    script,
+    started,
+)
 
 HELLO = ["sh", "-c", "echo $RANK; echo err $RANK >&2"]
 
@@ -136,3 +150,25 @@ def test_a_remote_breakpoint_can_be_driven():
         "run", "-n", 2, "--hosts", "node1", "--ssh", SSH, "--stdin", "prompt", *program, input="p RANK + 41\nc\n"
     )
     assert (done.returncode, "[1] (Pdb) 42\n" in done.stdout) == (0, True)
+
+
+def test_the_report_has_the_masters_reason_for_a_lost_connection():
+    ssh = own_server("UsePAM=yes", before="sh -c 'echo $$ >pid; exec \"$@\"' -")
+    with Job(py("touch('up'); hang()"), hosts="node1", ssh=ssh, sinks=[]) as job:
+        job.reconfigure(1)
+        await_files("up")
+        os.kill(read_pid("pid"), signal.SIGKILL)
+        assert re.search(r"may have been lost: .*(closed|reset|pipe)", job.wait().report())
+
+
+def test_a_stalled_master_of_the_users_does_not_hold_up_a_stop(sockets):
+    with socket.socket(socket.AF_UNIX) as stalled:
+        stalled.bind(f"{sockets}/stalled")
+        stalled.listen()
+        stalled.settimeout(PATIENCE)
+        with started(
+            [*RANKPUMP, "run", "--hosts", "node1", "--ssh", f"{SSH} -S {sockets}/stalled", "true"]
+        ) as launcher:
+            with stalled.accept()[0]:
+                launcher.terminate()
+                assert launcher.wait(8) == 143

@@ -52,6 +52,17 @@ def test_neither_a_bar_nor_a_doubtful_line_takes_the_input_from_a_prompt():
     assert (launcher.returncode, Path("answer").read_text(), b"rank 1," in said) == (0, "yes", False)
 
 
+@pytest.mark.long
+def test_a_debugger_keeps_the_input_through_a_slow_command_and_another_ranks_questions():
+    program = script("""
+        if RANK: breakpoint(); touch('done')
+        else: await_file('asked'); out('Epoch 1: '); await_file('done')
+    """)
+    answers = "touch('asked'); time.sleep(1)\np RANK + 41\nc\n"
+    done = command("run", "-n", 2, "--stdin", "prompt", *program, input=answers)
+    assert (done.returncode, "(Pdb) 42\n" in done.stdout) == (0, True)
+
+
 def test_input_that_no_rank_asks_for_hangs_nothing():
     assert command("run", "-n", 2, "--stdin", "prompt", *py("pass"), input="unread\n").returncode == 0
     assert command("run", "-n", 2, "--stdin", "prompt", *py("sys.stdin.read()")).returncode == 0

@@ -43,6 +43,7 @@ def test_lists_and_ranges_expand(text, names):
         ("b 4 c 4", "one host a line"),
         ("b, 4", "a host and a count"),
         ("b:2 4", "one host a line"),
+        ("b 22", "a port or a count"),
         ("b 0", "whole number from 1"),
         ("b port=2222", "cannot tell"),
         ("b user=-x", "not a user name"),

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from rankpump import Capture, Job, LogDir, open_logs, run
+from rankpump import Capture, Job, LogDir, RankError, open_logs, run
 from rankpump._results.folder_format import RECORDS
 from support import both_engines, eventually, py
 
@@ -61,8 +61,8 @@ def test_a_delay_holds_up_neither_a_stop_nor_a_reconfigure(caplog, ending):
             assert job.wait().returncode == 0
 
 
-def as_node(number, folder="logs", address="first"):
-    run(py("out('hi\\n')"), sinks=[LogDir(folder)], nnodes=2, node_rank=number, master_addr=address)
+def as_node(number, n=1, address="first"):
+    run(py("out('hi\\n')"), n, sinks=[LogDir("logs")], nnodes=2, node_rank=number, master_addr=address)
 
 
 def ranks_in(folder):
@@ -92,6 +92,13 @@ def test_a_node_joins_neither_another_jobs_run_nor_one_that_was_given_up():
     as_node(0)
     as_node(1)
     assert ranks_in("logs") == [0, 1]
+
+
+def test_nodes_that_gave_out_the_same_number_are_no_success():
+    as_node(0, n=2)
+    as_node(1)
+    with pytest.raises(RankError, match="several nodes ran rank 1: every node must get the same -n"):
+        open_logs("logs").result().check()
 
 
 @pytest.mark.parametrize(

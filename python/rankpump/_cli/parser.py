@@ -49,7 +49,10 @@ def add_output_flags(parser: Parser, prefix: str, reads_logs: bool = False, add_
     add("--prefix", default=prefix, metavar="TEMPLATE", help=f"with {fields} (default: {prefix!r})")
     (add_main or add)("--ranks", type=values.rank_numbers, metavar="0,4-7", help="show only these ranks")
     (add_main or add)(
-        "--stderr-ranks", type=values.rank_numbers, metavar="LIST", help="the same for stderr alone, or all"
+        "--stderr-ranks",
+        type=values.rank_numbers,
+        metavar="LIST",
+        help="show stderr of these ranks, or all (default: as --ranks)",
     )
     add("--contains", action="append", metavar="TEXT", help="show only lines with TEXT (repeatable)")
     matches = "as --contains, with a regular expression of Python's"

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from rankpump._cli import output, ranks_to_run, signals
 from rankpump._job.controls import CONSOLE_TIME, JobControls, has_rank_failed
-from rankpump._job.job import Job
+from rankpump._job.job import OneRunJob
 from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
 
 _TIMED_OUT = 124
@@ -31,7 +31,7 @@ class _Command:
             raise ValueError("--group would hold back the prompts that --stdin is to answer")
         console, sinks = output.sinks_for(options)
         keywords = {name: getattr(options, name) for name in _JOB_KEYWORDS}
-        job = Job(ranks_to_run.command(options), sinks=sinks, env=dict(options.env), **keywords)
+        job = OneRunJob(self._n, args=ranks_to_run.command(options), sinks=sinks, env=dict(options.env), **keywords)
         self._controls = controls = JobControls(job, console)
         self._interrupted_by: int | None = None
         self._interrupted_at = 0.0

@@ -58,7 +58,7 @@ def _parser() -> Parser:
     seconds = {"type": values.seconds, "metavar": "SECONDS"}
 
     add = add_main = parser.group("main options")
-    add("-n", type=values.rank_count, help="how many ranks on each node: a number, gpu or cpu (default: 1)")
+    add("-n", type=values.rank_count, help="ranks on each node: a number, gpu, cpu or auto (default: 1)")
     add("-m", "--module", action="store_true", help="COMMAND is a Python module, as in `python -m`")
     add("--hosts", metavar="A,B", help="run on these by ssh; node[01-16], user@host and host:N work")
     add("--max-restarts", type=values.natural, metavar="N", help="start all ranks again after a failure, N times")

@@ -23,9 +23,7 @@ _ADVICE = {
     ("--run-path", "--start-method"): f"{_NOT_NEEDED}, since each rank is a program of its own; -m runs a module",
     ("--monitor-interval",): f"{_NOT_NEEDED}, since exits are noticed at once; --hang-timeout finds hangs",
     ("--exit-barrier-timeout",): f"{_NOT_NEEDED}, since nodes do not wait for each other; --timeout limits the job",
-    (
-        "--signals-to-handle",
-    ): f"{_NOT_NEEDED}: INT, TERM and HUP stop the job within --stop-timeout, and ranks get others",
+    ("--signals-to-handle",): f"{_NOT_NEEDED}: INT, TERM and HUP stop the job, and other signals go on to the ranks",
     ("--logs-specs", "--event-log-handler"): "give --log-dir DIR, which records the events too",
     ("--numa-binding", "--virtual-local-rank"): f"do that in a script around the command, or {_KEEP_TORCHRUN}",
 }

@@ -13,7 +13,6 @@ from rankpump._os import cgroup
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.table import Attempt, RankExited
-from rankpump._util.checks import KeywordError
 from rankpump._util.ranges import name_ranks
 from rankpump._util.threads import Reply
 from rankpump._util.waiting import Steps, Until
@@ -47,8 +46,7 @@ class Attempts:
         """On the starter."""
         parts, launcher, seats = self._parts, self.launcher, self.launcher.seats(run.n)
         size, reader = launcher.world_size(seats), launcher.plan.stdin
-        if isinstance(reader, int) and reader >= size:
-            raise KeywordError(f"`stdin` names rank {reader}, but the job has only {name_ranks(range(size))}")
+        launcher.plan.check_reader(size)
         request = StartRequest(
             attempt=run.attempt.number,
             intake=parts.intake,

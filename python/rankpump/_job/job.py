@@ -6,13 +6,14 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
-from typing import Literal
+from typing import Any, Literal
 
 from rankpump._engine.choice import EngineName
 from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver, Run
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
+from rankpump._launch.local import Launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan, checked_master
 from rankpump._os import host
 from rankpump._pump.assembly import Assembly
@@ -83,11 +84,12 @@ class Job:
         if handle_signals and threading.current_thread() is not threading.main_thread():
             raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
         if ready is None and ready_timeout is not None:
-            raise KeywordError("`ready_timeout` is the time for the marker of `ready`: give ready too")
+            raise KeywordError("`ready_timeout` needs `ready`: give ready too, as the marker to wait for")
         hang_timeout = checks.seconds("hang_timeout", hang_timeout)
         if 0 in (warn_silent, hang_timeout):
             raise ValueError(f"{'warn_silent' if warn_silent == 0 else 'hang_timeout'} must be more than 0 seconds")
         launcher = choose_launcher(plan, hosts, hostfile, ssh, nnodes, node_rank)
+        self._check_launcher(launcher)
         handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
         self._check = check
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
@@ -216,6 +218,9 @@ class Job:
             if self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
                 self._parts.snapshot().check()
 
+    def _check_launcher(self, launcher: Launcher) -> None:
+        """Called before any sink is opened."""
+
     def _close(self, finishing: Steps[None] | None = None) -> None:
         self._parts.loop.check_may_wait("close")
         self._parts.leave(finishing, self._driver.leave, self._driver.stop_timeout)
@@ -253,6 +258,18 @@ class Job:
         attempt = yield from self._driver.finish(NEVER)
         yield from self._parts.waiters.until_done(attempt, NEVER)
         yield from self._driver.leave(self._driver.stop_timeout, has_waited=True)
+
+
+class OneRunJob(Job):
+    """It knows its size from the start, and so can refuse a mistake before a log folder's last run is replaced."""
+
+    def __init__(self, n: int | None, **keywords: Any) -> None:
+        self._n = n
+        super().__init__(**keywords)
+
+    def _check_launcher(self, launcher: Launcher) -> None:
+        if isinstance(launcher.plan.stdin, int):
+            launcher.plan.check_reader(launcher.world_size(launcher.seats(self._n)))
 
 
 def run(
@@ -320,7 +337,7 @@ def run(
     """
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
     n = _checked_size(keywords.pop("n"))
-    with Job(**keywords) as job:
+    with OneRunJob(n, **keywords) as job:
         attempt = job._parts.loop.run(job._driver.run_once(job._new_run(n, is_only=True)))
         return job._parts.loop.run(job._conclude(attempt, NEVER))
 

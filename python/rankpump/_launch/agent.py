@@ -147,8 +147,9 @@ class RemoteRank(ProcessControl):
         code = self.process.poll()
         if self.reported is not None:
             return self.reported
-        if code == SSH_FAILED and not self._was_killed:
-            self.remark = " (from ssh, so the connection may have been lost)"
+        if code == SSH_FAILED and not (self._was_killed or self.remark):
+            why = self.session.why_lost()
+            self.remark = f" (from ssh, so the connection may have been lost{': ' * bool(why)}{why})"
         return -9 if code is not None and self._was_killed else code
 
     def send_signal(self, number: int) -> None:

@@ -23,7 +23,7 @@ def choose_launcher(
     """The launchers for several hosts are imported late, since a local job needs none."""
     if hosts is None and hostfile is None:
         if ssh is not None:
-            raise KeywordError("`ssh` has nowhere to go: give hosts too, by `hosts` or `hostfile`")
+            raise KeywordError("`ssh` needs `hosts` or `hostfile`: give hosts too")
         total = None if nnodes is None else checks.whole_number("nnodes", nnodes, 1, MOST_NODES)
         return _for_this_node(plan, total, None if node_rank is None else checks.whole_number("node_rank", node_rank))
     if hosts is not None and hostfile is not None:

@@ -7,6 +7,7 @@ import re
 import selectors
 import subprocess
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rankpump._launch.hosts import Host
@@ -22,7 +23,7 @@ _STDERR_LAG = 1.0  # how long after the answer its line on stderr may come; a wr
 _MOST_KEPT = 64 << 10  # of what a login prints
 
 
-class Login(NamedTuple):
+class SessionSpec(NamedTuple):
     host: Host
     script: str
     token: str  # begins the line that the script answers with
@@ -56,11 +57,12 @@ class Ssh:
 class Session(Ssh):
     """It runs one script on the host."""
 
-    def __init__(self, ssh: list[str], login: Login) -> None:
+    def __init__(self, ssh: list[str], spec: SessionSpec) -> None:
         # The login shell may be csh or fish, which quote differently. All of them can run this, and the script follows.
-        super().__init__([*ssh, login.host.target, "exec sh"])
+        super().__init__([*ssh, spec.host.target, "exec sh"])
         self.answer: list[str] = []
-        self.login, self._unsent = login, login.script
+        self.why_lost: Callable[[], str] = str  # what its master has said, if it has one of ours
+        self.spec, self._unsent = spec, spec.script
 
     def send_script(self) -> None:
         """`await_answer` does this too. Calling it earlier lets several sessions start at once."""
@@ -77,8 +79,8 @@ class Session(Ssh):
     def await_answer(self) -> bool:
         """Skips what the login prints. It ends with ssh, even if another process still holds ssh's pipes."""
         self.send_script()
-        answer = re.compile(rf"^{self.login.token} (.*)\n".encode(), re.MULTILINE)
-        last_line, stdout, limit = f"{self.login.token}{END_OF_LOGIN}\n".encode(), b"", self.deadline
+        answer = re.compile(rf"^{self.spec.token} (.*)\n".encode(), re.MULTILINE)
+        last_line, stdout, limit = f"{self.spec.token}{END_OF_LOGIN}\n".encode(), b"", self.deadline
         with selectors.DefaultSelector() as selector:
             for pipe in filter(None, (self.process.stdout, self.process.stderr)):
                 selector.register(pipe, selectors.EVENT_READ)

@@ -1,6 +1,7 @@
 """Opens all of a job's ssh sessions: with few logins, which are paced and retried, and can be cancelled."""
 
 import functools
+import os
 import random
 import re
 import threading
@@ -11,7 +12,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from rankpump._launch import sharing
-from rankpump._launch.connection import ANSWER_TIMEOUT, SSH_FAILED, Login, Session, Ssh, cannot_start_on
+from rankpump._launch.connection import ANSWER_TIMEOUT, SSH_FAILED, Session, SessionSpec, Ssh, cannot_start_on
 from rankpump._launch.hosts import Host
 from rankpump._launch.sharing import Master
 
@@ -22,7 +23,7 @@ _LOGINS_TO_A_HOST, _LOGINS_IN_ALL = 4, 32
 _SESSIONS_AT_ONCE = 10  # through one master; it is also what a default sshd allows one (MaxSessions)
 _TRIES = 8
 _THROTTLED = re.compile(r"(kex|ssh)_exchange_identification|MaxStartups")
-_CLOSED = re.compile(r"Connection (reset|closed) by")  # a newer ssh says no more of a throttle than of PAM's refusal
+_CLOSED = re.compile(r"Connection (reset|closed) by")  # a newer ssh prints it for throttling and for PAM's refusal
 
 
 class _GivenUpError(Exception):
@@ -34,18 +35,18 @@ class Connector:
         self.masters: list[Master] = []  # the caller aborts them when their sessions have ended
         self._ssh, self._is_cancelled = ssh, is_cancelled
         self._may_share = sharing.may_share(ssh)
-        self._sessions: dict[Login, Session] = {}
+        self._sessions: dict[SessionSpec, Session] = {}
         self._login_slots = threading.Semaphore(_LOGINS_IN_ALL)
         self._lock = threading.Lock()
         self._connecting: set[Ssh] = set()
         self._given_up = threading.Event()
         self._error: BaseException | None = None  # the first
 
-    def open_all(self, logins: list[Login]) -> list[Session]:
+    def open_all(self, specs: list[SessionSpec]) -> list[Session]:
         """Returns all the sessions, in order, or none if it was cancelled. After an error nothing is left running."""
-        by_host: dict[Host, list[Login]] = defaultdict(list)
-        for login in logins:
-            by_host[login.host].append(login)
+        by_host: dict[Host, list[SessionSpec]] = defaultdict(list)
+        for spec in specs:
+            by_host[spec.host].append(spec)
         has_succeeded = False
         try:
             with ThreadPoolExecutor(_LOGINS_IN_ALL, "rankpump-ssh") as pool:
@@ -63,76 +64,85 @@ class Connector:
                 ssh.abort()
         if error:
             raise error
-        return [self._sessions[login] for login in logins if has_succeeded]
+        return [self._sessions[spec] for spec in specs if has_succeeded]
 
-    def _guarded(self, work: Callable[[list[Login]], object], logins: list[Login]) -> None:
+    def _guarded(self, work: Callable[[list[SessionSpec]], object], specs: list[SessionSpec]) -> None:
         try:
-            work(logins)
+            work(specs)
         except BaseException as error:
             with self._lock:
                 self._error = self._error or error
                 self._given_up.set()
 
-    def _open_host(self, logins: list[Login]) -> None:
-        """A host's first login comes alone, so a refusal costs two tries. Dozens could get the user banned."""
-        users = sharing.users_sharing(self._ssh, logins[0].host) if self._may_share else None
+    def _open_host(self, specs: list[SessionSpec]) -> None:
+        """It logs in once before it opens more, since dozens of refused logins could get the user banned."""
+        user_config = sharing.users_sharing(self._ssh, specs[0].host, self._ask) if self._may_share else None
         is_first = True
-        if not users or users.is_in_use:
+        if not user_config or user_config.is_in_use:
             # If the user's ssh shares connections, this session may become the master. It outlasts the ranks.
-            self._log_in_alone(logins[0], is_first)
-            logins, is_first = self._through(users.socket, logins[1:]) if users else logins[1:], False
-        if users and logins:
-            left = self._through_new_master(logins, is_first)
+            self._log_in_alone(specs[0], is_first)
+            specs, is_first = self._through(user_config.socket, specs[1:]) if user_config else specs[1:], False
+        if user_config and specs:
+            left = self._through_new_master(specs, is_first)
             # Only a refusal tells how many sessions the server allows a connection.
-            size, logins, is_first = len(logins) - len(left), left, False
+            size, specs, is_first = len(specs) - len(left), left, False
             if size > 1:
                 self._side_by_side(self._open_batch, [left[at : at + size] for at in range(0, len(left), size)])
                 return
-        self._side_by_side(lambda batch: self._log_in_alone(batch[0]), [[login] for login in logins])
+        self._side_by_side(lambda batch: self._log_in_alone(batch[0]), [[spec] for spec in specs])
 
-    def _side_by_side(self, work: Callable[[list[Login]], object], batches: list[list[Login]]) -> None:
+    def _side_by_side(self, work: Callable[[list[SessionSpec]], object], batches: list[list[SessionSpec]]) -> None:
         with ThreadPoolExecutor(_LOGINS_TO_A_HOST, "rankpump-ssh") as pool:
             for batch in batches:
                 pool.submit(self._guarded, work, batch)
 
-    def _open_batch(self, logins: list[Login]) -> None:
-        for login in self._through_new_master(logins, is_first=False):
-            self._log_in_alone(login)
+    def _open_batch(self, specs: list[SessionSpec]) -> None:
+        for spec in self._through_new_master(specs, is_first=False):
+            self._log_in_alone(spec)
 
-    def _log_in_alone(self, login: Login, is_first: bool = False) -> None:
-        self._sessions[login] = self._log_in(login.host, lambda: Session(self._ssh, login), is_first)
+    def _log_in_alone(self, spec: SessionSpec, is_first: bool = False) -> None:
+        self._sessions[spec] = self._log_in(spec.host, lambda: Session(self._ssh, spec), is_first)
 
-    def _through_new_master(self, logins: list[Login], is_first: bool) -> list[Login]:
-        """Returns the logins that it has no room for."""
-        host = logins[0].host
+    def _through_new_master(self, specs: list[SessionSpec], is_first: bool) -> list[SessionSpec]:
+        """Returns the sessions that it has no room for."""
+        host = specs[0].host
         try:
             master = self._log_in(host, lambda: Master(self._ssh, host), is_first)
         except sharing.NoSocketError:
-            return logins
+            return specs
         self.masters.append(master)
         # The host's first session goes alone, so that it is sure to be the one that passes the login's banner on.
-        if self._through(master.socket, logins[:1] if is_first else []):
-            return logins
+        if is_first and self._through(master.socket, specs[:1]):
+            return specs
+        left = self._through(master.socket, specs[1:] if is_first else specs)
+        for session in filter(None, map(self._sessions.get, specs)):
+            session.why_lost = master.last_words
         if is_first:
-            self._sessions[logins[0]].said = master.said + self._sessions[logins[0]].said
-        return self._through(master.socket, logins[is_first:])
+            self._sessions[specs[0]].said = master.said + self._sessions[specs[0]].said
+        return left
 
-    def _through(self, socket: str, logins: list[Login]) -> list[Login]:
-        """Opens sessions through a master until it refuses one. Returns the logins that are left."""
-        command, refused = sharing.through_master(self._ssh, socket), list[Login]()
-        while logins and not refused:
-            batch, logins = logins[:_SESSIONS_AT_ONCE], logins[_SESSIONS_AT_ONCE:]
-            sessions = [self._begin(functools.partial(Session, command, login)) for login in batch]
+    def _ask(self, command: list[str]) -> str:
+        """Gives what the command prints, or nothing if it fails. A master that has stalled can hold it up."""
+        if not self._has_answered(query := self._begin(lambda: sharing.Query(command))):
+            return ""
+        return os.fsdecode(query.said)
+
+    def _through(self, socket: str, specs: list[SessionSpec]) -> list[SessionSpec]:
+        """Opens sessions through a master until it refuses one. Returns those that are left."""
+        command, refused = sharing.through_master(self._ssh, socket), list[SessionSpec]()
+        while specs and not refused:
+            batch, specs = specs[:_SESSIONS_AT_ONCE], specs[_SESSIONS_AT_ONCE:]
+            sessions = [self._begin(functools.partial(Session, command, spec)) for spec in batch]
             for session in sessions:
                 session.send_script()
             for session in sessions:
                 if self._has_answered(session):
-                    self._sessions[session.login] = session
+                    self._sessions[session.spec] = session
                 elif _is_ssh_failure(session):
-                    refused.append(session.login)
+                    refused.append(session.spec)
                 else:
-                    raise _error_of(session, session.login.host)
-        return refused + logins
+                    raise _error_of(session, session.spec.host)
+        return refused + specs
 
     def _log_in(self, host: Host, start: Callable[[], _Ssh], is_first: bool) -> _Ssh:
         tries = 0
@@ -140,7 +150,7 @@ class Connector:
             with self._login_slots:
                 if self._has_answered(ssh := self._begin(start)):
                     return ssh
-            if isinstance(ssh, Master) and ssh.blames_socket():
+            if isinstance(ssh, Master) and ssh.failed_to_make_socket():
                 raise sharing.NoSocketError
             tries += 1
             if not _is_ssh_failure(ssh) or tries >= _tries_worth_making(ssh.login_text(5), is_first):
@@ -155,7 +165,7 @@ class Connector:
         return ssh
 
     def _has_answered(self, ssh: Ssh) -> bool:
-        """One that has not is cleared away."""
+        """Waits for the answer. Without one, it ends the process."""
         if not (has_answered := ssh.await_answer()):
             ssh.process.wait()  # `_kill_connecting` ends this wait at the deadline
             ssh.abort()

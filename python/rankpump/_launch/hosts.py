@@ -84,6 +84,8 @@ def _parse_line(line: str) -> list[Host]:
         raise ValueError(f"{words[0]!r} could be two hosts, or a host and a count: write a count as NAME:N")
     hosts = [_parse_host(name) for name in names]
     if _has_count_column(words) and not any(host.slots for host in hosts):
+        if words[2:] == [] and words[1] in map(str, _SSH_PORTS):
+            raise ValueError(f"{words[1]} could be a port or a count of ranks: write a count as `slots={words[1]}`")
         return [host._replace(allotted=_parse_count(words[1], " ".join(words))) for host in hosts]
     slots, user = _parse_settings(words[1:])
     if slots and any(host.slots not in (None, slots) for host in hosts):

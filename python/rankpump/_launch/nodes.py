@@ -25,7 +25,7 @@ class NodeLauncher(Launcher):
 
 
 class PlacedLauncher(NodeLauncher):
-    """The user has given its place."""
+    """For `nnodes` and `node_rank`."""
 
     def __init__(self, plan: Plan, number: int, total: int) -> None:
         if plan.max_restarts:
@@ -37,10 +37,13 @@ class PlacedLauncher(NodeLauncher):
         port = plan.master.port or plan.setting("MASTER_PORT") or TORCHS_PORT
         super().__init__(plan, node_by_master(number, total, address or "", port), host.name())
         if address == "":
-            self._master_address()  # which raises, before a log folder has been touched
+            raise self._no_master()
 
     def _master_address(self) -> str:
-        raise KeywordError(f"`nnodes` {self.node.total} needs `master_addr`: the name or address of node 0")
+        raise self._no_master()  # a function for `env` has not given one after all
+
+    def _no_master(self) -> KeywordError:
+        return KeywordError(f"`nnodes` {self.node.total} needs `master_addr`: the name or address of node 0")
 
     def _master_port(self, attempt: int) -> int:
         return TORCHS_PORT

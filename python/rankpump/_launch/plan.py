@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rankpump._util import checks
 from rankpump._util.checks import KeywordError
+from rankpump._util.ranges import name_ranks
 
 MOST_RANKS = 1 << 18  # on one host
 HIGHEST_PORT = 65535
@@ -48,7 +49,9 @@ def checked_master(address: str | None, port: int | None) -> Master:
     if not isinstance(address, str | None):
         raise TypeError(f"master_addr must be a string, not {address!r}")
     if address is not None and (address.count(":") == 1 or not re.fullmatch(r"[\w.:%\[\]-]+", address)):
-        raise KeywordError(f"`master_addr` must be a host's name or address, not {address!r}; `master_port` is apart")
+        raise KeywordError(
+            f"`master_addr` must be a host's name or address, not {address!r}: give a port by `master_port`"
+        )
     return Master(address, None if port is None else checks.whole_number("master_port", port, 1, HIGHEST_PORT))
 
 
@@ -74,6 +77,10 @@ class Plan:
     def setting(self, name: str) -> str | None:
         """A variable that all ranks get from the user, or inherit. None if only a function of the rank could tell."""
         return (os.environ.get(name) or None) if callable(self._env) else self._env.get(name, os.environ.get(name, ""))
+
+    def check_reader(self, size: int) -> None:
+        if isinstance(self.stdin, int) and self.stdin >= size:
+            raise KeywordError(f"`stdin` names rank {self.stdin}, but the job has only {name_ranks(range(size))}")
 
     def orders(self, seats: list[Seat]) -> list[Order]:
         """Calls the user's functions for all ranks, so that their errors come before any rank starts."""

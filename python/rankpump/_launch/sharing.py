@@ -6,19 +6,25 @@ import re
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
-from rankpump._launch.connection import ANSWER_TIMEOUT, Ssh
+from rankpump._launch.connection import Ssh
 from rankpump._launch.hosts import Host
 from rankpump._launch.watchdog import TRAP
 from rankpump._os.host import make_socket_folder
+from rankpump._results.quoting import last_lines
 
 _TURNED_OFF = re.compile(r"(?i)(ControlPath[= ]+|-S ?)none\b|ControlMaster[= ]+(no|false)\b")
 _SOCKET_CHECK = 0.005
+_QUERY_TIMEOUT = 10.0
+_MOST_LAST_LINES, _PARTING_TIME = 5, 0.5
+_NOT_ABOUT_A_LOSS = ("debug", "channel ")  # the second begins the line about a refused session
 
-# Our end of its stdin closes however we end. The shell in the background then removes the folder and kills the group.
+# When the launcher exits, even by SIGKILL, this stdin closes. The background shell then removes the folder
+# and kills its process group.
 # What ssh says goes to a file, since a pipe that nobody reads would block all the sessions in the end.
-_GUARDED = f"""folder=$1; shift; exec 3<&0 >/dev/null 2>"$folder/said"
+_MASTER_WRAPPER = f"""folder=$1; shift; exec 3<&0 >/dev/null 2>"$folder/said"
 ({TRAP}; read -r _ <&3; rm -rf "$folder"; kill -s KILL 0) &
 exec "$@" 3<&- </dev/null
 """
@@ -38,15 +44,19 @@ class UsersSharing(NamedTuple):
 def may_share(ssh: list[str]) -> bool:
     """A command with another name is not even asked for its version, since it could take the flag for anything."""
     is_ssh = os.path.basename(ssh[0]) == "ssh" and not _TURNED_OFF.search(" ".join(ssh))
-    return is_ssh and _ask([ssh[0], "-V"]).startswith("OpenSSH_")
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        return is_ssh and subprocess.check_output(
+            [ssh[0], "-V"], input=b"", stderr=subprocess.STDOUT, timeout=_QUERY_TIMEOUT
+        ).startswith(b"OpenSSH_")
+    return False
 
 
-def users_sharing(ssh: list[str], host: Host) -> UsersSharing:
-    settings = dict(line.partition(" ")[::2] for line in _ask([*ssh, "-G", host.target]).splitlines())
+def users_sharing(ssh: list[str], host: Host, ask: Callable[[list[str]], str]) -> UsersSharing:
+    settings = dict(line.partition(" ")[::2] for line in ask([*ssh, "-G", host.target]).splitlines())
     socket, makes_master = settings.get("controlpath", ""), settings.get("controlmaster", "false") != "false"
     if not socket or makes_master:
         return UsersSharing(socket, bool(socket))
-    return UsersSharing(socket, _ask([*ssh, "-O", "check", host.target]).startswith("Master running"))
+    return UsersSharing(socket, ask([*ssh, "-O", "check", host.target]).startswith("Master running"))
 
 
 def through_master(ssh: list[str], socket: str) -> list[str]:
@@ -58,6 +68,18 @@ def through_master(ssh: list[str], socket: str) -> list[str]:
     return [ssh[0], "-oControlMaster=no", "-oProxyCommand=false", *words, "-S", socket]
 
 
+class Query(Ssh):
+    """An ssh that only prints something, and does not log in."""
+
+    def __init__(self, command: list[str]) -> None:
+        super().__init__(command)
+        self.deadline = time.monotonic() + _QUERY_TIMEOUT
+
+    def await_answer(self) -> bool:
+        self.said = b"".join(self.process.communicate())
+        return self.process.returncode == 0
+
+
 class Master(Ssh):
     """One of our own. It has no session itself, so no rank's end can take the others' connection away."""
 
@@ -66,11 +88,12 @@ class Master(Ssh):
             self.folder = make_socket_folder()
         except OSError:
             raise NoSocketError from None
+        self._has_waited_for_end = False
         self.socket = os.path.join(self.folder, "ssh")
         # Of two values for an -o option ssh takes the first, and of two for -S the last.
         command = [ssh[0], "-oControlMaster=yes", "-oControlPersist=no", *ssh[1:], "-N", "-S", self.socket, host.target]
         try:
-            super().__init__(["/bin/sh", "-c", _GUARDED, "rankpump", self.folder, *command])
+            super().__init__(["/bin/sh", "-c", _MASTER_WRAPPER, "rankpump", self.folder, *command])
         except BaseException:
             os.rmdir(self.folder)
             raise
@@ -79,22 +102,27 @@ class Master(Ssh):
         """ssh makes the socket once it has logged in."""
         while not os.path.exists(self.socket) and self.process.poll() is None and time.monotonic() < self.deadline:
             time.sleep(_SOCKET_CHECK)
-        with contextlib.suppress(OSError), open(os.path.join(self.folder, "said"), "rb") as file:
-            self.said = file.read()
+        self.said = self._read_said(0)
         return os.path.exists(self.socket)
 
-    def blames_socket(self) -> bool:
+    def last_words(self) -> str:
+        """What it has said since the login, such as why the connection was lost."""
+        if not self._has_waited_for_end:  # it lets its sessions go a moment before it says why
+            self._has_waited_for_end = True
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(_PARTING_TIME)
+        lines = last_lines(self._read_said(len(self.said)), _MOST_LAST_LINES)
+        return next((line for line in reversed(lines) if not line.startswith(_NOT_ABOUT_A_LOSS)), "")
+
+    def _read_said(self, start: int) -> bytes:
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, "said"), "rb") as file:
+            file.seek(start)
+            return file.read()
+        return b""
+
+    def failed_to_make_socket(self) -> bool:
         return self.folder in self.login_text(2)
 
     def abort(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         super().abort()
-
-
-def _ask(command: list[str]) -> str:
-    """What it prints on either stream, or nothing if it fails."""
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return os.fsdecode(
-            subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, timeout=ANSWER_TIMEOUT)
-        )
-    return ""

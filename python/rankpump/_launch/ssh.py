@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from rankpump._launch import descriptors, scripts
 from rankpump._launch.agent import Agent, RemoteRank
-from rankpump._launch.connection import Login, Session
+from rankpump._launch.connection import Session, SessionSpec
 from rankpump._launch.connector import Connector
 from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
 from rankpump._launch.hosts import parse_file, parse_list
@@ -69,10 +69,10 @@ class SshLauncher(Launcher):
         descriptors.refuse_unusable(orders, self.is_remote, request.attempt)
         self._make_room(orders, request, more=6 * len(self._hosts) + 4 * len(orders))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
-        logins = [Login(host, scripts.for_host(tokens[name]), tokens[name]) for name, host in self._hosts.items()]
-        logins += (self._login(order, tokens) for order in orders)
+        specs = [SessionSpec(host, scripts.for_host(tokens[name]), tokens[name]) for name, host in self._hosts.items()]
+        specs += (self._spec(order, tokens) for order in orders)
         connector = Connector(self._ssh, request.is_cancelled)
-        if not (sessions := connector.open_all(logins)):
+        if not (sessions := connector.open_all(specs)):
             return
         self._masters = connector.masters
         host_sessions = sessions[: len(self._hosts)]
@@ -118,7 +118,7 @@ class SshLauncher(Launcher):
         while self._masters:
             self._masters.pop().abort()
 
-    def _login(self, order: Order, tokens: dict[str, str]) -> Login:
+    def _spec(self, order: Order, tokens: dict[str, str]) -> SessionSpec:
         seat, plan = order.seat, self.plan
         host = self._hosts[seat.host or ""]
         # A host may know the folder by the user's name for it alone, as with an automounter, or by its real path.
@@ -126,7 +126,7 @@ class SshLauncher(Launcher):
         if ".." in (plan.cwd or "").split(os.sep):
             folders[0] = folder_as_typed(plan.cwd)  # a shell's `cd ..` does not follow links back as the system does
         script = scripts.for_rank(tokens[host.name], seat.rank, folders, order.args, plan.merge_stderr)
-        return Login(host, script, tokens[host.name])
+        return SessionSpec(host, script, tokens[host.name])
 
     def _let_run(self, order: Order, session: Session, shared: dict[str, str], request: StartRequest) -> RankState:
         """Adds the rank. The first line of its stdin makes the waiting script become it."""

@@ -19,6 +19,8 @@ def find(name: str, search_path: str, cwd: str | None) -> str:
             refusal = OSError(errno.EACCES, f"Permission denied: {_why_not_executable(path)}", name)
         elif os.path.islink(path) and refusal.errno == errno.ENOENT:
             refusal.strerror = f"it is a link to {os.readlink(path)}, which does not exist"
+    if refusal.errno == errno.ENOENT and os.path.isfile(os.path.join(cwd or "", name)):
+        refusal.strerror = f"it is not on PATH; for the file in the working folder, write ./{name}"
     raise refusal
 
 

@@ -73,8 +73,8 @@ class RankInput:
         self.is_ending = False  # EOF follows the backlog
 
 
-ChooseReader = Callable[[bool], RankInput | None]
-"""Waits until it knows who gets the next line. It is told whether that was typed. None ends the forwarding."""
+ChooseReader = Callable[[bytes, bool], RankInput | None]
+"""Waits until it knows who gets the line. It is also told whether that was typed. None ends the forwarding."""
 
 
 class Feeder:
@@ -268,7 +268,7 @@ class Forwarder:
             self._loop.run(self._send(data, None))
             return
         for line in io.BytesIO(data):
-            if not (to := self._amid_line or self._choose_reader(self._is_terminal)):
+            if not (to := self._amid_line or self._choose_reader(line, self._is_terminal)):
                 self._is_cancelled = True
                 return
             self._amid_line = None if line.endswith(b"\n") else to

@@ -26,7 +26,14 @@ def final_result(run: Run, with_tails: bool = False) -> Result:
     """It has no code 0 unless every launcher has recorded its end, in a record that is whole."""
     result = result_of(run, last_attempt(run), with_tails)
     is_known = all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers)
+    is_known = is_known and not repeated_ranks(run)
     return result if is_known and not error_of(run, last_attempt(run)) else result._without_verdict()
+
+
+def repeated_ranks(run: Run) -> list[int]:
+    """The numbers that several nodes have given out. Only one rank of each such number is in the result."""
+    counts = Counter(number for _, record in records_of(run, last_attempt(run)) for number in record.ranks)
+    return [number for number, count in counts.items() if count > 1]
 
 
 def error_of(run: Run, attempt: int) -> str | None:

@@ -14,6 +14,7 @@ from rankpump._results.quoting import cut
 from rankpump._results.report import name_rank
 from rankpump._results.result import Result
 from rankpump._results.verdict import has_failed
+from rankpump._util.ranges import name_ranks
 
 _MOST_NAMED = 4
 
@@ -98,6 +99,8 @@ class Summary:
         got = (event for event in story if event["event"] == "signal" and event["to"] == "launcher")
         if first := min(got, key=lambda event: event["time"], default=None):
             lines.append(f"the launcher got {first['signal']} at {clock(first['time'])}")
+        if repeated := outcome.repeated_ranks(run):
+            lines.append(f"several nodes ran {name_ranks(repeated)}: every node must get the same -n")
         if trimmed := sum(outcome.trimmed_of(run, outcome.last_attempt(run)).values()):
             lines.append(f"{trimmed:,} bytes were trimmed from the logs, to keep them within their limit")
         return list(map(harmless_lines, lines + self._forgotten_failures()))

@@ -93,7 +93,7 @@ def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
         lines.append(f"  {_KILLERS[rank._killer]}")
     if _has_left_a_debugger(rank):
         lines.append(
-            "  its debugger quit, as it does when it has no input: --stdin prompt lets you type at a breakpoint"
+            "  it quit in a debugger; if that was for lack of input, --stdin prompt lets you type at a breakpoint"
         )
     if not ending.error:
         if ending.old_error:

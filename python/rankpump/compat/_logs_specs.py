@@ -14,6 +14,7 @@ from torch.distributed.elastic.multiprocessing import api  # type: ignore[import
 from rankpump.compat._under_torchrun import LocalConsole, TorchrunPump
 
 _UNSUPPORTED = ("--run-path", "--duplicate-stdout-filters", "--duplicate-stderr-filters")
+_BEFORE_THE_SCRIPT = ("-m", "--module", "--no-python", "--no_python")
 
 
 class LogsSpecs(api.LogsSpecs):  # type: ignore[misc]
@@ -36,7 +37,10 @@ class LogsSpecs(api.LogsSpecs):  # type: ignore[misc]
     def reify(self, envs: dict[int, dict[str, str]]) -> Any:
         """torchrun calls it before each attempt, with the variables of each local rank."""
         if not (pump := self._pump):
-            pump = self._pump = TorchrunPump(LocalConsole(self._shows), self._log_dir, envs[0])
+            try:
+                pump = self._pump = TorchrunPump(LocalConsole(self._shows), self._log_dir, envs[0])
+            except OSError as error:  # torchrun would bury it in a traceback
+                sys.exit(f"rankpump: {error}")
             atexit.register(pump.close)
         pump.begin_attempt(envs)
         stdouts, stderrs, errors = (
@@ -58,6 +62,10 @@ class LogsSpecs(api.LogsSpecs):  # type: ignore[misc]
 
 def _refuse_unsupported_flags() -> None:
     """With these torchrun needs regular files. It does not pass them on, so they are looked for in its command line."""
-    own_words = itertools.takewhile(lambda word: not word.endswith(".py"), sys.argv[1:])
+    own_words = itertools.takewhile(
+        lambda word: not word.endswith(".py") and word not in _BEFORE_THE_SCRIPT, sys.argv[1:]
+    )
     if flag := next((word for word in own_words if word.replace("_", "-").partition("=")[0] in _UNSUPPORTED), None):
-        raise ValueError(f"{flag} cannot be used with --logs-specs rankpump, which gives torchrun pipes and not files")
+        sys.exit(
+            f"rankpump: {flag} cannot be used with --logs-specs rankpump, which gives torchrun pipes and not files"
+        )

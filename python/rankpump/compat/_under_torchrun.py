@@ -39,7 +39,7 @@ class LocalConsole(Console):
 
 
 class TorchrunPump:
-    """Its attempts never count as started, so no result of theirs has a verdict: we do not learn the exit codes."""
+    """We never learn exit codes. So attempts are not marked as started, which keeps a verdict out of their results."""
 
     def __init__(self, console: Console, log_dir: str | None, env: Mapping[str, str]) -> None:
         """`env` is that of any of this node's ranks."""
@@ -97,7 +97,7 @@ class TorchrunPump:
         )
 
     def _end_ranks(self) -> None:
-        """torchrun leaves its files for a dead rank open, so EOF would never come. They are led to the null device."""
+        """torchrun leaves its files for a dead rank open, so EOF would never come. So the null device replaces them."""
         with open(os.devnull, "wb") as null:
             for descriptor in map(int, os.listdir("/dev/fd")):
                 with contextlib.suppress(OSError):

@@ -233,7 +233,7 @@ class _LinePainter(Painter):
             self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when)
 
     def _follow_input(self) -> None:
-        """Shows what led up to a hidden rank's prompt. At a breakpoint that begins with pdb's line on its place."""
+        """Shows what led up to a hidden rank's prompt. At a breakpoint it starts at pdb's `> file(line)`."""
         if self._unhidden != (rank := self.rank_with_input):
             self._unhidden = rank
             for shown in filter(self._has_input, list(self._streams.values())):

@@ -18,6 +18,7 @@ from rankpump import Capture, Job, run
 from support import (
     PATIENCE,
     RANKPUMP,
+    await_files,
     both_engines,
     command,
     eventually,

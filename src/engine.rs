@@ -21,6 +21,8 @@ use crate::stream::pipe::Pipe;
 use crate::stream::route::Moment;
 pub use crate::stream::route::{Form, RouteSpec};
 use crate::sys;
+pub use crate::text::fold::Fold;
+pub use crate::text::format::is_plain;
 pub use crate::workers::turn::Turn;
 use crate::workers::{reader, writer};
 
@@ -141,6 +143,10 @@ impl Engine {
             stream.kept.range(skipped..).copied().collect()
         };
         Some(Receipt { bytes_read, idle, kept })
+    }
+
+    pub fn let_gather_long(&self) {
+        self.shared.lock().may_gather_long = true;
     }
 
     pub fn watch(&self, id: u32, pid: u32) -> bool {

@@ -3,12 +3,14 @@
 //! Only calls that wait release the GIL: beside a busy Python thread, getting it back takes 5 ms.
 //! The others just take the engine's lock, whose holders never need the GIL.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pyo3::exceptions::{PyKeyError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyKeyError, PyNotImplementedError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyList};
@@ -49,10 +51,10 @@ fn duration(seconds: f64) -> Duration {
 type Texts = Vec<PyBackedBytes>;
 
 #[derive(FromPyObject)]
-struct Route(usize, u32, String, Texts, PyBackedBytes, Texts, Texts, bool, Option<i64>);
+struct Route(usize, u32, String, Texts, PyBackedBytes, Texts, Texts, bool, Option<i64>, bool);
 
 fn route_spec(route: Route) -> PyResult<RouteSpec> {
-    let Route(queue, tag, form, prefix, newline, contains, exclude, throttle, file) = route;
+    let Route(queue, tag, form, prefix, newline, contains, exclude, throttle, file, contains_colors) = route;
     let owned = |texts: Texts| texts.iter().map(|text| text.to_vec()).collect();
     Ok(RouteSpec {
         queue,
@@ -64,6 +66,7 @@ fn route_spec(route: Route) -> PyResult<RouteSpec> {
         contains: owned(contains),
         exclude: owned(exclude),
         throttle,
+        contains_colors,
     })
 }
 
@@ -74,6 +77,7 @@ fn os_error(error: io::Error) -> PyErr {
     let text = text.split(" (os error").next().unwrap_or_default().to_owned();
     match error.raw_os_error() {
         _ if error.kind() == io::ErrorKind::BrokenPipe => PyOSError::new_err((EPIPE, text)),
+        None if error.kind() == io::ErrorKind::Unsupported => PyNotImplementedError::new_err(text),
         Some(code) if cfg!(windows) => PyOSError::new_err((0, text, None::<i32>, code)),
         Some(code) => PyOSError::new_err((code, text)),
         None => PyOSError::new_err(text),
@@ -94,6 +98,61 @@ fn event_tuple(event: Event) -> EventTuple {
         Event::WriteFailed(queue, tag, error) => ("write failed", queue, tag, Some(os_error(error))),
         Event::SpillFailed(queue, error) => ("spill failed", queue, 0, Some(os_error(error))),
         Event::Crashed(text) => ("crashed", 0, 0, Some(PyRuntimeError::new_err(text))),
+    }
+}
+
+#[derive(FromPyObject)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+struct Setting(HashMap<OsString, OsString>, Option<OsString>, bool, Vec<i32>, Option<i32>);
+
+#[derive(FromPyObject)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+struct Start(u32, OsString, Vec<OsString>, HashMap<OsString, OsString>, bool);
+
+/// The pid, whether its exit is watched, and our ends of its pipes by name.
+type Started = (u32, bool, HashMap<&'static str, i32>);
+
+#[cfg(target_os = "linux")]
+fn start_all(engine: &engine::Engine, setting: Setting, starts: Vec<Start>, done: &mut Vec<Started>) -> io::Result<()> {
+    use crate::sys::spawn::{Spawner, announce};
+    use std::os::fd::IntoRawFd;
+
+    let Setting(variables, cwd, merges_stderr, to_close, watchdog) = setting;
+    let spawner = Spawner::new(variables.into_iter().collect(), cwd, merges_stderr, to_close)?;
+    for Start(process, program, args, own, has_stdin) in starts {
+        let child = spawner.spawn(program, args, own.into_iter().collect(), has_stdin)?;
+        watchdog.into_iter().for_each(|watchdog| announce(watchdog, child.pid));
+        let pipes = [("stdout", Some(child.stdout)), ("stderr", child.stderr), ("stdin", child.stdin)];
+        let pipes = pipes.into_iter().filter_map(|(name, pipe)| Some((name, pipe?.into_raw_fd()))).collect();
+        done.push((child.pid, engine.watch(process, child.pid), pipes));
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_all(_: &engine::Engine, _: Setting, _: Vec<Start>, _: &mut Vec<Started>) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[pyclass(module = "rankpump._rust")]
+#[derive(Default)]
+struct Fold(engine::Fold, Vec<u8>);
+
+#[pymethods]
+impl Fold {
+    fn add(&mut self, rank: u64, is_stderr: bool, prefix: &[u8], block: &[u8], when: f64, due: f64) {
+        self.0.add(rank, is_stderr, prefix, block, when, due);
+    }
+
+    fn release<'py>(&mut self, py: Python<'py>, now: f64, read_before: f64, all_ranks: usize) -> Bound<'py, PyBytes> {
+        let Self(fold, output) = self;
+        output.clear();
+        fold.release(now, read_before, all_ranks, output);
+        PyBytes::new(py, output)
+    }
+
+    fn status(&self) -> (usize, Option<f64>) {
+        (self.0.held, self.0.next_due())
     }
 }
 
@@ -156,6 +215,24 @@ impl Engine {
     ) -> PyResult<(u64, f64, Bound<'py, PyBytes>)> {
         let receipt = self.0.receipt(stream, limit, forget).ok_or_else(|| PyKeyError::new_err(stream))?;
         Ok((receipt.bytes_read, receipt.idle.as_secs_f64(), PyBytes::new(py, &receipt.kept)))
+    }
+
+    fn start(&self, py: Python<'_>, setting: Setting, starts: Vec<Start>) -> (Vec<Started>, Option<PyErr>) {
+        let mut done = Vec::new();
+        let outcome = py.detach(|| start_all(&self.0, setting, starts, &mut done));
+        (done, outcome.err().map(os_error))
+    }
+
+    fn let_gather_long(&self) {
+        self.0.let_gather_long();
+    }
+
+    fn new_fold(&self) -> Fold {
+        Fold::default()
+    }
+
+    fn is_plain(&self, data: &[u8]) -> bool {
+        engine::is_plain(data)
     }
 
     fn watch(&self, process: u32, pid: u32) -> bool {

@@ -33,6 +33,9 @@ pub struct State {
     pub listener_woken: bool,
     /// The reader has a new deadline or paused streams to look at.
     pub reader_needed: bool,
+    /// Its thread, to cut short a pause in which it lets data gather.
+    pub reader: Option<Thread>,
+    pub may_gather_long: bool,
     pub closed: bool,
     /// Each thread, with a channel that disconnects when it returns. A wait on that can time out; a join cannot.
     pub threads: Vec<(JoinHandle<()>, mpsc::Receiver<()>)>,
@@ -190,6 +193,7 @@ impl Drop for Guard<'_> {
             sleepers.extend(state.listener.take());
         }
         let reader_needed = std::mem::take(&mut state.reader_needed);
+        sleepers.extend(state.reader.as_ref().filter(|_| reader_needed).cloned());
         // Unlocked first, or each would wake only to wait for the lock.
         drop(held);
         sleepers.iter().for_each(Thread::unpark);

@@ -8,6 +8,7 @@ use memchr::memmem::Finder;
 
 use crate::queue::Queue;
 use crate::queue::batch::{Head, Kind};
+use crate::text::colors::ColorState;
 use crate::text::format::{Labels, write_json};
 use crate::text::framer::{Block, End};
 use crate::text::throttle::Throttle;
@@ -38,6 +39,7 @@ pub struct RouteSpec {
     pub exclude: Vec<Vec<u8>>,
     pub throttle: bool,
     pub file: Option<File>,
+    pub contains_colors: bool,
 }
 
 /// When a chunk was read, on both clocks.
@@ -56,7 +58,7 @@ impl Moment {
 
 enum Encoder {
     Records,
-    Labels(Labels),
+    Labels(Labels, Option<ColorState>),
     Json(Vec<u8>),
 }
 
@@ -85,9 +87,10 @@ impl Route {
     pub fn new(spec: RouteSpec, queue: &mut Queue) -> Self {
         let finders = |texts: &[Vec<u8>]| texts.iter().map(|t| Finder::new(t).into_owned()).collect();
         let encoder = match spec.form {
-            Form::Labelled | Form::Text => {
-                Encoder::Labels(Labels::new(spec.prefix, spec.newline, spec.form == Form::Text))
-            }
+            Form::Labelled | Form::Text => Encoder::Labels(
+                Labels::new(spec.prefix, spec.newline, spec.form == Form::Text),
+                spec.contains_colors.then(ColorState::default),
+            ),
             Form::Json => Encoder::Json(spec.prefix.concat()),
             _ => Encoder::Records,
         };
@@ -174,7 +177,8 @@ impl Route {
             _ => Kind::Bytes,
         };
         queue.push(self.head(kind, now, queue), block.weight(), |out| match &mut self.encoder {
-            Encoder::Labels(labels) => labels.write(block.text, now.unix, out),
+            Encoder::Labels(labels, None) => labels.write(block.text, now.unix, out),
+            Encoder::Labels(labels, Some(colors)) => labels.write(&colors.contain(block.text), now.unix, out),
             Encoder::Json(fields) => write_json(fields, block, now.unix, out),
             Encoder::Records => {
                 out.extend_from_slice(block.text);

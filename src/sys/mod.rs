@@ -5,6 +5,7 @@
 //! | `Poller` and `Source` | `readiness`, or `threads` | the same | `threads` |
 //! | `ExitWatch` | `exit_pidfd` | `exit_kqueue` | `exit_wait` |
 //! | `BlockingPipe` and the functions exported below | `unix` | `unix` | `windows` |
+//! | Larger pipes, and starting ranks | `growth`, `spawn` | | |
 
 use std::io;
 
@@ -12,6 +13,8 @@ use std::io;
 #[cfg_attr(target_os = "macos", path = "exit_kqueue.rs")]
 #[cfg_attr(windows, path = "exit_wait.rs")]
 mod exit;
+#[cfg(target_os = "linux")]
+mod growth;
 mod mailbox;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -20,13 +23,15 @@ mod poller;
 #[cfg(unix)]
 mod readiness;
 mod scan;
+#[cfg(all(target_os = "linux", feature = "python"))]
+pub mod spawn;
 mod sync;
 mod threads;
 
 #[cfg(feature = "python")]
 pub use os::adopt;
 pub use os::{close, time_of_day, wait_writable};
-pub use poller::{Poller, READ_SIZE, Signal, Source};
+pub use poller::{LARGEST_READ, Poller, READ_SIZE, Signal, Source};
 pub use scan::replace_newlines;
 pub use sync::{lock, spawn, wait_on};
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// What a pipe holds by default on Linux.
 pub const READ_SIZE: usize = 64 << 10;
+/// What a pipe is enlarged to while it floods.
+pub const LARGEST_READ: usize = 256 << 10;
 
 pub enum Signal {
     /// An edge: it does not come again until something new happens to the pipe.
@@ -37,4 +39,8 @@ pub trait Source: Send + Sync {
     fn waiting(&self) -> u64;
     /// How much can gather in it, and then be had by one read. Zero for terminals and sockets.
     fn capacity(&self) -> usize;
+    /// May enlarge or shrink the pipe, after a read of `size` bytes. Returns its capacity from now on.
+    fn fit(&self, capacity: usize, _size: usize) -> usize {
+        capacity
+    }
 }

@@ -50,7 +50,12 @@ impl Poller for Readiness {
         let registry = self.handles()?.registry.clone();
         rustix::io::ioctl_fionbio(&file, true)?;
         registry.register(&mut SourceFd(&file.as_raw_fd()), Token(2 * id as usize), Interest::READABLE)?;
-        Ok(Arc::new(Registered { file, registry }))
+        Ok(Arc::new(Registered {
+            file,
+            registry,
+            #[cfg(target_os = "linux")]
+            growth: Default::default(),
+        }))
     }
 
     fn watch(&self, id: u32, pid: u32) -> io::Result<()> {
@@ -91,6 +96,8 @@ impl Poller for Readiness {
 struct Registered {
     file: File,
     registry: Arc<Registry>,
+    #[cfg(target_os = "linux")]
+    growth: super::growth::Growth,
 }
 
 impl Source for Registered {
@@ -106,6 +113,11 @@ impl Source for Registered {
     #[cfg(target_os = "linux")]
     fn capacity(&self) -> usize {
         rustix::pipe::fcntl_getpipe_size(&self.file).unwrap_or(0)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn fit(&self, capacity: usize, size: usize) -> usize {
+        self.growth.fit(&self.file, capacity, size)
     }
 
     #[cfg(target_os = "macos")]

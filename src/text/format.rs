@@ -51,18 +51,37 @@ pub fn write_json(fields: &[u8], block: Block, time: f64, out: &mut Vec<u8>) {
     let start = out.len();
     write!(out, "{{\"time\": {time:.6}").expect("a Vec takes any write");
     out.extend_from_slice(fields);
+    let closing: &[u8] = match block.end {
+        End::Newline => b", \"end\": \"\\n\"}\n",
+        End::Return => b", \"end\": \"\\r\"}\n",
+        End::Cut => b", \"end\": \"\"}\n",
+    };
     let opening = start..out.len();
+    let needs_escape = |byte: u8| (byte < b' ' && byte != b'\n') || byte == b'"' || byte == b'\\';
+    if !has_any(block.text, needs_escape) && str::from_utf8(block.text).is_ok() {
+        out.push(b'"');
+        let joint = [b"\"", closing, &out[start..]].concat();
+        sys::replace_newlines(block.text, &joint, out);
+        out.extend_from_slice(&joint[..=closing.len()]);
+        return;
+    }
     for (index, line) in block.lines().enumerate() {
         if index > 0 {
             out.extend_from_within(opening.clone());
         }
         serde_json::to_writer(&mut *out, &decode(line)).expect("a Vec takes any write");
-        out.extend_from_slice(match block.end {
-            End::Newline => b", \"end\": \"\\n\"}\n",
-            End::Return => b", \"end\": \"\\r\"}\n",
-            End::Cut => b", \"end\": \"\"}\n",
-        });
+        out.extend_from_slice(closing);
     }
+}
+
+/// It has no control character but LF and tab. In UTF-8, those beyond ASCII all begin with 0xC2.
+pub fn is_plain(text: &[u8]) -> bool {
+    !has_any(text, |byte| (byte < b' ' && byte != b'\n' && byte != b'\t') || byte == 0x7f || byte == 0xc2)
+}
+
+/// Within a chunk it does not stop at the first match, so that the compiler can test many bytes at once.
+fn has_any(text: &[u8], matches: impl Fn(u8) -> bool) -> bool {
+    text.chunks(1024).any(|chunk| chunk.iter().fold(0, |found, &byte| found | u8::from(matches(byte))) != 0)
 }
 
 #[cfg(test)]

@@ -3,25 +3,20 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::gathering::Gathering;
 use super::spiller;
 use crate::event::{Event, Reason};
 use crate::shared::{Guard, Shared, State};
 use crate::stream::pipe::{Listing, Pipe};
 use crate::stream::route::Moment;
-use crate::sys::{READ_SIZE, Signal};
+use crate::sys::{LARGEST_READ, READ_SIZE, Signal};
 
 /// How long a pipe may be presumed empty, without a new event, before a read makes sure.
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
-
-/// While reads are small and frequent, the reader lets data gather for up to this long...
-const LONGEST_LINGER: Duration = Duration::from_millis(5);
-/// ...but no longer than the busiest pipe needs to get this full, so that no rank has to wait.
-const LINGER_FILL: f32 = 0.25;
 
 struct Reader<'a> {
     shared: &'a Arc<Shared>,
@@ -31,8 +26,7 @@ struct Reader<'a> {
     /// The pipes whose `listed_for_recheck` is set. Every pipe that is `presumed_empty` is among them.
     unchecked: Vec<u32>,
     next_recheck: Option<Instant>,
-    /// The largest share of a pipe's capacity that one read of this turn took.
-    fullest: f32,
+    gathering: Gathering,
     /// The pipes that a `catch_up` still waits for, each with the most bytes that it may have held at the call.
     behind: FxHashMap<u32, u64>,
     is_catching_up: bool,
@@ -41,16 +35,17 @@ struct Reader<'a> {
 pub fn run(shared: &Arc<Shared>) {
     let mut reader = Reader {
         shared,
-        buffer: vec![0; READ_SIZE],
+        buffer: vec![0; LARGEST_READ],
         ready: VecDeque::new(),
         paused: Vec::new(),
         unchecked: Vec::new(),
         next_recheck: None,
-        fullest: 0.0,
+        gathering: Gathering::new(),
         behind: FxHashMap::default(),
         is_catching_up: false,
     };
-    let (mut signals, mut deadline, mut last_turn) = (Vec::new(), None::<Instant>, Instant::now());
+    let (mut signals, mut deadline) = (Vec::new(), None::<Instant>);
+    shared.lock().reader = Some(std::thread::current());
     loop {
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         shared.poller.wait(timeout, &mut signals).expect("cannot wait for the pipes");
@@ -66,8 +61,11 @@ pub fn run(shared: &Arc<Shared>) {
             state.events.push(Event::CaughtUp);
         }
         deadline = reader.check_timers(&mut state);
+        let pause = reader.gathering.end_turn(now, state.may_gather_long);
         drop(state);
-        reader.linger(now - std::mem::replace(&mut last_turn, now));
+        if let Some(pause) = pause.filter(|_| reader.ready.is_empty()) {
+            std::thread::park_timeout(pause);
+        }
     }
 }
 
@@ -142,14 +140,17 @@ impl<'a> Reader<'a> {
             return guard;
         }
         let (source, overdue) = (pipe.source.clone(), pipe.overdue.is_some());
+        let (capacity, wanted) = (pipe.capacity, pipe.capacity.clamp(READ_SIZE, LARGEST_READ));
         guard.gathering = true;
         drop(guard);
-        let outcome = source.read(&mut self.buffer, overdue || self.behind.contains_key(&id));
+        let outcome = source.read(&mut self.buffer[..wanted], overdue || self.behind.contains_key(&id));
+        let new_capacity =
+            outcome.as_ref().ok().filter(|&&size| size > 0).map_or(capacity, |&size| source.fit(capacity, size));
         drop(source);
         let mut guard = self.shared.lock();
         match outcome {
             Ok(0) => return self.end(guard, id, Some(Reason::Eof), None),
-            Ok(size) => self.accept(&mut guard, id, size),
+            Ok(size) => self.accept(&mut guard, id, size, size == wanted, new_capacity),
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => self.ready.push_back(id),
                 ErrorKind::WouldBlock if overdue => return self.end(guard, id, None, None),
@@ -164,19 +165,19 @@ impl<'a> Reader<'a> {
         guard
     }
 
-    fn accept(&mut self, state: &mut State, id: u32, size: usize) {
+    fn accept(&mut self, state: &mut State, id: u32, size: usize, is_full: bool, new_capacity: usize) {
         let now = Moment::now();
         let stream = state.streams.get_mut(&id).expect("an open pipe has a stream");
         stream.push(&self.buffer[..size], now, &mut state.queues);
         let pipe = state.pipes.get_mut(&id).expect("only the reader removes a pipe");
-        self.fullest = self.fullest.max(size as f32 / pipe.capacity.min(READ_SIZE) as f32);
+        self.gathering.note_read(size, std::mem::replace(&mut pipe.capacity, new_capacity).min(LARGEST_READ));
         pipe.allowance = pipe.allowance.saturating_sub(size as u64);
         pipe.short_reads_lie |= pipe.presumed_empty.take().is_some();
         let owed = self.behind.remove(&id).map_or(0, |owed| owed.saturating_sub(size as u64));
         if owed > 0 {
             self.behind.insert(id, owed);
         }
-        if size == self.buffer.len() || pipe.hung_up || pipe.short_reads_lie || pipe.overdue.is_some() || owed > 0 {
+        if is_full || pipe.hung_up || pipe.short_reads_lie || pipe.overdue.is_some() || owed > 0 {
             self.ready.push_back(id);
         } else {
             (pipe.listing, pipe.presumed_empty) = (Listing::Idle, Some(now.instant));
@@ -225,14 +226,6 @@ impl<'a> Reader<'a> {
         });
         note((!self.ready.is_empty()).then_some(now));
         deadline
-    }
-
-    fn linger(&mut self, since_last_turn: Duration) {
-        let fullest = std::mem::take(&mut self.fullest);
-        let trickling = 0.0 < fullest && fullest < LINGER_FILL && since_last_turn < 2 * LONGEST_LINGER;
-        if trickling && self.ready.is_empty() {
-            thread::sleep(LONGEST_LINGER.min(since_last_turn.mul_f32(LINGER_FILL / fullest)));
-        }
     }
 }
 

@@ -46,6 +46,8 @@ class FakeHost:
             node if node is None else Node(node, node + 1, "job", True),
             self.open_queue,
             self.engine.split_lines,
+            self.engine.is_plain,
+            self.engine.new_fold,
         )
         sink._open()
 

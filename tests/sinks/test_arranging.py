@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rankpump import Console, LogDir, Pump, run
+from rankpump._engine import choice
 from rankpump._sinks.console.arrange import Fold, Speaker
 from rankpump._util import ranges
 from support import (
@@ -60,20 +61,36 @@ def test_a_line_does_not_wait_for_ranks_that_never_print_it():
         Path("go").touch()
 
 
+@pytest.fixture
+def new_folds(engines, monkeypatch):
+    """That of each engine."""
+    monkeypatch.setattr("rankpump._sinks.console.arrange._WINDOW", 100)
+    started_engines = [choice.start(name, 100) for name in engines]
+    yield [engine.new_fold for engine in started_engines]
+    for engine in started_engines:
+        engine.close()
+
+
 @pytest.mark.parametrize("seed", range(40))
-def test_unfolding_gives_each_rank_its_lines_in_order(seed):
-    rng, shown, said = random.Random(seed), [], {rank: [] for rank in range(5)}
-    fold = Fold(shown.append)
+def test_unfolding_gives_each_rank_its_lines_in_order(seed, new_folds):
+    rng, shown, others, said = random.Random(seed), [], [], {rank: [] for rank in range(5)}
+    folds = [
+        Fold(lambda text, own=own: own.extend(text.splitlines()), new, lambda _: 5 * (seed % 2))
+        for own, new in zip([shown, others], new_folds, strict=False)
+    ]
     for _ in range(300):
         rank, text = rng.randrange(5), str(rng.randrange(rng.choice([3, 60])))
         said[rank].append(text)
-        fold.add(Speaker(rank, "stdout", 0, (f"[{rank}] ",)), text, 0)
-    fold.release(everything=True)
+        for fold in folds:
+            fold.add(Speaker(rank, "stdout", 0, (f"[{rank}] ",)), text, 0)
+    for fold in folds:
+        fold.release(everything=True)
+    assert others == shown or not folds[1:]
     unfolded = {rank: [] for rank in range(5)}
     for ranks, text in (line[1:-1].split("] ") for line in shown):
         for rank in ranges.expand(ranks):
             unfolded[int(rank)].append(text)
-    assert (unfolded, fold.held) == (said, 0)
+    assert (unfolded, fold.held()) == (said, 0)
     assert len(shown) < 300
 
 

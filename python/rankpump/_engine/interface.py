@@ -55,6 +55,47 @@ class Route(NamedTuple):
     throttle: bool = False
     file: int | None = None
     """Where the queue's writer puts this tag. It is closed at the stream's end."""
+    contains_colors: bool = False
+    """For "labelled" and "text": each line switches on the colours that it inherits, and resets them at its end."""
+
+
+class Setting(NamedTuple):
+    """What all the processes of one `start` have in common."""
+
+    env: dict[str, str]
+    cwd: str | None
+    merges_stderr: bool
+    to_close: list[int]  # our inheritable descriptors
+    watchdog: int | None  # a descriptor that gets the line "watch PID" as soon as each exists
+
+
+class Start(NamedTuple):
+    process: int  # the number under which its exit is reported
+    program: str
+    args: list[str]
+    env: dict[str, str]  # on top of the setting's
+    has_stdin: bool
+
+
+Started = tuple[int, bool, dict[str, int]]
+"""The pid, whether its exit is watched, and the caller's ends of its pipes by name."""
+
+
+class Fold(Protocol):
+    """Holds lines for a moment, to show those that several ranks have printed once. One thread uses it."""
+
+    def add(self, rank: int, is_stderr: bool, prefix: bytes, block: bytes, when: float, due: float) -> None:
+        """`block` is lines joined by LF, which were read at `when`. They wait until `due` at most."""
+
+    def release(self, now: float, read_before: float, all_ranks: int) -> bytes:
+        """Gives some of the lines that need wait no longer, labelled. Call it until it gives none.
+
+        Those are the lines that are due, were read before that time, or have come from `all_ranks` ranks; and the
+        oldest, while it holds too many.
+        """
+
+    def status(self) -> tuple[int, float | None]:
+        """The bytes that it holds, and when the oldest line is due."""
 
 
 class Engine(Protocol):
@@ -101,6 +142,20 @@ class Engine(Protocol):
 
     def receipt(self, stream: int, limit: int, forget: bool) -> tuple[int, float, bytes]:
         """Bytes read, seconds since the last, and the last `limit` kept. `forget` frees a stream that has ended."""
+
+    def start(self, setting: Setting, starts: list[Start]) -> tuple[list[Started], Exception | None]:
+        """Starts processes on Linux, each in a session of its own, with pipes, and watches their exits.
+
+        It stops at the first error, which is a `NotImplementedError` if this system must use `Popen`.
+        """
+
+    def let_gather_long(self) -> None:
+        """No sink is in a hurry, so small and frequent writes may stay in their pipes for 25 ms and not just 5."""
+
+    def new_fold(self) -> Fold: ...
+
+    def is_plain(self, data: bytes) -> bool:
+        """True only if, read as UTF-8, it has no control character but LF and tab. It needs no lock."""
 
     def watch(self, process: int, pid: int) -> bool:
         """Reports the exit under the number `process`, without reaping. False if the system refuses."""

@@ -51,6 +51,7 @@ class Attempts:
             attempt=run.attempt.number,
             intake=parts.intake,
             processes=lambda: parts.processes,
+            start_processes=parts.start_processes,
             files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
             watchdog=self._watchdog,
             may_raise_limit=self.is_command,

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rankpump._launch.plan import Order, Plan
@@ -62,24 +62,14 @@ class Environment:
     """The whole environment of each rank on this host."""
 
     def __init__(self, plan: Plan, world: World, orders: list[Order]) -> None:
-        self._shared = {**DEFAULTS, **os.environ, **shared_variables(plan, world, orders)}
+        self.shared = {**DEFAULTS, **os.environ, **shared_variables(plan, world, orders)}
         if sys.platform != "win32":
-            self._shared["PWD"] = folder_as_typed(plan.cwd)
-        if len(orders) > 1 and THREADS not in self._shared:  # or each rank would start a thread for every core
-            self._shared[THREADS] = str(max(1, processors.usable_cores() // len(orders)))
-        self._shared_bytes = _encoded(self._shared)
+            self.shared["PWD"] = folder_as_typed(plan.cwd)
+        if len(orders) > 1 and THREADS not in self.shared:  # or each rank would start a thread for every core
+            self.shared[THREADS] = str(max(1, processors.usable_cores() // len(orders)))
 
-    def as_text(self, order: Order) -> dict[str, str]:
-        return self._shared | own_variables(order)
-
-    def as_bytes(self, order: Order) -> dict[bytes, bytes]:
-        """It does not encode the shared variables again for each of thousands of ranks."""
-        return self._shared_bytes | _encoded(own_variables(order))
+    def whole(self, order: Order) -> dict[str, str]:
+        return self.shared | own_variables(order)
 
     def search_path(self, order: Order) -> str:
-        return order.env.get("PATH", self._shared.get("PATH", os.defpath))
-
-
-def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
-    how = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-    return {name.encode(*how): value.encode(*how) for name, value in variables.items()}
+        return order.env.get("PATH", self.shared.get("PATH", os.defpath))

@@ -1,7 +1,6 @@
 """Starts a job's ranks on this host."""
 
 import _socket  # `socket` takes ten times as long to import
-import contextlib
 import errno
 import os
 import sys
@@ -10,22 +9,14 @@ from rankpump._launch import descriptors
 from rankpump._launch.environment import Environment, World
 from rankpump._launch.plan import Order, Plan, Seat
 from rankpump._launch.request import StartRequest, cannot_start
-from rankpump._os import host, programs
-from rankpump._os.files import close_all
-from rankpump._pump.table import RankState
+from rankpump._os import host
 from rankpump._sinks.host import Node
 from rankpump._util import deferred
 
 if sys.platform != "win32":
-    from rankpump._os.unix import SessionLeader, Spawner
-
+    from rankpump._launch.batches import BatchStarter
 
 TORCHS_PORT = 29500
-
-_AT_ONCE = 64
-
-_Started = tuple[RankState, dict[str, int]]
-"""A rank, and our ends of its pipes."""
 
 
 class Launcher:
@@ -59,8 +50,8 @@ class Launcher:
         if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
         if sys.platform != "win32":
-            direct = DirectStarter(self.plan, orders, environment, request)  # which checks that the programs exist
-            if not passing and direct.start_all():
+            batches = BatchStarter(self.plan, orders, environment, request)  # which checks that the programs exist
+            if not passing and batches.start_all():
                 return
         for order in orders:
             if not request.is_cancelled():
@@ -93,7 +84,7 @@ class Launcher:
         )
 
     def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
-        options: dict[str, object] = {"env": environment.as_text(order), "cwd": self.plan.cwd}
+        options: dict[str, object] = {"env": environment.whole(order), "cwd": self.plan.cwd}
         options |= {"stdin": deferred.subprocess.PIPE} if order.has_stdin else {}
         options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
         options |= {"pass_fds": passed} if (passed := descriptors.named_by(order)) else {}
@@ -105,77 +96,3 @@ class Launcher:
                 raise
             raise cannot_start(error, order.args[0]) from None
         request.on_start(rank)
-
-
-class _NoSessionsError(Exception):
-    """This Python's `posix_spawn` cannot make a session."""
-
-
-if sys.platform != "win32":
-
-    class DirectStarter:
-        """Starts ranks by `posix_spawn`. At thousands of ranks, `Popen` would cost more than reading their output."""
-
-        def __init__(self, plan: Plan, orders: list[Order], environment: Environment, request: StartRequest) -> None:
-            self._plan, self._orders, self._environment, self._request = plan, orders, environment, request
-            self._spawner = Spawner()
-            wanted = {self._program_key(order) for order in orders}
-            try:
-                self._programs = {key: programs.find(*key, plan.cwd) for key in wanted}
-            except OSError as error:
-                raise cannot_start(error, error.filename) from None
-
-        def start_all(self) -> bool:
-            """False, with none started, if these ranks need `Popen`."""
-            # On macOS a new pipe is inheritable for a moment, so another thread's could get into a rank.
-            if sys.platform != "linux" or self._plan.cwd is not None or self._plan.pty:
-                return False
-            try:
-                for first in range(0, len(self._orders), _AT_ONCE):
-                    if not self._request.is_cancelled():
-                        self._start_batch(self._orders[first : first + _AT_ONCE])
-            except _NoSessionsError:
-                return False
-            return True
-
-        def _start_batch(self, orders: list[Order]) -> None:
-            """Starts them all and then adds them all, which is faster: each start empties the CPU's caches."""
-            with contextlib.ExitStack() as later:
-                # Even after an error, each rank that has started is added, so that its output is not lost.
-                started: list[_Started] = []
-                try:
-                    for order in orders:
-                        started.append(self._start(order))
-                        self._request.on_start(started[-1][0])
-                finally:
-                    for rank, pipes in reversed(started):
-                        later.callback(self._admit, rank, pipes)
-
-        def _start(self, order: Order) -> _Started:
-            program, env = self._programs[self._program_key(order)], self._environment.as_bytes(order)
-            names = [*self._plan.streams, "stdin"] if order.has_stdin else list(self._plan.streams)
-            rank = self._request.reserve(order)
-            try:
-                child, pipes = self._spawner.spawn(program, order.args, env, names)
-            except OSError as error:
-                programs.add_cause(error, *self._program_key(order), None)
-                raise cannot_start(error, order.args[0]) from None
-            except NotImplementedError:
-                self._request.intake.withdraw(rank)
-                raise _NoSessionsError from None
-            rank.control = SessionLeader(child)
-            self._request.intake.exits.watch(rank)
-            return rank, pipes
-
-        def _admit(self, rank: RankState, pipes: dict[str, int]) -> None:
-            try:
-                self._request.intake.admit(rank, pipes, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
-            except BaseException:
-                assert rank.control
-                rank.control.kill()
-                rank.control.process.wait()
-                close_all(pipes)
-                raise
-
-        def _program_key(self, order: Order) -> tuple[str, str]:
-            return order.args[0], self._environment.search_path(order)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from rankpump._engine.interface import Setting, Start, Started
 from rankpump._launch.plan import Order
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.intake import Intake
@@ -19,6 +20,8 @@ class StartRequest(NamedTuple):
     intake: Intake
     processes: Callable[[], "Processes"]
     """It is loaded only if it is needed."""
+    start_processes: Callable[[Setting, list[Start]], tuple[list[Started], Exception | None]]
+    """The engine's `start`."""
     files_per_stream: int
     """How many files the sinks open for each stream."""
     watchdog: Watchdog | None
@@ -28,7 +31,7 @@ class StartRequest(NamedTuple):
     on_remote_exit: Callable[[RankState], None]
 
     def on_start(self, rank: RankState) -> None:
-        """To be called as soon as a rank's process exists."""
+        """To be called as soon as a rank's process exists, unless the engine has started it."""
         if self.watchdog:
             self.watchdog.watch(rank)
 

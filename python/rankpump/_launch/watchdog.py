@@ -81,6 +81,7 @@ if sys.platform == "win32":
 else:
     import os
     import threading
+    from collections.abc import Iterator
 
     class Watchdog:
         """A shell, which starts in a fraction of Python's time, in a process group of its own. Any call may block."""
@@ -108,10 +109,16 @@ else:
             if rank.control:
                 self._write(f"watch {rank.control.process.pid}\n")
 
+        @contextlib.contextmanager
+        def pipe_to_write(self) -> Iterator[int | None]:
+            """For the engine, which does the work of `watch` for the ranks that it starts."""
+            with self._writing:
+                yield None if self._pipe.closed else self._pipe.fileno()
+
         def dismiss(self, ranks: list[RankState]) -> None:
             """If any of these ranks still runs, it kills the sessions that it knows before it ends."""
             self._write("" if any(rank.is_running for rank in ranks) else "dismiss\n")
-            with contextlib.suppress(OSError):
+            with self._writing, contextlib.suppress(OSError):
                 self._pipe.close()
             if self._pid:
                 with contextlib.suppress(ChildProcessError):  # the launcher ignores SIGCHLD

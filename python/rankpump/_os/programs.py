@@ -9,12 +9,12 @@ _FIRST_LINE_SIZE = 256  # Linux reads no more of a #! line
 
 
 def find(name: str, search_path: str, cwd: str | None) -> str:
-    """Looks as `execvp` would."""
+    """Looks as `execvp` would in `cwd`. The path that it gives may be relative to that."""
     refusal = OSError(errno.ENOENT, os.strerror(errno.ENOENT), name)
     for folder in [""] if os.sep in name else search_path.split(os.pathsep):
         path = os.path.join(cwd or "", folder, name)
         if os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
+            return os.path.join(folder or os.curdir, name) if os.sep not in name else name
         if os.path.isfile(path) or (os.sep in name and os.path.exists(path)):
             refusal = OSError(errno.EACCES, f"Permission denied: {_why_not_executable(path)}", name)
         elif os.path.islink(path) and refusal.errno == errno.ENOENT:
@@ -37,7 +37,7 @@ def add_cause(error: OSError, name: str, search_path: str, cwd: str | None) -> N
     """Rewords an error of `exec`, which blames the program itself for whatever is wrong with its interpreter."""
     if error.errno in (errno.ENOENT, errno.ENOEXEC, errno.EACCES):
         try:
-            with open(find(name, search_path, cwd), "rb") as file:
+            with open(os.path.join(cwd or "", find(name, search_path, cwd)), "rb") as file:
                 error.strerror = _what_is_wrong(file.readline(_FIRST_LINE_SIZE), error.errno) or error.strerror
         except OSError as refusal:
             error.strerror = refusal.strerror if refusal.errno == error.errno else error.strerror

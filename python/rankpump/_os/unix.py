@@ -5,14 +5,9 @@ import os
 import signal
 import sys
 
-from rankpump._os.files import close_all
 from rankpump._os.process import Process, ProcessControl
 
 assert sys.platform != "win32"
-
-
-DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM)
-"""A rank must not inherit these as ignored. Python ignores the first two, and a stop needs the last."""
 
 
 class SessionLeader(ProcessControl):
@@ -95,47 +90,7 @@ class Child:
         return self.returncode
 
 
-class Spawner:
-    """Starts processes by `posix_spawn`, which costs far less than `Popen` does."""
-
-    def __init__(self) -> None:
-        self._closes = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in _inheritable()]
-
-    def spawn(
-        self, program: str, args: list[str], env: dict[bytes, bytes], pipes: list[str]
-    ) -> tuple[Child, dict[str, int]]:
-        """Starts a process in a session of its own, and returns it with our ends of the named pipes.
-
-        Without a pipe, stderr goes into stdout and stdin is the null device. It raises `NotImplementedError` in a
-        Python whose `posix_spawn` cannot make a session.
-        """
-        ours: dict[str, int] = {}
-        theirs: dict[str, int] = {}
-        try:
-            for name in pipes:
-                read_end, write_end = os.pipe()
-                ours[name], theirs[name] = (write_end, read_end) if name == "stdin" else (read_end, write_end)
-            actions: list[tuple[int | str, ...]] = [
-                (os.POSIX_SPAWN_DUP2, theirs["stdout"], 1),
-                (os.POSIX_SPAWN_DUP2, theirs.get("stderr", theirs["stdout"]), 2),
-            ]
-            if "stdin" in theirs:
-                actions.append((os.POSIX_SPAWN_DUP2, theirs["stdin"], 0))
-            else:
-                actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
-            actions += self._closes
-            pid = os.posix_spawn(
-                program, args, env, file_actions=actions, setsid=True, setsigdef=DEFAULT_SIGNALS, setsigmask=()
-            )
-        except BaseException:
-            close_all(ours)
-            raise
-        finally:
-            close_all(theirs)
-        return Child(args, pid), ours
-
-
-def _inheritable() -> list[int]:
+def inheritable_descriptors() -> list[int]:
     """The descriptors that our own parent left open. A rank's daemon that got one could keep a pipeline from ending."""
     found = []
     with contextlib.suppress(OSError):

@@ -58,6 +58,7 @@ class Assembly:
         self.engine_name = choice.choose(name)
         self._engine = engine = choice.start(self.engine_name, max_line)
 
+        self.start_processes = engine.start
         self.loop = loop = PumpLoop(self._handle_engine_events, engine.wake)
         self.table = table = RankTable(loop.publish, stage)
         self.sinks = sinks = SinkSet(engine, loop, table)
@@ -75,9 +76,13 @@ class Assembly:
         try:
             for sink in unopened:
                 open_queue = functools.partial(sinks.open_queue, sink)
-                sink._given_host = Host(loop, table, max_line, node, open_queue, engine.split_lines)
+                sink._given_host = Host(
+                    loop, table, max_line, node, open_queue, engine.split_lines, engine.is_plain, engine.new_fold
+                )
                 sink._open()
                 sinks.all.append(sink)
+            if not any(sink._is_in_a_hurry() for sink in sinks.all):
+                engine.let_gather_long()
             sinks.store_no_verdict()
         except BaseException:
             sinks.all[:] = [sink for sink in sinks.all if not sink._is_durable]  # there is no result to store

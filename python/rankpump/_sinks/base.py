@@ -54,6 +54,10 @@ class BaseSink(Sink):
     def _open(self) -> None:
         """It has been given its host."""
 
+    def _is_in_a_hurry(self) -> bool:
+        """A person or the launcher's own code may be waiting for its next line. Files and pipes can take longer."""
+        return not self._is_durable
+
     # On the thread that starts ranks, where a call may block or fail:
 
     def _before_adding(self) -> None:

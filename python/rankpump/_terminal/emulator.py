@@ -9,7 +9,7 @@ import codecs
 import math
 import re
 
-from rankpump._terminal.colors import ColorState
+from rankpump._engine.python.text.colors import ColorState
 from rankpump._terminal.grid import MOST_ROWS, Grid
 from rankpump._terminal.row import MOST_COLUMNS, Row
 from rankpump._util.escapes import COLOR, SEQUENCE, UNFINISHED_SEQUENCE, clip, width
@@ -44,24 +44,36 @@ class Emulator:
         self._risen_at = 0.0  # when the cursor last went up
         self._grown_at = math.inf  # when rows were first added since the cursor last went up
 
-    def feed(self, data: bytes, now: float, columns: int = 0) -> list[str]:
-        """Returns the lines that are finished, several to a string. They replace those of `take_recalled`."""
+    def feed(self, data: bytes, now: float, columns: int = 0, is_plain: bool = False) -> list[str]:
+        """Returns the lines that are finished, several to a string. They replace those of `take_recalled`.
+
+        `is_plain` says that the data has no control character but LF and tab, which saves searching it.
+        """
         self._grid.width = columns
+        has_leftover = bool(self._held or self._decoder.getstate()[0])
         text, self._held = self._held + self._decoder.decode(data), ""
-        if "\x1b" in text and (unfinished := _UNFINISHED.search(text, max(0, len(text) - 4200))):
-            text, self._held = text[: unfinished.start()], unfinished[0]
-        text = text.replace("\r\n", "\n")
+        if not (is_plain := is_plain and not has_leftover):
+            if "\x1b" in text and (unfinished := _UNFINISHED.search(text, max(0, len(text) - 4200))):
+                text, self._held = text[: unfinished.start()], unfinished[0]
+            text = text.replace("\r\n", "\n")
         self._drop_answered_prompt()
-        self._may_be_frame = self._holds_first_frames and text[-1:] != "\n" and text.count("\n") < _TALLEST_FIRST_FRAME
+        self._may_be_frame = (
+            self._holds_first_frames
+            and text[-1:] != "\n"
+            and len(text.split("\n", _TALLEST_FIRST_FRAME)) <= _TALLEST_FIRST_FRAME
+        )
+        if is_plain and self._are_just_lines(text):
+            self._grid.add_finished(self._colors.contain(text[:-1]))
+            return self._take_finished()
         # The first line completes a row. Plain lines after it need not become rows, which is far quicker.
-        opening = len(text) - len(text.lstrip("\n"))
-        first, newline, rest = text[opening:].partition("\n")
-        self._interpret(text[:opening] + first + newline, now)
-        if (end := len(rest.rstrip("\n").rpartition("\n")[0])) and self._can_pass(rest):
+        start = text.find("\n", len(text) - len(text.lstrip("\n"))) + 1 or len(text)
+        self._interpret(text[:start], now)
+        end = text.rfind("\n", start, len(text.rstrip("\n")))
+        if end > start and self._can_pass(text, start, is_plain):
             self._finish(self._grid.cursor)
-            self._grid.add_finished(self._colors.contain(rest[:end]))
-            rest = rest[end + 1 :]
-        self._interpret(rest, now)
+            self._grid.add_finished(self._colors.contain(text[start:end]))
+            start = end + 1
+        self._interpret(text[start:], now)
         return self._take_finished()
 
     def take_recalled(self) -> list[str]:
@@ -147,11 +159,21 @@ class Emulator:
     def _is_holding_lines(self) -> bool:
         return self._is_cursor_hidden or self._may_be_frame or self._display_height > 0
 
-    def _can_pass(self, text: str) -> bool:
+    def _is_on_fresh_row(self) -> bool:
         grid = self._grid
-        if grid.cursor != len(grid.rows) - 1 or grid.rows[-1].size() or grid.column or _ACTIVE.search(text):
+        return grid.cursor == len(grid.rows) - 1 and not (grid.rows[-1].size() or grid.column)
+
+    def _are_just_lines(self, text: str) -> bool:
+        """The usual read: whole lines while no row is live. An empty line at either end may belong to a display."""
+        is_at_rest = self._is_on_fresh_row() and not (
+            self._grid.cursor or self._grid.has_moved or self._is_holding_lines()
+        )
+        return is_at_rest and text[-1:] == "\n" and "\n" not in (text[0], text[-2:-1]) and len(text) <= self._max_line
+
+    def _can_pass(self, text: str, start: int, is_plain: bool) -> bool:
+        if not self._is_on_fresh_row() or (not is_plain and _ACTIVE.search(text, start)):
             return False
-        return not (grid.cursor or self._is_holding_lines()) or text.count("\n") > MOST_ROWS
+        return not (self._grid.cursor or self._is_holding_lines()) or text.count("\n", start) > MOST_ROWS
 
     def _finish(self, count: int) -> None:
         if count > 0 and len(self._grid.rows) - count <= self._display_height:

@@ -6,13 +6,14 @@ the stream changes one.
 
 from collections import deque
 
-from rankpump._terminal.colors import ColorState
+from rankpump._engine.python.text.colors import ColorState
 from rankpump._terminal.row import MOST_COLUMNS, Row
 from rankpump._util.escapes import COLOR, width
 
 MOST_ROWS = 256
 _MOST_REMEMBERED = 64  # finished lines
 _REMEMBERED_SIZE = 32 << 10  # of one block of them
+_OUT_OF_REACH = 1 << 20  # stands for the lines of a long block: a cursor that was saved above them cannot return
 _FARTHEST_DOWN = 99  # a longer move only looks for the screen's edge
 
 
@@ -46,12 +47,14 @@ class Grid:
     def add_finished(self, block: str) -> None:
         """Lines that belong just above the rows."""
         self.finished.append(block)
-        self._top += block.count("\n") + 1
-        if len(block) > _REMEMBERED_SIZE:
+        lines = block[-_REMEMBERED_SIZE:].rsplit("\n", _MOST_REMEMBERED)
+        if len(lines) > _MOST_REMEMBERED or len(block) > _REMEMBERED_SIZE:
             self._remembered.clear()
-            self._remembered.extend(block[-_REMEMBERED_SIZE:].split("\n")[1:])
+            self._remembered.extend(lines[1:])
+            self._top += _OUT_OF_REACH
         else:
-            self._remembered.extend(block.split("\n"))
+            self._remembered.extend(lines)
+            self._top += len(lines)
 
     def height_of(self, columns: int) -> int:
         return max(1, -(-columns // self.width)) if self.width > 0 else 1

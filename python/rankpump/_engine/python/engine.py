@@ -2,7 +2,7 @@
 
 import time
 
-from rankpump._engine.interface import Event, Record, Route
+from rankpump._engine.interface import Event, Fold, Record, Route, Setting, Start, Started
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.shared import Shared
@@ -14,6 +14,7 @@ from rankpump._engine.python.workers.reader import Reader
 
 _STUCK_AFTER = 0.5
 _LARGE_BLOCK = 4 << 20
+_NOT_PLAIN = bytes([*range(9), *range(11, 32), 0x7F, 0xC2])  # in UTF-8, the controls beyond ASCII begin with 0xC2
 
 
 class Engine:
@@ -98,6 +99,29 @@ class Engine:
                 del self._shared.streams[stream]
             kept = bytes(memoryview(found.kept)[max(0, len(found.kept) - limit) :])
             return found.bytes_read, time.monotonic() - found.last_read, kept
+
+    def start(self, setting: Setting, starts: list[Start]) -> tuple[list[Started], Exception | None]:
+        from rankpump._engine.python.sys.spawn import spawn  # deferred, like the fold: not every pump needs it
+
+        done: list[Started] = []
+        try:
+            for start in starts:
+                pid, pipes = spawn(setting, start)
+                done.append((pid, self.watch(start.process, pid), pipes))
+        except Exception as error:
+            return done, error
+        return done, None
+
+    def let_gather_long(self) -> None:
+        self._shared.may_gather_long = True
+
+    def new_fold(self) -> Fold:
+        from rankpump._engine.python.text import fold
+
+        return fold.Fold()
+
+    def is_plain(self, data: bytes) -> bool:
+        return len(data.translate(None, _NOT_PLAIN)) == len(data)
 
     def watch(self, process: int, pid: int) -> bool:
         try:

@@ -29,7 +29,8 @@ class Shared:
         self.queues: list[Queue] = []
         self.events: list[Event] = []
         self.listener = Parker()
-        self.closed = False
+        self.reader = Parker()  # to cut short a pause in which it lets data gather
+        self.may_gather_long = self.closed = False
         self.threads: list[threading.Thread] = []
 
     def locked(self) -> threading.Lock:
@@ -53,6 +54,7 @@ class Shared:
         if self.events:
             self.listener.unpark()
         if reader_needed:
+            self.reader.unpark()
             self.poller.wake()
 
     def report(self, event: Event) -> None:

@@ -1,26 +1,15 @@
 """The orders in which a console can show lines: as they come, folded, or grouped by rank."""
 
-import contextlib
 import math
 import time
-from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rankpump._engine import interface
 from rankpump._engine.python.text.format import clock
-from rankpump._os.host import temporary_folder
-from rankpump._util import ranges
-from rankpump._util.spool import Place, Spool
+from rankpump._sinks.console.blocks import Blocks
 
 _WINDOW = 0.4
-_MOST_LINES = 50_000
-_MOST_BYTES = 8 << 20
-_DEEPEST = 32
-_IN_MEMORY = 8 << 20
-_PIECE_SIZE = 64 << 10  # small, because a piece is copied several times on its way out
-
-_Key = tuple[str, str]  # stream and text
-_Block = tuple[int, int]  # attempt and rank
 
 
 class Speaker(NamedTuple):
@@ -36,7 +25,7 @@ class Speaker(NamedTuple):
 
     def label(self, block: str, when: float) -> str:
         prefix = self.prefix(when)
-        return prefix + block.replace("\n", "\n" + prefix) + "\n"
+        return "".join((prefix, block.replace("\n", "\n" + prefix), "\n"))
 
     def has_labelled(self, text: str, line: str) -> bool:
         """Says whether `line` is `text` behind this stream's prefix, at any time of day."""
@@ -46,9 +35,6 @@ class Speaker(NamedTuple):
 
 class Arrangement:
     """Shows lines as they come."""
-
-    held = 0
-    """About how many bytes it has been given and has not shown."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
@@ -62,131 +48,71 @@ class Arrangement:
     def release(self, everything: bool) -> None:
         """Shows the lines whose time has come. With `everything`, it does not wait for their time."""
 
+    def held(self) -> int:
+        """About how many bytes it has been given and has not shown. Any thread may ask."""
+        return 0
+
     def next_due(self) -> float | None:
         return None
 
 
-class _Waiting:
-    __slots__ = ("due", "is_shown", "key", "speaker", "when")
-
-    def __init__(self, key: _Key, speaker: Speaker, when: float, due: float) -> None:
-        self.key, self.speaker, self.when, self.due = key, speaker, when, due
-        self.is_shown = False
-
-
 class Fold(Arrangement):
-    """Shows a line that several ranks print at about the same time once, and keeps each rank's order."""
+    """Shows a line that several ranks print at about the same time once. The engine's `Fold` does the work."""
 
-    def __init__(self, show: Callable[[str], None]) -> None:
+    def __init__(
+        self, show: Callable[[str], None], new_fold: Callable[[], interface.Fold], count_ranks: Callable[[int], int]
+    ) -> None:
+        """`count_ranks` gives the number of an attempt's ranks, or 0 if that is not known yet."""
         super().__init__(show)
-        self._by_age: deque[_Waiting] = deque()
-        self._by_rank: dict[int, deque[_Waiting]] = defaultdict(deque)
-        self._holders: dict[_Key, Counter[int]] = defaultdict(Counter)  # how often each rank has the line waiting
-        self._attempt = 0
+        self._fold, self._count_ranks = new_fold(), count_ranks
+        self._attempt, self._status = 0, self._fold.status()
 
     def add(self, speaker: Speaker, block: str, when: float) -> None:
         if speaker.attempt != self._attempt:
             self.release(everything=True)
             self._attempt = speaker.attempt
         self._release(read_before=when - _WINDOW)  # a backlog, or a log that is played back, comes faster than time
-        due, own = time.monotonic() + _WINDOW, self._by_rank[speaker.rank]
-        for text in block.split("\n"):
-            line = _Waiting((speaker.stream, text), speaker, when, due)
-            self._by_age.append(line)
-            own.append(line)
-            self._holders[line.key][speaker.rank] += 1
-        self.held += len(block) + 1
+        prefix, due = _encode(speaker.prefix(when)), time.monotonic() + _WINDOW
+        self._fold.add(speaker.rank, speaker.stream == "stderr", prefix, _encode(block), when, due)
         self.release(everything=False)
 
     def release(self, everything: bool) -> None:
         self._release(read_before=math.inf if everything else 0)
 
-    def _release(self, read_before: float) -> None:
-        now = time.monotonic()
-        while self._by_age:
-            oldest = self._by_age[0]
-            if not oldest.is_shown:
-                is_due = oldest.when < read_before or now >= oldest.due
-                if not (is_due or len(self._by_age) > _MOST_LINES or self.held > _MOST_BYTES):
-                    return
-                self._gather_and_show(oldest.key, set())
-            self._by_age.popleft()
+    def held(self) -> int:
+        return self._status[0]
 
     def next_due(self) -> float | None:
-        return self._by_age[0].due if self._by_age else None
+        return self._status[1]
 
-    def _gather_and_show(self, key: _Key, waiting_on_us: set[_Key]) -> None:
-        """Shows a line that is the oldest of some rank, folded with as many other ranks as possible.
-
-        A rank that has the same line further back first shows its earlier lines. `waiting_on_us` has the lines that
-        are being gathered already, so that two ranks with lines in opposite orders do not wait for each other.
-        """
-        holders = self._holders[key]
-        if len(holders) > 1 and len(waiting_on_us) < _DEEPEST:
-            waiting_on_us = waiting_on_us | {key}
-            for rank in list(holders):
-                own = self._by_rank[rank]
-                while own[0].key not in waiting_on_us:
-                    self._gather_and_show(own[0].key, waiting_on_us)
-        lines = [self._by_rank[rank].popleft() for rank in holders if self._by_rank[rank][0].key == key]
-        for line in lines:
-            line.is_shown, rank = True, line.speaker.rank
-            holders[rank] -= 1
-            if not holders[rank]:
-                del holders[rank]
-            if not self._by_rank[rank]:
-                del self._by_rank[rank]
-        if not holders:
-            del self._holders[key]
-        self.held -= len(lines) * (len(key[1]) + 1)
-        if len(lines) == 1:
-            self._show(lines[0].speaker.label(key[1], lines[0].when))
-        else:
-            self._show(f"[{ranges.show(line.speaker.rank for line in lines)}] {key[1]}\n")
+    def _release(self, read_before: float) -> None:
+        now, all_ranks = time.monotonic(), self._count_ranks(self._attempt)
+        while lines := self._fold.release(now, read_before, all_ranks):
+            self._show(_decode(lines))
+        self._status = self._fold.status()
 
 
 class Group(Arrangement):
-    """Holds each rank's lines, on disk if need be, and shows them as one block when it has ended."""
+    """Shows each rank's lines as one block when it has ended."""
 
     def __init__(self, show: Callable[[str], None], disk_limit: int) -> None:
         super().__init__(show)
-        self._disk_limit = disk_limit
-        self._spool = Spool(temporary_folder(), disk_limit)
-        self._recent: dict[_Block, deque[bytearray]] = defaultdict(deque)  # pieces of whole lines
-        self._stored: dict[_Block, list[Place]] = defaultdict(list)  # older than the recent
-        self._in_memory = 0
+        self._blocks = Blocks(lambda lines: show(_decode(lines)), disk_limit)
 
     def add(self, speaker: Speaker, block: str, when: float) -> None:
-        data = speaker.label(block, when).encode(errors="surrogatepass")
-        pieces = self._recent[speaker.attempt, speaker.rank]
-        if pieces and len(pieces[-1]) + len(data) <= _PIECE_SIZE:
-            pieces[-1] += data
-        else:
-            pieces.append(bytearray(data))
-        self._in_memory += len(data)
-        self.held += len(data)
-        if self._in_memory > _IN_MEMORY:
-            for key in sorted(self._recent, key=lambda key: -sum(map(len, self._recent[key]))):
-                if self._in_memory > _IN_MEMORY // 2:
-                    self._store(key)
+        self._blocks.add((speaker.attempt, speaker.rank), _encode(speaker.label(block, when)))
 
     def end_rank(self, speaker: Speaker) -> None:
-        self._show_block((speaker.attempt, speaker.rank))
+        self._blocks.show((speaker.attempt, speaker.rank))
 
-    def _store(self, key: _Block) -> None:
-        """With no room on disk, the rank's block so far is shown early rather than lost."""
-        pieces = self._recent[key]
-        with contextlib.suppress(OSError):
-            while pieces and self.held - self._in_memory < self._disk_limit:
-                self._stored[key].append(self._spool.store(bytes(pieces[0])))
-                self._in_memory -= len(pieces.popleft())
-        if pieces:
-            self._show_block(key)
+    def held(self) -> int:
+        return self._blocks.held
 
-    def _show_block(self, key: _Block) -> None:
-        recent = self._recent.pop(key, ())
-        self._in_memory -= sum(map(len, recent))
-        pieces: list[Place | bytearray] = [*self._stored.pop(key, ()), *recent]
-        for piece in pieces:
-            self._show((piece.take() if isinstance(piece, Place) else piece).decode(errors="surrogatepass"))
-            self.held -= len(piece)
+
+def _encode(text: str) -> bytes:
+    """The text may have surrogates, which stand for a rank's bad bytes."""
+    return text.encode(errors="surrogatepass")
+
+
+def _decode(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")

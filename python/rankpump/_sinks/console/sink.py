@@ -9,6 +9,7 @@ from rankpump._engine.interface import Route
 from rankpump._results.names import Rank
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink
 from rankpump._sinks.console.destination import Destination, Options
+from rankpump._sinks.console.prefix_colors import paint_prefix
 from rankpump._sinks.host import STREAMS, Host, QueueSpec, StreamFacts
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts, numbers_and_labels
 from rankpump._sinks.template import Template
@@ -76,6 +77,10 @@ class Console(QueuedSink):
                 by_identity[destination.identity] = Channel(self._host, self._spec, self._options, destination)
             self._channels[name] = by_identity[destination.identity]
 
+    def _is_in_a_hurry(self) -> bool:
+        is_watched = (place.descriptor is None or os.isatty(place.descriptor) for place in self._destinations)
+        return self._options.follows_prompts or any(is_watched)
+
     def _selects(self, stream: StreamFacts) -> bool:
         return stream.name in self._streams if self._options.follows_prompts else super()._selects(stream)
 
@@ -123,28 +128,33 @@ class Console(QueuedSink):
 
 
 class Channel:
-    """A console's way to one destination. It decides who writes there: the engine, or a painter in Python."""
+    """A console's way to one destination. It decides what the engine does, and what is left for a painter in Python."""
 
     def __init__(self, host: Host, spec: QueueSpec, options: Options, destination: Destination) -> None:
         self.destination, self._options = destination, options
         self._painter: Painter | None = None
         is_drawn = destination.terminal is not None and not options.raw
         may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
-        has_color = options.color == "always" or may_color
+        self._has_color = options.color == "always" or may_color
         python_filter = None if options.follows_prompts else options.selection.python_filter
-        is_arranged = options.fold or options.group or options.follows_prompts
-        is_plain = options.raw or not (is_drawn or has_color or is_arranged or python_filter)
-        if (
-            is_plain
-            and destination.descriptor is not None
-            and destination.encoding in (None, options.selection.encoding)
-        ):
+        is_direct = destination.descriptor is not None and destination.encoding in (None, options.selection.encoding)
+        self._engine_labels = is_direct and not (is_drawn or options.fold or options.follows_prompts or python_filter)
+        if self._engine_labels and not options.group:
             spec = spec._replace(destination=destination.identity, descriptor=destination.duplicate())
-        else:
-            # Deferred: a console that the engine writes needs none of the terminal's code.
-            from rankpump._sinks.console.painter import new_painter
+        elif self._engine_labels:
+            from rankpump._sinks.console.painter import (
+                GroupPainter,
+            )  # deferred: a console that the engine writes needs none
 
-            self._painter = new_painter(destination, options, has_color, host.max_line, spec.spill_limit)
+            self._painter = GroupPainter(destination, options.selection.encoding, spec.spill_limit)
+        elif options.raw:
+            from rankpump._sinks.console.painter import RawPainter
+
+            self._painter = RawPainter(destination, options.selection.encoding)
+        else:
+            from rankpump._sinks.console.line_painter import LinePainter
+
+            self._painter = LinePainter(destination, options, self._has_color, host, spec.spill_limit)
         notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
         self.queue = host.open_queue(
             spec._replace(consumer=self._painter, drop_notice=notice, python_filter=python_filter)
@@ -152,6 +162,8 @@ class Channel:
 
     def route(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> Route:
         selection, destination, queue = self._options.selection, self.destination, self.queue.number
+        if self._has_color and prefix:
+            prefix = paint_prefix(prefix, stream.rank.number)
         if self._painter:
             self._painter.admit(stream, prefix, is_selected)
         tag = stream.key if self._painter else 0
@@ -159,11 +171,11 @@ class Channel:
             return Route(queue, tag, "shown")
         if self._options.follows_prompts:
             return Route(queue, tag, "lines", throttle=True)
-        if self._painter:
+        if not self._engine_labels:
             return selection.route(queue, tag, "lines", throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
         parts = tuple(map(self._encode, prefix))
-        return selection.route(queue, tag, form, parts, destination.newline.encode(), throttle=True)
+        return selection.route(queue, tag, form, parts, destination.newline.encode(), True, self._has_color)
 
     def withdraw(self, stream: StreamFacts) -> None:
         if self._painter:

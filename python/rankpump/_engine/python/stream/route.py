@@ -17,6 +17,11 @@ class Route:
         self.takes_lines = spec.form not in ("exact", "shown", "hidden")
         self._spec = spec
         self._throttle = Throttle() if spec.throttle else None
+        self._colors = None
+        if spec.contains_colors:
+            from rankpump._engine.python.text.colors import ColorState  # deferred: few consoles need it
+
+            self._colors = ColorState()
         self._position = _LINE_START  # so that a queue that drops loses whole lines of bytes too
         if spec.file is not None:
             queue.attach(spec.tag, spec.file)
@@ -65,6 +70,8 @@ class Route:
         if self.queue.is_dropping:
             self.queue.count_dropped(size)
             return
+        if self._colors and (self._colors.sequence or b"\x1b" in text):
+            text = self._colors.contain(text.decode("latin-1")).encode("latin-1")  # which keeps every byte
         if self.form in ("labelled", "text"):
             text, kind = label(text, spec.prefix, spec.newline, self.form == "text", now), BYTES
         elif self.form == "json":

@@ -9,10 +9,8 @@ import time
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.workers import spiller
+from rankpump._engine.python.workers.gathering import Gathering
 from rankpump._util.threads import LONGEST_WAIT
-
-_LONGEST_LINGER = 0.005
-_LINGER_FILL = 0.25
 
 
 class Reader:
@@ -20,13 +18,13 @@ class Reader:
         self._shared = shared
         self._paused: dict[int, Pipe] = {}  # oldest first
         self._overdue: set[int] = set()
-        self._fullest = 0.0
+        self._gathering = Gathering()
         # The pipes that a `catch_up` still waits for, each with the most bytes that it may have held at the call.
         self._behind: dict[int, int] = {}
         self._is_catching_up = False
 
     def run(self) -> None:
-        shared, timeout, last_turn = self._shared, None, 0.0
+        shared, timeout = self._shared, None
         while True:
             readable, exited = shared.poller.wait(timeout)
             now = time.monotonic()
@@ -43,8 +41,8 @@ class Reader:
                     shared.events.append(("caught up", 0, 0, None))
                 timeout = self._check_timers()
                 shared.notify()
-            self._linger(now - last_turn)
-            last_turn = now
+            if (pause := self._gathering.end_turn(now, shared.may_gather_long)) and not self._behind:
+                shared.reader.park(pause)
 
     def _collect_ready(self, readable: list[int]) -> list[int]:
         shared = self._shared
@@ -89,7 +87,7 @@ class Reader:
             with shared.locked():
                 shared.streams[number].push(data)
                 pipe.allowance -= len(data)
-                self._fullest = max(self._fullest, len(data) / (pipe.source.capacity or 1))
+                self._gathering.note_read(len(data), pipe.source.capacity)
                 for queue in shared.queues:
                     if queue.has_full_batch():
                         queue.consumer.unpark()
@@ -123,8 +121,3 @@ class Reader:
                     shared.events.append(("spill failed", number, 0, error))
         due = [deadline for deadline in deadlines if deadline is not None]
         return min(max(0.0, min(due) - now), LONGEST_WAIT) if due else None
-
-    def _linger(self, since_last_turn: float) -> None:
-        fullest, self._fullest = self._fullest, 0.0
-        if 0 < fullest < _LINGER_FILL and since_last_turn < 2 * _LONGEST_LINGER and not self._behind:
-            time.sleep(min(_LONGEST_LINGER, since_last_turn * _LINGER_FILL / fullest))

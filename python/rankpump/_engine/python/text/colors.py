@@ -1,9 +1,6 @@
-"""Gives each rank's prefix a steady colour, and keeps a rank's own colours from running into other lines."""
+"""Keeps a rank's own colours from running into other ranks' lines."""
 
 from rankpump._util.escapes import COLOR, RESET
-
-# No red, which says "error", and no black or white, one of which is the background.
-_PREFIX_COLORS = (36, 33, 32, 35, 34, 96, 93, 92, 95, 94)
 
 _SLOTS = {
     **dict.fromkeys([*range(30, 40), *range(90, 98)], "foreground"),
@@ -23,15 +20,6 @@ _SWITCHES_OFF = {23, 24, 25, 27, 28, 29, 39, 49, 55, 59}
 _NORMAL_WEIGHT = 22
 _EXTENDED = (38, 48, 58)
 _EXTENDED_LENGTHS = {"5": 1, "2": 3}
-
-
-def paint_prefix(parts: tuple[str, ...], rank: int) -> tuple[str, ...]:
-    if parts == ("",):
-        return parts
-    painted = list(parts)
-    painted[0] = f"\x1b[{_PREFIX_COLORS[rank % len(_PREFIX_COLORS)]}m{painted[0]}"
-    painted[-1] += RESET
-    return tuple(painted)
 
 
 class ColorState:

@@ -1,0 +1,32 @@
+"""Starts a rank on Linux."""
+
+import contextlib
+import os
+import subprocess
+
+from rankpump._engine.interface import Setting, Start
+from rankpump._os.descendants import start_with_descendants
+from rankpump._os.files import close_all
+
+
+def spawn(setting: Setting, start: Start) -> tuple[int, dict[str, int]]:
+    """Returns the pid, and our ends of its pipes."""
+    ours: dict[str, int] = {}
+    theirs: dict[str, int] = {}
+    try:
+        for name in ["stdout"] + ["stderr"] * (not setting.merges_stderr) + ["stdin"] * start.has_stdin:
+            read_end, write_end = os.pipe()
+            ours[name], theirs[name] = (write_end, read_end) if name == "stdin" else (read_end, write_end)
+        options = {"executable": start.program, "env": setting.env | start.env, "cwd": setting.cwd}
+        streams = {"stdin": subprocess.DEVNULL, "stderr": theirs["stdout"], **theirs}
+        process = start_with_descendants(start.args, options | streams)[0]
+    except BaseException:
+        close_all(ours)
+        raise
+    finally:
+        close_all(theirs)
+    process.returncode = 0  # the caller reaps it, so the `Popen` must not when it is collected
+    if setting.watchdog is not None:
+        with contextlib.suppress(OSError):
+            os.write(setting.watchdog, b"watch %d\n" % process.pid)
+    return process.pid, ours

@@ -1,0 +1,76 @@
+"""Has the engine start local ranks, many to a call. With thousands, `Popen` would cost more than their output does."""
+
+import sys
+
+assert sys.platform != "win32"
+
+import contextlib
+
+from rankpump._engine.interface import Setting, Start
+from rankpump._launch.environment import Environment, own_variables
+from rankpump._launch.plan import Order, Plan
+from rankpump._launch.request import StartRequest, cannot_start
+from rankpump._os import programs
+from rankpump._os.files import close_all
+from rankpump._os.unix import Child, SessionLeader, inheritable_descriptors
+from rankpump._pump.table import RankState
+
+_AT_ONCE = 64
+
+
+class BatchStarter:
+    def __init__(self, plan: Plan, orders: list[Order], environment: Environment, request: StartRequest) -> None:
+        self._plan, self._orders, self._environment, self._request = plan, orders, environment, request
+        try:
+            self._programs = {key: programs.find(*key, plan.cwd) for key in set(map(self._program_key, orders))}
+        except OSError as error:
+            raise cannot_start(error, error.filename) from None
+
+    def start_all(self) -> bool:
+        """False, with none started, if these ranks need `Popen`."""
+        # On macOS a new pipe is inheritable for a moment, so another thread's could get into a rank.
+        if sys.platform != "linux" or self._plan.pty:
+            return False
+        plan = self._plan
+        setting = Setting(self._environment.shared, plan.cwd, plan.merge_stderr, inheritable_descriptors(), None)
+        for first in range(0, len(self._orders), _AT_ONCE):
+            if not (self._request.is_cancelled() or self._start_batch(setting, self._orders[first : first + _AT_ONCE])):
+                return False
+        return True
+
+    def _start_batch(self, setting: Setting, orders: list[Order]) -> bool:
+        """Starts them all and then adds them all, which is faster: each start empties the CPU's caches."""
+        request = self._request
+        ranks = list(map(request.reserve, orders))
+        starts = [
+            Start(rank.key, self._programs[self._program_key(order)], order.args, own_variables(order), order.has_stdin)
+            for rank, order in zip(ranks, orders, strict=True)
+        ]
+        with request.watchdog.pipe_to_write() if request.watchdog else contextlib.nullcontext() as watchdog:
+            started, error = request.start_processes(setting._replace(watchdog=watchdog), starts)
+        for rank in ranks[len(started) :]:
+            request.intake.withdraw(rank)
+        # Even after an error, each rank that has started is added, so that its output is not lost.
+        failures: list[BaseException] = []
+        for rank, order, (pid, is_watched, pipes) in zip(ranks, orders, started, strict=False):
+            rank.control, rank.is_watched = SessionLeader(Child(order.args, pid)), is_watched
+            try:
+                self._admit(rank, pipes)
+            except BaseException as failure:
+                failures.append(failure)
+                rank.control.kill()
+                rank.control.process.wait()
+                close_all(pipes)
+        if isinstance(error, OSError):
+            programs.add_cause(error, *self._program_key(order := orders[len(started)]), setting.cwd)
+            error = cannot_start(error, order.args[0])
+        if failures or (error and not isinstance(error, NotImplementedError)):
+            raise error or failures[0]
+        return not error
+
+    def _admit(self, rank: RankState, pipes: dict[str, int]) -> None:
+        names = [*self._plan.streams, "stdin"] if "stdin" in pipes else self._plan.streams
+        self._request.intake.admit(rank, names, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
+
+    def _program_key(self, order: Order) -> tuple[str, str]:
+        return order.args[0], self._environment.search_path(order)

@@ -48,6 +48,16 @@ WORK = {
     "trickle": Work(256, 300, lines_per_write=1, microseconds_between=10_000),
     "wide": Work(2048, 2000, lines_per_write=100),
     "busy": Work(64, 20_000, lines_per_write=100),
+    "modes": Work(16, 200_000, lines_per_write=100),
+}
+
+MODES = {  # the flags, where the output goes, and the target as a multiple of the floor
+    "On a terminal": ([], "terminal", 2.0),
+    "`--color always`": (["--color", "always"], "null", 2.2),
+    "`--fold`, equal lines": (["--fold"], "null", 8),
+    "`--fold`, distinct lines": (["--fold"], "null", 8),
+    "`--group`": (["--group"], "null", 4),
+    "`--json`": (["--ranks", "0", "--json", os.devnull], "null", 3.5),
 }
 
 SHAPES = {  # about 1 GB each

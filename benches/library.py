@@ -97,18 +97,38 @@ def _readline_threads(reader, command, counts):
                 counts[rank] += 1
 
 
-def latency(ranks, *command):
-    """The 99th percentile, in ms, from a write to its arrival in the console's pipe, once all ranks trickle."""
+def latency(reader, ranks, *command):
+    """The 99th percentile, in ms, from a write to its arrival at the reader, while all ranks trickle."""
     probe = "import os, time\nfor _ in range(%d): time.sleep(0.007); os.write(1, b'@%%f\\n' %% time.monotonic())"
-    probe = [sys.executable, "-S", "-c", probe % int(command[1])]
-    launcher = f"import rankpump; rankpump.run(lambda r: {probe!r} if r == {ranks} else {command!r}, {int(ranks) + 1})"
-    delays, rest = [], b""
-    with subprocess.Popen([sys.executable, "-c", launcher], stdout=subprocess.PIPE, bufsize=0) as process:
-        while chunk := process.stdout.read(1 << 20):
-            now, (whole, _, rest) = time.monotonic(), (rest + chunk).rpartition(b"\n")
-            delays += (now - float(part.partition(b"\n")[0]) for part in whole.split(b"@")[1:])
+    commands = [command] * int(ranks) + [[sys.executable, "-S", "-c", probe % int(command[1])]]
+    delays = []
+
+    def note(line):
+        if line.data[:1] == b"@":
+            delays.append(time.monotonic() - float(line.data[1:]))
+
+    if reader == "Callback":
+        rankpump.run(commands.__getitem__, len(commands), sinks=[rankpump.Callback(note)])
+    elif reader == "Lines":
+        with rankpump.Job(commands.__getitem__, sinks=[lines := rankpump.Lines()]) as job:
+            job.reconfigure(len(commands))
+            for line in lines:
+                note(line)
+    else:
+        delays = _delays_on_a_console(commands, *(os.openpty() if reader == "terminal" else os.pipe()))
     assert len(delays) == int(command[1])
     return 1000 * sorted(delays)[int(0.99 * len(delays))]
+
+
+def _delays_on_a_console(commands, read_end, write_end):
+    launcher = f"import rankpump; rankpump.run({commands!r}.__getitem__, {len(commands)})"
+    delays, rest, env = [], b"", {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen([sys.executable, "-c", launcher], stdout=write_end, env=env), contextlib.suppress(OSError):
+        os.close(write_end)
+        while chunk := os.read(read_end, 1 << 20):  # a terminal gives an error in place of EOF
+            now, (whole, _, rest) = time.monotonic(), (rest + chunk).rpartition(b"\n")
+            delays += (now - float(part.partition(b"\n")[0]) for part in whole.split(b"@")[1:])
+    return delays
 
 
 def idle_wakeups(ranks, seconds):

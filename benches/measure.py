@@ -1,13 +1,17 @@
 """Runs one launcher once, and measures it alone: its own CPU and memory, with its ranks left out. Linux only."""
 
 import contextlib
+import fcntl
 import os
 import select
 import signal
 import statistics
+import struct
 import subprocess
 import tempfile
+import termios
 import time
+import tty
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,8 +35,24 @@ def _peak_mib(pid):
     return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM")), 0)
 
 
+@contextlib.contextmanager
+def _terminal():
+    """One that takes output as fast as a program can."""
+    master, slave = os.openpty()
+    fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 50, 120, 0, 0))
+    tty.setraw(slave)
+    with subprocess.Popen(["cat"], stdin=master, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        os.close(master)
+        try:
+            yield slave
+        finally:
+            os.close(slave)
+
+
 def measure(argv, into="null", limit=120):
-    """`into` is "null", "file" or "pipe"; the last two count the lines. None if it takes over `limit` seconds."""
+    """`into` is "null", "terminal", "file" or "pipe"; the last two count the lines.
+
+    None if it takes over `limit` seconds."""
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         stdout, counter = subprocess.DEVNULL, None
@@ -41,9 +61,12 @@ def measure(argv, into="null", limit=120):
         elif into == "pipe":
             counter = stack.enter_context(subprocess.Popen(["wc", "-l"], stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             stdout = counter.stdin
+        elif into == "terminal":
+            stdout = stack.enter_context(_terminal())
         began, peak = time.monotonic(), 0
         quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen(argv, cwd=scratch, stdout=stdout, start_new_session=True, **quiet)
+        env = {**os.environ, "TERM": "xterm-256color"}
+        process = subprocess.Popen(argv, cwd=scratch, stdout=stdout, env=env, start_new_session=True, **quiet)
         stack.callback(os.close, exited := os.pidfd_open(process.pid))
         while not select.select([exited], [], [], _MEMORY_CHECK)[0]:
             peak = max(peak, _peak_mib(process.pid))

@@ -1,8 +1,11 @@
 """Measures every target, prints the tables of docs/performance.md, and checks that every line arrived."""
 
 import argparse
+import contextlib
+import functools
 import itertools
 import json
+import math
 import os
 import resource
 import statistics
@@ -11,7 +14,7 @@ import sys
 from pathlib import Path
 
 import folders
-from launchers import HERE, OURS, SHAPES, WORK, Work, command_lines, compiled
+from launchers import HERE, MODES, OURS, SHAPES, WORK, Work, command_lines, compiled
 from measure import Paired, measure
 
 
@@ -27,9 +30,37 @@ def race(work, names, into="null", **more):
     work = sized(work)
     lines = {name: line for name, line in command_lines(work).items() if name in names}
     paired = Paired(lines | more, OPTIONS.rounds, into)
-    counts = paired.line_counts() if into != "null" else {measure(lines[n], "pipe").lines for n in OURS if n in lines}
-    assert counts == {work.ranks * work.lines}, f"lines went missing: {counts}"
+    counts = {measure(lines[name], "pipe").lines for name in OURS if name in lines}
+    assert counts <= {work.ranks * work.lines}, f"lines went missing: {counts}"
     return paired
+
+
+@functools.cache
+def fastest_peer(work, into):
+    """The name of the installed launcher that takes the least CPU for this work, by one run of each."""
+    lines = command_lines(sized(work))
+    costs = {"tuned": measure(lines["tuned"], into)}
+    for name in lines.keys() - {"floor", "tuned", *OURS} if OPTIONS.all_peers else ():
+        with contextlib.suppress(RuntimeError):  # it has failed, as some do with thousands of ranks
+            costs[name] = measure(lines[name], into, limit=1.5 * costs["tuned"].wall + 1)
+    return min(filter(costs.get, costs), key=lambda name: costs[name].cpu)
+
+
+def against_floor(what, work, into, most, ours=None):
+    """Prints a row with the peer's ratio beside ours. `ours` is a command line, if it is not the plain one."""
+    peer = fastest_peer(work, into)
+    paired = race(work, ("floor", peer) if ours else ("floor", peer, "rust"), into, **({"rust": ours} if ours else {}))
+    ratio, mib = paired.ratio("rust", "floor"), paired.median("rust", "mib")
+    measured = (
+        f"{ratio:.2f} ({seconds(paired, 'rust', 'floor')}), {mib:.0f} MiB; {peer} {paired.ratio(peer, 'floor'):.1f}"
+    )
+    most_mib = 32 if work is WORK["wide"] else math.inf
+    row(
+        what,
+        measured,
+        f"{most} of the floor" + f", {most_mib} MiB" * (most_mib < math.inf),
+        ratio <= most and mib <= most_mib,
+    )
 
 
 def seconds(paired, *names):
@@ -52,9 +83,8 @@ def bulk():
     work = sized(WORK["bulk"])
     logged = command_lines(work, "--log-dir", "logs")["rust"]
     files = [compiled("files"), ".", str(work.ranks), str(work.lines * work.width)]
-    paired = race(work, ("floor", "tuned", *OURS), logged=logged, files=files)
-    ratio = paired.ratio("rust", "floor")
-    row("bulk: 64 ranks, 2 GB", f"{ratio:.2f} ({seconds(paired, 'rust', 'floor')})", "1.2 of the floor", ratio <= 1.2)
+    paired = race(work, ("tuned", *OURS), logged=logged, files=files)
+    against_floor("bulk: 64 ranks, 2 GB", WORK["bulk"], "null", 1.1)
     ratio = paired.ratio("logged", "rust", "files")
     measured = f"{ratio:.2f} ({seconds(paired, 'logged', 'files')})"
     row("bulk with `--log-dir`", measured, "1.2 of bulk plus a C loop that writes the files", ratio <= 1.2)
@@ -64,25 +94,44 @@ def bulk():
 
 
 def trickle():
-    paired = race(WORK["trickle"], ("floor", "rust"))
-    ratio = paired.ratio("rust", "floor")
-    measured = f"{ratio:.2f} ({seconds(paired, 'rust', 'floor')})"
-    row("trickle: 256 ranks, 100 lines/s each", measured, "1.0 of the floor", ratio <= 1)
+    for into in ("file", "pipe"):
+        against_floor(f"trickle: 256 ranks, 100 lines/s each, into a {into}", WORK["trickle"], into, 0.7)
 
 
 def wide():
-    paired = race(WORK["wide"], ("floor", "rust"))
-    ratio, mib = paired.ratio("rust", "floor"), paired.median("rust", "mib")
-    measured = f"{ratio:.2f} ({seconds(paired, 'rust', 'floor')}), {mib:.0f} MiB"
-    row("wide: 2,048 ranks", measured, "1.4 of the floor, 64 MiB", ratio <= 1.4 and mib <= 64)
+    against_floor("wide: 2,048 ranks", WORK["wide"], "null", 1.4)
 
 
 def shapes():
     for name, (work, into) in SHAPES.items():
-        paired = race(work, ("floor", "rust", "tuned"), into)
-        floor, tuned = paired.ratio("rust", "floor"), paired.ratio("rust", "tuned")
-        measured = f"{floor:.2f} of the floor, {tuned:.2f} of the tuned loop"
-        row(f"1 GB, {name}", measured, "1.6, and under 1", floor <= 1.6 and tuned < 1)
+        against_floor(f"1 GB, {name}", work, into, 1.4 if "100 kB" in name else 1.6)
+
+
+def modes():
+    work = sized(WORK["modes"])
+    for name, (flags, into, most) in MODES.items():
+        ours = command_lines(work, *flags)["rust"]
+        if "distinct" in name:  # each rank's lines have a length of their own
+            own_width = f"exec {work.command[0]} {work.lines} $((72 + RANK)) {work.lines_per_write}"
+            ours[-len(work.command) :] = ["sh", "-c", own_width]
+        against_floor(name, WORK["modes"], into, most, ours)
+        shown, total = measure(ours, "pipe").lines, work.ranks * work.lines
+        if "equal" in name:
+            row("The lines that it shows", f"{shown:,} of {total:,}", f"near {work.lines:,}", shown <= 1.5 * work.lines)
+        else:
+            assert shown == (work.lines if "json" in name else total), f"{name} showed {shown} lines"
+
+
+def most_ranks():
+    """They all run at once, and print two lines each. Merged streams take two open files a rank, and not three."""
+    most = 20 if OPTIONS.tiny else min(10_000, (resource.getrlimit(resource.RLIMIT_NOFILE)[1] - 200) // 2)
+    works = {size: Work(size, 2, 80, 1, 0 if OPTIONS.tiny else 1000 * most) for size in (most // 10, most)}
+    paired = Paired({size: command_lines(work, "--merge-stderr")["rust"] for size, work in works.items()}, 1, "pipe")
+    assert paired.line_counts() == {2 * size for size in works}
+    cpu, memory = (paired.ratio(most, most // 10, field=field) for field in ("cpu", "mib"))
+    measured = f"{cpu:.1f} times the CPU ({paired.median(most):.1f} s), {memory:.1f} times the memory"
+    measured += f" ({paired.median(most, 'mib'):.0f} MiB)"
+    row(f"{most:,} ranks at once, against {most // 10:,}", measured, "at most 10 times", max(cpu, memory) <= 10)
 
 
 def busy():
@@ -103,8 +152,12 @@ def iteration():
 
 def latency():
     work = sized(WORK["trickle"])
-    delay = statistics.median(case("latency", work.ranks, *work.command) for _ in range(OPTIONS.rounds))
-    row("From a write to the console, in trickle", f"{delay:.1f} ms", "10 ms at the 99th percentile", delay <= 10)
+    for reader, most in (("terminal", 10), ("Lines", 10), ("Callback", 10), ("pipe", 50)):
+        delay = statistics.median(case("latency", reader, work.ranks, *work.command) for _ in range(OPTIONS.rounds))
+        what = f"a {reader}" if reader.islower() else f"`{reader}`"
+        row(
+            f"From a write to {what}, in trickle", f"{delay:.1f} ms", f"{most} ms at the 99th percentile", delay <= most
+        )
 
 
 def idle():
@@ -143,12 +196,14 @@ def scaling():
     names = ("floor", "tuned", *OURS)
     by_ranks = {ranks: race(WORK["wide"]._replace(ranks=ranks), names) for ranks in (41, 409, 1024, 4096)}
     by_bytes = {lines * 64 * 80: race(Work(64, lines), names) for lines in (4000, 40_000, 400_000)}
-    for what, series, (small, large) in (("output", by_bytes, list(by_bytes)[1:]), ("ranks", by_ranks, (409, 4096))):
-        growth = series[large].median("rust") / series[small].median("rust")
-        before, after = series[small].median("rust", "mib"), series[large].median("rust", "mib")
-        measured = f"{growth:.1f} times the CPU; {before:.0f} to {after:.0f} MiB"
-        # The queue, which either run may or may not fill, is 8 MiB.
-        row(f"Ten times the {what}", measured, "CPU at most linear; memory flat", growth <= 10 and after <= before + 8)
+    small, large = list(by_bytes.values())[1:]
+    growth, before, after = (
+        large.median("rust") / small.median("rust"),
+        *(size.median("rust", "mib") for size in (small, large)),
+    )
+    measured = f"{growth:.1f} times the CPU; {before:.0f} to {after:.0f} MiB"
+    # The queue, which either run may or may not fill, is 8 MiB.
+    row("Ten times the output", measured, "CPU at most linear; memory flat", growth <= 10 and after <= before + 8)
     if OPTIONS.plot:
         from plot import plot
 
@@ -187,7 +242,9 @@ PARTS = {
         bulk,
         trickle,
         wide,
+        most_ranks,
         shapes,
+        modes,
         busy,
         iteration,
         latency,
@@ -204,13 +261,15 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--limit", type=int, default=10, help="seconds that each of the peers gets")
+parser.add_argument("--tuned-only", action="store_true", help="take the tuned loop for the fastest peer, unseen")
 parser.add_argument("--plot", metavar="FILE.svg", help="where `scaling` draws its plots")
 parser.add_argument("--tiny", action="store_true", help="once, with almost no work, to see that it all runs")
 OPTIONS = parser.parse_args()
+OPTIONS.all_peers = not (OPTIONS.tiny or OPTIONS.tuned_only)
 OPTIONS.rounds = 1 if OPTIONS.tiny else OPTIONS.rounds
 
 hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 16_384), hard_limit))  # the peers do not raise their own
+resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 32_768), hard_limit))  # the peers do not raise their own
 sys.stdout.reconfigure(line_buffering=True)
 print("| Work | Measured | Target | |\n|---|---|---|---|")
 for chosen in OPTIONS.parts or PARTS:

@@ -87,7 +87,7 @@ def test_unfolding_gives_each_rank_its_lines_in_order(seed, new_folds):
         fold.release(everything=True)
     assert others == shown or not folds[1:]
     unfolded = {rank: [] for rank in range(5)}
-    for ranks, text in (line[1:-1].split("] ") for line in shown):
+    for ranks, text in (line[1:].split("] ") for line in shown):
         for rank in ranges.expand(ranks):
             unfolded[int(rank)].append(text)
     assert (unfolded, fold.held()) == (said, 0)

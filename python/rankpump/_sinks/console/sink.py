@@ -139,12 +139,11 @@ class Channel:
         python_filter = None if options.follows_prompts else options.selection.python_filter
         is_direct = destination.descriptor is not None and destination.encoding in (None, options.selection.encoding)
         self._engine_labels = is_direct and not (is_drawn or options.fold or options.follows_prompts or python_filter)
+        # The painters are imported late, because a console that the engine writes needs none.
         if self._engine_labels and not options.group:
             spec = spec._replace(destination=destination.identity, descriptor=destination.duplicate())
         elif self._engine_labels:
-            from rankpump._sinks.console.painter import (
-                GroupPainter,
-            )  # deferred: a console that the engine writes needs none
+            from rankpump._sinks.console.painter import GroupPainter
 
             self._painter = GroupPainter(destination, options.selection.encoding, spec.spill_limit)
         elif options.raw:

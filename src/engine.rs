@@ -22,8 +22,9 @@ use crate::stream::route::Moment;
 pub use crate::stream::route::{Form, RouteSpec};
 use crate::sys;
 pub use crate::text::fold::Fold;
-pub use crate::text::format::is_plain;
+pub use crate::text::format::{Labels, is_plain};
 pub use crate::workers::turn::Turn;
+pub use crate::workers::writer::write_some;
 use crate::workers::{reader, writer};
 
 /// How long `close` waits for a thread that may be stuck in a write.

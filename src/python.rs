@@ -235,6 +235,17 @@ impl Engine {
         engine::is_plain(data)
     }
 
+    fn label<'py>(&self, py: Python<'py>, block: &[u8], prefix: &[u8], newline: &[u8]) -> Bound<'py, PyBytes> {
+        let mut lines = Vec::with_capacity(block.len() + block.len() / 2);
+        engine::Labels::new(vec![prefix.to_vec()], newline.to_vec(), true).write(block, 0.0, &mut lines);
+        PyBytes::new(py, &lines)
+    }
+
+    fn write_some(&self, py: Python<'_>, descriptor: i64, data: &[u8], start: usize) -> PyResult<usize> {
+        let borrowed = std::mem::ManuallyDrop::new(adopt(descriptor));
+        py.detach(|| engine::write_some(&borrowed, data.get(start..).unwrap_or_default())).map_err(os_error)
+    }
+
     fn watch(&self, process: u32, pid: u32) -> bool {
         self.0.watch(process, pid)
     }

@@ -6,6 +6,8 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::io::Write;
 
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::text::framer::{Block, End};
@@ -59,8 +61,8 @@ pub struct Fold {
     pub held: usize,
     texts: Vec<Text>,
     unused: Vec<TextId>,
-    /// Of two texts with one hash, only the first is here. The other just does not fold.
-    by_hash: FxHashMap<u64, TextId>,
+    /// It holds indexes alone, so that it stays in the processor's cache.
+    by_hash: HashTable<TextId>,
     by_rank: FxHashMap<u64, Waiting>,
     by_age: VecDeque<Arrival>,
     next_serial: u64,
@@ -74,8 +76,10 @@ impl Fold {
     pub fn add(&mut self, rank: u64, is_stderr: bool, prefix: &[u8], block: &[u8], when: f64, due: f64) {
         let mut own = self.by_rank.remove(&rank).unwrap_or_default();
         let before = own.lines.len();
-        for line in Block::new(block, End::Newline).lines() {
-            let id = self.find_or_store(line, is_stderr);
+        let lines = Block::new(block, End::Newline).lines();
+        let hashed: Vec<_> = lines.map(|line| (line, FxBuildHasher.hash_one((line, is_stderr)))).collect();
+        for (line, hash) in hashed {
+            let id = self.find_or_store(line, is_stderr, hash);
             let holders = &mut self.texts[id as usize].holders;
             match holders.binary_search_by_key(&rank, |holder| holder.0) {
                 Ok(at) => holders[at].1 += 1,
@@ -93,6 +97,7 @@ impl Fold {
     }
 
     pub fn release(&mut self, now: f64, read_before: f64, all_ranks: usize, out: &mut Vec<u8>) {
+        let unused_before = self.unused.len();
         while let Some(&oldest) = self.by_age.front() {
             let Some(own) = self.by_rank.get(&oldest.rank).filter(|own| own.reads[0].serial == oldest.serial) else {
                 self.by_age.pop_front();
@@ -101,9 +106,16 @@ impl Fold {
             let id = own.lines[0];
             let is_due = oldest.when < read_before || now >= oldest.due || self.is_overfull();
             if out.len() >= OUTPUT_SIZE || !(is_due || self.texts[id as usize].holders.len() == all_ranks) {
-                return;
+                break;
             }
             self.gather_and_show(id, &mut Vec::new(), out);
+        }
+        // In a loop of their own, the waits for memory overlap.
+        for &id in &self.unused[unused_before..] {
+            self.by_hash
+                .find_entry(self.texts[id as usize].hash, |&known| known == id)
+                .expect("it was in use")
+                .remove();
         }
     }
 
@@ -118,19 +130,18 @@ impl Fold {
             || self.by_age.len() > MOST_READS
     }
 
-    fn find_or_store(&mut self, line: &[u8], is_stderr: bool) -> TextId {
-        let hash = FxBuildHasher.hash_one((line, is_stderr));
-        let free = self.unused.last().copied().unwrap_or(self.texts.len() as TextId);
-        let known = *self.by_hash.entry(hash).or_insert(free);
-        if known != free
-            && self.texts[known as usize].is_stderr == is_stderr
-            && self.texts[known as usize].bytes == line
-        {
-            return known;
-        }
-        if self.unused.pop().is_none() {
+    fn find_or_store(&mut self, line: &[u8], is_stderr: bool, hash: u64) -> TextId {
+        let text = |id: &TextId| &self.texts[*id as usize];
+        let is_same = |id: &TextId| text(id).is_stderr == is_stderr && text(id).bytes == line;
+        let place = match self.by_hash.entry(hash, is_same, |id| text(id).hash) {
+            Entry::Occupied(known) => return *known.get(),
+            Entry::Vacant(place) => place,
+        };
+        let free = self.unused.pop().unwrap_or_else(|| {
             self.texts.push(Text::default());
-        }
+            (self.texts.len() - 1) as TextId
+        });
+        place.insert(free);
         let text = &mut self.texts[free as usize];
         (text.is_stderr, text.hash) = (is_stderr, hash);
         text.bytes.extend_from_slice(line);
@@ -189,9 +200,6 @@ impl Fold {
         self.copies -= self.sharers.len();
         self.held -= self.sharers.len() * (text.bytes.len() + 1);
         if text.holders.is_empty() {
-            if let Some(other) = self.by_hash.remove(&text.hash).filter(|&known| known != id) {
-                self.by_hash.insert(text.hash, other);
-            }
             self.text_bytes -= text.bytes.len();
             text.bytes.clear();
             text.bytes.shrink_to(KEPT_CAPACITY);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -70,16 +70,10 @@ fn deliver(record: &Record, files: &mut Files, tally: &Tally) -> io::Result<()> 
     if record.head.kind == Kind::End {
         return files.remove(&record.head.tag).map_or(Ok(()), sys::close);
     }
-    let mut file = files.get(&record.head.tag).ok_or(ErrorKind::NotFound)?;
+    let file = files.get(&record.head.tag).ok_or(ErrorKind::NotFound)?;
     let (mut written, mut credited) = (0, 0);
     while written < record.data.len() && !tally.discarded.load(Relaxed) {
-        match file.write(&record.data[written..]) {
-            Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            Ok(count) => written += count,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error),
-        }
+        written += write_once(file, &record.data[written..])?;
         // In proportion: exact for bytes as they came, close for labelled lines.
         let due = (u128::from(record.weight) * written as u128 / record.data.len() as u128) as u64;
         tally.delivered.fetch_add(due - credited, Relaxed);
@@ -89,4 +83,25 @@ fn deliver(record: &Record, files: &mut Files, tally: &Tally) -> io::Result<()> 
         }
     }
     Ok(())
+}
+
+/// For a caller in Python, which checks between two calls whether it was given up on.
+pub fn write_some(file: &File, data: &[u8]) -> io::Result<usize> {
+    let (deadline, mut written) = (Instant::now() + CANCEL_CHECK, write_once(file, data)?);
+    while written < data.len()
+        && let Some(left) = deadline.checked_duration_since(Instant::now())
+    {
+        sys::wait_writable(file, left);
+        written += write_once(file, &data[written..])?;
+    }
+    Ok(written)
+}
+
+/// 0 if there is no room now.
+fn write_once(mut file: &File, data: &[u8]) -> io::Result<usize> {
+    match file.write(data) {
+        Ok(0) => Err(ErrorKind::WriteZero.into()),
+        Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => Ok(0),
+        outcome => outcome,
+    }
 }

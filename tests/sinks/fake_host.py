@@ -45,9 +45,7 @@ class FakeHost:
             MAX_LINE,
             node if node is None else Node(node, node + 1, "job", True),
             self.open_queue,
-            self.engine.split_lines,
-            self.engine.is_plain,
-            self.engine.new_fold,
+            self.engine,
         )
         sink._open()
 

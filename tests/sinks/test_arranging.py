@@ -75,7 +75,7 @@ def new_folds(engines, monkeypatch):
 def test_unfolding_gives_each_rank_its_lines_in_order(seed, new_folds):
     rng, shown, others, said = random.Random(seed), [], [], {rank: [] for rank in range(5)}
     folds = [
-        Fold(lambda text, own=own: own.extend(text.splitlines()), new, lambda _: 5 * (seed % 2))
+        Fold(lambda text, own=own: own.extend(text.splitlines()), new(), lambda _: 5 * (seed % 2))
         for own, new in zip([shown, others], new_folds, strict=False)
     ]
     for _ in range(300):

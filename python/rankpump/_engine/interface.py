@@ -98,7 +98,28 @@ class Fold(Protocol):
         """The bytes that it holds, and when the oldest line is due."""
 
 
-class Engine(Protocol):
+class ByteWork(Protocol):
+    """What sinks ask of the engine because it is on the path of every byte. It needs no lock."""
+
+    def split_lines(self, data: bytes) -> list[bytes]:
+        """The lines of a LINES record, without their endings, the last one first."""
+
+    def is_plain(self, data: bytes) -> bool:
+        """True only if, read as UTF-8, it has no control character but LF and tab."""
+
+    def label(self, block: bytes, prefix: bytes, newline: bytes) -> bytes:
+        """`block` is lines joined by LF. Gives each between `prefix` and `newline`, with bad UTF-8 replaced."""
+
+    def new_fold(self) -> Fold: ...
+
+    def write_some(self, descriptor: int, data: bytes, start: int) -> int:
+        """Writes from `start` on, and returns how much. For a non-blocking descriptor it waits about 0.1 s in all.
+
+        Unix only, where a terminal takes a few kilobytes at a time. The descriptor stays the caller's.
+        """
+
+
+class Engine(ByteWork, Protocol):
     """Every `file` comes from `hand_over`, and belongs to the engine from the call on."""
 
     def open_queue(
@@ -152,11 +173,6 @@ class Engine(Protocol):
     def let_gather_long(self) -> None:
         """No sink is in a hurry, so small and frequent writes may stay in their pipes for 25 ms and not just 5."""
 
-    def new_fold(self) -> Fold: ...
-
-    def is_plain(self, data: bytes) -> bool:
-        """True only if, read as UTF-8, it has no control character but LF and tab. It needs no lock."""
-
     def watch(self, process: int, pid: int) -> bool:
         """Reports the exit under the number `process`, without reaping. False if the system refuses."""
 
@@ -174,9 +190,6 @@ class Engine(Protocol):
 
         Its ticks count from the Unix time `start`. Call it before the first stream, and again if the file is new.
         """
-
-    def split_lines(self, data: bytes) -> list[bytes]:
-        """The lines of a LINES record, without their endings, the last one first. It needs no lock."""
 
     def put(self, queue: int, message: bytes, line_break: bytes) -> None:
         """Queues a message, which is never dropped. `line_break` goes first if the bytes before it end mid-line."""

@@ -76,9 +76,7 @@ class Assembly:
         try:
             for sink in unopened:
                 open_queue = functools.partial(sinks.open_queue, sink)
-                sink._given_host = Host(
-                    loop, table, max_line, node, open_queue, engine.split_lines, engine.is_plain, engine.new_fold
-                )
+                sink._given_host = Host(loop, table, max_line, node, open_queue, engine)
                 sink._open()
                 sinks.all.append(sink)
             if not any(sink._is_in_a_hurry() for sink in sinks.all):

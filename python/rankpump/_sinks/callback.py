@@ -74,7 +74,7 @@ class Callback(PulledSink):
         return f"Callback({getattr(self._function, '__qualname__', None) or repr(self._function)})"
 
     def _open(self) -> None:
-        calls = Calls(self._function, self._origins, self._host.split_lines)
+        calls = Calls(self._function, self._origins, self._host.engine.split_lines)
         self._queue = self._host.open_queue(self._spec._replace(consumer=calls))
 
     def _describe_failure(self, queue: SinkQueue) -> str:

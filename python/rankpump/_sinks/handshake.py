@@ -233,6 +233,6 @@ class _Searcher(Consumer):
                 sink._host.loop.post(functools.partial(sink._release, tag))
             elif kind != MESSAGE and (origin := sink._origins.get(tag)):
                 # For a string, the engine has let only lines with the marker through.
-                lines = Block(origin, kind, time, data, sink._host.split_lines)
+                lines = Block(origin, kind, time, data, sink._host.engine.split_lines)
                 if line := next((line for line in lines if isinstance(marker, str) or marker.search(line.text)), None):
                     sink._host.loop.post(functools.partial(sink._latch, tag, line))

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from rankpump._engine.interface import MESSAGE, Engine, Fold, Record
+from rankpump._engine.interface import MESSAGE, ByteWork, Engine, Record
 from rankpump._os.files import hand_over
 from rankpump._results.names import Rank
 from rankpump._results.result import Result
@@ -303,7 +303,4 @@ class Host(NamedTuple):
     max_line: int
     node: Node | None
     open_queue: Callable[[QueueSpec], SinkQueue]
-    # These three are the engine's.
-    split_lines: Callable[[bytes], list[bytes]]
-    is_plain: Callable[[bytes], bool]
-    new_fold: Callable[[], Fold]
+    engine: ByteWork

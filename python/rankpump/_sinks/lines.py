@@ -83,7 +83,7 @@ class Lines(PulledSink):
 
     def _open(self) -> None:
         self._queue = self._host.open_queue(self._spec)
-        self._prefetcher = Prefetcher(self._queue, self._origins, self._host.split_lines, self._host.loop.wake)
+        self._prefetcher = Prefetcher(self._queue, self._origins, self._host.engine.split_lines, self._host.loop.wake)
         self._host.loop.start_helper("lines", self._prefetcher.run)
         if self._is_closed:
             self.close()

@@ -54,7 +54,7 @@ class Logging(PulledSink):
         return f"Logging({self._logger.name!r})"
 
     def _open(self) -> None:
-        calls = Calls(self._log, self._origins, self._host.split_lines)
+        calls = Calls(self._log, self._origins, self._host.engine.split_lines)
         self._queue = self._host.open_queue(self._spec._replace(consumer=calls, python_filter=self._without_redraws))
 
     def _describe_failure(self, queue: SinkQueue) -> str:

@@ -50,7 +50,7 @@ class Emulator:
         `is_plain` says that the data has no control character but LF and tab, which saves searching it.
         """
         self._grid.width = columns
-        has_leftover = bool(self._held or self._decoder.getstate()[0])
+        has_leftover = self._has_leftover()
         text, self._held = self._held + self._decoder.decode(data), ""
         if not (is_plain := is_plain and not has_leftover):
             if "\x1b" in text and (unfinished := _UNFINISHED.search(text, max(0, len(text) - 4200))):
@@ -75,6 +75,12 @@ class Emulator:
             start = end + 1
         self._interpret(text[start:], now)
         return self._take_finished()
+
+    def skip_lines(self) -> bool:
+        """True if plain whole lines would now come out as they are. The caller must then show them itself."""
+        if may_skip := self._is_at_rest() and not (self._colors.sequence or self._has_leftover()):
+            self._grid.forget_finished()
+        return may_skip
 
     def take_recalled(self) -> list[str]:
         """Lines that had been finished, and that the stream has since changed or moved above."""
@@ -163,12 +169,16 @@ class Emulator:
         grid = self._grid
         return grid.cursor == len(grid.rows) - 1 and not (grid.rows[-1].size() or grid.column)
 
+    def _has_leftover(self) -> bool:
+        return bool(self._held or self._decoder.getstate()[0])
+
+    def _is_at_rest(self) -> bool:
+        return self._is_on_fresh_row() and not (self._grid.cursor or self._grid.has_moved or self._is_holding_lines())
+
     def _are_just_lines(self, text: str) -> bool:
         """The usual read: whole lines while no row is live. An empty line at either end may belong to a display."""
-        is_at_rest = self._is_on_fresh_row() and not (
-            self._grid.cursor or self._grid.has_moved or self._is_holding_lines()
-        )
-        return is_at_rest and text[-1:] == "\n" and "\n" not in (text[0], text[-2:-1]) and len(text) <= self._max_line
+        are_lines = text[-1:] == "\n" and "\n" not in (text[0], text[-2:-1])
+        return are_lines and len(text) <= self._max_line and self._is_at_rest()
 
     def _can_pass(self, text: str, start: int, is_plain: bool) -> bool:
         if not self._is_on_fresh_row() or (not is_plain and _ACTIVE.search(text, start)):

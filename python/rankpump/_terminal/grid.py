@@ -49,12 +49,16 @@ class Grid:
         self.finished.append(block)
         lines = block[-_REMEMBERED_SIZE:].rsplit("\n", _MOST_REMEMBERED)
         if len(lines) > _MOST_REMEMBERED or len(block) > _REMEMBERED_SIZE:
-            self._remembered.clear()
+            self.forget_finished()
             self._remembered.extend(lines[1:])
-            self._top += _OUT_OF_REACH
         else:
             self._remembered.extend(lines)
             self._top += len(lines)
+
+    def forget_finished(self) -> None:
+        """Many lines have passed, so the cursor can return to none of the earlier ones."""
+        self._remembered.clear()
+        self._top += _OUT_OF_REACH
 
     def height_of(self, columns: int) -> int:
         return max(1, -(-columns // self.width)) if self.width > 0 else 1

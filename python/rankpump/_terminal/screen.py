@@ -36,6 +36,8 @@ class Writer(Protocol):
 
     def write(self, text: str) -> None: ...
 
+    def write_bytes(self, data: bytes) -> None: ...
+
     def write_if_ready(self, text: str) -> None:
         """Gives up after a moment."""
 
@@ -90,6 +92,14 @@ class Screen:
                 self._remember(lines)
                 writer.write(erase + lines + live)
 
+    def pass_on(self, writer: Writer, lines: str, flood: bytes) -> None:
+        """Writes finished lines, and then many that are encoded already. A `draw` must follow, for the live rows."""
+        with self._lock:
+            erase, self._drawn = _ERASE if self._drawn else "", ""
+            self._recent.clear()
+            writer.write(erase + lines)
+            writer.write_bytes(flood)
+
     def retract(self, writer: Writer, tests: list[Callable[[str], bool]]) -> None:
         """Erases the last finished lines that pass these tests, in order, if they are still on the screen.
 
@@ -118,11 +128,12 @@ class Screen:
                 writer.write(f"\x1b[{rows_erased}A{_ERASE}{again}")
 
     def _remember(self, lines: str) -> None:
-        is_cut, size = len(lines) > _RECENT_SIZE, self.size()
+        last, size = lines[-_RECENT_SIZE:].rsplit("\n", _RECENT_LINES + 1), self.size()
+        is_cut = len(lines) > _RECENT_SIZE or len(last) > _RECENT_LINES + 1
         if is_cut or self._recent_size != size or self._is_shared or not self._is_ours():
             self._recent.clear()
         self._recent_size = size
-        self._recent.extend(lines[-_RECENT_SIZE:].split("\n")[is_cut:-1])
+        self._recent.extend(last[is_cut:-1])
 
     def note_echo(self, typed: str) -> None:
         """The terminal has echoed a line behind the prompt, and so moved the cursor down."""

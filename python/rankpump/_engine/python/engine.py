@@ -9,19 +9,18 @@ from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.stream import Stream
 from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
+from rankpump._engine.python.text.format import label
 from rankpump._engine.python.workers import writer
 from rankpump._engine.python.workers.reader import Reader
+from rankpump._util import memory
 
 _STUCK_AFTER = 0.5
-_LARGE_BLOCK = 4 << 20
 _NOT_PLAIN = bytes([*range(9), *range(11, 32), 0x7F, 0xC2])  # in UTF-8, the controls beyond ASCII begin with 0xC2
 
 
 class Engine:
     def __init__(self, max_line: int, spill_folder: str, thread_reader: bool) -> None:
-        # glibc keeps as much freed memory as twice the largest block that it has seen freed. Without this one, it
-        # gives a queue's memory back after each batch, and the page faults make a flood a third dearer.
-        bytes(_LARGE_BLOCK)
+        memory.keep_freed()
         self._max_line = max_line
         self._shared = Shared(sys.new_poller(thread_reader), spill_folder)
         self._shared.spawn("read", Reader(self._shared).run)
@@ -122,6 +121,12 @@ class Engine:
 
     def is_plain(self, data: bytes) -> bool:
         return len(data.translate(None, _NOT_PLAIN)) == len(data)
+
+    def label(self, block: bytes, prefix: bytes, newline: bytes) -> bytes:
+        return label(block, (prefix,), newline, True, 0)
+
+    def write_some(self, descriptor: int, data: bytes, start: int) -> int:
+        return sys.write_some(descriptor, [memoryview(data)[start:]])
 
     def watch(self, process: int, pid: int) -> bool:
         try:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rankpump._engine import interface
 from rankpump._engine.python.text.format import clock
 from rankpump._sinks.console.blocks import Blocks
+from rankpump._sinks.host import TableView
 
 _WINDOW = 0.4
 
@@ -56,40 +57,67 @@ class Arrangement:
         return None
 
 
-class Fold(Arrangement):
+class Folding:
     """Shows a line that several ranks print at about the same time once. The engine's `Fold` does the work."""
 
-    def __init__(
-        self, show: Callable[[str], None], new_fold: Callable[[], interface.Fold], count_ranks: Callable[[int], int]
-    ) -> None:
+    def __init__(self, show: Callable[[bytes], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
         """`count_ranks` gives the number of an attempt's ranks, or 0 if that is not known yet."""
-        super().__init__(show)
-        self._fold, self._count_ranks = new_fold(), count_ranks
-        self._attempt, self._status = 0, self._fold.status()
+        self._show, self._fold, self._count_ranks = show, fold, count_ranks
+        self._attempt = 0
+        self.held, self.next_due = fold.status()
 
-    def add(self, speaker: Speaker, block: str, when: float) -> None:
+    def add(self, speaker: Speaker, prefix: bytes, block: bytes, when: float) -> None:
         if speaker.attempt != self._attempt:
             self.release(everything=True)
             self._attempt = speaker.attempt
         self._release(read_before=when - _WINDOW)  # a backlog, or a log that is played back, comes faster than time
-        prefix, due = _encode(speaker.prefix(when)), time.monotonic() + _WINDOW
-        self._fold.add(speaker.rank, speaker.stream == "stderr", prefix, _encode(block), when, due)
+        self._fold.add(speaker.rank, speaker.stream == "stderr", prefix, block, when, time.monotonic() + _WINDOW)
         self.release(everything=False)
 
     def release(self, everything: bool) -> None:
         self._release(read_before=math.inf if everything else 0)
 
-    def held(self) -> int:
-        return self._status[0]
-
-    def next_due(self) -> float | None:
-        return self._status[1]
-
     def _release(self, read_before: float) -> None:
         now, all_ranks = time.monotonic(), self._count_ranks(self._attempt)
         while lines := self._fold.release(now, read_before, all_ranks):
-            self._show(_decode(lines))
-        self._status = self._fold.status()
+            self._show(lines)
+        self.held, self.next_due = self._fold.status()
+
+
+class Fold(Arrangement):
+    """`Folding`, for text."""
+
+    def __init__(self, show: Callable[[str], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
+        super().__init__(show)
+        self._folding = Folding(lambda lines: show(_decode(lines)), fold, count_ranks)
+
+    def add(self, speaker: Speaker, block: str, when: float) -> None:
+        self._folding.add(speaker, _encode(speaker.prefix(when)), _encode(block), when)
+
+    def release(self, everything: bool) -> None:
+        self._folding.release(everything)
+
+    def held(self) -> int:
+        return self._folding.held
+
+    def next_due(self) -> float | None:
+        return self._folding.next_due
+
+
+class RankCount:
+    """Counts the ranks that one console shows. A line that all of them have printed need wait no longer."""
+
+    def __init__(self, table: TableView) -> None:
+        self._table = table
+        self._latest = (0, 0)  # an attempt, and its count
+
+    def add(self, attempt: int) -> None:
+        self._latest = attempt, self._latest[1] + 1 if attempt == self._latest[0] else 1
+
+    def of(self, attempt: int) -> int:
+        """0 while more ranks may come."""
+        present, (latest, count) = self._table.attempt, self._latest
+        return count if present.stage == "full" and present.number == latest == attempt else 0
 
 
 class Group(Arrangement):

@@ -6,7 +6,7 @@ import time
 
 from rankpump._engine.interface import END, LINES, MESSAGE, Record
 from rankpump._engine.python.text.colors import ColorState
-from rankpump._sinks.console.arrange import Arrangement, Fold, Group, Speaker
+from rankpump._sinks.console.arrange import Arrangement, Fold, Group, RankCount, Speaker
 from rankpump._sinks.console.destination import Destination, Options
 from rankpump._sinks.console.painter import Painter
 from rankpump._sinks.host import Host, StreamFacts
@@ -19,6 +19,7 @@ _TIDY_UP = "\x18\x1b[0m\n\x1b[J"  # cancels a sequence that a cut has left open,
 _FRAME_TIME = 0.04  # live rows alone are redrawn no more often than this
 _MOST_WITHHELD = 10
 _PDB_PLACE = re.compile(r"> .*\(\d+\).*\(\)")
+_END_OF_FLOOD = 8 << 10  # this much of a read always goes through the emulator, as the rank may yet move up to it
 _WORTH_A_WRITE = 1 << 20  # this much text is written at once, without waiting for the end of its batch
 
 
@@ -40,10 +41,13 @@ class LinePainter(Painter):
     def __init__(
         self, destination: Destination, options: Options, has_color: bool, host: Host, disk_limit: int
     ) -> None:
-        super().__init__(destination, options.selection.encoding)
+        super().__init__(destination, options.selection.encoding, host)
         self._selection, self._has_color, self._max_line = options.selection, has_color, host.max_line
-        self._table, self._is_plain = host.table, host.is_plain
-        self._admitted = (0, 0)  # the latest attempt, and how many of its ranks are shown here
+        self._engine, self._rank_count = host.engine, RankCount(host.table)
+        is_direct = (
+            destination.descriptor is not None and self._encoding == (destination.encoding or "utf-8") == "utf-8"
+        )
+        self._passes_floods = is_direct and not (options.fold or options.group or self._selection.has_filter)
         self._follows_prompts = options.follows_prompts
         self._unhidden: tuple[int, int] | None = None  # `rank_with_input`, as this thread last saw it
         self._shows_live = not options.group
@@ -59,7 +63,7 @@ class LinePainter(Painter):
         self._frame_is_owed = False
         self._arrangement = Arrangement(self._show)
         if options.fold:
-            self._arrangement = Fold(self._show, host.new_fold, self._count_all_ranks)
+            self._arrangement = Fold(self._show, host.engine.new_fold(), self._rank_count.of)
         elif options.group:
             self._arrangement = Group(self._show, disk_limit)
 
@@ -76,8 +80,7 @@ class LinePainter(Painter):
         if sibling := self._streams.get(stream.sibling_key):
             shown.sibling, sibling.sibling = sibling, shown
         else:
-            attempt, count = self._admitted
-            self._admitted = rank.attempt, count + 1 if attempt == rank.attempt else 1
+            self._rank_count.add(rank.attempt)
 
     def withdraw(self, tag: int) -> None:
         self._streams.pop(tag, None)
@@ -135,11 +138,6 @@ class LinePainter(Painter):
         finally:
             super().close()
 
-    def _count_all_ranks(self, attempt: int) -> int:
-        """0 while more ranks may come."""
-        present = self._table.attempt
-        return self._admitted[1] if present.stage == "full" and present.number == self._admitted[0] == attempt else 0
-
     def _take_output(self, shown: _ShownStream, kind: int, when: float, data: bytes, now: float) -> None:
         shown.when = when
         if not shown.emulator:
@@ -150,14 +148,31 @@ class LinePainter(Painter):
             else:  # the engine has filtered it
                 self._arrangement.add(shown.speaker, block, when)
             return
-        is_plain = self._is_plain(data) and (self._encoding == "utf-8" or data.isascii())
-        blocks = shown.emulator.feed(data, now, self._columns - shown.margin, is_plain)
-        self._retract(shown, shown.emulator.take_recalled())
+        is_plain = self._engine.is_plain(data) and (self._encoding == "utf-8" or data.isascii())
+        if is_plain and self._passes_floods and shown.is_selected and len(data) > 2 * _END_OF_FLOOD:
+            data = self._pass_flood(shown, shown.emulator, data, now)
+        self._emulate(shown, shown.emulator, data, now, is_plain)
+
+    def _pass_flood(self, shown: _ShownStream, emulator: Emulator, data: bytes, now: float) -> bytes:
+        """The middle of a large, plain read needs no emulator, so the engine labels it. Returns what is left."""
+        start, end = data.find(b"\n") + 1, data.rfind(b"\n", 0, -_END_OF_FLOOD)
+        if end < start:
+            return data
+        self._emulate(shown, emulator, data[:start], now, is_plain=True)  # the first line may complete a live row
+        if not (self._screen and emulator.skip_lines()):
+            return data[start:]
+        prefix, newline = shown.speaker.prefix(shown.when).encode(errors="replace"), self._destination.newline.encode()
+        self._screen.pass_on(self._writer, self._take_text(), self._engine.label(data[start:end], prefix, newline))
+        return data[end + 1 :]
+
+    def _emulate(self, shown: _ShownStream, emulator: Emulator, data: bytes, now: float, is_plain: bool) -> None:
+        blocks = emulator.feed(data, now, self._columns - shown.margin, is_plain)
+        self._retract(shown, emulator.take_recalled())
         if blocks and (sibling := shown.sibling) and sibling.emulator:
             self._add(sibling, sibling.emulator.settle(now, at_once=True))  # a bar that ended before this line
         self._add(shown, blocks)
-        if shown.emulator.has_rows():
-            self._unsettled[shown] = shown.emulator
+        if emulator.has_rows():
+            self._unsettled[shown] = emulator
 
     def _end(self, shown: _ShownStream) -> None:
         if shown.emulator:
@@ -218,9 +233,12 @@ class LinePainter(Painter):
             if self._output_size > _WORTH_A_WRITE:
                 self._write()
 
-    def _write(self) -> None:
+    def _take_text(self) -> str:
         text, self._output, self._output_size = "".join(self._output), [], 0
-        now = time.monotonic()
+        return text
+
+    def _write(self) -> None:
+        text, now = self._take_text(), time.monotonic()
         self._next_frame = now + _FRAME_TIME
         if not self._screen:
             self._writer.write(text)

@@ -6,8 +6,8 @@ from rankpump._engine.interface import END, MESSAGE, Record
 from rankpump._sinks.console.blocks import Blocks
 from rankpump._sinks.console.destination import Destination
 from rankpump._sinks.console.writer import Writer
-from rankpump._sinks.host import Consumer, StreamFacts
-from rankpump._util import threads
+from rankpump._sinks.host import Consumer, Host, StreamFacts
+from rankpump._util import memory, threads
 
 
 class Painter(Consumer):
@@ -16,9 +16,9 @@ class Painter(Consumer):
     rank_with_input: tuple[int, int] | None = None
     """An attempt and a rank's number. No filter hides that rank. The pump's loop sets it."""
 
-    def __init__(self, destination: Destination, encoding: str) -> None:
+    def __init__(self, destination: Destination, encoding: str, host: Host) -> None:
         self._destination, self._encoding = destination, encoding
-        self._writer = Writer(destination, encoding)
+        self._writer = Writer(destination, encoding, host.engine)
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
         raise NotImplementedError
@@ -27,6 +27,7 @@ class Painter(Consumer):
         raise NotImplementedError
 
     def begin(self) -> None:
+        memory.keep_freed()
         if self._destination.descriptor is not None:
             threads.block_io_signals()
 
@@ -41,8 +42,8 @@ class Painter(Consumer):
 class RawPainter(Painter):
     """Passes output on as it comes."""
 
-    def __init__(self, destination: Destination, encoding: str) -> None:
-        super().__init__(destination, encoding)
+    def __init__(self, destination: Destination, encoding: str, host: Host) -> None:
+        super().__init__(destination, encoding, host)
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
@@ -68,8 +69,8 @@ class RawPainter(Painter):
 class GroupPainter(Painter):
     """Gets lines that the engine has labelled, and writes each rank's as one block when its streams have ended."""
 
-    def __init__(self, destination: Destination, encoding: str, disk_limit: int) -> None:
-        super().__init__(destination, encoding)
+    def __init__(self, destination: Destination, encoding: str, host: Host, disk_limit: int) -> None:
+        super().__init__(destination, encoding, host)
         self._blocks = Blocks(self._writer.write_bytes, disk_limit)
         self._streams: dict[int, StreamFacts] = {}  # by tag
 

@@ -138,18 +138,22 @@ class Channel:
         self._has_color = options.color == "always" or may_color
         python_filter = None if options.follows_prompts else options.selection.python_filter
         is_direct = destination.descriptor is not None and destination.encoding in (None, options.selection.encoding)
-        self._engine_labels = is_direct and not (is_drawn or options.fold or options.follows_prompts or python_filter)
+        self._engine_labels = is_direct and not (is_drawn or options.follows_prompts or python_filter)
         # The painters are imported late, because a console that the engine writes needs none.
-        if self._engine_labels and not options.group:
+        if self._engine_labels and not (options.group or options.fold):
             spec = spec._replace(destination=destination.identity, descriptor=destination.duplicate())
+        elif self._engine_labels and options.fold:
+            from rankpump._sinks.console.fold_painter import FoldPainter
+
+            self._painter = FoldPainter(destination, options.selection.encoding, host)
         elif self._engine_labels:
             from rankpump._sinks.console.painter import GroupPainter
 
-            self._painter = GroupPainter(destination, options.selection.encoding, spec.spill_limit)
+            self._painter = GroupPainter(destination, options.selection.encoding, host, spec.spill_limit)
         elif options.raw:
             from rankpump._sinks.console.painter import RawPainter
 
-            self._painter = RawPainter(destination, options.selection.encoding)
+            self._painter = RawPainter(destination, options.selection.encoding, host)
         else:
             from rankpump._sinks.console.line_painter import LinePainter
 
@@ -173,8 +177,10 @@ class Channel:
         if not self._engine_labels:
             return selection.route(queue, tag, "lines", throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
-        parts = tuple(map(self._encode, prefix))
-        return selection.route(queue, tag, form, parts, destination.newline.encode(), True, self._has_color)
+        parts, newline = tuple(map(self._encode, prefix)), destination.newline.encode()
+        if self._options.fold:  # the painter labels a line when it knows which ranks have printed it
+            parts, newline = (b"",), b"\n"
+        return selection.route(queue, tag, form, parts, newline, True, self._has_color)
 
     def withdraw(self, stream: StreamFacts) -> None:
         if self._painter:

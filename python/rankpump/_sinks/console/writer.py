@@ -4,7 +4,9 @@ import contextlib
 import functools
 import io
 import os
+import sys
 
+from rankpump._engine.interface import ByteWork
 from rankpump._engine.python.sys import write_some
 from rankpump._engine.turns import turn_for
 from rankpump._sinks.console.destination import Destination
@@ -14,10 +16,10 @@ from rankpump._util import checks
 class Writer:
     """It takes text. If a rank's bytes were decoded with `errors`, a binary destination gets them back unchanged."""
 
-    def __init__(self, destination: Destination, source_encoding: str) -> None:
+    def __init__(self, destination: Destination, source_encoding: str, engine: ByteWork) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
         self.is_cancelled = False
-        self._destination = destination
+        self._destination, self._engine = destination, engine
         self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")
         # We write past the object's buffer. A write stuck in there would hold the buffer's lock, and so block the
         # launcher's own prints and the interpreter's exit.
@@ -32,24 +34,19 @@ class Writer:
         destination = self._destination
         if self._descriptor is not None or not destination.is_text:
             text = text if as_is or destination.newline == "\n" else text.replace("\n", destination.newline)
-            self.write_bytes(self._encode(text))
+            self.write_bytes(self.encode(text))
         elif text and not self.is_cancelled:
             if self._encoding and not text.isascii():
-                text = self._encode(text).decode(self._encoding)
+                text = self.encode(text).decode(self._encoding)
             with self._turn:
                 checks.has_run("Console", destination.file.write(text), "give a plain file")
                 self._flush()
 
     def write_bytes(self, data: bytes) -> None:
-        file, rest = self._destination.file, memoryview(data)
+        written = 0
         with self._turn:
-            while rest and not self.is_cancelled:
-                if self._descriptor is not None:
-                    rest = rest[write_some(self._descriptor, [rest]) :]
-                else:
-                    checks.has_run("Console", count := file.write(bytes(rest)), "give a plain file")
-                    rest = rest[(count or 0) if isinstance(file, io.RawIOBase) else len(rest) :]
-                    self._flush()
+            while written < len(data) and not self.is_cancelled:
+                written += self._write_some(data, written)
 
     def write_if_ready(self, text: str) -> None:
         """Even after it is cancelled, for a few bytes that tidy a terminal. It waits 0.1 s at most for room."""
@@ -63,11 +60,22 @@ class Writer:
         if self._descriptor is not None:
             os.close(self._descriptor)
 
-    def _encode(self, text: str) -> bytes:
+    def encode(self, text: str) -> bytes:
         try:
             return text.encode(self._encoding or "utf-8", self.errors)
         except UnicodeEncodeError:
             return text.encode(self._encoding or "utf-8", "replace")
+
+    def _write_some(self, data: bytes, start: int) -> int:
+        if self._descriptor is None:
+            file = self._destination.file
+            checks.has_run("Console", count := file.write(data[start:]), "give a plain file")
+            self._flush()
+            return (count or 0) if isinstance(file, io.RawIOBase) else len(data) - start
+        if sys.platform == "win32":
+            return write_some(self._descriptor, [memoryview(data)[start:]])
+        else:
+            return self._engine.write_some(self._descriptor, data, start)
 
     def _flush(self) -> None:
         if flush := getattr(self._destination.file, "flush", None):

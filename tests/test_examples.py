@@ -93,6 +93,6 @@ def test_the_docs_name_every_flag_and_public_name():
     import rankpump
 
     helps = "".join(command(action, "--help").stdout for action in ("run", "follow", "logs", "report"))
-    flags = set(re.findall(r"--[a-z-]+", helps))
+    flags = set(re.findall(r"--[a-z-]+", re.sub(r"(?m)^  rankpump .*", "", helps)))  # an example has a script's too
     assert [flag for flag in flags if flag not in (ROOT / "docs" / "command.md").read_text("utf-8")] == []
     assert [name for name in rankpump.__all__ if f"`{name}" not in (ROOT / "docs" / "api.md").read_text("utf-8")] == []

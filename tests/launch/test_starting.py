@@ -178,3 +178,12 @@ def test_an_odd_argument_gets_a_value_error_that_names_it(call, message):
             call(pump)
         pump.spawn(py("pass"))
         assert [rank.rank for rank in pump.wait(10**400)] == [0]
+
+
+@linux_only
+@pytest.mark.parametrize("options", [{}, {"cwd": "/"}], ids=str)
+def test_each_of_many_ranks_has_its_own_variables_session_and_pipes_and_no_more(options):
+    script = "echo $RANK $(($$ - $(cut -d' ' -f6 /proc/$$/stat))); ls /proc/$$/fd; true"
+    run(["sh", "-c", script], 70, sinks=[capture := Capture()], check=True, **options)
+    for rank in range(70):
+        assert capture.stdout(rank).decode().split() == [str(rank), "0", "0", "1", "2"]

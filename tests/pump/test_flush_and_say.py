@@ -132,3 +132,18 @@ def test_say_refuses_what_it_cannot_show():
             pump.say("x", "out")
     with pytest.raises(RuntimeError, match="closed"):
         pump.say("x")
+
+
+@both_engines
+def test_a_flush_finds_what_is_gathering_in_many_pipes():
+    pipes = [os.pipe() for _ in range(40)]
+    with open("file", "wb") as file, Pump(Console("", file)) as pump:
+        for read_end, _ in pipes:
+            pump.add_pipes(read_end)
+        for count in range(1, 30):
+            for _, write_end in pipes:
+                os.write(write_end, b"x\n")
+            pump.flush()
+            assert Path("file").read_bytes().count(b"x") == count * len(pipes)
+        for _, write_end in pipes:
+            os.close(write_end)

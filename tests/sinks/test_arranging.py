@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rankpump import Console, LogDir, Pump, run
 from rankpump._engine import choice
@@ -18,7 +20,9 @@ from support import (
     await_files,
     both_engines,
     eventually,
+    lines_by_rank,
     linux_only,
+    numbered,
     peak_mib,
     py,
     send_in_reads,
@@ -144,3 +148,47 @@ def test_forced_colour_carries_across_lines_and_tints_no_prefix():
 @both_engines
 def test_a_pipe_gets_no_colour_of_ours():
     assert subprocess.check_output([*RANKPUMP, "run", *py("out('\\x1b[31mred\\n')")]).rstrip() == b"[0] \x1b[31mred"
+
+
+CODES = st.sampled_from(["", "0", "1", "22", "31", "39", "4:3", "38;5;9", "48;2;1;2;3", "38", "38;5", "007", "9" * 70])
+SEQUENCES = st.lists(CODES, max_size=3).map(lambda codes: f"\x1b[{';'.join(codes)}m".encode())
+PIECES = SEQUENCES | st.sampled_from([b"\n", b"\n", b"a", "é".encode(), b"\xff", b"\x1b", b"\x1b[", b"\x1b[2K", b"m"])
+
+
+@settings(max_examples=60)
+@given(chunks=st.lists(st.lists(PIECES, min_size=1, max_size=12).map(b"".join), max_size=4))
+@pytest.mark.parametrize("arrangement", [{}, {"fold": True}, {"group": True}], ids=str)
+@pytest.mark.long
+def test_an_engine_colours_a_file_as_python_colours_an_object(engines, arrangement, chunks):
+    for engine in engines:
+        with open("file", "w+", encoding="utf-8") as file:
+            held = io.StringIO()
+            consoles = (Console(stdout=place, color="always", **arrangement) for place in (file, held))
+            with Pump(*consoles, engine=engine) as pump:
+                send_in_reads(pump, chunks)
+            file.seek(0)
+            assert file.read() == held.getvalue()
+
+
+@both_engines
+def test_floods_of_the_same_lines_fold_at_different_paces(monkeypatch):
+    monkeypatch.setattr("rankpump._sinks.console.arrange._WINDOW", 100)
+    program = py("""
+        if RANK: await_file(f'said{RANK - 1}')
+        numbered(20_000); touch(f'said{RANK}')
+    """)
+    with open("file", "w", encoding="utf-8", newline="") as file:
+        run(program, 3, sinks=[Console(stdout=file, fold=True)])
+    assert Path("file").read_bytes().splitlines() == [b"[0-2] " + line for line in numbered(20_000).splitlines()]
+
+
+@both_engines
+def test_a_fold_that_is_full_shows_its_oldest_lines_early_and_loses_none(monkeypatch):
+    monkeypatch.setattr("rankpump._sinks.console.arrange._WINDOW", 100)
+    program = py("await_file('go') if RANK else numbered(110_000, 8)")
+    with open("file", "w", encoding="utf-8") as file, Pump(Console(stdout=file, fold=True)) as pump:
+        pump.spawn(program, env={"RANK": "0"})
+        pump.spawn(program, env={"RANK": "1"})
+        eventually(lambda: os.path.getsize("file"))
+        Path("go").touch()
+    assert lines_by_rank(Path("file").read_bytes()) == {0: numbered(110_000, 8).splitlines()}

@@ -403,3 +403,42 @@ def test_a_pty_rank_has_a_terminal_of_its_own_and_its_descendants_outlast_it():
 def test_getpass_still_reads_the_input_of_a_pty_rank():
     done = command("run", "--pty", "--stdin", 0, *py("import getpass; print(getpass.getpass())"), input="secret\n")
     assert done.stdout == "[0] secret\n"
+
+
+def flooding(before, flood, after):
+    """Rank 0 writes the flood into a pipe that has room for it, so that it is read at once. Rank 1 shows a bar."""
+    return py(f"""
+        import fcntl
+        if RANK: out('\\r50%'); await_file('end'); sys.exit()
+        fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 1 << 20)
+        out({before!r}); await_file('go'); out({flood!r}); await_file('more'); out({after!r}); await_file('end')
+    """)
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("before", "odd_line", "shown_as"),
+    [("", b"x", "x"), ("\rhalf", "é好".encode(), "é好"), ("", b"a\xffb", "a\ufffdb"), ("", b"abc\rX", "Xbc")],
+)
+def test_a_flood_of_lines_shows_as_it_would_line_by_line(before, odd_line, shown_as):
+    lines = [f"line {number:035}" for number in range(600)]
+    flood = b"\n".join([b"", *map(str.encode, lines[:100]), odd_line, *map(str.encode, lines[100:]), b"open"])
+    with running(flooding(before, flood, " and shut\n"), "-n", 2) as terminal:
+        terminal.await_text("[1] 50%")
+        step("go")
+        finished = [f"[0] {line}".rstrip() for line in (before[1:], *lines[:100], shown_as, *lines[100:])]
+        terminal.expect(*finished, "[0] open", "[1] 50%")
+        step("more")
+        terminal.expect(*finished, "[0] open and shut", "[1] 50%")
+
+
+@linux_only
+def test_a_rank_can_redraw_the_end_of_a_flood_and_its_colour_lasts_through_it():
+    lines = [f"line {number:035}" for number in range(600)]
+    program = flooding("\x1b[31m", "".join(f"{line}\n" for line in lines).encode(), "\x1b[A\x1b[2Knew\n")
+    with running(program) as terminal:
+        step("go")
+        terminal.await_text(lines[-1])
+        step("more")
+        terminal.expect(*(f"[0] {line}" for line in [*lines[:-1], "new"]))
+        assert {row[10].fg for row in terminal.screen.history.top} == {"red"}

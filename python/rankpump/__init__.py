@@ -29,6 +29,7 @@ _HOMES = {
     "Result": "_results.result",
     "Sink": "_results.names",
     "SinkError": "_results.result",
+    "StateError": "_results.names",
     "announce": "_os.announce",
     "open_logs": "_reading.logs",
     "run": "_job.job",
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from rankpump._results.names import NotInitializedError as NotInitializedError
     from rankpump._results.names import Rank as Rank
     from rankpump._results.names import Sink as Sink
+    from rankpump._results.names import StateError as StateError
     from rankpump._results.rank_error import RankError as _RankError
     from rankpump._results.rank_result import RankResult as RankResult
     from rankpump._results.rank_result import Receipt as Receipt
@@ -64,7 +66,7 @@ if TYPE_CHECKING:
     from rankpump._sinks.log_records import Logging as Logging
 
     class RankError(_RankError):
-        """A rank failed. `output` and `stderr` are the tails of the one that failed first."""
+        """A rank failed, and the message is the report. `result` is the whole `Result`."""
 
         result: Result
 

@@ -32,10 +32,11 @@ _MAX_LINE = 1 << 20
 
 
 class Job:
-    """A set of ranks that can be replaced by another, of any size, while the sinks go on. Any thread may use it.
+    """A set of ranks that you can replace with another set, of any size, while the sinks stay open.
 
-    It starts nothing until `reconfigure`. `ready` is a marker, or a `Handshake`, that each rank must print before the
-    job counts as initialized. The other keywords are those of `run`: see `help(rankpump.run)`.
+    It starts nothing until you call `reconfigure`. It takes the same keywords as `run`: see `help(rankpump.run)`. Any
+    thread may use it. At the end of a `with` block it waits and closes. If an exception ends the block, it stops the
+    ranks first.
     """
 
     __module__ = "rankpump"
@@ -140,10 +141,14 @@ class Job:
         return self._driver.size
 
     def reconfigure(self, n: int | None = None, timeout: float | None = None) -> None:
-        """Stops and drains the present ranks, starts `n` new ones (on each host), and waits until they are ready.
+        """Stops the present ranks, reads their last output, starts new ones, and waits until those are ready.
 
-        `n` is as in `run`. `timeout`, by default `ready_timeout`, is for the markers. If it fails, the new ranks are
-        stopped too.
+        If that fails, the new ranks are stopped too. Each call begins the job's `timeout` and its count of restarts
+        afresh.
+
+        Args:
+            n: How many ranks to start, as in `run`.
+            timeout: How many seconds they have to print the `ready` marker. By default `ready_timeout`.
         """
         n, limit = _checked_size(n), checks.seconds("timeout", timeout)
         self._parts.loop.check_may_wait("reconfigure")
@@ -158,7 +163,11 @@ class Job:
             self._run_due_signal_action()
 
     def wait(self, timeout: float | None = None) -> Result:
-        """Waits until the ranks have ended and the sinks are written. That includes any restarts."""
+        """Waits until the ranks have ended, after any restarts, and the sinks have all the output.
+
+        Restarts happen in the background. If the ranks of a restart cannot be started, this raises that error. It
+        raises `NotInitializedError` if the job has no ranks, and otherwise raises as `Pump.wait` does.
+        """
         try:
             return self._parts.loop.wait("wait", self._wait(Deadline(timeout)))
         finally:
@@ -179,20 +188,24 @@ class Job:
         self._parts.say(text, stream)
 
     def stop(self, timeout: float | EllipsisType | None = ..., *, wait: bool = True) -> None:
-        """Terminates the ranks, goes on reading, and kills them after `timeout` seconds, by default `stop_timeout`.
+        """Asks the ranks to end, and kills those that are left after `timeout` seconds, by default `stop_timeout`.
 
-        It is safe at any time. With `wait=False` it returns at once, and the stop goes on.
+        It is safe at any time. It also ends a `reconfigure` that is under way, and prevents restarts. With `wait=False`
+        it returns at once, and the stop goes on.
         """
         limit = self._driver.stop_timeout if timeout is ... else checks.seconds("timeout", timeout)
         self._parts.loop.run(self._driver.stop(limit, wait))
 
     def send_signal(self, signal: int) -> None:
-        """Signals each running rank's own process."""
+        """Signals each running rank's own process. Raises `NotInitializedError` if the job has no ranks."""
         self._parts.loop.call(self._driver.check_initialized)
         self._parts.loop.run(self._parts.stopper.send_signal(checks.signal_number(signal)))
 
     def stacks(self) -> str:
-        """Where the running ranks are now, with equal stacks grouped. They go on. It needs py-spy, or says why not."""
+        """Says where in their code the running ranks are, with equal stacks grouped. The ranks keep running.
+
+        It needs py-spy. For a rank whose stack it cannot get, the text says why.
+        """
         return self._parts.loop.run(self._stacks())
 
     def close(self) -> None:
@@ -305,30 +318,34 @@ def run(
 ) -> Result:
     """Runs `n` ranks of a command (on each host) to their end, by default showing their output on a `Console`.
 
+    Each rank gets RANK, WORLD_SIZE and torchrun's other variables. When one fails, the others are stopped.
+
     Args:
         args: The command, or a function of the rank's number that gives it.
         n: How many ranks to start, on each host. By default 1, or as many as a scheduler's host file has slots.
-        sinks: Where the output goes.
+        sinks: Where the output goes. By default, to one `Console`.
         env: Variables to add to the environment, or a function of the rank's number that gives them.
         cwd: The folder that the ranks start in.
-        timeout: After so many seconds the ranks are stopped, and the result says `timed_out`.
+        timeout: After so many seconds, restarts included, the ranks are stopped and the result says `timed_out`.
         keep_going: Lets the other ranks go on when one fails.
-        check: Raises `RankError` after a failure or a timeout.
-        ready: A marker, or a `Handshake`, that each rank must print.
+        check: Raises `RankError` after a failure or a timeout. A `Job` does so in `wait`, or at the end of `with`.
+        ready: A text, a pattern or a `Handshake`. The start counts as failed unless each rank prints such a line.
         engine: By default the variable RANKPUMP_ENGINE, else "auto".
         grace: How many seconds a descendant may hold a pipe open after its rank's exit. None waits for EOF.
         merge_stderr: Sends each rank's stderr into its stdout, which keeps the order of the two.
-        stdin: Who gets the launcher's input: "none", "all", a rank's number, or "prompt" for the last to show one.
+        stdin: Who gets the launcher's input: "none", "all", a rank's number, or "prompt" for the rank that last
+            showed a prompt. After a restart, the new ranks get the input that has not been forwarded yet.
         pty: Gives the ranks pseudo-terminals, so that they print as they do at a terminal.
-        ready_timeout: How many seconds the markers may take.
+        ready_timeout: How many seconds the ranks have to print their `ready` lines.
         max_restarts: How often all ranks are started again after a failure or a hang.
         warn_silent: Warns of ranks that have printed nothing for so many seconds.
         hosts: Runs the ranks on these hosts, over ssh.
         hostfile: A file that names such hosts.
         ssh: The command that reaches a host, in place of `ssh`.
-        stop_timeout: A stop kills the ranks so many seconds after it has asked them to end.
+        stop_timeout: The seconds from SIGTERM to SIGKILL in any stop, or None for no limit. A kill is logged as a
+            warning.
         handle_signals: Passes the launcher's signals on to the ranks, and lets none outlive it.
-        hang_timeout: As `timeout`, for the time in which no rank has printed anything.
+        hang_timeout: When no rank has printed for so many seconds, takes their stacks and stops them as timed out.
         nnodes: How many nodes the job has, if something else starts a launcher on each.
         node_rank: This node's number among those, from 0.
         master_addr: The ranks' MASTER_ADDR: the name or address of node 0.

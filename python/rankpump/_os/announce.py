@@ -6,7 +6,11 @@ import sys
 
 
 def announce(text: str) -> None:
-    """Writes a line to stdout so that the launcher sees it now, even through a scheduler's file on another host."""
+    """Prints a marker for the launcher's `Handshake`. Call it in the worker.
+
+    It writes one line to stdout and flushes it. If stdout is a file it also calls fsync, so that a launcher on another
+    host sees the line now.
+    """
     if "\n" in text or "\r" in text:
         raise ValueError(f"an announcement is one line, with no line ending: {text!r}")
     sys.stdout.write(text + "\n")

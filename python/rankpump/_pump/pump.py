@@ -25,10 +25,21 @@ _LARGEST_OFFSET = 1 << 62  # the system counts in 63 bits, and a read adds to it
 
 
 class Pump:
-    """Reads every rank's stdout and stderr to EOF, from the moment it is added. Any thread may use it.
+    """Reads the stdout and stderr of many processes to EOF, and hands the output to sinks. Any thread may use it.
 
-    `engine` is "auto", "rust" or "python". If a descendant holds a pipe open, reading stops `grace` seconds after the
-    rank's exit; None waits for EOF. A line of more than `max_line` bytes comes in pieces.
+    Each process is a rank. You can add one at any time, and reading starts at once. Every call that adds a rank takes
+    `rank`, its number (by default the lowest that is free), and `label`, a name for it.
+
+    At the end of a `with` or `async with` block the pump finishes followed files, sends EOF to the ranks' stdin unless
+    `forward_stdin` is running, waits, and closes. If an exception ends the block, the pump stops the ranks that it has
+    started itself, and closes. It does not stop ranks that you only added.
+
+    Args:
+        *sinks: Where the output goes.
+        engine: "auto", "rust" or "python". By default the variable RANKPUMP_ENGINE decides, else "auto".
+        grace: How many seconds to go on reading after a rank's exit, if one of its descendants still holds a pipe open.
+            None waits for EOF, or for 2 s after a stop.
+        max_line: A line of more bytes than this comes in pieces.
     """
 
     __module__ = "rankpump"
@@ -40,7 +51,7 @@ class Pump:
 
     @property
     def engine(self) -> Literal["rust", "python"]:
-        """Either "rust" or "python"."""
+        """The engine that this pump runs on."""
         return self._parts.engine_name
 
     def add(
@@ -51,9 +62,12 @@ class Pump:
         label: str | None = None,
         terminate: Callable[[], object] | None = None,
     ) -> Rank:
-        """Takes over the process's pipes, sets its three attributes for them to None, and watches its exit.
+        """Makes a rank of a `Popen` that you have started, and watches its exit.
 
-        `terminate` is called on another thread, in place of SIGTERM, when the rank is stopped.
+        The pump takes over whichever pipes the process has, with any output that Python had already buffered. It sets
+        `process.stdin`, `process.stdout` and `process.stderr` to None.
+
+        If you give `terminate`, a stop calls it on another thread, in place of sending SIGTERM.
         """
         return self._start(lambda: self._parts.processes.add(process, rank, label, terminate))
 
@@ -66,10 +80,10 @@ class Pump:
         label: str | None = None,
         terminate: Callable[[], object] | None = None,
     ) -> Rank:
-        """Adds descriptors or file objects whose process is not a `Popen`. The pump owns them, unless this raises.
+        """Makes a rank of descriptors or file objects, for a process that is not a `Popen`. The rank ends at their EOF.
 
-        The rank ends at their EOF. `rank.finish(code)` gives it an exit code, and a stop calls `terminate`, on another
-        thread.
+        The pump owns the files from now on, unless this call raises. It cannot see the process, so call
+        `rank.finish(code)` to give the rank an exit code. A stop calls `terminate`, on another thread.
         """
         files = _given(stdout=stdout, stderr=stderr)
         return self._start(lambda: self._parts.pipes.add(files, rank, label, terminate))
@@ -83,7 +97,12 @@ class Pump:
         label: str | None = None,
         **popen_options: Any,
     ) -> Rank:
-        """Starts a process in a group of its own and adds it. Its stdin is the null device unless you ask."""
+        """Starts a process and makes it a rank. Other keywords, such as `env` and `cwd`, go to `Popen`.
+
+        The process gets a Unix session of its own, or a Job Object on Windows, so a stop reaches its descendants too.
+        Its stdin is the null device, unless you pass `stdin=subprocess.PIPE`. With `pty=True` each output stream is a
+        pseudo-terminal, so that C programs do not buffer and progress bars draw themselves.
+        """
         parts = self._parts
         return self._start(lambda: parts.processes.spawn(parts.intake.reserve(rank, label), args, pty, popen_options))
 
@@ -117,7 +136,10 @@ class Pump:
         rank: int | None = None,
         label: str | None = None,
     ) -> Rank:
-        """Adds files as they grow, from byte `offset`, until `rank.finish()`. They need not exist yet."""
+        """Makes a rank of files, and reads them from byte `offset` as they grow, until `rank.finish()`.
+
+        It waits for files that do not exist yet, and follows them through rotation and truncation.
+        """
         paths = {
             name: absolute(f"the followed {name}", path) for name, path in _given(stdout=stdout, stderr=stderr).items()
         }
@@ -125,9 +147,11 @@ class Pump:
         return self._start(lambda: self._parts.follower.follow(paths, offset, rank, label))
 
     def wait(self, timeout: float | None = None) -> Result:
-        """Waits until every rank added so far has ended and the sinks are written.
+        """Waits until every rank that was added so far has ended, and the sinks have all the output.
 
-        Raises `SinkError` if a sink has failed, and `TimeoutError`, after which the pump is still usable.
+        Raises:
+            SinkError: A sink has failed.
+            TimeoutError: The time ran out. The pump is still usable.
         """
         return self._parts.loop.wait(
             "wait", self._parts.waiters.final_result(self._parts.table.attempt, Deadline(timeout))
@@ -168,7 +192,10 @@ class Pump:
         self._parts.say(text, stream)
 
     def broadcast(self, data: bytes | str) -> None:
-        """Queues input for every rank whose stdin is open, without waiting for any. Text is sent as UTF-8."""
+        """Queues input for every rank whose stdin is open, without waiting for any. Text is sent as UTF-8.
+
+        A rank that is added later does not get it.
+        """
         self._parts.loop.check_open()
         self._parts.stdin.send(data)
 
@@ -178,13 +205,18 @@ class Pump:
         self._parts.stdin.end().get()
 
     def forward_stdin(self, file: IO[Any] | int | None = None) -> None:
-        """Broadcasts a file, by default `sys.stdin`, in the background, and then its EOF. It is not closed."""
+        """Sends a file, by default `sys.stdin`, to every rank in the background, and then EOF.
+
+        It reads the file as fast as the fastest rank takes it, and does not close it.
+        """
         self._parts.starter.call(lambda: self._parts.stdin.forward(file))
 
     def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
-        """Terminates the ranks, goes on reading, and kills them after `timeout` seconds. Finishes followed files.
+        """Asks the ranks to end with SIGTERM, and kills those that are left after `timeout` seconds.
 
-        With `wait=False` it returns at once, and the stop goes on.
+        The pump goes on reading meanwhile, and finishes followed files. For a rank from `spawn`, the signals go to its
+        whole session. For one from `add`, they go to its own process alone. With `wait=False` the call returns at once,
+        and the stop goes on.
         """
         self._parts.loop.run(self._parts.stopper.stop(checks.seconds("timeout", timeout), must_wait=wait))
 
@@ -193,13 +225,14 @@ class Pump:
         self._parts.loop.run(self._parts.stopper.send_signal(checks.signal_number(signal)))
 
     def snapshot(self) -> Result:
-        """The result as of now."""
+        """The result as of now, without waiting. Like `wait`, it also works after `close`."""
         return self._parts.snapshot()
 
     def close(self, timeout: float | None = 5.0) -> None:
-        """Reads what is waiting, writes it and frees everything. What is not written in time counts as lost.
+        """Reads what is in the pipes now, writes it to the sinks and frees everything.
 
-        It sends no signal, but a rank that writes afterwards gets SIGPIPE.
+        What is not written within `timeout` seconds counts as lost. No signal is sent, but a rank that writes
+        afterwards gets SIGPIPE. A pump that is still open is closed when the interpreter exits.
         """
         self._parts.close(checks.seconds("timeout", timeout))
 

@@ -33,7 +33,11 @@ class Logs:
         return f"Logs({self._run.folder.path!r}, run={self._run.id!r})"
 
     def result(self) -> Result:
-        """Of the last attempt, with the ranks of all nodes. Its code is 0 only if the job is known to have ended so."""
+        """The result of the last attempt, with the ranks of all nodes.
+
+        Its code is 0 only if the job is known to have succeeded. While the job runs, or if its launcher died, the code
+        is that of a rank that has failed, or else None. `check()` raises in both cases, and says why.
+        """
         self._run.refresh()
         result = outcome.final_result(self._run, with_tails=True)
         why = Summary(self._run).why_unfinished() if result.returncode is None else ""
@@ -53,9 +57,17 @@ class Logs:
         follow: bool = False,
         encoding: str = "utf-8",
     ) -> Iterator[Line]:
-        """The lines of all ranks and attempts, in the order of their reading. With `follow`, until the job ends.
+        """Gives the lines of all ranks and attempts, in the order in which the launcher read them.
 
-        `since` and `until` are a datetime, Unix seconds, or text such as "03:14", or "10m": 10 minutes before the end.
+        `ranks`, `streams`, `contains`, `exclude` and `encoding` mean what they do for a sink.
+
+        Args:
+            since: The first time to give: a datetime, Unix seconds, or text such as "03:14". "10m" is 10 minutes before
+                the run's end.
+            until: The last time to give, in the same forms.
+            tail: Gives only the last so many of the lines that the other arguments choose.
+            attempt: Gives only this attempt's lines. Attempts count from 0.
+            follow: Also gives new lines, until the job ends.
         """
         self._run.refresh()
         selection = Selection(encoding, contains, exclude)
@@ -64,9 +76,10 @@ class Logs:
 
 
 def open_logs(path: str | os.PathLike[str], run: str | None = None) -> Logs:
-    """Opens the last run in a folder that a `LogDir` has written, or the run with this id. It never writes there.
+    """Opens the last run in a folder that a `LogDir` has written, or the run whose id is `run`. It never writes there.
 
-    Damage is logged as warnings, and whatever can still be read is given.
+    It raises `OSError` or `ValueError` if there is no such folder or run. Damage inside the folder is logged as
+    warnings, and whatever can still be read is given.
     """
     return Logs(open_run(path, run, lambda text: deferred.logging.getLogger("rankpump").warning("%s", text)))
 

@@ -17,7 +17,13 @@ class Error(Exception):
 
 
 class StateError(Error, RuntimeError):
-    """The call does not fit the moment: after `close`, in a forked child, or inside a sink."""
+    """The call is not allowed at this moment. It is also a `RuntimeError`.
+
+    Examples are adding a rank after `close`, using a pump in a forked child, calling `wait` or `close` inside a
+    callback, and forgetting a rank that has not ended.
+    """
+
+    __module__ = "rankpump"
 
 
 class NotInitializedError(Error, RuntimeError):
@@ -27,15 +33,31 @@ class NotInitializedError(Error, RuntimeError):
 
 
 class HandshakeError(Error):
-    """Some ranks did not print their marker. `missing` has their numbers."""
+    """Some ranks ended, or ran out of time, before they printed their marker. The message quotes their last output."""
 
     __module__ = "rankpump"
     missing: list[int]
+    """The numbers of those ranks."""
     timed_out: bool
+    """True if the time ran out, and False if a rank ended first."""
 
 
 class Sink:
-    """The base of all sinks, for annotations. It is not for subclassing: use a `Callback`."""
+    """The base of all sinks, for annotations. A sink serves one pump or one job.
+
+    Do not subclass it: give your own code to a `Callback`. Sinks share the keywords below, and each one's signature
+    shows which of them it takes.
+
+    - `ranks`: takes only these ranks' output. Give one or several numbers, labels or `Rank`s. A `Rank` stands for its
+      number, and so also for a later rank that reuses the number.
+    - `streams`: takes only "stdout" or only "stderr". By default it takes both.
+    - `contains`, `exclude`: keeps, or leaves out, each line that has any of these. Give one or several plain substrings
+      or compiled patterns. The prefix is not searched. Patterns are slower, since Python searches for them.
+    - `encoding`: that of the ranks' text. It must be compatible with ASCII. Bad bytes are replaced.
+    - `overflow`: what happens when the sink falls behind. With "spill" the backlog goes to disk, with "block" the ranks
+      wait, and with "drop" lines are dropped and counted in `Result.lost`.
+    - `spill_limit`: how many bytes may go to disk, by default 1 GiB. After that the ranks wait.
+    """
 
     __module__ = "rankpump"
 
@@ -48,7 +70,12 @@ class Sink:
 
 
 class Rank(ABC):
-    """A handle on one process, or on one pair of pipes or files. A `Pump` makes it."""
+    """A handle on one process, or on one pair of pipes or files. A `Pump` returns it when it adds a rank.
+
+    A rank has exited when its exit code is known. One from `add_pipes` has also exited at EOF, even without a code. A
+    rank has ended when its streams are read to their end too, and any `Capture` or `Handshake` has all of its output.
+    Other sinks may still be behind: `Pump.wait` waits for those.
+    """
 
     __module__ = "rankpump"
     _key = 0  # tells it from another rank of its pump that has had the same number
@@ -67,7 +94,11 @@ class Rank(ABC):
     @property
     @abstractmethod
     def process(self) -> "deferred.subprocess.Popen[Any] | None":
-        """None for pipes and followed files. For a worker of `multiprocessing`, a stand-in with no pipes."""
+        """Its `Popen`, or None for pipes and followed files.
+
+        In a job, and for a worker of `multiprocessing`, it may be a stand-in that has only `args`, `pid`, `returncode`,
+        `poll()`, `wait()` and the calls that send signals.
+        """
 
     @property
     @abstractmethod
@@ -92,10 +123,7 @@ class Rank(ABC):
 
     @abstractmethod
     def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
-        """Terminates it, goes on reading, and kills it after `timeout` seconds.
-
-        With `wait=False` it returns at once, and the stop goes on.
-        """
+        """As `Pump.stop`, for this rank alone."""
 
     @abstractmethod
     def write(self, data: bytes | str) -> None:
@@ -107,16 +135,17 @@ class Rank(ABC):
 
     @abstractmethod
     def finish(self, returncode: int | None = None) -> None:
-        """For a rank from `add_pipes` or `follow`: says that its writer has exited, and with which code, if known.
+        """Tells the pump that the writer of these pipes or files has exited, and with which code, if you know it.
 
-        Followed files end when what they hold now is read. Pipes end at EOF, or after the pump's grace.
+        It is for a rank from `add_pipes` or `follow`, and returns at once. Followed files end when what they hold now
+        is read, so do not delete them before the rank has ended. Pipes end at EOF, or after the pump's grace.
         """
 
     @abstractmethod
     def forget(self) -> None:
-        """Drops a rank that has ended from the pump, its captures and later results, and frees its number.
+        """Drops a rank that has ended from the pump, from any `Capture` and from later results, and frees its number.
 
-        A later rank with the same log name appends to its logs. It raises `RuntimeError` if the rank has not ended.
+        A later rank with the same log name appends to its logs. It raises `StateError` if the rank has not ended.
         """
 
     def __repr__(self) -> str:

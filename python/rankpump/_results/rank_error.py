@@ -7,7 +7,11 @@ from rankpump._results.names import Error
 
 
 class RankError(Error, CalledProcessError):
-    """A rank failed. `output` and `stderr` are the tails of the one that failed first."""
+    """A rank failed, and the message is the report. It is also a `subprocess.CalledProcessError`.
+
+    Its `returncode` and `cmd` are those of the rank that failed first. `output` and `stderr` are the last 4 KiB of that
+    rank's streams, and `result` is the whole `Result`.
+    """
 
     __module__ = "rankpump"
 

@@ -47,12 +47,20 @@ class Receipt(Frozen):
 
     __module__ = "rankpump"
     bytes_read: int
+    """How many bytes were read in all."""
     tail: bytes
     """The last 4 KiB."""
     idle: float
     """Seconds since the last byte, or since the rank was added."""
     reason: Literal["eof", "grace", "closed", "missing", "error"] | None
-    """Why reading ended; None while it goes on."""
+    """Why reading ended, or None while it goes on.
+
+    - "eof": every writer closed the pipe, or a followed file was finished.
+    - "grace": a descendant still held the pipe open when the grace ran out.
+    - "closed": the pump was closed.
+    - "missing": a followed file never appeared.
+    - "error": a read failed, and a warning says why.
+    """
 
 
 class RankResult(Frozen):
@@ -60,15 +68,21 @@ class RankResult(Frozen):
 
     __module__ = "rankpump"
     rank: int
+    """Its number."""
     label: str
+    """The label that it was given, else its number."""
     host: str | None
+    """Where it ran. None if the job has only this machine."""
     returncode: int | None
+    """Its exit code, or -N if signal N killed it. None if that is not known."""
     stopped: bool
-    """It was still running when rankpump told it to end."""
+    """It was still running when rankpump told it to end. So it can have code 0 without having done its work."""
     killed: bool = False
     """It, or a descendant of it, had not ended when the stop's time ran out, and so got SIGKILL."""
     stdout: Receipt | None
+    """What was read from its stdout. None if the pump did not get that stream."""
     stderr: Receipt | None
+    """What was read from its stderr. None if the pump did not get that stream, or it was merged into stdout."""
     _key: int = 0  # that of its `Rank`; 0 if it comes from a log folder
     _command: Any
     _running: bool

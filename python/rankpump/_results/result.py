@@ -22,12 +22,20 @@ def only_number(asked: object, numbers: Collection[int]) -> int:
 
 
 class Result(Frozen):
-    """The state of a pump at one moment. Index it by number, label or `Rank`, or iterate over its ranks in order."""
+    """What has become of a pump's ranks, at one moment. It is read-only.
+
+    `result[rank]` is a `RankResult`, where `rank` is a number, a label or a `Rank`. Iterating gives them all in order.
+    Several ranks may have the same label, but asking by that label is then a `KeyError`.
+    """
 
     __module__ = "rankpump"
     returncode: int | None
-    """The code of the rank that failed first; None if none has failed and one still runs; else 0."""
+    """The code of the rank that failed first. A rank that rankpump stopped counts only if no other has failed.
+
+    If no rank has failed, it is None while any still runs, and 0 after that.
+    """
     timed_out: bool
+    """A job's `timeout` or `hang_timeout` stopped the ranks."""
     complete: bool
     """Nothing was lost, and every stream reached EOF."""
     lost: Mapping[Sink, int]
@@ -115,4 +123,6 @@ class SinkError(Error):
 
     __module__ = "rankpump"
     sink: Sink
+    """The one that failed."""
     result: Result
+    """What `wait` would have returned."""

@@ -16,9 +16,10 @@ _ADVICE = "use `async for` or `for` over Lines()"
 
 
 class Callback(PulledSink):
-    """Calls `function` with each `Line`, or with `raw` each `Chunk`, one call at a time.
+    """Calls `function` with each `Line`, or if `raw` is true with each `Chunk`, on one thread of its own.
 
-    If it raises, it is not called again, and `wait()` raises `SinkError`.
+    If the function raises, it is not called again, and `wait()` raises `SinkError`. An async function or a generator
+    function is a `TypeError`, since calling it would not run it.
     """
 
     __module__ = "rankpump"

@@ -10,10 +10,10 @@ from rankpump._util import checks
 
 
 class Capture(BaseSink):
-    """Keeps each stream's bytes, or with a `limit` its last bytes. A job's attempts follow each other.
+    """Keeps each stream's exact bytes in memory. With a `limit`, it keeps only that many of each stream's last bytes.
 
-    Ask for a rank by its number, its label or its `Rank`. Call `flush()` on the pump first to get all that it has
-    written so far.
+    Ask for a rank by its number, its label or its `Rank`. For a rank that still runs, call `flush()` on the pump first,
+    to get all that it has written so far. In a job, the output of each attempt follows that of the one before.
     """
 
     __module__ = "rankpump"

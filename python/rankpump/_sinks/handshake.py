@@ -116,9 +116,14 @@ class Wait:
 
 
 class Handshake(PulledSink):
-    """Latches each rank's first line that contains `marker`, or in which a compiled pattern is found.
+    """Keeps each rank's first line that has a marker, so that you can wait for it: a port, a pid or "ready".
 
-    `hide` keeps that line from consoles and other line sinks. It needs a string.
+    `Handshake("", streams="stdout", hide=True)` takes each rank's first line, whatever it says.
+
+    Args:
+        marker: A substring or a compiled pattern.
+        hide: Keeps that line from consoles and other sinks of lines. `LogDir`, `Capture` and a raw `Callback` still get
+            it. The marker must be a substring. Until it has come, the stream shows only whole lines.
     """
 
     __module__ = "rankpump"
@@ -149,16 +154,19 @@ class Handshake(PulledSink):
         return f"Handshake({self._marker!r})"
 
     def get(self, rank: int | str | Rank) -> Line | None:
-        """The line of the rank with this number or label, if it has come."""
+        """The marked line of the rank with this number or label, or None if it has not come. It never waits or
+        raises.
+        """
         if line := self._find(rank):
             attempt = self._host.table.attempt
             return line if line.attempt == attempt.number and attempt.stage != "retired" else None
         return None
 
     def wait(self, timeout: float | None = None) -> dict[int, Line]:
-        """Waits for the line of each rank that is selected, or else present.
+        """Waits for every rank's marked line, and returns the lines by rank number.
 
-        Raises `HandshakeError` as soon as one of them ends without it, or at the timeout.
+        It waits for the ranks named in `ranks`, or else for those that the pump has now. In a job, only ranks that the
+        job has count. It raises `HandshakeError` as soon as one of them ends without its line, or at the timeout.
         """
         return self._host.loop.run(self._new_wait(timeout).all_lines())
 
@@ -167,7 +175,7 @@ class Handshake(PulledSink):
         return await self._host.loop.run_async(self._new_wait(timeout).all_lines())
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Line]:
-        """Yields the same lines as they come, and raises as `wait` does."""
+        """Yields the lines that `wait` would return, each as it comes. It raises as `wait` does."""
         loop, wait = self._host.loop, self._new_wait(timeout)
         loop.call(wait.begin)
 

@@ -31,7 +31,9 @@ class _Output:
     __slots__ = ("_origin", "data", "rank")
 
     data: bytes
+    """The bytes that the rank wrote. For a `Line`, without its ending."""
     rank: int
+    """The number of its rank."""
     _origin: Origin
 
     @property
@@ -72,7 +74,11 @@ class Chunk(_Output):
 
 
 class Line(_Output):
-    """One line. `data` is its bytes, without the ending."""
+    """One line of a rank's output.
+
+    Where lines end depends on the bytes alone, and never on timing. So a redraw is handed out only when the byte after
+    its CR has come.
+    """
 
     __module__ = "rankpump"
     __slots__ = ()
@@ -84,7 +90,14 @@ class Line(_Output):
 
     @property
     def end(self) -> str:
-        r"""A line has "\n", a redraw "\r", and a piece of a long line or an unfinished last line ""."""
+        r"""What ended the line.
+
+        - "\n": an LF. Any CRs just before the LF belong to the ending.
+        - "\r": a lone CR, so the line is a redraw, as of a progress bar. Empty redraws are skipped.
+        - "": nothing. It is a stream's unfinished last line, or a piece of a line that is longer than `max_line`.
+
+        No piece splits a UTF-8 character.
+        """
         return self._origin.end
 
 

@@ -26,10 +26,17 @@ _BLOCK_OVERHEAD = 400  # about what Python spends on a block besides its data
 
 
 class Lines(PulledSink):
-    """Loop over it, with `for` or `async for`, to get each `Line`. A loop ends when the selected ranks have ended.
+    """Gives each `Line` to a `for` or `async for` loop. The loop ends when the ranks that this sink takes have ended.
 
-    Without `ranks` those are the ranks added so far, and a later loop goes on with later ones. With `until="close"` a
-    loop waits for later ranks too, until the pump or this sink is closed. Leaving a loop early loses nothing.
+    Without `ranks`, those are the ranks that were added so far. In a job, the loop continues if a restart has begun by
+    then. Leaving a loop early loses nothing: the next loop goes on with the next line, even after the pump is closed.
+
+    With `until="close"`, a loop also waits for later ranks, and ends only when the pump or this sink is closed. Run
+    such a loop on another thread or task.
+
+    The pump's `wait()` does not wait for anyone to read the lines. If this sink is full, past its `spill_limit`, and no
+    other thread or task loops over it, `wait()` gives up on it after a second and raises `SinkError`. The lines that it
+    holds can still be read.
     """
 
     __module__ = "rankpump"

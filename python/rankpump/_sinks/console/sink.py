@@ -22,11 +22,18 @@ _DROPPED_BEFORE, _DROPPED_AFTER = b"rankpump: the console fell behind, and dropp
 
 
 class Console(QueuedSink):
-    """Shows each line behind its prefix, on `sys.stdout` and `sys.stderr` or on any writable objects.
+    """Shows each line behind a prefix that names its rank. `Sink` describes the keywords that are not listed here.
 
-    `prefix` is a template with {rank}, {local_rank}, {host}, {label}, {stream}, {pid} and {time}, or a function of the
-    `Rank`. `raw` passes output on as it comes. `fold` shows identical lines of several ranks once; `group` shows each
-    rank's output as one block when it ends. `stderr_ranks`, which may be "all", replaces `ranks` for stderr.
+    Args:
+        prefix: A template with {rank}, {local_rank}, {host}, {label}, {stream}, {pid} and {time}, or a function that
+            takes the `Rank` and returns a string.
+        stdout: Any writable object. By default it is `sys.stdout`, as that is when the pump is made.
+        stderr: The same for stderr.
+        raw: Passes output on as it comes, with no prefix and no change.
+        color: Whether prefixes are coloured. "auto" colours them on a terminal, unless NO_COLOR is set.
+        fold: Shows a line only once if several ranks print it at about the same time.
+        group: Shows each rank's output as one block, when the rank ends.
+        stderr_ranks: Takes the place of `ranks` for stderr. It may be "all".
     """
 
     __module__ = "rankpump"

@@ -28,10 +28,13 @@ _RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
 
 
 class LogDir(QueuedSink):
-    """Appends each stream to a file in `path`, and keeps there what `open_logs` needs to tell the run's story.
+    """Appends each stream's exact bytes to a file of its own, and records times and exits for `open_logs`.
 
-    `{run}` in `path` becomes the run's id. `name` is a template, like a prefix. With `max_bytes`, such as "500M", each
-    stream keeps only its start and its newest output.
+    Args:
+        path: The folder. `{run}` in it becomes the run's id.
+        name: A template for the files' names, with the fields of a console's prefix except {time}. No two streams may
+            get the same name.
+        max_bytes: A size such as "500M". Each stream then keeps only its start and its newest output.
     """
 
     __module__ = "rankpump"

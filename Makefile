@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes soak fuzz bench bench-ssh bench-smoke dist picture
+	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes soak fuzz bench bench-ssh bench-smoke dist picture docs
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -123,6 +123,11 @@ bench-smoke: build .venv/tools.stamp
 	$(BIN)/python benches/run.py --tiny
 	$(BIN)/python benches/beside.py $(BIN) --tiny
 	BENCH_TINY=1 $(PYTEST) benches --benchmark-disable
+
+# ruff lays out the signatures.
+docs: build .venv/docs.stamp .venv/tools.stamp
+	$(BIN)/python scripts/flags_page.py >docs/flags.md
+	PATH=$(BIN):$$PATH $(BIN)/mkdocs build
 
 dist: .venv/release.stamp
 	scripts/dist

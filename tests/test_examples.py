@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, ROOT, WINDOWS, both_engines, command
+import tutorial
+from support import PATIENCE, ROOT, WINDOWS, both_engines, command, unix_only
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block is followed by what it prints, in any order, if the page shows that.
@@ -16,6 +17,7 @@ BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
 BLOCKS = [
     pytest.param(*block, id=f"{page.stem}-{number}")
     for page in PAGES
+    if not page.name.startswith("tutorial")  # their blocks depend on each other
     for number, block in enumerate(BLOCK.findall(page.read_text("utf-8")))
 ]
 
@@ -89,10 +91,24 @@ def test_links_and_named_tests_exist(page):
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
 
 
-def test_the_docs_name_every_flag_and_public_name():
+@both_engines
+@unix_only("POSIX shell")
+def test_the_launcher_tutorial(monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    tutorial.follow(ROOT / "docs" / "tutorial-launcher.md")
+
+
+def test_the_page_of_flags_is_what_make_docs_would_write_and_has_every_flag():
+    page = (ROOT / "docs" / "flags.md").read_text("utf-8")
+    assert output_of([sys.executable, ROOT / "scripts" / "flags_page.py"]) == page.splitlines()
+    helps = "".join(command(action, "--help").stdout for action in ("run", "follow", "logs", "report"))
+    assert [flag for flag in re.findall(r"(?m)^  (--[a-z-]+)", helps) if f"`{flag}" not in page] == []
+
+
+def test_the_reference_has_every_public_name_with_a_link_to_its_source():
     import rankpump
 
-    helps = "".join(command(action, "--help").stdout for action in ("run", "follow", "logs", "report"))
-    flags = set(re.findall(r"--[a-z-]+", re.sub(r"(?m)^  rankpump .*", "", helps)))  # an example has a script's too
-    assert [flag for flag in flags if flag not in (ROOT / "docs" / "command.md").read_text("utf-8")] == []
-    assert [name for name in rankpump.__all__ if f"`{name}" not in (ROOT / "docs" / "api.md").read_text("utf-8")] == []
+    links = dict(re.findall(r"(?m)^- \[`(\w+)`\]\((.+?)\)", (ROOT / "docs" / "reference.md").read_text("utf-8")))
+    assert sorted(links) == sorted(rankpump.__all__)
+    for name, path in links.items():
+        assert re.search(rf"(?m)^(class|def) {name}\b", (ROOT / "docs" / path).read_text("utf-8")), name

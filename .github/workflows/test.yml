@@ -43,4 +43,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: make lint test-threads test-installs bench-smoke
+      - run: make lint docs test-threads test-installs bench-smoke

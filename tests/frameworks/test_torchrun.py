@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import tutorial
 from rankpump import open_logs
 from support import PATIENCE, ROOT, await_files, both_engines, command, py, started
 
@@ -33,6 +34,15 @@ def installed(monkeypatch):
 
 def finish(args):
     return subprocess.run(args, capture_output=True, text=True, timeout=PATIENCE * 2, check=False)
+
+
+@pytest.mark.timeout(400)
+def test_the_pytorch_tutorial(installed, monkeypatch):
+    os.mkdir("site/bin")
+    Path("site/bin/rankpump").write_text(f'#!/bin/sh\nexec {PYTHON} -m rankpump "$@"\n')
+    os.chmod("site/bin/rankpump", 0o755)
+    monkeypatch.setenv("PATH", os.path.abspath("site/bin"), prepend=os.pathsep)
+    tutorial.follow(ROOT / "docs" / "tutorial-pytorch.md")
 
 
 def test_the_docs_list_each_variable_that_differs_from_torchruns(monkeypatch):

@@ -69,7 +69,7 @@ def test_the_docs_describe_every_event_and_field():
             return [*shape, *names(list(shape.values()))]
         return [name for inner in shape for name in names(inner)] if isinstance(shape, list | tuple) else []
 
-    page = (ROOT / "docs" / "log-folders.md").read_text("utf-8") + (ROOT / "docs" / "api.md").read_text("utf-8")
+    page = (ROOT / "docs" / "log-folders.md").read_text("utf-8")
     assert [
         name
         for name in names([folder_format.EVENTS, folder_format.DIAGNOSIS])

@@ -13,10 +13,9 @@ from rankpump._version import VERSION
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     action, *rest = argv or [""]
-    parsers = {"follow": _follow_parser, "logs": _logs_parser, "report": _report_parser}
-    if action != "run" and action not in parsers:
+    if action not in PARSERS:
         _parse_top_level(argv)
-    options = run_flags.parse(rest) if action == "run" else parsers[action]().parse_intermixed_args(rest)
+    options = run_flags.parse(rest) if action == "run" else PARSERS[action]().parse_intermixed_args(rest)
     options.action = action
     return options
 
@@ -91,3 +90,6 @@ def _folder_parser(action: str, description: str, epilog: str) -> Parser:
     parser.add_argument("folder", metavar="DIR", help=argparse.SUPPRESS)
     parser.add_argument("--run", metavar="ID", help="an earlier run in the folder")
     return parser
+
+
+PARSERS = {"run": run_flags.build_parser, "follow": _follow_parser, "logs": _logs_parser, "report": _report_parser}

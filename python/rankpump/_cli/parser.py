@@ -46,7 +46,12 @@ def add_output_flags(parser: Parser, prefix: str, reads_logs: bool = False, add_
     """`add_main` adds to the group at the top of the help, where the flags that most users need then go."""
     add = parser.group("console")
     fields = "{rank} {local_rank} {host} {label} {stream} {pid} {time}"
-    add("--prefix", default=prefix, metavar="TEMPLATE", help=f"with {fields} (default: {prefix!r})")
+    add(
+        "--prefix",
+        default=prefix,
+        metavar="TEMPLATE",
+        help=f"text before each line, with {fields} (default: {prefix!r})",
+    )
     (add_main or add)("--ranks", type=values.rank_numbers, metavar="0,4-7", help="show only these ranks")
     (add_main or add)(
         "--stderr-ranks",
@@ -62,7 +67,12 @@ def add_output_flags(parser: Parser, prefix: str, reads_logs: bool = False, add_
     add("--group", action="store_true", help="show each rank's output as one block when it ends")
     add("--color", choices=("auto", "always", "never"), default="auto", help="colour the prefixes (default: auto)")
     overflow, policies = "block" if reads_logs else "spill", ("spill", "block", "drop")
-    add("--overflow", choices=policies, default=overflow, help=f"when it falls behind (default: {overflow})")
+    add(
+        "--overflow",
+        choices=policies,
+        default=overflow,
+        help=f"what the console does when it falls behind (default: {overflow})",
+    )
     add = parser.group("copies" if reads_logs else "logs, which always get everything")
     if reads_logs:
         parser.set_defaults(log_dir=None, log_limit=None)
@@ -71,5 +81,5 @@ def add_output_flags(parser: Parser, prefix: str, reads_logs: bool = False, add_
             "--log-dir", metavar="DIR", help="keep all output, for `logs` and `report`; {run} becomes the run's id"
         )
         add("--log-limit", type=values.size, metavar="SIZE", help="keep only so much of each stream, such as 500M")
-    add("--json", metavar="FILE", help="a JSON object for each line")
+    add("--json", metavar="FILE", help="write a JSON object for each line")
     parser.group("engine")("--engine", choices=("auto", "rust", "python"), help="default: RANKPUMP_ENGINE, else auto")

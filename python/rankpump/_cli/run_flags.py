@@ -29,7 +29,7 @@ exit status:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _parser()
+    parser = build_parser()
     options = parser.parse_args(argv)
     options.command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not options.command:
@@ -50,7 +50,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _parser() -> Parser:
+def build_parser() -> Parser:
     parser = Parser(
         "rankpump run", "rankpump run -n N [options] [--] COMMAND...", _DESCRIPTION, _EPILOG, lists_help=False
     )
@@ -61,13 +61,18 @@ def _parser() -> Parser:
     add("-n", type=values.rank_count, help="ranks on each node: a number, gpu, cpu or auto (default: 1)")
     add("-m", "--module", action="store_true", help="COMMAND is a Python module, as in `python -m`")
     add("--hosts", metavar="A,B", help="run on these by ssh; node[01-16], user@host and host:N work")
-    add("--max-restarts", type=values.natural, metavar="N", help="start all ranks again after a failure, N times")
+    add(
+        "--max-restarts",
+        type=values.natural,
+        metavar="N",
+        help="start all ranks again after a failure or a hang, up to N times",
+    )
     add(
         "--stdin",
         type=values.readers,
         default="none",
         metavar="WHO",
-        help="who gets our input: a rank, all, or prompt for breakpoints",
+        help="who gets our input: a rank, all, or prompt for breakpoints (default: none)",
     )
 
     add = parser.group("what ranks get")
@@ -95,10 +100,15 @@ def _parser() -> Parser:
 
     add = parser.group("starting and stopping")
     add("--ready", metavar="TEXT", help="fail unless each rank prints a line with TEXT")
-    add("--ready-timeout", **seconds, help="how long they have for that")
+    add("--ready-timeout", **seconds, help="how long the ranks have to print that line")
     add("--timeout", **seconds, help="stop the ranks after this long")
     add("--stop-timeout", **seconds, help="from SIGTERM to SIGKILL, for ranks to save; inf waits (default: 5)")
-    add("--grace", **seconds, default=2.0, help="how long a descendant may hold a pipe (default: 2)")
+    add(
+        "--grace",
+        **seconds,
+        default=2.0,
+        help="how long to read on if a rank's child outlives it; inf waits (default: 2)",
+    )
 
     add = parser.group("other hosts, by ssh")
     add("--hostfile", metavar="FILE", help="as --hosts, from a file of yours or of PBS, LSF, SGE or MPI")

@@ -292,11 +292,6 @@ def test_leaving_a_job_checks_it_if_asked():
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems add each rank as it starts")
 @pytest.mark.skipif(THREAD_READER, reason="on Linux it polls for exits")
 def test_blame_goes_by_exits_even_before_the_ranks_are_added():
-    try:
-        os.waitpid(os.posix_spawnp("true", ["true"], {}, setsid=True), 0)
-    except NotImplementedError:
-        pytest.skip("this Python's posix_spawn has no setsid, so each rank is added as it starts")
-
     def prefix(rank):
         await_files("pid0")
         eventually(lambda: not is_alive(read_pid("pid0")))

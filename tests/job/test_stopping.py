@@ -236,6 +236,35 @@ def test_with_handle_signals_a_second_ctrl_c_kills_and_usr1_is_passed_on():
         assert (int(launcher.stdout.read()), os.path.exists("heard")) == (-signal.SIGUSR1, True)
 
 
+def test_a_signal_reaches_a_rank_that_runs_but_is_not_added_yet():
+    body = """
+        from pathlib import Path
+        def prefix(rank):  # it is called between the rank's start and its adding
+            await_file("pid0"); os.kill(os.getpid(), signal.SIGUSR1)
+            while not any(b"SIGUSR1" in record.read_bytes() for record in Path("logs").rglob("*.jsonl")):
+                time.sleep(0.01)
+            return ""
+        sinks = [rankpump.Console(prefix), rankpump.LogDir("logs")]
+        print(rankpump.run(args, sinks=sinks, handle_signals=True, timeout=15).returncode)
+    """
+    with started(launcher_with(body)) as launcher:
+        assert int(launcher.stdout.read()) == -signal.SIGUSR1
+
+
+def test_ctrl_z_suspends_a_rank_that_runs_but_is_not_added_yet():
+    before = "signal.signal(signal.SIGTSTP, lambda *_: await_file('go'))"
+    body = """
+        def prefix(rank):
+            await_file("pid0"); os.kill(os.getpid(), signal.SIGTSTP)
+            time.sleep(0.1)  # a slow start; the test holds without it too
+            return ""
+        rankpump.run(args, sinks=[rankpump.Console(prefix)], handle_signals=True)
+    """
+    with started(launcher_with(body, before)):
+        rank = read_pid("pid0")
+        eventually(lambda: process_state(rank) == "T")
+
+
 def test_with_handle_signals_no_rank_outlives_a_killed_launcher_or_its_fork():
     body = """
         job = rankpump.Job(args, handle_signals=True); job.reconfigure(1)

@@ -18,6 +18,7 @@ STOP_TIMEOUT = 5.0  # from the request to the kill, unless the user says otherwi
 _SIGKILL = 9  # the `signal` module lacks it on Windows
 _SURVIVOR_CHECK = 0.02
 _SCAN_PATIENCE = 0.5  # after this a signal goes out without the scan for process groups, which can hang
+_START_PATIENCE = 2.0  # Ctrl-Z waits this long for a start to finish, so that it misses no rank
 _DYING_TIME = 1.0  # a killed process can hang in a driver, so descendants are waited for no longer than this
 _UNKILLABLE_AFTER = 10.0  # and the rank itself no longer than this
 _GRACE_AFTER_STOP = 2.0  # in place of no limit: a stop must end, even if a daemon outside the session holds the pipe
@@ -129,8 +130,18 @@ class Stopper:
             yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self.grace_after_stop + 1))
 
     def send_signal(self, number: int) -> Steps[None]:
+        """It also reaches a job's ranks whose start is under way. They may be running, but are not in the table yet."""
         self._loop.note_signal(number, to="ranks")
-        for rank in self._table.ranks():
+        asked_at, attempt, known = time.monotonic(), self._table.attempt, self._table.ranks()
+        was_filling = self._table.is_filling()
+        yield from self._send_signal_to(known, number)
+        if was_filling:
+            yield Until(lambda: attempt.stage != "filling")
+            added_since = set(attempt.ranks.values()).difference(known)
+            yield from self._send_signal_to([rank for rank in added_since if rank.reserved_at <= asked_at], number)
+
+    def _send_signal_to(self, ranks: list[RankState], number: int) -> Steps[None]:
+        for rank in ranks:
             if (control := rank.control) and rank.is_running:
                 if number == _SIGKILL:
                     rank.killer = "launcher"
@@ -140,6 +151,7 @@ class Stopper:
                     control.send_signal(number)
 
     def signal_descendants_too(self, number: int) -> Steps[None]:
+        yield Until(lambda: not self._table.is_filling(), Deadline(_START_PATIENCE))
         controls = [rank.control for rank in self._table.ranks() if rank.control and not rank.ended]
         yield from self._find_groups(controls)
         for control in controls:

@@ -94,6 +94,7 @@ class RankState:
         self.number = self.local_rank = number
         self.label = str(number) if label is None else label
         self.key = key  # names its process to the engine; stdout is `key` too, and stderr `key + 1`
+        self.reserved_at = time.monotonic()  # just before its process was started
         self.host: str | None = None
         self.streams: dict[str, StreamState] = {}
         self.control: ProcessControl | None = None  # None for pipes and followed files

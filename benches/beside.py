@@ -74,7 +74,7 @@ def rows():
             1,
             library("ns a line", "lines_per_second", sink, work=WORK["flood"], convert=lambda n: 1e9 / n),
         )
-    yield "latency", 1, library("ms", "latency", work=WORK["trickle"])
+    yield "latency", 1, library("ms", "latency", "terminal", work=WORK["trickle"])
     yield "idle ranks", 0, library("wake-ups", "idle_wakeups", *idle[0])
     yield "idle followed files", 0, library("% of a core", "idle_files", *idle[1], convert=lambda share: 100 * share)
     yield "start-up: `import rankpump`", 8, start_up("python", "-c", "import rankpump")

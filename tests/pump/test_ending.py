@@ -154,7 +154,7 @@ def test_output_shows_at_once_through_a_pipe():
 
 
 @unix_only("SIGPIPE")
-@pytest.mark.parametrize("options", [{}, {"cwd": "."}], ids=["posix_spawn", "Popen"])
+@pytest.mark.parametrize("options", [{}, {"cwd": "."}], ids=["here", "cwd"])
 def test_ranks_start_with_default_signals(options):
     run(["sh", "-c", "yes | head -1"], sinks=[capture := Capture()], check=True, **options)
     assert (capture.stdout(0), capture.stderr(0)) == (b"y\n", b"")

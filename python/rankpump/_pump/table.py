@@ -86,6 +86,41 @@ class StreamState:
 
 
 class RankState:
+    __slots__ = (
+        "absent_files",
+        "attempt",
+        "cleanups",
+        "control",
+        "ended",
+        "exit_order",
+        "exited",
+        "exited_at",
+        "exited_at_unix",
+        "finish_files",
+        "given_pid",
+        "handle",
+        "has_pty",
+        "host",
+        "is_code_made_up",
+        "is_forgotten",
+        "is_watched",
+        "key",
+        "killed",
+        "killer",
+        "label",
+        "local_rank",
+        "number",
+        "recorded",
+        "reserved_at",
+        "returncode",
+        "stack",
+        "stdin",
+        "stopped",
+        "streams",
+        "terminate",
+        "unfinished_streams",
+    )
+
     handle: Rank
     """What its user gets."""
 

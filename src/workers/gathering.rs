@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-const SHORT_PAUSE: Duration = Duration::from_millis(5);
+const SHORT_PAUSE: Duration = Duration::from_millis(4);
 /// Only if no sink is in a hurry, and a turn has had `MANY_READS`. With fewer there is little to gain.
 const LONG_PAUSE: Duration = Duration::from_millis(25);
 const MANY_READS: usize = 32;
@@ -32,7 +32,7 @@ impl Gathering {
         self.reads += 1;
     }
 
-    /// Gives the pause that is to follow the turn which began at `now`.
+    /// Gives how long after `now`, when this turn began, the next one is to begin.
     pub fn end_turn(&mut self, now: Instant, may_be_long: bool) -> Option<Duration> {
         let (fullest, reads) = (std::mem::take(&mut self.fullest), std::mem::take(&mut self.reads));
         let since_last_turn = now - std::mem::replace(&mut self.last_turn, now);

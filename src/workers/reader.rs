@@ -64,7 +64,7 @@ pub fn run(shared: &Arc<Shared>) {
         let pause = reader.gathering.end_turn(now, state.may_gather_long);
         drop(state);
         if let Some(pause) = pause.filter(|_| reader.ready.is_empty()) {
-            std::thread::park_timeout(pause);
+            std::thread::park_timeout(pause.saturating_sub(now.elapsed()));
         }
     }
 }

@@ -1,5 +1,6 @@
 """A stream's own terminal, without a process, against pyte as the real one."""
 
+import re
 import time
 
 import pyte
@@ -44,7 +45,10 @@ class Display:
         self.finished, self.now = [], 0.0
 
     def feed(self, data, pause=0.0):
-        self._take(self.emulator.feed(data.encode() if isinstance(data, str) else data, self.now, self.columns))
+        data = data.encode() if isinstance(data, str) else data
+        is_plain = not re.search(rb"[^\n -~]", data)
+        block = self.emulator.pass_lines(data) if is_plain else None
+        self._take([block] if block else self.emulator.feed(data, self.now, self.columns, is_plain))
         self.now += pause
         self._take(self.emulator.settle(self.now))
         return self
@@ -71,6 +75,15 @@ def test_the_emulator_agrees_with_pyte_at_any_split_and_pace(pieces, reads):
         display.feed(rest[:size], pause)
         rest = rest[size:]
     assert shown_by_pyte("\n".join(display.end())) == shown_by_pyte("".join(pieces))
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(PIECES | st.sampled_from(["a\n", "b\nc\n"]), st.sampled_from([0, 5])), max_size=20))
+def test_reads_of_whole_lines_agree_with_pyte_too(reads):
+    display = Display()
+    for piece, pause in reads:
+        display.feed(piece, pause)
+    assert shown_by_pyte("\n".join(display.end())) == shown_by_pyte("".join(piece for piece, _ in reads))
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,7 @@ class Engine(ByteWork, Protocol):
         """
 
     def let_gather_long(self) -> None:
-        """No sink is in a hurry, so small and frequent writes may stay in their pipes for 25 ms and not just 5."""
+        """No sink is in a hurry, so small and frequent writes may stay in their pipes for 25 ms and not just 4."""
 
     def watch(self, process: int, pid: int) -> bool:
         """Reports the exit under the number `process`, without reaping. False if the system refuses."""

@@ -35,6 +35,7 @@ class Emulator:
         self._colors = ColorState()
         self._held = ""  # the start of a control sequence
         self._grid = Grid()
+        self._is_passing = False  # the last read went through `pass_lines`, so it is still at rest
         self._is_cursor_hidden = False  # as rich and most other displays have it while they last
         self._may_be_frame = False  # the last read was a few lines and then text without a newline
         self._is_after_cr = False  # the row is being drawn after a CR, with no move to another row since
@@ -49,7 +50,7 @@ class Emulator:
 
         `is_plain` says that the data has no control character but LF and tab, which saves searching it.
         """
-        self._grid.width = columns
+        self._grid.width, self._is_passing = columns, False
         has_leftover = self._has_leftover()
         text, self._held = self._held + self._decoder.decode(data), ""
         if not (is_plain := is_plain and not has_leftover):
@@ -62,9 +63,6 @@ class Emulator:
             and text[-1:] != "\n"
             and len(text.split("\n", _TALLEST_FIRST_FRAME)) <= _TALLEST_FIRST_FRAME
         )
-        if is_plain and self._are_just_lines(text):
-            self._grid.add_finished(self._colors.contain(text[:-1]))
-            return self._take_finished()
         # The first line completes a row. Plain lines after it need not become rows, which is far quicker.
         start = text.find("\n", len(text) - len(text.lstrip("\n"))) + 1 or len(text)
         self._interpret(text[:start], now)
@@ -76,9 +74,19 @@ class Emulator:
         self._interpret(text[start:], now)
         return self._take_finished()
 
+    def pass_lines(self, data: bytes) -> str | None:
+        """A short cut for the usual read: plain whole lines while no row is live. None if the data needs `feed`."""
+        # An empty line at either end may belong to a display.
+        are_lines = data[-1:] == b"\n" and data[:1] != b"\n" and data[-2:-1] != b"\n"
+        if not (are_lines and len(data) <= self._max_line and (self._is_passing or self._is_at_rest())):
+            return None
+        self._is_passing, block = True, self._decoder.decode(data)[:-1]
+        self._grid.remember(block)
+        return block
+
     def skip_lines(self) -> bool:
         """True if plain whole lines would now come out as they are. The caller must then show them itself."""
-        if may_skip := self._is_at_rest() and not (self._colors.sequence or self._has_leftover()):
+        if may_skip := self._is_at_rest():
             self._grid.forget_finished()
         return may_skip
 
@@ -173,12 +181,9 @@ class Emulator:
         return bool(self._held or self._decoder.getstate()[0])
 
     def _is_at_rest(self) -> bool:
-        return self._is_on_fresh_row() and not (self._grid.cursor or self._grid.has_moved or self._is_holding_lines())
-
-    def _are_just_lines(self, text: str) -> bool:
-        """The usual read: whole lines while no row is live. An empty line at either end may belong to a display."""
-        are_lines = text[-1:] == "\n" and "\n" not in (text[0], text[-2:-1])
-        return are_lines and len(text) <= self._max_line and self._is_at_rest()
+        """No row is live, and nothing from earlier reads would change a plain line."""
+        is_busy = self._grid.cursor or self._grid.has_moved or self._is_holding_lines() or self._has_leftover()
+        return self._is_on_fresh_row() and not (is_busy or self._colors.sequence)
 
     def _can_pass(self, text: str, start: int, is_plain: bool) -> bool:
         if not self._is_on_fresh_row() or (not is_plain and _ACTIVE.search(text, start)):

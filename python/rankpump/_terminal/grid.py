@@ -47,6 +47,10 @@ class Grid:
     def add_finished(self, block: str) -> None:
         """Lines that belong just above the rows."""
         self.finished.append(block)
+        self.remember(block)
+
+    def remember(self, block: str) -> None:
+        """The same, for lines that the caller hands out itself."""
         lines = block[-_REMEMBERED_SIZE:].rsplit("\n", _MOST_REMEMBERED)
         if len(lines) > _MOST_REMEMBERED or len(block) > _REMEMBERED_SIZE:
             self.forget_finished()

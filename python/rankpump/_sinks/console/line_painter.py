@@ -166,13 +166,16 @@ class LinePainter(Painter):
         return data[end + 1 :]
 
     def _emulate(self, shown: _ShownStream, emulator: Emulator, data: bytes, now: float, is_plain: bool) -> None:
-        blocks = emulator.feed(data, now, self._columns - shown.margin, is_plain)
-        self._retract(shown, emulator.take_recalled())
-        if blocks and (sibling := shown.sibling) and sibling.emulator:
-            self._add(sibling, sibling.emulator.settle(now, at_once=True))  # a bar that ended before this line
+        if is_plain and (block := emulator.pass_lines(data)):
+            blocks = [block]
+        else:
+            blocks = emulator.feed(data, now, self._columns - shown.margin, is_plain)
+            self._retract(shown, emulator.take_recalled())
+            if emulator.has_rows():
+                self._unsettled[shown] = emulator
+        if blocks and (sibling := shown.sibling) in self._unsettled:  # a bar that ended before this line goes first
+            self._add(sibling, self._unsettled[sibling].settle(now, at_once=True))
         self._add(shown, blocks)
-        if emulator.has_rows():
-            self._unsettled[shown] = emulator
 
     def _end(self, shown: _ShownStream) -> None:
         if shown.emulator:

@@ -1,6 +1,6 @@
 """Decides how long the reader pauses between its turns. src/workers/gathering.rs has the reasons for the numbers."""
 
-_SHORT_PAUSE, _LONG_PAUSE = 0.005, 0.025
+_SHORT_PAUSE, _LONG_PAUSE = 0.004, 0.025
 _MANY_READS = 32
 _FILL = 0.25
 _CAUTION = 600.0
@@ -17,7 +17,7 @@ class Gathering:
         self._reads += 1
 
     def end_turn(self, now: float, may_be_long: bool) -> float:
-        """Gives the pause that is to follow the turn which began at `now`."""
+        """Gives how long after `now`, when this turn began, the next one is to begin."""
         fullest, reads, since_last_turn = self._fullest, self._reads, now - self._last_turn
         self._fullest, self._reads, self._last_turn = 0.0, 0, now
         if self._has_paused_long and fullest > 2 * _FILL:

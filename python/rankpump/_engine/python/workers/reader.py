@@ -41,7 +41,8 @@ class Reader:
                     shared.events.append(("caught up", 0, 0, None))
                 timeout = self._check_timers()
                 shared.notify()
-            if (pause := self._gathering.end_turn(now, shared.may_gather_long)) and not self._behind:
+            pause = self._gathering.end_turn(now, shared.may_gather_long) - (time.monotonic() - now)
+            if pause > 0 and not self._behind:
                 shared.reader.park(pause)
 
     def _collect_ready(self, readable: list[int]) -> list[int]:

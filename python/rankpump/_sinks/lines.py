@@ -15,7 +15,7 @@ from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
 from rankpump._sinks.host import AttemptView, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.line import Block, Line, Origin, Split
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
-from rankpump._util import checks, deferred
+from rankpump._util import checks, deferred, memory
 from rankpump._util.threads import Parker
 from rankpump._util.waiting import Caller, Steps, UntilRead
 
@@ -193,6 +193,7 @@ class Prefetcher:
 
     def run(self) -> None:
         """The work of its thread."""
+        memory.keep_freed()
         while not self._is_stopped:
             if self._size() >= _MOST_AHEAD // 2:
                 self._room.park()

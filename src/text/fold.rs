@@ -161,6 +161,9 @@ impl Fold {
                 let rank = self.texts[id as usize].holders[at].0;
                 while let Some(first) = Some(self.by_rank[&rank].lines[0]).filter(|id| !being_gathered.contains(id)) {
                     self.gather_and_show(first, being_gathered, out);
+                    if out.len() >= OUTPUT_SIZE {
+                        return; // the next `release` goes on from here
+                    }
                 }
             }
             being_gathered.pop();

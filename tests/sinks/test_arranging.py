@@ -1,5 +1,6 @@
 """Folding, grouping and colour, where the console is no terminal."""
 
+import functools
 import io
 import os
 import random
@@ -192,3 +193,13 @@ def test_a_fold_that_is_full_shows_its_oldest_lines_early_and_loses_none(monkeyp
         eventually(lambda: os.path.getsize("file"))
         Path("go").touch()
     assert lines_by_rank(Path("file").read_bytes()) == {0: numbered(110_000, 8).splitlines()}
+
+
+def test_a_flood_before_a_shared_line_is_released_in_small_parts(new_folds):
+    for new_fold in new_folds:
+        fold = new_fold()
+        fold.add(0, False, b"[0] ", b"done", 1, 2)
+        fold.add(1, False, b"[1] ", b"%s\n" % (b"x" * 100) * 50_000 + b"done", 1, 2)
+        parts = list(iter(functools.partial(fold.release, 0, 0, 2), b""))
+        assert max(map(len, parts)) < 1 << 20
+        assert b"".join(parts) == b"[1] %s\n" % (b"x" * 100) * 50_000 + b"[0-1] done\n"

@@ -85,6 +85,8 @@ class Fold:
             for own in map(self._lines.__getitem__, holders):
                 while own[0] not in being_gathered:
                     self._gather_and_show(own[0], being_gathered, out)
+                    if len(out) >= _OUTPUT_LINES:
+                        return  # the next `release` goes on from here
         self._show(text, [rank for rank in holders if self._lines[rank][0] is text], out)
 
     def _show(self, text: _Text, sharers: list[int], out: list[bytes]) -> None:

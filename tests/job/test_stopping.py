@@ -265,6 +265,30 @@ def test_ctrl_z_suspends_a_rank_that_runs_but_is_not_added_yet():
         eventually(lambda: process_state(rank) == "T")
 
 
+@pytest.mark.long
+def test_ctrl_z_holds_a_start_of_many_ranks_and_they_all_go_on_afterwards():
+    before = "signal.signal(signal.SIGTSTP, lambda *_: (touch('suspended'), await_file('go')))"
+    body = """
+        def prefix(rank):
+            touch(f"added{rank.number}", str(rank.pid))
+            if rank.number == 0: os.kill(os.getpid(), signal.SIGTSTP)
+            time.sleep(0.005)  # so that the whole start takes longer than Ctrl-Z would wait
+            return ""
+        sinks = [rankpump.Console(prefix)]
+        rankpump.run(["sleep", "100"], 450, sinks=sinks, merge_stderr=True, handle_signals=True)
+    """
+
+    def states():
+        return [process_state(read_pid(path)) for path in Path().glob("added*[0-9]")]
+
+    with started(launcher_with(body, before)):
+        await_files("suspended")
+        eventually(lambda: set(states()) == {"T"})
+        assert len(states()) < 450
+        Path("go").touch()
+        eventually(lambda: states() == ["S"] * 450)
+
+
 def test_with_handle_signals_no_rank_outlives_a_killed_launcher_or_its_fork():
     body = """
         job = rankpump.Job(args, handle_signals=True); job.reconfigure(1)

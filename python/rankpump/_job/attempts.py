@@ -14,10 +14,11 @@ from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.table import Attempt, RankExited
 from rankpump._util.ranges import name_ranks
-from rankpump._util.threads import Reply
-from rankpump._util.waiting import Steps, Until
+from rankpump._util.threads import Parker, Reply
+from rankpump._util.waiting import Deadline, Steps, Until
 
 _SIGKILL_CODES = (-9, 128 + 9)  # of the process itself, and of a shell around it
+_START_PATIENCE = 2.0  # Ctrl-Z waits no longer than this for ranks whose start is under way
 
 
 class Attempts:
@@ -27,6 +28,8 @@ class Attempts:
         self._parts = parts
         self._watchdog: Watchdog | None = None
         self._memory_kills: int | None = None  # the cgroup's count when the attempt began
+        self._is_mid_start = False  # some ranks may run that are not in the table yet
+        self._is_suspended, self._resumed = False, Parker()
         self._choose_reader = None
         if launcher.plan.stdin == "prompt":
             from rankpump._job.prompts import Prompts  # deferred: few jobs ask for it
@@ -57,6 +60,7 @@ class Attempts:
             may_raise_limit=self.is_command,
             warn=parts.loop.warn,
             is_cancelled=is_cancelled,
+            may_start_more=lambda: self._may_start_more(is_cancelled),
             on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
         )
         run.attempt.planned_size, run.attempt.has_other_nodes = len(seats), size > len(seats)
@@ -65,11 +69,24 @@ class Attempts:
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
         if run.is_only and not run.attempt.number:
             self._warn_of_absent_ranks(size)
-        launcher.start(seats, request)
+        try:
+            launcher.start(seats, request)
+        finally:
+            self._is_mid_start = False
         parts.stdin.hold_forwarding(False)
         if reader != "none" and not parts.stdin.forwarder and not request.is_cancelled():
             parts.stdin.forward(None, self._choose_reader)
         return size
+
+    def _may_start_more(self, is_cancelled: Callable[[], bool]) -> bool:
+        """On the starter. It sets its own flag before it reads the other, so that it and Ctrl-Z never both go ahead."""
+        self._is_mid_start = True
+        while self._is_suspended:
+            self._is_mid_start = False
+            self._parts.loop.wake()
+            self._resumed.park()
+            self._is_mid_start = True
+        return not is_cancelled()
 
     def _warn_of_absent_ranks(self, size: int) -> None:
         for sink in self._parts.sinks.all:
@@ -109,10 +126,17 @@ class Attempts:
         if sys.platform == "win32":
             yield
         else:
-            # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
-            self._parts.loop.run(self._parts.stopper.signal_descendants_too(signal.SIGSTOP))
-            self.launcher.flush_signals()
             try:
+                self._is_suspended = True
+                self._parts.loop.run(self._await_ranks_in_mid_start())
+                # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
+                self._parts.loop.run(self._parts.stopper.signal_descendants_too(signal.SIGSTOP))
+                self.launcher.flush_signals()
                 yield
             finally:
+                self._is_suspended = False
+                self._resumed.unpark()
                 self._parts.loop.run(self._parts.stopper.signal_descendants_too(signal.SIGCONT))
+
+    def _await_ranks_in_mid_start(self) -> Steps[None]:
+        yield Until(lambda: not (self._is_mid_start or self._parts.intake.being_added), Deadline(_START_PATIENCE))

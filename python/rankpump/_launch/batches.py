@@ -34,7 +34,8 @@ class BatchStarter:
         plan = self._plan
         setting = Setting(self._environment.shared, plan.cwd, plan.merge_stderr, inheritable_descriptors(), None)
         for first in range(0, len(self._orders), _AT_ONCE):
-            if not (self._request.is_cancelled() or self._start_batch(setting, self._orders[first : first + _AT_ONCE])):
+            orders = self._orders[first : first + _AT_ONCE]
+            if self._request.may_start_more() and not self._start_batch(setting, orders):
                 return False
         return True
 

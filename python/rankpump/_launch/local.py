@@ -54,7 +54,7 @@ class Launcher:
             if not passing and batches.start_all():
                 return
         for order in orders:
-            if not request.is_cancelled():
+            if request.may_start_more():
                 self._start_by_popen(order, environment, request)
 
     def flush_signals(self) -> None:

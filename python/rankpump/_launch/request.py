@@ -28,6 +28,8 @@ class StartRequest(NamedTuple):
     may_raise_limit: bool
     warn: Callable[[str], None]
     is_cancelled: Callable[[], bool]
+    may_start_more: Callable[[], bool]
+    """To be asked before each start. It waits while the job is suspended, and is False if the start is cancelled."""
     on_remote_exit: Callable[[RankState], None]
 
     def on_start(self, rank: RankState) -> None:

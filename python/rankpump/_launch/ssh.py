@@ -96,7 +96,7 @@ class SshLauncher(Launcher):
             )
             shared = shared_variables(self.plan, world, orders)
             for order in orders:
-                if request.is_cancelled():
+                if not request.may_start_more():
                     return
                 rank = self._let_run(order, waiting[order.seat.rank], shared, request)
                 del waiting[order.seat.rank]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from rankpump._engine.interface import Engine
 from rankpump._os.process import ProcessControl
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import RankEvent, RankExited, RankState, RankTable
+from rankpump._pump.table import Attempt, RankEvent, RankExited, RankState, RankTable
 from rankpump._util import checks
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until
@@ -18,7 +18,6 @@ STOP_TIMEOUT = 5.0  # from the request to the kill, unless the user says otherwi
 _SIGKILL = 9  # the `signal` module lacks it on Windows
 _SURVIVOR_CHECK = 0.02
 _SCAN_PATIENCE = 0.5  # after this a signal goes out without the scan for process groups, which can hang
-_START_PATIENCE = 2.0  # Ctrl-Z waits this long for a start to finish, so that it misses no rank
 _DYING_TIME = 1.0  # a killed process can hang in a driver, so descendants are waited for no longer than this
 _UNKILLABLE_AFTER = 10.0  # and the rank itself no longer than this
 _GRACE_AFTER_STOP = 2.0  # in place of no limit: a stop must end, even if a daemon outside the session holds the pipe
@@ -136,7 +135,7 @@ class Stopper:
         was_filling = self._table.is_filling()
         yield from self._send_signal_to(known, number)
         if was_filling:
-            yield Until(lambda: attempt.stage != "filling")
+            yield Until(lambda: attempt.stage != "filling" or _has_later_rank(attempt, asked_at))
             added_since = set(attempt.ranks.values()).difference(known)
             yield from self._send_signal_to([rank for rank in added_since if rank.reserved_at <= asked_at], number)
 
@@ -151,7 +150,6 @@ class Stopper:
                     control.send_signal(number)
 
     def signal_descendants_too(self, number: int) -> Steps[None]:
-        yield Until(lambda: not self._table.is_filling(), Deadline(_START_PATIENCE))
         controls = [rank.control for rank in self._table.ranks() if rank.control and not rank.ended]
         yield from self._find_groups(controls)
         for control in controls:
@@ -292,3 +290,9 @@ def _find_running(controls: Collection[ProcessControl]) -> set[ProcessControl]:
     from rankpump._os import descendants  # deferred: a healthy job stops no rank
 
     return descendants.find_running(controls)
+
+
+def _has_later_rank(attempt: Attempt, moment: float) -> bool:
+    """Ranks are added in the order of their start, so then all those from before the moment are there."""
+    newest = next(reversed(attempt.ranks.values()), None)
+    return newest is not None and newest.reserved_at > moment

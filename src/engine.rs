@@ -199,6 +199,10 @@ impl Engine {
         taken
     }
 
+    pub fn taken_weight(&self, id: usize) -> u64 {
+        self.shared.lock().queues[id].tally.delivered.load(Relaxed)
+    }
+
     /// Gives back the buffer of a batch from `take`.
     pub fn recycle(&self, id: usize, batch: Batch) {
         self.shared.lock().queues[id].recycle(batch.bytes);

@@ -302,6 +302,10 @@ impl Engine {
         (progress.accepted, progress.settled, progress.lost, progress.blocked)
     }
 
+    fn taken_weight(&self, queue: usize) -> u64 {
+        self.0.taken_weight(queue)
+    }
+
     fn detach(&self, queue: usize, discard: bool) {
         self.0.detach(queue, discard);
     }

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankpump import Console, LogDir, Pump, run
+from rankpump import Console, LogDir, Pump, SinkError, run
 from rankpump._engine import choice
 from rankpump._sinks.console.arrange import Fold, Speaker
 from rankpump._util import ranges
@@ -203,3 +203,15 @@ def test_a_flood_before_a_shared_line_is_released_in_small_parts(new_folds):
         parts = list(iter(functools.partial(fold.release, 0, 0, 2), b""))
         assert max(map(len, parts)) < 1 << 20
         assert b"".join(parts) == b"[1] %s\n" % (b"x" * 100) * 50_000 + b"[0-1] done\n"
+
+
+@both_engines
+@pytest.mark.parametrize("arrangement", [{}, {"group": True}, {"group": True, "color": "always"}], ids=str)
+def test_a_loss_counts_no_prefix_and_no_colour_of_ours(arrangement):
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    with open(write_end, "w", encoding="utf-8") as pipe:
+        console = Console("[a long prefix {rank}] ", pipe, **arrangement)
+        with pytest.raises(SinkError) as raised:
+            run(py("numbered(100, 10)"), sinks=[console])
+    assert raised.value.result.lost == {console: 1000}

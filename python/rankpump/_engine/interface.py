@@ -203,6 +203,9 @@ class Engine(ByteWork, Protocol):
         An event says when the position `report_at` is settled, and when the queue becomes blocked.
         """
 
+    def taken_weight(self, queue: int) -> int:
+        """How many of the ranks' own bytes the records that `take` has given stand for."""
+
     def detach(self, queue: int, discard: bool) -> None:
         """Counts all that comes from now on as lost, and with `discard` all that the queue holds."""
 

@@ -1,5 +1,6 @@
 """All that a sink sees of its pump: its own queues, read-only facts about the ranks, and a few calls."""
 
+import math
 import threading
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -28,6 +29,8 @@ class Consumer:
 
     in_hand = 0
     """How many of the ranks' bytes it has been given and has not delivered."""
+    gets_labelled_lines = False
+    """The engine has added prefixes or colours. It counts those too, and the queue scales its loss down."""
 
     def begin(self) -> None:
         pass
@@ -85,6 +88,7 @@ class SinkQueue:
         self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
         self._has_dropped_all = False
         self._lost_in_hand = 0
+        self._handed_size = self._handed_weight = 0  # of labelled lines: with the labels, and without
         self._lost_when_closed: int | None = None
 
     def put(self, message: bytes, line_break: bytes = b"") -> None:
@@ -150,6 +154,8 @@ class SinkQueue:
                 self._has_dropped_all = True
                 self._engine.detach(self.number, True)
                 self._lost_in_hand = self._consumer.give_up() if self._consumer else 0
+                if self._handed_size:
+                    self._lost_in_hand = math.ceil(self._lost_in_hand * self._handed_weight / self._handed_size)
 
     def close_unread(self) -> None:
         """Its user wants no more, so nothing more counts as lost."""
@@ -183,8 +189,13 @@ class SinkQueue:
         while (records := self.take(consumer.patience())) is not None:
             size = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
             with self._handing_over:
+                weight = size
+                if consumer.gets_labelled_lines:
+                    weight = self._engine.taken_weight(self.number) - self._handed_weight
+                    self._handed_size += size
+                    self._handed_weight += weight
                 if self._has_dropped_all:
-                    self._lost_in_hand += size
+                    self._lost_in_hand += weight
                     return
                 consumer.in_hand = size
             consumer.deliver(records)

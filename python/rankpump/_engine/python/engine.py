@@ -178,6 +178,9 @@ class Engine:
                 asked.report_settled = min(report_at, asked.report_settled or report_at)
             return progress
 
+    def taken_weight(self, queue: int) -> int:
+        return self._shared.queues[queue].delivered_weight
+
     def detach(self, queue: int, discard: bool) -> None:
         with self._shared.locked():
             self._shared.queues[queue].detach(discard)

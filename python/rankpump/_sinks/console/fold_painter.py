@@ -1,4 +1,4 @@
-"""Folds lines without making text of them, where the engine has done all else and no row is live."""
+"""Folds lines as bytes, for a file or a pipe. The engine has filtered and coloured them already."""
 
 import time
 
@@ -11,6 +11,8 @@ from rankpump._sinks.host import Host, StreamFacts
 
 class FoldPainter(Painter):
     """Gets whole lines in the destination's encoding, with no prefix."""
+
+    gets_labelled_lines = True
 
     def __init__(self, destination: Destination, encoding: str, host: Host) -> None:
         super().__init__(destination, encoding, host)

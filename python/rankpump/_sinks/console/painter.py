@@ -69,6 +69,8 @@ class RawPainter(Painter):
 class GroupPainter(Painter):
     """Gets lines that the engine has labelled, and writes each rank's as one block when its streams have ended."""
 
+    gets_labelled_lines = True
+
     def __init__(self, destination: Destination, encoding: str, host: Host, disk_limit: int) -> None:
         super().__init__(destination, encoding, host)
         self._blocks = Blocks(self._writer.write_bytes, disk_limit)

@@ -127,9 +127,7 @@ impl Actions {
 
     fn open_null_as_stdin(&mut self) -> io::Result<()> {
         // SAFETY: `self.0` is initialized, and the path is static.
-        check(unsafe {
-            libc::posix_spawn_file_actions_addopen(&mut self.0, 0, c"/dev/null".as_ptr(), libc::O_RDONLY, 0)
-        })
+        check(unsafe { libc::posix_spawn_file_actions_addopen(&mut self.0, 0, c"/dev/null".as_ptr(), libc::O_RDWR, 0) })
     }
 
     fn close(&mut self, descriptor: c_int) -> io::Result<()> {

@@ -187,3 +187,27 @@ def test_each_of_many_ranks_has_its_own_variables_session_and_pipes_and_no_more(
     run(["sh", "-c", script], 70, sinks=[capture := Capture()], check=True, **options)
     for rank in range(70):
         assert capture.stdout(rank).decode().split() == [str(rank), "0", "0", "1", "2"]
+
+
+@unix_only("names of files that are bytes")
+@pytest.mark.parametrize("options", [{"args": ["echo", "\ud800"]}, {"args": ["echo"], "env": {"A": "\ud800"}}])
+def test_text_that_the_system_cannot_take_is_a_unicode_error(options):
+    with pytest.raises(UnicodeEncodeError):
+        run(**options)
+
+
+@unix_only("/dev/null")
+def test_a_rank_with_no_input_may_read_and_write_its_stdin():
+    assert run(py("assert not os.read(0, 1) and os.write(0, b'x')")).returncode == 0
+
+
+@unix_only("folders that cannot be entered")
+def test_a_working_directory_that_cannot_be_entered_is_named():
+    os.mkdir("shut", 0)
+    program = (
+        "import rankpump; rankpump.run(['true']); os.getuid() or os.setuid(65534); rankpump.run(['true'], cwd='shut')"
+    )
+    os.chmod(".", 0o755)
+    done = subprocess.run(script(program), capture_output=True, text=True, check=False)
+    os.rmdir("shut")
+    assert "its working directory cannot be entered): 'shut'" in done.stderr

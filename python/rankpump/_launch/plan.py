@@ -114,6 +114,7 @@ def _words(args: Words) -> list[str]:
         raise ValueError("the command is empty: name a program")
     if any("\0" in word for word in words):
         raise ValueError(f"an argument cannot have a NUL character: {args!r}")
+    os.fsencode(" ".join(words))  # raises for text that the system cannot take
     return words
 
 
@@ -123,4 +124,5 @@ def _variables(env: Mapping[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if not name or "=" in name or "\0" in name + value:
             raise ValueError(f"{name!r} with the value {value!r} cannot be an environment variable")
+        os.fsencode(name + value)  # raises for text that the system cannot take
     return dict(env)

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::io::Errno;
-use rustix::pipe::fcntl_setpipe_size;
+use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 
 use super::poller::{LARGEST_READ, READ_SIZE};
 
-/// That is a quarter of an ordinary user's quota for all pipes. Past the quota, the user's new pipes would be tiny.
+/// 64 pipes of 256 KiB are a quarter of an ordinary user's quota for all pipes. Past the quota, the user's new pipes would be tiny.
 const MOST_GROWN: usize = 64;
 
 static GROWN: AtomicUsize = AtomicUsize::new(0);
@@ -27,13 +27,19 @@ impl Growth {
         if !(grows || shrinks) || self.is_refused.load(Relaxed) {
             return capacity;
         }
+        // A rank that has set a size of its own keeps it.
+        if let Some(own) = fcntl_getpipe_size(pipe).ok().filter(|&actual| actual != capacity) {
+            self.is_refused.store(true, Relaxed);
+            self.set_grown(false);
+            return own;
+        }
         match fcntl_setpipe_size(pipe, if grows { LARGEST_READ } else { READ_SIZE }) {
             Ok(capacity) => {
                 self.set_grown(grows);
                 capacity
             }
             Err(error) => {
-                // A busy one has filled again, and can shrink later.
+                // EBUSY says that it holds more than the new size, so it can shrink later.
                 self.is_refused.store(error != Errno::BUSY, Relaxed);
                 capacity
             }

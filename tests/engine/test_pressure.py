@@ -304,3 +304,17 @@ def test_a_loop_over_one_lines_fails_another_that_is_full():
         pump.spawn(py("numbered(200_000); err('done')"))
         assert [line.text for line in wanted] == ["done"]
     assert list(pickle.loads(pickle.dumps(caught.value)).result.lost) == ["Lines()"]
+
+
+@linux_only
+def test_a_pipe_keeps_the_size_that_its_writer_has_set():
+    import fcntl
+
+    read_end, write_end = os.pipe()
+    with Pump() as pump, open(write_end, "wb", buffering=0) as pipe:
+        pump.add_pipes(read_end)
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 19)
+        for size in (60_000, 1, 1):
+            pipe.write(bytes(size))
+            pump.flush()
+        assert fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) == 1 << 19

@@ -48,6 +48,10 @@ class Registered:
                 wanted = USUAL_SIZE
             if wanted != self.capacity and self._may_grow:
                 try:
+                    if fcntl.fcntl(self._descriptor, fcntl.F_GETPIPE_SZ) != self.capacity:
+                        self._may_grow = False  # a rank that has set a size of its own keeps it
+                        _grown.discard(self)
+                        return
                     self.capacity = fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, wanted)
                 except OSError as error:
                     self._may_grow = error.errno == errno.EBUSY  # it has filled again, and cannot shrink yet

@@ -66,7 +66,11 @@ if TYPE_CHECKING:
     from rankpump._sinks.log_records import Logging as Logging
 
     class RankError(_RankError):
-        """A rank failed, and the message is the report. `result` is the whole `Result`."""
+        """A rank failed, and the message is the report. It is also a `subprocess.CalledProcessError`.
+
+        Its `returncode` and `cmd` are those of the rank that failed first. `output` and `stderr` are the last 4 KiB of
+        that rank's streams, and `result` is the whole `Result`.
+        """
 
         result: Result
 

@@ -67,7 +67,7 @@ def _logs_parser() -> Parser:
     add = parser.group("which lines")
     add("--since", metavar="TIME", help="from this time on")
     add("--until", metavar="TIME", help="up to this time")
-    add("--tail", type=values.natural, metavar="N", help="the last N")
+    add("--tail", type=values.natural, metavar="N", help="the last N of those that the other flags choose")
     add("--attempt", type=values.natural, metavar="N", help="of this attempt, counted from 0")
     add("--follow", action="store_true", help="go on until the job ends")
     add_output_flags(parser, "[{rank}] ", reads_logs=True)

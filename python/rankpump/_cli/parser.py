@@ -73,7 +73,7 @@ def add_output_flags(parser: Parser, prefix: str, reads_logs: bool = False, add_
         default=overflow,
         help=f"what the console does when it falls behind (default: {overflow})",
     )
-    add = parser.group("copies" if reads_logs else "logs, which always get everything")
+    add = parser.group("copies" if reads_logs else "logs, which the filters above do not affect")
     if reads_logs:
         parser.set_defaults(log_dir=None, log_limit=None)
     else:

@@ -17,7 +17,7 @@ examples:
   rankpump run -n 8 --hosts 'node[01-16]' train.py"""
 
 _EPILOG = """\
-torchrun's --nproc-per-node and --shutdown-timeout work too, and any flag may have _ for -.
+As in torchrun, --nproc-per-node is -n, --shutdown-timeout is --stop-timeout, and any flag may have _ for -.
 Ctrl-\\ shows where Python ranks are, if py-spy is installed. The job goes on.
 
 exit status:

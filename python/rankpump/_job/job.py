@@ -174,7 +174,9 @@ class Job:
             self._run_due_signal_action()
 
     def flush(self, timeout: float | None = None) -> None:
-        """Returns when all that the ranks wrote before this call has reached the sinks. Raises `TimeoutError`.
+        """Returns when all that the ranks wrote before this call has reached the sinks.
+
+        Raises `TimeoutError` if `timeout` runs out.
 
         A sink of lines still holds back a line that has no ending yet.
         """
@@ -342,8 +344,8 @@ def run(
         hosts: Runs the ranks on these hosts, over ssh.
         hostfile: A file that names such hosts.
         ssh: The command that reaches a host, in place of `ssh`.
-        stop_timeout: The seconds from SIGTERM to SIGKILL in any stop, or None for no limit. A kill is logged as a
-            warning.
+        stop_timeout: The seconds from SIGTERM to SIGKILL in any stop: 5 by default, or None for no limit. A kill is
+            logged as a warning.
         handle_signals: Passes the launcher's signals on to the ranks, and lets none outlive it.
         hang_timeout: When no rank has printed for so many seconds, takes their stacks and stops them as timed out.
         nnodes: How many nodes the job has, if something else starts a launcher on each.

@@ -30,9 +30,9 @@ class Pump:
     Each process is a rank. You can add one at any time, and reading starts at once. Every call that adds a rank takes
     `rank`, its number (by default the lowest that is free), and `label`, a name for it.
 
-    At the end of a `with` or `async with` block the pump finishes followed files, sends EOF to the ranks' stdin unless
-    `forward_stdin` is running, waits, and closes. If an exception ends the block, the pump stops the ranks that it has
-    started itself, and closes. It does not stop ranks that you only added.
+    At the end of a `with` or `async with` block the pump reads followed files to their present end, sends EOF to the
+    ranks' stdin unless `forward_stdin` is running, waits, and closes. If an exception ends the block, the pump stops
+    the ranks that it has started itself, and closes. It does not stop ranks that you only added.
 
     Args:
         *sinks: Where the output goes.
@@ -178,7 +178,9 @@ class Pump:
         return self._ranks_in_turn("as_completed_async", until, Deadline(timeout))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Returns when all that the ranks wrote before this call has reached the sinks. Raises `TimeoutError`.
+        """Returns when all that the ranks wrote before this call has reached the sinks.
+
+        Raises `TimeoutError` if `timeout` runs out.
 
         A sink of lines still holds back a line that has no ending yet.
         """
@@ -214,9 +216,9 @@ class Pump:
     def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
         """Asks the ranks to end with SIGTERM, and kills those that are left after `timeout` seconds.
 
-        The pump goes on reading meanwhile, and finishes followed files. For a rank from `spawn`, the signals go to its
-        whole session. For one from `add`, they go to its own process alone. With `wait=False` the call returns at once,
-        and the stop goes on.
+        The pump goes on reading meanwhile. Followed files are read to their present end, and no further. For a rank
+        from `spawn`, the signals go to its whole session. For one from `add`, they go to its own process alone. With
+        `wait=False` the call returns at once, and the stop goes on.
         """
         self._parts.loop.run(self._parts.stopper.stop(checks.seconds("timeout", timeout), must_wait=wait))
 

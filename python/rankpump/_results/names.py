@@ -112,7 +112,9 @@ class Rank(ABC):
 
     @abstractmethod
     def wait(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
-        """Waits until it has exited and its streams are read, and returns its code. Raises `TimeoutError`.
+        """Waits until it has exited and its streams are read, and returns its code.
+
+        Raises `TimeoutError` if `timeout` runs out.
 
         With `until="exit"` it returns at the exit, even while a descendant holds a pipe open.
         """

@@ -16,7 +16,7 @@ class RankError(Error, CalledProcessError):
     __module__ = "rankpump"
 
     def __init__(self, result: Any) -> None:
-        """`result` is a `Result`. That class imports this one, so the package's `__init__` declares the type."""
+        # `Result` imports this class, so the package's `__init__` declares the type of `result`.
         blamed = result._blamed
         tails = [receipt.tail if receipt else None for receipt in (blamed.stdout, blamed.stderr)] if blamed else []
         CalledProcessError.__init__(self, result.returncode or 0, blamed._command if blamed else "", *tails)

@@ -99,7 +99,8 @@ class RankResult(Frozen):
     @property
     def error(self) -> str | None:
         """The error that it ended with, whole: a traceback, a fatal signal's dump, a C++ `terminate`, a Rust panic or a
-        Julia error. None if it printed none, succeeded or still runs. For a stopped rank, one from before the stop.
+        Julia error. None if it printed none, succeeded or still runs. For a stopped rank, only an error that it printed
+        before the stop counts.
         """
         return self._ending.error.text() if self._outputs and self._ending.error else None
 

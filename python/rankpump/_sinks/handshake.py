@@ -165,8 +165,9 @@ class Handshake(PulledSink):
     def wait(self, timeout: float | None = None) -> dict[int, Line]:
         """Waits for every rank's marked line, and returns the lines by rank number.
 
-        It waits for the ranks named in `ranks`, or else for those that the pump has now. In a job, only ranks that the
-        job has count. It raises `HandshakeError` as soon as one of them ends without its line, or at the timeout.
+        It waits for the ranks named in `ranks`, or else for those that the pump has now. In a job, numbers in `ranks`
+        beyond the job's size are ignored. It raises `HandshakeError` as soon as a rank ends without its line, or at the
+        timeout.
         """
         return self._host.loop.run(self._new_wait(timeout).all_lines())
 

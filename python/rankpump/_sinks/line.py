@@ -53,7 +53,7 @@ class _Output:
 
     @property
     def attempt(self) -> int:
-        """How often the job's ranks had been replaced by then. In a `Pump` it is 0."""
+        """The attempt that printed it, counted from 0. In a `Pump` it is always 0."""
         return self._origin.attempt
 
     def __eq__(self, other: object) -> bool:

@@ -28,8 +28,9 @@ _BLOCK_OVERHEAD = 400  # about what Python spends on a block besides its data
 class Lines(PulledSink):
     """Gives each `Line` to a `for` or `async for` loop. The loop ends when the ranks that this sink takes have ended.
 
-    Without `ranks`, those are the ranks that were added so far. In a job, the loop continues if a restart has begun by
-    then. Leaving a loop early loses nothing: the next loop goes on with the next line, even after the pump is closed.
+    Without `ranks`, those are the ranks that were added so far. In a job, the loop continues through restarts, and
+    through a `reconfigure` that begins before the ranks have ended. Leaving a loop early loses nothing: the next loop
+    goes on with the next line, even after the pump is closed.
 
     With `until="close"`, a loop also waits for later ranks, and ends only when the pump or this sink is closed. Run
     such a loop on another thread or task.

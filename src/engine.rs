@@ -146,8 +146,8 @@ impl Engine {
         Some(Receipt { bytes_read, idle, kept })
     }
 
-    pub fn let_gather_long(&self) {
-        self.shared.lock().may_gather_long = true;
+    pub fn allow_long_pauses(&self) {
+        self.shared.lock().allows_long_pauses = true;
     }
 
     pub fn watch(&self, id: u32, pid: u32) -> bool {

@@ -54,7 +54,7 @@ type Texts = Vec<PyBackedBytes>;
 struct Route(usize, u32, String, Texts, PyBackedBytes, Texts, Texts, bool, Option<i64>, bool);
 
 fn route_spec(route: Route) -> PyResult<RouteSpec> {
-    let Route(queue, tag, form, prefix, newline, contains, exclude, throttle, file, contains_colors) = route;
+    let Route(queue, tag, form, prefix, newline, contains, exclude, throttle, file, confines_colors) = route;
     let owned = |texts: Texts| texts.iter().map(|text| text.to_vec()).collect();
     Ok(RouteSpec {
         queue,
@@ -66,7 +66,7 @@ fn route_spec(route: Route) -> PyResult<RouteSpec> {
         contains: owned(contains),
         exclude: owned(exclude),
         throttle,
-        contains_colors,
+        confines_colors,
     })
 }
 
@@ -103,25 +103,30 @@ fn event_tuple(event: Event) -> EventTuple {
 
 #[derive(FromPyObject)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct Setting(HashMap<OsString, OsString>, Option<OsString>, bool, Vec<i32>, Option<i32>);
+struct StartOptions(HashMap<OsString, OsString>, Option<OsString>, bool, Vec<i32>, Option<i32>);
 
 #[derive(FromPyObject)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct Start(u32, OsString, Vec<OsString>, HashMap<OsString, OsString>, bool);
+struct ProcessSpec(u32, OsString, Vec<OsString>, HashMap<OsString, OsString>, bool);
 
 /// The pid, whether its exit is watched, and our ends of its pipes by name.
 type Started = (u32, bool, HashMap<&'static str, i32>);
 
 #[cfg(target_os = "linux")]
-fn start_all(engine: &engine::Engine, setting: Setting, starts: Vec<Start>, done: &mut Vec<Started>) -> io::Result<()> {
-    use crate::sys::spawn::{Spawner, announce};
+fn start_all(
+    engine: &engine::Engine,
+    common: StartOptions,
+    starts: Vec<ProcessSpec>,
+    done: &mut Vec<Started>,
+) -> io::Result<()> {
+    use crate::sys::spawn::{Spawner, tell_watchdog};
     use std::os::fd::IntoRawFd;
 
-    let Setting(variables, cwd, merges_stderr, to_close, watchdog) = setting;
+    let StartOptions(variables, cwd, merges_stderr, to_close, watchdog) = common;
     let spawner = Spawner::new(variables.into_iter().collect(), cwd, merges_stderr, to_close)?;
-    for Start(process, program, args, own, has_stdin) in starts {
+    for ProcessSpec(process, program, args, own, has_stdin) in starts {
         let child = spawner.spawn(program, args, own.into_iter().collect(), has_stdin)?;
-        watchdog.into_iter().for_each(|watchdog| announce(watchdog, child.pid));
+        watchdog.into_iter().for_each(|watchdog| tell_watchdog(watchdog, child.pid));
         let pipes = [("stdout", Some(child.stdout)), ("stderr", child.stderr), ("stdin", child.stdin)];
         let pipes = pipes.into_iter().filter_map(|(name, pipe)| Some((name, pipe?.into_raw_fd()))).collect();
         done.push((child.pid, engine.watch(process, child.pid), pipes));
@@ -130,7 +135,7 @@ fn start_all(engine: &engine::Engine, setting: Setting, starts: Vec<Start>, done
 }
 
 #[cfg(not(target_os = "linux"))]
-fn start_all(_: &engine::Engine, _: Setting, _: Vec<Start>, _: &mut Vec<Started>) -> io::Result<()> {
+fn start_all(_: &engine::Engine, _: StartOptions, _: Vec<ProcessSpec>, _: &mut Vec<Started>) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
@@ -217,14 +222,14 @@ impl Engine {
         Ok((receipt.bytes_read, receipt.idle.as_secs_f64(), PyBytes::new(py, &receipt.kept)))
     }
 
-    fn start(&self, py: Python<'_>, setting: Setting, starts: Vec<Start>) -> (Vec<Started>, Option<PyErr>) {
+    fn start(&self, py: Python<'_>, common: StartOptions, starts: Vec<ProcessSpec>) -> (Vec<Started>, Option<PyErr>) {
         let mut done = Vec::new();
-        let outcome = py.detach(|| start_all(&self.0, setting, starts, &mut done));
+        let outcome = py.detach(|| start_all(&self.0, common, starts, &mut done));
         (done, outcome.err().map(os_error))
     }
 
-    fn let_gather_long(&self) {
-        self.0.let_gather_long();
+    fn allow_long_pauses(&self) {
+        self.0.allow_long_pauses();
     }
 
     fn new_fold(&self) -> Fold {

@@ -35,7 +35,7 @@ pub struct State {
     pub reader_needed: bool,
     /// Its thread, to cut short a pause in which it lets data gather.
     pub reader: Option<Thread>,
-    pub may_gather_long: bool,
+    pub allows_long_pauses: bool,
     pub closed: bool,
     /// Each thread, with a channel that disconnects when it returns. A wait on that can time out; a join cannot.
     pub threads: Vec<(JoinHandle<()>, mpsc::Receiver<()>)>,

@@ -39,7 +39,7 @@ pub struct RouteSpec {
     pub exclude: Vec<Vec<u8>>,
     pub throttle: bool,
     pub file: Option<File>,
-    pub contains_colors: bool,
+    pub confines_colors: bool,
 }
 
 /// When a chunk was read, on both clocks.
@@ -89,7 +89,7 @@ impl Route {
         let encoder = match spec.form {
             Form::Labelled | Form::Text => Encoder::Labels(
                 Labels::new(spec.prefix, spec.newline, spec.form == Form::Text),
-                spec.contains_colors.then(ColorState::default),
+                spec.confines_colors.then(ColorState::default),
             ),
             Form::Json => Encoder::Json(spec.prefix.concat()),
             _ => Encoder::Records,
@@ -178,7 +178,7 @@ impl Route {
         };
         queue.push(self.head(kind, now, queue), block.weight(), |out| match &mut self.encoder {
             Encoder::Labels(labels, None) => labels.write(block.text, now.unix, out),
-            Encoder::Labels(labels, Some(colors)) => labels.write(&colors.contain(block.text), now.unix, out),
+            Encoder::Labels(labels, Some(colors)) => labels.write(&colors.confine(block.text), now.unix, out),
             Encoder::Json(fields) => write_json(fields, block, now.unix, out),
             Encoder::Records => {
                 out.extend_from_slice(block.text);

@@ -85,7 +85,7 @@ impl Spawner {
 }
 
 /// Writes a line to a descriptor that the caller owns. If the reader has gone, there is nobody to tell.
-pub fn announce(descriptor: c_int, pid: u32) {
+pub fn tell_watchdog(descriptor: c_int, pid: u32) {
     // SAFETY: the facade keeps it open for the length of its call.
     let descriptor = unsafe { std::os::fd::BorrowedFd::borrow_raw(descriptor) };
     let _ = rustix::io::retry_on_intr(|| rustix::io::write(descriptor, format!("watch {pid}\n").as_bytes()));

@@ -21,7 +21,7 @@ pub struct ColorState {
 
 impl ColorState {
     /// Makes each line switch on the colours that it inherits, and reset them at its end.
-    pub fn contain<'a>(&mut self, text: &'a [u8]) -> Cow<'a, [u8]> {
+    pub fn confine<'a>(&mut self, text: &'a [u8]) -> Cow<'a, [u8]> {
         if self.codes.is_empty() && memchr(ESCAPE, text).is_none() {
             return Cow::Borrowed(text);
         }

@@ -16,7 +16,7 @@ const MOST_TEXTS: usize = 100_000;
 const MOST_TEXT_BYTES: usize = 8 << 20;
 const MOST_COPIES: usize = 2_000_000;
 const MOST_READS: usize = 50_000;
-const DEEPEST: usize = 32;
+const MOST_RECURSION: usize = 32;
 const OUTPUT_SIZE: usize = 256 << 10;
 /// An unused `Text` keeps this much room for the next.
 const KEPT_CAPACITY: usize = 256;
@@ -110,7 +110,7 @@ impl Fold {
             }
             self.gather_and_show(id, &mut Vec::new(), out);
         }
-        // In a loop of their own, the waits for memory overlap.
+        // They are removed in a loop of their own, so that the cache misses overlap.
         for &id in &self.unused[unused_before..] {
             self.by_hash
                 .find_entry(self.texts[id as usize].hash, |&known| known == id)
@@ -155,7 +155,7 @@ impl Fold {
     /// wait for this one, so that two ranks with lines in opposite orders do not wait for each other.
     fn gather_and_show(&mut self, id: TextId, being_gathered: &mut Vec<TextId>, out: &mut Vec<u8>) {
         let count = self.texts[id as usize].holders.len();
-        if count > 1 && being_gathered.len() < DEEPEST {
+        if count > 1 && being_gathered.len() < MOST_RECURSION {
             being_gathered.push(id);
             for at in 0..count {
                 let rank = self.texts[id as usize].holders[at].0;
@@ -171,7 +171,7 @@ impl Fold {
         self.show(id, out);
     }
 
-    /// For all the ranks whose oldest line it is.
+    /// Writes the line once, for all the ranks that have it next.
     fn show(&mut self, id: TextId, out: &mut Vec<u8>) {
         let (text, start) = (&mut self.texts[id as usize], out.len());
         self.sharers.clear();

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 const SHORT_PAUSE: Duration = Duration::from_millis(4);
-/// Only if no sink is in a hurry, and a turn has had `MANY_READS`. With fewer there is little to gain.
+/// Only if no sink needs low latency, and a turn has had `MANY_READS`. With fewer there is little to gain.
 const LONG_PAUSE: Duration = Duration::from_millis(25);
 const MANY_READS: usize = 32;
 /// A pause ends before the busiest pipe, at its last pace, gets this full.
 const FILL: f32 = 0.25;
 /// A rank that bursts during a long pause may fill its pipe and wait. After that, pauses are short for this long.
-const CAUTION: Duration = Duration::from_secs(600);
+const SHORT_ONLY_AFTER_BURST: Duration = Duration::from_secs(600);
 
 pub struct Gathering {
     /// The largest share of a pipe's capacity that one read of this turn took.
@@ -17,13 +17,13 @@ pub struct Gathering {
     reads: usize,
     last_turn: Instant,
     has_paused_long: bool,
-    cautious_until: Instant,
+    short_only_until: Instant,
 }
 
 impl Gathering {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self { fullest: 0.0, reads: 0, last_turn: now, has_paused_long: false, cautious_until: now }
+        Self { fullest: 0.0, reads: 0, last_turn: now, has_paused_long: false, short_only_until: now }
     }
 
     /// A capacity of 0 is that of a source in which nothing may gather, such as a terminal.
@@ -32,14 +32,14 @@ impl Gathering {
         self.reads += 1;
     }
 
-    /// Gives how long after `now`, when this turn began, the next one is to begin.
-    pub fn end_turn(&mut self, now: Instant, may_be_long: bool) -> Option<Duration> {
+    /// Gives the time from this turn's start to that of the next.
+    pub fn end_turn(&mut self, turn_start: Instant, may_be_long: bool) -> Option<Duration> {
         let (fullest, reads) = (std::mem::take(&mut self.fullest), std::mem::take(&mut self.reads));
-        let since_last_turn = now - std::mem::replace(&mut self.last_turn, now);
+        let since_last_turn = turn_start - std::mem::replace(&mut self.last_turn, turn_start);
         if self.has_paused_long && fullest > 2.0 * FILL {
-            self.cautious_until = now + CAUTION;
+            self.short_only_until = turn_start + SHORT_ONLY_AFTER_BURST;
         }
-        let is_long = may_be_long && reads >= MANY_READS && now >= self.cautious_until;
+        let is_long = may_be_long && reads >= MANY_READS && turn_start >= self.short_only_until;
         let longest = if is_long { LONG_PAUSE } else { SHORT_PAUSE };
         let is_trickle = 0.0 < fullest && fullest < FILL && since_last_turn < 2 * longest;
         let pause = is_trickle.then(|| longest.min(since_last_turn.mul_f32(FILL / fullest)));

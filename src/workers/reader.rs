@@ -61,7 +61,7 @@ pub fn run(shared: &Arc<Shared>) {
             state.events.push(Event::CaughtUp);
         }
         deadline = reader.check_timers(&mut state);
-        let pause = reader.gathering.end_turn(now, state.may_gather_long);
+        let pause = reader.gathering.end_turn(now, state.allows_long_pauses);
         drop(state);
         if let Some(pause) = pause.filter(|_| reader.ready.is_empty()) {
             std::thread::park_timeout(pause.saturating_sub(now.elapsed()));

@@ -85,7 +85,7 @@ fn deliver(record: &Record, files: &mut Files, tally: &Tally) -> io::Result<()> 
     Ok(())
 }
 
-/// For a caller in Python, which checks between two calls whether it was given up on.
+/// Writes for up to 0.1 s and gives the count, so that a caller in Python can check whether it was given up on.
 pub fn write_some(file: &File, data: &[u8]) -> io::Result<usize> {
     let (deadline, mut written) = (Instant::now() + CANCEL_CHECK, write_once(file, data)?);
     while written < data.len()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rankpump import Console, LogDir, Pump, SinkError, run
 from rankpump._engine import choice
-from rankpump._sinks.console.arrange import Fold, Speaker
+from rankpump._sinks.console.arrange import Folded, Speaker
 from rankpump._util import ranges
 from support import (
     RANKPUMP,
@@ -80,7 +80,7 @@ def new_folds(engines, monkeypatch):
 def test_unfolding_gives_each_rank_its_lines_in_order(seed, new_folds):
     rng, shown, others, said = random.Random(seed), [], [], {rank: [] for rank in range(5)}
     folds = [
-        Fold(lambda text, own=own: own.extend(text.splitlines()), new(), lambda _: 5 * (seed % 2))
+        Folded(lambda text, own=own: own.extend(text.splitlines()), new(), lambda _: 5 * (seed % 2))
         for own, new in zip([shown, others], new_folds, strict=False)
     ]
     for _ in range(300):

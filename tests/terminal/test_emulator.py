@@ -47,7 +47,7 @@ class Display:
     def feed(self, data, pause=0.0):
         data = data.encode() if isinstance(data, str) else data
         is_plain = not re.search(rb"[^\n -~]", data)
-        block = self.emulator.pass_lines(data) if is_plain else None
+        block = self.emulator.feed_whole_lines(data) if is_plain else None
         self._take([block] if block else self.emulator.feed(data, self.now, self.columns, is_plain))
         self.now += pause
         self._take(self.emulator.settle(self.now))

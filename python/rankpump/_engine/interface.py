@@ -55,11 +55,11 @@ class Route(NamedTuple):
     throttle: bool = False
     file: int | None = None
     """Where the queue's writer puts this tag. It is closed at the stream's end."""
-    contains_colors: bool = False
+    confines_colors: bool = False
     """For "labelled" and "text": each line switches on the colours that it inherits, and resets them at its end."""
 
 
-class Setting(NamedTuple):
+class StartOptions(NamedTuple):
     """What all the processes of one `start` have in common."""
 
     env: dict[str, str]
@@ -69,11 +69,11 @@ class Setting(NamedTuple):
     watchdog: int | None  # a descriptor that gets the line "watch PID" as soon as each exists
 
 
-class Start(NamedTuple):
+class ProcessSpec(NamedTuple):
     process: int  # the number under which its exit is reported
     program: str
     args: list[str]
-    env: dict[str, str]  # on top of the setting's
+    env: dict[str, str]  # on top of the common one
     has_stdin: bool
 
 
@@ -82,7 +82,7 @@ Started = tuple[int, bool, dict[str, int]]
 
 
 class Fold(Protocol):
-    """Holds lines for a moment, to show those that several ranks have printed once. One thread uses it."""
+    """Holds lines for a moment, so that a line that several ranks print is shown once. One thread uses it."""
 
     def add(self, rank: int, is_stderr: bool, prefix: bytes, block: bytes, when: float, due: float) -> None:
         """`block` is lines joined by LF, which were read at `when`. They wait until `due` at most."""
@@ -98,7 +98,7 @@ class Fold(Protocol):
         """The bytes that it holds, and when the oldest line is due."""
 
 
-class ByteWork(Protocol):
+class TextHelpers(Protocol):
     """What sinks ask of the engine because it is on the path of every byte. It needs no lock."""
 
     def split_lines(self, data: bytes) -> list[bytes]:
@@ -119,7 +119,7 @@ class ByteWork(Protocol):
         """
 
 
-class Engine(ByteWork, Protocol):
+class Engine(TextHelpers, Protocol):
     """Every `file` comes from `hand_over`, and belongs to the engine from the call on."""
 
     def open_queue(
@@ -164,14 +164,14 @@ class Engine(ByteWork, Protocol):
     def receipt(self, stream: int, limit: int, forget: bool) -> tuple[int, float, bytes]:
         """Bytes read, seconds since the last, and the last `limit` kept. `forget` frees a stream that has ended."""
 
-    def start(self, setting: Setting, starts: list[Start]) -> tuple[list[Started], Exception | None]:
+    def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
         """Starts processes on Linux, each in a session of its own, with pipes, and watches their exits.
 
         It stops at the first error, which is a `NotImplementedError` if this system must use `Popen`.
         """
 
-    def let_gather_long(self) -> None:
-        """No sink is in a hurry, so small and frequent writes may stay in their pipes for 25 ms and not just 4."""
+    def allow_long_pauses(self) -> None:
+        """No sink needs low latency, so small and frequent writes may stay in their pipes for 25 ms and not just 4."""
 
     def watch(self, process: int, pid: int) -> bool:
         """Reports the exit under the number `process`, without reaping. False if the system refuses."""

@@ -6,7 +6,7 @@ assert sys.platform != "win32"
 
 import contextlib
 
-from rankpump._engine.interface import Setting, Start
+from rankpump._engine.interface import ProcessSpec, StartOptions
 from rankpump._launch.environment import Environment, own_variables
 from rankpump._launch.plan import Order, Plan
 from rankpump._launch.request import StartRequest, cannot_start
@@ -32,23 +32,25 @@ class BatchStarter:
         if sys.platform != "linux" or self._plan.pty:
             return False
         plan = self._plan
-        setting = Setting(self._environment.shared, plan.cwd, plan.merge_stderr, inheritable_descriptors(), None)
+        common = StartOptions(self._environment.shared, plan.cwd, plan.merge_stderr, inheritable_descriptors(), None)
         for first in range(0, len(self._orders), _AT_ONCE):
             orders = self._orders[first : first + _AT_ONCE]
-            if self._request.may_start_more() and not self._start_batch(setting, orders):
+            if self._request.may_start_more() and not self._start_batch(common, orders):
                 return False
         return True
 
-    def _start_batch(self, setting: Setting, orders: list[Order]) -> bool:
+    def _start_batch(self, common: StartOptions, orders: list[Order]) -> bool:
         """Starts them all and then adds them all, which is faster: each start empties the CPU's caches."""
         request = self._request
         ranks = list(map(request.reserve, orders))
         starts = [
-            Start(rank.key, self._programs[self._program_key(order)], order.args, own_variables(order), order.has_stdin)
+            ProcessSpec(
+                rank.key, self._programs[self._program_key(order)], order.args, own_variables(order), order.has_stdin
+            )
             for rank, order in zip(ranks, orders, strict=True)
         ]
         with request.watchdog.pipe_to_write() if request.watchdog else contextlib.nullcontext() as watchdog:
-            started, error = request.start_processes(setting._replace(watchdog=watchdog), starts)
+            started, error = request.start_processes(common._replace(watchdog=watchdog), starts)
         for rank in ranks[len(started) :]:
             request.intake.withdraw(rank)
         # Even after an error, each rank that has started is added, so that its output is not lost.
@@ -63,7 +65,7 @@ class BatchStarter:
                 rank.control.process.wait()
                 close_all(pipes)
         if isinstance(error, OSError):
-            programs.add_cause(error, *self._program_key(order := orders[len(started)]), setting.cwd)
+            programs.add_cause(error, *self._program_key(order := orders[len(started)]), common.cwd)
             error = cannot_start(error, order.args[0])
         if failures or (error and not isinstance(error, NotImplementedError)):
             raise error or failures[0]

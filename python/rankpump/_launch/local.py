@@ -49,7 +49,7 @@ class Launcher:
         )
         if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
-        if self.plan.cwd is not None and not os.access(self.plan.cwd, os.X_OK):
+        if self.plan.cwd is not None and not os.path.isdir(os.path.join(self.plan.cwd, ".")):
             raise cannot_start(OSError(errno.EACCES, "its working directory cannot be entered"), self.plan.cwd)
         if sys.platform != "win32":
             batches = BatchStarter(self.plan, orders, environment, request)  # which checks that the programs exist

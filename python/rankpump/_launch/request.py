@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankpump._engine.interface import Setting, Start, Started
+from rankpump._engine.interface import ProcessSpec, Started, StartOptions
 from rankpump._launch.plan import Order
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.intake import Intake
@@ -20,7 +20,7 @@ class StartRequest(NamedTuple):
     intake: Intake
     processes: Callable[[], "Processes"]
     """It is loaded only if it is needed."""
-    start_processes: Callable[[Setting, list[Start]], tuple[list[Started], Exception | None]]
+    start_processes: Callable[[StartOptions, list[ProcessSpec]], tuple[list[Started], Exception | None]]
     """The engine's `start`."""
     files_per_stream: int
     """How many files the sinks open for each stream."""

@@ -79,8 +79,8 @@ class Assembly:
                 sink._given_host = Host(loop, table, max_line, node, open_queue, engine)
                 sink._open()
                 sinks.all.append(sink)
-            if not any(sink._is_in_a_hurry() for sink in sinks.all):
-                engine.let_gather_long()
+            if not any(sink._needs_low_latency() for sink in sinks.all):
+                engine.allow_long_pauses()
             sinks.store_no_verdict()
         except BaseException:
             sinks.all[:] = [sink for sink in sinks.all if not sink._is_durable]  # there is no result to store

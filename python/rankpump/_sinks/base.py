@@ -54,7 +54,7 @@ class BaseSink(Sink):
     def _open(self) -> None:
         """It has been given its host."""
 
-    def _is_in_a_hurry(self) -> bool:
+    def _needs_low_latency(self) -> bool:
         """A person or the launcher's own code may be waiting for its next line. Files and pipes can take longer."""
         return not self._is_durable
 

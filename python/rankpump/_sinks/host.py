@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from rankpump._engine.interface import MESSAGE, ByteWork, Engine, Record
+from rankpump._engine.interface import MESSAGE, Engine, Record, TextHelpers
 from rankpump._os.files import hand_over
 from rankpump._results.names import Rank
 from rankpump._results.result import Result
@@ -314,4 +314,4 @@ class Host(NamedTuple):
     max_line: int
     node: Node | None
     open_queue: Callable[[QueueSpec], SinkQueue]
-    engine: ByteWork
+    engine: TextHelpers

@@ -82,11 +82,11 @@ class Selection:
         prefix: tuple[bytes, ...] = (),
         newline: bytes = b"\n",
         throttle: bool = False,
-        contains_colors: bool = False,
+        confines_colors: bool = False,
     ) -> Route:
         contains = () if self._contains.patterns else self._contains.encoded  # a pattern may match any other line
         return Route(
-            queue, tag, form, prefix, newline, contains, self._exclude.encoded, throttle, None, contains_colors
+            queue, tag, form, prefix, newline, contains, self._exclude.encoded, throttle, None, confines_colors
         )
 
     def wants_bytes(self, line: bytes) -> bool:

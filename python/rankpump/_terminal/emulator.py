@@ -35,7 +35,7 @@ class Emulator:
         self._colors = ColorState()
         self._held = ""  # the start of a control sequence
         self._grid = Grid()
-        self._is_passing = False  # the last read went through `pass_lines`, so it is still at rest
+        self._is_known_at_rest = False  # the last read was whole lines, which saves checking again
         self._is_cursor_hidden = False  # as rich and most other displays have it while they last
         self._may_be_frame = False  # the last read was a few lines and then text without a newline
         self._is_after_cr = False  # the row is being drawn after a CR, with no move to another row since
@@ -50,7 +50,7 @@ class Emulator:
 
         `is_plain` says that the data has no control character but LF and tab, which saves searching it.
         """
-        self._grid.width, self._is_passing = columns, False
+        self._grid.width, self._is_known_at_rest = columns, False
         has_leftover = self._has_leftover()
         text, self._held = self._held + self._decoder.decode(data), ""
         if not (is_plain := is_plain and not has_leftover):
@@ -69,22 +69,22 @@ class Emulator:
         end = text.rfind("\n", start, len(text.rstrip("\n")))
         if end > start and self._can_pass(text, start, is_plain):
             self._finish(self._grid.cursor)
-            self._grid.add_finished(self._colors.contain(text[start:end]))
+            self._grid.add_finished(self._colors.confine(text[start:end]))
             start = end + 1
         self._interpret(text[start:], now)
         return self._take_finished()
 
-    def pass_lines(self, data: bytes) -> str | None:
+    def feed_whole_lines(self, data: bytes) -> str | None:
         """A short cut for the usual read: plain whole lines while no row is live. None if the data needs `feed`."""
         # An empty line at either end may belong to a display.
         are_lines = data[-1:] == b"\n" and data[:1] != b"\n" and data[-2:-1] != b"\n"
-        if not (are_lines and len(data) <= self._max_line and (self._is_passing or self._is_at_rest())):
+        if not (are_lines and len(data) <= self._max_line and (self._is_known_at_rest or self._is_at_rest())):
             return None
-        self._is_passing, block = True, self._decoder.decode(data)[:-1]
+        self._is_known_at_rest, block = True, self._decoder.decode(data)[:-1]
         self._grid.remember(block)
         return block
 
-    def skip_lines(self) -> bool:
+    def begin_bypass(self) -> bool:
         """True if plain whole lines would now come out as they are. The caller must then show them itself."""
         if may_skip := self._is_at_rest():
             self._grid.forget_finished()

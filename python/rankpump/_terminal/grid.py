@@ -13,7 +13,7 @@ from rankpump._util.escapes import COLOR, width
 MOST_ROWS = 256
 _MOST_REMEMBERED = 64  # finished lines
 _REMEMBERED_SIZE = 32 << 10  # of one block of them
-_OUT_OF_REACH = 1 << 20  # stands for the lines of a long block: a cursor that was saved above them cannot return
+_OUT_OF_REACH = 1 << 20  # added to `_top` for lines that were not counted, so a saved cursor cannot return
 _FARTHEST_DOWN = 99  # a longer move only looks for the screen's edge
 
 

@@ -92,7 +92,7 @@ class Screen:
                 self._remember(lines)
                 writer.write(erase + lines + live)
 
-    def pass_on(self, writer: Writer, lines: str, flood: bytes) -> None:
+    def write_flood(self, writer: Writer, lines: str, flood: bytes) -> None:
         """Writes finished lines, and then many that are encoded already. A `draw` must follow, for the live rows."""
         with self._lock:
             erase, self._drawn = _ERASE if self._drawn else "", ""

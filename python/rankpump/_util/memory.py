@@ -4,8 +4,8 @@ _LARGE_BLOCK = 4 << 20
 
 
 def keep_freed() -> None:
-    """glibc keeps as much freed memory as twice the largest block that it has seen freed.
+    """Allocates and frees a large block, since glibc then keeps twice that much freed memory.
 
-    Without this block it gives memory back after each batch, and the page faults make a flood a third dearer.
+    Otherwise it gives memory back after each batch, and the page faults make a flood cost a third more CPU.
     """
     bytes(_LARGE_BLOCK)

@@ -2,7 +2,7 @@
 
 import time
 
-from rankpump._engine.interface import Event, Fold, Record, Route, Setting, Start, Started
+from rankpump._engine.interface import Event, Fold, ProcessSpec, Record, Route, Started, StartOptions
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.shared import Shared
@@ -99,20 +99,20 @@ class Engine:
             kept = bytes(memoryview(found.kept)[max(0, len(found.kept) - limit) :])
             return found.bytes_read, time.monotonic() - found.last_read, kept
 
-    def start(self, setting: Setting, starts: list[Start]) -> tuple[list[Started], Exception | None]:
-        from rankpump._engine.python.sys.spawn import spawn  # deferred, like the fold: not every pump needs it
+    def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
+        from rankpump._engine.python.sys.spawn import spawn  # imported late, since only jobs need it
 
         done: list[Started] = []
         try:
             for start in starts:
-                pid, pipes = spawn(setting, start)
+                pid, pipes = spawn(common, start)
                 done.append((pid, self.watch(start.process, pid), pipes))
         except Exception as error:
             return done, error
         return done, None
 
-    def let_gather_long(self) -> None:
-        self._shared.may_gather_long = True
+    def allow_long_pauses(self) -> None:
+        self._shared.allows_long_pauses = True
 
     def new_fold(self) -> Fold:
         from rankpump._engine.python.text import fold

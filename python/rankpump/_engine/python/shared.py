@@ -30,7 +30,7 @@ class Shared:
         self.events: list[Event] = []
         self.listener = Parker()
         self.reader = Parker()  # to cut short a pause in which it lets data gather
-        self.may_gather_long = self.closed = False
+        self.allows_long_pauses = self.closed = False
         self.threads: list[threading.Thread] = []
 
     def locked(self) -> threading.Lock:

@@ -70,7 +70,7 @@ class Folding:
         if speaker.attempt != self._attempt:
             self.release(everything=True)
             self._attempt = speaker.attempt
-        self._release(read_before=when - _WINDOW)  # a backlog, or a log that is played back, comes faster than time
+        self._release(read_before=when - _WINDOW)  # in a backlog or a replay, the lines' own times count
         self._fold.add(speaker.rank, speaker.stream == "stderr", prefix, block, when, time.monotonic() + _WINDOW)
         self.release(everything=False)
 
@@ -84,8 +84,8 @@ class Folding:
         self.held, self.next_due = self._fold.status()
 
 
-class Fold(Arrangement):
-    """`Folding`, for text."""
+class Folded(Arrangement):
+    """Shows lines folded. It passes them to `Folding`, which works on bytes."""
 
     def __init__(self, show: Callable[[str], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
         super().__init__(show)

@@ -6,7 +6,7 @@ import time
 
 from rankpump._engine.interface import END, LINES, MESSAGE, Record
 from rankpump._engine.python.text.colors import ColorState
-from rankpump._sinks.console.arrange import Arrangement, Fold, Group, RankCount, Speaker
+from rankpump._sinks.console.arrange import Arrangement, Folded, Group, RankCount, Speaker
 from rankpump._sinks.console.destination import Destination, Options
 from rankpump._sinks.console.painter import Painter
 from rankpump._sinks.host import Host, StreamFacts
@@ -19,7 +19,7 @@ _TIDY_UP = "\x18\x1b[0m\n\x1b[J"  # cancels a sequence that a cut has left open,
 _FRAME_TIME = 0.04  # live rows alone are redrawn no more often than this
 _MOST_WITHHELD = 10
 _PDB_PLACE = re.compile(r"> .*\(\d+\).*\(\)")
-_END_OF_FLOOD = 8 << 10  # this much of a read always goes through the emulator, as the rank may yet move up to it
+_EMULATED_TAIL = 8 << 10  # this much of a read always goes through the emulator, as the rank may yet move up to it
 _WORTH_A_WRITE = 1 << 20  # this much text is written at once, without waiting for the end of its batch
 
 
@@ -63,7 +63,7 @@ class LinePainter(Painter):
         self._frame_is_owed = False
         self._arrangement = Arrangement(self._show)
         if options.fold:
-            self._arrangement = Fold(self._show, host.engine.new_fold(), self._rank_count.of)
+            self._arrangement = Folded(self._show, host.engine.new_fold(), self._rank_count.of)
         elif options.group:
             self._arrangement = Group(self._show, disk_limit)
 
@@ -142,31 +142,31 @@ class LinePainter(Painter):
         shown.when = when
         if not shown.emulator:
             block = (data[:-1] if kind == LINES else data).decode(self._encoding, self._writer.errors)
-            block = shown.colors.contain(block) if shown.colors else block
+            block = shown.colors.confine(block) if shown.colors else block
             if self._follows_prompts:
                 self._add(shown, [block])
             else:  # the engine has filtered it
                 self._arrangement.add(shown.speaker, block, when)
             return
         is_plain = self._engine.is_plain(data) and (self._encoding == "utf-8" or data.isascii())
-        if is_plain and self._passes_floods and shown.is_selected and len(data) > 2 * _END_OF_FLOOD:
+        if is_plain and self._passes_floods and shown.is_selected and len(data) > 2 * _EMULATED_TAIL:
             data = self._pass_flood(shown, shown.emulator, data, now)
         self._emulate(shown, shown.emulator, data, now, is_plain)
 
     def _pass_flood(self, shown: _ShownStream, emulator: Emulator, data: bytes, now: float) -> bytes:
         """The middle of a large, plain read needs no emulator, so the engine labels it. Returns what is left."""
-        start, end = data.find(b"\n") + 1, data.rfind(b"\n", 0, -_END_OF_FLOOD)
+        start, end = data.find(b"\n") + 1, data.rfind(b"\n", 0, -_EMULATED_TAIL)
         if end < start:
             return data
         self._emulate(shown, emulator, data[:start], now, is_plain=True)  # the first line may complete a live row
-        if not (self._screen and emulator.skip_lines()):
+        if not (self._screen and emulator.begin_bypass()):
             return data[start:]
         prefix, newline = shown.speaker.prefix(shown.when).encode(errors="replace"), self._destination.newline.encode()
-        self._screen.pass_on(self._writer, self._take_text(), self._engine.label(data[start:end], prefix, newline))
+        self._screen.write_flood(self._writer, self._take_text(), self._engine.label(data[start:end], prefix, newline))
         return data[end + 1 :]
 
     def _emulate(self, shown: _ShownStream, emulator: Emulator, data: bytes, now: float, is_plain: bool) -> None:
-        if is_plain and (block := emulator.pass_lines(data)):
+        if is_plain and (block := emulator.feed_whole_lines(data)):
             blocks = [block]
         else:
             blocks = emulator.feed(data, now, self._columns - shown.margin, is_plain)

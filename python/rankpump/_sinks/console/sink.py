@@ -84,9 +84,9 @@ class Console(QueuedSink):
                 by_identity[destination.identity] = Channel(self._host, self._spec, self._options, destination)
             self._channels[name] = by_identity[destination.identity]
 
-    def _is_in_a_hurry(self) -> bool:
-        is_watched = (place.descriptor is None or os.isatty(place.descriptor) for place in self._destinations)
-        return self._options.follows_prompts or any(is_watched)
+    def _needs_low_latency(self) -> bool:
+        is_interactive = (place.descriptor is None or os.isatty(place.descriptor) for place in self._destinations)
+        return self._options.follows_prompts or any(is_interactive)
 
     def _selects(self, stream: StreamFacts) -> bool:
         return stream.name in self._streams if self._options.follows_prompts else super()._selects(stream)

@@ -6,7 +6,7 @@ import io
 import os
 import sys
 
-from rankpump._engine.interface import ByteWork
+from rankpump._engine.interface import TextHelpers
 from rankpump._engine.python.sys import write_some
 from rankpump._engine.turns import turn_for
 from rankpump._sinks.console.destination import Destination
@@ -16,7 +16,7 @@ from rankpump._util import checks
 class Writer:
     """It takes text. If a rank's bytes were decoded with `errors`, a binary destination gets them back unchanged."""
 
-    def __init__(self, destination: Destination, source_encoding: str, engine: ByteWork) -> None:
+    def __init__(self, destination: Destination, source_encoding: str, engine: TextHelpers) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
         self.is_cancelled = False
         self._destination, self._engine = destination, engine

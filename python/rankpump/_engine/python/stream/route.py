@@ -18,7 +18,7 @@ class Route:
         self._spec = spec
         self._throttle = Throttle() if spec.throttle else None
         self._colors = None
-        if spec.contains_colors:
+        if spec.confines_colors:
             from rankpump._engine.python.text.colors import ColorState  # deferred: few consoles need it
 
             self._colors = ColorState()
@@ -71,7 +71,7 @@ class Route:
             self.queue.count_dropped(size)
             return
         if self._colors and (self._colors.sequence or b"\x1b" in text):
-            text = self._colors.contain(text.decode("latin-1")).encode("latin-1")  # which keeps every byte
+            text = self._colors.confine(text.decode("latin-1")).encode("latin-1")  # which keeps every byte
         if self.form in ("labelled", "text"):
             text, kind = label(text, spec.prefix, spec.newline, self.form == "text", now), BYTES
         elif self.form == "json":

@@ -47,7 +47,7 @@ class ColorState:
                 self._slots[_SLOTS[number]] = code[:64]
         self.sequence = f"\x1b[{';'.join(self._slots.values())}m" if self._slots else ""
 
-    def contain(self, block: str) -> str:
+    def confine(self, block: str) -> str:
         """Makes each line switch on the colours that it inherits, and reset them at its end."""
         if "\x1b" not in block:
             return self.sequence + block.replace("\n", f"{RESET}\n{self.sequence}") + RESET if self.sequence else block

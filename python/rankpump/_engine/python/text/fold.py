@@ -11,7 +11,7 @@ _MOST_TEXTS = 50_000  # fewer than in Rust, since each takes three times the mem
 _MOST_TEXT_BYTES = 8 << 20
 _MOST_COPIES = 2_000_000
 _MOST_READS = 50_000
-_DEEPEST = 32
+_MOST_RECURSION = 32
 _OUTPUT_LINES = 2000
 
 
@@ -80,7 +80,7 @@ class Fold:
         wait for this one, so that two ranks with lines in opposite orders do not wait for each other.
         """
         holders = sorted(text.holders)
-        if len(holders) > 1 and len(being_gathered) < _DEEPEST:
+        if len(holders) > 1 and len(being_gathered) < _MOST_RECURSION:
             being_gathered = [*being_gathered, text]
             for own in map(self._lines.__getitem__, holders):
                 while own[0] not in being_gathered:

@@ -41,7 +41,7 @@ class Reader:
                     shared.events.append(("caught up", 0, 0, None))
                 timeout = self._check_timers()
                 shared.notify()
-            pause = self._gathering.end_turn(now, shared.may_gather_long) - (time.monotonic() - now)
+            pause = self._gathering.end_turn(now, shared.allows_long_pauses) - (time.monotonic() - now)
             if pause > 0 and not self._behind:
                 shared.reader.park(pause)
 

@@ -79,7 +79,7 @@ def test_nothing_in_the_pump_or_its_sinks_keeps_a_forgotten_rank():
             rank = pump.spawn(py(f"out('x\\n'); sys.exit({code})"))
             pump.wait()
             rank.forget()
-            gone.append(weakref.ref(rank._state))
+            gone.append(weakref.ref(rank))  # its state holds it, so it lives as long as that does
         del rank
         piped(pump).forget()  # the threads' variables may still have the last rank that they saw
         pump.flush()

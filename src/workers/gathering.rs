@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 const SHORT_PAUSE: Duration = Duration::from_millis(4);
 /// Only if no sink needs low latency, and a turn has had `MANY_READS`. With fewer there is little to gain.
-const LONG_PAUSE: Duration = Duration::from_millis(25);
+const LONG_PAUSE: Duration = Duration::from_millis(40);
 const MANY_READS: usize = 32;
 /// A pause ends before the busiest pipe, at its last pace, gets this full.
 const FILL: f32 = 0.25;

@@ -1,6 +1,6 @@
 """Decides how long the reader pauses between its turns. src/workers/gathering.rs has the reasons for the numbers."""
 
-_SHORT_PAUSE, _LONG_PAUSE = 0.004, 0.025
+_SHORT_PAUSE, _LONG_PAUSE = 0.004, 0.040
 _MANY_READS = 32
 _FILL = 0.25
 _SHORT_ONLY_AFTER_BURST = 600.0

@@ -103,7 +103,7 @@ fn event_tuple(event: Event) -> EventTuple {
 
 #[derive(FromPyObject)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct StartOptions(HashMap<OsString, OsString>, Option<OsString>, bool, Vec<i32>, Option<i32>);
+struct StartOptions(HashMap<OsString, OsString>, Option<OsString>, bool, Vec<i32>, [i32; 4], Option<i32>);
 
 #[derive(FromPyObject)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
@@ -122,8 +122,8 @@ fn start_all(
     use crate::sys::spawn::{Spawner, tell_watchdog};
     use std::os::fd::IntoRawFd;
 
-    let StartOptions(variables, cwd, merges_stderr, to_close, watchdog) = common;
-    let spawner = Spawner::new(variables.into_iter().collect(), cwd, merges_stderr, to_close)?;
+    let StartOptions(variables, cwd, merges_stderr, to_close, spare, watchdog) = common;
+    let spawner = Spawner::new(variables.into_iter().collect(), cwd, merges_stderr, to_close, spare)?;
     for ProcessSpec(process, program, args, own, has_stdin) in starts {
         let child = spawner.spawn(program, args, own.into_iter().collect(), has_stdin)?;
         watchdog.into_iter().for_each(|watchdog| tell_watchdog(watchdog, child.pid));

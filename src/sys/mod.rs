@@ -5,10 +5,12 @@
 //! | `Poller` and `Source` | `readiness`, or `threads` | the same | `threads` |
 //! | `ExitWatch` | `exit_pidfd` | `exit_kqueue` | `exit_wait` |
 //! | `BlockingPipe` and the functions exported below | `unix` | `unix` | `windows` |
-//! | Larger pipes, and starting ranks | `growth`, `spawn` | | |
+//! | Larger pipes, and starting ranks | `growth`, `spawn`, `child` | | |
 
 use std::io;
 
+#[cfg(all(target_os = "linux", feature = "python"))]
+mod child;
 #[cfg_attr(target_os = "linux", path = "exit_pidfd.rs")]
 #[cfg_attr(target_os = "macos", path = "exit_kqueue.rs")]
 #[cfg_attr(windows, path = "exit_wait.rs")]

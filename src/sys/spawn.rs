@@ -1,16 +1,14 @@
-//! Starts a rank on Linux, by `posix_spawn`. `std::process` would have to fork to give it a session of its own.
+//! Makes a rank's pipes and environment on Linux, and starts it.
 
-use std::ffi::{CStr, CString, OsString, c_char, c_int};
-use std::io::{self, ErrorKind};
-use std::mem::MaybeUninit;
+use std::ffi::{CString, OsString, c_char, c_int};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::ptr::null_mut;
+use std::ptr::null;
 
 use rustix::pipe::{PipeFlags, pipe_with};
 
-/// A rank must not inherit these as ignored. Python ignores the first two, and a stop needs the last.
-const DEFAULT_SIGNALS: [c_int; 3] = [libc::SIGPIPE, libc::SIGXFSZ, libc::SIGTERM];
+use super::child::{self, Child};
 
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -21,6 +19,9 @@ pub struct Spawner {
     cwd: Option<CString>,
     merges_stderr: bool,
     to_close: Vec<c_int>,
+    /// Descriptors with low numbers. They hold a child's ends of its pipes while it starts, and otherwise `null`.
+    slots: [c_int; 3],
+    null: c_int,
 }
 
 /// A process, and our ends of its pipes.
@@ -32,17 +33,19 @@ pub struct Started {
 }
 
 impl Spawner {
+    /// `spare` is four descriptors of the null device, above 2. The caller keeps them open, and does not use them.
     pub fn new(
         variables: Variables,
         cwd: Option<OsString>,
         merges_stderr: bool,
         to_close: Vec<c_int>,
+        [null, slots @ ..]: [c_int; 4],
     ) -> io::Result<Self> {
         let cwd = cwd.map(|cwd| CString::new(cwd.as_bytes())).transpose()?;
-        Ok(Self { variables: assignments(variables)?, cwd, merges_stderr, to_close })
+        Ok(Self { variables: assignments(variables)?, cwd, merges_stderr, to_close, slots, null })
     }
 
-    /// The error is `Unsupported` where the C library is too old.
+    /// The error is `Unsupported` where the system refuses this way to start a process.
     pub fn spawn(
         &self,
         program: OsString,
@@ -60,27 +63,19 @@ impl Spawner {
         let stdout = new_pipe()?;
         let stderr = (!self.merges_stderr).then(new_pipe).transpose()?;
         let stdin = has_stdin.then(new_pipe).transpose()?;
-        let mut actions = Actions::new()?;
-        actions.duplicate(&stdout.1, 1)?;
-        actions.duplicate(&stderr.as_ref().unwrap_or(&stdout).1, 2)?;
-        match &stdin {
-            Some((read_end, _)) => actions.duplicate(read_end, 0)?,
-            None => actions.open_null_as_stdin()?,
-        }
-        self.to_close.iter().try_for_each(|&descriptor| actions.close(descriptor))?;
-        self.cwd.iter().try_for_each(|cwd| actions.enter(cwd))?;
+        let its_stdin = stdin.as_ref().map_or(self.null, |ends| ends.0.as_raw_fd());
+        let its_ends = [its_stdin, stdout.1.as_raw_fd(), stderr.as_ref().unwrap_or(&stdout).1.as_raw_fd()];
+        let (cwd, to_close) = (self.cwd.as_deref(), &self.to_close);
+        let child = Child { program: &program, argv: &argv, envp: &envp, cwd, stdio: self.slots, to_close };
+        let pid = self.fill_slots(its_ends).and_then(|()| child::start(&child));
+        self.fill_slots([self.null; 3]).expect("the slots and the null device are open");
+        Ok(Started { pid: pid?, stdout: stdout.0, stderr: stderr.map(|ends| ends.0), stdin: stdin.map(|ends| ends.1) })
+    }
 
-        let (attributes, mut pid) = (Attributes::new()?, 0);
-        // SAFETY: both lists end in a null pointer, and the strings in them outlive the call.
-        check(unsafe {
-            libc::posix_spawn(&mut pid, program.as_ptr(), &actions.0, &attributes.0, argv.as_ptr(), envp.as_ptr())
-        })?;
-        Ok(Started {
-            pid: pid as u32,
-            stdout: stdout.0,
-            stderr: stderr.map(|ends| ends.0),
-            stdin: stdin.map(|ends| ends.1),
-        })
+    fn fill_slots(&self, with: [c_int; 3]) -> io::Result<()> {
+        // SAFETY: nothing else uses the slots.
+        let fill = |(from, slot)| child::check(unsafe { libc::dup3(from, slot, libc::O_CLOEXEC) });
+        with.into_iter().zip(self.slots).try_for_each(fill)
     }
 }
 
@@ -99,89 +94,6 @@ fn assignments(variables: Variables) -> io::Result<Vec<(OsString, CString)>> {
     variables.into_iter().map(assign).collect()
 }
 
-fn pointers<'a>(strings: impl Iterator<Item = &'a CString>) -> Vec<*mut c_char> {
-    strings.map(|string| string.as_ptr().cast_mut()).chain([null_mut()]).collect()
-}
-
-/// These functions return their error, and do not set `errno`.
-fn check(error: c_int) -> io::Result<()> {
-    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
-}
-
-/// What the child does to its descriptors and its working folder, before it becomes the program.
-struct Actions(libc::posix_spawn_file_actions_t);
-
-impl Actions {
-    fn new() -> io::Result<Self> {
-        let mut actions = MaybeUninit::uninit();
-        // SAFETY: it is read only once the call has filled it. It holds no pointer to itself, so it may move.
-        unsafe {
-            check(libc::posix_spawn_file_actions_init(actions.as_mut_ptr())).map(|()| Self(actions.assume_init()))
-        }
-    }
-
-    fn duplicate(&mut self, from: &OwnedFd, to: c_int) -> io::Result<()> {
-        // SAFETY: `self.0` is initialized.
-        check(unsafe { libc::posix_spawn_file_actions_adddup2(&mut self.0, from.as_raw_fd(), to) })
-    }
-
-    fn open_null_as_stdin(&mut self) -> io::Result<()> {
-        // SAFETY: `self.0` is initialized, and the path is static.
-        check(unsafe { libc::posix_spawn_file_actions_addopen(&mut self.0, 0, c"/dev/null".as_ptr(), libc::O_RDWR, 0) })
-    }
-
-    fn close(&mut self, descriptor: c_int) -> io::Result<()> {
-        // SAFETY: `self.0` is initialized.
-        check(unsafe { libc::posix_spawn_file_actions_addclose(&mut self.0, descriptor) })
-    }
-
-    /// The function is looked up at run time, since a wheel must also load with a glibc from before 2.29.
-    fn enter(&mut self, folder: &CStr) -> io::Result<()> {
-        type AddChdir = unsafe extern "C" fn(*mut libc::posix_spawn_file_actions_t, *const c_char) -> c_int;
-        // SAFETY: the symbol, if there is one, has this signature. It copies the path.
-        unsafe {
-            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"posix_spawn_file_actions_addchdir_np".as_ptr());
-            let add =
-                std::mem::transmute::<*mut libc::c_void, Option<AddChdir>>(symbol).ok_or(ErrorKind::Unsupported)?;
-            check(add(&mut self.0, folder.as_ptr()))
-        }
-    }
-}
-
-impl Drop for Actions {
-    fn drop(&mut self) {
-        // SAFETY: it is initialized, and is not used again.
-        unsafe { libc::posix_spawn_file_actions_destroy(&mut self.0) };
-    }
-}
-
-/// A session of its own, no signal blocked, and `DEFAULT_SIGNALS` not ignored.
-struct Attributes(libc::posix_spawnattr_t);
-
-impl Attributes {
-    fn new() -> io::Result<Self> {
-        let (mut attributes, mut signals) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        let flags = libc::POSIX_SPAWN_SETSID as c_int | libc::POSIX_SPAWN_SETSIGMASK | libc::POSIX_SPAWN_SETSIGDEF;
-        // SAFETY: both values are filled before they are read, and hold no pointer to themselves.
-        unsafe {
-            check(libc::posix_spawnattr_init(attributes.as_mut_ptr()))?;
-            let mut attributes = Self(attributes.assume_init());
-            libc::sigemptyset(signals.as_mut_ptr());
-            check(libc::posix_spawnattr_setsigmask(&mut attributes.0, signals.as_ptr()))?;
-            for signal in DEFAULT_SIGNALS {
-                libc::sigaddset(signals.as_mut_ptr(), signal);
-            }
-            check(libc::posix_spawnattr_setsigdefault(&mut attributes.0, signals.as_ptr()))?;
-            // Before 2.26, glibc cannot make a session.
-            check(libc::posix_spawnattr_setflags(&mut attributes.0, flags as _)).map_err(|_| ErrorKind::Unsupported)?;
-            Ok(attributes)
-        }
-    }
-}
-
-impl Drop for Attributes {
-    fn drop(&mut self) {
-        // SAFETY: it is initialized, and is not used again.
-        unsafe { libc::posix_spawnattr_destroy(&mut self.0) };
-    }
+fn pointers<'a>(strings: impl Iterator<Item = &'a CString>) -> Vec<*const c_char> {
+    strings.map(|string| string.as_ptr()).chain([null()]).collect()
 }

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rankpump import Capture, Job, JsonLog, Lines, Pump, run
+from rankpump import Capture, Handshake, Job, JsonLog, Lines, Pump, run
 from support import PATIENCE, RANKPUMP, both_engines, command, linux_only, py, script, unix_only
 
 pytestmark = both_engines
@@ -211,3 +212,15 @@ def test_a_working_directory_that_cannot_be_entered_is_named():
     done = subprocess.run(script(program), capture_output=True, text=True, check=False)
     os.rmdir("shut")
     assert "its working directory cannot be entered): 'shut'" in done.stderr
+
+
+@linux_only
+def test_the_rust_engine_gives_a_late_rank_no_copy_of_the_earlier_ranks_pipes(engine):
+    if engine != "rust" or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (5, 9):
+        pytest.skip("only the Rust engine promises this, from Linux 5.9 on")
+    # The kernel never shrinks a process's table of descriptors, so its size tells how many were copied.
+    with Job(["sh", "-c", "grep FDSize /proc/$$/status; exec sleep 100"], ready=(sizes := Handshake("FDSize"))) as job:
+        job.reconfigure(200)
+        first, last = (sizes.get(rank).text for rank in (0, 199))
+        job.stop()
+    assert first == last

@@ -66,6 +66,11 @@ class StartOptions(NamedTuple):
     cwd: str | None
     merges_stderr: bool
     to_close: list[int]  # our inheritable descriptors
+    spare: list[int]
+    """Four descriptors of the null device, above 2, which the engine may use during the call.
+
+    Opened before the first rank's pipes, they have low numbers, and so spare the kernel a copy of all our descriptors.
+    """
     watchdog: int | None  # a descriptor that gets the line "watch PID" as soon as each exists
 
 
@@ -171,7 +176,7 @@ class Engine(TextHelpers, Protocol):
         """
 
     def allow_long_pauses(self) -> None:
-        """No sink needs low latency, so small and frequent writes may stay in their pipes for 25 ms and not just 4."""
+        """No sink needs low latency, so small and frequent writes may stay in their pipes for 40 ms and not just 4."""
 
     def watch(self, process: int, pid: int) -> bool:
         """Reports the exit under the number `process`, without reaping. False if the system refuses."""

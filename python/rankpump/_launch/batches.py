@@ -12,10 +12,11 @@ from rankpump._launch.plan import Order, Plan
 from rankpump._launch.request import StartRequest, cannot_start
 from rankpump._os import programs
 from rankpump._os.files import close_all
-from rankpump._os.unix import Child, SessionLeader, inheritable_descriptors
+from rankpump._os.unix import Child, SessionLeader, inheritable_descriptors, null_descriptors
 from rankpump._pump.table import RankState
 
 _AT_ONCE = 64
+_SPARE_DESCRIPTORS = 4
 
 
 class BatchStarter:
@@ -32,11 +33,13 @@ class BatchStarter:
         if sys.platform != "linux" or self._plan.pty:
             return False
         plan = self._plan
-        common = StartOptions(self._environment.shared, plan.cwd, plan.merge_stderr, inheritable_descriptors(), None)
-        for first in range(0, len(self._orders), _AT_ONCE):
-            orders = self._orders[first : first + _AT_ONCE]
-            if self._request.may_start_more() and not self._start_batch(common, orders):
-                return False
+        env, to_close = self._environment.shared, inheritable_descriptors()
+        with null_descriptors(_SPARE_DESCRIPTORS) as spare:
+            common = StartOptions(env, plan.cwd, plan.merge_stderr, to_close, spare, None)
+            for first in range(0, len(self._orders), _AT_ONCE):
+                orders = self._orders[first : first + _AT_ONCE]
+                if self._request.may_start_more() and not self._start_batch(common, orders):
+                    return False
         return True
 
     def _start_batch(self, common: StartOptions, orders: list[Order]) -> bool:

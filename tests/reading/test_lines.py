@@ -13,10 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from folders import RUN, START, events_of, index_of, make_up, texts, write
+from folders import RUN, START, events_of, index_of, make_up, record_of, texts, write
 from rankpump import Job, Lines, LogDir, Pump, RankError, open_logs, run
 from rankpump._reading.replay import DATA, IDLE, Choice, Replay
 from rankpump._reading.run import open_run
+from rankpump._results.folder_format import ENTRY
 from support import (
     RANKPUMP,
     await_files,
@@ -73,10 +74,36 @@ def test_a_followed_files_long_reads_are_indexed_whole():
     assert texts(tail=1) == [f"{49_999:099}"]
 
 
+def put_all_in_one_tick():
+    start = events_of()[0]["start"]
+    events = sorted(events_of(), key=lambda event: event["time"])
+    record_of().write_text("".join(json.dumps(event | {"time": start + 0.005}) + "\n" for event in events))
+    entries = ENTRY.iter_unpack(index_of().read_bytes())
+    index_of().write_bytes(b"".join(ENTRY.pack(0, *rest) for _, *rest in entries))
+
+
 @both_engines
-def test_the_command_shows_lines_on_stdout_and_events_between_them_on_stderr():
+def test_an_attempt_begins_before_its_first_line_even_if_its_rank_is_recorded_late(monkeypatch):
+    def record_late(sink, *arguments):
+        eventually(lambda: Path("logs/rank-0.stdout.log").stat().st_size)
+        late = time.time() + 0.03
+        eventually(lambda: time.time() > late)
+        record(sink, *arguments)
+
+    record = LogDir._added
+    monkeypatch.setattr(LogDir, "_added", record_late)
+    run(py("out('first\\n')"), 1, sinks=[LogDir("logs")])
+    (began,), (line,) = (event for event in events_of() if event["event"] == "attempt"), open_logs("logs").lines()
+    assert began["time"] <= line.time + 0.011
+
+
+@both_engines
+@pytest.mark.parametrize("is_all_in_one_tick", [False, True])
+def test_the_command_shows_lines_on_stdout_and_events_between_them_on_stderr(is_all_in_one_tick):
     program = py("out('try\\n'); os.path.exists('again') or (touch('again'), err('failing\\n'), os._exit(3))")
     command("run", "--log-dir", "logs", "--max-restarts", 1, "--merge-stderr", *program)
+    if is_all_in_one_tick:
+        put_all_in_one_tick()
     apart = command("logs", "logs")
     assert (apart.returncode, apart.stdout) == (0, "[0] try\n[0] failing\n[0] try\n")
     together = command("logs", "logs", stderr=subprocess.STDOUT).stdout

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from rankpump._reading.launcher import Launcher
 from rankpump._reading.moments import clock, date_and_clock
@@ -16,8 +17,14 @@ _LONGEST_COMMAND, _MOST_FATES = 500, 4
 _TOGETHER = 0.1  # equal exits within so many seconds are told as one
 
 
-def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[tuple[int, str]]:
-    """Each text with its tick, in order. If several launchers share the run, their messages name their nodes."""
+class Told(NamedTuple):
+    tick: int
+    text: str
+    begins: int | None  # the attempt whose start this is
+
+
+def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[Told]:
+    """In order of time. If several launchers share the run, their messages name their nodes."""
     exits: dict[str, list[Fields]] = {}  # those that have not been told yet, by how the ranks ended
     untold: set[int] = set()  # the numbers in those; a forgotten rank's number can come again
     last_message = ""
@@ -32,8 +39,7 @@ def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[
         elif (text := _words(event, launcher)) and not (event["event"] in ("result", "error") and text in last_message):
             last_message, is_start = text, event["event"] in ("run", "attempt")
             node = f"node {launcher.node}: " if is_shared and not is_start else ""
-            # A start is told before the lines of its own tick, and anything else after them.
-            yield _told(event["time"], node + text, ticks_earlier=is_start)
+            yield _told(event["time"], node + text, event["attempt"] if event["event"] == "attempt" else None)
     yield from _tell_exits(exits)
 
 
@@ -90,7 +96,7 @@ def _how_it_ended(event: Fields) -> str:
     return f"{'stopped' if event['stopped'] else 'ended'}: {code}"
 
 
-def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[tuple[int, str]]:
+def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[Told]:
     """A group is told at its last exit, so that no rank seems to print after its end. It empties `exits`."""
     for how, events in sorted(exits.items(), key=lambda group: group[1][-1]["time"]):
         who, label = name_ranks(event["rank"] for event in events), events[0]["label"]
@@ -99,5 +105,5 @@ def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[tuple[int, str]]:
     exits.clear()
 
 
-def _told(when: float, text: str, ticks_earlier: int = 0) -> tuple[int, str]:
-    return int(when * TICKS_PER_SECOND) - ticks_earlier, f"{clock(when)} {harmless_lines(text)}"
+def _told(when: float, text: str, begins: int | None = None) -> Told:
+    return Told(int(when * TICKS_PER_SECOND), f"{clock(when)} {harmless_lines(text)}", begins)

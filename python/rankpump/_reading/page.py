@@ -67,7 +67,7 @@ def page(summary: Summary) -> str:
     if summary.attempts:
         parts += ["<h2>Attempts</h2>", *(_attempt(attempt, summary) for attempt in summary.attempts[-_MOST_ATTEMPTS:])]
     story = [(launcher, event) for launcher in run.launchers for event in launcher.story]
-    if events := [text for _, text in narrate(story, len(run.launchers) > 1)]:
+    if events := [told.text for told in narrate(story, len(run.launchers) > 1)]:
         heading = f"the last {_MOST_EVENTS} of {len(events):,}" if events[_MOST_EVENTS:] else f"{len(events)} events"
         parts += ["<h2>Events</h2>", _folded(heading, "\n".join(events[-_MOST_EVENTS:]))]
     return "\n".join([*parts, "</html>\n"])

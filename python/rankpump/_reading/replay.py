@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rankpump._reading.launcher import LogInfo
 from rankpump._reading.log_reader import LogReader
-from rankpump._reading.narration import describe_absences, narrate
+from rankpump._reading.narration import Told, describe_absences, narrate
 from rankpump._reading.run import Run
 from rankpump._reading.times import Entry, Times
 from rankpump._results import folder_format
@@ -39,6 +39,22 @@ class Choice(NamedTuple):
     def has(self, log: LogInfo) -> bool:
         is_of_attempt = self.attempt in (None, log.rank["attempt"])
         return is_of_attempt and self.selects(log.rank["rank"], log.rank["label"], log.name)
+
+
+class _Events:
+    """Tells each event once, in order."""
+
+    def __init__(self, events: list[Told]) -> None:
+        self._events, self._count_told = events, 0
+        self.starts = {told.begins: index for index, told in enumerate(events) if told.begins is not None}
+
+    def entries(self) -> Iterator[Entry]:
+        return ((told.tick, _OF_EVENTS, index, 0, 0) for index, told in enumerate(self._events))
+
+    def tell_through(self, last: int) -> Iterator[Item]:
+        for told in self._events[self._count_told : last + 1]:
+            self._count_told += 1
+            yield EVENT, None, told.tick / TICKS_PER_SECOND, told.text.encode()
 
 
 class Replay:
@@ -77,8 +93,8 @@ class Replay:
         for late, when in list(self._late.items()):
             if late.remade_at == late.info.remade_at:
                 yield from self._catch_up(late, when)
-        texts = self._new_events()
-        sources.append((tick, _OF_EVENTS, index, 0, 0) for index, (tick, _) in enumerate(texts))
+        events = _Events([told for told in self._new_events() if told.tick >= first[0]])
+        sources.append(events.entries())
         for entry in heapq.merge(*sources):
             tick, which, index, number, packed = entry
             if tick > last_tick:
@@ -86,13 +102,16 @@ class Replay:
             if entry < first:
                 continue
             if which == _OF_EVENTS:
-                yield EVENT, None, tick / TICKS_PER_SECOND, texts[index][1].encode()
+                yield from events.tell_through(index)
             elif reader := readers.get((which, number)) or self._new_reader(which, number, packed >> LENGTH_BITS):
                 if reader.remade_at != reader.info.remade_at:
                     self._late.pop(reader, None)
                     reader = readers[which, number] = LogReader(launchers[which], reader.info, self._read_ahead)
                 if tick <= reader.remade_at or reader.has_ended:
                     continue
+                # A start comes before its attempt's reads, even in one tick. Another node's clock says nothing of that.
+                if reader.info.rank["attempt"] in events.starts and not launchers[which].node:
+                    yield from events.tell_through(events.starts.pop(reader.info.rank["attempt"]))
                 when, length = tick / TICKS_PER_SECOND + _NUDGE, packed & LONGEST_ENTRY
                 reader.named_end = (packed >> LENGTH_BITS) + length
                 yield from self._catch_up(reader, when)
@@ -122,7 +141,7 @@ class Replay:
         self._run.folder.complain(reader.info.path, "it lacks more than was trimmed, so a part of it has been deleted")
         return f"{whose} are missing here"
 
-    def _new_events(self) -> list[tuple[int, str]]:
+    def _new_events(self) -> list[Told]:
         launchers, told = self._run.launchers, self._events_told
         events = [
             (launcher, event)
@@ -133,7 +152,7 @@ class Replay:
         chosen = [
             pair for pair in events if self._choice.attempt in (None, pair[1].get("attempt", self._choice.attempt))
         ]
-        return sorted(narrate(chosen, len(launchers) > 1), key=lambda told: told[0])
+        return sorted(narrate(chosen, len(launchers) > 1), key=lambda told: told.tick)
 
     def _new_reader(self, which: int, number: int, offset: int | None) -> LogReader | None:
         """A replay that starts midway begins a log at the line that has `offset` in it."""

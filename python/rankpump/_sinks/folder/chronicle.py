@@ -28,10 +28,10 @@ class Chronicle:
         run_fields = {"format": folder_format.FORMAT, "run": run, "nodes": nodes, "start": start, "limit": limit}
         events.add("run", run_fields | launcher)
 
-    def rank_added(self, rank: RankFacts, logs: list[Fields]) -> None:
+    def rank_added(self, rank: RankFacts, logs: list[Fields], attempt_began: float | None) -> None:
         if rank.attempt != self._attempt:
             self._attempt, self._command, self._exits = rank.attempt, rank.command, {}
-            self._events.add("attempt", {"attempt": rank.attempt, "command": _words(rank.command)})
+            self._events.add("attempt", {"attempt": rank.attempt, "command": _words(rank.command)}, attempt_began)
         fields = {"attempt": rank.attempt, "rank": rank.number, "local_rank": rank.local_rank, "label": rank.label}
         fields |= {"host": rank.host, "pid": rank.pid, "logs": logs}
         self._events.add(

@@ -35,9 +35,9 @@ class EventWriter(Consumer):
         self._needed: dict[tuple[str, int | None], bytes] = {}
         self.queue = open_queue(QueueSpec("block", 0, consumer=self))
 
-    def add(self, event: str, fields: Fields | Callable[[], Fields]) -> None:
+    def add(self, event: str, fields: Fields | Callable[[], Fields], when: float | None = None) -> None:
         """Any thread may call it. Fields that take work, such as finding an error, can be given as a function."""
-        self._pending.append((event, time.time(), fields))
+        self._pending.append((event, when or time.time(), fields))
         if not self._is_woken:
             self._is_woken = True
             self.queue.put(b"")

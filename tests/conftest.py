@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import sys
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -25,6 +26,20 @@ def pytest_configure():
             signal.signal(getattr(signal, name), signal.SIG_DFL)
     if "rust" in ENGINES and not HAS_EXTENSION:
         raise pytest.UsageError("the Rust extension is missing: build it with `make test`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With TEST_ONE_ENGINE=1, each test above the engines' layer runs on one engine, which its name chooses."""
+
+    def is_left_out(item):
+        engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+        if engine not in ENGINES or item.path.parent.name in ("engine", "os"):
+            return False
+        return engine != ENGINES[zlib.crc32(item.originalname.encode()) % len(ENGINES)]
+
+    if os.environ.get("TEST_ONE_ENGINE"):
+        config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+        items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -273,6 +273,7 @@ def test_a_follower_gets_bytes_that_come_after_their_entries():
 @both_engines
 @linux_only
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.long
 def test_after_a_kill_at_any_instant_at_most_the_last_second_is_missing(seed):
     """Once a rank is in the record, which takes a fifth of a second, nothing that reached its log is missing."""
     program = py("""

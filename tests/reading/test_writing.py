@@ -133,6 +133,7 @@ def test_a_limit_keeps_the_start_and_the_newest_and_counts_the_rest(size):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.long
 def test_a_limit_holds_for_any_reads_with_their_index(seed):
     choose, limit = random.Random(seed), 4000
     line = [b"1" * 30 + b"\n", b"\r50%", b"2" * 3000, b"\n"][seed]

@@ -420,6 +420,7 @@ def flooding(before, flood, after):
     ("before", "odd_line", "shown_as"),
     [("", b"x", "x"), ("\rhalf", "é好".encode(), "é好"), ("", b"a\xffb", "a\ufffdb"), ("", b"abc\rX", "Xbc")],
 )
+@pytest.mark.long
 def test_a_flood_of_lines_shows_as_it_would_line_by_line(before, odd_line, shown_as):
     lines = [f"line {number:035}" for number in range(600)]
     flood = b"\n".join([b"", *map(str.encode, lines[:100]), odd_line, *map(str.encode, lines[100:]), b"open"])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Mapping
 
 from rankpump._os import host, liveness
@@ -21,6 +22,7 @@ class Chronicle:
     def __init__(self, events: EventWriter, run: str, nodes: int, start: int, limit: int | None) -> None:
         self._events = events
         self._attempt, self._command = -1, object()  # those of the last "attempt" event
+        self._began: dict[int, float] = {}  # the latest attempt, with the time of its first stream's opening
         # For each "exit" event, the facts whose change calls for another.
         self._exits: dict[tuple[int, int], object] = {}
         self._outcome: Fields = {}  # of the last "result" event
@@ -28,10 +30,16 @@ class Chronicle:
         run_fields = {"format": folder_format.FORMAT, "run": run, "nodes": nodes, "start": start, "limit": limit}
         events.add("run", run_fields | launcher)
 
-    def rank_added(self, rank: RankFacts, logs: list[Fields], attempt_began: float | None) -> None:
+    def stream_opening(self, attempt: int) -> None:
+        """On the starter. An attempt is timed from here, since a rank's output can be read before the rank is added."""
+        if attempt not in self._began:
+            self._began = {attempt: time.time()}
+
+    def rank_added(self, rank: RankFacts, logs: list[Fields]) -> None:
         if rank.attempt != self._attempt:
             self._attempt, self._command, self._exits = rank.attempt, rank.command, {}
-            self._events.add("attempt", {"attempt": rank.attempt, "command": _words(rank.command)}, attempt_began)
+            began = self._began.get(rank.attempt)
+            self._events.add("attempt", {"attempt": rank.attempt, "command": _words(rank.command)}, began)
         fields = {"attempt": rank.attempt, "rank": rank.number, "local_rank": rank.local_rank, "label": rank.label}
         fields |= {"host": rank.host, "pid": rank.pid, "logs": logs}
         self._events.add(

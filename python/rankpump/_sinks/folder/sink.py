@@ -63,8 +63,6 @@ class LogDir(QueuedSink):
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
         self._stored: dict[int, Result] = {}  # of the first attempt and the latest
         self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
-        # When its first stream was routed. A rank's first output can be read before the loop has added that rank.
-        self._attempt_began: float | None = None
         self._is_closing = False
 
     def __repr__(self) -> str:
@@ -95,8 +93,8 @@ class LogDir(QueuedSink):
         self._chronicle = Chronicle(self._events, self._run, node.total if node else 1, self._start, self._limit)
 
     def _route(self, stream: StreamFacts) -> Route:
-        self._attempt_began = self._attempt_began or time.time()
         attempt, (name,) = stream.rank.attempt, self._name.fill(stream)
+        self._chronicle.stream_opening(attempt)
         folder = folder_format.attempt_folder(self._root, attempt)
         path = os.path.normpath(os.path.join(folder, name))
         is_ours = path == folder_format.result_path(self._root, attempt, self._node) or RECORDS in name.split("/")
@@ -157,7 +155,7 @@ class LogDir(QueuedSink):
             for key, name, _ in streams
             if key in self._offsets
         ]
-        self._chronicle.rank_added(rank, logs, self._attempt_began)
+        self._chronicle.rank_added(rank, logs)
 
     def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
         self._chronicle.rank_ended(rank.attempt, result(), self._trimmed(rank.attempt))
@@ -174,7 +172,6 @@ class LogDir(QueuedSink):
         self._events.add(name, fields)
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
-        self._attempt_began = None
         self._owners.clear()
         if not self._queue.error:
             self._paths.clear()
@@ -184,7 +181,7 @@ class LogDir(QueuedSink):
         return f"{path or self._root}: {super()._describe_failure(queue)}"
 
     def _closing(self) -> None:
-        self._attempt_began, self._is_closing = None, True
+        self._is_closing = True
         self._files.close()
 
     def _lost_in_files(self) -> int:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from rankpump._os.files import open_to_read
+
 ROOT = Path(__file__).resolve().parent.parent
 WINDOWS = sys.platform == "win32"
 PATIENCE = 60
@@ -36,7 +38,9 @@ def out(data, descriptor=1):
     data = memoryview(data.encode() if isinstance(data, str) else data)
     while data: data = data[os.write(descriptor, data[:1 << 16]):]
 def err(data): out(data, 2)
-def touch(name, text=""):
+def touch(name, text=None):
+    # With no rename, several ranks can touch one name, and on Windows a test can be looking at it meanwhile.
+    if text is None: return open(name, "w").close()
     with open(name + ".new", "w") as file: file.write(str(text))
     os.replace(name + ".new", name)
 def await_file(name):
@@ -111,9 +115,15 @@ def await_files(*names):
     eventually(lambda: all(map(os.path.exists, names)), lambda: names)
 
 
+def read_renamed(path):
+    """On Windows a plain `open` fails until the rename that put the file there has returned."""
+    with open(open_to_read(os.fspath(path)), encoding="utf-8") as file:
+        return file.read()
+
+
 def read_pid(name):
     await_files(name)
-    return int(Path(name).read_text())
+    return int(read_renamed(name))
 
 
 def is_alive(pid):

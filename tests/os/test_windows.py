@@ -1,12 +1,13 @@
-"""What only Windows has: a console that takes and gives text, not bytes, and Job Objects."""
+"""What only Windows has: a console that takes and gives text, Job Objects, and files that must be shared."""
 
+import contextlib
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from rankpump import Pump
-from support import PATIENCE, WINDOWS, both_engines, eventually, py, script, with_descendant
+from support import PATIENCE, WINDOWS, both_engines, command, eventually, py, read_pid, script, with_descendant
 
 pytestmark = [both_engines, pytest.mark.skipif(not WINDOWS, reason="only Windows has these")]
 
@@ -57,3 +58,31 @@ def test_a_job_has_survivors_only_while_one_runs():
         assert rank._state.control.may_have_survivors()
         Path("end").touch()
         eventually(lambda: not rank._state.control.may_have_survivors())
+
+
+@contextlib.contextmanager
+def held_as_by_a_rename(paths):
+    """A rename has the file open with the right to delete it, for an instant after the new name has appeared."""
+    import _winapi
+
+    delete, share_all = 0x10000, 0x7
+    with contextlib.ExitStack() as handles:
+        for path in paths:
+            handle = _winapi.CreateFile(str(path), delete, share_all, 0, _winapi.OPEN_EXISTING, 0, 0)
+            handles.callback(_winapi.CloseHandle, handle)
+            with pytest.raises(PermissionError):
+                Path(path).read_bytes()
+        yield
+
+
+def test_a_log_folder_is_read_while_its_files_are_being_replaced():
+    command("run", "--log-dir", "logs", *py("out('last words\\n'); sys.exit(3)"))
+    with held_as_by_a_rename(filter(Path.is_file, Path("logs").rglob("*"))):
+        shown = command("logs", "logs")
+    assert (shown.returncode, "[0] last words" in shown.stdout, "denied" in shown.stderr) == (0, True, False)
+
+
+def test_a_pid_is_read_in_the_instant_that_it_appears():
+    Path("pid").write_text("7")
+    with held_as_by_a_rename(["pid"]):
+        assert read_pid("pid") == 7

@@ -102,8 +102,10 @@ def test_what_is_no_file_is_an_error(caplog):
 
 def test_a_stuck_file_delays_no_pipe(monkeypatch):
     """No file system here can hang, so the open does."""
-    is_stuck, freed, real_open = threading.Event(), threading.Event(), followed_file._open
-    monkeypatch.setattr(followed_file, "_open", lambda path: (is_stuck.set(), freed.wait(PATIENCE), real_open(path))[2])
+    is_stuck, freed, real_open = threading.Event(), threading.Event(), followed_file.open_to_read
+    monkeypatch.setattr(
+        followed_file, "open_to_read", lambda path: (is_stuck.set(), freed.wait(PATIENCE), real_open(path))[2]
+    )
     with Pump(capture := Capture()) as pump:
         pump.follow("log")
         is_stuck.wait()
@@ -218,8 +220,8 @@ def test_an_idle_file_is_looked_at_less_and_less(monkeypatch):
         looks.append(time.monotonic())
         return real_open(path)
 
-    looks, real_open = [], followed_file._open
-    monkeypatch.setattr(followed_file, "_open", noting)
+    looks, real_open = [], followed_file.open_to_read
+    monkeypatch.setattr(followed_file, "open_to_read", noting)
     with Pump() as pump:
         pump.follow(__file__)
         eventually(lambda: looks and looks[-1] - looks[0] > 2)

@@ -15,7 +15,18 @@ import pytest
 
 from rankpump import Callback, Console, HandshakeError, Job, JsonLog, LogDir, Pump, SinkError, run
 from rankpump._util.waiting import Until
-from support import RANKPUMP, await_files, both_engines, command, eventually, py, script, started, unix_only
+from support import (
+    RANKPUMP,
+    await_files,
+    both_engines,
+    command,
+    eventually,
+    py,
+    read_renamed,
+    script,
+    started,
+    unix_only,
+)
 
 pytestmark = both_engines
 can_remove_open_files = unix_only("way to rename a folder with open files in it")
@@ -24,7 +35,7 @@ IN_TWO_PARTS = py("out('before\\n'); await_file('go'); out('after\\n')")
 
 
 def stored(path="logs/result.json"):
-    return json.loads(Path(path).read_text())
+    return json.loads(read_renamed(path))
 
 
 def has(path, text):

@@ -46,6 +46,14 @@ def close_all(descriptors: dict[str, int]) -> None:
             os.close(descriptors.popitem()[1])
 
 
+def open_to_read(path: str) -> int:
+    """It lets others rename or delete the file, and does not wait for a FIFO's writer."""
+    if sys.platform == "win32":
+        return windows.open_shared(path)
+    else:
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
 def open_to_append(path: str) -> int:
     """Makes the file's folder too, if need be."""
     try:

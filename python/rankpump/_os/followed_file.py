@@ -9,9 +9,7 @@ import time
 from collections.abc import Callable
 
 from rankpump._os import host
-
-if sys.platform == "win32":
-    from rankpump._os.windows import open_shared
+from rankpump._os.files import open_to_read
 
 READ_SIZE = 256 << 10
 _FINGERPRINT_SIZE = 256
@@ -20,13 +18,6 @@ _PASSING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 _HOLE_PATIENCE = 10.0
 
 _holders: "set[FollowedFile]" = set()
-
-
-def _open(path: str) -> int:
-    if sys.platform == "win32":
-        return open_shared(path)
-    else:
-        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a FIFO would block
 
 
 def held_identities() -> set[tuple[int, int] | None]:
@@ -58,7 +49,7 @@ class FollowedFile:
         self.has_more = False
         try:
             # Opened anew each time: NFS promises fresh data and sizes only after an open.
-            descriptor = _open(self.path)
+            descriptor = open_to_read(self.path)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 self.has_more = True

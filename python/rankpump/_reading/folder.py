@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import BinaryIO
 
-from rankpump._os.files import names_in
+from rankpump._os.files import names_in, open_to_read
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.folder_format import PART
 
@@ -34,7 +34,7 @@ class Folder:
         """It raises `OSError`, and has then complained already, unless the file does not exist."""
         try:
             self.check(path)
-            return open(path, "rb", buffering=0)
+            return open(open_to_read(path), "rb", buffering=0)
         except OSError as error:
             if not isinstance(error, FileNotFoundError):
                 self.complain(path, error.strerror or str(error))

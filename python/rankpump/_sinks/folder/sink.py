@@ -246,7 +246,7 @@ class LogDir(QueuedSink):
                 is_replaced_soon = not folder and (int(found[1]) < count if found[1] else not count)
                 if not is_replaced_soon:
                     with contextlib.suppress(OSError):
-                        os.replace(path := os.path.join(self._root, folder, found[0]), f"{path}.old")
+                        files.replace(path := os.path.join(self._root, folder, found[0]), f"{path}.old")
 
     def _trimmed(self, attempt: int) -> Trimmed:
         return self._trimmer.trimmed[attempt] if self._trimmer else {}

@@ -299,3 +299,18 @@ def test_two_closes_that_begin_together_keep_the_earlier_deadline():
         assert parts.closer._deadline.has_passed()
     finally:
         gate.open()
+
+
+def test_a_loss_is_logged_before_the_close_returns_though_logging_is_slow(caplog, monkeypatch):
+    """A program may exit straight after the close, and on a busy machine even importing `logging` takes a while."""
+    emit = caplog.handler.emit
+    monkeypatch.setattr(caplog.handler, "emit", lambda record: (time.sleep(0.5), emit(record)))
+    pump = Pump(Callback(gate := Gate(), raw=True))
+    pump.spawn(py("out('stuck')"))
+    assert gate.entered.wait(PATIENCE)
+    pump.spawn(py("out('more')")).wait(PATIENCE)
+    try:
+        pump.close(0)
+        assert "lost 4 bytes" in caplog.text
+    finally:
+        gate.open()

@@ -18,6 +18,7 @@ CLOSE_TIMEOUT = 5.0  # for the closes that rankpump itself begins
 
 _HEALTHY_TIME = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
 _LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck sink had paused until the deadline
+_LOGGING_TIME = 2.0  # for a loss to be logged: on a busy machine, the first import of `logging` is slow
 
 
 class RanksGone:
@@ -108,8 +109,9 @@ class Closer:
         """After an exception, or at the interpreter's exit, nobody looks at the result. So losses are logged too."""
         self._sinks.settle_losses()
         slow = {sink for queue, sink in self._sinks.queues.items() if queue.was_given_up}
+        deadline = Deadline(_LOGGING_TIME)
         for sink, count in self._sinks.lost().items():
             if sink in slow:
                 self._loop.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
-                yield Until(self._loop.has_logged_all, Deadline(_HEALTHY_TIME))
+                yield Until(self._loop.has_logged_all, deadline)
         yield from self._sinks.store(self._table.attempt)

@@ -245,9 +245,10 @@ def _close_all() -> None:
                 pump.close(CLOSE_TIMEOUT)
 
 
-# Twice, because a Ctrl-C that came while Python was printing a traceback is raised on entering the first call.
-atexit.register(_close_all)
-atexit.register(_close_all)
+# Several times, because a Ctrl-C ends a call that has not yet set its handler. One that came while Python was printing
+# a traceback ends the first call at once.
+for _ in range(4):
+    atexit.register(_close_all)
 
 
 def _disown_all() -> None:

@@ -70,7 +70,7 @@ def test_a_log_folder_keeps_attempts_and_nodes_apart():
             host.feed(0, data)
             host.end(0)
             host.replace_attempt()
-        logs._store(Result(returncode=4, timed_out=False, complete=True, lost={}, _ranks={}, _blamed=None), 1)
+        logs._store(Result(returncode=4, timed_out=False, complete=True, lost={}, _ranks={}, _blamed=None), 1, True)
     assert [Path("logs", folder, "rank-0.stdout.log").read_text() for folder in ("", "attempt-1")] == [
         "first",
         "second",

@@ -122,7 +122,7 @@ class SinkSet:
     def store_no_verdict(self) -> None:
         """On the thread that makes the pump, so that an earlier run's verdict is gone before any rank starts."""
         for sink in self._durable():
-            sink._store(self._table.attempt.result()._without_verdict(), 0)
+            sink._store(self._table.attempt.result()._without_verdict(), 0, is_final=False)
 
     def check_files(self, is_final: bool) -> Steps[None]:
         if (yield from self._await_turn_at_files()):
@@ -136,7 +136,7 @@ class SinkSet:
             return None
         result, self._is_verdict_stored = attempt.result(self.lost()), is_final
         stored = result if is_final and attempt.has_started else result._without_verdict()
-        yield from self._work_at_files(lambda sink: sink._store(stored, attempt.number))
+        yield from self._work_at_files(lambda sink: sink._store(stored, attempt.number, is_final))
         return result
 
     def _durable(self) -> list[BaseSink]:

@@ -124,8 +124,8 @@ class BaseSink(Sink):
     def _check_files(self, is_final: bool) -> None:
         """Called now and then while ranks run, and with `is_final` before each result."""
 
-    def _store(self, result: Result, attempt: int) -> None:
-        """Called after each wait and at the close. In between, while ranks run, it gets a result with no code."""
+    def _store(self, result: Result, attempt: int, is_final: bool) -> None:
+        """Called with `is_final` after each wait and at the close, and without it when ranks begin to run."""
 
     def _lost_in_files(self) -> int:
         """The bytes that were written and then deleted. Any thread may ask."""

@@ -22,7 +22,8 @@ class Chronicle:
     def __init__(self, events: EventWriter, run: str, nodes: int, start: int, limit: int | None) -> None:
         self._events = events
         self._attempt, self._command = -1, object()  # those of the last "attempt" event
-        self._began: dict[int, float] = {}  # the latest attempt, with the time of its first stream's opening
+        # When the latest attempt's first stream was opened. The thread that starts ranks replaces it whole.
+        self._began: dict[int, float] = {}
         # For each "exit" event, the facts whose change calls for another.
         self._exits: dict[tuple[int, int], object] = {}
         self._outcome: Fields = {}  # of the last "result" event
@@ -31,7 +32,7 @@ class Chronicle:
         events.add("run", run_fields | launcher)
 
     def stream_opening(self, attempt: int) -> None:
-        """On the starter. An attempt is timed from here, since a rank's output can be read before the rank is added."""
+        """An attempt is timed from here, since a rank's output can be read before the rank is added."""
         if attempt not in self._began:
             self._began = {attempt: time.time()}
 

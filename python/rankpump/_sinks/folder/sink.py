@@ -199,7 +199,7 @@ class LogDir(QueuedSink):
         for attempt in list(self._stored) if have_logs_gone else ():  # the results may have gone with them
             self._write_result(attempt)
 
-    def _store(self, result: Result, attempt: int) -> None:
+    def _store(self, result: Result, attempt: int, is_final: bool) -> None:
         if not self._stored:
             self._flush_events()  # first, so that a reader finds the run that the result names
             self._set_old_results_aside()
@@ -211,9 +211,9 @@ class LogDir(QueuedSink):
         self._write_result(attempt)
         if is_new and attempt and 0 in self._stored:
             self._write_result(0)  # it names the last attempt's
-        if result.returncode is not None or self._is_closing:
+        if is_final and (result.returncode is not None or self._is_closing):
             self._chronicle.result_known(attempt, result, self._trimmed(attempt))
-        if self._is_closing:
+        if is_final and self._is_closing:
             self._events.add("end", {})
         self._flush_events()
 

@@ -101,11 +101,16 @@ def choose(
         raise ValueError(f"{run.folder.path} has no times, so lines cannot be chosen by time")
     start, end = run.span()
     end = max(end, time.time()) if run.is_running else end
+    first, last = moments.to_seconds("since", since, start, end), moments.to_seconds("until", until, start, end)
+    if first is not None and last is not None and first > last:
+        raise ValueError(
+            f"since ({moments.date_and_clock(first)}) is later than until ({moments.date_and_clock(last)})"
+        )
     return Choice(
         selector._selects_stream,
         attempt,
-        moments.to_seconds("since", since, start, end),
-        moments.to_seconds("until", until, start, end),
+        first,
+        last,
         None if tail is None else checks.whole_number("tail", tail),
         selection.wants_bytes if selection.has_filter else None,
         follow,

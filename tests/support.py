@@ -20,6 +20,8 @@ PATIENCE = 60
 RANKPUMP = [sys.executable, "-m", "rankpump"]
 THREAD_READER = WINDOWS or os.environ.get("_RANKPUMP_THREAD_READER") == "1"
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+SLOW = 4 if WINDOWS else 1
+"""Scales a time limit within which a rank must start: under Wine on a busy machine, Python can take seconds."""
 ROOMY = 3 if FREE_THREADED else 1
 """Scales a memory test's output and bound alike: without the GIL, a busy Python keeps 100 MiB or more that is free."""
 
@@ -39,7 +41,7 @@ def out(data, descriptor=1):
     while data: data = data[os.write(descriptor, data[:1 << 16]):]
 def err(data): out(data, 2)
 def touch(name, text=None):
-    # With no rename, several ranks can touch one name, and on Windows a test can be looking at it meanwhile.
+    # An empty file needs no rename, which could clash with another rank's, or on Windows with a test's look at it.
     if text is None: return open(name, "w").close()
     with open(name + ".new", "w") as file: file.write(str(text))
     os.replace(name + ".new", name)
@@ -115,7 +117,7 @@ def await_files(*names):
     eventually(lambda: all(map(os.path.exists, names)), lambda: names)
 
 
-def read_renamed(path):
+def read_replaced_file(path):
     """On Windows a plain `open` fails until the rename that put the file there has returned."""
     with open(open_to_read(os.fspath(path)), encoding="utf-8") as file:
         return file.read()
@@ -123,7 +125,7 @@ def read_renamed(path):
 
 def read_pid(name):
     await_files(name)
-    return int(read_renamed(name))
+    return int(read_replaced_file(name))
 
 
 def is_alive(pid):

@@ -17,7 +17,7 @@ from folders import RUN, START, events_of, index_of, make_up, record_of, texts, 
 from rankpump import Job, Lines, LogDir, Pump, RankError, open_logs, run
 from rankpump._reading.replay import DATA, IDLE, Choice, Replay
 from rankpump._reading.run import open_run
-from rankpump._results.folder_format import ENTRY
+from rankpump._results.folder_format import ENTRY, TICKS_PER_SECOND
 from support import (
     RANKPUMP,
     await_files,
@@ -27,6 +27,7 @@ from support import (
     linux_only,
     numbered,
     py,
+    read_replaced_file,
     send_in_reads,
     started,
     unix_only,
@@ -86,15 +87,15 @@ def put_all_in_one_tick():
 def test_an_attempt_begins_before_its_first_line_even_if_its_rank_is_recorded_late(monkeypatch):
     def record_late(sink, *arguments):
         eventually(lambda: Path("logs/rank-0.stdout.log").stat().st_size)
-        late = time.time() + 0.03
+        late = time.time() + 3 * tick
         eventually(lambda: time.time() > late)
         record(sink, *arguments)
 
-    record = LogDir._added
+    record, tick = LogDir._added, 1 / TICKS_PER_SECOND
     monkeypatch.setattr(LogDir, "_added", record_late)
     run(py("out('first\\n')"), 1, sinks=[LogDir("logs")])
     (began,), (line,) = (event for event in events_of() if event["event"] == "attempt"), open_logs("logs").lines()
-    assert began["time"] <= line.time + 0.011
+    assert began["time"] <= line.time + 1.1 * tick  # a line's time is rounded down to its tick
 
 
 @both_engines
@@ -113,6 +114,32 @@ def test_the_command_shows_lines_on_stdout_and_events_between_them_on_stderr(is_
     ]
     assert (texts(attempt=0), texts(attempt=1)) == (["try", "failing"], ["try"])
     assert "its last is attempt 1" in command("logs", "logs", "--attempt", 2).stderr
+
+    def told(*flags):
+        said = command("logs", "logs", *flags).stderr
+        return re.findall(r"attempt \d began|ended: exit code \d|restart 1", said)
+
+    assert told("--attempt", 0) == ["attempt 0 began", "ended: exit code 3", "restart 1"]
+    assert told("--attempt", 1) == ["attempt 1 began", "ended: exit code 0"]
+    # A start is left out if its attempt's first lines may have been.
+    assert told("--tail", 1) == ["ended: exit code 0"]
+    assert told("--tail", 2) == ["ended: exit code 3", "restart 1", "attempt 1 began", "ended: exit code 0"]
+
+
+@both_engines
+def test_a_verdict_that_is_withdrawn_is_not_recorded_as_a_result():
+    def is_withdrawn():
+        return not json.loads(read_replaced_file("logs/result.json"))["complete"]
+
+    with Pump(LogDir("logs")) as pump:
+        pump.spawn(py("sys.exit(3)"))
+        pump.wait()
+        pump.spawn(py("await_file('go')"))
+        eventually(is_withdrawn)
+        Path("go").touch()
+    reports = [event["report"] for event in events_of() if event["event"] == "result"]
+    assert reports
+    assert not [report for report in reports if "still running" in report]
 
 
 @both_engines
@@ -143,6 +170,8 @@ def test_since_and_until_take_the_times_that_people_type():
     for since in (*typed, "11m", "11 min", "0.2h", "10m30s", "700S", moment, START + 1200):
         assert texts(since=since) == ["middle", "late"], since
     assert texts(since="25m", until="5m") == ["begun before", "middle"]
+    with pytest.raises(ValueError, match=r"^since \(.+\) is later than until \(.+\)"):
+        texts(since="5m", until="25m")
     assert texts(until="5m", tail=1) == ["middle"]
     for wrong in ("10", "25:00", "yesterday", "", "-5m"):
         with pytest.raises(ValueError, match="since must be like"):

@@ -22,7 +22,7 @@ from support import (
     command,
     eventually,
     py,
-    read_renamed,
+    read_replaced_file,
     script,
     started,
     unix_only,
@@ -35,7 +35,7 @@ IN_TWO_PARTS = py("out('before\\n'); await_file('go'); out('after\\n')")
 
 
 def stored(path="logs/result.json"):
-    return json.loads(read_renamed(path))
+    return json.loads(read_replaced_file(path))
 
 
 def has(path, text):
@@ -89,7 +89,8 @@ def test_a_finished_log_that_is_deleted_before_the_result_counts_as_lost(remove,
         pump._parts.loop.run(until_written(pump))
         pump._parts.loop.run(while_no_check_runs(pump, remove))
         assert pump.wait().lost == ({logs: lost} if lost else {})
-        shutil.rmtree("logs")  # the result has been given, so the logs are the user's now
+        # The result has been given, so the logs are the user's now.
+        pump._parts.loop.run(while_no_check_runs(pump, lambda: shutil.rmtree("logs")))
     assert stored()["lost"] == ({"LogDir('logs')": lost} if lost else {})
 
 

@@ -56,7 +56,8 @@ class Launcher:
         self.is_damaged = self.has_limit = False
         self.attempts: dict[int, AttemptRecord] = defaultdict(AttemptRecord)
         self.logs: dict[int, LogInfo] = {}  # by number
-        self.story: list[Fields] = []  # the events that are told between the lines
+        self.story: list[Fields] = []  # the events that are told between the lines, each with its "attempt"
+        self._latest_attempt = 0
         self._logs_by_path: dict[str, list[LogInfo]] = defaultdict(list)
         self._path = folder_format.events_path(folder.path, run, node)
         self._position = self._line_count = 0  # of what has been read
@@ -87,6 +88,7 @@ class Launcher:
             is_told, self.header, self.has_limit = not self.header, event, bool(event["limit"])
         elif kind == "attempt":
             is_told, self.attempts[event["attempt"]].start = not self.attempts[event["attempt"]].start, event
+            self._latest_attempt = event["attempt"]
         elif kind == "rank":
             self.attempts[event["attempt"]].ranks[event["rank"]] = event
             event["logs"] = [log for log in event["logs"] if log["stream"] in ("stdout", "stderr")]
@@ -113,6 +115,7 @@ class Launcher:
         elif kind == "end":
             self._has_end = True
         if is_told:
+            event.setdefault("attempt", self._latest_attempt)
             self.story.append(event)
 
     def _add_log(self, log: LogInfo) -> None:

@@ -15,12 +15,14 @@ from rankpump._util.ranges import name_ranks
 
 _LONGEST_COMMAND, _MOST_FATES = 500, 4
 _TOGETHER = 0.1  # equal exits within so many seconds are told as one
+_STARTS = ("run", "attempt")
 
 
 class Told(NamedTuple):
     tick: int
     text: str
-    begins: int | None  # the attempt whose start this is
+    attempt: int
+    is_start: bool  # of the run or of that attempt
 
 
 def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[Told]:
@@ -37,9 +39,9 @@ def narrate(events: list[tuple[Launcher, Fields]], is_shared: bool) -> Iterator[
             untold.add(event["rank"])
             exits.setdefault(_how_it_ended(event), []).append(event)
         elif (text := _words(event, launcher)) and not (event["event"] in ("result", "error") and text in last_message):
-            last_message, is_start = text, event["event"] in ("run", "attempt")
-            node = f"node {launcher.node}: " if is_shared and not is_start else ""
-            yield _told(event["time"], node + text, event["attempt"] if event["event"] == "attempt" else None)
+            last_message = text
+            node = f"node {launcher.node}: " if is_shared and event["event"] not in _STARTS else ""
+            yield _told(event, node + text)
     yield from _tell_exits(exits)
 
 
@@ -101,9 +103,10 @@ def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[Told]:
     for how, events in sorted(exits.items(), key=lambda group: group[1][-1]["time"]):
         who, label = name_ranks(event["rank"] for event in events), events[0]["label"]
         has_own_label = len(events) == 1 and label != str(events[0]["rank"])
-        yield _told(events[-1]["time"], f"{who} ({label}) {how}" if has_own_label else f"{who} {how}")
+        yield _told(events[-1], f"{who} ({label}) {how}" if has_own_label else f"{who} {how}")
     exits.clear()
 
 
-def _told(when: float, text: str, begins: int | None = None) -> Told:
-    return Told(int(when * TICKS_PER_SECOND), f"{clock(when)} {harmless_lines(text)}", begins)
+def _told(event: Fields, text: str) -> Told:
+    text = f"{clock(event['time'])} {harmless_lines(text)}"
+    return Told(int(event["time"] * TICKS_PER_SECOND), text, event["attempt"], event["event"] in _STARTS)

@@ -46,13 +46,15 @@ class _Events:
 
     def __init__(self, events: list[Told]) -> None:
         self._events, self._count_told = events, 0
-        self.starts = {told.begins: index for index, told in enumerate(events) if told.begins is not None}
+        # By attempt, the index of its start.
+        self.starts = {told.attempt: index for index, told in enumerate(events) if told.is_start}
 
     def entries(self) -> Iterator[Entry]:
         return ((told.tick, _OF_EVENTS, index, 0, 0) for index, told in enumerate(self._events))
 
-    def tell_through(self, last: int) -> Iterator[Item]:
-        for told in self._events[self._count_told : last + 1]:
+    def tell_through(self, index: int) -> Iterator[Item]:
+        """The event at that index, after any earlier ones that have not been told."""
+        for told in self._events[self._count_told : index + 1]:
             self._count_told += 1
             yield EVENT, None, told.tick / TICKS_PER_SECOND, told.text.encode()
 
@@ -66,6 +68,7 @@ class Replay:
         self._late: dict[LogReader, float] = {}  # those that lack bytes which the index names, with their time
         self._first_tick, self._last_tick = _ticks_of(run, choice)
         self._first: tuple[int, ...] = (self._first_tick,)  # entries that sort before this are not shown
+        self._cut_attempt = -1  # the one in which `tail` begins
         self._starts_midway = choice.since is not None or choice.tail is not None
         log_count = sum(len(launcher.logs) for launcher in run.launchers)
         self._read_ahead = min(_MOST_READ_AHEAD, _ALL_READ_AHEAD // max(1, log_count))
@@ -93,7 +96,7 @@ class Replay:
         for late, when in list(self._late.items()):
             if late.remade_at == late.info.remade_at:
                 yield from self._catch_up(late, when)
-        events = _Events([told for told in self._new_events() if told.tick >= first[0]])
+        events = _Events([told for told in self._new_events() if not self._is_before_first_line(told)])
         sources.append(events.entries())
         for entry in heapq.merge(*sources):
             tick, which, index, number, packed = entry
@@ -109,7 +112,8 @@ class Replay:
                     reader = readers[which, number] = LogReader(launchers[which], reader.info, self._read_ahead)
                 if tick <= reader.remade_at or reader.has_ended:
                     continue
-                # A start comes before its attempt's reads, even in one tick. Another node's clock says nothing of that.
+                # A start comes before its attempt's reads, even in one tick. Only node 0's starts are told, and its
+                # clock may differ from the others'.
                 if reader.info.rank["attempt"] in events.starts and not launchers[which].node:
                     yield from events.tell_through(events.starts.pop(reader.info.rank["attempt"]))
                 when, length = tick / TICKS_PER_SECOND + _NUDGE, packed & LONGEST_ENTRY
@@ -149,10 +153,14 @@ class Replay:
             for event in launcher.story[count:]
         ]
         told[:] = (len(launcher.story) for launcher in launchers)
-        chosen = [
-            pair for pair in events if self._choice.attempt in (None, pair[1].get("attempt", self._choice.attempt))
-        ]
+        chosen = [pair for pair in events if self._choice.attempt in (None, pair[1]["attempt"])]
         return sorted(narrate(chosen, len(launchers) > 1), key=lambda told: told.tick)
+
+    def _is_before_first_line(self, told: Told) -> bool:
+        """Within that line's own tick, only its attempt's start and the earlier attempts' events are known to be."""
+        if told.tick != self._first[0]:
+            return told.tick < self._first[0]
+        return told.attempt < self._cut_attempt or (told.attempt == self._cut_attempt and told.is_start)
 
     def _new_reader(self, which: int, number: int, offset: int | None) -> LogReader | None:
         """A replay that starts midway begins a log at the line that has `offset` in it."""
@@ -194,10 +202,10 @@ class Replay:
         for tick, which, index, number, packed in heapq.merge(*indexes, reverse=True):
             if tick < self._first_tick:
                 return
-            if not lines:  # none were asked for
-                self._first = tick, which, index + 1
-                return
             info = launchers[which].logs.get(number)
+            if not lines:  # none were asked for
+                self._first, self._cut_attempt = (tick, which, index + 1), info.rank["attempt"] if info else -1
+                return
             if not info or not self._choice.has(info) or tick <= info.remade_at:
                 continue
             is_last = (which, number) not in readers  # then a line that it leaves unfinished is shown too
@@ -209,7 +217,8 @@ class Replay:
                 is_shown = line.endswith((b"\n", b"\r")) or (is_last and not self._is_growing(which))
                 lines -= is_shown and line != b"\r" and (not self._choice.wants_line or self._choice.wants_line(line))
                 if not lines:
-                    self._first, reader.position, self._readers[which, number] = (tick, which, index), end, reader
+                    self._first, self._cut_attempt = (tick, which, index), info.rank["attempt"]
+                    reader.position, self._readers[which, number] = end, reader
                     return
 
     def _is_growing(self, which: int) -> bool:
@@ -230,7 +239,7 @@ def _ticks_of(run: Run, choice: Choice) -> tuple[int, int]:
             for number in (choice.attempt, choice.attempt + 1)
         ]
         if starts[0] and choice.attempt:
-            first = max(first, int(min(starts[0]) * TICKS_PER_SECOND) - 1)
+            first = max(first, int(min(starts[0]) * TICKS_PER_SECOND))
         if len(starts[1]) == len(run.launchers):
             last = min(last, int(max(starts[1]) * TICKS_PER_SECOND))
     return first, last

@@ -1,4 +1,4 @@
-"""What only Windows has: a console that takes and gives text, Job Objects, and files that must be shared."""
+"""What only Windows has: a console that takes and gives text, Job Objects, and renames that lock a file."""
 
 import contextlib
 import subprocess
@@ -78,7 +78,8 @@ def held_as_by_a_rename(paths):
 def test_a_log_folder_is_read_while_its_files_are_being_replaced():
     command("run", "--log-dir", "logs", *py("out('last words\\n'); sys.exit(3)"))
     with held_as_by_a_rename(filter(Path.is_file, Path("logs").rglob("*"))):
-        shown = command("logs", "logs")
+        shown, report = command("logs", "logs"), command("report", "logs")
+    assert ("exit code 3" in report.stdout, report.stderr) == (True, "")
     assert (shown.returncode, "[0] last words" in shown.stdout, "denied" in shown.stderr) == (0, True, False)
 
 

@@ -47,7 +47,7 @@ def close_all(descriptors: dict[str, int]) -> None:
 
 
 def open_to_read(path: str) -> int:
-    """It lets others rename or delete the file, and does not wait for a FIFO's writer."""
+    """Unlike `open`, on Windows it works while the file is renamed or deleted. It does not wait for a FIFO's writer."""
     if sys.platform == "win32":
         return windows.open_shared(path)
     else:

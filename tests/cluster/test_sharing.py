@@ -64,7 +64,9 @@ def processes_naming(text):
 )
 def test_a_host_takes_as_few_logins_as_its_server_allows(sockets, ranks, sessions, logins):
     assert logins_of(ranks, own_server("UsePAM=yes", *[f"MaxSessions={sessions}"] * bool(sessions))) == logins
-    assert (os.listdir(sockets), processes_naming(sockets)) == ([], [])
+    assert os.listdir(sockets) == []
+    # A master's watcher is not our child, so nobody waits for it to die of its SIGKILL.
+    eventually(lambda: not processes_naming(sockets))
 
 
 @pytest.mark.parametrize("refusal", ["-o ControlPath=none", "-S none", "-oControlMaster=no"])

@@ -17,6 +17,7 @@ from support import (
     PATIENCE,
     RANKPUMP,
     ROOMY,
+    SLOW,
     Background,
     Gate,
     await_files,
@@ -71,7 +72,7 @@ def test_ranks_finish_while_nobody_reads_stdout():
 
 def test_the_timeout_stops_ranks_while_nobody_reads_stdout():
     program = py("touch('pid', os.getpid()); numbered(150_000); hang()")
-    with started([*RANKPUMP, "run", "--timeout", "4", "--overflow", "block", *program]) as launcher:
+    with started([*RANKPUMP, "run", "--timeout", str(4 * SLOW), "--overflow", "block", *program]) as launcher:
         pid = read_pid("pid")
         eventually(lambda: not is_alive(pid))
         assert launcher.stdout.read().startswith(b"[0] 000")

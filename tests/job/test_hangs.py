@@ -12,6 +12,7 @@ import pytest
 from rankpump import Callback, Capture, Job, RankError, run
 from support import (
     RANKPUMP,
+    SLOW,
     Gate,
     await_files,
     await_pause,
@@ -88,7 +89,7 @@ def test_a_hang_uses_a_restart(caplog, ready):
         attempts.append(rank)
         return py("out('READY\\n')") if attempts[1:] else py("hang()")
 
-    result = run(program, sinks=[], hang_timeout=3, max_restarts=1, ready=ready)
+    result = run(program, sinks=[], hang_timeout=3 * SLOW, max_restarts=1, ready=ready)
     assert (result.returncode, result.timed_out, len(attempts)) == (0, False, 2)
     assert "the job hung" in caplog.text
 
@@ -100,19 +101,19 @@ def test_a_hang_before_the_marker_fails_a_reconfigure():
 
 
 def test_one_rank_that_prints_keeps_a_job_from_being_hung():
-    program = py("""
-        for _ in range(0 if RANK else 200): out('.'); time.sleep(0.02)
+    program = py(f"""
+        for _ in range(0 if RANK else {200 * SLOW}): out('.'); time.sleep(0.02)
         await_file('done') if RANK else touch('done')
     """)
-    assert not run(program, 2, sinks=[], hang_timeout=3).timed_out
+    assert not run(program, 2, sinks=[], hang_timeout=3 * SLOW).timed_out
 
 
 def test_ranks_that_a_slow_sink_has_paused_are_not_hung():
     sink = Callback(gate := Gate(), raw=True, overflow="block")
-    with Job(py("numbered(200_000)"), sinks=[sink], hang_timeout=2) as job:
+    with Job(py("numbered(200_000)"), sinks=[sink], hang_timeout=2 * SLOW) as job:
         job.reconfigure(1)
         await_pause(job)
-        eventually(lambda: job._parts.waiters.snapshot(job._parts.table.attempt)[0].stdout.idle > 3)
+        eventually(lambda: job._parts.waiters.snapshot(job._parts.table.attempt)[0].stdout.idle > 2 * SLOW + 1)
         gate.open()
         assert not job.wait().timed_out
 

@@ -16,6 +16,7 @@ from rankpump import Callback, Capture, Console, JsonLog, Lines, LogDir, Pump, r
 from support import (
     PATIENCE,
     RANKPUMP,
+    SLOW,
     WINDOWS,
     Background,
     Gate,
@@ -166,9 +167,7 @@ def test_a_flood_starves_neither_a_quiet_rank_nor_the_timeout():
     flood = "out('y\\n' * 9999); touch('flooding')\nwhile True: out('y\\n' * 9999)"
     args = [py(flood), py("await_file('flooding'); out('quiet\\n'); hang()")]
     with open(os.devnull, "wb") as null:
-        result = run(
-            args.__getitem__, 2, sinks=[Console(stdout=null), quiet := Lines(ranks=1)], timeout=8 if WINDOWS else 2
-        )
+        result = run(args.__getitem__, 2, sinks=[Console(stdout=null), quiet := Lines(ranks=1)], timeout=3 * SLOW)
     assert [line.text for line in quiet] == ["quiet"]
     assert result.timed_out
     assert result[0].stopped

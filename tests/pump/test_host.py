@@ -16,6 +16,7 @@ from support import (
     FREE_THREADED,
     PATIENCE,
     ROOMY,
+    SLOW,
     THREAD_READER,
     Background,
     both_engines,
@@ -270,7 +271,7 @@ def test_a_stuck_log_handler_delays_no_timeout():
     logging.getLogger("rankpump").addHandler(handler)
     args = [with_descendant("await_file('end')"), py("touch('pid', os.getpid()); hang()")]
     try:
-        job = Background(lambda: run(args.__getitem__, 2, sinks=[], grace=0, timeout=4))
+        job = Background(lambda: run(args.__getitem__, 2, sinks=[], grace=0, timeout=4 * SLOW))
         pid = read_pid("pid")
         eventually(lambda: not is_alive(pid))
     finally:

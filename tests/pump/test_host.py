@@ -284,3 +284,17 @@ def test_a_stuck_log_handler_delays_no_timeout():
 @pytest.mark.skipif(not FREE_THREADED, reason="this Python has a GIL")
 def test_the_gil_stays_off():
     assert output_of("import rankpump; rankpump.Pump().close(); print(sys._is_gil_enabled())") == "False\n"
+
+
+def test_the_close_at_exit_works_though_a_ctrl_c_has_leaked_the_import_lock():
+    """Python imports `traceback` to show the first Ctrl-C. A second one can land just after it has taken that lock."""
+    launcher = script(f"""
+        import _imp, rankpump
+        pump = rankpump.Pump(rankpump.LogDir("logs"), rankpump.Callback(lambda line: hang()))
+        pump.spawn({py("numbered(100_000); sys.exit(3)")!r}).wait()
+        pump._parts.closer.hurry()
+        _imp.acquire_lock()
+    """)
+    done = subprocess.run(launcher, capture_output=True, timeout=PATIENCE, check=True)
+    assert b"it had not taken them when the pump closed" in done.stderr
+    assert '"returncode": 3' in Path("logs/result.json").read_text()

@@ -1,5 +1,6 @@
 """Puts a pump together, handing each part only the others that it uses, and closes it. A `Job` has one too."""
 
+import _imp
 import atexit
 import contextlib
 import functools
@@ -238,11 +239,19 @@ def _close_all() -> None:
         with contextlib.suppress(ValueError):  # this is not the main thread
             if pumps and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, hurry))
+        _release_import_lock()
         for pump in pumps:
             with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
                 pump.loop.run(pump.waiters.read_after_ctrl_c(pump.loop.call(pump.table.ranks), deadline))
             with contextlib.suppress(Exception):
                 pump.close(CLOSE_TIMEOUT)
+
+
+def _release_import_lock() -> None:
+    """A Ctrl-C inside an import can leave this thread holding it. The pump's threads could then import nothing."""
+    with contextlib.suppress(RuntimeError):  # this thread does not hold it, or no longer
+        while True:
+            _imp.release_lock()
 
 
 # Several times, because a Ctrl-C ends a call that has not yet set its handler. One that came while Python was printing

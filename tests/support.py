@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -85,13 +86,17 @@ def popen(args, **options):
     return subprocess.Popen(args, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options})
 
 
+# A rank's traceback follows its label or torch's "[rank0]: ", or is indented in the report.
+_LAUNCHERS_TRACEBACK = re.compile(r"(?<!\] )(?<!\]: )(?<!  )Traceback")
+
+
 def command(*args, **options):
     """Runs the command to its end."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}
     if "input" in options:
         del options["stdin"]
     done = subprocess.run([*RANKPUMP, *map(str, args)], encoding="utf-8", timeout=PATIENCE, check=False, **options)
-    assert "Traceback" not in (done.stderr or "").replace("] Traceback", "").replace("  Traceback", "")
+    assert not _LAUNCHERS_TRACEBACK.search(done.stderr or ""), done.stderr
     return done
 
 

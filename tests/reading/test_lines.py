@@ -310,7 +310,8 @@ def test_after_a_kill_at_any_instant_at_most_the_last_second_is_missing(seed):
     """)
     args = [*RANKPUMP, "run", "-n", "2", "--log-dir", "logs", *["--log-limit", "20K"] * (seed % 2), *program]
     with started(args, stdout=subprocess.DEVNULL) as launcher:
-        eventually(lambda: list(Path().glob("logs/.rankpump/*/events.jsonl")))
+        # The record is empty for an instant after it is made, and until its first line there is no run to read.
+        eventually(lambda: any(b"\n" in path.read_bytes() for path in Path().glob("logs/.rankpump/*/events.jsonl")))
         if seed:
             eventually(lambda: len(open_logs("logs").result()) == 2)
             assert "the job is still running" in command("report", "logs").stdout

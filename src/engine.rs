@@ -17,8 +17,8 @@ pub use crate::shared::Taken;
 use crate::shared::{Shared, park_until};
 use crate::stream::Stream;
 use crate::stream::countdown::Countdown;
+use crate::stream::moment::Moment;
 use crate::stream::pipe::Pipe;
-use crate::stream::route::Moment;
 pub use crate::stream::route::{Form, RouteSpec};
 use crate::sys;
 pub use crate::text::fold::Fold;
@@ -52,6 +52,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(max_line: usize, spill_folder: PathBuf, thread_reader: bool) -> io::Result<Self> {
+        Moment::now(); // so that a step of the clock before the first read is noticed
         let shared = Shared::new(sys::new_poller(thread_reader)?, spill_folder);
         shared.spawn(&mut shared.lock(), "rankpump-read", reader::run)?;
         Ok(Self { shared, max_line, owner: std::process::id() })

@@ -1,6 +1,7 @@
 //! One output stream of one rank: counts its bytes, keeps the last, and hands them to its routes.
 
 pub mod countdown;
+pub mod moment;
 pub mod pipe;
 pub mod route;
 
@@ -11,7 +12,8 @@ use std::time::Instant;
 use crate::queue::Queue;
 use crate::text::framer::{Block, Framer};
 use crate::text::marker_filter::MarkerFilter;
-use route::{Form, Moment, Route, RouteSpec};
+use moment::Moment;
+use route::{Form, Route, RouteSpec};
 
 pub struct Stream {
     pub bytes_read: u64,

@@ -1,13 +1,13 @@
 //! One stream's way into one queue: which lines go there, and in what form.
 
 use std::fs::File;
-use std::time::{Instant, SystemTime};
 
 use memchr::memchr;
 use memchr::memmem::Finder;
 
 use crate::queue::Queue;
 use crate::queue::batch::{Head, Kind};
+use crate::stream::moment::Moment;
 use crate::text::colors::ColorState;
 use crate::text::format::{Labels, write_json};
 use crate::text::framer::{Block, End};
@@ -40,20 +40,6 @@ pub struct RouteSpec {
     pub throttle: bool,
     pub file: Option<File>,
     pub confines_colors: bool,
-}
-
-/// When a chunk was read, on both clocks.
-#[derive(Clone, Copy)]
-pub struct Moment {
-    pub instant: Instant,
-    pub unix: f64,
-}
-
-impl Moment {
-    pub fn now() -> Self {
-        let unix = SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_secs_f64());
-        Self { instant: Instant::now(), unix }
-    }
 }
 
 enum Encoder {

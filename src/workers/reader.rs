@@ -11,8 +11,8 @@ use super::gathering::Gathering;
 use super::spiller;
 use crate::event::{Event, Reason};
 use crate::shared::{Guard, Shared, State};
+use crate::stream::moment::Moment;
 use crate::stream::pipe::{Listing, Pipe};
-use crate::stream::route::Moment;
 use crate::sys::{LARGEST_READ, READ_SIZE, Signal};
 
 /// How long a pipe may be presumed empty, without a new event, before a read makes sure.

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from rankpump._results.names import Error, StateError
 from rankpump._util import deferred, threads
+from rankpump._util.clock import CLOCK
 from rankpump._util.threads import LONGEST_WAIT, Reply
 from rankpump._util.waiting import Caller, Steps, Until, pause
 
@@ -150,6 +151,7 @@ class Loop:
     def serve(self) -> None:
         """The work of the loop's thread."""
         self._owner = threading.get_ident()
+        CLOCK.sleepers.add(self.wake)
         try:
             self._settle()
             while not self.is_ending:
@@ -157,6 +159,7 @@ class Loop:
                 self._settle()
         except BaseException as error:
             self._record_crash(error)
+        CLOCK.sleepers.discard(self.wake)
         self._owner = None
         self._has_ended = True
         self._serve_after_end()
@@ -202,7 +205,7 @@ class Loop:
         if self._commands:
             return 0
         due = min((task.until.deadline.at for task in self._tasks if task.until), default=math.inf)
-        return None if due == math.inf else min(max(0.0, due - time.monotonic()), LONGEST_WAIT)
+        return None if due == math.inf else min(CLOCK.real_seconds(max(0.0, due - CLOCK.now())), LONGEST_WAIT)
 
     def _serve_after_end(self) -> None:
         with self._after_end:

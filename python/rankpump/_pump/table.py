@@ -14,6 +14,7 @@ from rankpump._results.rank_result import TAIL_SIZE, Killer, RankResult, Receipt
 from rankpump._results.result import Result
 from rankpump._sinks.host import RankFacts, Stage, StreamFacts
 from rankpump._util.arrivals import Arrivals
+from rankpump._util.clock import unix_time
 
 if TYPE_CHECKING:
     from rankpump._pump.feeder import RankInput
@@ -350,7 +351,7 @@ class RankTable:
     def record_exit(self, rank: RankState, returncode: int | None, order: int) -> None:
         """If the rank has no process, its user may give it a code, or may not."""
         rank.returncode, rank.exit_order, rank.exited_at = returncode, order, time.monotonic()
-        rank.exited_at_unix, rank.exited = time.time(), True
+        rank.exited_at_unix, rank.exited = unix_time(), True
         if not rank.is_forgotten:
             self.attempt.exited.add(rank.number, rank)
             self.attempt.revise(rank)

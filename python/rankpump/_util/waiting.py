@@ -6,11 +6,11 @@ an `Until` wherever they would block, and are resumed with True when its conditi
 
 import math
 import threading
-import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from rankpump._util import checks
+from rankpump._util.clock import CLOCK
 
 _T = TypeVar("_T")
 
@@ -18,16 +18,16 @@ _T = TypeVar("_T")
 class Deadline:
     def __init__(self, timeout: float | None) -> None:
         timeout = checks.seconds("timeout", timeout, is_time_left=True)
-        self.at = math.inf if timeout is None else time.monotonic() + timeout
+        self.at = math.inf if timeout is None else CLOCK.now() + timeout
 
     def left(self) -> float | None:
         return None if self.at == math.inf else self.left_within(math.inf)
 
     def left_within(self, most: float) -> float:
-        return min(max(0.0, self.at - time.monotonic()), most)
+        return min(CLOCK.real_seconds(max(0.0, self.at - CLOCK.now())), most)
 
     def has_passed(self) -> bool:
-        return time.monotonic() >= self.at
+        return CLOCK.now() >= self.at
 
 
 NEVER = Deadline(None)

@@ -7,6 +7,7 @@ from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.stream.route import Route
 from rankpump._engine.python.text.framer import Framer
 from rankpump._engine.python.text.marker_filter import MarkerFilter
+from rankpump._util.clock import unix_time
 
 
 class Stream:
@@ -50,11 +51,11 @@ class Stream:
     def finish(self) -> None:
         self.break_line()
         for route in self._routes:
-            route.finish(self.time_given or time.time())
+            route.finish(self.time_given or unix_time())
         self._routes, self._line_routes, self.ended = [], [], True
 
     def _deliver(self, data: bytes, last: bool) -> None:
-        now = self.time_given or time.time()
+        now = self.time_given or unix_time()
         shown = self._hide(data, last, now) if self._filters else data
         for route in self._routes:
             if route.form in ("exact", "shown"):

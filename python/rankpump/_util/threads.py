@@ -5,7 +5,6 @@ import contextlib
 import signal
 import sys
 import threading
-from _queue import Empty, SimpleQueue  # without the rest of `queue`, for a quicker start
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -15,7 +14,7 @@ LONGEST_WAIT = 1e6
 """Locks and selectors refuse much longer timeouts, so a longer wait is made of several."""
 _T = TypeVar("_T")
 
-_SIGNAL_CHECK = 0.05
+_FIRST_SIGNAL_CHECK, _LATER_SIGNAL_CHECKS = 0.05, 0.05 if sys.platform == "win32" else 1.0
 
 
 class _Thread(threading.Thread):
@@ -54,24 +53,44 @@ def block_io_signals() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTIN, signal.SIGTTOU))
 
 
-class Parker:
-    """Lets one thread sleep until another wakes it, like Rust's `thread::park`.
+if sys.version_info >= (3, 13):
+    from _queue import Empty, SimpleQueue  # without the rest of `queue`, for a quicker start
 
-    It is a queue and not a lock, because free-threaded Python yields the processor up to 40 times before it sleeps
-    on a lock. With busy cores each yield costs a time slice.
-    """
+    class Parker:
+        """Lets one thread sleep until another wakes it, like Rust's `thread::park`.
 
-    def __init__(self) -> None:
-        self._tokens: SimpleQueue[None] = SimpleQueue()
+        It is a queue and not a lock, because free-threaded Python yields the processor up to 40 times before it sleeps
+        on a lock. With busy cores each yield costs a time slice.
+        """
 
-    def park(self, timeout: float | None = None) -> None:
-        """Returns at once if `unpark` has come since the last time. It may return early, so call it in a loop."""
-        with contextlib.suppress(Empty):
-            self._tokens.get(timeout=None if timeout is None else min(timeout, LONGEST_WAIT))
+        def __init__(self) -> None:
+            self._tokens: SimpleQueue[None] = SimpleQueue()
 
-    def unpark(self) -> None:
-        if self._tokens.empty():
-            self._tokens.put(None)
+        def park(self, timeout: float | None = None) -> None:
+            """Returns at once if `unpark` has come since the last time. It may return early, so call it in a loop."""
+            with contextlib.suppress(Empty):
+                self._tokens.get(timeout=None if timeout is None else min(timeout, LONGEST_WAIT))
+
+        def unpark(self) -> None:
+            if self._tokens.empty():
+                self._tokens.put(None)
+
+else:
+
+    class Parker:
+        """The same on a lock. In these Pythons, `SimpleQueue.get` waits for ever if its timeout runs out mid-call."""
+
+        def __init__(self) -> None:
+            self._no_token = threading.Lock()
+            self._no_token.acquire()
+
+        def park(self, timeout: float | None = None) -> None:
+            self._no_token.acquire(timeout=-1 if timeout is None else min(timeout, LONGEST_WAIT))
+
+        def unpark(self) -> None:
+            if self._no_token.locked():
+                with contextlib.suppress(RuntimeError):  # another thread has just done the same
+                    self._no_token.release()
 
 
 class Reply(Generic[_T]):
@@ -128,12 +147,12 @@ class Reply(Generic[_T]):
     def _wait(self) -> None:
         parker = Parker()
         self.on_done(parker.unpark)
-        # Only the main thread runs signal handlers. A signal that comes just before its wait does not end that wait,
-        # so its first wait is short. On Windows no signal ends a wait, so all are.
-        timeout = _SIGNAL_CHECK if threading.get_ident() == threading.main_thread().ident else None
+        # Only the main thread runs signal handlers, and not every signal wakes it: not one that comes just before its
+        # wait, or that the kernel gives to another thread, or any on Windows. So it wakes by itself now and then.
+        timeout = _FIRST_SIGNAL_CHECK if threading.get_ident() == threading.main_thread().ident else None
         while not self.is_done:
             parker.park(timeout)
-            timeout = timeout if sys.platform == "win32" else None
+            timeout = timeout and min(2 * timeout, _LATER_SIGNAL_CHECKS)
 
     def _finish(self) -> None:
         self.is_done = True

@@ -105,6 +105,9 @@ class Calls(Consumer):
                     self._lines, self._ending_size = block.lines, kind == LINES
                 self._call_for_each(block, Chunk if kind == BYTES else Line)
 
+    def progress(self) -> object:
+        return self.in_hand, len(self._lines)
+
     def give_up(self) -> int:
         with self._counting:
             self._given_up, lost = True, self.in_hand

@@ -1,6 +1,7 @@
 """All that a sink sees of its pump: its own queues, read-only facts about the ranks, and a few calls."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -25,15 +26,21 @@ is retired when the job begins to replace it."""
 
 
 class Consumer:
-    """Delivers a queue's records, on a thread of its own. Only `give_up` is called on another."""
+    """Delivers a queue's records, on a thread of its own. Only `give_up` and `progress` are called on another."""
 
     in_hand = 0
     """How many of the ranks' bytes it has been given and has not delivered."""
     gets_labelled_lines = False
     """The engine has added prefixes or colours. It counts those too, and the queue scales its loss down."""
 
+    draws_on_terminal = False
+
     def begin(self) -> None:
         pass
+
+    def progress(self) -> object:
+        """A value that changes whenever it delivers something, even in the middle of a batch."""
+        return self.in_hand
 
     def deliver(self, records: list[Record]) -> None:
         """Gets no records when its `patience` has run out."""
@@ -78,6 +85,8 @@ class SinkQueue:
         post: Callable[[Callable[[], None]], None],
         on_failure: Callable[[], None],
     ) -> None:
+        is_drawn = spec.consumer is not None and spec.consumer.draws_on_terminal
+        self.is_for_terminal = is_drawn or (spec.descriptor is not None and os.isatty(spec.descriptor))
         file = None if spec.descriptor is None else hand_over(spec.descriptor)
         self.number = engine.open_queue(spec.overflow, spec.spill_limit, spec.destination, file, spec.drop_notice)
         self.empties_itself = bool(spec.destination or spec.consumer)  # so a pump's `wait` can wait for that
@@ -123,6 +132,14 @@ class SinkQueue:
     def position_done(self) -> int:
         """All before this position is written, taken or dropped."""
         return self._engine.progress(self.number, None)[1]
+
+    def progress(self) -> object:
+        """A value that changes whenever the sink takes something, however slowly it does."""
+        return (
+            self.position_done(),
+            self._engine.taken_weight(self.number),
+            self._consumer and self._consumer.progress(),
+        )
 
     def is_behind(self) -> bool:
         accepted, settled, _, _ = self._engine.progress(self.number, None)

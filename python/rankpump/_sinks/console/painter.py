@@ -19,6 +19,7 @@ class Painter(Consumer):
     def __init__(self, destination: Destination, encoding: str, host: Host) -> None:
         self._destination, self._encoding = destination, encoding
         self._writer = Writer(destination, encoding, host.engine)
+        self.draws_on_terminal = destination.terminal is not None
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
         raise NotImplementedError
@@ -30,6 +31,9 @@ class Painter(Consumer):
         memory.keep_freed()
         if self._destination.descriptor is not None:
             threads.block_io_signals()
+
+    def progress(self) -> object:
+        return self._writer.written
 
     def give_up(self) -> int:
         self._writer.is_cancelled = True

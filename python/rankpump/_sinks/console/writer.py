@@ -19,6 +19,7 @@ class Writer:
     def __init__(self, destination: Destination, source_encoding: str, engine: TextHelpers) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
         self.is_cancelled = False
+        self.written = 0  # bytes, or characters for an object that takes text
         self._destination, self._engine = destination, engine
         self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")
         # We write past the object's buffer. A write stuck in there would hold the buffer's lock, and so block the
@@ -41,12 +42,14 @@ class Writer:
             with self._turn:
                 checks.has_run("Console", destination.file.write(text), "give a plain file")
                 self._flush()
+            self.written += len(text)
 
     def write_bytes(self, data: bytes) -> None:
         written = 0
         with self._turn:
             while written < len(data) and not self.is_cancelled:
-                written += self._write_some(data, written)
+                count = self._write_some(data, written)
+                written, self.written = written + count, self.written + count
 
     def write_if_ready(self, text: str) -> None:
         """Even after it is cancelled, for a few bytes that tidy a terminal. It waits 0.1 s at most for room."""

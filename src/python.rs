@@ -107,7 +107,7 @@ struct StartOptions(HashMap<OsString, OsString>, Option<OsString>, bool, Vec<i32
 
 #[derive(FromPyObject)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct ProcessSpec(u32, OsString, Vec<OsString>, HashMap<OsString, OsString>, bool);
+struct ProcessSpec(u32, OsString, Vec<OsString>, HashMap<OsString, OsString>, String);
 
 /// The pid, whether its exit is watched, and our ends of its pipes by name.
 type Started = (u32, bool, HashMap<&'static str, i32>);
@@ -119,14 +119,14 @@ fn start_all(
     starts: Vec<ProcessSpec>,
     done: &mut Vec<Started>,
 ) -> io::Result<()> {
-    use crate::sys::spawn::{Spawner, tell_watchdog};
+    use crate::sys::spawn::{Input, Spawner};
     use std::os::fd::IntoRawFd;
 
     let StartOptions(variables, cwd, merges_stderr, to_close, spare, watchdog) = common;
-    let spawner = Spawner::new(variables.into_iter().collect(), cwd, merges_stderr, to_close, spare)?;
-    for ProcessSpec(process, program, args, own, has_stdin) in starts {
-        let child = spawner.spawn(program, args, own.into_iter().collect(), has_stdin)?;
-        watchdog.into_iter().for_each(|watchdog| tell_watchdog(watchdog, child.pid));
+    let spawner = Spawner::new(variables.into_iter().collect(), cwd, merges_stderr, to_close, spare, watchdog)?;
+    for ProcessSpec(process, program, args, own, stdin) in starts {
+        let stdin = named(&[("null", Input::Null), ("pipe", Input::Pipe), ("inherited", Input::Inherited)], &stdin)?;
+        let child = spawner.spawn(program, args, own.into_iter().collect(), stdin)?;
         let pipes = [("stdout", Some(child.stdout)), ("stderr", child.stderr), ("stdin", child.stdin)];
         let pipes = pipes.into_iter().filter_map(|(name, pipe)| Some((name, pipe?.into_raw_fd()))).collect();
         done.push((child.pid, engine.watch(process, child.pid), pipes));

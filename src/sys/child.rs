@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::mem::{MaybeUninit, zeroed};
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
@@ -26,6 +26,8 @@ pub struct Child<'a> {
     /// What becomes its descriptors 0, 1 and 2. All three are above 2, and the lower they are, the quicker the start.
     pub stdio: [c_int; 3],
     pub to_close: &'a [c_int],
+    /// A socket that gets the line "watch PID" before the program runs.
+    pub watchdog: Option<c_int>,
 }
 
 /// What `start` and the new process both see. They share their memory until the `exec`.
@@ -66,6 +68,9 @@ extern "C" fn run(handover: *mut c_void) -> c_int {
 }
 
 fn become_program(child: &Child, shares_descriptors: bool) -> io::Result<Infallible> {
+    // SAFETY: it takes no memory.
+    check(unsafe { libc::setsid() })?;
+    child.watchdog.into_iter().for_each(tell_watchdog);
     if shares_descriptors {
         let highest = child.stdio.into_iter().fold(0, c_int::max);
         close_from(highest as c_uint + 1, libc::CLOSE_RANGE_UNSHARE)?;
@@ -73,7 +78,6 @@ fn become_program(child: &Child, shares_descriptors: bool) -> io::Result<Infalli
     reset_signal_handlers();
     // SAFETY: the descriptors are the child's own by now, and the strings and lists are as `Child` describes them.
     unsafe {
-        check(libc::setsid())?;
         (0..).zip(child.stdio).try_for_each(|(to, from)| check(libc::dup2(from, to)))?;
         child.to_close.iter().for_each(|&descriptor| _ = libc::close(descriptor));
         child.cwd.map_or(Ok(()), |cwd| check(libc::chdir(cwd.as_ptr())))?;
@@ -81,6 +85,18 @@ fn become_program(child: &Child, shares_descriptors: bool) -> io::Result<Infalli
         libc::execve(child.program.as_ptr(), child.argv.as_ptr(), child.envp.as_ptr());
     }
     Err(io::Error::last_os_error())
+}
+
+/// The child does this itself, while it still holds the socket open. So the watchdog hears of it before the end of the
+/// socket tells that the launcher has died, at whatever instant that happens.
+fn tell_watchdog(socket: c_int) {
+    let mut line = io::Cursor::new([0; 32]);
+    // SAFETY: the line is valid up to its position. An old C library's `getpid` would give the launcher's pid.
+    unsafe {
+        let _ = writeln!(line, "watch {}", libc::syscall(libc::SYS_getpid));
+        // If the watchdog has gone, there is nobody to tell.
+        libc::send(socket, line.get_ref().as_ptr().cast(), line.position() as usize, libc::MSG_NOSIGNAL);
+    }
 }
 
 /// An ignored signal stays so, as under nohup, unless it is one of `DEFAULT_SIGNALS`.

@@ -12,6 +12,14 @@ use super::child::{self, Child};
 
 pub type Variables = Vec<(OsString, OsString)>;
 
+/// What a process gets as its stdin.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Input {
+    Null,
+    Pipe,
+    Inherited,
+}
+
 /// What all the ranks of a job have in common.
 pub struct Spawner {
     /// Each name, with its whole `NAME=value`.
@@ -22,6 +30,7 @@ pub struct Spawner {
     /// Descriptors with low numbers. They hold a child's ends of its pipes while it starts, and otherwise `null`.
     slots: [c_int; 3],
     null: c_int,
+    watchdog: Option<c_int>,
 }
 
 /// A process, and our ends of its pipes.
@@ -40,19 +49,14 @@ impl Spawner {
         merges_stderr: bool,
         to_close: Vec<c_int>,
         [null, slots @ ..]: [c_int; 4],
+        watchdog: Option<c_int>,
     ) -> io::Result<Self> {
         let cwd = cwd.map(|cwd| CString::new(cwd.as_bytes())).transpose()?;
-        Ok(Self { variables: assignments(variables)?, cwd, merges_stderr, to_close, slots, null })
+        Ok(Self { variables: assignments(variables)?, cwd, merges_stderr, to_close, slots, null, watchdog })
     }
 
     /// The error is `Unsupported` where the system refuses this way to start a process.
-    pub fn spawn(
-        &self,
-        program: OsString,
-        args: Vec<OsString>,
-        own: Variables,
-        has_stdin: bool,
-    ) -> io::Result<Started> {
+    pub fn spawn(&self, program: OsString, args: Vec<OsString>, own: Variables, input: Input) -> io::Result<Started> {
         let program = CString::new(program.as_bytes())?;
         let args = args.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let own = assignments(own)?;
@@ -62,11 +66,12 @@ impl Spawner {
         let new_pipe = || pipe_with(PipeFlags::CLOEXEC);
         let stdout = new_pipe()?;
         let stderr = (!self.merges_stderr).then(new_pipe).transpose()?;
-        let stdin = has_stdin.then(new_pipe).transpose()?;
-        let its_stdin = stdin.as_ref().map_or(self.null, |ends| ends.0.as_raw_fd());
+        let stdin = (input == Input::Pipe).then(new_pipe).transpose()?;
+        let without_pipe = if input == Input::Inherited { libc::STDIN_FILENO } else { self.null };
+        let its_stdin = stdin.as_ref().map_or(without_pipe, |ends| ends.0.as_raw_fd());
         let its_ends = [its_stdin, stdout.1.as_raw_fd(), stderr.as_ref().unwrap_or(&stdout).1.as_raw_fd()];
-        let (cwd, to_close) = (self.cwd.as_deref(), &self.to_close);
-        let child = Child { program: &program, argv: &argv, envp: &envp, cwd, stdio: self.slots, to_close };
+        let (cwd, to_close, watchdog) = (self.cwd.as_deref(), &self.to_close, self.watchdog);
+        let child = Child { program: &program, argv: &argv, envp: &envp, cwd, stdio: self.slots, to_close, watchdog };
         let pid = self.fill_slots(its_ends).and_then(|()| child::start(&child));
         self.fill_slots([self.null; 3]).expect("the slots and the null device are open");
         Ok(Started { pid: pid?, stdout: stdout.0, stderr: stderr.map(|ends| ends.0), stdin: stdin.map(|ends| ends.1) })
@@ -77,13 +82,6 @@ impl Spawner {
         let fill = |(from, slot)| child::check(unsafe { libc::dup3(from, slot, libc::O_CLOEXEC) });
         with.into_iter().zip(self.slots).try_for_each(fill)
     }
-}
-
-/// Writes a line to a descriptor that the caller owns. If the reader has gone, there is nobody to tell.
-pub fn tell_watchdog(descriptor: c_int, pid: u32) {
-    // SAFETY: the facade keeps it open for the length of its call.
-    let descriptor = unsafe { std::os::fd::BorrowedFd::borrow_raw(descriptor) };
-    let _ = rustix::io::retry_on_intr(|| rustix::io::write(descriptor, format!("watch {pid}\n").as_bytes()));
 }
 
 fn assignments(variables: Variables) -> io::Result<Vec<(OsString, CString)>> {

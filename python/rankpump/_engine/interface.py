@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import AbstractContextManager
-from typing import Final, NamedTuple, Protocol, cast
+from typing import Final, Literal, NamedTuple, Protocol, cast
 
 from rankpump._results.names import Error
 from rankpump._version import VERSION
@@ -71,7 +71,12 @@ class StartOptions(NamedTuple):
 
     Opened before the first rank's pipes, they have low numbers, and so spare the kernel a copy of all our descriptors.
     """
-    watchdog: int | None  # a descriptor that gets the line "watch PID" as soon as each exists
+    watchdog: int | None
+    """The watchdog's socket. No process may run its program unless the watchdog can find it: see `_os/watchdog.py`."""
+
+
+Input = Literal["null", "pipe", "inherited"]
+"""What a process gets as its stdin."""
 
 
 class ProcessSpec(NamedTuple):
@@ -79,7 +84,7 @@ class ProcessSpec(NamedTuple):
     program: str
     args: list[str]
     env: dict[str, str]  # on top of the common one
-    has_stdin: bool
+    stdin: Input
 
 
 Started = tuple[int, bool, dict[str, int]]
@@ -209,7 +214,7 @@ class Engine(TextHelpers, Protocol):
         """
 
     def taken_weight(self, queue: int) -> int:
-        """How many of the ranks' own bytes the records that `take` has given stand for."""
+        """How many of the ranks' own bytes its writer has written, or the records that `take` has given stand for."""
 
     def detach(self, queue: int, discard: bool) -> None:
         """Counts all that comes from now on as lost, and with `discard` all that the queue holds."""

@@ -48,7 +48,7 @@ class BatchStarter:
         ranks = list(map(request.reserve, orders))
         starts = [
             ProcessSpec(
-                rank.key, self._programs[self._program_key(order)], order.args, own_variables(order), order.has_stdin
+                rank.key, self._programs[self._program_key(order)], order.args, own_variables(order), order.stdin
             )
             for rank, order in zip(ranks, orders, strict=True)
         ]

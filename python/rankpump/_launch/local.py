@@ -82,12 +82,12 @@ class Launcher:
         per_stream = 1 + self.plan.pty * 2 + request.files_per_stream
         per_rank = per_stream * len(self.plan.streams) + (sys.platform == "linux")  # Linux also needs a pidfd
         host.make_room(
-            more + sum(per_rank + order.has_stdin for order in orders), may_raise_limit=request.may_raise_limit
+            more + sum(per_rank + (order.stdin == "pipe") for order in orders), may_raise_limit=request.may_raise_limit
         )
 
     def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
         options: dict[str, object] = {"env": environment.whole(order), "cwd": self.plan.cwd}
-        options |= {"stdin": deferred.subprocess.PIPE} if order.has_stdin else {}
+        options |= {"stdin": deferred.subprocess.PIPE} if order.stdin == "pipe" else {}
         options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
         options |= {"pass_fds": passed} if (passed := descriptors.named_by(order)) else {}
         rank = request.reserve(order)

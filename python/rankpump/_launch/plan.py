@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from rankpump._engine.interface import Input
 from rankpump._util import checks
 from rankpump._util.checks import KeywordError
 from rankpump._util.ranges import name_ranks
@@ -35,7 +36,7 @@ class Order(NamedTuple):
     seat: Seat
     args: list[str]
     env: Mapping[str, str]
-    has_stdin: bool
+    stdin: Input
 
 
 class Master(NamedTuple):
@@ -89,7 +90,7 @@ class Plan:
                 seat,
                 _words(self._args(seat.rank)) if callable(self._args) else self._args,
                 _variables(self._env(seat.rank)) if callable(self._env) else self._env,
-                self.stdin in ("all", "prompt", seat.rank),
+                "pipe" if self.stdin in ("all", "prompt", seat.rank) else "null",
             )
             for seat in seats
         ]

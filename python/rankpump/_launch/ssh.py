@@ -136,7 +136,7 @@ class SshLauncher(Launcher):
         agent.ranks[rank.number] = rank, control
         line = scripts.environment_line(DEFAULTS, shared | own_variables(order), order.seat.local_size)
         request.processes().admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
-        if not order.has_stdin:
+        if order.stdin != "pipe":
             rank.handle.close_stdin()
         return rank
 

@@ -80,6 +80,7 @@ if sys.platform == "win32":
 
 else:
     import os
+    import socket
     import threading
     from collections.abc import Iterator
 
@@ -87,7 +88,7 @@ else:
         """A shell, which starts in a fraction of Python's time, in a process group of its own. Any call may block."""
 
         def __init__(self, loop: PumpLoop) -> None:
-            read_end, write_end = os.pipe()
+            read_end, write_end = (end.detach() for end in socket.socketpair())
             self._pipe = open(write_end, "wb", buffering=0)  # noqa: SIM115 - closed by `dismiss`
             self._writing = threading.Lock()
             quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_WRONLY, 0) for descriptor in (1, 2)]

@@ -14,11 +14,15 @@ def spawn(common: StartOptions, start: ProcessSpec) -> tuple[int, dict[str, int]
     ours: dict[str, int] = {}
     theirs: dict[str, int] = {}
     try:
-        for name in ["stdout"] + ["stderr"] * (not common.merges_stderr) + ["stdin"] * start.has_stdin:
+        for name in ["stdout"] + ["stderr"] * (not common.merges_stderr) + ["stdin"] * (start.stdin == "pipe"):
             read_end, write_end = os.pipe()
             ours[name], theirs[name] = (write_end, read_end) if name == "stdin" else (read_end, write_end)
         options = {"executable": start.program, "env": common.env | start.env, "cwd": common.cwd}
-        streams = {"stdin": subprocess.DEVNULL, "stderr": theirs["stdout"], **theirs}
+        streams = {
+            "stdin": None if start.stdin == "inherited" else subprocess.DEVNULL,
+            "stderr": theirs["stdout"],
+            **theirs,
+        }
         process = start_with_descendants(start.args, options | streams)[0]
     except BaseException:
         close_all(ours)

@@ -66,10 +66,10 @@ if TYPE_CHECKING:
     from rankpump._sinks.log_records import Logging as Logging
 
     class RankError(_RankError):
-        """A rank failed, and the message is the report. It is also a `subprocess.CalledProcessError`.
+        """The job did not succeed, and the message is the report. It is also a `subprocess.CalledProcessError`.
 
-        Its `returncode` and `cmd` are those of the rank that failed first. `output` and `stderr` are the last 4 KiB of
-        that rank's streams, and `result` is the whole `Result`.
+        Its `returncode` is the result's, or 1 if that has none. `cmd` is that of the rank that failed, `output` and
+        `stderr` are the last 4 KiB of that rank's streams, and `result` is the whole `Result`.
         """
 
         result: Result

@@ -120,7 +120,7 @@ def test_stop_kills_a_whole_group_that_ignores_the_request():
         assert not is_alive(descendant)
         result = pump.wait()
     assert (result[0].stopped, result.complete) == (True, True)
-    assert result.returncode
+    assert result[0].returncode
 
 
 @unix_only("SIGTERM")
@@ -196,7 +196,7 @@ def test_pipes_files_and_sockets_can_be_added():
             assert capture.stdout(1) == b"from a socket"
         result = pump.wait()
     assert (capture.stdout(0), capture.stderr(0)) == (b"from a file", b"from a pipe")
-    assert (result.returncode, result[0].returncode, result.complete) == (0, None, True)
+    assert (result.returncode, result[0].returncode, result.complete) == (None, None, True)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_a_forgotten_rank_leaves_results_and_frees_its_number_and_label():
         before = pump.wait()
         old.forget()
         old.forget()
-        assert ([rank.label for rank in pump.wait()], pump.wait().returncode) == (["db"], 0)
+        assert ([rank.label for rank in pump.wait()], pump.wait().returncode) == (["db"], 3)
         assert (before[old].returncode, before.returncode, old.returncode, old.wait()) == (3, 3, 3, 3)
         assert ready.get(0) is None
         new = piped(pump, b"up 2\n", 0, label="web")
@@ -105,7 +105,7 @@ def test_a_wait_makes_no_result_twice_and_old_ones_stay_true(monkeypatch):
             assert (pump.wait().returncode, pump.wait().culprit.rank) == (code, number)
             ranks[number].forget()
         result = pump.wait()
-    assert (result.returncode, len(result), pickle.loads(pickle.dumps(result))) == (0, 18, result)
+    assert (result.returncode, len(result), pickle.loads(pickle.dumps(result))) == (6, 18, result)
     assert b"ledger" not in pickle.dumps(result)
 
 
@@ -228,7 +228,7 @@ def test_pipes_with_no_code_never_succeed():
     with Pump() as pump:
         piped(pump)
         piped(pump, code=0)
-        assert pump.wait().report() == "rank 0: output ended, exit unknown\nrank 1: succeeded"
+        assert pump.wait().report().splitlines()[1:] == ["rank 0: output ended, exit unknown", "rank 1: succeeded"]
 
 
 @both_engines

@@ -73,7 +73,7 @@ def test_cleanups_run_once_before_the_end_is_published(table, events):
     [
         ([(2, 7, False), (0, 5, False)], 7),
         ([(0, -15, True), (1, 3, False)], 3),
-        ([(0, -15, True), (1, 0, False), (2, 0, False)], -15),
+        ([(0, -15, True), (1, 0, False), (2, 0, False)], 0),
         ([(0, 0, False)], None),
         ([(0, 0, False), (1, 0, False), (2, 0, False)], 0),
     ],

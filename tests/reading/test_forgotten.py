@@ -39,17 +39,18 @@ def test_ranks_that_share_a_log_in_turn_are_told_apart(limit):
     assert "30 ranks" in report.stdout
 
 
-def test_a_failure_that_was_forgotten_is_in_the_report_but_not_in_the_result():
+def test_a_failure_that_was_forgotten_still_counts():
     with Pump(LogDir("logs")) as pump:
         for code in ("raise OSError('port taken')", "out('fine')"):
             rank = pump.spawn(py(code), label="web")
             if rank.wait(PATIENCE):
                 rank.forget()
     result = open_logs("logs").result()
-    assert (result.returncode, len(result), result["web"].stdout.tail) == (0, 1, b"fine")
-    assert json.loads(Path("logs/result.json").read_text())["returncode"] == 0
+    assert (result.returncode, len(result), result["web"].stdout.tail) == (1, 1, b"fine")
+    assert json.loads(Path("logs/result.json").read_text())["returncode"] == 1
     report = command("report", "logs")
-    assert (report.returncode, report.stdout.splitlines()[0]) == (1, "some ranks failed, and the launcher went on")
+    assert report.returncode == 1
+    assert report.stdout.startswith("the job failed: some ranks did, and the launcher went on\n")
     assert "rank 0 (web): exit code 1: OSError: port taken" in report.stdout
 
 

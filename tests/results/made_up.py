@@ -2,6 +2,7 @@
 
 from rankpump import RankResult, Receipt, Result
 from rankpump._results.diagnosis.stacks import Stack
+from rankpump._results.outcome import Tally
 
 
 def rank(stderr="", code=1, stopped=False, old=0, quiet=0.0, stack=None, running=False, **fields):
@@ -36,14 +37,12 @@ def at(function, line=19, inside=None):
 def result(*ranks, hung_after=None, has_other_nodes=False):
     """The ranks exited in the order of their numbers."""
     made = {n: RankResult(rank=n, label=str(n), _exit_order=n + 1, **fields) for n, fields in enumerate(ranks)}
-    first = next((one for one in made.values() if one.returncode and not one.stopped), None)
     return Result(
-        returncode=first and first.returncode,
         timed_out=bool(hung_after),
         complete=True,
         lost={},
         _ranks=made,
-        _blamed=first,
+        _tally=Tally().including(made.values()),
         _hung_after=hung_after,
         _has_other_nodes=has_other_nodes,
     )

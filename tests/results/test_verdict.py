@@ -89,7 +89,7 @@ def test_a_cause_is_not_taken_for_a_victim(kind):
     assert (words in report, report.splitlines()[-1]) == (True, "ranks 0-1 then lost their connection to it")
 
 
-def test_the_report_leads_with_the_culprit_and_the_code_stays_that_of_the_first_failure():
+def test_the_report_leads_with_the_culprit_and_the_code_is_the_culprits():
     failed = result(VICTIM, VICTIM, rank(traceback(SHAPES), code=1, host="node03"), rank(traceback(PEER_CLOSED), 3))
     assert failed.report().splitlines() == [
         "rank 2 on node03 caused the failure: exit code 1",
@@ -97,7 +97,7 @@ def test_the_report_leads_with_the_culprit_and_the_code_stays_that_of_the_first_
         "ranks 0-1,3 then lost their connection to it",
     ]
     failed = result(rank(traceback(PEER_CLOSED), 3), GUILTY)
-    assert (failed.returncode, failed.culprit.rank) == (3, 1)
+    assert (failed.returncode, failed.culprit.rank) == (1, 1)
 
 
 def test_nccls_own_number_for_a_rank_is_not_taken_for_the_global_one():

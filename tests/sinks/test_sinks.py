@@ -92,7 +92,14 @@ def test_logs_are_appended_to_and_the_result_is_stored():
         22,
         None,
     )
-    assert stored == {"format": 1, "returncode": 1, "timed_out": False, "complete": True, "lost": {}}
+    assert stored == {
+        "format": 1,
+        "outcome": "failed",
+        "returncode": 1,
+        "timed_out": False,
+        "complete": True,
+        "lost": {},
+    }
     assert rank.pop("stdout") == {"bytes_read": 1, "idle": pytest.approx(0, abs=PATIENCE), "reason": "eof"}
     assert rank.pop("stderr").keys() == {"bytes_read", "idle", "reason"}
     assert rank == {"rank": 1, "label": "1", "host": None, "returncode": 1, "stopped": False}

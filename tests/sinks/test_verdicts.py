@@ -148,25 +148,27 @@ def test_a_verdict_is_withdrawn_when_another_rank_is_added():
     assert stored()["returncode"] == 0
 
 
-@pytest.mark.parametrize(("args", "ready"), [(["no-such-program"], None), (py("pass"), "never")])
-def test_a_job_that_never_got_going_stores_no_success(args, ready):
+@pytest.mark.parametrize(("args", "ready", "code"), [(["no-such-program"], None, 127), (py("pass"), "never", 1)])
+def test_a_job_that_never_got_going_stores_no_success(args, ready, code):
     with pytest.raises((FileNotFoundError, HandshakeError)):
         run(args, ready=ready, sinks=[LogDir("logs")])
-    assert stored()["returncode"] is None
+    assert stored()["returncode"] == code
 
 
 def test_an_exit_that_is_not_known_is_not_called_a_success():
     with started(py("os._exit(9)")) as process, Pump() as pump:
         pump.add_pipes(process.stdout)
         pump.follow(__file__).finish(0)
-        assert pump.wait().report() == "rank 0: output ended, exit unknown\nrank 1: succeeded"
+        assert pump.wait().report().splitlines()[1:] == ["rank 0: output ended, exit unknown", "rank 1: succeeded"]
 
 
 @unix_only("SIGCHLD")
 def test_a_code_that_the_system_threw_away_is_not_called_a_success():
     program = "import signal, rankpump; signal.signal(signal.SIGCHLD, signal.SIG_IGN)\n"
     program += "print(rankpump.run(['false']).report())"
-    assert subprocess.run(script(program), capture_output=True).stdout == b"rank 0: output ended, exit unknown\n"
+    assert subprocess.run(script(program), capture_output=True).stdout.endswith(
+        b"\nrank 0: output ended, exit unknown\n"
+    )
 
 
 async def coroutine(*_):

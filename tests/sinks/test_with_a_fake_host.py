@@ -8,6 +8,7 @@ import pytest
 from fake_host import FakeHost
 
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir, Result
+from rankpump._results.outcome import Tally
 from rankpump._util.waiting import Caller
 from support import Background, both_engines, numbered
 
@@ -70,12 +71,12 @@ def test_a_log_folder_keeps_attempts_and_nodes_apart():
             host.feed(0, data)
             host.end(0)
             host.replace_attempt()
-        logs._store(Result(returncode=4, timed_out=False, complete=True, lost={}, _ranks={}, _blamed=None), 1, True)
+        logs._store(Result(timed_out=True, complete=True, lost={}, _ranks={}, _tally=Tally()), 1, True)
     assert [Path("logs", folder, "rank-0.stdout.log").read_text() for folder in ("", "attempt-1")] == [
         "first",
         "second",
     ]
-    assert json.loads(Path("logs/attempt-1/result.node-2.json").read_text())["returncode"] == 4
+    assert json.loads(Path("logs/attempt-1/result.node-2.json").read_text())["returncode"] == 124
 
 
 def test_a_handshake_holds_a_rank_until_it_has_seen_the_line():

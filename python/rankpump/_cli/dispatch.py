@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from rankpump._cli import output
 from rankpump._cli.arguments import parse
 from rankpump._cli.run import run
-from rankpump._launch.request import is_start_failure
+from rankpump._launch.request import exit_status_for
 from rankpump._results.names import Error
-from rankpump._util.checks import KeywordError
-
-_USAGE, _CANNOT_EXECUTE, _NOT_FOUND = 2, 126, 127
 
 
 def dispatch(argv: Sequence[str]) -> int:
@@ -29,14 +26,6 @@ def dispatch(argv: Sequence[str]) -> int:
         from rankpump._cli.follow import follow
 
         return follow(options)
-    except OSError as error:
+    except (OSError, Error, ValueError, NotImplementedError) as error:
         output.say(output.describe(error))
-        if is_start_failure(error):
-            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
-        return _USAGE
-    except KeywordError as error:
-        output.say(error.with_flags())
-        return _USAGE
-    except (Error, ValueError, NotImplementedError) as error:
-        output.say(str(error))
-        return _USAGE
+        return exit_status_for(error)

@@ -13,6 +13,7 @@ from rankpump._results.names import Sink
 from rankpump._results.result import Result
 from rankpump._sinks.console.sink import Console
 from rankpump._util import threads
+from rankpump._util.checks import KeywordError
 
 SINK_FAILED, READER_LEFT = 74, 141
 
@@ -71,7 +72,9 @@ def print_all(text: str) -> int:
     return 0
 
 
-def describe(error: OSError) -> str:
+def describe(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return error.with_flags() if isinstance(error, KeywordError) else str(error)
     cause = error.strerror or str(error)
     return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str | bytes) else cause
 

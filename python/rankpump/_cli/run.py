@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 
 from rankpump._cli import output, ranks_to_run, signals
-from rankpump._job.controls import CONSOLE_TIME, JobControls, has_rank_failed
+from rankpump._job.controls import CONSOLE_TIME, JobControls
 from rankpump._job.job import OneRunJob
 from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
+from rankpump._results.outcome import has_failed
 
-_TIMED_OUT = 124
 _JOB_KEYWORDS = (
     *("engine", "grace", "timeout", "keep_going", "merge_stderr", "stdin", "pty", "ready", "ready_timeout"),
     *("max_restarts", "warn_silent", "hang_timeout", "hosts", "hostfile", "ssh", "stop_timeout"),
@@ -35,7 +35,7 @@ class _Command:
         self._controls = controls = JobControls(job, console)
         self._interrupted_by: int | None = None
         self._interrupted_at = 0.0
-        controls.on_reader_left(controls.halt)
+        controls.on_reader_left(self._end_as_if_by_sigpipe)
         controls.on_timeout(controls.hurry_after_timeout)
 
     def run(self) -> int:
@@ -51,21 +51,16 @@ class _Command:
     def _work(self) -> int:
         controls = self._controls
         controls.run_and_close(self._n)
-        result, ready_error = controls.result(), controls.ready_error
-        has_failed = has_rank_failed(result)
-        words = [str(ready_error)] if ready_error else []
-        if not ready_error and (has_failed or result.timed_out or controls.has_unexplained_loss(result)):
+        result = controls.result()
+        words = [output.describe(controls.error)] if controls.error else []
+        if not words and (any(map(has_failed, result)) or result.timed_out or controls.has_unexplained_loss(result)):
             words.append(result.report())
         sink_status = output.say_last_words(controls, result, words)
-        if self._interrupted_by:
-            return 128 + self._interrupted_by
-        if controls.has_reader_left():
-            return sink_status
-        if has_failed and result.returncode and not (ready_error and ready_error.timed_out):
-            return _as_status(result.returncode)
-        if result.timed_out or (ready_error and ready_error.timed_out):
-            return _TIMED_OUT
-        return 1 if ready_error else sink_status
+        return _as_status(result.returncode) or sink_status
+
+    def _end_as_if_by_sigpipe(self) -> None:
+        self._controls.note_signal(output.READER_LEFT - 128)
+        self._controls.halt()
 
     def _interrupt(self, number: int) -> None:
         self._controls.note_signal(number)
@@ -84,7 +79,9 @@ class _Command:
                 signals.suspend_self()
 
 
-def _as_status(code: int) -> int:
+def _as_status(code: int | None) -> int:
+    if code is None:
+        return 1
     if code < 0:
         return 128 - code
     return code - (1 << 32) if code >= 1 << 31 else code  # Windows has 32 bits, and `sys.exit` takes them signed

@@ -10,7 +10,7 @@ from rankpump._job.job import Job
 from rankpump._pump.pump_loop import Warned
 from rankpump._pump.sink_set import SinkFailed
 from rankpump._pump.stopping import RanksKilled, finish_files
-from rankpump._results.names import HandshakeError
+from rankpump._results.names import Error
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.host import SinkQueue
@@ -37,11 +37,6 @@ def claim_terminal(console: Console) -> None:
 
 def keep_stderr_for_messages(console: Console) -> None:
     console._options.stderr_is_for_messages = True
-
-
-def has_rank_failed(result: Result) -> bool:
-    """By itself, and not because it was stopped."""
-    return result._blamed is not None and not result._blamed.stopped
 
 
 class Controls:
@@ -136,7 +131,7 @@ class Controls:
 class JobControls(Controls):
     def __init__(self, job: Job, console: Console) -> None:
         super().__init__(job, console)
-        self.ready_error: HandshakeError | None = None  # why the ranks were not ready
+        self.error: Exception | None = None  # why the ranks did not start or get ready
         self._job, self._driver, self._has_ptys = job, job._driver, job._attempts.launcher.plan.pty
         self._is_taking_stacks = False
         job._attempts.is_command = True
@@ -159,7 +154,7 @@ class JobControls(Controls):
         self._parts.loop.post(lambda: self._driver.halt(0 if at_once else self._driver.stop_timeout))
 
     def note_signal(self, number: int) -> None:
-        self._parts.loop.note_signal(number, to="launcher")
+        self._parts.loop.post(lambda: self._parts.table.record_signal(number))
 
     def tell_of_stacks(self) -> None:
         self._parts.loop.run_in_background(self._tell_of_stacks())
@@ -175,8 +170,8 @@ class JobControls(Controls):
     def _run(self, run: Run) -> Steps[None]:
         try:
             yield from self._driver.run_once(run)
-        except HandshakeError as error:
-            self.ready_error = error
+        except (OSError, Error, ValueError, NotImplementedError) as error:
+            self.error = error
         yield from self._job._finish()
 
     def _tell_of_stacks(self) -> Steps[None]:

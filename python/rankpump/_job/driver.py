@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rankpump._job import states
 from rankpump._job.states import Action, Event, State
+from rankpump._launch.request import exit_status_for
 from rankpump._pump.intake import Cpus
 from rankpump._pump.loop import Task
 from rankpump._pump.pump_loop import Closing, PumpLoop
@@ -133,6 +134,11 @@ class Driver:
         if must_wait:
             yield from self._stopper.wait(self._table.ranks(), kill_after)
 
+    def stop_for_signal(self, number: int, must_wait: bool = True) -> Steps[None]:
+        """The signal has come from outside."""
+        self._table.record_signal(number)
+        yield from self.stop(self.stop_timeout, must_wait)
+
     def leave(self, kill_after: float | None, has_waited: bool = False) -> Steps[None]:
         """Refuses new runs, and stops the present one. Even after a wait, another thread may have begun one."""
         self._is_leaving = True
@@ -229,18 +235,18 @@ class Driver:
                 when = f" in {self._restart_delay:g} s" if self._restart_delay else ""
                 count = f"restart {self._state.restarts} of {self._state.max_restarts}"
                 self._loop.warn(f"{why}\nstarting again{when}: {count}")
-                self._note_error(run, error)
+                self._record_error(error)
             case "report end":
                 if self._state.is_halted() and isinstance(run.error, HandshakeError):
                     run.error = None  # the halt is why the ranks were not ready
-                self._note_error(run, run.error)
+                self._record_error(run.error)
                 run.is_over = True
                 self._cut_inquiry_short()
                 self._set_activity(None)
 
-    def _note_error(self, run: Run, error: BaseException | None) -> None:
+    def _record_error(self, error: BaseException | None) -> None:
         if error:
-            self._loop.note("error", attempt=run.attempt.number, text=str(error) or type(error).__name__)
+            self._table.record_error(str(error) or type(error).__name__, exit_status_for(error))
 
     def _set_activity(self, steps: Steps[None] | None) -> None:
         if self._activity:
@@ -275,6 +281,7 @@ class Driver:
                 yield from self._handshake._new_wait(run.ready_timeout).all_lines()
         except (HandshakeError, ValueError) as error:
             run.error = error
+            run.attempt.timed_out |= isinstance(error, HandshakeError) and error.timed_out
             self._handle("not ready" if isinstance(error, HandshakeError) else "start failed")
         else:
             self._handle("ready")

@@ -78,8 +78,7 @@ class Handlers:
             self.run_due_action()
 
     def _stop_and_resend(self, number: int) -> Steps[None]:
-        self._loop.note_signal(number, to="launcher")
-        yield from self._driver.stop(self._driver.stop_timeout)
+        yield from self._driver.stop_for_signal(number)
         yield from self._wait_while_lines_are_taken()
         if getattr(self._earlier[number], "__module__", "") == "asyncio.unix_events":
             self._pending = None  # an event loop learns of a signal at once, through its own descriptor

@@ -8,11 +8,13 @@ from rankpump._launch.plan import Order
 from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.intake import Intake
 from rankpump._pump.table import RankState
+from rankpump._results.names import HandshakeError
 
 if TYPE_CHECKING:
     from rankpump._pump.sources.processes import Processes
 
 CANNOT_START, CANNOT_REACH = "cannot start", "cannot reach"
+BAD_USAGE, _CANNOT_EXECUTE, _NOT_FOUND = 2, 126, 127
 
 
 class StartRequest(NamedTuple):
@@ -48,5 +50,8 @@ def cannot_start(error: OSError, program: str) -> OSError:
     return OSError(error.errno, f"{CANNOT_START} the program ({error.strerror})", program)
 
 
-def is_start_failure(error: OSError) -> bool:
-    return (error.strerror or "").startswith((CANNOT_START, CANNOT_REACH))
+def exit_status_for(error: BaseException) -> int:
+    """Of a job whose ranks did not start or get ready. The first two are those of a shell."""
+    if isinstance(error, OSError) and (error.strerror or "").startswith((CANNOT_START, CANNOT_REACH)):
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
+    return 1 if isinstance(error, HandshakeError) else BAD_USAGE

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -52,6 +53,8 @@ class ProcessControl:
     """The seconds and bytes that output may still be on its way to the pipe after the exit."""
     is_session = False
     """Its descendants may be in other process groups, which only `descendants.find_running` can find."""
+    is_code_lost = False
+    """The system has thrown its exit code away, or somebody else has taken it. `poll` then gives 0, as `Popen` does."""
     remark = ""
     """What the report adds to its exit code."""
 
@@ -60,11 +63,17 @@ class ProcessControl:
         self.args = getattr(process, "args", "")
 
     def poll(self) -> int | None:
-        return self.process.poll()
+        was_reaped_by_another = self.process.returncode is None and _is_reaped_behind_its_back(self.process)
+        code = self.process.poll()
+        self.is_code_lost |= code == 0 and (was_reaped_by_another or host.ignores_children())
+        self.is_code_lost |= (
+            getattr(self.process, "is_code_lost", False) is True
+        )  # our own stand-ins for a `Popen` know
+        return code
 
-    def is_code_made_up(self, code: int) -> bool:
-        """Says whether the real exit code is lost, so that `poll` has given this one in its place."""
-        return code == 0 and host.ignores_children()
+    def was_stopped_by_its_owner(self, code: int) -> bool:
+        """Says whether it is known that the launcher's own code, and not the pump, has made it end with this code."""
+        return False
 
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -85,3 +94,14 @@ class ProcessControl:
     def may_have_survivors(self) -> bool:
         """The process has exited. Says whether descendants that a stop should wait for may be left."""
         return False
+
+
+def _is_reaped_behind_its_back(process: Process) -> bool:
+    """As by `os.wait()` in a handler of SIGCHLD. macOS lacks the call that tells, before Python 3.13."""
+    if sys.platform == "linux" and (waiting := getattr(process, "_waitpid_lock", None)):
+        try:
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            # A thread in `Popen.wait` holds that lock from before it reaps until it has stored the code.
+            return not waiting.locked() and process.returncode is None
+    return False

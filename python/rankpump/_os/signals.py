@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from types import FrameType
 
 _SAME_REQUEST = 0.25
 
@@ -26,6 +27,27 @@ FORWARDED = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG", "SIGVTA
 def is_second_ctrl_c(number: int, first_at: float) -> bool:
     """Only that kills at once. A scheduler may repeat TERM, and `timeout` sends any signal twice in one instant."""
     return number == signal.SIGINT and time.monotonic() > first_at + _SAME_REQUEST
+
+
+def behind(error: BaseException | None) -> int | None:
+    """The signal that has led to this exception, as when a handler of SIGTERM calls `sys.exit`."""
+    if isinstance(error, KeyboardInterrupt):
+        return signal.SIGINT
+    handlers = [(number, getattr(signal.getsignal(number), "__code__", None)) for number in ENDING]
+    step = error.__traceback__ if error else None
+    while step:
+        if numbers := [number for number, code in handlers if code is step.tb_frame.f_code]:
+            return _received_by(step.tb_frame, numbers)
+        step = step.tb_next
+    # From Python 3.11 on, `asyncio.run` turns Ctrl-C into a cancellation, and only its handler keeps the count.
+    runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
+    return signal.SIGINT if error is not None and bool(getattr(runner, "_interrupt_count", None)) else None
+
+
+def _received_by(handler: FrameType, candidates: list[int]) -> int:
+    """One function may handle several signals. Its arguments then say which one came, if it has named them."""
+    named = [value for value in handler.f_locals.values() if type(value) is int and value in candidates]
+    return named[0] if named else signal.SIGTERM if signal.SIGTERM in candidates else candidates[0]
 
 
 def handled_outside_python() -> set[int]:

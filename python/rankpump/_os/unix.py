@@ -64,6 +64,7 @@ class Child:
     def __init__(self, args: list[str], pid: int) -> None:
         self.args, self.pid = args, pid
         self.returncode: int | None = None
+        self.is_code_lost = False
 
     def poll(self) -> int | None:
         return self._reap(os.WNOHANG)
@@ -86,7 +87,7 @@ class Child:
             try:
                 pid, status = os.waitpid(self.pid, flags)
             except ChildProcessError:  # the host ignores SIGCHLD, or has reaped it; Popen says 0 too
-                pid, status = self.pid, 0
+                pid, status, self.is_code_lost = self.pid, 0, True
             if pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
         return self.returncode

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from rankpump._engine import choice
 from rankpump._engine.interface import EVERYTHING
+from rankpump._os import signals
 from rankpump._pump.closing import CLOSE_TIMEOUT, Closer
 from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
@@ -24,7 +25,7 @@ from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper
 from rankpump._pump.table import RankTable
 from rankpump._pump.waiters import Waiters
-from rankpump._results.names import Sink
+from rankpump._results.names import Error, Sink
 from rankpump._results.result import Result
 from rankpump._sinks.host import STREAMS, Host, Node, Stage
 from rankpump._util import checks, threads
@@ -148,7 +149,7 @@ class Assembly:
         finally:
             try:
                 if must_stop and not self.loop.crash:
-                    self._note_exception()
+                    self.record_exception(sys.exc_info()[1])
                     self.loop.run(stopping(timeout))
             except BaseException:  # such as a second Ctrl-C
                 self.loop.run(stopping(0))
@@ -156,12 +157,13 @@ class Assembly:
             finally:
                 self.close(CLOSE_TIMEOUT)
 
-    def _note_exception(self) -> None:
-        """The launcher may have had more to do, so its log folder must not tell of a success."""
-        error = sys.exc_info()[1]
-        if error and not (isinstance(error, SystemExit) and not error.code):
+    def record_exception(self, error: BaseException | None) -> None:
+        """The launcher may have had more to do, so its result must not tell of a success."""
+        if number := signals.behind(error):
+            self.loop.post(lambda: self.table.record_signal(number))
+        elif code := _exit_status_after(error):
             text = f"the launcher was ended by {type(error).__name__}"
-            self.loop.note("error", attempt=self.table.attempt.number, text=text)
+            self.loop.post(lambda: self.table.record_error(text, code))
 
     def raise_new_failures(self) -> None:
         """Raises a `SinkError` if a sink has failed since a `wait` last raised one."""
@@ -217,6 +219,14 @@ class Assembly:
         if held_open:
             after = f"{self.stopper.grace_after_stop:g} s after the exit (the grace)"
             warn(f"stopped reading {name_ranks(held_open)}: another process still held the pipe open {after}")
+
+
+def _exit_status_after(error: BaseException | None) -> int:
+    """0 if it is no failure of the launcher's own. The error from `check()` only repeats what the result says."""
+    if isinstance(error, SystemExit):
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
+    is_from_check = isinstance(error, Error) and hasattr(error, "returncode")
+    return int(not (error is None or is_from_check or isinstance(error, GeneratorExit)))
 
 
 _open_pumps: set[Assembly] = set()

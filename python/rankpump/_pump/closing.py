@@ -114,4 +114,4 @@ class Closer:
             if sink in slow:
                 self._loop.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
                 yield Until(self._loop.has_logged_all, deadline)
-        yield from self._sinks.store(self._table.attempt)
+        yield from self._sinks.store(self._table.attempt, is_last=True)

@@ -50,7 +50,7 @@ class ExitWatcher:
         if not (rank := event.rank).control:
             return
         if not self._has_seen_a_process and host.ignores_children():
-            self._loop.warn("this process ignores SIGCHLD, so exit codes are thrown away and all ranks give 0")
+            self._loop.warn("this process ignores SIGCHLD, so the system throws the ranks' exit codes away")
         self._running[rank.key], self._has_seen_a_process = rank, True
         if rank.key in self._noticed or not rank.is_watched:
             self._poll_for(rank)
@@ -59,7 +59,8 @@ class ExitWatcher:
         """Says whether it has exited."""
         if rank.control and rank.returncode is None and (code := rank.control.poll()) is not None:
             del self._running[rank.key]
-            rank.is_code_made_up = rank.control.is_code_made_up(code)
+            rank.is_code_made_up = rank.control.is_code_lost
+            rank.stopped |= rank.control.was_stopped_by_its_owner(code)
             self._table.record_exit(rank, code, self._noticed.pop(rank.key, 0) or next(self._order))
         return rank.returncode is not None
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rankpump._pump.loop import Loop
-from rankpump._results.exit_codes import signal_name
 from rankpump._results.names import StateError
 from rankpump._util import deferred, threads
 from rankpump._util.threads import Reply
@@ -133,9 +132,6 @@ class PumpLoop(Loop):
             self.publish(Noted(name, fields))
         else:
             self.post(lambda: self.publish(Noted(name, fields)))
-
-    def note_signal(self, number: int, to: str) -> None:
-        self.note("signal", signal=signal_name(number) or f"signal {number}", to=to)
 
     def has_logged_all(self) -> bool:
         return not (self._unlogged or self._being_logged)

@@ -39,7 +39,7 @@ class PumpRank(Rank):
 
     @property
     def returncode(self) -> int | None:
-        return self._state.returncode
+        return self._state.known_returncode
 
     def wait(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
         return self._loop.wait("wait", self._until(until, Deadline(timeout)))
@@ -97,4 +97,4 @@ class PumpRank(Rank):
             raise TimeoutError(f"timed out waiting for rank {self.number}")
         if needs_end and (stdin := state.stdin):  # the disk space of the input that it never read is given back too
             yield Until(lambda: stdin.pipe.closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))
-        return state.returncode
+        return state.known_returncode

@@ -122,20 +122,24 @@ class SinkSet:
     def store_no_verdict(self) -> None:
         """On the thread that makes the pump, so that an earlier run's verdict is gone before any rank starts."""
         for sink in self._durable():
-            sink._store(self._table.attempt.result()._without_verdict(), 0, is_final=False)
+            sink._store(self._table.attempt.result()._while_running(), 0, is_final=False)
 
     def check_files(self, is_final: bool) -> Steps[None]:
         if (yield from self._await_turn_at_files()):
             yield from self._work_at_files(lambda sink: sink._check_files(is_final))
 
-    def store(self, attempt: Attempt, is_final: bool = True) -> Steps[Result | None]:
-        """Gives the attempt's result to the sinks that store one. If there are any, it returns that result."""
+    def store(self, attempt: Attempt, is_final: bool = True, is_last: bool = False) -> Steps[Result | None]:
+        """Gives the attempt's result to the sinks that store one. If there are any, it returns that result.
+
+        `is_final` is false when more ranks have begun to run, and `is_last` is true at the close.
+        """
         if not (yield from self._await_turn_at_files()):  # or an older result could be written over a newer one
             return None
         if not is_final and self._is_verdict_stored:  # a newer verdict has come first
             return None
+        attempt.is_settled |= is_last
         result, self._is_verdict_stored = attempt.result(self.lost()), is_final
-        stored = result if is_final and attempt.has_started else result._without_verdict()
+        stored = result if is_final else result._while_running()
         yield from self._work_at_files(lambda sink: sink._store(stored, attempt.number, is_final))
         return result
 

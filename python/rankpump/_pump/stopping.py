@@ -9,6 +9,7 @@ from rankpump._engine.interface import Engine
 from rankpump._os.process import ProcessControl
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.table import Attempt, RankEvent, RankExited, RankState, RankTable
+from rankpump._results.exit_codes import signal_name
 from rankpump._util import checks
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until
@@ -130,7 +131,7 @@ class Stopper:
 
     def send_signal(self, number: int) -> Steps[None]:
         """It also reaches a job's ranks whose start is under way. They may be running, but are not in the table yet."""
-        self._loop.note_signal(number, to="ranks")
+        self._loop.note("signal", signal=signal_name(number) or f"signal {number}", to="ranks")
         asked_at, attempt, known = time.monotonic(), self._table.attempt, self._table.ranks()
         was_filling = self._table.is_filling()
         yield from self._send_signal_to(known, number)

@@ -8,8 +8,11 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from rankpump._os.process import ProcessControl
+from rankpump._pump.pump_loop import Noted
+from rankpump._results.exit_codes import signal_name
 from rankpump._results.ledger import Ledger
 from rankpump._results.names import Rank, Sink
+from rankpump._results.outcome import LauncherFacts, Tally
 from rankpump._results.rank_result import TAIL_SIZE, Killer, RankResult, Receipt
 from rankpump._results.result import Result
 from rankpump._sinks.host import RankFacts, Stage, StreamFacts
@@ -160,6 +163,10 @@ class RankState:
         return self.returncode is None if self.control else not self.ended
 
     @property
+    def known_returncode(self) -> int | None:
+        return None if self.is_code_made_up else self.returncode
+
+    @property
     def pid(self) -> int | None:
         return self.control.process.pid if self.control else self.given_pid
 
@@ -182,14 +189,14 @@ class RankState:
                 stream.stop_began_at = stream.inspect(0)[0]
 
     def result(self) -> RankResult:
-        may_have_error = self.stopped or not (self.is_running or self.returncode == 0)
+        may_have_error = self.stopped or not (self.is_running or self.known_returncode == 0)
         outputs = {name: stream.output(self.exited_at) for name, stream in self.streams.items() if may_have_error}
         stdout, stderr = self.streams.get("stdout"), self.streams.get("stderr")
         return RankResult(
             rank=self.number,
             label=self.label,
             host=self.host,
-            returncode=self.returncode,
+            returncode=self.known_returncode,
             stopped=self.stopped,
             killed=self.killed,
             stdout=stdout and stdout.receipt(),
@@ -201,7 +208,6 @@ class RankState:
             _killer=self.killer,
             _outputs=outputs or None,
             _stack_fields=self.stack,
-            _is_code_made_up=self.is_code_made_up,
             _running=self.is_running,
             _logs={name: stream.log for name, stream in self.streams.items() if stream.log},
             _remark=self.control.remark if self.control else "",
@@ -222,8 +228,10 @@ class Attempt:
         self._by_label: dict[str, set[int]] = {}
         self._ledger = Ledger()
         self._outside_ledger: dict[int, RankState] = {}
-        self._forgotten_failures = 0
+        self._forgotten = Tally()
         self.running_processes = 0
+        self.launcher = LauncherFacts()
+        self.is_settled = False  # its last result has been stored, so a signal that comes now has stopped nothing
         self.timed_out = False
         self.hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
         self.has_other_nodes = False  # other launchers have the rest of the job's ranks
@@ -249,7 +257,7 @@ class Attempt:
     def remove(self, rank: RankState) -> None:
         """It has ended."""
         del self.ranks[rank.number]
-        self._forgotten_failures += bool(rank.returncode) and not rank.stopped
+        self._forgotten = self._forgotten.including([rank.result()])
         self.exited.discard(rank.number)
         self.ended.discard(rank.number)
         self._ledger.remove(rank.number)
@@ -285,16 +293,19 @@ class Attempt:
                     self._outside_ledger[number] = rank
         results = [rank.result() for rank in self._outside_ledger.values()]
         total = self._ledger.sum_up(results)
+        # Ranks that were never all ready have not done the job, even if those that did start have exited with 0.
+        is_unfinished = not (self.has_started or total.tally.running or total.tally.stopped)
+        is_unfinished |= self.is_settled and total.tally.running > 0  # nobody will record their exits
         return Result(
-            returncode=total.returncode,
             timed_out=self.timed_out,
-            complete=total.is_complete and not lost,
+            complete=total.is_complete and self.has_started and not lost,
             lost=lost or {},
             _ranks=total.ranks,
             _hung_after=self.hung_after,
             _has_other_nodes=self.has_other_nodes,
-            _blamed=total.first_failure,
-            _forgotten_failures=self._forgotten_failures,
+            _tally=total.tally,
+            _forgotten=self._forgotten,
+            _launcher=self.launcher._replace(is_unfinished=is_unfinished),
         )
 
 
@@ -359,6 +370,21 @@ class RankTable:
             self.attempt.running_processes -= 1
             self._publish(RankExited(rank))
             self._end_if_done(rank)
+
+    def record_signal(self, number: int) -> None:
+        """A signal from outside is making the launcher stop the job. The first one counts."""
+        attempt, name = self.attempt, signal_name(number) or f"signal {number}"
+        if not attempt.is_settled:
+            attempt.launcher = attempt.launcher._replace(signal=attempt.launcher.signal or number)
+            fields = {"signal": name, "number": number, "to": "launcher", "attempt": attempt.number}
+            self._publish(Noted("signal", dict(fields)))
+
+    def record_error(self, text: str, code: int) -> None:
+        """The ranks did not start or get ready, or an exception has ended the launcher. The first error counts."""
+        attempt = self.attempt
+        if not (attempt.is_settled or attempt.launcher.error):
+            attempt.launcher = attempt.launcher._replace(error=text, error_code=code)
+            self._publish(Noted("error", {"attempt": attempt.number, "text": text, "returncode": code}))
 
     def end_stream(self, key: int, reason: str) -> StreamState | None:
         """None if the stream has been ended already, by `end_all`."""

@@ -44,7 +44,8 @@ class AttemptRecord:
         self.exits: dict[int, Fields] = {}  # each rank's last "exit" event
         self.forgotten: list[Fields] = []  # the "exit" events of the ranks that were removed from `ranks` and `exits`
         self.result: Fields | None = None  # its last "result" event
-        self.error: str | None = None  # the text of its first "error" event
+        self.error: Fields | None = None  # its first "error" event
+        self.signal: Fields | None = None  # its first "signal" event that went to the launcher
 
 
 class Launcher:
@@ -111,7 +112,11 @@ class Launcher:
             self.attempts[event["attempt"]].result = event
         elif kind == "error":
             record = self.attempts[event["attempt"]]
-            is_told, record.error = not record.error, record.error or event["text"]
+            is_told, record.error = not record.error, record.error or event
+        elif kind == "signal" and event["to"] == "launcher":
+            attempt = event.get("attempt")  # format 1 does not name it
+            record = self.attempts[attempt if type(attempt) is int else self._latest_attempt]
+            record.signal = record.signal or event
         elif kind == "end":
             self._has_end = True
         if is_told:

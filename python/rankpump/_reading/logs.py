@@ -35,13 +35,15 @@ class Logs:
     def result(self) -> Result:
         """The result of the last attempt, with the ranks of all nodes.
 
-        Its code is 0 only if the job is known to have succeeded. While the job runs, or if its launcher died, the code
-        is that of a rank that has failed, or else None. `check()` raises in both cases, and says why.
+        Its outcome is "running" as long as a launcher runs, since that may yet restart the ranks.
         """
         self._run.refresh()
         result = outcome.final_result(self._run, with_tails=True)
-        why = Summary(self._run).why_unfinished() if result.returncode is None else ""
-        return Result(**result.__getstate__() | {"_unfinished": why})
+        return (
+            result
+            if result.returncode is not None
+            else result._with(_why_unfinished=Summary(self._run).why_unfinished())
+        )
 
     def lines(
         self,

@@ -1,7 +1,6 @@
 """Joins the records of a run's launchers into one `Result` for each attempt, and says how the run has ended."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from rankpump._reading.launcher import AttemptRecord, Launcher
 from rankpump._reading.log_reader import LogReader
@@ -9,9 +8,11 @@ from rankpump._reading.run import Run
 from rankpump._reading.unrecorded import UNRECORDED
 from rankpump._results import folder_format
 from rankpump._results.folder_format import Fields, StoredSink
-from rankpump._results.ledger import first_failure
+from rankpump._results.outcome import LauncherFacts, Tally
 from rankpump._results.rank_result import ORDER_UNKNOWN, TAIL_SIZE, RankResult, Receipt
 from rankpump._results.result import Result
+
+_ENDING_SIGNALS = {"SIGHUP": 1, "SIGINT": 2, "SIGTERM": 15, "SIGBREAK": 21}
 
 
 def records_of(run: Run, attempt: int) -> list[tuple[Launcher, AttemptRecord]]:
@@ -25,9 +26,13 @@ def last_attempt(run: Run) -> int:
 def final_result(run: Run, with_tails: bool = False) -> Result:
     """It has no code 0 unless every launcher has recorded its end, in a record that is whole."""
     result = result_of(run, last_attempt(run), with_tails)
-    is_known = all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers)
-    is_known = is_known and not repeated_ranks(run)
-    return result if is_known and not error_of(run, last_attempt(run)) else result._without_verdict()
+    if run.is_running:
+        return result._while_running()
+    if all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers) and not repeated_ranks(
+        run
+    ):
+        return result
+    return result._with(complete=False, _launcher=result._launcher._replace(is_unfinished=True))
 
 
 def repeated_ranks(run: Run) -> list[int]:
@@ -36,21 +41,10 @@ def repeated_ranks(run: Run) -> list[int]:
     return [number for number, count in counts.items() if count > 1]
 
 
-def error_of(run: Run, attempt: int) -> str | None:
-    """Why the ranks did not start or get ready, or what ended the launcher."""
-    return next((record.error for _, record in records_of(run, attempt) if record.error), None)
-
-
 def forgotten_of(run: Run) -> list[RankResult]:
     """The ranks that the launcher has dropped from its result, in the order in which it did."""
     records = records_of(run, last_attempt(run))
     return [folder_format.rank_from(event) for _, record in records for event in record.forgotten]
-
-
-def has_succeeded(result: Result, forgotten: Sequence[RankResult] = ()) -> bool:
-    ranks = [*result, *forgotten]
-    have_all = len(ranks) > 0 and all(rank.returncode == 0 and not rank.stopped for rank in ranks)
-    return have_all and result.returncode == 0 and not result.timed_out
 
 
 def result_of(run: Run, attempt: int, with_tails: bool = False) -> Result:
@@ -67,25 +61,38 @@ def result_of(run: Run, attempt: int, with_tails: bool = False) -> Result:
     }
     stored = [record.result for _, record in records if record.result]
     is_whole = len(stored) == len(run.launchers) and not run.missing_nodes()
-    blamed = first_failure(ranks.values())
-    if is_whole and len(stored) == 1:
-        returncode = stored[0]["returncode"]
-    else:
-        have_all = is_whole and all(result["returncode"] == 0 for result in stored)
-        returncode = blamed.returncode if blamed else 0 if have_all else None
-    forgotten = (event for _, record in records for event in record.forgotten)
+    forgotten = (
+        folder_format.rank_from(event, _exit_order=event["order"])
+        for _, record in records
+        for event in record.forgotten
+    )
     lost = sum((Counter(result["lost"]) for result in stored), Counter[str]())
+    is_unfinished = not is_whole or any(result["returncode"] is None for result in stored)
     return Result(
-        returncode=returncode,
         timed_out=any(result["timed_out"] for result in stored),
         complete=is_whole and all(result["complete"] for result in stored),
         lost={StoredSink(name): count for name, count in lost.items()},
         _ranks=dict(sorted(ranks.items())),
-        _blamed=blamed,
+        _tally=Tally().including(ranks.values()),
+        _forgotten=Tally().including(forgotten),
+        _launcher=_launcher_facts([record for _, record in records], is_unfinished),
         _hung_after=next((result["hung_after"] for result in stored if result["hung_after"]), None),
         _has_other_nodes=bool(run.missing_nodes()),
-        _forgotten_failures=sum(bool(event["returncode"]) and not event["stopped"] for event in forgotten),
     )
+
+
+def _launcher_facts(records: list[AttemptRecord], is_unfinished: bool) -> LauncherFacts:
+    facts = LauncherFacts(is_unfinished=is_unfinished)
+    if error := next((record.error for record in records if record.error), None):
+        code = error.get("returncode")  # format 1 has none
+        facts = facts._replace(error=error["text"], error_code=code if type(code) is int and code else 1)
+    # When one node's ranks fail, a scheduler ends the other nodes with a signal. The failure is still the outcome.
+    has_own_trouble = any(not record.signal and record.result and record.result["returncode"] for record in records)
+    signalled = next((record.signal for record in records if record.signal), None)
+    if signalled and not has_own_trouble:
+        number = signalled.get("number")  # format 1 has only the name
+        facts = facts._replace(signal=number if type(number) is int else _ENDING_SIGNALS.get(signalled["signal"]))
+    return facts
 
 
 def trimmed_of(run: Run, attempt: int) -> dict[tuple[int, str], int]:

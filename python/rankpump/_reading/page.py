@@ -3,7 +3,6 @@
 from collections import defaultdict
 from html import escape
 
-from rankpump._reading import outcome
 from rankpump._reading.narration import narrate
 from rankpump._reading.summary import AttemptSummary, Summary
 from rankpump._reading.timeline import MARKS, Timeline
@@ -76,7 +75,7 @@ def page(summary: Summary) -> str:
 def _attempt(attempt: AttemptSummary, summary: Summary) -> str:
     """Its report, unless that stands at the top, and the errors and stacks that a report gives only in short."""
     result, parts = attempt.result, []
-    if result is not summary.result and not outcome.has_succeeded(result):
+    if result is not summary.result and result.outcome != "succeeded":
         parts.append(f"<pre>{_text(result.report())}</pre>")
     for what, texts in (("error", [rank.error for rank in result]), ("stack", [rank.stack for rank in result])):
         groups: dict[str, list[tuple[int, str]]] = defaultdict(list)

@@ -10,10 +10,10 @@ from rankpump._reading.run import Run
 from rankpump._reading.unrecorded import UNRECORDED
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.exit_codes import describe_exit
+from rankpump._results.outcome import has_failed
 from rankpump._results.quoting import cut
 from rankpump._results.report import name_rank
 from rankpump._results.result import Result
-from rankpump._results.verdict import has_failed
 from rankpump._util.ranges import name_ranks
 
 _MOST_NAMED = 4
@@ -24,7 +24,6 @@ class AttemptSummary(NamedTuple):
     result: Result
     start: float | None
     end: float | None  # None while a rank has not ended
-    error: str | None  # of the launcher
 
     def headline(self) -> str:
         when = ""
@@ -34,11 +33,11 @@ class AttemptSummary(NamedTuple):
 
     def _outcome(self) -> str:
         result = self.result
-        if self.error and not any(map(has_failed, result)):
-            return cut(next((line for line in reversed(self.error.split("\n")) if line[:1] != " "), ""), 2)
-        if outcome.has_succeeded(result):
+        if (why := result._launcher.error) and not result._tally.failed:
+            return cut(next((line for line in reversed(why.split("\n")) if line[:1] != " "), ""), 2)
+        if result.outcome == "succeeded":
             return "succeeded"
-        lines = result.report().split("\n")
+        lines = result._report_on_ranks().split("\n")
         if result._hung_after and result.culprit:
             return f"{lines[0]}; {lines[1]}"
         if result.culprit and (error := result.culprit._ending.error):
@@ -50,34 +49,39 @@ class Summary:
     def __init__(self, run: Run) -> None:
         self.run, self.result = run, outcome.final_result(run)
         self._forgotten = outcome.forgotten_of(run)
-        self.has_succeeded = outcome.has_succeeded(self.result, self._forgotten)
-        self._error = outcome.error_of(run, outcome.last_attempt(run))
+        self.has_succeeded = self.result.outcome == "succeeded"
+        self._error = self.result._launcher.error
         self.start, self.end = run.span()
         if run.is_running:
             self.end = max(self.end, time.time())
         self.attempts = [self._attempt(number) for number in run.attempts()]
 
     def verdict(self) -> str:
+        """The outcome, in words."""
         result, restarts = self.result, outcome.last_attempt(self.run)
-        if self.run.is_running:
-            return "the job is still running"
-        if self.has_succeeded:
-            return "the job succeeded" + (f", in attempt {restarts}" if restarts else "")
-        if result.timed_out:
-            return "the job hung" if result._hung_after else "the job timed out"
-        if any(map(has_failed, result)):
-            return "the job failed"
-        if self._error:
-            return "the job ended with an error"
+        has_ranks = len(result) > 0 or bool(self._forgotten)
+        match result.outcome:
+            case "running":
+                return "the job is still running"
+            case "succeeded":
+                return (
+                    "the job succeeded"
+                    + f", in attempt {restarts}" * bool(restarts)
+                    + ", with no ranks" * (not has_ranks)
+                )
+            case "timed out":
+                return "the job hung" if result._hung_after else "the job timed out"
+            case "failed" if result._tally.failed:
+                return "the job failed"
+            case "failed" if result._forgotten.failed:
+                return "the job failed: some ranks did, and the launcher went on"
+            case "failed":
+                return "the job failed, with an error of its launcher"
+            case "stopped":
+                return "the job was stopped"
         if any(launcher.state != "ended" for launcher in self.run.launchers):
             return "the job did not finish"
-        if not (ranks := [*result, *self._forgotten]):
-            return "no rank was started"
-        if any(map(has_failed, ranks)):
-            return "some ranks failed, and the launcher went on"
-        return (
-            "the job was stopped" if any(rank.stopped for rank in ranks) else "the job is not known to have succeeded"
-        )
+        return "the job is not known to have succeeded" if has_ranks else "no rank was started"
 
     def facts(self) -> list[str]:
         if self.run.id == UNRECORDED:
@@ -124,7 +128,7 @@ class Summary:
         if self._error and not any(map(has_failed, self.result)):
             return harmless_lines(self._error)
         is_needless = (self.has_succeeded and self.result.complete) or not len(self.result)
-        return "" if is_needless else harmless_lines(self.result.report())
+        return "" if is_needless else harmless_lines(self.result._report_on_ranks())
 
     def text(self) -> str:
         attempts = [attempt.headline() for attempt in self.attempts] if len(self.attempts) > 1 else []
@@ -137,6 +141,4 @@ class Summary:
         start = min((record.start["time"] for record in records if record.start), default=None)
         have_ended = all(record.ranks.keys() <= record.exits.keys() for record in records)
         ends = (outcome.exited_at(event) for record in records for event in record.exits.values())
-        return AttemptSummary(
-            number, result, start, max(ends, default=None) if have_ended else None, outcome.error_of(self.run, number)
-        )
+        return AttemptSummary(number, result, start, max(ends, default=None) if have_ended else None)

@@ -12,8 +12,8 @@ from rankpump._reading.moments import clock
 from rankpump._reading.summary import AttemptSummary, Summary
 from rankpump._results.exit_codes import describe_exit
 from rankpump._results.folder_format import LONGEST_ENTRY, TICKS_PER_SECOND
+from rankpump._results.outcome import has_failed
 from rankpump._results.rank_result import RankResult
-from rankpump._results.verdict import has_failed
 from rankpump._util import ranges
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 86, 24, 24, 26

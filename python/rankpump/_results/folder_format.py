@@ -218,11 +218,10 @@ def encode_sign(when: float) -> bytes:
 def encode_result(result: Result, run: str | None, final: str | None, trimmed: Mapping[tuple[int, str], int]) -> str:
     """The text of result.json. `trimmed` is by rank and stream."""
     fields: Fields = {"format": FORMAT, **outcome_fields(result)}
-    # Ranks that end cleanly when they are stopped give code 0, although their work is not done.
-    if result.returncode == 0 and any(rank.stopped for rank in result):
+    if result.returncode == 0 and result.outcome == "stopped":
         fields["stopped"] = True
-    if result._forgotten_failures:
-        fields["forgotten_failures"] = result._forgotten_failures
+    if result._forgotten.failed:
+        fields["forgotten_failures"] = result._forgotten.failed
     fields |= {"run": run, "culprit": result.culprit.rank if result.culprit else None}
     fields |= {"final": final} if final else {}
     ranks = [rank_fields(rank, trimmed) | {"error": rank.error} for rank in result]
@@ -251,7 +250,6 @@ def _receipt_fields(receipt: Receipt, trimmed: int | None) -> Fields:
 def exit_fields(attempt: int, rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
     """They hold all that a report says of the rank, so a report needs no log, and is the same as the launcher's."""
     fields = {"attempt": attempt, **rank_fields(rank, trimmed), "exited": rank._exited_at, "order": rank._exit_order}
-    fields |= {"returncode": None} if rank._is_code_made_up else {}
     return fields | {"diagnosis": _diagnosis_fields(rank) if rank._outputs else None}
 
 

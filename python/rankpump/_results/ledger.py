@@ -1,19 +1,14 @@
 """Keeps the results of ranks that have ended, so that a pump's next `Result` need not make them again."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from rankpump._results.outcome import Tally, first_to_fail, has_failed, has_unknown_exit
 from rankpump._results.rank_result import RankResult, Receipt
 
 _Entry = tuple[RankResult, float]
 """A result, and when it was made."""
-
-
-def first_failure(ranks: Iterable[RankResult]) -> RankResult | None:
-    """A rank that failed by itself comes before one that was stopped."""
-    failed = (rank for rank in ranks if rank.returncode)
-    return min(failed, key=lambda rank: (rank.stopped, rank._exit_order), default=None)
 
 
 def _is_complete(rank: RankResult) -> bool:
@@ -22,8 +17,7 @@ def _is_complete(rank: RankResult) -> bool:
 
 class Total(NamedTuple):
     ranks: Mapping[int, RankResult]
-    first_failure: RankResult | None
-    returncode: int | None
+    tally: Tally
     is_complete: bool
 
 
@@ -33,29 +27,34 @@ class Ledger:
         self._failed: dict[int, RankResult] = {}
         self._first_failure: RankResult | None = None  # None if it has to be looked for again
         self._incomplete: set[int] = set()
+        self._unknown: set[int] = set()
+        self._stopped: set[int] = set()
 
     def enter(self, rank: RankResult) -> None:
         self._entries[rank.rank] = rank, time.monotonic()
-        if rank.returncode:
+        if has_failed(rank):
             self._failed[rank.rank] = rank
-            self._first_failure = self._first_failure and first_failure([self._first_failure, rank])
+            self._first_failure = self._first_failure and first_to_fail([self._first_failure, rank])
+        if has_unknown_exit(rank):
+            self._unknown.add(rank.rank)
+        if rank.stopped:
+            self._stopped.add(rank.rank)
         if not _is_complete(rank):
             self._incomplete.add(rank.rank)
 
     def remove(self, number: int) -> None:
         self._entries.pop(number, None)
-        self._incomplete.discard(number)
+        for numbers in (self._incomplete, self._unknown, self._stopped):
+            numbers.discard(number)
         if self._failed.pop(number, None) is self._first_failure:
             self._first_failure = None
 
     def sum_up(self, others: list[RankResult]) -> Total:
         """Combines the stored results with `others`."""
-        self._first_failure = self._first_failure or first_failure(self._failed.values())
-        failure = first_failure(filter(None, [self._first_failure, *others]))
+        self._first_failure = self._first_failure or first_to_fail(self._failed.values())
+        stored = Tally(self._first_failure, len(self._failed), unknown=len(self._unknown), stopped=len(self._stopped))
         ranks = _Ranks(self._entries.copy(), {rank.rank: rank for rank in others})
-        returncode = failure.returncode if failure else None if any(rank._running for rank in others) else 0
-        is_complete = not self._incomplete and all(map(_is_complete, others))
-        return Total(ranks, failure and ranks[failure.rank], returncode, is_complete)
+        return Total(ranks, stored.including(others), not self._incomplete and all(map(_is_complete, others)))
 
 
 class _Ranks(Mapping[int, RankResult]):

@@ -108,7 +108,7 @@ class Rank(ABC):
     @property
     @abstractmethod
     def returncode(self) -> int | None:
-        """None until it has exited."""
+        """None until it has exited, and if its code is not known."""
 
     @abstractmethod
     def wait(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
@@ -147,6 +147,7 @@ class Rank(ABC):
     def forget(self) -> None:
         """Drops a rank that has ended from the pump, from any `Capture` and from later results, and frees its number.
 
+        How it ended still counts for the outcome, so give it its code first.
         A later rank with the same log name appends to its logs. It raises `StateError` if the rank has not ended.
         """
 

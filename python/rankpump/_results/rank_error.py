@@ -7,10 +7,10 @@ from rankpump._results.names import Error
 
 
 class RankError(Error, CalledProcessError):
-    """A rank failed, and the message is the report. It is also a `subprocess.CalledProcessError`.
+    """The job did not succeed, and the message is the report. It is also a `subprocess.CalledProcessError`.
 
-    Its `returncode` and `cmd` are those of the rank that failed first. `output` and `stderr` are the last 4 KiB of that
-    rank's streams, and `result` is the whole `Result`.
+    Its `returncode` is the result's, or 1 if that has none. `cmd` is that of the rank that failed, `output` and
+    `stderr` are the last 4 KiB of that rank's streams, and `result` is the whole `Result`.
     """
 
     __module__ = "rankpump"
@@ -19,7 +19,9 @@ class RankError(Error, CalledProcessError):
         # `Result` imports this class, so the package's `__init__` declares the type of `result`.
         blamed = result._blamed
         tails = [receipt.tail if receipt else None for receipt in (blamed.stdout, blamed.stderr)] if blamed else []
-        CalledProcessError.__init__(self, result.returncode or 0, blamed._command if blamed else "", *tails)
+        CalledProcessError.__init__(
+            self, 1 if result.returncode is None else result.returncode, blamed._command if blamed else "", *tails
+        )
         self.result = result
 
     def __str__(self) -> str:

@@ -1,11 +1,13 @@
 """What became of one rank and of its streams."""
 
 import functools
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
     from rankpump._results.diagnosis.ending import Ending
     from rankpump._results.diagnosis.stacks import Stack
+
+_Record = TypeVar("_Record", bound="Frozen")
 
 TAIL_SIZE = 4096
 ORDER_UNKNOWN = -1
@@ -25,9 +27,12 @@ class Frozen:
         return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
 
     def __getstate__(self) -> dict[str, object]:
-        """Without cached properties. A pickle must not name private classes, since they may move."""
+        """Without cached properties."""
         is_cached = (isinstance(getattr(type(self), name, None), functools.cached_property) for name in self.__dict__)
         return {name: value for (name, value), skip in zip(self.__dict__.items(), is_cached, strict=True) if not skip}
+
+    def _with(self: _Record, **changes: object) -> _Record:
+        return type(self)(**self.__getstate__() | changes)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a {type(self).__name__} cannot be changed")
@@ -76,7 +81,7 @@ class RankResult(Frozen):
     returncode: int | None
     """Its exit code, or -N if signal N killed it. None if that is not known."""
     stopped: bool
-    """It was still running when rankpump told it to end. So it can have code 0 without having done its work."""
+    """It was still running when its launcher told it to end. So code 0 does not say that its work is done."""
     killed: bool = False
     """It, or a descendant of it, had not ended when the stop's time ran out, and so got SIGKILL."""
     stdout: Receipt | None
@@ -88,7 +93,6 @@ class RankResult(Frozen):
     _running: bool
     _logs: dict[str, str]  # the path of each stream's log file
     _remark: str  # what the report adds to the exit code
-    _is_code_made_up: bool = False  # the system threw the code away, and 0 stands in for it
     _exit_order: int = 0  # 1 for the rank that exited first; 0 if it has not exited
     _exited_at: float | None = None  # in Unix seconds
     _killer: Killer | None = None

@@ -10,9 +10,10 @@ from rankpump._results.diagnosis.errors import PrintedError
 from rankpump._results.diagnosis.text import harmless, shape
 from rankpump._results.exit_codes import describe_exit
 from rankpump._results.names import Sink
+from rankpump._results.outcome import has_failed
 from rankpump._results.quoting import QUOTED_ROWS, cut, last_line_of_each, shortened, whole_last_lines
 from rankpump._results.rank_result import ORDER_UNKNOWN, RankResult
-from rankpump._results.verdict import Verdict, has_failed
+from rankpump._results.verdict import Verdict
 from rankpump._util.ranges import name_ranks
 
 _MOST_OF_A_KIND = 3
@@ -220,7 +221,7 @@ def _fate(rank: RankResult) -> str:
         return _RUNNING
     if rank.stopped:
         return _KILLED if rank.killed else _STOPPED
-    if rank.returncode is None or rank._is_code_made_up:
+    if rank.returncode is None:
         return _UNKNOWN
     return _LEFT_BEHIND if rank.killed else _SUCCEEDED
 

@@ -4,12 +4,19 @@ import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from rankpump._results.exit_codes import describe_exit, signal_name
 from rankpump._results.names import Error, Rank, Sink
+from rankpump._results.outcome import LauncherFacts, Outcome, Tally, decide, has_failed
 from rankpump._results.rank_result import Frozen, RankResult
 from rankpump._util.ranges import name_ranks
 
 if TYPE_CHECKING:
     from rankpump._results.verdict import Verdict
+
+_HOW_TO_GIVE_A_CODE = (
+    "the outcome is unknown, since an exit code is missing: give that of a rank from add_pipes() or follow() by "
+    "rank.finish(code). That of a process is lost if the launcher ignores SIGCHLD, or reaps it by os.wait()"
+)
 
 
 def only_number(asked: object, numbers: Collection[int]) -> int:
@@ -29,23 +36,41 @@ class Result(Frozen):
     """
 
     __module__ = "rankpump"
-    returncode: int | None
-    """The code of the rank that failed first. A rank that rankpump stopped counts only if no other has failed.
-
-    If no rank has failed, it is None while any still runs, and 0 after that.
-    """
     timed_out: bool
-    """A job's `timeout` or `hang_timeout` stopped the ranks."""
+    """A job's `timeout`, `hang_timeout` or `ready_timeout` stopped the ranks."""
     complete: bool
     """Nothing was lost, and every stream reached EOF."""
     lost: Mapping[Sink, int]
     """For each sink that lost bytes, how many."""
     _ranks: Mapping[int, RankResult]
-    _blamed: RankResult | None  # the rank that `returncode` is from
+    _tally: Tally  # of those
+    _forgotten = Tally()  # of the ranks that have left them
+    _launcher = LauncherFacts()
     _hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
     _has_other_nodes: bool = False  # other launchers have the rest of the job's ranks
-    _forgotten_failures: int = 0  # how many ranks failed and were then forgotten
-    _unfinished: str = ""  # for a result from a log folder: why the job is not known to have run to its end
+    _why_unfinished: str = ""  # for a result from a log folder: what is missing from its story
+
+    @property
+    def outcome(self) -> Outcome:
+        """How it has turned out. The first of these that fits applies, and forgotten ranks count too.
+
+        | `outcome` | When | `returncode` |
+        |---|---|---|
+        | "stopped" | Signal N made the launcher stop the job. | 128 + N |
+        | "timed out" | See `timed_out`. | 124 |
+        | "failed" | A rank failed by itself. | The culprit's code if it failed with one, else the first failure's |
+        | "failed" | The ranks did not start or get ready, or an exception ended the launcher. | 1, 2, 126 or 127 |
+        | "running" | A rank still runs. In a log folder: its launcher does, whatever else fits. | None |
+        | "unknown" | A rank has ended, and its exit code is not known. Or the launcher has died. | None |
+        | "stopped" | The program itself stopped a rank. | 0 |
+        | "succeeded" | Every rank is known to have exited with 0. | 0 |
+        """
+        return self._decision[0]
+
+    @property
+    def returncode(self) -> int | None:
+        """The code that goes with `outcome`. As for a rank, -N means that signal N killed it."""
+        return self._decision[1]
 
     @property
     def culprit(self) -> RankResult | None:
@@ -53,18 +78,27 @@ class Result(Frozen):
 
         It need not be the first to fail: ranks that lose a peer often exit before that peer does.
         """
-        return self._verdict.culprit if self._blamed or self.timed_out else None
+        return self._verdict.culprit if self._tally.failed or self.timed_out else None
+
+    @functools.cached_property
+    def _decision(self) -> tuple[Outcome, int | None]:
+        return decide(self._launcher, self.timed_out, self._tally, self._forgotten, lambda: self.culprit)
 
     @functools.cached_property
     def _verdict(self) -> "Verdict":
         from rankpump._results.verdict import judge  # deferred, like the report
 
-        return judge(self._in_order(), self._hung_after is not None, self._has_other_nodes)
+        return judge(list(self), self._hung_after is not None, self._has_other_nodes)
 
-    def _in_order(self) -> list[RankResult]:
-        """By number. A result that version 0.1.0 pickled knows only which rank failed first, so that one leads."""
-        first = self._blamed if self._blamed and not self._blamed._exit_order else None
-        return sorted(self, key=lambda rank: rank is not first)
+    @property
+    def _blamed(self) -> RankResult | None:
+        """The rank whose failure counts."""
+        if (culprit := self.culprit) and has_failed(culprit):
+            return culprit
+        return self._tally.first_failure or self._forgotten.first_failure
+
+    def _public(self) -> dict[str, object]:
+        return {"outcome": self.outcome, "returncode": self.returncode, **super()._public()}
 
     def __getitem__(self, rank: int | str | Rank) -> RankResult:
         """Raises `KeyError` if there is no such rank, or if several have the label."""
@@ -97,25 +131,40 @@ class Result(Frozen):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and super().__eq__(other) and self._ranks == other._ranks
 
-    def _without_verdict(self) -> "Result":
-        """For ranks that are yet to run, or never did: nothing may be said to have succeeded."""
-        return Result(**{**self.__getstate__(), "returncode": self.returncode or None, "complete": False})
+    def _while_running(self) -> "Result":
+        """For a launcher that will start more ranks."""
+        return self._with(complete=False, _launcher=self._launcher._replace(is_running=True))
 
     def check(self, complete: bool = False) -> None:
-        """Raises `RankError` if a rank failed or the job timed out; with `complete`, also if output is missing."""
-        if self.returncode or self.timed_out or self._unfinished or (complete and not self.complete):
+        """Raises `RankError` unless `returncode` is 0; with `complete`, also if output is missing."""
+        if self.returncode != 0 or (complete and not self.complete):
             from rankpump._results.rank_error import RankError
 
             raise RankError(self)
 
     def report(self) -> str:
         """Which rank caused a failure and why, what became of the others, and what output is missing."""
+        return "\n".join([*self._remarks(), self._report_on_ranks()])
+
+    def _report_on_ranks(self) -> str:
         from rankpump._results.report import report  # deferred: a healthy job needs no report
 
-        text = report(
-            self._in_order(), self._verdict, self.timed_out, self._hung_after, self._has_other_nodes, self.lost
-        )
-        return f"{self._unfinished}\n{text}" if self._unfinished else text
+        return report(list(self), self._verdict, self.timed_out, self._hung_after, self._has_other_nodes, self.lost)
+
+    def _remarks(self) -> list[str]:
+        """What has decided the outcome, if the report on the ranks does not show that."""
+        launcher = self._launcher
+        if self._why_unfinished:
+            return [self._why_unfinished]
+        if launcher.signal:
+            return [f"the job was stopped by {signal_name(launcher.signal) or f'signal {launcher.signal}'}"]
+        if self._tally.failed:
+            return []
+        if rank := self._forgotten.first_failure:
+            return [f"rank {rank.rank} failed, and was then forgotten: {describe_exit(rank.returncode or 0)}"]
+        if launcher.error:
+            return [launcher.error]
+        return [_HOW_TO_GIVE_A_CODE] if self.outcome == "unknown" and not launcher.is_unfinished else []
 
 
 class SinkError(Error):

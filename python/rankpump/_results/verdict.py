@@ -4,6 +4,7 @@ import signal
 from typing import Literal, NamedTuple
 
 from rankpump._results.diagnosis.ending import signal_of
+from rankpump._results.outcome import has_failed
 from rankpump._results.rank_result import ORDER_UNKNOWN, RankResult
 
 _REQUESTS_TO_END = (1, signal.SIGINT, signal.SIGTERM)  # 1 is SIGHUP, which Windows lacks
@@ -21,11 +22,6 @@ class Verdict(NamedTuple):
         if self.culprit and self.basis == "printed its error" and (error := self.culprit._ending.error):
             return error.is_surely_fatal or bool(self.culprit._stack.is_exiting())
         return self.basis == "failed"
-
-
-def has_failed(rank: RankResult) -> bool:
-    """By itself, and not because it was stopped."""
-    return bool(rank.returncode) and not rank.stopped
 
 
 def judge(ranks: list[RankResult], has_hung: bool, has_other_nodes: bool) -> Verdict:

@@ -40,7 +40,8 @@ _greatest_offset = time.time() - time.perf_counter()
 def unix_time() -> float:
     """The time for lines and events. If the system's clock is set back, this goes on as before, so order holds.
 
-    A step forward is followed, since it cannot be told from a machine that was asleep. src/stream/moment.rs is its twin.
+    A step forward is followed, since it cannot be told from a machine that was asleep.
+    The Rust engine has its twin in src/stream/moment.rs.
     """
     global _greatest_offset
     wall, steady = time.time(), time.perf_counter()

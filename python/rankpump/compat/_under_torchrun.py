@@ -39,7 +39,7 @@ class LocalConsole(Console):
 
 
 class TorchrunPump:
-    """We never learn exit codes. So attempts are not marked as started, which keeps a verdict out of their results."""
+    """We never learn exit codes. So the outcome is unknown, unless torchrun ends with an error."""
 
     def __init__(self, console: Console, log_dir: str | None, env: Mapping[str, str]) -> None:
         """`env` is that of any of this node's ranks."""
@@ -75,7 +75,7 @@ class TorchrunPump:
         try:
             if error := getattr(sys, "last_value", None):  # what torchrun has just printed a traceback for
                 text = f"{str(error).strip()[:_LONGEST_ERROR]}\ntorchrun ended with {type(error).__name__}"
-                parts.loop.note("error", attempt=parts.table.attempt.number, text=text.lstrip())
+                parts.loop.post(lambda: parts.table.record_error(text.lstrip(), 1))
             self._end_ranks()
             parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER))
         finally:

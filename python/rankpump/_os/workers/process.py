@@ -27,7 +27,8 @@ class WorkerProcess:
         """`popen` is the `_popen` of a `Process` that has been started."""
         self.args, self.pid = name, int(popen.pid)
         self.returncode: int | None = None
-        self.is_code_made_up = False
+        self.is_code_lost = False
+        self.was_terminated = False  # by `multiprocessing`, as a `Pool` does at the end of its `with` block
         self._popen = popen
         if sys.platform != "win32":
             share(popen)
@@ -35,6 +36,8 @@ class WorkerProcess:
 
     def poll(self) -> int | None:
         if (popen := self._popen) and (code := self._code_of(popen)) is not None:
+            # On Windows only `terminate` gives a code below 0.
+            self.was_terminated = sys.platform == "win32" or -code in popen.signals_sent
             self.returncode, self._popen = code, None  # its descriptors are closed when nobody has it any more
         return self.returncode
 
@@ -70,7 +73,7 @@ class WorkerProcess:
             if code is None and popen.is_code_gone and not liveness.is_running(self.pid):
                 self._give_up_at = min(self._give_up_at, time.monotonic() + _LATE_CODE)
                 if time.monotonic() >= self._give_up_at:
-                    code, self.is_code_made_up = 0, True
+                    code, self.is_code_lost = 0, True
         return code
 
 
@@ -78,5 +81,9 @@ class WorkerControl(ProcessControl):
     process: WorkerProcess
     shares_terminal = True
 
-    def is_code_made_up(self, code: int) -> bool:
-        return self.process.is_code_made_up
+    def poll(self) -> int | None:
+        code, self.is_code_lost = self.process.poll(), self.process.is_code_lost
+        return code
+
+    def was_stopped_by_its_owner(self, code: int) -> bool:
+        return self.process.was_terminated and code < 0

@@ -27,6 +27,7 @@ class SharedExit:
     method: str
     code: int | None = None  # the true one
     is_code_gone = False  # another thread has just collected it, or nobody ever will
+    signals_sent: tuple[int, ...] = ()  # by its `Process`
     _lock: threading.RLock
 
     @property
@@ -47,6 +48,10 @@ class SharedExit:
             if self.code is not None or self.is_code_gone or flag == os.WNOHANG:
                 return self.returncode
             self._await_exit()
+
+    def _send_signal(self, sig: int) -> None:
+        self.signals_sent += (sig,)
+        super()._send_signal(sig)  # type: ignore[misc]
 
     def collect_unless_busy(self) -> None:
         """For the pump's loop, which must not wait for a user's thread."""

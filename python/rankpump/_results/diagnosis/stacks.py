@@ -12,7 +12,7 @@ from rankpump._results.diagnosis.text import as_text, harmless
 from rankpump._util.ranges import name_ranks
 
 Frame = tuple[str, int, str]
-"""File, line and function. Like the rest of a stack it is a plain tuple, so that a pickle names no private class."""
+"""File, line and function."""
 
 Frames = tuple[Frame, ...]
 """The outermost first, as in a traceback."""

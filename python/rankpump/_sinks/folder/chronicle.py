@@ -64,9 +64,9 @@ class Chronicle:
         for rank in result:
             if not rank._running:
                 self.rank_ended(attempt, rank, trimmed)
-        is_well = result.returncode == 0 and result.complete and not result.timed_out
+        is_well = result.outcome == "succeeded" and result.complete
         outcome = {"attempt": attempt, **folder_format.outcome_fields(result), "hung_after": result._hung_after}
-        outcome["report"] = None if is_well else result.report()
+        outcome["report"] = None if is_well else result._report_on_ranks()
         if outcome != self._outcome:
             self._outcome = outcome
             self._events.add("result", outcome)

@@ -76,3 +76,12 @@ def _no_pump_is_left_open():
         left_open = len(assembly._open_pumps)
         assembly._close_all()
         assert not left_open
+
+
+@pytest.fixture
+def clock():
+    """The clock of all deadlines, to turn. It goes on at its usual rate afterwards."""
+    from rankpump._util.clock import CLOCK
+
+    yield CLOCK
+    CLOCK.set_rate(1)

@@ -66,6 +66,16 @@ def script(code):
     return [sys.executable, "-c", _PRELUDE + textwrap.dedent(code)]
 
 
+def fast_clock(rate):
+    """A line for a launcher's program, after which its deadlines come `rate` times sooner."""
+    return f"from rankpump._util.clock import CLOCK; CLOCK.set_rate({rate})\n"
+
+
+def fast_rankpump(rate):
+    """The command, with such a clock."""
+    return script(fast_clock(rate) + "from rankpump._cli import main; sys.exit(main())")
+
+
 def with_descendant(code, then=""):
     """A rank that starts `code` as a process with the same pipes, and does not wait for it."""
     return py(f"import subprocess\nchild = subprocess.Popen({py(code)!r}, stdout=1, stderr=2)\n{textwrap.dedent(then)}")

@@ -9,7 +9,7 @@ import stat
 import threading
 
 from rankpump._cli import output, signals
-from rankpump._job.controls import CONSOLE_TIME, Controls
+from rankpump._job.controls import Controls
 from rankpump._os import host
 from rankpump._os.followed_file import held_identities
 from rankpump._os.signals import ENDING, FORWARDED, QUIT
@@ -36,7 +36,9 @@ def follow(options: argparse.Namespace) -> int:
     interruptions: list[int] = []
 
     def interrupt(number: int) -> None:
-        controls.hurry(0 if interruptions else CONSOLE_TIME)
+        if interruptions:
+            controls.drop_console_backlog()
+        controls.hurry_after_signal(number)
         interruptions.append(number)
         ending.set()
 
@@ -57,7 +59,7 @@ def follow(options: argparse.Namespace) -> int:
                 controls.hurry_after_timeout()
             controls.finish_files(ending.is_set)  # a signal, or a reader that leaves, ends the wait for big files
         finally:
-            pump.close(CONSOLE_TIME)
+            pump.close()
         status = _conclude(pump, controls, finder, options)
         return 128 + interruptions[0] if interruptions else status
 

@@ -4,7 +4,7 @@ import argparse
 import threading
 
 from rankpump._cli import output, signals
-from rankpump._job.controls import CONSOLE_TIME, Controls, keep_stderr_for_messages
+from rankpump._job.controls import Controls, keep_stderr_for_messages
 from rankpump._os.signals import ENDING, QUIT
 from rankpump._pump.pump import Pump
 from rankpump._reading.launcher import LogInfo
@@ -34,7 +34,7 @@ def logs(options: argparse.Namespace) -> int:
     interruptions: list[int] = []
 
     def interrupt(number: int) -> None:
-        controls.hurry(console_time=0)
+        controls.drop_console_backlog()
         interruptions.append(number)
         ending.set()
 
@@ -45,7 +45,7 @@ def logs(options: argparse.Namespace) -> int:
             _Player(controls, ending).play(replay)
             controls.finish_files(ending.is_set)
         finally:
-            pump.close(CONSOLE_TIME)
+            pump.close()
         status = output.say_last_words(controls, pump.snapshot(), [])
         return 128 + interruptions[0] if interruptions else status or _DAMAGED * bool(run.folder.problems)
 

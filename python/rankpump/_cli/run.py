@@ -4,14 +4,14 @@ import argparse
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable
 
 from rankpump._cli import output, ranks_to_run, signals
-from rankpump._job.controls import CONSOLE_TIME, JobControls
+from rankpump._job.controls import JobControls
 from rankpump._job.job import OneRunJob
 from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
 from rankpump._results.outcome import has_failed
+from rankpump._util.clock import CLOCK
 
 _JOB_KEYWORDS = (
     *("engine", "grace", "timeout", "keep_going", "merge_stderr", "stdin", "pty", "ready", "ready_timeout"),
@@ -66,11 +66,11 @@ class _Command:
         self._controls.note_signal(number)
         if self._interrupted_by and is_second_ctrl_c(number, self._interrupted_at):
             self._controls.halt(at_once=True)
-            self._controls.hurry(console_time=0)
+            self._controls.drop_console_backlog()
         elif not self._interrupted_by:
-            self._interrupted_by, self._interrupted_at = number, time.monotonic()
+            self._interrupted_by, self._interrupted_at = number, CLOCK.now()
             self._controls.halt()
-            self._controls.hurry(CONSOLE_TIME)
+            self._controls.hurry_after_signal(number)
 
     if sys.platform != "win32":
 

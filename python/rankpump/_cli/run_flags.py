@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rankpump._cli import torchrun_flags, values
 from rankpump._cli.parser import Parser, add_output_flags
-from rankpump._pump.stopping import STOP_TIMEOUT
+from rankpump._pump.grace import GRACE
 
 _DESCRIPTION = """\
 Starts N ranks (processes) of a command and shows all their output. If one fails, it stops the
@@ -46,7 +46,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if options.merge_stderr and options.stderr_ranks is not None:
         parser.error("--stderr-ranks and --merge-stderr cannot be used together: the ranks would have no stderr")
     options.max_restarts = options.max_restarts or 0
-    options.stop_timeout = STOP_TIMEOUT if options.stop_timeout is None else options.stop_timeout
+    options.stop_timeout = ... if options.stop_timeout is None else options.stop_timeout
     return options
 
 
@@ -102,12 +102,16 @@ def build_parser() -> Parser:
     add("--ready", metavar="TEXT", help="fail unless each rank prints a line with TEXT")
     add("--ready-timeout", **seconds, help="how long the ranks have to print that line")
     add("--timeout", **seconds, help="stop the ranks after this long")
-    add("--stop-timeout", **seconds, help="from SIGTERM to SIGKILL, for ranks to save; inf waits (default: 5)")
+    add(
+        "--stop-timeout",
+        **seconds,
+        help="for ranks to save before SIGKILL; inf waits (default: 30; 600 after a signal)",
+    )
     add(
         "--grace",
         **seconds,
-        default=2.0,
-        help="how long to read on if a rank's child outlives it; inf waits (default: 2)",
+        default=GRACE,
+        help="how long to read on if a rank's child outlives it; inf waits (default: 10)",
     )
 
     add = parser.group("other hosts, by ssh")

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable, Iterator
 
 from rankpump._job.driver import Run
-from rankpump._launch.local import Launcher
+from rankpump._launch.local import Doubt, Launcher
 from rankpump._launch.request import StartRequest
-from rankpump._launch.watchdog import Watchdog
 from rankpump._os import cgroup
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.table import Attempt, RankExited
+from rankpump._util.clock import CLOCK
 from rankpump._util.ranges import name_ranks
 from rankpump._util.threads import Parker, Reply
 from rankpump._util.waiting import Deadline, Steps, Until
@@ -26,7 +26,6 @@ class Attempts:
         self.launcher = launcher
         self.is_command = False  # then messages name flags, and the limit on open files may be raised
         self._parts = parts
-        self._watchdog: Watchdog | None = None
         self._memory_kills: int | None = None  # the cgroup's count when the attempt began
         self._is_mid_start = False  # some ranks may run that are not in the table yet
         self._is_suspended, self._resumed = False, Parker()
@@ -56,7 +55,7 @@ class Attempts:
             processes=lambda: parts.processes,
             start_processes=parts.start_processes,
             files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
-            watchdog=self._watchdog,
+            stop_timeout=parts.stopper.timeout(),
             may_raise_limit=self.is_command,
             warn=parts.loop.warn,
             is_cancelled=is_cancelled,
@@ -66,6 +65,8 @@ class Attempts:
         run.attempt.planned_size, run.attempt.has_other_nodes = len(seats), size > len(seats)
         self._memory_kills = None if launcher.is_remote else cgroup.count_memory_kills()
         parts.sinks.before_adding()
+        if not launcher.is_remote:
+            parts.watching.begin()
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
         if run.is_only and not run.attempt.number:
             self._warn_of_absent_ranks(size)
@@ -105,21 +106,19 @@ class Attempts:
         if is_unexplained and before is not None and (cgroup.count_memory_kills() or 0) > before:
             rank.killer = "memory"
 
-    def release(self, attempt: Attempt) -> Steps[None]:
+    def release(self, attempt: Attempt, is_cancelled: Callable[[], bool]) -> Steps[None]:
         """Its ranks have ended, and another attempt may follow."""
-        if self.launcher.is_remote:
-            yield from self._parts.loop.on_helper("disconnect", self.launcher.end_attempt)
+        loop = self._parts.loop
+        if self.launcher.is_remote and (doubt := (yield from loop.on_helper("disconnect", self.launcher.end_attempt))):
+            loop.warn(f"{_describe(doubt)}; no new rank starts before then")
+            yield Until(is_cancelled, doubt.sure_at)
         yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
         yield from self._parts.sinks.store(attempt)
 
-    def start_watchdog(self) -> None:
-        self._watchdog = Watchdog(self._parts.loop)
-
     def _disconnect(self) -> None:
         """On a helper, at the close."""
-        self.launcher.end_attempt()
-        if self._watchdog:
-            self._watchdog.dismiss(self._parts.table.ranks())
+        if doubt := self.launcher.end_attempt():
+            self._parts.loop.warn(_describe(doubt))
 
     @contextlib.contextmanager
     def ranks_suspended(self) -> Iterator[None]:
@@ -130,13 +129,18 @@ class Attempts:
                 self._is_suspended = True
                 self._parts.loop.run(self._await_ranks_in_mid_start())
                 # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
-                self._parts.loop.run(self._parts.stopper.signal_descendants_too(signal.SIGSTOP))
+                self._parts.loop.run(self._parts.signaller.signal_sessions(signal.SIGSTOP))
                 self.launcher.flush_signals()
                 yield
             finally:
                 self._is_suspended = False
                 self._resumed.unpark()
-                self._parts.loop.run(self._parts.stopper.signal_descendants_too(signal.SIGCONT))
+                self._parts.loop.run(self._parts.signaller.signal_sessions(signal.SIGCONT))
 
     def _await_ranks_in_mid_start(self) -> Steps[None]:
         yield Until(lambda: not (self._is_mid_start or self._parts.intake.being_added), Deadline(_START_PATIENCE))
+
+
+def _describe(doubt: Doubt) -> str:
+    seconds = max(1, doubt.sure_at.at - CLOCK.now())
+    return f"{doubt.who} may still run, out of reach; a rank that has lost its launcher ends within {seconds:.0f} s"

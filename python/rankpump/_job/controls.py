@@ -1,7 +1,6 @@
 """All that the command may do to a `Pump` or a `Job` beyond what any launcher can. Any thread may use it."""
 
-import math
-import time
+import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -15,19 +14,14 @@ from rankpump._results.result import Result, SinkError
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.host import SinkQueue
 from rankpump._util.ranges import name_ranks
-from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
+from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead
 
 if TYPE_CHECKING:
     from rankpump._pump.pump import Pump
     from rankpump._pump.sources.playback import Playback
 
-CONSOLE_TIME = 2.0
-"""What a console gets for its backlog after a signal."""
-
 _SINK_CHECK = 0.1
 _READING_CHECK = 0.5
-_STUCK_AFTER = 10.0
-_FIRST_NOTICE, _LATER_NOTICES = 1.5, 10.0  # the seconds before each word about a stop that is taking time
 
 
 def claim_terminal(console: Console) -> None:
@@ -43,9 +37,9 @@ class Controls:
     def __init__(self, owner: "Pump | Job", console: Console) -> None:
         """From now on warnings go to the console, between the ranks' lines."""
         self._parts = parts = owner._parts
-        self.is_hurried = False
+        self.is_hurried = False  # the command must end, even if nobody reads what it says
         self._console = console
-        self._console_time = math.inf
+        parts.sinks.tell_of_failure = self._tell_of_failure
         parts.loop.subscribe(Warned, lambda event: console._say(f"rankpump: {event.text}", "stderr"))
 
     @property
@@ -68,20 +62,18 @@ class Controls:
     def has_reader_left(self) -> bool:
         return self._console._has_lost_its_reader()
 
-    def hurry(self, console_time: float | None) -> None:
-        """Once the ranks are gone, gives up on any sink that is stuck, and on the console after `console_time`."""
-
-        def begin() -> None:
-            self._console_time = min(self._console_time, math.inf if console_time is None else console_time)
-            if not self.is_hurried:
-                self.is_hurried = True
-                self._parts.loop.run_in_background(self._give_up_on_slow_sinks())
-
-        self._parts.loop.post(begin)
+    def hurry_after_signal(self, number: int) -> None:
+        """Once the ranks are gone, gives up on any sink that is stuck, and after Ctrl-C on a terminal's backlog."""
+        self.is_hurried, stuck_sinks = True, self._parts.stuck_sinks
+        self._parts.loop.post(stuck_sinks.cut_terminals if number == signal.SIGINT else stuck_sinks.watch)
 
     def hurry_after_timeout(self) -> None:
-        """A file or a pipe gets all of its backlog. A terminal could take minutes to draw it, and keeps none of it."""
-        self.hurry(CONSOLE_TIME if self._console._terminals() else None)
+        self.hurry_after_signal(signal.SIGINT)
+
+    def drop_console_backlog(self) -> None:
+        """Once the ranks are gone, wherever the console writes."""
+        self.hurry_after_timeout()
+        self._parts.loop.run_in_background(self._parts.stuck_sinks.drop_backlog(self._console_queues(), delay=0))
 
     def finish_files(self, is_cut_short: Callable[[], bool]) -> None:
         """Waits until the followed files are read, unless `is_cut_short`, and then until the sinks are written."""
@@ -107,25 +99,16 @@ class Controls:
         return not {self._parts.sinks.queues[queue] for queue in self._parts.sinks.failed()}.issuperset(result.lost)
 
     def _await_console(self, is_cut_short: Callable[[], bool]) -> None:
-        queues = [queue for queue, sink in self._parts.sinks.queues.items() if sink is self._console]
+        queues = self._console_queues()
         while queues[1:] and any(map(SinkQueue.is_behind, queues)) and not is_cut_short():
             self._parts.loop.run(_until_caught_up(queues))
 
-    def _give_up_on_slow_sinks(self) -> Steps[None]:
-        yield from pause(_SINK_CHECK)
-        yield Until(lambda: not self._parts.table.attempt.running_processes)
-        began = time.monotonic()
-        progress: dict[SinkQueue, tuple[int, float]] = {}  # each queue's position, and since when it has been there
-        while True:
-            now = time.monotonic()
-            for queue, sink in self._parts.sinks.queues.items():
-                position, since = progress.get(queue, (-1, now))
-                if not queue.is_behind() or queue.position_done() != position:
-                    progress[queue], since = (queue.position_done(), now), now
-                is_late = sink is self._console and now >= began + self._console_time
-                if queue.is_behind() and (is_late or now >= since + _STUCK_AFTER):
-                    queue.drop_all()
-            yield from pause(_SINK_CHECK)
+    def _console_queues(self) -> list[SinkQueue]:
+        return [queue for queue, sink in self._parts.sinks.queues.items() if sink is self._console]
+
+    def _tell_of_failure(self, event: SinkFailed) -> None:
+        if not self.has_reader_left():  # after `| head`, a command ends without a word
+            self._parts.loop.warn(event.text)
 
 
 class JobControls(Controls):
@@ -134,24 +117,21 @@ class JobControls(Controls):
         self.error: Exception | None = None  # why the ranks did not start or get ready
         self._job, self._driver, self._has_ptys = job, job._driver, job._attempts.launcher.plan.pty
         self._is_taking_stacks = False
-        job._attempts.is_command = True
+        job._attempts.is_command = self._parts.stopper.hears_signals = True
         self.ranks_suspended = job._attempts.ranks_suspended
         if self._has_ptys:
             self._parts.processes.leave_size_to_caller()
         self._parts.loop.subscribe(RanksKilled, self._tell_of_early_kill)
-        self._parts.loop.run_in_background(self._tell_of_slow_stops())
 
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())
 
     def run_and_close(self, n: int | None) -> None:
-        """Runs the job under a watchdog."""
-        self._job._attempts.start_watchdog()
         self._job._close(self._run(self._job._new_run(n, is_only=True)))
 
     def halt(self, at_once: bool = False) -> None:
         """Like `Job.stop`, but it does not wait."""
-        self._parts.loop.post(lambda: self._driver.halt(0 if at_once else self._driver.stop_timeout))
+        self._parts.loop.post(lambda: self._driver.halt(0 if at_once else ...))
 
     def note_signal(self, number: int) -> None:
         self._parts.loop.post(lambda: self._parts.table.record_signal(number))
@@ -161,7 +141,7 @@ class JobControls(Controls):
 
     def send_signal(self, number: int) -> None:
         """Like `Job.send_signal`, but it does not wait, and also works while the ranks are not ready."""
-        self._parts.loop.start_task(self._parts.stopper.send_signal(number))
+        self._parts.loop.start_task(self._parts.signaller.send_signal(number))
 
     def follow_terminal_size(self) -> None:
         if self._has_ptys:
@@ -184,19 +164,8 @@ class JobControls(Controls):
             self._parts.loop.warn((yield from self._job._stacks()))
             self._is_taking_stacks = False
 
-    def _tell_of_slow_stops(self) -> Steps[None]:
-        stopper = self._parts.stopper
-        while (yield Until(stopper.is_busy)):
-            delay = _FIRST_NOTICE
-            while not (yield Until(lambda: not stopper.is_busy(), Deadline(delay))):
-                numbers, left = stopper.outstanding()
-                if numbers and left >= 1:
-                    limit = "" if left == math.inf else f" up to {left:.0f} s more"
-                    self._parts.loop.warn(f"waiting{limit} for {name_ranks(numbers)} to end")
-                delay = _LATER_NOTICES
-
     def _tell_of_early_kill(self, event: RanksKilled) -> None:
-        if event.timeout != self._driver.stop_timeout:
+        if event.timeout != self._parts.stopper.timeout():
             self._parts.loop.warn(f"killed {event.who} without waiting for --stop-timeout")
 
 

@@ -8,7 +8,7 @@ from rankpump._launch.request import exit_status_for
 from rankpump._pump.intake import Cpus
 from rankpump._pump.loop import Task
 from rankpump._pump.pump_loop import Closing, PumpLoop
-from rankpump._pump.stopping import Stopper
+from rankpump._pump.stopping import Stopper, Timeout
 from rankpump._pump.table import Attempt, RankAdded, RankExited, RankState, RankTable
 from rankpump._pump.waiters import Waiters, timeout_error
 from rankpump._results.names import HandshakeError, NotInitializedError, StateError
@@ -43,23 +43,22 @@ class Driver:
         stopper: Stopper,
         waiters: Waiters,
         launch: Callable[[Run, Callable[[], bool]], Steps[Reply[int]]],
-        release: Callable[[Attempt], Steps[None]],
+        release: Callable[[Attempt, Callable[[], bool]], Steps[None]],
         handshake: Handshake | None,
         state: State,
         timeout: float | None,
-        stop_timeout: float | None,
         restart_delay: float,
         watch: Callable[[Attempt, Callable[[float], None]], Steps[None]] | None,
     ) -> None:
         """`launch` and `release` are the methods of `Attempts`. `watch` looks out for silence, and reports a hang."""
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
-        self.stop_timeout, self._restart_delay = stop_timeout, restart_delay
+        self._restart_delay = restart_delay
         self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
         self._launch, self._release, self._handshake = launch, release, handshake
         self._state, self._timeout, self._watch = state, timeout, watch
         self._run: Run | None = None
         self._world_size = 0
-        self._kill_after = stop_timeout  # for the next stop
+        self._kill_after: Timeout = ...  # for the next stop
         self._is_leaving = False
         self._activity: Task[None] | None = None  # what will bring the event that the present phase waits for
         self._timer: Task[None] | None = None
@@ -73,7 +72,7 @@ class Driver:
 
     def reconfigure(self, run: Run) -> Steps[None]:
         if self._run and self._run.was_ready and not self._state.may_reconfigure():
-            self.halt(self.stop_timeout)  # a restart is under way
+            self.halt(...)  # a restart is under way
         yield UntilRead(lambda: self._state.may_reconfigure())
         self._begin(run, "reconfigure")
         yield UntilRead(lambda: run.was_ready or run.is_over)
@@ -87,10 +86,12 @@ class Driver:
             raise TimeoutError(self._waiters.snapshot(run.attempt).report())
         raise NotInitializedError("the job was stopped while its ranks were starting")
 
-    def give_up(self, run: Run) -> Steps[None]:
+    def give_up(self, run: Run, signal: int | None) -> Steps[None]:
         """The caller of `reconfigure` has been interrupted. If its ranks are not ready yet, they are stopped."""
         if run is self._run and not (run.was_ready or run.is_over):
-            self.halt(self.stop_timeout)
+            if signal:
+                self._table.record_signal(signal)
+            self.halt(...)
             yield Until(lambda: run.is_over or self._state.phase == "restarting")
 
     def run_once(self, run: Run) -> Steps[Attempt]:
@@ -123,13 +124,13 @@ class Driver:
         """The present attempt has been ready. Unlike `size`, this outlasts the close."""
         return self._state.is_initialized
 
-    def halt(self, kill_after: float | None) -> None:
+    def halt(self, kill_after: Timeout) -> None:
         """Begins to stop the run, wherever it is."""
         if not self._loop.is_closing:
             self._kill_after = kill_after
             self._handle("halt")
 
-    def stop(self, kill_after: float | None, must_wait: bool = True) -> Steps[None]:
+    def stop(self, kill_after: Timeout, must_wait: bool = True) -> Steps[None]:
         self.halt(kill_after)
         if must_wait:
             yield from self._stopper.wait(self._table.ranks(), kill_after)
@@ -137,9 +138,9 @@ class Driver:
     def stop_for_signal(self, number: int, must_wait: bool = True) -> Steps[None]:
         """The signal has come from outside."""
         self._table.record_signal(number)
-        yield from self.stop(self.stop_timeout, must_wait)
+        yield from self.stop(..., must_wait)
 
-    def leave(self, kill_after: float | None, has_waited: bool = False) -> Steps[None]:
+    def leave(self, kill_after: Timeout, has_waited: bool = False) -> Steps[None]:
         """Refuses new runs, and stops the present one. Even after a wait, another thread may have begun one."""
         self._is_leaving = True
         if not (has_waited and self._state.phase in ("idle", "finished")):
@@ -162,7 +163,7 @@ class Driver:
             raise StateError("the pump is closed")
         if self._run:
             self._run.is_over = True
-        self._run, run.attempt, self._kill_after = run, self._table.attempt, self.stop_timeout
+        self._run, run.attempt, self._kill_after = run, self._table.attempt, ...
         if self._timer:
             self._timer.is_cancelled = True
         if self._timeout is not None:
@@ -186,7 +187,7 @@ class Driver:
     def _time_out(self, run: Run, timeout: float) -> Steps[None]:
         yield from pause(timeout)
         state, attempt = self._state, self._table.attempt
-        waits_for_eof = self._stopper.grace is None and bool(attempt.unended)
+        waits_for_eof = self._stopper.grace.seconds is None and bool(attempt.unended)
         is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks() or not state.may_reconfigure()
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True
@@ -256,10 +257,14 @@ class Driver:
     def _inquire(self, attempt: Attempt, action: Action) -> Steps[None]:
         from rankpump._job import inquiry  # deferred: a healthy job needs none
 
+        def stop(ranks: list[RankState]) -> Steps[None]:
+            self._stopper.begin(ranks, self._kill_after)
+            yield Until(self._stopper.has_asked_all)
+
         if action == "take stacks and stop":
-            yield from inquiry.record_stacks(self._loop, attempt, "hung" if attempt.hung_after else "stopping")
+            yield from inquiry.record_stacks(self._loop, attempt, "hung" if attempt.hung_after else "stopping", stop)
         elif self._failed:
-            yield from inquiry.await_cause(self._loop, attempt, self._failed)
+            yield from inquiry.await_cause(self._loop, attempt, self._failed, stop)
         self._stopper.begin(self._table.ranks(), self._kill_after)
 
     def _cut_inquiry_short(self) -> None:
@@ -300,9 +305,9 @@ class Driver:
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:
-        self._stopper.begin(self._table.ranks(), self.stop_timeout)
+        self._stopper.begin(self._table.ranks(), ...)
         yield UntilRead(self._waiters.have_ended(attempt))
-        yield from self._release(attempt)
+        yield from self._release(attempt, lambda: self._state.is_halted())
         if self._state.restarts and self._restart_delay:  # a `reconfigure` is no restart, and has no delay
             yield Until(lambda: self._state.is_halted(), Deadline(self._restart_delay))
         self._handle("retired")

@@ -4,7 +4,6 @@ import _thread
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import FrameType
@@ -13,9 +12,10 @@ from rankpump._job.driver import Driver
 from rankpump._os import signals
 from rankpump._pump.loop import Task
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.stopping import Stopper
+from rankpump._pump.signalling import Signaller
 from rankpump._sinks.base import BaseSink
 from rankpump._util import deferred
+from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Steps, pause
 
 _MAIN_THREAD_PATIENCE = 2.0  # after the ranks have ended, and after each line that the launcher's loop takes then
@@ -31,12 +31,12 @@ class Handlers:
         self,
         loop: PumpLoop,
         driver: Driver,
-        stopper: Stopper,
+        signaller: Signaller,
         sinks: list[BaseSink],
         ranks_suspended: Callable[[], AbstractContextManager[None]],
         close_job: Callable[[], None],
     ) -> None:
-        self._loop, self._driver, self._stopper, self._sinks = loop, driver, stopper, sinks
+        self._loop, self._driver, self._signaller, self._sinks = loop, driver, signaller, sinks
         self._ranks_suspended, self._close_job = ranks_suspended, close_job
         self._pending: int | None = None  # the signal whose earlier action is yet to follow
         self._resending: Task[None] | None = None
@@ -65,11 +65,11 @@ class Handlers:
             with self._ranks_suspended():
                 self._act_as_before(number, frame)
         elif number not in signals.ENDING:
-            self._loop.start_task(self._stopper.send_signal(number))
+            self._loop.start_task(self._signaller.send_signal(number))
             if callable(earlier := self._earlier[number]):
                 earlier(number, frame)
         elif not self._pending:
-            self._pending, self._first_at = number, time.monotonic()
+            self._pending, self._first_at = number, CLOCK.now()
             self._resending = self._loop.start_task(self._stop_and_resend(number))
         elif self._was_resent:
             self._run_earlier_action(frame)

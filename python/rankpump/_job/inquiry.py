@@ -5,6 +5,7 @@ peers fail first, and it would be terminated before it has printed its error.
 """
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rankpump._pump.pump_loop import PumpLoop
@@ -15,6 +16,9 @@ from rankpump._util.waiting import Deadline, Steps, Until
 if TYPE_CHECKING:
     from rankpump._job.stack_taking import Occasion
 
+Stop = Callable[[list[RankState]], Steps[None]]
+"""Begins to stop these ranks, and returns when they have been asked."""
+
 HOLD = 10.0
 """How long the stop waits after a victim's failure."""
 
@@ -22,7 +26,7 @@ _NOTICE_AFTER = 1.5
 _PIPE_LAG, _SSH_LAG = 0.05, 0.5  # how long after an exit its last lines may come, if a descendant delays the EOF
 
 
-def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState]) -> Steps[None]:
+def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop: Stop) -> Steps[None]:
     """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`."""
     end, notice = Deadline(HOLD), Deadline(_NOTICE_AFTER)
     victims, has_timed_out, has_warned = 0, False, False  # the first so many of `failed` are known to be victims
@@ -34,7 +38,7 @@ def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState]) -> St
                 return
             victims, has_timed_out = victims + 1, has_timed_out or ending.loss == "did not answer"
         elif end.has_passed():
-            yield from record_stacks(loop, attempt, "hung" if has_timed_out else "stopping")
+            yield from record_stacks(loop, attempt, "hung" if has_timed_out else "stopping", stop)
             return
         elif notice.has_passed() and not has_warned:
             loop.warn(f"a rank has lost a peer: waiting up to {HOLD:g} s for the one at fault to show its error")
@@ -45,15 +49,13 @@ def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState]) -> St
 
 
 def _until_read(rank: RankState) -> Steps[None]:
-    lag = _SSH_LAG if rank.control and rank.control.late_output[0] else _PIPE_LAG
+    lag = _SSH_LAG if rank.control and rank.control.is_remote else _PIPE_LAG
     yield Until(lambda: not rank.open_stream_keys(), Deadline((rank.exited_at or 0) + lag - time.monotonic()))
 
 
-def record_stacks(loop: PumpLoop, attempt: Attempt, occasion: "Occasion") -> Steps[None]:
+def record_stacks(loop: PumpLoop, attempt: Attempt, occasion: "Occasion", stop: Stop) -> Steps[None]:
     """The ranks that still run count as stopped from now on, though the stop follows only after this."""
     if ranks := mark_stopped(list(attempt.ranks.values())):
         from rankpump._job import stack_taking  # deferred: it is slow to import, and most failures need no stacks
 
-        taken = yield from stack_taking.take(loop, ranks, occasion)
-        for number, stack in taken.items():
-            attempt.ranks[number].stack = tuple(stack)
+        yield from stack_taking.record(loop, ranks, occasion, stop)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
@@ -15,9 +16,10 @@ from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.local import Launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan, checked_master
-from rankpump._os import host
+from rankpump._os import host, signals
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.stopping import STOP_TIMEOUT, RanksKilled
+from rankpump._pump.grace import GRACE
+from rankpump._pump.stopping import RanksKilled, checked_timeout
 from rankpump._pump.table import Attempt
 from rankpump._results.names import Sink
 from rankpump._results.result import Result
@@ -53,7 +55,7 @@ class Job:
         keep_going: bool = False,
         check: bool = False,
         engine: EngineName | None = None,
-        grace: float | None = 2.0,
+        grace: float | None = GRACE,
         merge_stderr: bool = False,
         stdin: Literal["none", "0", "all", "prompt"] | int | None = "none",
         pty: bool = False,
@@ -63,7 +65,7 @@ class Job:
         hosts: str | Iterable[str] | None = None,
         hostfile: str | os.PathLike[str] | None = None,
         ssh: str | Sequence[str] | None = None,
-        stop_timeout: float | None = STOP_TIMEOUT,
+        stop_timeout: float | EllipsisType | None = ...,
         handle_signals: bool = False,
         hang_timeout: float | None = None,
         nnodes: int | None = None,
@@ -81,7 +83,7 @@ class Job:
         timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
         self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
         host.refuse_patched("subprocess")
-        stop_timeout = checks.seconds("stop_timeout", stop_timeout)
+        stop_timeout = checked_timeout("stop_timeout", stop_timeout)
         if handle_signals and threading.current_thread() is not threading.main_thread():
             raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
         if ready is None and ready_timeout is not None:
@@ -115,18 +117,18 @@ class Job:
             handshake,
             state,
             timeout,
-            stop_timeout,
             delay,
             watch,
         )
+        parts.stopper.users_timeout, parts.stopper.hears_signals = stop_timeout, handle_signals
+        parts.stop_ranks = self._driver.leave
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
         self._run_due_signal_action: Callable[[], None] = lambda: None
         if handle_signals:
             from rankpump._job.handlers import Handlers  # deferred: the command has handlers of its own
 
-            attempts.start_watchdog()
             handlers = Handlers(
-                parts.loop, self._driver, parts.stopper, parts.sinks.all, attempts.ranks_suspended, self._close
+                parts.loop, self._driver, parts.signaller, parts.sinks.all, attempts.ranks_suspended, self._close
             )
             self._run_due_signal_action = handlers.run_due_action
 
@@ -156,8 +158,8 @@ class Job:
         run = self._new_run(n, limit)
         try:
             self._parts.loop.run(self._driver.reconfigure(run))
-        except BaseException:
-            self._parts.loop.run(self._driver.give_up(run))
+        except BaseException as error:
+            self._parts.loop.run(self._driver.give_up(run, signals.behind(error)))
             raise
         finally:
             self._run_due_signal_action()
@@ -195,13 +197,12 @@ class Job:
         It is safe at any time. It also ends a `reconfigure` that is under way, and prevents restarts. With `wait=False`
         it returns at once, and the stop goes on.
         """
-        limit = self._driver.stop_timeout if timeout is ... else checks.seconds("timeout", timeout)
-        self._parts.loop.run(self._driver.stop(limit, wait))
+        self._parts.loop.run(self._driver.stop(checked_timeout("timeout", timeout), wait))
 
     def send_signal(self, signal: int) -> None:
-        """Signals each running rank's own process. Raises `NotInitializedError` if the job has no ranks."""
+        """Signals each running rank's program. Raises `NotInitializedError` if the job has no ranks."""
         self._parts.loop.call(self._driver.check_initialized)
-        self._parts.loop.run(self._parts.stopper.send_signal(checks.signal_number(signal)))
+        self._parts.loop.run(self._parts.signaller.send_signal(checks.signal_number(signal)))
 
     def stacks(self) -> str:
         """Says where in their code the running ranks are, with equal stacks grouped. The ranks keep running.
@@ -213,7 +214,7 @@ class Job:
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
         try:
-            self._close()
+            self._close(error=sys.exc_info()[1])  # it may be called from a `finally`
         finally:
             self._run_due_signal_action()
 
@@ -225,7 +226,7 @@ class Job:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            self._close(None if kind else self._finish())
+            self._close(None if kind else self._finish(), error)
         finally:
             self._run_due_signal_action()
         if not (kind or self._parts.loop.is_forked):
@@ -236,9 +237,9 @@ class Job:
     def _check_launcher(self, launcher: Launcher) -> None:
         """Called before any sink is opened."""
 
-    def _close(self, finishing: Steps[None] | None = None) -> None:
+    def _close(self, finishing: Steps[None] | None = None, error: BaseException | None = None) -> None:
         self._parts.loop.check_may_wait("close")
-        self._parts.leave(finishing, self._driver.leave, self._driver.stop_timeout)
+        self._parts.leave(finishing, error)
 
     def _stacks(self) -> Steps[str]:
         from rankpump._job.stack_taking import describe  # deferred: few jobs ask for it
@@ -246,7 +247,7 @@ class Job:
         return (yield from describe(self._parts.loop, self._parts.table.ranks()))
 
     def _tell_of_kill(self, event: RanksKilled) -> None:
-        if event.timeout == self._driver.stop_timeout:  # otherwise the user has just asked for it
+        if event.timeout == self._parts.stopper.timeout():  # otherwise the user has just asked for it
             request = "Ctrl-Break" if os.name == "nt" else "SIGTERM"
             advice = (
                 f"for more time to save work, raise {'--stop-timeout' if self._attempts.is_command else 'stop_timeout'}"
@@ -272,7 +273,7 @@ class Job:
     def _finish(self) -> Steps[None]:
         attempt = yield from self._driver.finish(NEVER)
         yield from self._parts.waiters.until_done(attempt, NEVER)
-        yield from self._driver.leave(self._driver.stop_timeout, has_waited=True)
+        yield from self._driver.leave(..., has_waited=True)
 
 
 class OneRunJob(Job):
@@ -299,7 +300,7 @@ def run(
     check: bool = False,
     ready: Marker | Handshake | None = None,
     engine: EngineName | None = None,
-    grace: float | None = 2.0,
+    grace: float | None = GRACE,
     merge_stderr: bool = False,
     stdin: Literal["none", "0", "all", "prompt"] | int | None = "none",
     pty: bool = False,
@@ -309,7 +310,7 @@ def run(
     hosts: str | Iterable[str] | None = None,
     hostfile: str | os.PathLike[str] | None = None,
     ssh: str | Sequence[str] | None = None,
-    stop_timeout: float | None = STOP_TIMEOUT,
+    stop_timeout: float | EllipsisType | None = ...,
     handle_signals: bool = False,
     hang_timeout: float | None = None,
     nnodes: int | None = None,
@@ -344,9 +345,9 @@ def run(
         hosts: Runs the ranks on these hosts, over ssh.
         hostfile: A file that names such hosts.
         ssh: The command that reaches a host, in place of `ssh`.
-        stop_timeout: The seconds from SIGTERM to SIGKILL in any stop: 5 by default, or None for no limit. A kill is
-            logged as a warning.
-        handle_signals: Passes the launcher's signals on to the ranks, and lets none outlive it.
+        stop_timeout: The seconds from SIGTERM to SIGKILL in any stop, or None for no limit. By default 30, and 600
+            after a signal from outside. A kill is logged as a warning.
+        handle_signals: Passes the launcher's signals on to the ranks, and reads their last output before it ends.
         hang_timeout: When no rank has printed for so many seconds, takes their stacks and stops them as timed out.
         nnodes: How many nodes the job has, if something else starts a launcher on each.
         node_rank: This node's number among those, from 0.

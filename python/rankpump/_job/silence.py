@@ -56,7 +56,7 @@ class SilenceWatch:
                     self._loop.warn("\n".join([f"{who}: silent for {limit:g} s while others print", *_quotes(silent)]))
             elif min(silences.values()) >= limit and all_warned_at != (total := _bytes_read(attempt)):
                 all_warned_at, quotes = total, _quotes(list(silences))
-                taken = yield from stack_taking.take(self._loop, _running(attempt), "going on")
+                taken = yield from stack_taking.take(self._loop, _running(attempt))
                 shown = (f"  {line}" for line in show_grouped(taken, _MOST_QUOTED))
                 self._loop.warn("\n".join([f"all running ranks have been silent for {limit:g} s", *quotes, *shown]))
 

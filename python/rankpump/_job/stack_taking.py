@@ -1,13 +1,14 @@
 """Takes the stacks of running ranks: by py-spy, or for ranks that are about to be stopped, by SIGABRT."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping
-from typing import Literal, TypeVar
+from typing import Literal
 
 from rankpump._launch import pythons
-from rankpump._launch.agent import RemoteRank
 from rankpump._launch.pythons import Python, Target
+from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.shell import LocalShell
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.table import RankState
@@ -16,8 +17,6 @@ from rankpump._results.diagnosis.stacks import Stack
 from rankpump._results.diagnosis.text import harmless
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps, Until
-
-_T = TypeVar("_T")
 
 Occasion = Literal["going on", "stopping", "hung"]
 """What the job is doing. Only a hung one's ranks may be aborted, and a stop that is due must not wait long."""
@@ -33,38 +32,82 @@ _REFUSED = "py-spy may not trace it: that needs root or CAP_SYS_PTRACE, or on Li
 
 def describe(loop: PumpLoop, ranks: list[RankState]) -> Steps[str]:
     """The stacks of those that run, as text. They go on running."""
-    taken = yield from take(loop, [rank for rank in ranks if rank.is_running], "going on")
+    taken = yield from take(loop, [rank for rank in ranks if rank.is_running])
     return "\n".join(stacks.show_grouped(taken, _MOST_SHOWN)) or "no rank is running"
 
 
-def take(loop: PumpLoop, ranks: list[RankState], occasion: Occasion) -> Steps[dict[int, Stack]]:
-    """The keys are rank numbers. A stack that could not be taken says why."""
+def take(loop: PumpLoop, ranks: list[RankState]) -> Steps[dict[int, Stack]]:
+    """By rank number. The ranks go on running, and a stack that could not be taken says why."""
+    return (yield from _take(loop, {rank.number: rank for rank in ranks}, "going on"))[0]
+
+
+def record(
+    loop: PumpLoop, ranks: list[RankState], occasion: Occasion, stop: Callable[[list[RankState]], Steps[None]]
+) -> Steps[None]:
+    """Gives ranks that are about to be stopped their stacks. SIGABRT must not cost a rank its chance to save.
+
+    So a Python that may catch SIGTERM gets that first, and SIGABRT only if it is still there when it is to be killed.
+    Those are asked before any other is aborted, whose death could make them crash.
+    """
+    by_number = {rank.number: rank for rank in ranks}
+    taken, stackless = yield from _take(loop, by_number, occasion)
+    for number, stack in taken.items():
+        by_number[number].stack = tuple(stack)
+    if occasion == "hung" and stackless:
+        abort = functools.partial(_abort, loop, taken)
+        savers = [by_number[number] for number, python in stackless.items() if python.may_catch_term]
+        for rank in savers:
+            why = f"it was asked to end first, so that it could save, and {taken[rank.number].why_none}"
+            rank.stack, rank.before_kill = tuple(Stack(why_none=why)), abort
+        yield from stop(savers)
+        yield from abort([by_number[number] for number, python in stackless.items() if not python.may_catch_term])
+
+
+def _take(
+    loop: PumpLoop, ranks: dict[int, RankState], occasion: Occasion
+) -> Steps[tuple[dict[int, Stack], dict[int, Python]]]:
+    """By rank number: each stack, or why there is none; and the Pythons of which py-spy could take none."""
     if os.name == "nt":
         why = "rankpump takes no stacks on Windows: run `py-spy dump --pid PID` while the job runs"
-        return {rank.number: Stack(why_none=why) for rank in ranks if occasion != "stopping"}
-    try:
-        return (yield from _take(loop, {rank.number: rank for rank in ranks}, occasion))
-    except OSError as error:  # such as no /bin/sh, or too many processes
-        return {rank.number: Stack(why_none=f"a shell cannot be started: {error.strerror}") for rank in ranks}
-
-
-def _take(loop: PumpLoop, ranks: dict[int, RankState], occasion: Occasion) -> Steps[dict[int, Stack]]:
-    def on_helper(work: Callable[[], _T]) -> Steps[_T]:
-        return loop.on_helper("stacks", work)
-
+        return {number: Stack(why_none=why) for number in ranks if occasion != "stopping"}, {}
     targets, deadline = _targets(ranks), Deadline(_SPYING_TIME[occasion])
-    found = yield from on_helper(lambda: pythons.find(targets, deadline))
-    alive = {number: python for number, python in found.items() if python}
-    taken = {number: Stack(why_none=stacks.NO_PYTHON if number in found else stacks.TOO_SLOW) for number in ranks}
-    taken |= yield from on_helper(lambda: _spy(alive, deadline))
-    if occasion == "hung" and (left := {number: alive[number] for number in alive if not taken[number].main}):
-        if doomed := {number: python for number, python in left.items() if python.dumps_on_abort}:
+
+    def take() -> tuple[dict[int, Stack], dict[int, Python]]:
+        found = pythons.find(targets, deadline)
+        alive = {number: python for number, python in found.items() if python}
+        taken = {number: Stack(why_none=stacks.NO_PYTHON if number in found else stacks.TOO_SLOW) for number in ranks}
+        taken |= _spy(alive, deadline)
+        return _with_sources(taken, targets), {number: alive[number] for number in alive if not taken[number].main}
+
+    try:
+        return (yield from loop.on_helper("stacks", take))
+    except OSError as error:  # such as no /bin/sh, or too many processes
+        return {number: Stack(why_none=f"a shell cannot be started: {error.strerror}") for number in ranks}, {}
+
+
+def _abort(loop: PumpLoop, without_abort: dict[int, Stack], ranks: list[RankState]) -> Steps[None]:
+    """Sends SIGABRT, on which Python's fault handler prints the stack, and records that."""
+    if not ranks:
+        return
+    by_number = {rank.number: rank for rank in ranks}
+    targets = _targets(by_number)
+    with contextlib.suppress(OSError):  # no shell can be started, so they keep the reason that they have
+        found = yield from loop.on_helper("stacks", lambda: pythons.find(targets, Deadline(_ABORTING_TIME)))
+        alive = {number: python for number, python in found.items() if python}
+        if doomed := {number: python for number, python in alive.items() if python.dumps_on_abort}:
             loop.warn(f"sending SIGABRT to {name_ranks(doomed)}, on which Python prints its stack")
-        yield from on_helper(functools.partial(pythons.abort, doomed.values(), Deadline(_ABORTING_TIME)))
-        yield Until(lambda: all(ranks[number].ended for number in left), Deadline(_READING_TIME))
-        printed = {number: [stream.since_stop() for stream in ranks[number].streams.values()] for number in left}
-        taken |= yield from on_helper(lambda: {n: _from_output(printed[n], left[n], taken[n]) for n in left})
-    return (yield from on_helper(lambda: _with_sources(taken, targets)))
+        yield from loop.on_helper("stacks", lambda: pythons.abort(doomed.values(), Deadline(_ABORTING_TIME)))
+        yield Until(lambda: all(rank.ended for rank in ranks), Deadline(_READING_TIME))
+        printed = {
+            number: [stream.since_stop() for stream in rank.streams.values()] for number, rank in by_number.items()
+        }
+
+        def read() -> dict[int, Stack]:
+            taken = {number: _from_output(printed[number], alive[number], without_abort[number]) for number in alive}
+            return _with_sources(taken, targets)
+
+        for number, stack in (yield from loop.on_helper("stacks", read)).items():
+            by_number[number].stack = tuple(stack)
 
 
 def _targets(ranks: Mapping[int, RankState]) -> dict[int, Target]:

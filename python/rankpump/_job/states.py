@@ -33,8 +33,11 @@ class State(NamedTuple):
     def is_halted(self) -> bool:
         return self.trouble == "halt"
 
+    def has_failed(self) -> bool:
+        return self.trouble == "rank failed"
+
     def stops_others(self) -> bool:
-        return self.trouble == "rank failed" and not self.keep_going
+        return self.has_failed() and not self.keep_going
 
     def will_restart(self) -> bool:
         # An attempt that is not ready is restarted, except the first after `reconfigure`, which raises instead.
@@ -84,6 +87,8 @@ RULES = [
     Rule(["awaiting ready", "running"], ["rank failed"], None, []),
     Rule(["running"], ["halt"], "stopping", ["stop ranks", "await end"]),
     Rule(["running"], ["hung", "timed out"], "stopping", ["take stacks and stop", "await end"]),
+    # What the ranks have left running ends with a job that has failed, even one that kept going.
+    Rule(["running"], ["all exited"], "stopping", ["stop ranks", "await end"], only_if=State.has_failed),
     Rule(["running"], ["all exited"], "stopping", ["await end"]),
     Rule(["stopping"], ["all ended"], "restarting", ["report restart", "retire"], only_if=State.will_restart),
     Rule(["stopping"], ["all ended"], "finished", ["report end"]),

@@ -1,51 +1,78 @@
-"""Ranks on another host, and the session with that host through which they are signalled."""
+"""The session with another host, through which its ranks are signalled, and by which they know that we are alive."""
 
 import contextlib
 import itertools
+import os
 import queue
-import signal
+import selectors
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import IO
 
 from rankpump._launch import shell
-from rankpump._launch.connection import SSH_FAILED, Session
-from rankpump._os.process import ProcessControl
-from rankpump._pump.table import RankState
+from rankpump._launch.connection import Session
+from rankpump._os.descendants import start_with_descendants
+from rankpump._os.watchdog_script import TRAP
 from rankpump._util import threads
+from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Deadline
 
+LEASE = 60.0
+"""When either end has heard nothing from the other for so long, the host's ranks are given up."""
+
+_BEAT = 5.0
 _GATHERING_TIME = 0.01  # so that a command for all ranks goes as one line, which costs the host one scan
 _PARTING_TIME = 3.0
 _CONNECTION_CHECK = 0.2
 _THREAD_EXIT_TIME = 1.0
+# A line of up to 512 bytes goes into a pipe in one piece, so a beat cannot land in the middle of it.
+_IDS_IN_A_LINE, _CHARACTERS_IN_A_PART = 50, 120
+
+# It is a process of its own, so that it goes on while the launcher is suspended or busy. Its stdin ends when the
+# launcher does, unless a forked child has a copy of that; so it also looks whether its parent is still there.
+_HEARTBEAT = f"""{TRAP}
+{{ while kill -s 0 $PPID && echo beat; do sleep "$1"; done; echo end; }} &
+read -r _; kill -s KILL 0
+"""
 
 
 class Agent:
-    """The session that runs `scripts.for_host`. When it ends, the host kills the ranks that it still watches."""
+    """The session that runs `scripts.for_host`. If it ends or goes silent, the host ends its ranks."""
 
-    def __init__(self, session: Session, on_exit: Callable[[RankState], None]) -> None:
-        self.ranks: dict[int, tuple[RankState, RemoteRank]] = {}
-        self.gone: set[int] = set()  # the sessions that were stopped, and in which the host has found no process left
-        self._session, self._on_exit = session, on_exit
+    def __init__(self, session: Session) -> None:
+        self.gone: set[int] = set()  # the sessions in which the host has found no process left
+        self.lost_at: float | None = None  # when the session ended, or was given up; no beat has been sent since
+        self.is_silent = False
+        self.on_exit: dict[int, Callable[[int], None]] = {}  # by rank number; each gets the exit code
+        self.on_loss: list[Callable[[], None]] = []
+        self._session, self._has_hung_up = session, False
         # A thread sends them, so that a dead network blocks no caller.
-        self._commands: queue.SimpleQueue[tuple[str, int | str] | threading.Event | None] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[tuple[str, int] | str | threading.Event | None] = queue.SimpleQueue()
         self._script_names = itertools.count()
         self._scripts: dict[bytes, queue.SimpleQueue[bytes]] = {}  # the output of each that runs, by its first word
+        streams = {"stdin": subprocess.PIPE, "stdout": session.process.stdin, "stderr": subprocess.DEVNULL}
+        heartbeat = ["/bin/sh", "-c", _HEARTBEAT, "sh", f"{CLOCK.real_seconds(_BEAT):g}"]
+        self._heartbeat, self._heartbeat_control = start_with_descendants(heartbeat, streams)
+        self.say("beat")  # the lease begins before any rank does
         work = (self._send, self._listen, self._discard_stderr)
         self._threads = [threads.start("agent", part) for part in work]
 
     def tell(self, verb: str, pid: int) -> None:
-        """watchdog.py has the verbs."""
+        """watchdog_script.py has the verbs."""
         self._commands.put((verb, pid))
 
-    def start_script(self, script: str) -> Callable[[Deadline], shell.Answers]:
+    def say(self, line: str) -> None:
+        self._commands.put(line)
+
+    def start_script(self, script: str, is_cancelled: Callable[[], bool] = bool) -> Callable[[Deadline], shell.Answers]:
         """As a `Shell`. It needs no further login."""
         name = str(next(self._script_names))
         last_line = (first_word := shell.ANSWER + name.encode()) + b"\n"
         output = self._scripts[first_word] = queue.SimpleQueue()
-        self._commands.put(("run", f"({shell.wrap(script, name)}) &"))
+        command, size = f"({shell.wrap(script, name)}) &", _CHARACTERS_IN_A_PART
+        self.say("".join(f"part .{command[at : at + size]}.\n" for at in range(0, len(command), size)) + "run")
 
         def finish(deadline: Deadline) -> shell.Answers:
             lines: list[bytes] = []
@@ -53,7 +80,7 @@ class Agent:
                 try:
                     lines.append(output.get(timeout=deadline.left_within(_CONNECTION_CHECK)))
                 except queue.Empty:
-                    if deadline.has_passed():
+                    if deadline.has_passed() or is_cancelled():
                         break
             del self._scripts[first_word]
             return shell.collect(lines)
@@ -61,26 +88,23 @@ class Agent:
         return finish
 
     def is_connected(self) -> bool:
-        return self._session.process.poll() is None
+        return self.lost_at is None
 
     def flush(self) -> None:
         self._commands.put(sent := threading.Event())
         sent.wait(_PARTING_TIME)
 
     def hang_up(self) -> None:
-        """Ends the session. The host then kills what is left of the ranks that were stopped or that still run."""
-        for rank, control in self.ranks.values():
-            if not (control.was_stopped or rank.is_running):
-                self.tell("forget", control.group)
+        """Ends the session. The host then ends the ranks that it has not been told to forget."""
+        self._has_hung_up = True
+        self.say("end")
         self._commands.put(None)
 
+    def await_hang_up(self) -> None:
+        self._threads[1].join(_PARTING_TIME)
+
     def close(self) -> None:
-        listener = self._threads[1]
-        listener.join(_PARTING_TIME)
-        for _, control in self.ranks.values():
-            control.session.control.kill()  # not before now: any ssh may be the master of a shared connection
-            control.session.process.wait()
-        if listener.is_alive():
+        if self._threads[1].is_alive():
             self._session.control.kill()
         try:
             self._session.process.wait(_PARTING_TIME)
@@ -89,6 +113,13 @@ class Agent:
         deadline = Deadline(_THREAD_EXIT_TIME)
         for thread in self._threads:
             thread.join(deadline.left())
+        self._stop_beating()
+        with self._heartbeat:
+            pass
+
+    def _stop_beating(self) -> None:
+        self._heartbeat_control.kill()
+        self.lost_at = self.lost_at or CLOCK.now()
 
     def _send(self) -> None:
         threads.block_io_signals()
@@ -96,9 +127,8 @@ class Agent:
         while commands:
             time.sleep(_GATHERING_TIME)
             commands += (self._commands.get() for _ in range(self._commands.qsize()))
-            orders = [command for command in commands if isinstance(command, tuple)]
-            for verb, alike in itertools.groupby(orders, key=lambda order: order[0]):
-                self._session.send(f"{verb} {' '.join(str(subject) for _, subject in alike)}\n")
+            for line in _lines([command for command in commands if isinstance(command, tuple | str)]):
+                self._session.send(f"{line}\n")
             for command in commands:
                 if isinstance(command, threading.Event):
                     command.set()
@@ -108,8 +138,9 @@ class Agent:
                 stdin.close()
 
     def _listen(self) -> None:
-        with self._session.process.stdout or contextlib.nullcontext(()) as lines:
-            for line in lines:
+        assert self._session.process.stdout
+        with self._session.process.stdout as stdout:
+            for line in self._read_lines(stdout):
                 words = line.split()
                 if words and (output := self._scripts.get(words[0])):
                     output.put(line)
@@ -117,10 +148,26 @@ class Agent:
                     continue
                 if words[1] == b"gone":
                     self.gone.add(int(words[0]))
-                elif words[1].isdigit() and int(words[0]) in self.ranks:
-                    rank, control = self.ranks[int(words[0])]
-                    control.reported = int(words[1])
-                    self._on_exit(rank)
+                elif words[1].isdigit() and (on_exit := self.on_exit.get(int(words[0]))):
+                    on_exit(int(words[1]))
+        self._stop_beating()
+        if self.is_silent:
+            self._session.control.kill()
+        if not self._has_hung_up:
+            for on_loss in self.on_loss[:]:
+                on_loss()
+
+    def _read_lines(self, pipe: IO[bytes]) -> Iterator[bytes]:
+        """Until the end, or a silence. If we have been suspended, the beats' echoes are waiting in the pipe."""
+        rest = b""
+        with selectors.DefaultSelector() as selector:
+            selector.register(pipe, selectors.EVENT_READ)
+            while selector.select(CLOCK.real_seconds(LEASE)) or selector.select(0):
+                if not (data := os.read(pipe.fileno(), 1 << 16)):
+                    return
+                *lines, rest = (rest + data).split(b"\n")
+                yield from (line + b"\n" for line in lines)
+        self.is_silent = True
 
     def _discard_stderr(self) -> None:
         with self._session.process.stderr or contextlib.nullcontext(()) as lines:
@@ -128,56 +175,15 @@ class Agent:
                 pass
 
 
-class RemoteRank(ProcessControl):
-    """Its process is the local ssh. `session.answer` has the id of its remote session, and its pid."""
+def _lines(commands: list[tuple[str, int] | str]) -> Iterator[str]:
+    """It joins the same verb for several ranks, and leaves out a line that repeats the one before."""
 
-    is_ours = True
-    late_output = (3.0, 4 << 20)  # more than ssh's window
+    def verb_of(command: tuple[str, int] | str) -> str:
+        return command if isinstance(command, str) else command[0]
 
-    def __init__(self, session: Session, agent: Agent, args: list[str]) -> None:
-        super().__init__(session.process)
-        self.args, self.session = args, session
-        self.reported: int | None = None  # the exit code, as the agent has heard it on the rank's host
-        self._ssh, self.agent = session.control, agent
-        self.group, self._pid = map(int, session.answer)
-        self.was_stopped = self._was_killed = False
-        agent.tell("watch", self.group)
-
-    def poll(self) -> int | None:
-        code = self.process.poll()
-        if self.reported is not None:
-            return self.reported
-        if code == SSH_FAILED and not (self._was_killed or self.remark):
-            why = self.session.why_lost()
-            self.remark = f" (from ssh, so the connection may have been lost{': ' * bool(why)}{why})"
-        return -9 if code is not None and self._was_killed else code
-
-    def send_signal(self, number: int) -> None:
-        self.agent.tell(f"process-{_name(number)}", self._pid)
-
-    def signal_group(self, number: int) -> None:
-        self.agent.tell(f"session-{_name(number)}", self.group)
-
-    def terminate(self) -> None:
-        self.was_stopped = True
-        self.agent.tell("stop", self.group)
-
-    def kill(self) -> None:
-        self.agent.tell("session-KILL", self.group)
-        if self.process.returncode is None:
-            self._was_killed = True
-            self._ssh.kill()
-
-    def may_have_survivors(self) -> bool:
-        return self.group not in self.agent.gone and self.agent.is_connected()
-
-    def release(self) -> None:
-        """The rank has ended here. If its connection was lost, it may still run there, so it is killed."""
-        is_in_doubt = self.reported is None and (self.process.returncode or 0) not in range(SSH_FAILED)
-        if is_in_doubt:
-            self.agent.tell("session-KILL", self.group)
-        self.agent.tell("forget-if-empty", self.group)
-
-
-def _name(number: int) -> str:
-    return next((known.name.removeprefix("SIG") for known in signal.Signals if known == number), str(number))
+    for first, alike in itertools.groupby(commands, key=verb_of):
+        if pids := [str(command[1]) for command in alike if isinstance(command, tuple)]:
+            for at in range(0, len(pids), _IDS_IN_A_LINE):
+                yield f"{first} {' '.join(pids[at : at + _IDS_IN_A_LINE])}"
+        else:
+            yield from first.split("\n")

@@ -4,8 +4,6 @@ import sys
 
 assert sys.platform != "win32"
 
-import contextlib
-
 from rankpump._engine.interface import ProcessSpec, StartOptions
 from rankpump._launch.environment import Environment, own_variables
 from rankpump._launch.plan import Order, Plan
@@ -13,6 +11,7 @@ from rankpump._launch.request import StartRequest, cannot_start
 from rankpump._os import programs
 from rankpump._os.files import close_all
 from rankpump._os.unix import Child, SessionLeader, inheritable_descriptors, null_descriptors
+from rankpump._os.watchdog import WATCHDOG
 from rankpump._pump.table import RankState
 
 _AT_ONCE = 64
@@ -35,7 +34,7 @@ class BatchStarter:
         plan = self._plan
         env, to_close = self._environment.shared, inheritable_descriptors()
         with null_descriptors(_SPARE_DESCRIPTORS) as spare:
-            common = StartOptions(env, plan.cwd, plan.merge_stderr, to_close, spare, None)
+            common = StartOptions(env, plan.cwd, plan.merge_stderr, to_close, spare, WATCHDOG.descriptor())
             for first in range(0, len(self._orders), _AT_ONCE):
                 orders = self._orders[first : first + _AT_ONCE]
                 if self._request.may_start_more() and not self._start_batch(common, orders):
@@ -52,8 +51,7 @@ class BatchStarter:
             )
             for rank, order in zip(ranks, orders, strict=True)
         ]
-        with request.watchdog.pipe_to_write() if request.watchdog else contextlib.nullcontext() as watchdog:
-            started, error = request.start_processes(common._replace(watchdog=watchdog), starts)
+        started, error = request.start_processes(common, starts)
         for rank in ranks[len(started) :]:
             request.intake.withdraw(rank)
         # Even after an error, each rank that has started is added, so that its output is not lost.

@@ -16,8 +16,6 @@ from rankpump._launch.scripts import END_OF_LOGIN, HAS_TERMINAL
 from rankpump._os.descendants import start_with_descendants
 from rankpump._results.quoting import last_lines
 
-SSH_FAILED = 255  # the status with which ssh says that the failure is its own
-
 ANSWER_TIMEOUT = 60.0
 _STDERR_LAG = 1.0  # how long after the answer its line on stderr may come; a wrapper may have dropped that
 _MOST_KEPT = 64 << 10  # of what a login prints
@@ -104,7 +102,8 @@ def cannot_start_on(host: str, code: int, message: str) -> OSError:
     message = message.strip() or f"ssh ended with code {code} and no message"
     if code == HAS_TERMINAL:
         return OSError(
-            errno.EINVAL, f"{CANNOT_START} on {host}: ssh gave it a terminal; put -T last in the ssh command"
+            errno.EINVAL,
+            f"{CANNOT_START} on {host}: ssh gave it a terminal; put -T last in the ssh command",
         )
     if code == 127:
         return FileNotFoundError(errno.ENOENT, f"{CANNOT_START} on {host}: {message}")

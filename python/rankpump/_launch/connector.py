@@ -11,9 +11,10 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from rankpump._launch import sharing
-from rankpump._launch.connection import ANSWER_TIMEOUT, SSH_FAILED, Session, SessionSpec, Ssh, cannot_start_on
+from rankpump._launch import openssh, sharing
+from rankpump._launch.connection import ANSWER_TIMEOUT, Session, SessionSpec, Ssh, cannot_start_on
 from rankpump._launch.hosts import Host
+from rankpump._launch.scripts import SSH_FAILED
 from rankpump._launch.sharing import Master
 
 _Ssh = TypeVar("_Ssh", bound=Ssh)
@@ -33,8 +34,9 @@ class _GivenUpError(Exception):
 class Connector:
     def __init__(self, ssh: list[str], is_cancelled: Callable[[], bool]) -> None:
         self.masters: list[Master] = []  # the caller aborts them when their sessions have ended
-        self._ssh, self._is_cancelled = ssh, is_cancelled
-        self._may_share = sharing.may_share(ssh)
+        version = openssh.version(ssh[0])
+        self._ssh, self._is_cancelled = openssh.with_our_options(ssh, version) if version else ssh, is_cancelled
+        self._may_share = bool(version) and not sharing.is_turned_off(ssh)
         self._sessions: dict[SessionSpec, Session] = {}
         self._login_slots = threading.Semaphore(_LOGINS_IN_ALL)
         self._lock = threading.Lock()

@@ -4,6 +4,7 @@ import _socket  # `socket` takes ten times as long to import
 import errno
 import os
 import sys
+from typing import NamedTuple
 
 from rankpump._launch import descriptors
 from rankpump._launch.environment import Environment, World
@@ -12,11 +13,19 @@ from rankpump._launch.request import StartRequest, cannot_start
 from rankpump._os import host
 from rankpump._sinks.host import Node
 from rankpump._util import deferred
+from rankpump._util.waiting import Deadline
 
 if sys.platform != "win32":
     from rankpump._launch.batches import BatchStarter
 
 TORCHS_PORT = 29500
+
+
+class Doubt(NamedTuple):
+    """Ranks whose end their hosts have not confirmed."""
+
+    who: str
+    sure_at: Deadline  # when they will have ended by themselves
 
 
 class Launcher:
@@ -62,8 +71,9 @@ class Launcher:
     def flush_signals(self) -> None:
         """Returns when the signals that were sent have left this process, which is about to be suspended."""
 
-    def end_attempt(self) -> None:
-        """The ranks have all ended. It may block."""
+    def end_attempt(self) -> Doubt | None:
+        """The ranks have all ended, as far as we can see. It may block."""
+        return None
 
     def _master_address(self) -> str:
         return "127.0.0.1"
@@ -87,7 +97,9 @@ class Launcher:
 
     def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
         options: dict[str, object] = {"env": environment.whole(order), "cwd": self.plan.cwd}
-        options |= {"stdin": deferred.subprocess.PIPE} if order.stdin == "pipe" else {}
+        options |= (
+            {} if order.stdin == "null" else {"stdin": deferred.subprocess.PIPE if order.stdin == "pipe" else None}
+        )
         options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
         options |= {"pass_fds": passed} if (passed := descriptors.named_by(order)) else {}
         rank = request.reserve(order)
@@ -97,4 +109,3 @@ class Launcher:
             if rank.control:  # it did start, so the error is a sink's
                 raise
             raise cannot_start(error, order.args[0]) from None
-        request.on_start(rank)

@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 _AT_ONCE = 8  # copies of py-spy on one host
 _IS_PYTHON = re.compile(r"(?:python|pypy)[^/]*$", re.IGNORECASE)
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
-_SIGABRT_BIT = 1 << 5  # in a mask of signals
+_SIGABRT_BIT, _SIGTERM_BIT = 1 << 5, 1 << 14  # in a mask of signals
 
 # A few commands for all processes, since one for each would take seconds on a large host.
 _LIST_FROM_PROC = (
@@ -29,7 +29,7 @@ _LIST_FROM_PROC = (
     r"sed -n -E 's#.* ([0-9]+)/exe -> .*/(python|pypy)[^/]*$#\1#p'); "
     'each() { for pid in $pids; do echo "$pid/$1"; done; }; '
     "grep -a '' /dev/null $(each stat) $(each wchan) | answer proc; "
-    "grep SigCgt /dev/null $(each status) | answer proc; "
+    "grep -E 'Sig(Cgt|Blk)' /dev/null $(each status) | sed s/status:// | answer proc; "
     "grep -l 'from multiprocessing' /dev/null $(each cmdline) | answer proc"
 )
 _LIST_FROM_PS = "ps -A -o pid= -o pgid= -o rss= -o comm= | answer ps; ulimit -c | answer cores"
@@ -74,6 +74,7 @@ class Python(NamedTuple):
     shell: Shell
     pid: int
     dumps_on_abort: bool
+    may_catch_term: bool
 
 
 def find(targets: Mapping[int, Target], deadline: Deadline) -> dict[int, Python | None]:
@@ -94,13 +95,16 @@ def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
         if pid.isdecimal() and len(stat := of.get("stat", "").rpartition(") ")[2].split()) > 21:
             # LIST names a "cmdline" only if multiprocessing has started that process.
             is_worker = int(stat[6]) & _FORKED_WITHOUT_EXEC or "cmdline" in of
-            dumps = int(of.get("status", "0").split()[-1], 16) & _SIGABRT_BIT
+            caught, blocked = (int(of.get(mask, "0"), 16) for mask in ("SigCgt", "SigBlk"))
+            # Where the system does not tell, as under gVisor, it goes by our default, which turns the fault handler on.
+            dumps, may_catch = (caught & _SIGABRT_BIT, (caught | blocked) & _SIGTERM_BIT) if "SigCgt" in of else (1, 1)
             score = not is_worker, of.get("wchan") != "do_wait", int(stat[21])
-            scored.append((score, int(stat[3]), Python(shell, int(pid), bool(dumps))))
+            scored.append((score, int(stat[3]), Python(shell, int(pid), bool(dumps), bool(may_catch))))
     for row in (line.split(None, 3) for line in answers.get("ps", ())):
         if len(row) == 4 and _IS_PYTHON.match(os.path.basename(row[3])):
             # Without /proc, a process's limit on cores cannot be changed, and its group stands in for its session.
-            scored.append(((int(row[2]),), int(row[1]), Python(shell, int(row[0]), answers.get("cores") == ["0"])))
+            python = Python(shell, int(row[0]), dumps_on_abort=answers.get("cores") == ["0"], may_catch_term=True)
+            scored.append(((int(row[2]),), int(row[1]), python))
     return {session: python for _, session, python in sorted(scored, key=lambda entry: entry[0])}
 
 
@@ -113,7 +117,7 @@ def spy(pythons: Mapping[int, Python], deadline: Deadline) -> dict[int, str]:
         return f"ours={quote(_own_scripts())}; {_SPY}; {calls}wait"
 
     answers = _ask_about(((python.shell, python.pid) for python in pythons.values()), script, deadline)
-    return {rank: "\n".join(answers[shell].get(str(pid), ())) for rank, (shell, pid, _) in pythons.items()}
+    return {rank: "\n".join(answers[shell].get(str(pid), ())) for rank, (shell, pid, *_) in pythons.items()}
 
 
 def _own_scripts() -> str:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rankpump._engine.interface import ProcessSpec, Started, StartOptions
 from rankpump._launch.plan import Order
-from rankpump._launch.watchdog import Watchdog
 from rankpump._pump.intake import Intake
 from rankpump._pump.table import RankState
 from rankpump._results.names import HandshakeError
@@ -26,18 +25,14 @@ class StartRequest(NamedTuple):
     """The engine's `start`."""
     files_per_stream: int
     """How many files the sinks open for each stream."""
-    watchdog: Watchdog | None
+    stop_timeout: float
+    """For ranks on other hosts that have lost their launcher."""
     may_raise_limit: bool
     warn: Callable[[str], None]
     is_cancelled: Callable[[], bool]
     may_start_more: Callable[[], bool]
     """To be asked before each start. It waits while the job is suspended, and is False if the start is cancelled."""
     on_remote_exit: Callable[[RankState], None]
-
-    def on_start(self, rank: RankState) -> None:
-        """To be called as soon as a rank's process exists, unless the engine has started it."""
-        if self.watchdog:
-            self.watchdog.watch(rank)
 
     def reserve(self, order: Order) -> RankState:
         rank = self.intake.reserve(order.seat.rank, None)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from rankpump._launch.connection import Ssh
 from rankpump._launch.hosts import Host
-from rankpump._launch.watchdog import TRAP
+from rankpump._launch.openssh import QUERY_TIMEOUT
 from rankpump._os.host import make_socket_folder
+from rankpump._os.watchdog_script import TRAP
 from rankpump._results.quoting import last_lines
 
 _TURNED_OFF = re.compile(r"(?i)(ControlPath[= ]+|-S ?)none\b|ControlMaster[= ]+(no|false)\b")
 _SOCKET_CHECK = 0.005
-_QUERY_TIMEOUT = 10.0
 _MOST_LAST_LINES, _PARTING_TIME = 5, 0.5
 _NOT_ABOUT_A_LOSS = ("debug", "channel ")  # the second begins the line about a refused session
 
@@ -41,14 +41,8 @@ class UsersSharing(NamedTuple):
     is_in_use: bool  # a master is there, or the first session will become one
 
 
-def may_share(ssh: list[str]) -> bool:
-    """A command with another name is not even asked for its version, since it could take the flag for anything."""
-    is_ssh = os.path.basename(ssh[0]) == "ssh" and not _TURNED_OFF.search(" ".join(ssh))
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return is_ssh and subprocess.check_output(
-            [ssh[0], "-V"], input=b"", stderr=subprocess.STDOUT, timeout=_QUERY_TIMEOUT
-        ).startswith(b"OpenSSH_")
-    return False
+def is_turned_off(ssh: list[str]) -> bool:
+    return bool(_TURNED_OFF.search(" ".join(ssh)))
 
 
 def users_sharing(ssh: list[str], host: Host, ask: Callable[[list[str]], str]) -> UsersSharing:
@@ -73,7 +67,7 @@ class Query(Ssh):
 
     def __init__(self, command: list[str]) -> None:
         super().__init__(command)
-        self.deadline = time.monotonic() + _QUERY_TIMEOUT
+        self.deadline = time.monotonic() + QUERY_TIMEOUT
 
     def await_answer(self) -> bool:
         self.said = b"".join(self.process.communicate())

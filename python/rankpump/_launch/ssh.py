@@ -1,6 +1,7 @@
 """Starts a job's ranks on other hosts, with an ssh session each, and one more for each host to signal them through."""
 
 import ipaddress
+import math
 import os
 import random
 import re
@@ -8,22 +9,27 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 
 from rankpump._launch import descriptors, scripts
-from rankpump._launch.agent import Agent, RemoteRank
-from rankpump._launch.connection import Session, SessionSpec
+from rankpump._launch.agent import LEASE, Agent
+from rankpump._launch.connection import ANSWER_TIMEOUT, Session, SessionSpec, cannot_start_on
 from rankpump._launch.connector import Connector
 from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
 from rankpump._launch.hosts import parse_file, parse_list
-from rankpump._launch.local import Launcher
+from rankpump._launch.local import Doubt, Launcher
 from rankpump._launch.plan import MASTER_PORTS, Order, Plan, Seat
+from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.request import StartRequest
 from rankpump._launch.sharing import Master
 from rankpump._os.files import folder_as_typed
 from rankpump._os.host import name as own_host_name
+from rankpump._os.watchdog_script import limit_word
+from rankpump._pump.stopping import TIMEOUT_AFTER_SIGNAL
 from rankpump._pump.table import RankState
 from rankpump._util.checks import KeywordError
+from rankpump._util.clock import CLOCK
+from rankpump._util.ranges import name_ranks
+from rankpump._util.waiting import Deadline
 
-# No prompt can be answered, since ssh has no terminal; and a host that has died is noticed within a minute.
-_DEFAULT_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15")
+_MARGIN = 1.1, 3.0  # a factor and seconds, since a host counts by `sleep 1`, which takes longer on a busy one
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _MOST_LOGIN_TEXTS, _MOST_LOGIN_LINES = 3, 20
 
@@ -48,7 +54,7 @@ class SshLauncher(Launcher):
                 "a remote terminal would merge stdout and stderr"
             )
         try:
-            self._ssh = list(_DEFAULT_SSH if ssh is None else shlex.split(ssh) if isinstance(ssh, str) else ssh)
+            self._ssh = list(["ssh"] if ssh is None else shlex.split(ssh) if isinstance(ssh, str) else ssh)
         except ValueError as error:
             raise ValueError(f"cannot split the ssh command {ssh!r}: {error}") from None
         if not self._ssh:
@@ -56,6 +62,8 @@ class SshLauncher(Launcher):
         self._hosts = {host.name: host for host in listed}
         self._agents: dict[str, Agent] = {}
         self._masters: list[Master] = []
+        self._ranks: list[tuple[RankState, RemoteRank]] = []
+        self._limit = 0.0  # from SIGTERM to SIGKILL, for ranks that have lost us
 
     def seats(self, n: int | None) -> list[Seat]:
         places = [(node, host.name, host.slots or n or host.allotted) for node, host in enumerate(self._hosts.values())]
@@ -67,9 +75,13 @@ class SshLauncher(Launcher):
         if bad := next((name for order in orders for name in order.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
         descriptors.refuse_unusable(orders, self.is_remote, request.attempt)
-        self._make_room(orders, request, more=6 * len(self._hosts) + 4 * len(orders))
+        self._make_room(orders, request, more=8 * len(self._hosts) + 4 * len(orders))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
-        specs = [SessionSpec(host, scripts.for_host(tokens[name]), tokens[name]) for name, host in self._hosts.items()]
+        self._limit = TIMEOUT_AFTER_SIGNAL if request.stop_timeout == math.inf else request.stop_timeout
+        limits = limit_word(self._limit, self._limit), math.ceil(CLOCK.real_seconds(LEASE))
+        specs = [
+            SessionSpec(self._hosts[name], scripts.for_host(token, *limits), token) for name, token in tokens.items()
+        ]
         specs += (self._spec(order, tokens) for order in orders)
         connector = Connector(self._ssh, request.is_cancelled)
         if not (sessions := connector.open_all(specs)):
@@ -80,10 +92,9 @@ class SshLauncher(Launcher):
             order.seat.rank: session for order, session in zip(orders, sessions[len(self._hosts) :], strict=True)
         }
         try:
-            self._agents = {
-                name: Agent(session, request.on_remote_exit)
-                for name, session in zip(self._hosts, host_sessions, strict=True)
-            }
+            for name, session in zip(self._hosts, host_sessions, strict=True):
+                self._agents[name] = Agent(session)
+            self._have_watched(orders, waiting, request)
             if not request.attempt:
                 self._pass_on_login_texts(host_sessions, request.warn)
             world = World(
@@ -98,9 +109,8 @@ class SshLauncher(Launcher):
             for order in orders:
                 if not request.may_start_more():
                     return
-                rank = self._let_run(order, waiting[order.seat.rank], shared, request)
+                self._let_run(order, waiting[order.seat.rank], shared, request)
                 del waiting[order.seat.rank]
-                request.on_start(rank)
         finally:
             for session in waiting.values():
                 session.abort()
@@ -109,14 +119,46 @@ class SshLauncher(Launcher):
         for agent in self._agents.values():
             agent.flush()
 
-    def end_attempt(self) -> None:
-        agents, self._agents = self._agents.values(), {}
+    def end_attempt(self) -> Doubt | None:
+        agents, ranks, self._agents, self._ranks = self._agents.values(), self._ranks, {}, []
+        for _, control in ranks:
+            if not control.may_still_run():
+                control.agent.tell("forget", control.group)
         for agent in agents:
             agent.hang_up()
+        for agent in agents:
+            agent.await_hang_up()
+        for _, control in ranks:
+            control.session.control.kill()  # not before now: any ssh may be the master of a shared connection
+            control.session.process.wait()
         for agent in agents:
             agent.close()
         while self._masters:
             self._masters.pop().abort()
+        return self._doubt_about([(rank, control) for rank, control in ranks if control.may_still_run()])
+
+    def _doubt_about(self, ranks: list[tuple[RankState, RemoteRank]]) -> Doubt | None:
+        if not ranks:
+            return None
+        hosts, last_beat = (
+            sorted({rank.host or "" for rank, _ in ranks}),
+            max(one.agent.lost_at or 0 for _, one in ranks),
+        )
+        where = hosts[0] + (f" and {len(hosts) - 1} more" if hosts[1:] else "")
+        sure_at = last_beat + (LEASE + self._limit) * _MARGIN[0] + _MARGIN[1]
+        return Doubt(f"{name_ranks(rank.number for rank, _ in ranks)} on {where}", Deadline(sure_at - CLOCK.now()))
+
+    def _have_watched(self, orders: list[Order], sessions: dict[int, Session], request: StartRequest) -> None:
+        """Returns when each host has confirmed that it watches its ranks. It may have been lost since its login."""
+        for order in orders:
+            self._agents[order.seat.host or ""].tell("watch", int(sessions[order.seat.rank].answer[0]))
+        deadline = Deadline(ANSWER_TIMEOUT)
+        asked = {
+            name: agent.start_script("echo | answer done", request.is_cancelled) for name, agent in self._agents.items()
+        }
+        for name, finish in asked.items():
+            if "done" not in finish(deadline) and not request.is_cancelled():
+                raise cannot_start_on(name, scripts.SSH_FAILED, "the connection was lost before the ranks could start")
 
     def _spec(self, order: Order, tokens: dict[str, str]) -> SessionSpec:
         seat, plan = order.seat, self.plan
@@ -125,20 +167,23 @@ class SshLauncher(Launcher):
         folders = [os.path.join(base, plan.cwd or "") for base in (folder_as_typed(None), os.getcwd())]
         if ".." in (plan.cwd or "").split(os.sep):
             folders[0] = folder_as_typed(plan.cwd)  # a shell's `cd ..` does not follow links back as the system does
-        script = scripts.for_rank(tokens[host.name], seat.rank, folders, order.args, plan.merge_stderr)
+        script = scripts.for_rank(tokens[host.name], folders, order, plan.merge_stderr)
         return SessionSpec(host, script, tokens[host.name])
 
-    def _let_run(self, order: Order, session: Session, shared: dict[str, str], request: StartRequest) -> RankState:
+    def _let_run(self, order: Order, session: Session, shared: dict[str, str], request: StartRequest) -> None:
         """Adds the rank. The first line of its stdin makes the waiting script become it."""
         agent, rank = self._agents[order.seat.host or ""], request.reserve(order)
-        rank.control = control = RemoteRank(session, agent, order.args)
+        rank.control = control = RemoteRank(session, agent, order.args, lambda: request.on_remote_exit(rank))
         rank.cleanups.append(control.release)
-        agent.ranks[rank.number] = rank, control
+        agent.on_exit[rank.number] = control.report_exit
+        agent.on_loss.append(control.give_up)
+        self._ranks.append((rank, control))
         line = scripts.environment_line(DEFAULTS, shared | own_variables(order), order.seat.local_size)
         request.processes().admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
         if order.stdin != "pipe":
             rank.handle.close_stdin()
-        return rank
+        if not agent.is_connected():
+            control.give_up()
 
     def _pass_on_login_texts(self, sessions: list[Session], warn: Callable[[str], None]) -> None:
         """A banner, or an error of a login script. Each text is shown once, however many hosts have it."""

@@ -1,4 +1,4 @@
-"""Starts a process so that its descendants can be stopped with it: in a session, or in a Job Object."""
+"""Starts a process so that its descendants can be found and stopped with it: in a session, or in a Job Object."""
 
 import contextlib
 import os
@@ -11,12 +11,57 @@ from rankpump._os import programs
 from rankpump._os.process import Command, ProcessControl
 from rankpump._util import deferred
 
-__all__ = ["find_running", "start_with_descendants"]
+__all__ = ["find_running", "signal_programs", "start_rank", "start_with_descendants", "terminate_sessions"]
 
 if sys.platform == "win32":
-    from rankpump._os.job_object import find_running, start_with_descendants
+    from rankpump._os.job_object import find_running, start_rank, start_with_descendants
+
+    def terminate_sessions(controls: Collection[ProcessControl]) -> None:
+        """Windows has no sessions."""
+
+    def signal_programs(controls: Collection[ProcessControl], number: int) -> None:
+        """Windows has no sessions."""
+
 else:
+    from rankpump._os.signals import short_name
     from rankpump._os.unix import SessionLeader
+    from rankpump._os.watchdog import WATCHDOG
+
+    def start_rank(args: Command, options: dict[str, Any]) -> "tuple[deferred.subprocess.Popen[Any], ProcessControl]":
+        """Like `start_with_descendants`. The watchdog can find the process, at whatever instant we die."""
+        piped = [name for name in ("stdout", "stderr") if options.get(name) == deferred.subprocess.PIPE]
+        if sys.platform != "linux" or not piped or "pipesize" in options:
+            with WATCHDOG.greeting() as greet:  # which takes a whole fork, and so is slower
+                run_in_child(options := dict(options), greet)
+                return start_with_descendants(args, options)
+        read_end, write_end = os.pipe()
+        with open(write_end, "wb", 0), WATCHDOG.expecting(write_end), contextlib.ExitStack() as undo:
+            pipe = undo.enter_context(open(read_end, "rb", 0))
+            process, control = start_with_descendants(args, {**options, piped[0]: write_end})
+            WATCHDOG.tell("watch", [process.pid])
+            setattr(process, piped[0], pipe)
+            undo.pop_all()
+        return process, control
+
+    def terminate_sessions(controls: Collection[ProcessControl]) -> None:
+        """After `find_running`. Call it again for each session whose leader has exited and left something."""
+        sessions = [one for one in controls if isinstance(one, SessionLeader) and not one.are_all_asked]
+        crowded = [session for session in sessions if session.has_others() and not session.is_pid_reused()]
+        if WATCHDOG.tell("stop", (session.process.pid for session in crowded)):
+            for session in crowded:
+                session.are_all_asked = True
+        rest = [session for session in sessions if not session.are_all_asked]
+        for session in rest:
+            session.terminate()
+        WATCHDOG.tell("asked", (session.process.pid for session in rest if session.is_leader_asked))
+
+    def signal_programs(controls: Collection[ProcessControl], number: int) -> None:
+        """After `find_running`. A session's program is its leader, unless that is a wrapper such as a shell."""
+        crowded = {control for control in controls if isinstance(control, SessionLeader) and control.has_others()}
+        is_told = WATCHDOG.tell(f"program-{short_name(number)}", (session.process.pid for session in crowded))
+        for control in controls:
+            if not (is_told and control in crowded):
+                control.send_signal(number)
 
     def start_with_descendants(
         args: Command, options: dict[str, Any]
@@ -56,11 +101,13 @@ else:
         try:
             pids = _all_pids() if sessions else []
         except OSError:  # such as too many open files
+            for session in sessions.values():
+                session.members = None
             return {control for control in suspects if not control.is_session or _has_group(control.process.pid)}
         for pid in pids:
             with contextlib.suppress(OSError):
                 if (leader := os.getsid(pid)) in sessions and not _is_zombie(pid):
-                    members[leader][os.getpgid(pid)] = pid
+                    members[leader][pid] = os.getpgid(pid)
         for leader, session in sessions.items():
             session.members = members[leader]
         return {control for control in suspects if not control.is_session or members[control.process.pid]}
@@ -70,6 +117,8 @@ else:
             names = os.listdir("/proc/self/..")  # which fails where /proc is an empty folder
         else:
             names = deferred.subprocess.getoutput("/bin/ps -A -o pid=").split()
+        if str(os.getpid()) not in names:  # `ps` has failed, or this /proc is another container's
+            raise ProcessLookupError("the processes cannot be listed")
         return [int(name) for name in names if name.isdigit() and name != "0"]
 
     def _has_group(leader: int) -> bool:

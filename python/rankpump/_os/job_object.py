@@ -120,7 +120,14 @@ def find_running(suspects: Collection[ProcessControl]) -> set[ProcessControl]:
     return set(suspects)
 
 
-def start_with_descendants(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
+def start_rank(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
+    """Windows closes our handles however we end, and closing the Job Object's then kills the rank."""
+    return start_with_descendants(args, options, dies_with_us=True)
+
+
+def start_with_descendants(
+    args: Command, options: dict[str, Any], dies_with_us: bool = False
+) -> tuple[subprocess.Popen[Any], ProcessControl]:
     # Suspended, or it could start a child before it is in the job.
     flags = options.get("creationflags", 0) | subprocess.CREATE_NEW_PROCESS_GROUP | _CREATE_SUSPENDED
     if not (options.get("shell") or options.get("executable")):
@@ -129,6 +136,7 @@ def start_with_descendants(args: Command, options: dict[str, Any]) -> tuple[subp
         if options["executable"] and not isinstance(args, str | bytes | os.PathLike):
             args = [options["executable"], *args[1:]]  # a virtual environment's python.exe goes by this word
     job = JobObject()
+    job.kill_on_close(dies_with_us)
     process = subprocess.Popen(args, **{**options, "creationflags": flags})
     with contextlib.ExitStack() as undo:
         undo.enter_context(process)

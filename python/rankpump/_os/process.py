@@ -53,6 +53,8 @@ class ProcessControl:
     """The seconds and bytes that output may still be on its way to the pipe after the exit."""
     is_session = False
     """Its descendants may be in other process groups, which only `descendants.find_running` can find."""
+    is_remote = False
+    """It is on another host, which a signal may not reach."""
     is_code_lost = False
     """The system has thrown its exit code away, or somebody else has taken it. `poll` then gives 0, as `Popen` does."""
     remark = ""
@@ -79,6 +81,10 @@ class ProcessControl:
         with contextlib.suppress(ProcessLookupError):
             self.process.send_signal(number)
 
+    def signal_program(self, number: int) -> None:
+        """If the process is a wrapper, such as a shell, whoever can see inside it signals the program there."""
+        self.send_signal(number)
+
     def signal_group(self, number: int) -> None:
         with contextlib.suppress(OSError):
             self.send_signal(number)
@@ -90,6 +96,13 @@ class ProcessControl:
     def kill(self) -> None:
         with contextlib.suppress(OSError):
             self.process.kill()
+
+    def give_up(self) -> None:
+        """A remote one is out of reach. It counts as exited from now on, though it `may_still_run`."""
+
+    def may_still_run(self) -> bool:
+        """A remote one was to end, and its host has not confirmed that it has."""
+        return False
 
     def may_have_survivors(self) -> bool:
         """The process has exited. Says whether descendants that a stop should wait for may be left."""

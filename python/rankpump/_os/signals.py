@@ -4,8 +4,9 @@ import contextlib
 import os
 import signal
 import sys
-import time
 from types import FrameType
+
+from rankpump._util.clock import CLOCK
 
 _SAME_REQUEST = 0.25
 
@@ -24,9 +25,18 @@ FORWARDED = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG", "SIGVTA
 """They are meant for the ranks. A scheduler can be told to send any of them as a warning before its time limit."""
 
 
+ABOUT_THE_PROCESS = _named("SIGKILL", "SIGSTOP", "SIGCONT")
+"""No program acts on them, so they go to a rank's own process even if that is a shell."""
+
+
+def short_name(number: int) -> str:
+    """As `kill -s` takes it on any host, whose numbers may differ from ours."""
+    return next((known.name.removeprefix("SIG") for known in signal.Signals if known == number), str(number))
+
+
 def is_second_ctrl_c(number: int, first_at: float) -> bool:
     """Only that kills at once. A scheduler may repeat TERM, and `timeout` sends any signal twice in one instant."""
-    return number == signal.SIGINT and time.monotonic() > first_at + _SAME_REQUEST
+    return number == signal.SIGINT and CLOCK.now() > first_at + _SAME_REQUEST
 
 
 def behind(error: BaseException | None) -> int | None:
@@ -75,4 +85,12 @@ def is_in_foreground() -> bool:
     if sys.platform != "win32":
         with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def is_in_another_group(pid: int) -> bool:
+    """It is known that a Ctrl-C for this process does not reach that one."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            return os.getpgid(pid) != os.getpgrp()
     return False

@@ -19,22 +19,33 @@ class SessionLeader(ProcessControl):
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)
-        self.members: dict[int, int] = {}  # one pid for each of its groups, as `find_running` last saw them
+        self.members: dict[int, int] | None = None  # the group of each running pid, if `find_running` has seen them
+        self.is_leader_asked = self.are_all_asked = False  # to end
+
+    def has_others(self) -> bool:
+        """Says whether the session may have more processes than its leader."""
+        return self.members is None or not self.members.keys() <= {self.process.pid}
 
     def signal_group(self, number: int) -> None:
         if self.is_pid_reused():
             return
         groups = {self.process.pid}
-        for group, member in self.members.items():
+        for member, group in (self.members or {}).items():
             with contextlib.suppress(OSError):
-                if os.getsid(member) == self.process.pid and os.getpgid(member) == group:
+                if group not in groups and os.getsid(member) == self.process.pid and os.getpgid(member) == group:
                     groups.add(group)
         for group in groups:
             with contextlib.suppress(OSError):
                 os.killpg(group, number)
 
     def terminate(self) -> None:
-        self.signal_group(signal.SIGTERM)
+        """Asks the leader to end. After its exit, a second call asks what it has left."""
+        if self.process.returncode is not None:
+            self.are_all_asked = True
+            self.signal_group(signal.SIGTERM)
+        elif not self.is_leader_asked:
+            self.is_leader_asked = True
+            super().terminate()
         self.signal_group(signal.SIGCONT)  # a suspended process handles no signal until it is continued
 
     def kill(self) -> None:

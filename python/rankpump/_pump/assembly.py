@@ -13,18 +13,22 @@ from typing import TYPE_CHECKING
 from rankpump._engine import choice
 from rankpump._engine.interface import EVERYTHING
 from rankpump._os import signals
-from rankpump._pump.closing import CLOSE_TIMEOUT, Closer
+from rankpump._pump.closing import Closer
 from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.flushing import Flusher
+from rankpump._pump.grace import Grace
 from rankpump._pump.intake import Intake, Starter
 from rankpump._pump.pump_loop import Forked, PumpLoop
 from rankpump._pump.rank import PumpRank
+from rankpump._pump.signalling import Signaller
 from rankpump._pump.sink_set import SinkSet, unused_sinks
 from rankpump._pump.stdin import Stdin
-from rankpump._pump.stopping import STOP_TIMEOUT, Stopper
+from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, Timeout
+from rankpump._pump.stuck_sinks import StuckSinks
 from rankpump._pump.table import RankTable
 from rankpump._pump.waiters import Waiters
+from rankpump._pump.watching import Watching
 from rankpump._results.names import Error, Sink
 from rankpump._results.result import Result
 from rankpump._sinks.host import STREAMS, Host, Node, Stage
@@ -65,14 +69,19 @@ class Assembly:
         self.table = table = RankTable(loop.publish, stage)
         self.sinks = sinks = SinkSet(engine, loop, table)
         self.exits = exits = ExitWatcher(engine, loop, table)
-        self.stopper = stopper = Stopper(engine, loop, table, grace)
+        self.grace = Grace(engine, loop, grace)
+        self.stopper = stopper = Stopper(loop, table, self.grace)
+        self.signaller = Signaller(loop, table)
+        self.watching = Watching(loop, table, stopper)
+        self.stuck_sinks = StuckSinks(loop, table, sinks)
+        self.stop_ranks: Callable[[Timeout], Steps[None]] = self._stop_ours  # on the way out; a job has its own way
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
         self._flusher = Flusher(engine, loop, waiters)
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
         self.intake = intake = Intake(engine, loop, table, sinks, exits, Evidence(loop, table), stdin, new_handle)
-        self.closer = Closer(engine, loop, table, sinks, intake, waiters, stopper)
+        self.closer = Closer(engine, loop, table, sinks, intake, stopper, self.stuck_sinks)
 
         self._thread = threads.start("loop", loop.serve)
         try:
@@ -98,7 +107,7 @@ class Assembly:
     def processes(self) -> "Processes":
         from rankpump._pump.sources.processes import Processes
 
-        return Processes(self.loop, self.intake, self.sinks.all)
+        return Processes(self.loop, self.intake, self.sinks.all, self.watching)
 
     @functools.cached_property
     def pipes(self) -> "Pipes":
@@ -137,25 +146,26 @@ class Assembly:
         self.loop.check_open()
         self.loop.call(lambda: self.sinks.say(text.removesuffix("\n"), stream))
 
-    def leave(
-        self, finishing: Steps[None] | None, stopping: Callable[[float | None], Steps[None]], timeout: float | None
-    ) -> None:
-        """Ends a `with` block: waits by `finishing`, or after an exception stops by `stopping`, and then closes."""
+    def leave(self, finishing: Steps[None] | None, error: BaseException | None) -> None:
+        """Ends a `with` block: waits by `finishing`, or after an exception stops the ranks, and then closes."""
         must_stop = not self.loop.is_forked
         try:
             if finishing and must_stop:
                 self.loop.wait("wait", finishing)
                 must_stop = False
+        except BaseException as interruption:
+            error = interruption
+            raise
         finally:
             try:
                 if must_stop and not self.loop.crash:
-                    self.record_exception(sys.exc_info()[1])
-                    self.loop.run(stopping(timeout))
+                    self.record_exception(error)
+                    self.loop.run(self.stop_on_the_way_out(...))
             except BaseException:  # such as a second Ctrl-C
-                self.loop.run(stopping(0))
+                self.loop.run(self.stop_on_the_way_out(0))
                 raise
             finally:
-                self.close(CLOSE_TIMEOUT)
+                self.close(...)
 
     def record_exception(self, error: BaseException | None) -> None:
         """The launcher may have had more to do, so its result must not tell of a success."""
@@ -165,26 +175,69 @@ class Assembly:
             text = f"the launcher was ended by {type(error).__name__}"
             self.loop.post(lambda: self.table.record_error(text, code))
 
+    def stop_on_the_way_out(self, timeout: Timeout) -> Steps[None]:
+        self.stuck_sinks.watch()
+        if self._has_had_ctrl_c() or self.table.attempt.timed_out:
+            self.stuck_sinks.cut_terminals()
+        yield from self.stop_ranks(timeout)
+
+    def _has_had_ctrl_c(self) -> bool:
+        return self.table.attempt.launcher.signal == signal.SIGINT
+
+    def _stop_ours(self, timeout: Timeout) -> Steps[None]:
+        """After a Ctrl-C, a worker that got it too has time to act on that, before it is stopped."""
+        reads_others = self._has_had_ctrl_c() and timeout is ...
+        ours = {rank: rank.control for rank in self.table.ranks() if rank.control and rank.control.is_ours}
+        later = {rank for rank, control in ours.items() if reads_others and control.shares_terminal}
+        yield from self.stopper.stop(timeout, [rank for rank in ours if rank not in later])
+        if reads_others:
+            yield from self.waiters.read_after_ctrl_c(self.table.ranks())
+            yield from self.stopper.stop(STOP_TIMEOUT, list(later))
+
     def raise_new_failures(self) -> None:
         """Raises a `SinkError` if a sink has failed since a `wait` last raised one."""
         if self.waiters.has_unraised_failure() and (error := self.sinks.error(self.snapshot())):
             raise error
 
-    def close(self, timeout: float | None) -> None:
+    def close(self, timeout: Timeout) -> None:
         if not (self.loop.is_forked or self.loop.is_closed):
             self.loop.check_may_wait("close")
             try:
                 self.loop.start_task(self._close(timeout)).get()
-            except BaseException:
-                self.loop.post(self.closer.hurry)
-                self.loop.start_task(self._close(0)).get()
+            except BaseException as error:
+                self._close_after_interruption(error)
                 raise
             # A join that a signal handler interrupts can block the handler's own join, so neither waits for ever.
             self._thread.join(_THREAD_EXIT_TIME)
 
-    def _close(self, timeout: float | None) -> Steps[None]:
+    def _close_after_interruption(self, error: BaseException) -> None:
+        """A sink that is making progress still gets everything, unless this is the second Ctrl-C."""
+        try:
+            if isinstance(error, KeyboardInterrupt):
+                self.loop.post(self.closer.hurry if self._has_had_ctrl_c() else self.stuck_sinks.cut_terminals)
+            self.loop.start_task(self._close(...)).get()
+        except BaseException:
+            self.loop.post(self.closer.hurry)
+            self.loop.start_task(self._close(0)).get()
+            raise
+
+    def _close(self, timeout: Timeout) -> Steps[None]:
         yield from self.closer.close(timeout)
         _open_pumps.discard(self)
+
+    def end_at_exit(self, error: BaseException | None) -> None:
+        """The interpreter is exiting, perhaps after an exception, and the program has left the pump open."""
+        with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
+            self.record_exception(error)
+            self.loop.run(self.stop_on_the_way_out(...))
+        with contextlib.suppress(Exception):
+            self.close(...)
+
+    def hurry_out(self) -> None:
+        """For a Ctrl-C during `end_at_exit`. It does not wait."""
+        self.loop.start_task(self.stop_ranks(0))
+        self.loop.post(self.waiters.end_reading_after_ctrl_c)
+        self.loop.post(self.closer.hurry)
 
     def _handle_engine_events(self, timeout: float | None) -> None:
         if waiters := self.loop.waiting_for_output():
@@ -217,8 +270,7 @@ class Assembly:
         for key in exited:  # last, so that no grace is begun for a stream that has just ended
             self.exits.notice(key)
         if held_open:
-            after = f"{self.stopper.grace_after_stop:g} s after the exit (the grace)"
-            warn(f"stopped reading {name_ranks(held_open)}: another process still held the pipe open {after}")
+            warn(f"stopped reading {name_ranks(held_open)}: another process held the pipe open until the grace ran out")
 
 
 def _exit_status_after(error: BaseException | None) -> int:
@@ -236,12 +288,11 @@ def _close_all() -> None:
     """When the interpreter exits. Ctrl-C then only hurries it, or nobody would hear of the output that is lost."""
 
     def hurry(number: int, frame: object) -> None:
-        deadline.at = 0
         for pump in pumps:
-            pump.loop.post(pump.closer.hurry)
+            pump.hurry_out()
 
-    # A launcher with no `with` block gets here after a Ctrl-C.
-    deadline = Deadline(STOP_TIMEOUT if getattr(sys, "last_type", None) is KeyboardInterrupt else 0)
+    # At an interactive prompt, the last exception is not why the interpreter exits.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     pumps = list(_open_pumps)
     if any("workers" in vars(pump) and pump.workers.call_after_last_join(_close_all) for pump in pumps):
         return  # the workers must be read until they end
@@ -251,10 +302,7 @@ def _close_all() -> None:
                 undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, hurry))
         _release_import_lock()
         for pump in pumps:
-            with contextlib.suppress(Exception):  # one pump's trouble must not cost the others their output
-                pump.loop.run(pump.waiters.read_after_ctrl_c(pump.loop.call(pump.table.ranks), deadline))
-            with contextlib.suppress(Exception):
-                pump.close(CLOSE_TIMEOUT)
+            pump.end_at_exit(error)
 
 
 def _release_import_lock() -> None:

@@ -1,4 +1,4 @@
-"""The steps of a close: read what is waiting, give the sinks a limited time to write it, and free everything."""
+"""The steps of a close: read what is waiting, let the sinks write it, and free everything."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,11 @@ from rankpump._pump.flushing import PTY_ALLOWANCE
 from rankpump._pump.intake import Intake
 from rankpump._pump.pump_loop import Closing, Drained, PumpLoop
 from rankpump._pump.sink_set import SinkSet
-from rankpump._pump.stopping import Stopper
+from rankpump._pump.stopping import Stopper, Timeout
+from rankpump._pump.stuck_sinks import StuckSinks
 from rankpump._pump.table import RankTable
-from rankpump._pump.waiters import Waiters
 from rankpump._sinks.host import SinkQueue
-from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
-
-CLOSE_TIMEOUT = 5.0  # for the closes that rankpump itself begins
+from rankpump._util.waiting import Deadline, Steps, Until, UntilRead, wait_and_tell
 
 _HEALTHY_TIME = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it
 _LAST_CHANCE = 1.0  # for healthy sinks, whose streams a stuck sink had paused until the deadline
@@ -36,11 +34,11 @@ class Closer:
         table: RankTable,
         sinks: SinkSet,
         intake: Intake,
-        waiters: Waiters,
         stopper: Stopper,
+        stuck_sinks: StuckSinks,
     ) -> None:
         self._engine, self._table, self._sinks, self._intake = engine, table, sinks, intake
-        self._loop, self._waiters, self._stopper = loop, waiters, stopper
+        self._loop, self._stopper, self._stuck_sinks = loop, stopper, stuck_sinks
         self._deadline = Deadline(None)
         self._is_under_way = self._is_hurried = False
 
@@ -48,8 +46,14 @@ class Closer:
         """Cuts the wait for a stuck sink short. The healthy ones still get everything."""
         self._is_hurried, self._deadline.at = True, min(self._deadline.at, Deadline(_HEALTHY_TIME).at)
 
-    def close(self, timeout: float | None) -> Steps[None]:
-        """If a close is under way already, it waits for that one, which gets the earlier of the two deadlines."""
+    def close(self, timeout: Timeout) -> Steps[None]:
+        """If a close is under way already, it waits for that one, which gets the earlier of the two deadlines.
+
+        By default there is no deadline, and it gives up only on a sink that is stuck.
+        """
+        if timeout is ...:
+            self._stuck_sinks.watch()
+            timeout = None
         timeout = _HEALTHY_TIME if self._is_hurried else timeout if timeout is None else max(timeout, _HEALTHY_TIME)
         self._deadline.at = min(Deadline(timeout).at, self._deadline.at if self._is_under_way else math.inf)
         if self._is_under_way:
@@ -89,8 +93,14 @@ class Closer:
             queue.drop_all()
 
     def _read_and_write(self, deadline: Deadline) -> Steps[bool]:
-        are_read = yield UntilRead(lambda: not self._table.open_streams, deadline)
-        return are_read and (yield Until(self._waiters.are_written(), deadline))
+        if not (yield from wait_and_tell(UntilRead(lambda: not self._table.open_streams, deadline), self._tell)):
+            return False
+        return (yield from wait_and_tell(Until(self._sinks.are_written(), deadline), self._tell))
+
+    def _tell(self) -> None:
+        behind = {sink for queue, sink in self._sinks.queues.items() if queue.empties_itself and queue.is_behind()}
+        if names := " and ".join(repr(sink) for sink in self._sinks.all if sink in behind):
+            self._loop.warn(f"waiting{self._deadline.describe_left()} for {names} to take the last output")
 
     def _free(self) -> Steps[None]:
         self._loop.publish(Drained())
@@ -113,5 +123,5 @@ class Closer:
         for sink, count in self._sinks.lost().items():
             if sink in slow:
                 self._loop.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
-                yield Until(self._loop.has_logged_all, deadline)
+        yield Until(self._loop.has_logged_all, deadline)
         yield from self._sinks.store(self._table.attempt, is_last=True)

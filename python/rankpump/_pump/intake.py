@@ -181,6 +181,7 @@ class Intake:
             for name, stream in rank.streams.items():
                 descriptor, head = sources[name]
                 stream.is_fed = descriptor is None
+                stream.pipe = 0 if descriptor is None or sys.platform != "linux" else os.fstat(descriptor).st_ino
                 ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
                 file = None if descriptor is None else hand_over(descriptor)
                 self._engine.add_stream(stream.facts.key, file, ready, stream.keep, head)

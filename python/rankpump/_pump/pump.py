@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from types import TracebackType
+from types import EllipsisType, TracebackType
 from typing import IO, Any, Literal, NoReturn
 
 from rankpump._engine.choice import EngineName
+from rankpump._os import signals
 from rankpump._os.files import absolute
 from rankpump._os.process import Command, Initializer, Readable
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.stopping import STOP_TIMEOUT, finish_files
+from rankpump._pump.grace import GRACE
+from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
 from rankpump._results.names import MILESTONES, Milestone, Rank, Sink
 from rankpump._results.result import Result
@@ -38,14 +39,14 @@ class Pump:
         *sinks: Where the output goes.
         engine: "auto", "rust" or "python". By default the variable RANKPUMP_ENGINE decides, else "auto".
         grace: How many seconds to go on reading after a rank's exit, if one of its descendants still holds a pipe open.
-            None waits for EOF, or for 2 s after a stop.
+            None waits for EOF, or for 10 s after a stop.
         max_line: A line of more bytes than this comes in pieces.
     """
 
     __module__ = "rankpump"
 
     def __init__(
-        self, *sinks: Sink, engine: EngineName | None = None, grace: float | None = 2.0, max_line: int = 1 << 20
+        self, *sinks: Sink, engine: EngineName | None = None, grace: float | None = GRACE, max_line: int = 1 << 20
     ) -> None:
         self._parts = Assembly(sinks, engine, grace, max_line)
 
@@ -213,30 +214,35 @@ class Pump:
         """
         self._parts.starter.call(lambda: self._parts.stdin.forward(file))
 
-    def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
+    def stop(self, timeout: float | None = STOP_TIMEOUT, *, wait: bool = True) -> None:
         """Asks the ranks to end with SIGTERM, and kills those that are left after `timeout` seconds.
 
         The pump goes on reading meanwhile. Followed files are read to their present end, and no further. For a rank
-        from `spawn`, the signals go to its whole session. For one from `add`, they go to its own process alone. With
-        `wait=False` the call returns at once, and the stop goes on.
+        from `spawn`, its program is asked first, and then the rest of its session. For one from `add`, the signals go
+        to its own process alone. With `wait=False` the call returns at once, and the stop goes on.
         """
         self._parts.loop.run(self._parts.stopper.stop(checks.seconds("timeout", timeout), must_wait=wait))
 
     def send_signal(self, signal: int) -> None:
-        """Signals each running rank's own process, not its group. The rank does not count as stopped."""
-        self._parts.loop.run(self._parts.stopper.send_signal(checks.signal_number(signal)))
+        """Signals each running rank, which does not count as stopped for that.
+
+        A rank from `spawn` gets it in its program, also behind a shell, and one from `add` in its own process.
+        """
+        self._parts.loop.run(self._parts.signaller.send_signal(checks.signal_number(signal)))
 
     def snapshot(self) -> Result:
         """The result as of now, without waiting. Like `wait`, it also works after `close`."""
         return self._parts.snapshot()
 
-    def close(self, timeout: float | None = 5.0) -> None:
+    def close(self, timeout: float | EllipsisType | None = ...) -> None:
         """Reads what is in the pipes now, writes it to the sinks and frees everything.
 
-        What is not written within `timeout` seconds counts as lost. No signal is sent, but a rank that writes
-        afterwards gets SIGPIPE. A pump that is still open is closed when the interpreter exits.
+        By default it gives up only on a sink that takes nothing for 10 s. If you give `timeout`, what is not written
+        by then counts as lost. No signal is sent, but a rank that writes afterwards gets SIGPIPE.
+
+        If a pump is still open when the interpreter exits, it stops the ranks that it has started, and closes.
         """
-        self._parts.close(checks.seconds("timeout", timeout))
+        self._parts.close(checked_timeout("timeout", timeout))
 
     def __enter__(self) -> Pump:
         self._parts.loop.check_open()
@@ -245,7 +251,7 @@ class Pump:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._leave(None if kind else self._finish(), isinstance(error, KeyboardInterrupt))
+        self._leave(None if kind else self._finish(), error)
 
     async def __aenter__(self) -> Pump:
         return self.__enter__()
@@ -262,29 +268,17 @@ class Pump:
             error = interruption
             raise
         finally:
-            await deferred.asyncio.shield(deferred.asyncio.to_thread(self._leave, finished, _is_ctrl_c(error)))
+            # Only this thread, and only now, can tell that a cancellation is a Ctrl-C.
+            cause = KeyboardInterrupt() if signals.behind(error) == signal.SIGINT else error
+            await deferred.asyncio.shield(deferred.asyncio.to_thread(self._leave, finished, cause))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Pump cannot go to another process: pass pump.initializer(), with the parentheses")
 
-    def _leave(self, finishing: Steps[None] | None, after_ctrl_c: bool) -> None:
-        def stopping(timeout: float | None) -> Steps[None]:
-            is_ctrl_c = after_ctrl_c or isinstance(sys.exc_info()[1], KeyboardInterrupt)  # in the `finishing` steps
-            return self._stop_ours(timeout, reads_others=is_ctrl_c)
-
-        self._parts.leave(finishing, stopping, STOP_TIMEOUT)
+    def _leave(self, finishing: Steps[None] | None, error: BaseException | None) -> None:
+        self._parts.leave(finishing, error)
         if finishing and not self._parts.loop.is_forked:
             self._parts.raise_new_failures()
-
-    def _stop_ours(self, timeout: float | None, reads_others: bool) -> Steps[None]:
-        """After a Ctrl-C, a worker that got it too has time to act on that, before it is stopped."""
-        ours = {rank: rank.control for rank in self._parts.table.ranks() if rank.control and rank.control.is_ours}
-        later = {rank for rank, control in ours.items() if reads_others and control.shares_terminal}
-        deadline = Deadline(timeout)
-        yield from self._parts.stopper.stop(timeout, [rank for rank in ours if rank not in later])
-        if reads_others:
-            yield from self._parts.waiters.read_after_ctrl_c(self._parts.table.ranks(), deadline)
-            yield from self._parts.stopper.stop(timeout, list(later))
 
     def _start(self, add_rank: Callable[[], Rank]) -> Rank:
         def work() -> Rank:
@@ -306,12 +300,6 @@ class Pump:
         return RanksInTurn(
             self._parts.loop, self._parts.table.attempt, checks.one_of("until", until, MILESTONES), deadline
         )
-
-
-def _is_ctrl_c(error: BaseException | None) -> bool:
-    """From Python 3.11 on, `asyncio.run` turns Ctrl-C into a cancellation, and only its handler keeps the count."""
-    runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
-    return isinstance(error, KeyboardInterrupt) or bool(error and getattr(runner, "_interrupt_count", 0))
 
 
 def _given(**streams: Any) -> dict[str, Any]:

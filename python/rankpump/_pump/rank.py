@@ -5,7 +5,7 @@ from typing import Any, cast
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.stdin import Stdin
-from rankpump._pump.stopping import Stopper, finish_files
+from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, finish_files
 from rankpump._pump.table import RankState, RankTable
 from rankpump._results.names import MILESTONES, Milestone, Rank, StateError
 from rankpump._util import checks, deferred
@@ -48,7 +48,7 @@ class PumpRank(Rank):
         self._loop.check_may_wait("wait")
         return await self._loop.run_async(self._until(until, Deadline(timeout)))
 
-    def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
+    def stop(self, timeout: float | None = STOP_TIMEOUT, *, wait: bool = True) -> None:
         self._loop.run(self._stopper.stop(checks.seconds("timeout", timeout), [self._state], wait))
 
     def write(self, data: bytes | str) -> None:

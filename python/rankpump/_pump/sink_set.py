@@ -16,7 +16,11 @@ _FILE_CHECK = 1.0
 
 
 class SinkFailed:
-    """An event: one of a sink's queues has an error, and has dropped its backlog."""
+    """An event: one of a sink's queues has an error, and takes no more."""
+
+    def __init__(self, sink: BaseSink, queue: SinkQueue) -> None:
+        self.sink = sink
+        self.text = f"{sink!r} has failed, and loses the output from now on: {sink._describe_failure(queue)}"
 
 
 def unused_sinks(given: Sequence[Sink]) -> list[BaseSink]:
@@ -50,6 +54,8 @@ class SinkSet:
         self._final_lost: dict[Sink, int] | None = None
         self._is_file_work_running = False  # a helper is checking the files or storing a result; only one may
         self._is_verdict_stored = False
+        self.tell_of_failure: Callable[[SinkFailed], object] = lambda event: loop.warn(event.text)
+        loop.subscribe(SinkFailed, lambda event: self.tell_of_failure(event))
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(RankEnded, self._on_ended)
         loop.subscribe(RankForgotten, self._on_forgotten)
@@ -59,7 +65,9 @@ class SinkSet:
 
     def open_queue(self, sink: BaseSink, spec: QueueSpec) -> SinkQueue:
         """On the thread that makes the pump."""
-        queue = SinkQueue(self._engine, spec, self._loop.post, lambda: self._loop.publish(SinkFailed()))
+        queue: SinkQueue = SinkQueue(
+            self._engine, spec, self._loop.post, lambda: self._loop.publish(SinkFailed(sink, queue))
+        )
         self.queues[queue] = sink
         if spec.consumer:
             self._loop.start_helper("sink", queue.feed_consumer, holds_up_waits=True)

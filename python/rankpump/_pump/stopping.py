@@ -1,36 +1,44 @@
-"""Stops ranks: asks them to end, and kills what is left at the deadline. It also begins each exited rank's grace."""
+"""Stops ranks: asks them to end, and kills what is left at the deadline."""
 
 import functools
 import math
-import time
-from collections.abc import Callable, Collection
+import signal
+from collections.abc import Callable
+from types import EllipsisType
 
-from rankpump._engine.interface import Engine
+from rankpump._os import descendants, signals
 from rankpump._os.process import ProcessControl
+from rankpump._pump.grace import Grace
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import Attempt, RankEvent, RankExited, RankState, RankTable
-from rankpump._results.exit_codes import signal_name
+from rankpump._pump.signalling import scan_sessions
+from rankpump._pump.table import RankExited, RankState, RankTable
 from rankpump._util import checks
+from rankpump._util.clock import CLOCK
 from rankpump._util.ranges import name_ranks
-from rankpump._util.waiting import NEVER, Deadline, Steps, Until
+from rankpump._util.waiting import NEVER, Deadline, Steps, Until, pause, wait_and_tell
 
-STOP_TIMEOUT = 5.0  # from the request to the kill, unless the user says otherwise
+STOP_TIMEOUT = 30.0
+"""From SIGTERM to SIGKILL by default, in a stop that we begin."""
+TIMEOUT_AFTER_SIGNAL = 600.0
+"""The same after a signal from outside. It is long, because the sender has a deadline of its own."""
 
-_SIGKILL = 9  # the `signal` module lacks it on Windows
-_SURVIVOR_CHECK = 0.02
-_SCAN_PATIENCE = 0.5  # after this a signal goes out without the scan for process groups, which can hang
+Timeout = float | EllipsisType | None
+"""Seconds, None for no limit, or `...` for the default."""
+
+_FIRST_SURVIVOR_CHECK, _LONGEST_SURVIVOR_CHECK = 0.01, 0.25
 _DYING_TIME = 1.0  # a killed process can hang in a driver, so descendants are waited for no longer than this
 _UNKILLABLE_AFTER = 10.0  # and the rank itself no longer than this
-_GRACE_AFTER_STOP = 2.0  # in place of no limit: a stop must end, even if a daemon outside the session holds the pipe
-_GRACE_ALLOWANCE = 1 << 20  # the grace's timer stops while a slow sink pauses the stream, for this many bytes
+_ANSWERING_TIME = 4.0  # for another host to confirm a kill
+_READING_TIME = 3.0  # how long `stop` waits for the last output of ranks that have gone
+_GRACE_IN_A_HURRY = 1.0  # after a kill that the user wanted at once
 
 
-class GraceBegan(RankEvent):
-    """It has exited, no stop is waiting for its descendants, and one of its streams is still open."""
+def checked_timeout(name: str, timeout: Timeout) -> Timeout:
+    return timeout if timeout is ... else checks.seconds(name, timeout)
 
 
 class RanksKilled:
-    """An event: these ranks, or descendants of theirs, had not ended `timeout` seconds after the request."""
+    """An event: these ranks, or descendants of theirs, are dead, killed `timeout` seconds after the request."""
 
     def __init__(self, numbers: list[int], timeout: float, have_exited: bool) -> None:
         self.timeout = timeout
@@ -41,8 +49,15 @@ class _Stop:
     def __init__(self, control: ProcessControl) -> None:
         self.control = control
         self.is_asked = False
-        self.timeout = self.kill_at = math.inf
+        self.given = (
+            math.inf,
+            math.inf,
+        )  # the earliest deadline that a caller has given, and its timeout
+        self.default_since = math.inf  # when the first stop with the default timeout began
+        self.is_due = False  # it is being killed, or has been
+        self.killed_with: list[RankState] = []  # if it had to be killed: all that had to at that moment
         self.killed_at: float | None = None
+        self.had_exited = False  # only descendants of it were left to kill
         self.has_survivors = False  # the rank has exited, and descendants of it were seen running
 
 
@@ -63,18 +78,28 @@ def mark_stopped(ranks: list[RankState]) -> list[RankState]:
 class Stopper:
     """A rank is being stopped until it has exited and its session is empty. Only then does its grace begin."""
 
-    def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable, grace: float | None) -> None:
-        self.grace = grace  # how long a descendant may hold a pipe after the rank's exit; None waits for EOF
-        self.grace_after_stop = _GRACE_AFTER_STOP if grace is None else grace
-        self._engine, self._loop, self._table = engine, loop, table
+    def __init__(self, loop: PumpLoop, table: RankTable, grace: Grace) -> None:
+        self.users_timeout: Timeout = ...  # a job's `stop_timeout`
+        self.hears_signals = False  # the launcher has handlers, so it does not simply die of SIGTERM
+        self._loop, self._table, self.grace = loop, table, grace
         self._stops: dict[RankState, _Stop] = {}
         self._unasked: list[RankState] = []  # those whose sessions are yet to be scanned and asked to end
         self._next_kill = Deadline(None)
         self._has_new_exits = False
         loop.subscribe(RankExited, self._on_exited)
-        loop.run_in_background(self._ask_sessions())
-        loop.run_in_background(self._kill_when_due())
-        loop.run_in_background(self._release_when_gone())
+        for steps in (self._ask_sessions, self._kill_when_due, self._release_when_gone, self._tell_of_slow_stops):
+            loop.run_in_background(steps())
+
+    def timeout(self) -> float:
+        """The default, as of now. A signal from outside also gives a stop that is under way more time."""
+        if self.users_timeout is ...:
+            return TIMEOUT_AFTER_SIGNAL if self._table.attempt.launcher.signal in signals.ENDING else STOP_TIMEOUT
+        return math.inf if self.users_timeout is None else self.users_timeout
+
+    def timeouts_without_launcher(self) -> tuple[float, float]:
+        """If we die: for a rank that does not catch SIGTERM, and for one that does. A signal may be what killed us."""
+        may_die_of_signal = self.users_timeout is ... and not self.hears_signals
+        return self.timeout(), TIMEOUT_AFTER_SIGNAL if may_die_of_signal else self.timeout()
 
     def is_stopping(self, rank: RankState) -> bool:
         return rank in self._stops
@@ -83,15 +108,10 @@ class Stopper:
         """Says whether any rank whose key is at most `last_key` is being stopped."""
         return any(rank.key <= last_key for rank in self._stops)
 
-    def is_busy(self) -> bool:
-        return bool(self._stops)
+    def has_asked_all(self) -> bool:
+        return not self._unasked
 
-    def outstanding(self) -> tuple[list[int], float]:
-        """The ranks that have been asked to end and have not, and the seconds until the first is killed."""
-        stops = {rank.number: stop.kill_at for rank, stop in self._stops.items() if stop.killed_at is None}
-        return list(stops), min(stops.values(), default=math.inf) - time.monotonic()
-
-    def begin(self, ranks: list[RankState], timeout: float | None) -> None:
+    def begin(self, ranks: list[RankState], timeout: Timeout) -> None:
         """A rank that is being stopped already is not asked again, but gets the earlier of the two deadlines."""
         if self._loop.is_closed:
             return
@@ -102,76 +122,82 @@ class Stopper:
         if running := mark_stopped(list(fresh)) + self._terminate_piped(piped):
             self._loop.note("stop", ranks=[rank.number for rank in running])
         if piped:
-            self._loop.run_in_background(self._give_up_on_piped(piped, timeout))
+            self._loop.run_in_background(self._give_up_on_piped(piped, self._seconds(timeout)))
         self._stops |= fresh
-        due = Deadline(timeout).at
+        now = CLOCK.now()
         for stop in (self._stops[rank] for rank in ranks if rank.control):
-            if timeout is not None and due < stop.kill_at:
-                stop.timeout, stop.kill_at = timeout, due
-            if stop.is_asked and stop.killed_at is None:
-                self._next_kill.at = min(self._next_kill.at, stop.kill_at)
+            if timeout is ...:
+                stop.default_since = min(stop.default_since, now)
+            elif timeout is not None:
+                stop.given = min(stop.given, (now + timeout, timeout))
+            if stop.is_asked and not stop.is_due:
+                self._next_kill.at = min(self._next_kill.at, self._kill_at(stop))
         self._unasked += (rank for rank, stop in fresh.items() if stop.control.is_session)
         self._ask([rank for rank, stop in fresh.items() if not stop.control.is_session])
 
-    def stop(self, timeout: float | None, only: list[RankState] | None = None, must_wait: bool = True) -> Steps[None]:
+    def stop(self, timeout: Timeout, only: list[RankState] | None = None, must_wait: bool = True) -> Steps[None]:
         ranks = self._table.ranks() if only is None else only
         if not self._loop.is_closing:
             self.begin(ranks, timeout)
             if must_wait:
                 yield from self.wait(ranks, timeout)
 
-    def wait(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
+    def wait(self, ranks: list[RankState], timeout: Timeout) -> Steps[None]:
         """Waits for a stop that has begun with this timeout. It gives up on ranks that cannot be made to end."""
+
+        def have_gone() -> bool:
+            return self._loop.is_closing or not any(map(self.is_stopping, ranks))
+
+        def are_killed() -> bool:
+            return self._loop.is_closing or all(self._stops[rank].killed_at for rank in filter(self.is_stopping, ranks))
+
         if ranks := [rank for rank in ranks if rank.control or rank.terminate]:
-            deadline = Deadline(None if timeout is None else timeout + _UNKILLABLE_AFTER)
-            yield self._until_exited([rank for rank in ranks if rank.terminate], timeout)
-            yield Until(lambda: self._loop.is_closing or not any(map(self.is_stopping, ranks)), deadline)
+            yield self._until_exited([rank for rank in ranks if rank.terminate], self._seconds(timeout))
+            yield Until(are_killed)
+            yield Until(have_gone, Deadline(_UNKILLABLE_AFTER))
             # The streams may be paused by a stuck sink, or by the very callback that is waiting here.
-            yield Until(lambda: all(rank.ended for rank in ranks), Deadline(self.grace_after_stop + 1))
-
-    def send_signal(self, number: int) -> Steps[None]:
-        """It also reaches a job's ranks whose start is under way. They may be running, but are not in the table yet."""
-        self._loop.note("signal", signal=signal_name(number) or f"signal {number}", to="ranks")
-        asked_at, attempt, known = time.monotonic(), self._table.attempt, self._table.ranks()
-        was_filling = self._table.is_filling()
-        yield from self._send_signal_to(known, number)
-        if was_filling:
-            yield Until(lambda: attempt.stage != "filling" or _has_later_rank(attempt, asked_at))
-            added_since = set(attempt.ranks.values()).difference(known)
-            yield from self._send_signal_to([rank for rank in added_since if rank.reserved_at <= asked_at], number)
-
-    def _send_signal_to(self, ranks: list[RankState], number: int) -> Steps[None]:
-        for rank in ranks:
-            if (control := rank.control) and rank.is_running:
-                if number == _SIGKILL:
-                    rank.killer = "launcher"
-                if control.may_block:
-                    yield from self._loop.on_helper("signal", functools.partial(control.send_signal, number))
-                else:
-                    control.send_signal(number)
-
-    def signal_descendants_too(self, number: int) -> Steps[None]:
-        controls = [rank.control for rank in self._table.ranks() if rank.control and not rank.ended]
-        yield from self._find_groups(controls)
-        for control in controls:
-            control.signal_group(number)
+            reading_time = min(self.grace.after_stop + 1, _READING_TIME)
+            yield Until(lambda: all(rank.ended for rank in ranks), Deadline(reading_time))
 
     def kill_all(self) -> None:
         """The pump is closing, so the deadlines that were set would never come."""
         self._ask(self._unasked)
         self._unasked = []
-        self._kill([rank for rank, stop in self._stops.items() if stop.killed_at is None and stop.kill_at < math.inf])
-        self._stops.clear()
+        stops = {rank: stop for rank, stop in self._stops.items() if self._kill_at(stop) < math.inf}
+        self._mark_due([rank for rank, stop in stops.items() if not stop.is_due])
+        self._kill(list(stops))
+        for rank in list(self._stops):
+            self._end_stop(rank)
 
     def begin_grace(self, rank: RankState) -> None:
         """For a rank with no process of ours, whose writer has exited or is given up on."""
-        self._begin_grace(rank, self.grace_after_stop if rank.stopped else self.grace)
+        self.grace.begin(rank, self.grace.after_stop if rank.stopped else self.grace.seconds)
+
+    def _seconds(self, timeout: Timeout) -> float:
+        return self.timeout() if timeout is ... else math.inf if timeout is None else timeout
+
+    def _kill_at(self, stop: _Stop) -> float:
+        return min(stop.given[0], stop.default_since + self.timeout())
+
+    def _timeout_of(self, stop: _Stop) -> float:
+        return stop.given[1] if stop.given[0] == self._kill_at(stop) else self.timeout()
 
     def _on_exited(self, event: RankExited) -> None:
         if self.is_stopping(event.rank):
             self._has_new_exits = True
         else:
-            self._begin_grace(event.rank, self.grace)
+            self.grace.begin(event.rank, self.grace.seconds)
+
+    def _tell_of_slow_stops(self) -> Steps[None]:
+        def tell() -> None:
+            waited_for = {rank.number: self._kill_at(stop) for rank, stop in self._stops.items() if not stop.is_due}
+            (deadline := Deadline(None)).at = min(waited_for.values(), default=0)
+            if deadline.at >= CLOCK.now() + 1:
+                advice = "; another Ctrl-C kills at once" * (self._table.attempt.launcher.signal == signal.SIGINT)
+                self._loop.warn(f"waiting{deadline.describe_left()} for {name_ranks(waited_for)} to end{advice}")
+
+        while (yield Until(lambda: self._stops)):
+            yield from wait_and_tell(Until(lambda: not self._stops), tell)
 
     def _terminate_piped(self, ranks: list[RankState]) -> list[RankState]:
         """They have no process of ours, only their user's function. Returns those that had not been asked before."""
@@ -181,7 +207,7 @@ class Stopper:
             self._signal(rank, functools.partial(self._call_users_function, rank, rank.terminate), may_block=True)
         return fresh
 
-    def _give_up_on_piped(self, ranks: list[RankState], timeout: float | None) -> Steps[None]:
+    def _give_up_on_piped(self, ranks: list[RankState], timeout: float) -> Steps[None]:
         yield self._until_exited(ranks, timeout)
         if (left := [rank for rank in ranks if not rank.exited]) and not self._loop.is_closing:
             who = name_ranks(rank.number for rank in left)
@@ -189,36 +215,25 @@ class Stopper:
             for rank in left:
                 self.begin_grace(rank)
 
-    def _until_exited(self, ranks: list[RankState], timeout: float | None) -> Until:
+    def _until_exited(self, ranks: list[RankState], timeout: float) -> Until:
         return Until(lambda: self._loop.is_closing or all(rank.exited for rank in ranks), Deadline(timeout))
-
-    def _begin_grace(self, rank: RankState, seconds: float | None) -> None:
-        """A stream that we feed, such as a file, needs none: it ends when it is read."""
-        keys = [stream.facts.key for stream in rank.streams.values() if not (stream.reason or stream.is_fed)]
-        if keys and not self._loop.is_closing:
-            self._loop.publish(GraceBegan(rank))
-            if seconds is not None:
-                delay, size = (rank.control or ProcessControl).late_output
-                self._engine.end_streams(keys, "grace", seconds + delay, _GRACE_ALLOWANCE + size)
 
     def _ask_sessions(self) -> Steps[None]:
         """The scan comes first, or it could find a process that a rank's handler has just started to save with."""
         while (yield Until(lambda: self._unasked)):
             ranks = list(self._unasked)
-            yield from self._find_groups([self._stops[rank].control for rank in ranks])
+            yield from scan_sessions(self._loop, [self._stops[rank].control for rank in ranks])
             del self._unasked[: len(ranks)]
             self._ask(ranks)
 
-    def _find_groups(self, controls: list[ProcessControl]) -> Steps[None]:
-        scan = self._loop.start_helper_or_run_here("scan", functools.partial(_find_running, controls))
-        yield Until(lambda: scan not in self._loop.helpers, Deadline(_SCAN_PATIENCE))
-
     def _ask(self, ranks: list[RankState]) -> None:
-        for rank in filter(self.is_stopping, ranks):
-            stop = self._stops[rank]
+        stops = {rank: self._stops[rank] for rank in filter(self.is_stopping, ranks)}
+        for rank, stop in stops.items():
             stop.is_asked = self._has_new_exits = True  # it may have exited before now
-            self._next_kill.at = min(self._next_kill.at, stop.kill_at)
-            self._terminate(rank, stop.control)
+            self._next_kill.at = min(self._next_kill.at, self._kill_at(stop))
+            if not stop.control.is_session:
+                self._terminate(rank, stop.control)
+        descendants.terminate_sessions([stop.control for stop in stops.values()])
 
     def _terminate(self, rank: RankState, control: ProcessControl) -> None:
         if control.custom_terminate and rank.returncode is None:
@@ -250,50 +265,79 @@ class Stopper:
     def _kill_when_due(self) -> Steps[None]:
         while True:
             yield Until(lambda: False, self._next_kill)
-            stops = {rank: stop for rank, stop in self._stops.items() if stop.is_asked and stop.killed_at is None}
-            now = time.monotonic()
-            self._kill([rank for rank, stop in stops.items() if stop.kill_at <= now])
-            self._next_kill.at = min((stop.kill_at for stop in stops.values() if stop.kill_at > now), default=math.inf)
+            times = {
+                rank: self._kill_at(stop) for rank, stop in self._stops.items() if stop.is_asked and not stop.is_due
+            }
+            now = CLOCK.now()
+            self._next_kill.at = min((at for at in times.values() if at > now), default=math.inf)
+            self._mark_due(due := [rank for rank, at in times.items() if at <= now])
+            later = [rank for rank in due if rank.before_kill and self._timeout_of(self._stops[rank])]
+            self._kill(list(set(due).difference(later)))
+            if later:
+                self._loop.run_in_background(self._kill_after_last_request(later))
+
+    def _mark_due(self, ranks: list[RankState]) -> None:
+        alive: list[RankState] = []
+        for rank in ranks:
+            stop = self._stops[rank]
+            stop.is_due, stop.had_exited = True, stop.control.poll() is not None
+            if stop.has_survivors or not stop.had_exited:
+                stop.killed_with = alive
+                alive.append(rank)
+
+    def _end_stop(self, rank: RankState) -> None:
+        """Ranks that were killed together are announced together, when the last of them has gone."""
+        stop = self._stops.pop(rank)
+        if stop.killed_with and not stop.control.may_still_run():
+            rank.killed = True
+            self._table.attempt.revise(rank)
+        is_last = not any(map(self.is_stopping, reversed(stop.killed_with)))
+        if is_last and (killed := [other.number for other in stop.killed_with if other.killed]):
+            self._loop.publish(RanksKilled(killed, self._timeout_of(stop), stop.had_exited))
+
+    def _kill_after_last_request(self, ranks: list[RankState]) -> Steps[None]:
+        for request in {rank.before_kill for rank in ranks if rank.before_kill}:
+            yield from request([rank for rank in ranks if rank.before_kill == request])
+        self._kill(ranks)
 
     def _kill(self, ranks: list[RankState]) -> None:
-        stops = {rank: self._stops[rank] for rank in ranks}
-        for rank, stop in stops.items():
-            rank.killed |= stop.has_survivors or stop.control.poll() is None
-            stop.killed_at = time.monotonic()
-            self._table.attempt.revise(rank)
+        for rank in filter(self.is_stopping, ranks):
+            stop = self._stops[rank]
+            stop.killed_at, self._has_new_exits = CLOCK.now(), True
             self._signal(rank, stop.control.kill, stop.control.may_block)
-        if killed := [rank for rank in ranks if rank.killed]:
-            have_exited = not any(rank.is_running for rank in killed)
-            self._loop.publish(RanksKilled([rank.number for rank in killed], stops[killed[0]].timeout, have_exited))
+        if remote := [rank.control for rank in ranks if rank.control and rank.control.is_remote]:
+            self._loop.run_in_background(_give_up_unless_answered(remote))
 
     def _release_when_gone(self) -> Steps[None]:
         """Ends the stop of each rank that has exited, once its descendants have gone too."""
         survivors: set[ProcessControl] = set()
+        interval = _FIRST_SURVIVOR_CHECK
         while True:
-            yield Until(lambda: self._has_new_exits, Deadline(_SURVIVOR_CHECK) if survivors else NEVER)
+            has_new_exits = yield Until(lambda: self._has_new_exits, Deadline(interval) if survivors else NEVER)
+            interval = _FIRST_SURVIVOR_CHECK if has_new_exits else min(interval * 1.3, _LONGEST_SURVIVOR_CHECK)
             self._has_new_exits = False
             exited = {rank: stop for rank, stop in self._stops.items() if stop.is_asked and not rank.is_running}
             survivors = {stop.control for stop in exited.values() if stop.control.may_have_survivors()}
             if any(control.is_session for control in survivors):
-                survivors = yield from self._loop.on_helper("scan", functools.partial(_find_running, survivors))
+                survivors = yield from self._loop.on_helper(
+                    "scan", functools.partial(descendants.find_running, survivors)
+                )
+                descendants.terminate_sessions(survivors)
             for rank, stop in exited.items():
                 stop.has_survivors = stop.control in survivors
-                if stop.has_survivors and stop.killed_at is None:
+                if stop.killed_at is None and (stop.has_survivors or stop.is_due):
                     continue
-                if stop.has_survivors and time.monotonic() < (stop.killed_at or 0) + _DYING_TIME:
+                dying_time = _ANSWERING_TIME if stop.control.is_remote else _DYING_TIME
+                if stop.has_survivors and CLOCK.now() < (stop.killed_at or 0) + dying_time:
                     if stop.control.is_session:
                         stop.control.kill()  # the scan may have found groups that the first kill did not know
-                elif self._stops.pop(rank, None):
-                    self._begin_grace(rank, self.grace_after_stop)
+                elif self.is_stopping(rank):
+                    self._end_stop(rank)
+                    most = _GRACE_IN_A_HURRY if stop.given[1] == 0 else math.inf
+                    self.grace.begin(rank, min(self.grace.after_stop, most))
 
 
-def _find_running(controls: Collection[ProcessControl]) -> set[ProcessControl]:
-    from rankpump._os import descendants  # deferred: a healthy job stops no rank
-
-    return descendants.find_running(controls)
-
-
-def _has_later_rank(attempt: Attempt, moment: float) -> bool:
-    """Ranks are added in the order of their start, so then all those from before the moment are there."""
-    newest = next(reversed(attempt.ranks.values()), None)
-    return newest is not None and newest.reserved_at > moment
+def _give_up_unless_answered(controls: list[ProcessControl]) -> Steps[None]:
+    yield from pause(_ANSWERING_TIME)
+    for control in controls:
+        control.give_up()

@@ -18,6 +18,7 @@ from rankpump._results.result import Result
 from rankpump._sinks.host import RankFacts, Stage, StreamFacts
 from rankpump._util.arrivals import Arrivals
 from rankpump._util.clock import unix_time
+from rankpump._util.waiting import Steps
 
 if TYPE_CHECKING:
     from rankpump._pump.feeder import RankInput
@@ -36,6 +37,7 @@ class StreamState:
         "kept_for_sinks",
         "log",
         "old",
+        "pipe",
         "reason",
         "stop_began_at",
     )
@@ -47,6 +49,7 @@ class StreamState:
         self.old = 0  # so many of its first bytes were read minutes ago
         self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
         self.log: str | None = None  # the path of its log file
+        self.pipe = 0  # the inode of its pipe, by which its writers can be found
         self.reason: str | None = None  # why reading ended
         self._read_receipt = read_receipt
         self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept
@@ -93,6 +96,7 @@ class RankState:
     __slots__ = (
         "absent_files",
         "attempt",
+        "before_kill",
         "cleanups",
         "control",
         "ended",
@@ -146,6 +150,7 @@ class RankState:
         self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
         self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
         self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
+        self.before_kill: Callable[[list[RankState]], Steps[None]] | None = None  # one call has all that share it
         self.returncode: int | None = None
         self.is_code_made_up = False  # the system threw its code away, and 0 stands in for it
         self.exit_order = 0  # 1 for the pump's first rank to exit

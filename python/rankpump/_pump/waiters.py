@@ -1,7 +1,9 @@
 """The waits for an attempt's ranks, for the sinks, and for the result."""
 
 from collections import deque
+from collections.abc import Iterable
 
+from rankpump._os import signals
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
@@ -10,7 +12,9 @@ from rankpump._pump.table import Attempt, RankState
 from rankpump._results.names import Milestone, Rank
 from rankpump._results.result import Result
 from rankpump._util.ranges import name_ranks
-from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead
+from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead, wait_and_tell
+
+_READING_OF_OTHERS = 5.0  # after Ctrl-C, for ranks that did not get it; the launcher may have passed it on
 
 
 def timeout_error(attempt: Attempt, otherwise: str) -> TimeoutError:
@@ -61,6 +65,7 @@ def _is_in_own_group(rank: RankState) -> bool:
 class Waiters:
     def __init__(self, loop: PumpLoop, sinks: SinkSet, stopper: Stopper, exits: ExitWatcher) -> None:
         self._loop, self._sinks, self._stopper, self._exits = loop, sinks, stopper, exits
+        self._is_reading_cut_short = False
         self._failures_raised = 0  # how many failed queues the last `SinkError` told of
 
     def have_ended(self, attempt: Attempt) -> Condition:
@@ -79,10 +84,25 @@ class Waiters:
         are_written = self._sinks.are_written()
         return lambda: self._loop.is_closed or (are_written() and self._loop.has_logged_all())
 
-    def read_after_ctrl_c(self, ranks: list[RankState], deadline: Deadline) -> Steps[None]:
+    def read_after_ctrl_c(self, ranks: list[RankState]) -> Steps[None]:
         """Ranks that share our terminal got the same Ctrl-C and may be saving their work. A closed pipe kills them."""
         piped = [rank for rank in ranks if not rank.finish_files and not _is_in_own_group(rank)]
-        yield UntilRead(lambda: all(rank.ended for rank in piped), deadline)
+        others = [rank for rank in piped if rank.pid and signals.is_in_another_group(rank.pid)]
+        interrupted, deadline = set(piped).difference(others), Deadline(self._stopper.timeout())
+        brief = Deadline(_READING_OF_OTHERS)
+
+        def have_ended(ranks: Iterable[RankState]) -> Condition:
+            return lambda: self._is_reading_cut_short or all(rank.ended for rank in ranks)
+
+        def tell() -> None:
+            who = name_ranks(rank.number for rank in interrupted if not rank.ended)
+            self._loop.warn(f"waiting{deadline.describe_left()} for {who} to end; another Ctrl-C ends the wait")
+
+        yield from wait_and_tell(UntilRead(have_ended(interrupted), deadline), tell)
+        yield UntilRead(have_ended(others), brief)
+
+    def end_reading_after_ctrl_c(self) -> None:
+        self._is_reading_cut_short = True
 
     def until_done(self, attempt: Attempt, deadline: Deadline) -> Steps[None]:
         have_ended = yield UntilRead(self.have_ended(attempt), deadline)

@@ -124,7 +124,7 @@ class Rank(ABC):
         """`wait` for asyncio."""
 
     @abstractmethod
-    def stop(self, timeout: float | None = 5.0, *, wait: bool = True) -> None:
+    def stop(self, timeout: float | None = 30.0, *, wait: bool = True) -> None:
         """As `Pump.stop`, for this rank alone."""
 
     @abstractmethod

@@ -161,8 +161,10 @@ class SinkQueue:
 
     def refuse_new(self, error: BaseException | None = None) -> None:
         """Counts all that comes from now on as lost. What it holds can still be taken."""
-        self.error = self.error or error
         self._engine.detach(self.number, False)
+        if error and not self.error:
+            self.error = error
+            self._on_failure()
 
     def drop_all(self) -> None:
         """Counts all that it holds, and all that comes, as lost."""

@@ -4,6 +4,7 @@ Steps are work that has to wait in the middle, written as a generator so that it
 an `Until` wherever they would block, and are resumed with True when its condition holds, or False at its deadline.
 """
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Generator
@@ -26,11 +27,26 @@ class Deadline:
     def left_within(self, most: float) -> float:
         return min(CLOCK.real_seconds(max(0.0, self.at - CLOCK.now())), most)
 
+    def describe_left(self) -> str:
+        """The words that follow "waiting" in a message."""
+        return "" if self.at == math.inf else f" up to {max(1, self.at - CLOCK.now()):.0f} s more"
+
     def has_passed(self) -> bool:
         return CLOCK.now() >= self.at
 
 
 NEVER = Deadline(None)
+
+
+class _Earliest(Deadline):
+    """It follows the deadlines when they are moved."""
+
+    def __init__(self, *deadlines: Deadline) -> None:
+        self._deadlines = deadlines
+
+    @property
+    def at(self) -> float:  # type: ignore[override]
+        return min(deadline.at for deadline in self._deadlines)
 
 
 Condition = Callable[[], object]
@@ -52,6 +68,16 @@ Steps = Generator[Until, bool, _T]
 
 def pause(seconds: float) -> Steps[None]:
     yield Until(lambda: False, Deadline(seconds))
+
+
+def wait_and_tell(until: Until, tell: Callable[[], object]) -> Steps[bool]:
+    """Makes the wait, and calls `tell` now and then while it takes long, to say what it is for."""
+    delays = itertools.chain((1.5, 10), itertools.repeat(60))
+    while not (yield type(until)(until.condition, _Earliest(Deadline(next(delays)), until.deadline))):
+        if until.deadline.has_passed():
+            return False
+        tell()
+    return True
 
 
 class Caller:

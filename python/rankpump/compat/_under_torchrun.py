@@ -13,14 +13,14 @@ from collections.abc import Callable, Mapping
 
 from rankpump._os import host
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.closing import CLOSE_TIMEOUT
+from rankpump._pump.grace import GRACE
 from rankpump._results.names import Rank, Sink
 from rankpump._sinks.console.sink import Console
 from rankpump._sinks.folder.sink import LogDir
 from rankpump._sinks.host import STREAMS, StreamFacts, node_by_master
 from rankpump._util.waiting import NEVER, Steps, Until, UntilRead
 
-_GRACE, _MAX_LINE = 2.0, 1 << 20
+_MAX_LINE = 1 << 20
 _LONGEST_ERROR = 8000
 
 
@@ -46,7 +46,7 @@ class TorchrunPump:
         total, master = int(env["GROUP_WORLD_SIZE"]), (env["MASTER_ADDR"], env["MASTER_PORT"])
         node = node_by_master(int(env["GROUP_RANK"]), total, *master) if total > 1 else None
         sinks: list[Sink] = [console, LogDir(log_dir)] if log_dir else [console]
-        self._parts = Assembly(sinks, None, _GRACE, _MAX_LINE, "filling", node)
+        self._parts = Assembly(sinks, None, GRACE, _MAX_LINE, "filling", node)
         self._root = self._folder = tempfile.mkdtemp(prefix="rankpump-")
         self._ranks: list[Rank] = []
         self._pipes: set[tuple[int, int]] = set()  # the device and inode of each
@@ -79,7 +79,7 @@ class TorchrunPump:
             self._end_ranks()
             parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER))
         finally:
-            parts.close(CLOSE_TIMEOUT)
+            parts.close(...)
             shutil.rmtree(self._root, ignore_errors=True)
         if failure := parts.sinks.error(parts.snapshot()):
             print(f"rankpump: {failure}", file=sys.stderr)

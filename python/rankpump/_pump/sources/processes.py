@@ -10,13 +10,14 @@ from typing import Any
 
 from rankpump._os import host
 from rankpump._os.buffers import take_files
-from rankpump._os.descendants import start_with_descendants
+from rankpump._os.descendants import start_rank
 from rankpump._os.files import folder_as_typed
 from rankpump._os.process import Command, ProcessControl
+from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.stopping import GraceBegan
 from rankpump._pump.table import RankState
+from rankpump._pump.watching import Watching
 from rankpump._results.names import Rank
 from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import STREAMS
@@ -31,9 +32,9 @@ _SIZE_CHECK = 0.25
 
 
 class Processes:
-    def __init__(self, loop: PumpLoop, intake: Intake, sinks: list[BaseSink]) -> None:
+    def __init__(self, loop: PumpLoop, intake: Intake, sinks: list[BaseSink], watching: Watching) -> None:
         self._is_size_followed = False
-        self._loop, self._intake, self._sinks = loop, intake, sinks
+        self._loop, self._intake, self._sinks, self._watching = loop, intake, sinks, watching
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
         loop.subscribe(GraceBegan, self._on_grace)
 
@@ -61,6 +62,7 @@ class Processes:
             undo.callback(self._intake.withdraw, rank)
             ptys = None
             _check_command(args, options)
+            self._watching.begin()
             if sys.platform != "win32" and (cwd := options.get("cwd")) is not None:
                 options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
             try:
@@ -69,7 +71,7 @@ class Processes:
                     undo.callback(ptys.close)
                     ptys.open([name for name in STREAMS if options[name] == subprocess.PIPE])
                     ptys.add_to(options)
-                process, rank.control = start_with_descendants(args, options)
+                process, rank.control = start_rank(args, options)
             except OSError as error:
                 if error.errno == errno.EMFILE:
                     limit = host.descriptor_limit()

@@ -1,0 +1,217 @@
+"""An awk program that decides which of a rank's processes gets a signal, and when. The watchdog runs it.
+
+It is awk because it also runs on other hosts, and after the launcher has died. Its input is one rank on each line: the
+pid that leads the rank's session, and then a word if that process has had its SIGTERM already. `task` is one of:
+
+`stop`: each process gets SIGTERM once, in these steps. A step begins when those of the step before have ended.
+    1. Shells are suspended, or a script would go on to its next command.
+    2. Programs that catch SIGTERM get it. They may need all the other processes to save.
+    3. The other programs get it.
+    4. Shells get it and are continued, the innermost first. A trap runs now.
+    5. Filters such as `tee` get it, if they have not ended by themselves 5 s later.
+  A program's own children are left alone until it has exited. So is what a trap starts.
+  After `patience` seconds it kills a rank in which no process has caught the signal, and so none is saving.
+
+A signal's name, such as `USR1`: it goes to the outermost programs that catch it, and to a shell that traps it.
+
+`drain`: starts a reader for each pipe that has lost its own, so that a rank can print while it saves.
+"""
+
+LIST = r"""if [ -r /proc/self/stat ]; then
+  cat /proc/[0-9]*/stat; echo links; QUOTING_STYLE=literal ls -l /proc/[0-9]*/exe /proc/[0-9]*/fd/0
+else
+  ps -A -o pid= -o ppid= -o pgid= -o state= -o comm= |
+    sed -E "s/^ *([0-9]+) +([0-9]+) +([0-9]+) +(.)[^ ]* +(.*)/\1 (\5) \4 \2 \3 0/"
+fi"""
+"""Prints all processes as /proc/PID/stat does. The program reads the variable `LIST` to find this command."""
+
+_READING = r"""
+function basename(path) { sub(/ \(deleted\)$/, "", path); sub(/.*\//, "", path); return path }
+function has(mask, number) { return int(mask / 2 ^ (number - 1)) % 2 }
+
+function scan(    line, f, pid, in_links, count) {
+  split("", parent); split("", input); split("", rank_of)
+  while ((ENVIRON["LIST"] | getline line) > 0) {
+    if (line == "links") in_links = 1
+    else if (!in_links && match(line, /^[0-9]+ \(.*\) /)) {
+      pid = substr(line, 1, index(line, " ") - 1); count++
+      split(substr(line, RLENGTH + 1), f, " ")
+      if (f[1] == "Z" && f[18] < 2) continue
+      name[pid] = basename(substr(line, length(pid) + 3, RLENGTH - length(pid) - 4))
+      parent[pid] = f[2]; group[pid] = f[3]; session[pid] = f[4]
+      blocked[pid] = f[30]; ignored[pid] = f[31]; caught[pid] = f[32]
+      if (f[32] > 0) knows_handlers = 1
+    } else if (in_links && match(line, /\/proc\/[0-9]+\/(exe|fd\/0) -> /)) {
+      split(substr(line, RSTART), f, "/"); line = substr(line, RSTART + RLENGTH)
+      if (f[4] == "fd") input[f[3]] = line; else name[f[3]] = basename(line)
+    }
+  }
+  close(ENVIRON["LIST"])
+  for (pid in parent) if ((line = find_rank(pid)) != "") rank_of[pid] = line
+  for (pid in ranks) if (pid in input) own_input[pid] = input[pid]
+  return count
+}
+
+function find_rank(pid,    up) {
+  if (session[pid] in ranks) return session[pid]
+  if (group[pid] in ranks) return group[pid]
+  if (pid in ranks) return pid
+  up = parent[pid]
+  return up > 1 && (up in parent) && session[up] == session[pid] ? find_rank(up) : ""
+}
+
+# The parent. A process that has lost its own counts as a child of the leader.
+function above(pid) {
+  if (parent[pid] in rank_of) return parent[pid]
+  return pid != rank_of[pid] && (rank_of[pid] in rank_of) ? rank_of[pid] : ""
+}
+
+function is_shell(pid) { return name[pid] ~ /^-?((ba|da|z|k|mk|a|c|tc|fi)?sh[0-9.-]*|busybox)$/ }
+function is_wrapper(pid) { return is_shell(pid) || name[pid] ~ /^(timeout|time)$/ }
+
+function is_filter(pid) {
+  if (!(pid in input)) return name[pid] ~ /^(tee|cat|grep|sed|awk|gzip)$/ && !(pid in ranks)
+  return input[pid] ~ /^pipe:/ && input[pid] != own_input[rank_of[pid]]
+}
+
+# Where the system does not tell, any program may, except the small tools that scripts use.
+function catches(pid, number) {
+  if (knows_handlers && number) return has(caught[pid], number) || (!is_wrapper(pid) && has(blocked[pid], number))
+  return !is_wrapper(pid) && !is_filter(pid) && name[pid] !~ /^(sleep|tail)$/
+}
+
+function run(command) { print command | "sh" }
+function send(signal, pid) { run("kill -s " signal " " pid) }
+"""
+
+_STOPPING = r"""
+# A shell that has become a program by `exec` is asked again.
+function identity(pid) { return pid " " is_wrapper(pid) }
+
+function is_shielded(pid,    up) {
+  if (!(pid in exposed)) {
+    for (up = above(pid); up != ""; up = above(up)) if (!is_wrapper(up) || (identity(up) in asked)) return 1
+    exposed[pid] = 1
+  }
+  return 0
+}
+
+function step_of(pid) {
+  if (identity(pid) in asked) return asked[identity(pid)]
+  if (!is_wrapper(pid) && catches(pid, TERM)) return PROGRAMS_THAT_SAVE
+  if (is_filter(pid)) return FILTERS
+  return !is_wrapper(pid) ? OTHER_PROGRAMS : (pid in suspended) ? SHELLS : SUSPENDING
+}
+
+function ask(pid, step) {
+  asked[identity(pid)] = has(ignored[pid], TERM) ? NOT_AWAITED : step
+  if (catches(pid, TERM)) may_save[pid] = 1
+  send("TERM", pid); send("CONT", pid)
+}
+
+# Takes each rank one step further, if it can. Returns whether it has sent a signal.
+function advance(is_first,    pid, rank, step, present, has_inner_shell, is_saving, is_alive, has_acted) {
+  for (pid in rank_of) {
+    rank = rank_of[pid]; is_alive[rank] = 1
+    if (pid in may_save) is_saving[rank] = 1
+    step[pid] = is_shielded(pid) ? NOT_AWAITED : step_of(pid)
+    if (!(rank in present) || step[pid] < present[rank]) present[rank] = step[pid]
+    if (step[pid] == SHELLS) has_inner_shell[above(pid)] = 1
+    if (is_first && step[pid] != SUSPENDING) send("CONT", pid)
+  }
+  for (pid in rank_of) {
+    rank = rank_of[pid]
+    if (present[rank] < FILTERS) busy_at[rank] = now
+    if (patience != "inf" && now > patience + 0 && !(rank in is_saving)) send("KILL", pid)
+    if (step[pid] != present[rank] || step[pid] == NOT_AWAITED || (identity(pid) in asked)) continue
+    if (step[pid] == SHELLS && (pid in has_inner_shell)) continue
+    if (step[pid] == FILTERS && now < busy_at[rank] + 5) continue
+    if (step[pid] == SUSPENDING) { send("STOP", pid); suspended[pid] = 1 } else ask(pid, step[pid])
+    has_acted = 1
+  }
+  for (rank in ranks) if (!(rank in is_alive)) { run("echo " rank " gone"); delete ranks[rank]; ranks_left-- }
+  return has_acted
+}
+
+function stop(    pid, pause) {
+  SUSPENDING = 1; PROGRAMS_THAT_SAVE = 2; OTHER_PROGRAMS = 3; SHELLS = 4; FILTERS = 5; NOT_AWAITED = 6
+  for (pid in had_signal) if (pid in rank_of) { asked[identity(pid)] = PROGRAMS_THAT_SAVE; may_save[pid] = 1 }
+  for (advance(1); ranks_left; now += pause) {
+    if (pause) run("sleep " pause " || sleep 1")
+    close("sh")
+    pause = scan() && advance(0) ? 0 : pause < 0.3 ? pause * 1.5 + 0.005 : pause
+  }
+}
+"""
+
+_SIGNALLING = r"""
+# No program above it would take the signal. One that does not catch SIGTERM is meant to end by it.
+function is_reached(pid, number,    up) {
+  for (up = above(pid); up != ""; up = above(up))
+    if (!is_wrapper(up) && (number == TERM || catches(up, number))) return 0
+  return 1
+}
+
+function is_outermost_program(pid,    up) {
+  for (up = above(pid); up != ""; up = above(up)) if (!is_wrapper(up)) return 0
+  return !is_wrapper(pid) && !is_filter(pid)
+}
+
+function deliver(signal, number,    pid, up, trap, target, has_target, traps, paused, has_traps) {
+  for (pid in rank_of) if (!is_wrapper(pid) && catches(pid, number) && is_reached(pid, number)) {
+    target[pid] = has_target[rank_of[pid]] = 1; trap = ""
+    # With a trap on EXIT, bash catches every signal, SIGILL too, and dies of it.
+    for (up = above(pid); up != ""; up = above(up))
+      if (is_shell(up) && catches(up, number) && !catches(up, ILL)) trap = up
+    if (trap != "") has_traps = traps[trap] = paused[pid] = 1
+  }
+  # A trap may pass the signal on. For a program that is suspended meanwhile, its signal and ours merge into one.
+  for (pid in paused) send("STOP", pid)
+  for (pid in traps) send(signal, pid)
+  if (has_traps) run("sleep 0.2 || sleep 1")
+
+  # If no program catches it, it is for a shell that does, else for the programs, else for the leader.
+  for (pid in rank_of) if (!(rank_of[pid] in has_target) && is_shell(pid) && catches(pid, number))
+    if (is_reached(pid, number) && (above(pid) == "" || !catches(above(pid), number))) target[pid] = 1
+  for (pid in target) has_target[rank_of[pid]] = 1
+  for (pid in rank_of) if (!(rank_of[pid] in has_target) && is_outermost_program(pid)) target[pid] = 1
+  for (pid in target) has_target[rank_of[pid]] = 1
+  for (pid in ranks) if ((pid in rank_of) && !(pid in has_target)) target[pid] = 1
+
+  for (pid in target) send(signal, pid)
+  for (pid in paused) send("CONT", pid)
+}
+"""
+
+_DRAINING = r"""
+# The parent of a leader is sshd, or whatever has adopted it. Neither will read for long.
+function drain(    command, f, count, line, pid, pipe, is_outside, has_reader, path) {
+  for (pid in ranks) if (pid in parent) is_outside[parent[pid]] = 1
+  command = "QUOTING_STYLE=literal ls -l /proc/[0-9]*/fd/"
+  while ((command | getline line) > 0) {
+    count = split(line, f, " "); pipe = f[count]
+    if (line ~ /^\/proc\/[0-9]+\/fd\/:$/) { split(line, f, "/"); pid = f[3] }
+    else if (pipe !~ /^pipe:/) continue
+    else if (line ~ /^lr/) { if (!(pid in is_outside)) has_reader[pipe] = 1 }
+    else if (f[count - 2] ~ /^[12]$/ && (pid in rank_of) && (!(pid in ranks) || catches(pid, TERM)))
+      path[pipe] = "/proc/" pid "/fd/" f[count - 2]
+  }
+  for (pipe in path) if (!(pipe in has_reader)) run("{ cat <&3 >/dev/null & } 3<" path[pipe])
+}
+"""
+
+_MAIN = r"""
+{ ranks[$1] = 1; ranks_left++; if (NF > 1) had_signal[$1] = 1 }
+END {
+  # These are the numbers on Linux, the only system that tells who catches what.
+  count = split("HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP " \
+    "TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS", signals, " ")
+  for (; count; count--) number_of[signals[count]] = count
+  TERM = number_of["TERM"]; ILL = number_of["ILL"]
+  if (!scan()) exit 1
+  if (task == "stop") stop(); else if (task == "drain") drain(); else deliver(task, number_of[task])
+  close("sh")
+}
+"""
+
+PROGRAM = _READING + _STOPPING + _SIGNALLING + _DRAINING + _MAIN

@@ -17,6 +17,7 @@ from support import (
     await_files,
     both_engines,
     eventually,
+    fast_rankpump,
     has_waiter,
     is_alive,
     linux_only,
@@ -74,7 +75,7 @@ def test_ranks_say_goodbye_when_the_command_is_told_to_end(name):
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ranks_that_ignore_the_request_are_killed_with_their_descendants(presses):
     program = with_descendant(DESCENDANT, trapping("SIGTERM", "touch(f'asked{RANK}')"))
-    with started([*RANKPUMP, "run", "-n", "2", *program]) as launcher:
+    with started([*fast_rankpump(300 if presses == 1 else 1), "run", "-n", "2", *program]) as launcher:
         everyone, began = pids("pid", "child"), time.monotonic()
         launcher.send_signal(signal.SIGINT)
         await_files("asked0", "asked1")
@@ -82,14 +83,14 @@ def test_ranks_that_ignore_the_request_are_killed_with_their_descendants(presses
             time.sleep(0.3)  # a Ctrl-C that comes sooner counts as the same one
             launcher.send_signal(signal.SIGINT)
         assert launcher.wait() == 130
-        assert presses == 2 or time.monotonic() - began >= 5
+        assert presses == 2 or time.monotonic() - began >= 600 / 300
     assert not any(map(is_alive, everyone))
 
 
 @has_signals
 def test_ctrl_c_ends_the_command_while_nobody_reads_its_output():
     program = py("numbered(20_000); touch('said'); hang()")
-    with started([*RANKPUMP, "run", "--log-dir", "logs", *program], stderr=subprocess.STDOUT) as launcher:
+    with started([*fast_rankpump(10), "run", "--log-dir", "logs", *program], stderr=subprocess.STDOUT) as launcher:
         await_files("said")
         launcher.send_signal(signal.SIGINT)
         assert launcher.wait() == 130
@@ -99,7 +100,7 @@ def test_ctrl_c_ends_the_command_while_nobody_reads_its_output():
 
 def test_no_rank_survives_a_killed_command():
     program = with_descendant(DESCENDANT, "touch(f'pid{RANK}', os.getpid()); out('up\\n'); hang()")
-    with started([*RANKPUMP, "run", "-n", "2", *program]) as launcher:
+    with started([*RANKPUMP, "run", "-n", "2", "--stop-timeout", "1", *program]) as launcher:
         everyone = pids("pid", "child")
         launcher.kill()
     eventually(lambda: not any(map(is_alive, everyone)))

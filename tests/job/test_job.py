@@ -240,9 +240,10 @@ def test_200_reconfigures_leak_nothing_and_show_no_half_set_state():
     subprocess.run(program, check=True)
 
 
-def test_a_timeout_ends_a_wait_for_eof():
+def test_a_timeout_ends_a_wait_for_eof(clock):
+    clock.set_rate(10)
     code = "import subprocess; subprocess.Popen(%r, stdout=1, start_new_session=True)" % py("await_file('end')")  # noqa: UP031
-    assert run(py(code), sinks=[], grace=None, timeout=1).timed_out
+    assert run(py(code), sinks=[], grace=None, timeout=10).timed_out
     Path("end").touch()
 
 

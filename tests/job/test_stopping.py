@@ -20,6 +20,7 @@ from support import (
     await_files,
     both_engines,
     eventually,
+    fast_rankpump,
     is_alive,
     linux_only,
     process_state,
@@ -62,13 +63,14 @@ def test_a_kill_is_announced_and_recorded():
 
 
 @pytest.mark.parametrize("cause", ["failure", "timeout", "stop", "reconfigure", "close", "exception", "not ready"])
-def test_the_stop_timeout_holds_whatever_began_the_stop(cause, caplog):
+def test_the_stop_timeout_holds_whatever_began_the_stop(cause, caplog, monkeypatch):
     def args(rank):
         return py("await_file('pid0'); os._exit(3)") if rank else ["sh", "-c", "touch pid0; exec sleep 100"]
 
+    monkeypatch.setattr("rankpump._os.descendants.terminate_sessions", lambda _: None)  # the rank never obeys
+
     options = {"timeout": {"timeout": 0.1}, "not ready": {"ready": "never", "ready_timeout": 0.1}}.get(cause, {})
     job = Job(args, sinks=[], stop_timeout=0.125, **options)
-    job._parts.loop.call(lambda: setattr(job._parts.stopper, "_terminate", lambda *_: None))  # the rank never obeys
     with contextlib.suppress(ZeroDivisionError, HandshakeError), job:
         job.reconfigure(2 if cause == "failure" else 1)
         actions = {"stop": job.stop, "close": job.close, "exception": lambda: 1 / 0}
@@ -117,7 +119,7 @@ def test_a_process_that_a_handler_starts_to_save_with_is_not_asked_to_end():
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTSTP"])
 def test_the_watchdog_and_ctrl_z_reach_the_whole_session(name):
-    with started([*RANKPUMP, "run", *IN_ANOTHER_GROUP], preexec_fn=os.setpgrp) as launcher:
+    with started([*RANKPUMP, "run", "--stop-timeout", "1", *IN_ANOTHER_GROUP], preexec_fn=os.setpgrp) as launcher:
         worker = read_pid("pid0")
         launcher.send_signal(getattr(signal, name))
         eventually(lambda: process_state(worker) == "T" or name == "SIGKILL")
@@ -291,7 +293,7 @@ def test_ctrl_z_holds_a_start_of_many_ranks_and_they_all_go_on_afterwards():
 
 def test_with_handle_signals_no_rank_outlives_a_killed_launcher_or_its_fork():
     body = """
-        job = rankpump.Job(args, handle_signals=True); job.reconfigure(1)
+        job = rankpump.Job(args, handle_signals=True, stop_timeout=1); job.reconfigure(1)
         if os.fork(): touch('forked')
         await_file('go'); os._exit(0)
     """
@@ -342,12 +344,13 @@ def test_added_ranks_are_read_while_they_save_after_ctrl_c(where):
         assert launcher.stdout.read() == b"[0] saving\n[0] saved\n"
 
 
-def test_the_reading_after_ctrl_c_has_a_limit(monkeypatch):
-    monkeypatch.setattr("rankpump._pump.pump.STOP_TIMEOUT", 0.1)
+def test_the_reading_after_ctrl_c_has_a_limit(clock, caplog):
+    clock.set_rate(1000)
     with started(py("hang()")) as process, pytest.raises(KeyboardInterrupt), Pump() as pump:
         pump.add(process)
         raise KeyboardInterrupt
     assert (pump.snapshot()[0].stdout.reason, pump.snapshot()[0].stopped) == ("closed", False)
+    assert "for rank 0 to end; another Ctrl-C ends the wait" in caplog.text
 
 
 def test_a_signal_that_is_sent_twice_at_once_is_one_request():
@@ -366,7 +369,7 @@ def test_a_signal_that_is_sent_twice_at_once_is_one_request():
 def test_the_watchdog_knows_a_session_whose_leader_has_ended():
     deaf = py("import signal; signal.signal(15, signal.SIG_IGN); touch('pid', os.getpid()); hang()")
     wrapper = py(f"import subprocess as s; s.run({deaf!r}, preexec_fn=os.setpgrp, stdout=s.DEVNULL, stderr=s.DEVNULL)")
-    with started([*RANKPUMP, "run", "--stop-timeout", "inf", *wrapper]) as launcher:
+    with started([*fast_rankpump(200), "run", *wrapper]) as launcher:
         worker = read_pid("pid")
         launcher.terminate()
         assert launcher.stderr.readline().startswith(b"rankpump: waiting")

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from rankpump._cli.init import fork_if_init
 from rankpump._os.signals import act_by_default, is_in_foreground
 
 _INTERRUPTED = 130
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     _fill_closed_stdio()
+    fork_if_init()
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # our parent may have left some blocked
     try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rankpump._cli import output
 from rankpump._cli.arguments import parse
-from rankpump._cli.run import run
+from rankpump._cli.run import record_bad_usage, run
 from rankpump._launch.request import exit_status_for
 from rankpump._results.names import Error
 
@@ -26,6 +26,10 @@ def dispatch(argv: Sequence[str]) -> int:
         from rankpump._cli.follow import follow
 
         return follow(options)
+    except SystemExit as exit_request:
+        if exit_request.code and argv[:1] == ["run"]:
+            record_bad_usage(argv)
+        raise
     except (OSError, Error, ValueError, NotImplementedError) as error:
         output.say(output.describe(error))
         return exit_status_for(error)

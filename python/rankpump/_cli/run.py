@@ -1,15 +1,20 @@
 """`rankpump run`."""
 
 import argparse
+import contextlib
+import itertools
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from rankpump._cli import output, ranks_to_run, signals
+from rankpump._job import refusal
 from rankpump._job.controls import JobControls
-from rankpump._job.job import OneRunJob
+from rankpump._job.job import Job
+from rankpump._launch.request import BAD_USAGE
 from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
+from rankpump._results.names import Sink
 from rankpump._results.outcome import has_failed
 from rankpump._util.clock import CLOCK
 
@@ -24,15 +29,39 @@ def run(options: argparse.Namespace) -> int:
     return _Command(options).run()
 
 
+def record_bad_usage(argv: Sequence[str]) -> None:
+    """The words cannot be parsed, so a `--log-dir` among them may be the program's. Only a log folder is touched."""
+    words = [part for word in argv for part in word.split("=", word.startswith("--log"))]
+    for flag, path in itertools.pairwise(words):
+        if flag in ("--log-dir", "--log_dir"):
+            from rankpump._results.folder_format import RECORDS  # deferred, like `LogDir`
+
+            if "{run}" in path or os.path.isdir(os.path.join(path, RECORDS)):
+                refusal.record(_log_dirs(path), "the command line was wrong", BAD_USAGE)
+            return
+
+
+def _log_dirs(path: str | None) -> Iterator[Sink]:
+    """It makes the sink only when it is asked for one."""
+    if path is not None:
+        from rankpump._sinks.folder.sink import LogDir  # deferred: it imports json
+
+        with contextlib.suppress(OSError, ValueError):
+            yield LogDir(path)
+
+
 class _Command:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._n = ranks_to_run.count(options)
-        if options.group and options.stdin != "none" and os.isatty(0):
-            raise ValueError("--group would hold back the prompts that --stdin is to answer")
-        console, sinks = output.sinks_for(options)
+        with refusal.recorded_in(_log_dirs(options.log_dir), output.describe):
+            self._n = ranks_to_run.count(options)
+            if options.group and options.stdin not in (None, "none") and os.isatty(0):
+                raise ValueError("--group would hold back the prompts that --stdin is to answer")
+            console, sinks = output.sinks_for(options)
         keywords = {name: getattr(options, name) for name in _JOB_KEYWORDS}
-        job = OneRunJob(self._n, args=ranks_to_run.command(options), sinks=sinks, env=dict(options.env), **keywords)
+        job = Job(ranks_to_run.command(options), sinks=sinks, env=dict(options.env), **keywords)
         self._controls = controls = JobControls(job, console)
+        if options.stdin is None:
+            controls.let_rank_0_inherit_stdin()
         self._interrupted_by: int | None = None
         self._interrupted_at = 0.0
         controls.on_reader_left(self._end_as_if_by_sigpipe)

@@ -21,7 +21,7 @@ As in torchrun, --nproc-per-node is -n, --shutdown-timeout is --stop-timeout, an
 Ctrl-\\ shows where Python ranks are, if py-spy is installed. The job goes on.
 
 exit status:
-  the code of the rank that failed first (128 + N for signal N), or
+  the code of the rank that caused the failure (128 + N for signal N), or
   2         bad usage                 126, 127  a rank cannot start
   74        a log or console failed   128 + N   interrupted by signal N
   124       timed out or hung         141       the reader of stdout left
@@ -70,9 +70,8 @@ def build_parser() -> Parser:
     add(
         "--stdin",
         type=values.readers,
-        default="none",
         metavar="WHO",
-        help="who gets our input: a rank, all, or prompt for breakpoints (default: none)",
+        help="who gets our input: a rank, all, none, or prompt (default: 0, unless a terminal)",
     )
 
     add = parser.group("what ranks get")

@@ -1,6 +1,7 @@
 """The flags that a user of torchrun may bring along: some are other names for ours, and the rest get advice."""
 
 import argparse
+import os
 from collections.abc import Sequence
 
 from rankpump._cli import values
@@ -62,6 +63,7 @@ def translate(parser: Parser, options: argparse.Namespace) -> None:
                 f"--standalone means this node alone, so it cannot go with {_flag(other)} {getattr(options, other)}"
             )
         options.nnodes, options.node_rank = 1, 0
+        os.environ.pop("MASTER_PORT", None)  # as in torchrun, the job then gets a free port
         if options.master_addr is None and "MASTER_ADDR" not in dict(options.env):
             options.master_addr = "127.0.0.1"  # an inherited one may be another node's
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from rankpump._job.driver import Run
+from rankpump._job.inherited_input import InheritedInput
 from rankpump._launch.local import Doubt, Launcher
 from rankpump._launch.request import StartRequest
 from rankpump._os import cgroup
@@ -25,6 +26,7 @@ class Attempts:
     def __init__(self, parts: Assembly, launcher: Launcher) -> None:
         self.launcher = launcher
         self.is_command = False  # then messages name flags, and the limit on open files may be raised
+        self.inherited_input: InheritedInput | None = None  # only the command has one
         self._parts = parts
         self._memory_kills: int | None = None  # the cgroup's count when the attempt began
         self._is_mid_start = False  # some ranks may run that are not in the table yet
@@ -67,6 +69,8 @@ class Attempts:
         parts.sinks.before_adding()
         if not launcher.is_remote:
             parts.watching.begin()
+        if self.inherited_input and seats[0].rank == 0:
+            launcher.plan.is_stdin_inherited = self.inherited_input.prepare(run.attempt.number, launcher.is_remote)
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
         if run.is_only and not run.attempt.number:
             self._warn_of_absent_ranks(size)
@@ -117,6 +121,8 @@ class Attempts:
 
     def _disconnect(self) -> None:
         """On a helper, at the close."""
+        if self.inherited_input:
+            self.inherited_input.tell_if_undelivered()
         if doubt := self.launcher.end_attempt():
             self._parts.loop.warn(_describe(doubt))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rankpump._job.driver import JobTimedOut, Run
+from rankpump._job.inherited_input import InheritedInput
 from rankpump._job.job import Job
 from rankpump._pump.pump_loop import Warned
 from rankpump._pump.sink_set import SinkFailed
@@ -122,6 +123,10 @@ class JobControls(Controls):
         if self._has_ptys:
             self._parts.processes.leave_size_to_caller()
         self._parts.loop.subscribe(RanksKilled, self._tell_of_early_kill)
+
+    def let_rank_0_inherit_stdin(self) -> None:
+        if InheritedInput.is_there():
+            self._job._attempts.inherited_input = InheritedInput(self._parts.loop.warn)
 
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())

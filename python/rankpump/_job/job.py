@@ -7,14 +7,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
-from typing import Any, Literal
+from typing import Literal
 
 from rankpump._engine.choice import EngineName
+from rankpump._job import refusal
 from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver, Run
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
-from rankpump._launch.local import Launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan, checked_master
 from rankpump._os import host, signals
 from rankpump._pump.assembly import Assembly
@@ -74,33 +74,34 @@ class Job:
         master_port: int | None = None,
         restart_delay: float = 0,
     ) -> None:
-        state = State(keep_going, checks.whole_number("max_restarts", max_restarts))
-        plan = Plan(
-            args, env, cwd, stdin, merge_stderr, pty, state.max_restarts, checked_master(master_addr, master_port)
-        )
-        if (delay := checks.seconds("restart_delay", restart_delay or 0)) is None:
-            raise KeywordError("`restart_delay` must be finite")
-        timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
-        self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
-        host.refuse_patched("subprocess")
-        stop_timeout = checked_timeout("stop_timeout", stop_timeout)
-        if handle_signals and threading.current_thread() is not threading.main_thread():
-            raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
-        if ready is None and ready_timeout is not None:
-            raise KeywordError("`ready_timeout` needs `ready`: give ready too, as the marker to wait for")
-        hang_timeout = checks.seconds("hang_timeout", hang_timeout)
-        if 0 in (warn_silent, hang_timeout):
-            raise ValueError(f"{'warn_silent' if warn_silent == 0 else 'hang_timeout'} must be more than 0 seconds")
-        launcher = choose_launcher(plan, hosts, hostfile, ssh, nnodes, node_rank)
-        self._check_launcher(launcher)
-        handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
-        self._check = check
-        self._checked: Attempt | None = None  # the last whose result a `wait` has checked
-        all_sinks = _all_sinks(sinks, handshake)
-        if plan.stdin == "prompt":
-            for console in (sink for sink in all_sinks if isinstance(sink, Console) and not sink._given_host):
-                console._options.follows_prompts = not console._options.raw
-        self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node)
+        given = _listed(sinks)
+        with refusal.recorded_in(given):
+            state = State(keep_going, checks.whole_number("max_restarts", max_restarts))
+            plan = Plan(
+                args, env, cwd, stdin, merge_stderr, pty, state.max_restarts, checked_master(master_addr, master_port)
+            )
+            if (delay := checks.seconds("restart_delay", restart_delay or 0)) is None:
+                raise KeywordError("`restart_delay` must be finite")
+            timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
+            self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
+            host.refuse_patched("subprocess")
+            stop_timeout = checked_timeout("stop_timeout", stop_timeout)
+            if handle_signals and threading.current_thread() is not threading.main_thread():
+                raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
+            if ready is None and ready_timeout is not None:
+                raise KeywordError("`ready_timeout` needs `ready`: give ready too, as the marker to wait for")
+            hang_timeout = checks.seconds("hang_timeout", hang_timeout)
+            if 0 in (warn_silent, hang_timeout):
+                raise ValueError(f"{'warn_silent' if warn_silent == 0 else 'hang_timeout'} must be more than 0 seconds")
+            launcher = choose_launcher(plan, hosts, hostfile, ssh, nnodes, node_rank)
+            handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
+            self._check = check
+            self._checked: Attempt | None = None  # the last whose result a `wait` has checked
+            all_sinks = [*given, handshake] if handshake and handshake not in given else given
+            if plan.stdin == "prompt":
+                for console in (sink for sink in all_sinks if isinstance(sink, Console) and not sink._given_host):
+                    console._options.follows_prompts = not console._options.raw
+            self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node)
         self._attempts = attempts = Attempts(parts, launcher)
         watch = None
         if warn_silent or hang_timeout:
@@ -234,9 +235,6 @@ class Job:
             if self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
                 self._parts.snapshot().check()
 
-    def _check_launcher(self, launcher: Launcher) -> None:
-        """Called before any sink is opened."""
-
     def _close(self, finishing: Steps[None] | None = None, error: BaseException | None = None) -> None:
         self._parts.loop.check_may_wait("close")
         self._parts.leave(finishing, error)
@@ -274,18 +272,6 @@ class Job:
         attempt = yield from self._driver.finish(NEVER)
         yield from self._parts.waiters.until_done(attempt, NEVER)
         yield from self._driver.leave(..., has_waited=True)
-
-
-class OneRunJob(Job):
-    """It knows its size from the start, and so can refuse a mistake before a log folder's last run is replaced."""
-
-    def __init__(self, n: int | None, **keywords: Any) -> None:
-        self._n = n
-        super().__init__(**keywords)
-
-    def _check_launcher(self, launcher: Launcher) -> None:
-        if isinstance(launcher.plan.stdin, int):
-            launcher.plan.check_reader(launcher.world_size(launcher.seats(self._n)))
 
 
 def run(
@@ -356,8 +342,10 @@ def run(
         restart_delay: How many seconds to wait before each restart.
     """
     keywords = dict(locals())  # every argument but `n` is also one of `Job`
-    n = _checked_size(keywords.pop("n"))
-    with OneRunJob(n, **keywords) as job:
+    keywords["sinks"] = _listed(sinks)
+    with refusal.recorded_in(keywords["sinks"]):
+        n = _checked_size(keywords.pop("n"))
+    with Job(**keywords) as job:
         attempt = job._parts.loop.run(job._driver.run_once(job._new_run(n, is_only=True)))
         return job._parts.loop.run(job._conclude(attempt, NEVER))
 
@@ -366,6 +354,5 @@ def _checked_size(n: int | None) -> int | None:
     return None if n is None else checks.whole_number("n", n, 1, MOST_RANKS)
 
 
-def _all_sinks(given: Iterable[Sink] | None, handshake: Handshake | None) -> list[Sink]:
-    sinks: list[Sink] = [Console()] if given is None else [given] if isinstance(given, Sink) else list(given)
-    return [*sinks, handshake] if handshake and handshake not in sinks else sinks
+def _listed(given: Iterable[Sink] | None) -> list[Sink]:
+    return [Console()] if given is None else [given] if isinstance(given, Sink) else list(given)

@@ -25,18 +25,21 @@ class World(NamedTuple):
     nodes: int
     run_id: str
     attempt: int
+    is_ours_alone: bool  # no other launcher has to agree on the master
     master_address: Callable[[], str]
     master_port: Callable[[], int]
 
 
 def shared_variables(plan: Plan, world: World, orders: list[Order]) -> dict[str, str]:
     """Those that are the same for all ranks."""
-    address = plan.master.address or os.environ.get("MASTER_ADDR", "")
+    # In a job inside another's rank, the master that we have inherited is the outer job's.
+    inherited = {} if "TORCHELASTIC_RUN_ID" in os.environ and world.is_ours_alone else dict(os.environ)
+    address = plan.master.address or inherited.get("MASTER_ADDR", "")
     if not (address or all("MASTER_ADDR" in order.env for order in orders)):
         address = world.master_address()
     variables = {
         "MASTER_ADDR": address,
-        "MASTER_PORT": plan.master.port or os.environ.get("MASTER_PORT") or world.master_port(),
+        "MASTER_PORT": plan.master.port or inherited.get("MASTER_PORT") or world.master_port(),
         "WORLD_SIZE": world.size,
         "GROUP_WORLD_SIZE": world.nodes,
         "ROLE_NAME": "default",

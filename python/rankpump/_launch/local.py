@@ -54,7 +54,7 @@ class Launcher:
         nodes, run_id = (self.node.total, self.node.job) if self.node else (1, self._run_id)
         master = self._master_address, lambda: self._master_port(request.attempt)
         environment = Environment(
-            self.plan, World(self.world_size(seats), nodes, run_id, request.attempt, *master), orders
+            self.plan, World(self.world_size(seats), nodes, run_id, request.attempt, nodes == 1, *master), orders
         )
         if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)

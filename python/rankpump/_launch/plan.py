@@ -72,6 +72,7 @@ class Plan:
         self._env = env if callable(env) else _variables(env or {})
         self.cwd = None if cwd is None else os.fspath(cwd)
         self.stdin, self.merge_stderr, self.pty = _readers(stdin), merge_stderr, pty
+        self.is_stdin_inherited = False  # by rank 0
         self.max_restarts, self.master = max_restarts, master
         self.streams = ("stdout",) if merge_stderr else ("stdout", "stderr")
 
@@ -90,10 +91,15 @@ class Plan:
                 seat,
                 _words(self._args(seat.rank)) if callable(self._args) else self._args,
                 _variables(self._env(seat.rank)) if callable(self._env) else self._env,
-                "pipe" if self.stdin in ("all", "prompt", seat.rank) else "null",
+                self._input_of(seat.rank),
             )
             for seat in seats
         ]
+
+    def _input_of(self, rank: int) -> Input:
+        if self.stdin in ("all", "prompt", rank):
+            return "pipe"
+        return "inherited" if self.is_stdin_inherited and rank == 0 else "null"
 
 
 def _readers(stdin: str | int | None) -> str | int:

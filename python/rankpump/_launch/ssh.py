@@ -102,8 +102,9 @@ class SshLauncher(Launcher):
                 len(self._hosts),
                 self._run_id,
                 request.attempt,
-                lambda: self._master_address_of(host_sessions, request),
-                lambda: random.SystemRandom().choice(MASTER_PORTS),
+                is_ours_alone=True,
+                master_address=lambda: self._master_address_of(host_sessions, request),
+                master_port=lambda: random.SystemRandom().choice(MASTER_PORTS),
             )
             shared = shared_variables(self.plan, world, orders)
             for order in orders:

@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes soak fuzz bench bench-ssh bench-smoke dist picture docs
+	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-smoke dist picture docs
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -107,6 +107,9 @@ soak: build
 
 test-exit-codes: build
 	TEST_WORKER_RUNS=500 $(PYTEST) -n 3 --timeout 900 tests/pump/test_workers.py -k exit_code
+
+test-starts: build
+	TEST_START_RUNS=50 $(PYTEST) -n 2 tests/job/test_launchers_death.py -k any_instant
 
 FUZZ_SECONDS ?= 300
 fuzz:

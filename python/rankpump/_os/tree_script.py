@@ -184,15 +184,14 @@ function deliver(signal, number,    pid, up, trap, target, has_target, traps, pa
 """
 
 _DRAINING = r"""
-# The parent of a leader is sshd, or whatever has adopted it. Neither will read for long.
-function drain(    command, f, count, line, pid, pipe, is_outside, has_reader, path) {
-  for (pid in ranks) if (pid in parent) is_outside[parent[pid]] = 1
+# Outside the ranks, only a stdin counts as a reader: sshd will not read for long, nor a fork of the launcher at all.
+function drain(    command, f, count, line, pid, pipe, has_reader, path) {
   command = "QUOTING_STYLE=literal ls -l /proc/[0-9]*/fd/"
   while ((command | getline line) > 0) {
     count = split(line, f, " "); pipe = f[count]
     if (line ~ /^\/proc\/[0-9]+\/fd\/:$/) { split(line, f, "/"); pid = f[3] }
     else if (pipe !~ /^pipe:/) continue
-    else if (line ~ /^lr/) { if (!(pid in is_outside)) has_reader[pipe] = 1 }
+    else if (line ~ /^lr/) { if ((pid in rank_of) || f[count - 2] == 0) has_reader[pipe] = 1 }
     else if (f[count - 2] ~ /^[12]$/ && (pid in rank_of) && (!(pid in ranks) || catches(pid, TERM)))
       path[pipe] = "/proc/" pid "/fd/" f[count - 2]
   }

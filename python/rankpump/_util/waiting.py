@@ -73,8 +73,8 @@ def pause(seconds: float) -> Steps[None]:
 def wait_and_tell(until: Until, tell: Callable[[], object]) -> Steps[bool]:
     """Makes the wait, and calls `tell` now and then while it takes long, to say what it is for."""
     delays = itertools.chain((1.5, 10), itertools.repeat(60))
-    while not (yield type(until)(until.condition, _Earliest(Deadline(next(delays)), until.deadline))):
-        if until.deadline.has_passed():
+    while not (yield type(until)(until.condition, _Earliest(notice := Deadline(next(delays)), until.deadline))):
+        if until.deadline.has_passed() or not notice.has_passed():  # a loop that has ended cuts every wait short
             return False
         tell()
     return True

@@ -1,0 +1,50 @@
+"""Without --stdin, rank 0 inherits a pipe or a file."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import RANKPUMP, both_engines, command, py, unix_only
+
+pytestmark = both_engines
+
+COUNT = py("out(f'{len(sys.stdin.readlines())}\\n')")
+
+
+def test_a_script_on_a_pipe_is_run():
+    assert command("run", sys.executable, "-", input="raise SystemExit(3)").returncode == 3
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["--pty"], marks=unix_only("pty"))])
+def test_rank_0_alone_reads_a_file(flags):
+    Path("data").write_text("a\nb\n")
+    with open("data") as data:
+        assert sorted(command("run", "-n", 2, *flags, *COUNT, stdin=data).stdout.splitlines()) == ["[0] 2", "[1] 0"]
+
+
+def test_none_still_means_none():
+    assert command("run", "--stdin", "none", *COUNT, input="a\n").stdout == "[0] 0\n"
+
+
+@unix_only("sh")
+def test_nothing_is_taken_unless_the_rank_reads():
+    loop = 'while read -r word; do "$@" run echo $word; done'
+    assert subprocess.check_output(["sh", "-c", loop, "-", *RANKPUMP], input=b"a\nb\n") == b"[0] a\n[0] b\n"
+
+
+FAILING_ONCE = py("out(f'{len(sys.stdin.readlines())}\\n'); sys.exit(os.environ['RANKPUMP_ATTEMPT'] == '0')")
+
+
+def test_a_restart_reads_a_file_from_where_the_first_attempt_did():
+    Path("data").write_bytes(b"a\nb\nc\n")
+    with open("data", "rb", buffering=0) as data:
+        data.read(2)
+        done = command("run", "--max-restarts", 1, *FAILING_ONCE, stdin=data)
+    assert done.stdout == "[0] 2\n[0] 2\n"
+    assert "--stdin" not in done.stderr
+
+
+def test_a_restart_says_that_a_pipe_cannot_be_read_again():
+    assert "--stdin" in command("run", "--max-restarts", 1, *FAILING_ONCE, input="a\n").stderr

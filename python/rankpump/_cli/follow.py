@@ -70,7 +70,8 @@ def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argpars
     result = pump.snapshot()
     missing = [rank.label for rank in result if rank.stdout and rank.stdout.reason == "missing"] + finder.unmatched()
     words = [f"{path}: no such file" for path in missing]
-    if absent := [number for number in options.ranks or () if number not in result]:
+    named = options.ranks if isinstance(options.ranks, list) else []
+    if absent := [number for number in named if number not in result]:
         words.append(f"--ranks names {name_ranks(absent)}, but the number of files is {len(result)}")
     if controls.has_unexplained_loss(result):
         for sink, count in result.lost.items():

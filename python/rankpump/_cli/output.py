@@ -30,9 +30,7 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
         if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # a pipe or a file would get the ANSI code page
     shown = {name: getattr(options, name) for name in ("color", "fold", "group", "stderr_ranks", "contains", "exclude")}
-    console = Console(
-        options.prefix, ranks=None if options.ranks == "all" else options.ranks, overflow=options.overflow, **shown
-    )
+    console = Console(options.prefix, ranks=options.ranks, overflow=options.overflow, **shown)
     claim_terminal(console)
     sinks: list[Sink] = [console]
     if options.log_dir is not None:

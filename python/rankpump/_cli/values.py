@@ -56,7 +56,7 @@ def rank_numbers(text: str) -> list[int] | str:
     try:
         return [int(number) for number in ranges.expand(text)]
     except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        raise argparse.ArgumentTypeError(f"{error}: give numbers as in 0,4-7, or all") from None
 
 
 def variable(text: str) -> tuple[str, str]:

@@ -48,8 +48,8 @@ class Sink:
     Do not subclass it: give your own code to a `Callback`. Sinks share the keywords below, and each one's signature
     shows which of them it takes.
 
-    - `ranks`: takes only these ranks' output. Give one or several numbers, labels or `Rank`s. A `Rank` stands for its
-      number, and so also for a later rank that reuses the number.
+    - `ranks`: takes only these ranks' output. Give "all", or one or several numbers, labels or `Rank`s. A `Rank` stands
+      for its number, and so also for a later rank that reuses the number.
     - `streams`: takes only "stdout" or only "stderr". By default it takes both.
     - `contains`, `exclude`: keeps, or leaves out, each line that has any of these. Give one or several plain substrings
       or compiled patterns. The prefix is not searched. Patterns are slower, since Python searches for them.

@@ -9,6 +9,7 @@ from rankpump._engine.interface import LINES, PIECE, REDRAW, Record, Route
 from rankpump._results.names import Rank
 from rankpump._sinks.host import STREAMS, Stream
 from rankpump._util import checks
+from rankpump._util.ranges import MOST_NUMBERS
 
 Ranks = int | str | Rank | Iterable[int | str | Rank] | None
 Streams = Stream | Iterable[Stream] | None
@@ -18,10 +19,15 @@ _ASCII = bytes(range(128)) + rb"\u0041 +AEE- ~{" + b"\x1b$B"  # and what some en
 
 
 def numbers_and_labels(ranks: Ranks) -> frozenset[int | str] | None:
-    if ranks is None:
+    """None stands for all ranks."""
+    if ranks is None or (isinstance(ranks, str) and ranks == "all"):
         return None
-    if isinstance(ranks, str) and ranks and not ranks.strip("0123456789,- "):
-        raise TypeError(f"ranks must be numbers or labels, as in [0, 1] or range(4); for this label write [{ranks!r}]")
+    if isinstance(ranks, str) and not ranks.strip("0123456789,-* "):
+        raise TypeError(
+            f'ranks must be "all", or numbers or labels, as in [0, 1] or range(4); for this label write [{ranks!r}]'
+        )
+    if isinstance(ranks, range) and ranks[MOST_NUMBERS:]:
+        raise ValueError(f"ranks may have at most {MOST_NUMBERS:,} numbers, and {ranks!r} has more")
     keys = (rank.number if isinstance(rank, Rank) else rank for rank in _several(ranks))
     return frozenset(key if isinstance(key, str) else checks.whole_number("each of ranks", key) for key in keys)
 

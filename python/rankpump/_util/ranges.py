@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-_MOST_NUMBERS = 1 << 20
+MOST_NUMBERS = 1 << 20
 
 
 def show(numbers: Iterable[int], most_runs: int | None = None) -> str:
@@ -31,7 +31,7 @@ def expand(text: str) -> list[str]:
         last = last if dash else first
         if not (part.isascii() and first.isdigit() and last.isdigit()) or int(last) < int(first):
             raise ValueError(f"{part!r} is not a number or a rising range such as 4-7")
-        if len(numbers) + int(last) - int(first) >= _MOST_NUMBERS:
-            raise ValueError(f"{text!r} has more than {_MOST_NUMBERS} numbers")
+        if len(numbers) + int(last) - int(first) >= MOST_NUMBERS:
+            raise ValueError(f"{text!r} has more than {MOST_NUMBERS:,} numbers")
         numbers += (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1))
     return numbers

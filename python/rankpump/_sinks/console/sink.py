@@ -33,7 +33,7 @@ class Console(QueuedSink):
         color: Whether prefixes are coloured. "auto" colours them on a terminal, unless NO_COLOR is set.
         fold: Shows a line only once if several ranks print it at about the same time.
         group: Shows each rank's output as one block, when the rank ends.
-        stderr_ranks: Takes the place of `ranks` for stderr. It may be "all".
+        stderr_ranks: Takes the place of `ranks` for stderr.
     """
 
     __module__ = "rankpump"
@@ -59,8 +59,7 @@ class Console(QueuedSink):
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
         if stderr_ranks is not None:
-            is_all = isinstance(stderr_ranks, str) and stderr_ranks == "all"
-            self._stderr_ranks = None if is_all else numbers_and_labels(stderr_ranks)
+            self._stderr_ranks = numbers_and_labels(stderr_ranks)
         if not isinstance(prefix, str) and not callable(prefix):
             raise TypeError(f"prefix must be a template or a function of the rank, not {prefix!r}")
         if raw + fold + group > 1:

@@ -36,6 +36,8 @@ def count(options: argparse.Namespace) -> int | None:
         flag = "--hosts" if options.hostfile is None else "--hostfile"
         raise ValueError(f"-n {kind} would count on this host and not on those of {flag}: give a number")
     gpus, how = (0, "") if kind == "cpu" else processors.visible_gpus(os.environ | dict(options.env))
+    if gpus is None:
+        raise ValueError(f"-n {kind} cannot count the GPUs ({how}): give a number, or -n cpu")
     if kind == "gpu" and not gpus:
         raise ValueError(f"-n gpu finds no GPU ({how}): give a number, or -n cpu")
     return gpus or processors.usable_cores()

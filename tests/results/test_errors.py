@@ -168,3 +168,24 @@ def test_time_grows_no_faster_than_the_text(start, repeated, as_one_line):
     """A rank's text is 256 KiB at most. That takes well under a second; quadratic work would take minutes."""
     repeated = repeated.replace(b"\n", b" ").replace(b"\r", b" ") if as_one_line else repeated
     assert seconds_to_report(start + repeated * ((256 << 10) // len(repeated))) < 5
+
+
+ACCESS_VIOLATION = 0xC0000005
+
+
+def windows_dump(what):
+    return dump(what).replace("Fatal Python error", "Windows fatal exception")
+
+
+@pytest.mark.parametrize("ending", [{"code": 1}, {"code": 2}, {"code": 1, "stopped": True}], ids=str)
+def test_a_windows_exception_without_a_crash_was_handled(ending):
+    handled = windows_dump("code 0x8001010d")
+    assert error_of(handled, **ending) is None
+    assert from_output(handled.encode()) is None
+
+
+def test_a_windows_exception_that_was_handled_does_not_hide_the_real_error():
+    handled, crash = windows_dump("code 0x8001010d"), windows_dump("access violation")
+    assert error_of(caught(SHAPES) + handled).endswith(SHAPES)
+    assert error_of(handled + crash + CHATTER, ACCESS_VIOLATION) == crash.rstrip()
+    assert "caught" not in result(rank(crash, ACCESS_VIOLATION)).report()

@@ -106,6 +106,10 @@ def _choose(errors: list[PrintedError], line_count: int, end: Exit, is_recent: b
         is_last_word = other_lines <= _FEW_LINES and is_recent
         if error.kind == "traceback" and script_ran_on:
             error = error._replace(looks_fatal=False)
+        if error.kind == "dump" and not error.looks_fatal:  # only the exit code tells whether it was handled
+            if error is not errors[0] or not _has_crashed(end):
+                continue
+            error = error._replace(looks_fatal=True)
         if _fits(error, end, is_last_word):
             if error.kind == "traceback" and error.looks_fatal:
                 return error
@@ -118,10 +122,15 @@ def _fits(error: PrintedError, end: Exit, is_last_word: bool) -> bool:
     """Says whether the rank's end is one that can follow from this error."""
     if end.was_stopped or end.code is None or end.code == 1:
         return error.looks_fatal or is_last_word
-    has_crashed = signal_of(end.code) is not None or end.code >= 1 << 31
+    has_crashed = _has_crashed(end)
     if error.kind == "traceback":
         return is_last_word and (error.looks_fatal or not has_crashed or bool(loss_in(error.summary)))
     return is_last_word or has_crashed or error.kind == "mpi" or (error.kind == "panic" and end.code == _RUST_PANIC)
+
+
+def _has_crashed(end: Exit) -> bool:
+    """On Windows the code is then that of the exception, such as 0xC0000005."""
+    return not end.was_stopped and (signal_of(end.code) is not None or (end.code or 0) >= 1 << 31)
 
 
 def _words_in(lines: list[str], count: int) -> list[str]:

@@ -34,10 +34,11 @@ class _Start(NamedTuple):
 
 
 _TRACEBACK = "Traceback (most recent call last)"
+_WINDOWS_EXCEPTION = "Windows fatal exception: "
 _MARKS: dict[str, Kind] = {
     _TRACEBACK: "traceback",
     "Fatal Python error: ": "dump",
-    "Windows fatal exception: ": "dump",
+    _WINDOWS_EXCEPTION: "dump",
     "terminate called ": "terminate",
     "libc++abi: terminating": "terminate",
     " panicked at ": "panic",
@@ -86,7 +87,7 @@ def errors_in(text: str, lines: list[str]) -> Iterator[PrintedError]:
             error = _read_traceback(lines, [start.line for start in reversed(chain)], end)
         else:
             error = _read_native(lines[first:end], first, kind)
-        if later and "traceback" not in (kind, later.kind) and not any(lines[error.end : later.start]):
+        if later and _can_lead_to(error, later) and not any(lines[error.end : later.start]):
             error = _joined(error, later)
         elif later:
             yield later
@@ -241,7 +242,9 @@ def _read_native(piece: list[str], start: int, kind: Kind) -> PrintedError:
         column = max(0, piece[0].rfind("thread '", 0, column))
     # The list of loaded modules can fill a screen, and says nothing about the fault.
     lines = [piece[0][column:], *(line for line in piece[1:end] if not line.startswith("Extension modules: "))]
-    looks_fatal = kind != "panic" or lines[0].startswith("thread 'main'")
+    # Python prints the dump of a Windows exception before any handler has had its turn (cpython#75882).
+    may_be_handled = lines[0].startswith(_WINDOWS_EXCEPTION)
+    looks_fatal = lines[0].startswith("thread 'main'") if kind == "panic" else not may_be_handled
     summary = (message or lines)[0].strip()
     messages = ["\n".join(message)] if message else []
     return PrintedError(kind, start, start + end, lines, messages, summary, looks_fatal, is_surely_fatal=looks_fatal)
@@ -295,6 +298,11 @@ def _end_of_run(piece: list[str], belongs: Callable[[str], object]) -> int:
     while end > 1 and not piece[end - 1]:
         end -= 1
     return end
+
+
+def _can_lead_to(first: PrintedError, second: PrintedError) -> bool:
+    """A process that has printed more after a dump that is not fatal has outlived it."""
+    return "traceback" not in (first.kind, second.kind) and (first.looks_fatal or first.kind != "dump")
 
 
 def _joined(first: PrintedError, second: PrintedError) -> PrintedError:

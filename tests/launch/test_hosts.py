@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rankpump import Job
-from rankpump._launch.hosts import Host, parse_file, parse_list
+from rankpump._launch.hosts import Host, parse_file, parse_list, rank_counts
 from support import unix_only
 
 TYPED = "# rack 1\nnode1 slots=2   # fast\n\n  ada@node2:4\nnode[08-09]\n10.0.0.1\tmax-slots = 3\n"
@@ -107,3 +107,36 @@ def test_a_count_that_the_user_wrote_wins_over_n(kind):
 def test_mpis_ways_to_name_a_user_work():
     Path("hosts").write_text("a:2 user=Ada\nb username=bob\n")
     assert [host.target for host in parse_file("hosts")] == ["Ada@a", "bob@b"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "limit"),
+    [
+        (["n[1-100000]"] * 300, "more than 1,000,000 times"),
+        (["a[1-60000]", "b[1-60000]"], "more than 100,000 hosts"),
+        ([",".join(f"n{number}" for number in range(100_001))], "more than 100,000 hosts"),
+        (["n[1-10000]:4096"], "40,960,000 ranks in all, and the limit is 262,144"),
+    ],
+    ids=["entries", "hosts", "one long line", "ranks"],
+)
+def test_too_much_is_refused_with_the_limit(lines, limit):
+    Path("hosts").write_text("\n".join(lines))
+    with pytest.raises(ValueError, match=limit):
+        parse_file("hosts")
+    with pytest.raises(ValueError, match=limit):
+        parse_list(lines)
+
+
+@pytest.mark.parametrize(("line", "n"), [("n[1-10000]", 4096), ("n[1-10000] 4096", None)])
+def test_the_limit_on_ranks_counts_what_n_makes_of_the_hosts(line, n):
+    Path("hosts").write_text(line)
+    hosts = parse_file("hosts")
+    assert rank_counts(hosts, 2) == [2] * 10_000
+    with pytest.raises(ValueError, match="the limit is 262,144"):
+        rank_counts(hosts, n)
+
+
+@unix_only("/dev/zero")
+def test_an_endless_file_is_refused():
+    with pytest.raises(ValueError, match="more than 64 MiB"):
+        parse_file("/dev/zero")

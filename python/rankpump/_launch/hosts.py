@@ -1,15 +1,19 @@
 """Reads host lists and host files. Only plain names come out, so none can act as an option or as shell text."""
 
 import codecs
+import io
 import ipaddress
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from rankpump._launch.plan import MOST_RANKS
 from rankpump._util import ranges
 
 _MOST_HOSTS = 100_000
+_MOST_ENTRIES = 1_000_000  # more than hosts, since a scheduler lists a host once for each core
+_LARGEST_FILE = 64 << 20
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _MOST_SLOTS = 4096
 _SSH_PORTS = (22, 2222)
@@ -32,12 +36,12 @@ class Host(NamedTuple):
 def expand(text: str) -> list[str]:
     """Splits at commas, and expands ranges such as node[01-16,20]."""
     names: list[str] = []
-    for entry in re.split(r",(?![^\[\]]*\])", text):
+    for entry in re.findall(r"(?:\[[^\[\]]*\]|[^,])+", text):
         stems = [""] if entry.strip() else []
         for index, part in enumerate(re.split(r"\[([^\[\]:]*)\]", entry.strip())):
             endings = ranges.expand(part) if index % 2 else [part]
             if len(names) + len(stems) * len(endings) > _MOST_HOSTS:
-                raise ValueError(f"{text!r} has more than {_MOST_HOSTS} hosts")
+                raise ValueError(f"with {entry!r} there are more than {_MOST_HOSTS:,} hosts")
             stems = [stem + ending for stem in stems for ending in endings]
         names += stems
     return names
@@ -47,38 +51,76 @@ def parse_list(hosts: str | Iterable[str]) -> list[Host]:
     entries = [hosts] if isinstance(hosts, str) else list(hosts)
     if not all(isinstance(entry, str) for entry in entries):
         raise TypeError(f"hosts must be a string or a list of strings, not {hosts!r}")
+    count = 0
+    for entry in entries:
+        count = _count_entries(count, entry)
     found: dict[str, tuple[Host, str]] = {}
     for host in (_parse_host(name) for entry in entries for name in expand(entry)):
         _add(found, host, "earlier")
     if not found:
         raise ValueError("hosts is empty")
-    return [host for host, _ in found.values()]
+    return _listed(found)
 
 
 def parse_file(path: str | os.PathLike[str]) -> list[Host]:
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise OSError(error.errno, f"cannot read the host file ({error.strerror})", os.fspath(path)) from None
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what PowerShell's `>` writes
-    text = data.decode("utf-16" if is_utf16 else "utf-8", "replace").replace("\ufeff", "").removesuffix("\x1a")
+    text, number, count = _read(path), 0, 0
     found: dict[str, tuple[Host, str]] = {}
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        try:
-            for host in _parse_line(line):
+    try:
+        # Counting is far quicker than parsing, so a file that lists too much is refused at once.
+        for number, words in _words_by_line(text):  # noqa: B007
+            count = _count_entries(count, words[0])
+        for number, words in _words_by_line(text):
+            for host in _parse_line(words):
                 _add(found, host, f"on line {number}")
-        except ValueError as error:
-            raise ValueError(f"{os.fspath(path)}, line {number}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}, line {number}: {error}") from None
     if not found:
         raise ValueError(f"{os.fspath(path)} names no host")
-    return [host for host, _ in found.values()]
+    return _listed(found)
 
 
-def _parse_line(line: str) -> list[Host]:
-    words = re.sub(r"\s*([=,])\s*", r"\1", line.partition("#")[0]).split()
-    if not words:
-        return []
+def rank_counts(hosts: Iterable[Host], n: int | None) -> list[int]:
+    """How many ranks each host gets. Each has an ssh process on the launcher's host, so that host's limit applies."""
+    counts = [host.slots or n or host.allotted for host in hosts]
+    if (total := sum(counts)) > MOST_RANKS:
+        raise ValueError(f"the hosts would have {total:,} ranks in all, and the limit is {MOST_RANKS:,}")
+    return counts
+
+
+def _listed(found: dict[str, tuple[Host, str]]) -> list[Host]:
+    hosts = [host for host, _ in found.values()]
+    rank_counts(hosts, 1)  # refuses hosts that have too many ranks with any -n
+    return hosts
+
+
+def _count_entries(count: int, text: str) -> int:
+    """Adds the names in `text` to `count`."""
+    count += len(expand(text)) if "[" in text else text.count(",") + 1
+    if count > _MOST_ENTRIES:
+        raise ValueError(f"hosts are listed more than {_MOST_ENTRIES:,} times in all, counting each name of a range")
+    return count
+
+
+def _read(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot read the host file ({error.strerror})", os.fspath(path)) from None
+    if len(data) > _LARGEST_FILE:
+        raise ValueError(f"{os.fspath(path)} has more than {_LARGEST_FILE >> 20} MiB, the limit for a host file")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what PowerShell's `>` writes
+    return data.decode("utf-16" if is_utf16 else "utf-8", "replace").replace("\ufeff", "").removesuffix("\x1a")
+
+
+def _words_by_line(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The number and the words of each line that has some. Spaces beside `=` and `,` do not part words."""
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if words := line.partition("#")[0].split():
+            yield number, re.sub(r" ?([=,]) ?", r"\1", " ".join(words)).split() if words[1:] else words
+
+
+def _parse_line(words: list[str]) -> list[Host]:
     names = expand(words[0])
     if len({name.isdigit() for name in names}) > 1:
         raise ValueError(f"{words[0]!r} could be two hosts, or a host and a count: write a count as NAME:N")
@@ -141,11 +183,13 @@ def _parse_host(entry: str) -> Host:
 
 
 def _is_ipv6(text: str) -> bool:
+    if not re.fullmatch(r"[0-9A-Fa-f.]*:[0-9A-Fa-f:.]+(%\w+)?", text, re.ASCII):
+        return False
     try:
         ipaddress.IPv6Address(text)
     except ValueError:
         return False
-    return bool(re.fullmatch(r"[0-9A-Fa-f:.]+(%\w+)?", text, re.ASCII))
+    return True
 
 
 def _parse_count(text: str, context: str) -> int:
@@ -157,6 +201,8 @@ def _parse_count(text: str, context: str) -> int:
 def _add(found: dict[str, tuple[Host, str]], host: Host, place: str) -> None:
     """Schedulers list a host once for each slot, or for each queue. Two counts of the user's own are a mistake."""
     if (key := host.name.lower()) not in found:
+        if len(found) == _MOST_HOSTS:
+            raise ValueError(f"with {host.name!r} there are more than {_MOST_HOSTS:,} hosts")
         found[key] = host, place
         return
     first, first_place = found[key]

@@ -9,6 +9,7 @@ pub enum Reason {
     Grace,
     Closed,
     Missing,
+    Gap,
     Error,
 }
 

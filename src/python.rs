@@ -28,11 +28,12 @@ const FORMS: [(&str, Form); 7] = [
     ("json", Form::Json),
 ];
 
-const REASONS: [(&str, Reason); 5] = [
+const REASONS: [(&str, Reason); 6] = [
     ("eof", Reason::Eof),
     ("grace", Reason::Grace),
     ("closed", Reason::Closed),
     ("missing", Reason::Missing),
+    ("gap", Reason::Gap),
     ("error", Reason::Error),
 ];
 

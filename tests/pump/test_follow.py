@@ -1,5 +1,6 @@
 """Files as sources."""
 
+import contextlib
 import json
 import os
 import signal
@@ -124,6 +125,57 @@ def test_a_rotation_that_could_not_be_watched_is_logged(monkeypatch, caplog):
         append("log", b"new\n")
     assert [line.text for line in lines] == ["new"]
     assert "its last lines may be missing" in caplog.text
+    assert pump.snapshot()[0].stdout.reason == "gap"
+
+
+def test_a_file_that_is_removed_while_it_is_not_held_may_have_had_more(monkeypatch):
+    monkeypatch.setattr(followed_file, "_SHARE_OF_LIMIT", 1 << 62)
+    append("log", b"old\n")
+    with Pump(capture := Capture()) as pump:
+        pump.follow("log")
+        eventually(lambda: capture.stdout(0))
+        os.rename("log", "log.1")
+    assert pump.snapshot()[0].stdout.reason == "gap"
+
+
+@pytest.mark.parametrize("size_left", [0, 15_000_000], ids=["to nothing", "ahead of the reading"])
+def test_a_truncation_of_what_is_unread_makes_the_output_incomplete(size_left, caplog):
+    Path("log").write_bytes(numbered(200_000))
+    with Pump(Callback(gate := Gate(), raw=True, overflow="block")) as pump:
+        pump.follow("log")
+        await_pause(pump)
+        os.truncate("log", size_left)
+        append("log", b"later\n")
+        gate.open()
+    result = pump.snapshot()
+    assert gate.data.endswith(b"later\n")
+    assert result[0].stdout.reason == "gap"
+    assert not result.complete
+    assert "truncated or replaced" in result.report()
+    assert caplog.text.count("log was truncated before all of it was read") == 1
+
+
+def test_a_truncation_while_a_file_is_paused_may_have_lost_something():
+    append("log", b"read\n")
+    with contextlib.closing(followed_file.FollowedFile("log", 0, lambda _: None)) as file:
+        assert file.read(finishing=False) == b"read\n"
+        file.is_paused = True
+        os.truncate("log", 0)
+        file.read(finishing=False)
+    assert file.has_gap
+
+
+@pytest.mark.parametrize(("unread", "reason"), [(0, "eof"), (7, "gap")])
+def test_the_nuls_of_a_writer_that_does_not_append_tell_what_a_truncation_took(unread, reason):
+    with open("log", "wb", buffering=0) as writer, Pump(capture := Capture()) as pump:
+        writer.write(b"read\n")
+        pump.follow("log")
+        eventually(lambda: capture.stdout(0))
+        os.truncate("log", 0)
+        writer.seek(unread, os.SEEK_CUR)  # as if it had written that much just before
+        writer.write(b"later\n")
+    assert capture.stdout(0).endswith(b"later\n")
+    assert pump.snapshot()[0].stdout.reason == reason
 
 
 @unix_only("limit on descriptors")
@@ -213,6 +265,7 @@ def test_nuls_that_stay_are_data_and_a_late_filling_repeats_nothing(monkeypatch,
         with open("log", "r+b") as file:
             file.write(b"one\ntwo\nthree\nfour\n\0\0")
     assert (capture.stdout(0), "filled in too late" in caplog.text) == (b"one\n\0\0\0\0three\nfour\n\0\0", True)
+    assert not pump.snapshot().complete
 
 
 def test_an_idle_file_is_looked_at_less_and_less(monkeypatch):

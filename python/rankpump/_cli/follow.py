@@ -76,8 +76,8 @@ def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argpars
     if controls.has_unexplained_loss(result):
         for sink, count in result.lost.items():
             words.append(f"{'the console' if isinstance(sink, Console) else sink} lost {count:,} bytes")
-    has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (options.once and missing)
-    return output.say_last_words(controls, result, words) or int(bool(has_failed))
+    has_failed = any(rank.stdout and rank.stdout.reason in ("gap", "error") for rank in result)
+    return output.say_last_words(controls, result, words) or int(has_failed or bool(options.once and missing))
 
 
 class Finder:

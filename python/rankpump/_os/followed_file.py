@@ -16,6 +16,7 @@ _FINGERPRINT_SIZE = 256
 _SHARE_OF_LIMIT = 4  # at most one descriptor in this many is held for followed files
 _PASSING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 _HOLE_PATIENCE = 10.0
+_TRUNCATED = "was truncated before all of it was read, so some lines are missing"
 
 _holders: "set[FollowedFile]" = set()
 
@@ -33,12 +34,15 @@ class FollowedFile:
         self.unread = 0  # how many bytes the file had beyond those that `read` last gave
         self.is_paused = False  # a sink is full
         self.has_restarted = False  # the next data is from the start of a new or rewritten file
+        self.has_gap = False  # some of its bytes were, or may have been, out of reach before they were read
         self.last_news = time.monotonic()  # when it was added, or last gave data
         self.last_look = 0.0
         self._warn = warn
         self._hole_seen: tuple[float, int] | None = None  # when NULs first held the reading up, and the size then
         self._nuls_final_until = 0  # NULs before this offset are data, and will not be filled in
         self._offset = offset
+        self._seen_until = 0  # the file is known to have had data up to this offset
+        self._truncated_at = 0  # the offset that reading had reached when the file was last truncated
         self._fingerprint = b""  # the last bytes read: if they change, the file was rewritten
         self._identity: tuple[int, int] | None = None
         self._stamp: tuple[int, int] | None = None  # size and time when all was last read
@@ -58,6 +62,8 @@ class FollowedFile:
             data = self._read_held(finishing)
             if error.errno not in _PASSING_ERRORS:
                 self.close()
+            elif finishing and self.has_appeared and not self._held:
+                self._note_gap("was removed while it was not held open, so its last lines may be missing")
             return data
         try:
             return self._read_current(descriptor, finishing)
@@ -90,7 +96,7 @@ class FollowedFile:
                     self.has_more |= bool(data)
                     return data
                 if not self._held:
-                    self._warn(f"{self.path} was replaced while it was not held open, so its last lines may be missing")
+                    self._note_gap("was replaced while it was not held open, so its last lines may be missing")
                 self.close()
                 self._restart()
             self._identity, self.has_appeared = identity, True
@@ -101,6 +107,11 @@ class FollowedFile:
     def _restart(self) -> None:
         self._offset, self._fingerprint, self._stamp, self.has_restarted = 0, b"", None, True
         self._hole_seen, self._nuls_final_until = None, 0
+        self._seen_until = self._truncated_at = 0
+
+    def _note_gap(self, what_happened: str) -> None:
+        self.has_gap = True
+        self._warn(f"{self.path} {what_happened}")
 
     def _hold(self, descriptor: int) -> None:
         try:
@@ -132,14 +143,23 @@ class FollowedFile:
         known = len(self._fingerprint)
         os.lseek(descriptor, self._offset - known, os.SEEK_SET)
         data = os.read(descriptor, known + min(max(0, size - self._offset), READ_SIZE))
-        if not self._is_same_file(data[:known]):
+        is_same_file = self._is_same_file(data[:known])
+        self._check_for_truncation(status.st_size if is_same_file else 0)
+        if not is_same_file:
             written = self._offset
             self._restart()
-            self._nuls_final_until = written  # a writer that does not append leaves NULs up to where it had got
+            # A writer that does not append leaves NULs up to where it had got.
+            self._nuls_final_until = self._truncated_at = written
             self.has_more = True
             return b""
+        base = self._offset - known  # the file's offset of `data`
+        if self._truncated_at > base and data.startswith(b"\0\0", self._truncated_at - base - 1):
+            self._truncated_at = 0
+            self._note_gap(_TRUNCATED)
         end = len(data) if finishing else self._end_before_hole(data, known, size)
-        is_held_up, data = end < len(data), data[:end]
+        is_held_up = end < len(data)
+        self._seen_until = base + len(data.rstrip(b"\0")) if is_held_up else size
+        data = data[:end]
         self._offset += len(data) - known
         self.unread = size - self._offset
         self._fingerprint = data[-_FINGERPRINT_SIZE:]
@@ -147,13 +167,20 @@ class FollowedFile:
         self._stamp = None if self.has_more or is_held_up else stamp
         return data[known:]
 
+    def _check_for_truncation(self, size_kept: int) -> None:
+        """`size_kept` is how much of what the file had at the last look can still be there."""
+        if self._seen_until > max(self._offset, size_kept):
+            self._note_gap(_TRUNCATED)
+        elif self.is_paused and not size_kept and self._offset:
+            self._note_gap("was truncated while a full sink kept it from being read, so some lines may be missing")
+
     def _is_same_file(self, now: bytes) -> bool:
         """`now` is what the file has where the fingerprint was. A NUL in that may have been filled in since."""
         if now == self._fingerprint or len(now) < len(self._fingerprint):
             return now == self._fingerprint
         if any(old and old != new for old, new in zip(self._fingerprint, now, strict=True)):
             return False
-        self._warn(f"NULs in {self.path} were filled in too late to be shown")
+        self._note_gap("had NULs that were filled in too late to be shown")
         return True
 
     def _end_before_hole(self, data: bytes, start: int, size: int) -> int:

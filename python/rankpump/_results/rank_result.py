@@ -57,13 +57,14 @@ class Receipt(Frozen):
     """The last 4 KiB."""
     idle: float
     """Seconds since the last byte, or since the rank was added."""
-    reason: Literal["eof", "grace", "closed", "missing", "error"] | None
+    reason: Literal["eof", "grace", "closed", "missing", "gap", "error"] | None
     """Why reading ended, or None while it goes on.
 
     - "eof": every writer closed the pipe, or a followed file was finished.
     - "grace": a descendant still held the pipe open when the grace ran out.
     - "closed": the pump was closed.
     - "missing": a followed file never appeared.
+    - "gap": a followed file was finished, but had been truncated or replaced before all of it was known to be read.
     - "error": a read failed, and a warning says why.
     """
 

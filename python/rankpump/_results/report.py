@@ -39,6 +39,7 @@ _SHORT_READS = {
     "grace": "was still held open by another process after the grace",
     "closed": "was still open when the pump closed",
     "missing": "never appeared",
+    "gap": "is a file that was truncated or replaced before all of it was known to be read",
     "error": "could not be read",
     None: "is still open",
 }

@@ -143,7 +143,7 @@ class Follower:
             for flush in self._flushes:
                 flush.count_read(key, len(data), file)
             if reason and not file.has_more:
-                self._end(key, reason if file.has_appeared else "missing")
+                self._end(key, "gap" if file.has_gap else reason if file.has_appeared else "missing")
                 return bool(data)
         if file.has_more or file.is_paused:
             self._urgent.add(key)

@@ -32,7 +32,7 @@ mod threads;
 
 #[cfg(feature = "python")]
 pub use os::adopt;
-pub use os::{close, time_of_day, wait_writable};
+pub use os::{blocks_on_reader, close, time_of_day, wait_writable};
 pub use poller::{LARGEST_READ, Poller, READ_SIZE, Signal, Source};
 pub use scan::replace_newlines;
 pub use sync::{lock, spawn, wait_on};

@@ -1,7 +1,7 @@
 //! The system calls of Linux and macOS.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Read, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::IntoRawFd;
 use std::os::unix::net::UnixStream;
@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 
 #[cfg(feature = "python")]
@@ -29,6 +30,13 @@ pub fn read(mut file: &File, buffer: &mut [u8]) -> io::Result<usize> {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => Ok(0),
         outcome => outcome,
     }
+}
+
+/// Whether a write returns only when a reader has made room for all of it.
+pub fn blocks_on_reader(mut file: &File) -> bool {
+    let blocks = fcntl_getfl(file).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK));
+    // Not by `fstat`, which makes NFS send all that has been written. macOS can seek on a terminal.
+    blocks && (file.stream_position().is_err() || file.is_terminal())
 }
 
 pub fn wait_writable(file: &File, timeout: Duration) {

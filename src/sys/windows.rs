@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_OPERATION_ABORTED, FILETIME, SYSTEMTIME};
-use windows_sys::Win32::Storage::FileSystem::ReadFile;
+use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_PIPE, GetFileType, ReadFile};
 use windows_sys::Win32::System::IO::CancelIoEx;
 use windows_sys::Win32::System::Pipes::PeekNamedPipe;
 use windows_sys::Win32::System::Time::{FileTimeToSystemTime, SystemTimeToTzSpecificLocalTime};
@@ -21,6 +21,12 @@ pub fn adopt(handle: i64) -> File {
 pub fn close(file: File) -> io::Result<()> {
     drop(file);
     Ok(())
+}
+
+/// Whether a write returns only when a reader has made room for all of it.
+pub fn blocks_on_reader(file: &File) -> bool {
+    // SAFETY: the handle is open.
+    unsafe { GetFileType(file.as_raw_handle()) == FILE_TYPE_PIPE }
 }
 
 /// Writes block here, so there is nothing to wait for.

@@ -19,6 +19,9 @@ use crate::sys;
 /// How soon a writer that waits for a full pipe notices that it was given up on.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
 
+/// A write that blocks tells nothing until it is done. Small ones show progress, and how much a stuck reader has got.
+const LARGEST_BLOCKING_WRITE: usize = 16 << 10;
+
 /// By tag.
 type Files = FxHashMap<u32, File>;
 
@@ -98,7 +101,12 @@ pub fn write_some(file: &File, data: &[u8]) -> io::Result<usize> {
 }
 
 /// 0 if there is no room now.
-fn write_once(mut file: &File, data: &[u8]) -> io::Result<usize> {
+fn write_once(mut file: &File, mut data: &[u8]) -> io::Result<usize> {
+    if data.len() > LARGEST_BLOCKING_WRITE && sys::blocks_on_reader(file) {
+        // Whole lines where it can, since another process may write between two calls.
+        let line_end = memchr::memrchr(b'\n', &data[..LARGEST_BLOCKING_WRITE]);
+        data = &data[..line_end.map_or(LARGEST_BLOCKING_WRITE, |at| at + 1)];
+    }
     match file.write(data) {
         Ok(0) => Err(ErrorKind::WriteZero.into()),
         Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => Ok(0),

@@ -42,7 +42,18 @@ def read_if_ready(descriptor: int, size: int = USUAL_SIZE) -> bytes | None:
         raise
 
 
-def write_some(descriptor: int, parts: list[memoryview]) -> int:
+def blocks_on_reader(descriptor: int) -> bool:
+    """Says whether a write returns only when a reader has made room for all of it."""
+    if not os.get_blocking(descriptor):
+        return False
+    try:
+        os.lseek(descriptor, 0, os.SEEK_CUR)  # not `fstat`, which makes NFS send all that has been written
+    except OSError:
+        return True
+    return os.isatty(descriptor)  # macOS can seek on a terminal
+
+
+def write_once(descriptor: int, parts: list[memoryview]) -> int:
     """One write. If the descriptor is non-blocking and full, it waits a little for room and returns 0."""
     try:
         return os.writev(descriptor, parts)

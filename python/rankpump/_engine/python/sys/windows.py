@@ -17,7 +17,12 @@ def adopt(file: int) -> int:
     return msvcrt.open_osfhandle(file, os.O_NOINHERIT)
 
 
-def write_some(descriptor: int, parts: list[memoryview]) -> int:
+def blocks_on_reader(descriptor: int) -> bool:
+    """Says whether a write returns only when a reader has made room for all of it."""
+    return _winapi.GetFileType(msvcrt.get_osfhandle(descriptor)) == _winapi.FILE_TYPE_PIPE
+
+
+def write_once(descriptor: int, parts: list[memoryview]) -> int:
     """Not `os.write`: the C runtime may translate newlines, and calls a pipe without a reader an invalid argument."""
     return _winapi.WriteFile(msvcrt.get_osfhandle(descriptor), b"".join(parts))[0]
 

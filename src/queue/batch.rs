@@ -12,9 +12,11 @@ pub enum Kind {
     End = 4,
     /// Text from the launcher, or the queue's own notice that it has dropped output.
     Message = 5,
+    Unfinished = 6,
 }
 
-const KINDS: [Kind; 6] = [Kind::Bytes, Kind::Lines, Kind::Redraw, Kind::Piece, Kind::End, Kind::Message];
+const KINDS: [Kind; 7] =
+    [Kind::Bytes, Kind::Lines, Kind::Redraw, Kind::Piece, Kind::End, Kind::Message, Kind::Unfinished];
 
 /// Neighbouring records with equal heads are joined, where their kind allows it.
 #[derive(Clone, Copy, Debug, PartialEq)]

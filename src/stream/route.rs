@@ -3,12 +3,12 @@
 use std::fs::File;
 
 use memchr::memchr;
-use memchr::memmem::Finder;
 
 use crate::queue::Queue;
 use crate::queue::batch::{Head, Kind};
 use crate::stream::moment::Moment;
 use crate::text::colors::ColorState;
+use crate::text::filter::LineFilter;
 use crate::text::format::{Labels, write_json};
 use crate::text::framer::{Block, End};
 use crate::text::throttle::Throttle;
@@ -60,10 +60,9 @@ pub struct Route {
     pub queue: usize,
     pub form: Form,
     pub tag: u32,
-    encoder: Encoder,
-    contains: Vec<Finder<'static>>,
-    exclude: Vec<Finder<'static>>,
+    filter: LineFilter,
     throttle: Option<Throttle>,
+    outlet: Outlet,
     position: Position,
     /// The queue's consumer must learn of the stream's end: Python, or a writer with a file to close.
     announces_end: bool,
@@ -71,7 +70,6 @@ pub struct Route {
 
 impl Route {
     pub fn new(spec: RouteSpec, queue: &mut Queue) -> Self {
-        let finders = |texts: &[Vec<u8>]| texts.iter().map(|t| Finder::new(t).into_owned()).collect();
         let encoder = match spec.form {
             Form::Labelled | Form::Text => Encoder::Labels(
                 Labels::new(spec.prefix, spec.newline, spec.form == Form::Text),
@@ -88,10 +86,9 @@ impl Route {
             queue: spec.queue,
             form: spec.form,
             tag: spec.tag,
-            encoder,
-            contains: finders(&spec.contains),
-            exclude: finders(&spec.exclude),
+            filter: LineFilter::new(&spec.contains, &spec.exclude),
             throttle: spec.throttle.then(Throttle::default),
+            outlet: Outlet { tag: spec.tag, encoder },
             position: Position::LineStart,
             announces_end,
         }
@@ -117,41 +114,37 @@ impl Route {
         };
         queue.count_dropped(data.len() - kept.len());
         if !kept.is_empty() {
-            let head = self.head(Kind::Bytes, now, queue);
+            let head = self.outlet.head(Kind::Bytes, now, queue);
             queue.is_mid_line = data[kept.end - 1] != b'\n';
             queue.push(head, kept.len(), |out| out.extend_from_slice(&data[kept]));
         }
     }
 
     pub fn push_block(&mut self, block: Block, now: Moment, queue: &mut Queue) {
-        if self.contains.is_empty() && self.exclude.is_empty() {
-            return self.push_selected(block, now, queue);
-        }
-        for line in block.lines() {
-            let has_any = |finders: &[Finder]| finders.iter().any(|f| f.find(line).is_some());
-            if (self.contains.is_empty() || has_any(&self.contains)) && !has_any(&self.exclude) {
-                self.push_selected(Block::new(line, block.end), now, queue);
-            }
-        }
+        let mut enqueue = |block: Block| self.outlet.enqueue(block, now, queue);
+        self.filter.push(block, &mut |block| match &mut self.throttle {
+            Some(throttle) if throttle.concerns(block) => throttle.push(block, now.instant, &mut enqueue),
+            _ => enqueue(block),
+        });
     }
 
     pub fn finish(&mut self, now: Moment, queue: &mut Queue) {
-        if let Some(mut throttle) = self.throttle.take() {
-            throttle.finish(&mut |block| self.enqueue(block, now, queue));
+        if let Some(throttle) = &mut self.throttle {
+            throttle.finish(&mut |block| self.outlet.enqueue(block, now, queue));
         }
         if self.announces_end {
-            queue.push(self.head(Kind::End, now, queue), 0, |_| ());
+            queue.push(self.outlet.head(Kind::End, now, queue), 0, |_| ());
         }
     }
+}
 
-    fn push_selected(&mut self, block: Block, now: Moment, queue: &mut Queue) {
-        let Some(mut throttle) = self.throttle.take_if(|throttle| throttle.concerns(block)) else {
-            return self.enqueue(block, now, queue);
-        };
-        throttle.push(block, now.instant, &mut |block| self.enqueue(block, now, queue));
-        self.throttle = Some(throttle);
-    }
+/// Turns the lines that a route has chosen into its queue's records.
+struct Outlet {
+    tag: u32,
+    encoder: Encoder,
+}
 
+impl Outlet {
     fn enqueue(&mut self, block: Block, now: Moment, queue: &mut Queue) {
         if queue.is_dropping() {
             return queue.count_dropped(block.weight());
@@ -160,6 +153,7 @@ impl Route {
             (Encoder::Records, End::Newline) => Kind::Lines,
             (Encoder::Records, End::Return) => Kind::Redraw,
             (Encoder::Records, End::Cut) => Kind::Piece,
+            (Encoder::Records, End::Unfinished) => Kind::Unfinished,
             _ => Kind::Bytes,
         };
         queue.push(self.head(kind, now, queue), block.weight(), |out| match &mut self.encoder {

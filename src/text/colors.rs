@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter};
 
+use crate::text::escapes::ESCAPE;
 use crate::text::framer::{Block, End};
 
-const ESCAPE: u8 = 0x1b;
 const RESET: &[u8] = b"\x1b[0m";
 const LONGEST_CODE: usize = 64;
 const BOLD: u32 = 1;

@@ -54,7 +54,7 @@ pub fn write_json(fields: &[u8], block: Block, time: f64, out: &mut Vec<u8>) {
     let closing: &[u8] = match block.end {
         End::Newline => b", \"end\": \"\\n\"}\n",
         End::Return => b", \"end\": \"\\r\"}\n",
-        End::Cut => b", \"end\": \"\"}\n",
+        End::Cut | End::Unfinished => b", \"end\": \"\"}\n",
     };
     let opening = start..out.len();
     let needs_escape = |byte: u8| (byte < b' ' && byte != b'\n') || byte == b'"' || byte == b'\\';

@@ -13,8 +13,10 @@ pub enum End {
     Newline,
     /// A lone CR: the text is a redraw.
     Return,
-    /// A piece of a long line, or the stream's unfinished last line.
+    /// A piece of a long line, more of which follows.
     Cut,
+    /// The stream has ended, or goes on in a new file.
+    Unfinished,
 }
 
 /// One line, or with `End::Newline` several, joined by LF. The last ending is not in `text`.
@@ -37,7 +39,7 @@ impl<'a> Block<'a> {
 
     /// What losing this block counts for: its text, and one byte for an ending.
     pub fn weight(self) -> usize {
-        self.text.len() + usize::from(self.end != End::Cut)
+        self.text.len() + usize::from(matches!(self.end, End::Newline | End::Return))
     }
 }
 
@@ -72,7 +74,7 @@ impl Framer {
 
     pub fn finish(&mut self, emit: &mut impl FnMut(Block)) {
         if !self.held.is_empty() {
-            self.release(if self.returned { End::Return } else { End::Cut }, emit);
+            self.release(if self.returned { End::Return } else { End::Unfinished }, emit);
         }
         self.held = Vec::new();
         self.returned = false;
@@ -145,7 +147,7 @@ pub fn frame<'a>(chunks: impl Iterator<Item = &'a [u8]>, max_line: usize) -> Vec
 
 #[cfg(test)]
 mod tests {
-    use super::End::{Cut, Newline, Return};
+    use super::End::{Cut, Newline, Return, Unfinished};
     use super::*;
     use proptest::prelude::*;
 
@@ -168,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_long_line_comes_in_pieces_and_one_at_the_limit_is_whole() {
-        check("abcd\nabcdefghi", 4, &[("abcd", Newline), ("abcd", Cut), ("efgh", Cut), ("i", Cut)]);
+        check("abcd\nabcdefghi", 4, &[("abcd", Newline), ("abcd", Cut), ("efgh", Cut), ("i", Unfinished)]);
     }
 
     #[test]

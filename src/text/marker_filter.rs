@@ -2,6 +2,7 @@
 
 use memchr::memmem;
 
+use crate::text::escapes::visible;
 use crate::text::framer::{Block, Framer};
 
 pub struct MarkerFilter {
@@ -34,7 +35,7 @@ impl MarkerFilter {
         let mut shown = Vec::new();
         while !self.found && (last || !data.is_empty()) {
             let mut inspect = |line: Block| {
-                if memmem::find(line.text, &self.marker).is_some() {
+                if memmem::find(&visible(line.text), &self.marker).is_some() {
                     self.found = true;
                     emit(line);
                 }

@@ -443,3 +443,10 @@ def test_a_rank_can_redraw_the_end_of_a_flood_and_its_colour_lasts_through_it():
         step("more")
         terminal.expect(*(f"[0] {line}" for line in [*lines[:-1], "new"]))
         assert {row[10].fg for row in terminal.screen.history.top} == {"red"}
+
+
+def test_a_filter_sees_a_whole_line_without_its_colours():
+    program = py("out('DE\\x1b[1mBUG' + 'x' * 3_000_000 + '\\x1b[m\\nshown\\n')")
+    with running(program, "--exclude", "DEBUG") as terminal:
+        assert terminal.finish() == 0
+        assert terminal.lines() == ["[0] shown"]

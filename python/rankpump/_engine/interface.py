@@ -11,9 +11,10 @@ from rankpump._version import VERSION
 BYTES: Final = 0
 LINES: Final = 1  # whole lines, each with its LF
 REDRAW: Final = 2
-PIECE: Final = 3  # of a long line, or the unfinished last one
+PIECE: Final = 3  # of a long line, more of which follows
 END: Final = 4  # of the route's stream
 MESSAGE: Final = 5  # words of the launcher or of the queue itself
+UNFINISHED: Final = 6  # a last line that has no ending
 
 EVERYTHING: Final = sys.maxsize
 INDEX_TAG: Final = 1  # stands for the index in a "write failed"; no stream has this tag
@@ -42,6 +43,7 @@ class Route(NamedTuple):
     | text | the same, with bad UTF-8 replaced |
     | json | an object a line, with `prefix` between the time and the text |
 
+    `contains` and `exclude` are looked for in a line without its escape sequences.
     A hidden route's tag is its stream's number. A rank's two streams differ in the last bit, and hide one line in all.
     """
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+from rankpump._engine.python.text.filter import LineFilter
 from rankpump._engine.python.text.framer import Framer
 from rankpump._reading import moments, outcome
 from rankpump._reading.launcher import LogInfo
@@ -121,6 +122,7 @@ def choose(
 
 def _lines(replay: Replay, selection: Selection) -> Iterator[Line]:
     framers: dict[LogInfo, Framer] = defaultdict(lambda: Framer(_MAX_LINE))
+    filters: dict[LogInfo, LineFilter] = defaultdict(selection.new_filter)
     for kind, log, when, data in replay:
         if kind == IDLE:
             time.sleep(POLL)
@@ -129,10 +131,8 @@ def _lines(replay: Replay, selection: Selection) -> Iterator[Line]:
             origin = Origin(rank["rank"], log.name, rank["attempt"], selection.encoding, label=rank["label"])
             # A gap ends an unfinished line, as the log's end does.
             for text, end in framers[log].push(data) if kind == DATA else framers[log].finish():
-                lines = Block(origin, end, when, text, _split)
-                yield from (
-                    (line for line in lines if selection.wants_bytes(line.data)) if selection.has_filter else lines
-                )
+                if (chosen := filters[log].push(text, end) if selection.has_filter else text) is not None:
+                    yield from Block(origin, end, when, chosen, _split)
 
 
 def _split(text: bytes) -> list[bytes]:

@@ -52,7 +52,8 @@ class Sink:
       for its number, and so also for a later rank that reuses the number.
     - `streams`: takes only "stdout" or only "stderr". By default it takes both.
     - `contains`, `exclude`: keeps, or leaves out, each line that has any of these. Give one or several plain substrings
-      or compiled patterns. The prefix is not searched. Patterns are slower, since Python searches for them.
+      or compiled patterns. The prefix and the line's colours are not searched. Patterns are slower, since Python
+      searches for them.
     - `encoding`: that of the ranks' text. It must be compatible with ASCII. Bad bytes are replaced.
     - `overflow`: what happens when the sink falls behind. With "spill" the backlog goes to disk, with "block" the ranks
       wait, and with "drop" lines are dropped and counted in `Result.lost`.

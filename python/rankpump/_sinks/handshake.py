@@ -121,7 +121,7 @@ class Handshake(PulledSink):
     `Handshake("", streams="stdout", hide=True)` takes each rank's first line, whatever it says.
 
     Args:
-        marker: A substring or a compiled pattern.
+        marker: A substring or a compiled pattern. It is looked for in the line without its colours.
         hide: Keeps that line from consoles and other sinks of lines. `LogDir`, `Capture` and a raw `Callback` still get
             it. The marker must be a substring. Until it has come, the stream shows only whole lines.
     """
@@ -143,8 +143,7 @@ class Handshake(PulledSink):
             raise ValueError("hide=True needs a string marker, not a pattern")
         if isinstance(marker, str) and ("\n" in marker or "\r" in marker):
             raise ValueError(f"a marker is looked for within a line, so it cannot have a line ending: {marker!r}")
-        selection = Selection(encoding, marker if isinstance(marker, str) else None, None)
-        super().__init__(ranks, streams, selection, "spill", SPILL_LIMIT)
+        super().__init__(ranks, streams, Selection(encoding, marker, None), "spill", SPILL_LIMIT)
         self._marker = marker
         self._form = "hidden" if hide else "lines"
         self._lines: Arrivals[Line] = Arrivals()  # the present attempt's
@@ -203,7 +202,7 @@ class Handshake(PulledSink):
         return Wait(self._host, lambda: self._lines, self._marker, self._ranks, timeout)
 
     def _open(self) -> None:
-        self._queue = self._host.open_queue(self._spec._replace(consumer=_Searcher(self)))
+        self._queue = self._host.open_queue(self._spec._replace(consumer=_Searcher(self), python_filter=None))
 
     def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
         for stream in filter(self._selects, streams):
@@ -236,12 +235,15 @@ class _Searcher(Consumer):
         self._sink = sink
 
     def deliver(self, records: list[Record]) -> None:
-        sink, marker = self._sink, self._sink._marker
+        sink = self._sink
         for kind, tag, time, data in records:
             if kind == END:
                 sink._host.loop.post(functools.partial(sink._release, tag))
             elif kind != MESSAGE and (origin := sink._origins.get(tag)):
-                # For a string, the engine has let only lines with the marker through.
                 lines = Block(origin, kind, time, data, sink._host.engine.split_lines)
-                if line := next((line for line in lines if isinstance(marker, str) or marker.search(line.text)), None):
+                if line := next(filter(self._has_marker, lines), None):
                     sink._host.loop.post(functools.partial(sink._latch, tag, line))
+
+    def _has_marker(self, line: Line) -> bool:
+        """For a string, the engine has let only lines with the marker through."""
+        return isinstance(self._sink._marker, str) or self._sink._selection.wants_bytes(line.data)

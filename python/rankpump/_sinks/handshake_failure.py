@@ -7,6 +7,7 @@ from rankpump._results.quoting import last_lines
 from rankpump._results.report import name_rank
 from rankpump._results.result import Result
 from rankpump._sinks.host import AttemptView
+from rankpump._util.escapes import visible
 from rankpump._util.ranges import name_ranks
 
 _MOST_QUOTED = 4
@@ -53,7 +54,7 @@ def _likely_cause(marker: str | re.Pattern[str], attempt: AttemptView, result: R
     ranks = [result[number] for number in missing if number in result]
     unfinished = [receipt.tail.rpartition(b"\n")[2] for rank in ranks for _, receipt in rank._receipts()]
     pattern = re.compile(re.escape(marker)) if isinstance(marker, str) else marker
-    if any(text and pattern.search(text.decode(errors="replace")) for text in unfinished):
+    if any(text and pattern.search(visible(text).decode(errors="replace")) for text in unfinished):
         return ["The marker has come, but no newline after it."]
     if absent := [path for rank in ranks for path in attempt.absent_files(rank.rank)]:
         return [f"{absent[0]} does not exist" + (f", nor do {len(absent) - 1} more files." if absent[1:] else ".")]

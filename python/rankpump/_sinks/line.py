@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import repeat, starmap
 from typing import NamedTuple
 
-from rankpump._engine.interface import BYTES, LINES, PIECE, REDRAW
+from rankpump._engine.interface import BYTES, LINES, PIECE, REDRAW, UNFINISHED
 
-_ENDS = {LINES: "\n", REDRAW: "\r", PIECE: "", BYTES: ""}
+_ENDS = {LINES: "\n", REDRAW: "\r", PIECE: "", UNFINISHED: "", BYTES: ""}
 
 Split = Callable[[bytes], list[bytes]]
 """An engine's `split_lines`."""

@@ -10,7 +10,7 @@ from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
 from rankpump._sinks.callback import Calls
 from rankpump._sinks.host import SinkQueue
 from rankpump._sinks.line import Line
-from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._sinks.selection import Ranks, RecordFilter, Selection, Streams, Texts
 
 
 class Logging(PulledSink):
@@ -43,7 +43,8 @@ class Logging(PulledSink):
                 raise TypeError(f"{name} must be a number, such as logging.INFO, not {value!r}")
         # The engine filters nothing. If it dropped a bar's final state, an earlier one would be taken for the last.
         super().__init__(ranks, streams, Selection(encoding, None, None), overflow, spill_limit)
-        self._wanted = Selection(encoding, contains, exclude)
+        wanted = Selection(encoding, contains, exclude)
+        self._filter = RecordFilter(wanted) if wanted.has_filter else None
         logger = "rankpump.output" if logger is None else logger
         self._logger = logging.getLogger(logger) if isinstance(logger, str) else logger
         self._levels = {"stdout": level, "stderr": stderr_level}
@@ -77,7 +78,7 @@ class Logging(PulledSink):
                 blocks = [block for part in parts for block in self._bars[tag].push(part, kind)]
             kept += ((form, tag, time, text + b"\n" * (form == LINES)) for text, form in blocks)
             kept += [record] * (kind == END)
-        return self._wanted.filter_records(kept) if self._wanted.has_filter else kept
+        return self._filter(kept) if self._filter else kept
 
     def _log(self, line: Line) -> None:
         logger, level = self._logger, self._levels[line.stream]

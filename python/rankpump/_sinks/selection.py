@@ -2,10 +2,12 @@
 
 import codecs
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rankpump._engine.interface import LINES, PIECE, REDRAW, Record, Route
+from rankpump._engine.interface import END, LINES, MESSAGE, Record, Route
+from rankpump._engine.python.text.filter import LineFilter, Matcher
 from rankpump._results.names import Rank
 from rankpump._sinks.host import STREAMS, Stream
 from rankpump._util import checks
@@ -46,24 +48,33 @@ def is_ascii_compatible(encoding: str) -> bool:
         return False
 
 
-class _Matcher:
-    """What `contains` or `exclude` looks for."""
+class _Matcher(Matcher):
+    """What `contains` or `exclude` looks for: plain texts, as an engine does, and patterns."""
 
     def __init__(self, name: str, given: Texts, encoding: str) -> None:
         found = () if given is None else _several(given)
         if not all(isinstance(getattr(item, "pattern", item), str) for item in found):
             raise TypeError(f"{name} must be a string, a compiled pattern for text, or several, not {given!r}")
-        self.texts: list[str] = [item for item in found if isinstance(item, str)]
+        texts = [item for item in found if isinstance(item, str)]
+        if escaped := next((text for text in texts if "\x1b" in text), None):
+            raise ValueError(f"{escaped!r} would never match: lines are searched without their escape sequences")
+        super().__init__(tuple(text.encode(encoding.removesuffix("-sig"), "surrogateescape") for text in texts))
         self.patterns: list[re.Pattern[str]] = [item for item in found if not isinstance(item, str)]
-        self.encoded = tuple(text.encode(encoding.removesuffix("-sig"), "surrogateescape") for text in self.texts)
-        self.is_empty = not found
+        self.is_empty, self._encoding = not found, encoding
 
-    def is_in(self, line: str) -> bool:
-        return any(text in line for text in self.texts) or any(pattern.search(line) for pattern in self.patterns)
+    def is_in(self, line: bytes, is_line_start: bool = True) -> bool:
+        text = line.decode(self._encoding, "replace") if self.patterns else ""
+        start = 0 if is_line_start else 1  # `^` matches only at 0
+        return super().is_in(line) or any(pattern.search(text, start) for pattern in self.patterns)
+
+    def matching_lines(self, block: bytes) -> set[int]:
+        lines = [line.decode(self._encoding, "replace") for line in block.split(b"\n")] if self.patterns else []
+        found = (index for pattern in self.patterns for index, line in enumerate(lines) if pattern.search(line))
+        return super().matching_lines(block).union(found)
 
 
 class Selection:
-    """Which lines a sink wants, and in what encoding. The engine looks for plain texts, and Python for patterns."""
+    """Which lines a sink wants, and in what encoding. The engine chooses them, unless there are patterns."""
 
     def __init__(self, encoding: str, contains: Texts, exclude: Texts, raw: bool = False) -> None:
         self.encoding = codecs.lookup(encoding).name
@@ -72,13 +83,14 @@ class Selection:
         self._contains = _Matcher("contains", contains, self.encoding)
         self._exclude = _Matcher("exclude", exclude, self.encoding)
         self.has_filter = not (self._contains.is_empty and self._exclude.is_empty)
+        self._has_patterns = bool(self._contains.patterns or self._exclude.patterns)
         if raw and self.has_filter:
             raise ValueError("contains and exclude choose lines, so they cannot be used with raw=True")
 
     @property
     def python_filter(self) -> Callable[[list[Record]], list[Record]] | None:
-        """For the sink's queue. None if the engine can do all the choosing."""
-        return self.filter_records if self._contains.patterns or self._exclude.patterns else None
+        """A new filter for the sink's queue. None if the engine can do all the choosing."""
+        return RecordFilter(self) if self._has_patterns else None
 
     def route(
         self,
@@ -90,28 +102,34 @@ class Selection:
         throttle: bool = False,
         confines_colors: bool = False,
     ) -> Route:
-        contains = () if self._contains.patterns else self._contains.encoded  # a pattern may match any other line
-        return Route(
-            queue, tag, form, prefix, newline, contains, self._exclude.encoded, throttle, None, confines_colors
-        )
+        # Only one of the two may choose, since a filter must see every piece of a long line.
+        contains, exclude = ((), ()) if self._has_patterns else (self._contains.texts, self._exclude.texts)
+        return Route(queue, tag, form, prefix, newline, contains, exclude, throttle, None, confines_colors)
+
+    def new_filter(self) -> LineFilter:
+        """For one stream."""
+        return LineFilter(self._contains, self._exclude)
 
     def wants_bytes(self, line: bytes) -> bool:
-        if self._contains.patterns or self._exclude.patterns:
-            return self.wants(line.rstrip(b"\r\n").decode(self.encoding, "replace"))
-        is_named = self._contains.is_empty or any(text in line for text in self._contains.encoded)
-        return is_named and not any(text in line for text in self._exclude.encoded)
+        """For one whole line, with or without its ending."""
+        return self.new_filter().wants(line.rstrip(b"\r\n"))
 
-    def wants(self, line: str) -> bool:
-        return (self._contains.is_empty or self._contains.is_in(line)) and not self._exclude.is_in(line)
 
-    def filter_records(self, records: list[Record]) -> list[Record]:
+class RecordFilter:
+    """Takes the lines that are not wanted out of a queue's records."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._filters: dict[int, LineFilter] = defaultdict(selection.new_filter)  # by tag
+
+    def __call__(self, records: list[Record]) -> list[Record]:
         kept = []
         for kind, tag, time, data in records:
-            if kind == LINES:
-                if lines := list(filter(self.wants_bytes, data[:-1].split(b"\n"))):
-                    kept.append((kind, tag, time, b"\n".join([*lines, b""])))
-            elif kind not in (REDRAW, PIECE) or self.wants_bytes(data):
+            if kind == END:
+                self._filters.pop(tag, None)
+            if kind in (END, MESSAGE):
                 kept.append((kind, tag, time, data))
+            elif (text := self._filters[tag].push(data[:-1] if kind == LINES else data, kind)) is not None:
+                kept.append((kind, tag, time, text + b"\n" if kind == LINES else text))
         return kept
 
 

@@ -27,6 +27,12 @@ _TALLEST_FIRST_FRAME = 16
 _PREVIEW_AFTER = 0.1
 
 
+class Piece(str):
+    """A part of a line that is longer than `max_line`. The next finished line continues it."""
+
+    __slots__ = ()
+
+
 class Emulator:
     def __init__(self, encoding: str, max_line: int, holds_first_frames: bool = False, is_pty: bool = False) -> None:
         """`holds_first_frames` keeps more rows live. It is for a screen on which a recalled line would stay."""
@@ -251,6 +257,7 @@ class Emulator:
             grid.rows.insert(grid.cursor + 1, Row())
             grid.cursor, grid.column = grid.cursor + 1, 0
             self._finish(grid.cursor)
+            grid.finished[-1] = Piece(grid.finished[-1])
 
     def _line_feed(self, now: float) -> None:
         grid = self._grid

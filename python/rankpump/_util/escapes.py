@@ -6,17 +6,23 @@ import unicodedata
 
 RESET = "\x1b[0m"
 
-SEQUENCE = (
+_ESCAPE_SEQUENCE = (
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # cursor, erasing, colour
     r"|\x1b[\]PX^_][^\x07\x1b\n]{0,4096}(?:\x07|\x1b\\)"  # titles, links, the clipboard, pictures
     r"|\x1b[ -/]*[0-~]"
-    r"|[\x00-\x08\x0a-\x1f\x7f-\x9f]"
 )
+
+SEQUENCE = _ESCAPE_SEQUENCE + r"|[\x00-\x08\x0a-\x1f\x7f-\x9f]"
 """Everything that a terminal acts on and does not show, bar the tab."""
 
 UNFINISHED_SEQUENCE = r"\x1b(?:\[[0-?]{0,256}[ -/]?|[\]PX^_][^\x07\x1b\n]{0,4096}\x1b?|[ -/]?)\Z"
 
 COLOR = re.compile(r"(\x1b\[[0-9;:]*m)")
+
+
+def visible(text: bytes) -> bytes:
+    """The text without its colours and other escape sequences. It keeps every LF."""
+    return re.sub(_ESCAPE_SEQUENCE.encode(), b"", text) if b"\x1b" in text else text
 
 
 @functools.lru_cache(maxsize=4096)

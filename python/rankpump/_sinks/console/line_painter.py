@@ -4,14 +4,15 @@ import functools
 import re
 import time
 
-from rankpump._engine.interface import END, LINES, MESSAGE, Record
+from rankpump._engine.interface import END, LINES, MESSAGE, PIECE, Record
 from rankpump._engine.python.text.colors import ColorState
+from rankpump._engine.python.text.filter import LineFilter
 from rankpump._sinks.console.arrange import Arrangement, Folded, Group, RankCount, Speaker
 from rankpump._sinks.console.destination import Destination, Options
 from rankpump._sinks.console.painter import Painter
 from rankpump._sinks.host import Host, StreamFacts
 from rankpump._terminal import screens
-from rankpump._terminal.emulator import Emulator
+from rankpump._terminal.emulator import Emulator, Piece
 from rankpump._terminal.screen import LiveRow, Screen
 from rankpump._util.escapes import COLOR, width
 
@@ -32,6 +33,7 @@ class _ShownStream:
         self.margin = width(speaker.prefix(0))
         self.when = 0.0  # the time of its last read
         self.is_selected = True  # otherwise it is here only in case its rank gets the input
+        self.filter: LineFilter | None = None
         self.withheld: list[str] = []  # the last lines that were hidden, if none has been shown since
 
 
@@ -77,6 +79,7 @@ class LinePainter(Painter):
             ColorState() if self._has_color else None,
         )
         shown.is_selected = is_selected
+        shown.filter = self._selection.new_filter() if self._selection.has_filter else None
         if sibling := self._streams.get(stream.sibling_key):
             shown.sibling, sibling.sibling = sibling, shown
         else:
@@ -144,7 +147,7 @@ class LinePainter(Painter):
             block = (data[:-1] if kind == LINES else data).decode(self._encoding, self._writer.errors)
             block = shown.colors.confine(block) if shown.colors else block
             if self._follows_prompts:
-                self._add(shown, [block])
+                self._add(shown, [Piece(block) if kind == PIECE else block])
             else:  # the engine has filtered it
                 self._arrangement.add(shown.speaker, block, when)
             return
@@ -191,17 +194,34 @@ class LinePainter(Painter):
             self._arrangement.end_rank(shown.speaker)
 
     def _add(self, shown: _ShownStream, blocks: list[str]) -> None:
-        if blocks and (self._selection.has_filter or not shown.is_selected):
-            lines, blocks = "\n".join(blocks).split("\n"), []
-            for line in lines if shown.is_selected or self._has_input(shown) else lines[-_MOST_WITHHELD:]:
-                if self._wants(shown, line):
-                    blocks.append(line)
-                    shown.withheld.clear()
-                elif self._follows_prompts:
-                    shown.withheld.append(line)
-            del shown.withheld[:-_MOST_WITHHELD]
+        if blocks and (shown.filter or not shown.is_selected):
+            blocks = self._choose(shown, blocks)
         if blocks:
             self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when)
+
+    def _choose(self, shown: _ShownStream, blocks: list[str]) -> list[str]:
+        """Returns the lines to show, and remembers the last of the others for a prompt."""
+        lines = [line for block in blocks for line in ([block] if isinstance(block, Piece) else block.split("\n"))]
+        has_input, chosen = self._has_input(shown), []
+        for line in lines if shown.is_selected or has_input else lines[-_MOST_WITHHELD:]:
+            kept = self._filtered(shown, line) if shown.is_selected else None
+            if has_input:
+                kept = line
+            if kept is not None:
+                chosen.append(kept)
+                shown.withheld.clear()
+            elif self._follows_prompts:
+                shown.withheld.append(line)
+        del shown.withheld[:-_MOST_WITHHELD]
+        return chosen
+
+    def _filtered(self, shown: _ShownStream, line: str) -> str | None:
+        """What the stream's filter leaves of its next line: all, only the ending, or None."""
+        if not shown.filter:
+            return line
+        data = self._as_written(line)
+        kept = shown.filter.push(data, PIECE if isinstance(line, Piece) else LINES)
+        return None if kept is None else line if kept == data else ""
 
     def _follow_input(self) -> None:
         """Shows what led up to a hidden rank's prompt. At a breakpoint it starts at pdb's `> file(line)`."""
@@ -227,7 +247,11 @@ class LinePainter(Painter):
     def _wants(self, shown: _ShownStream, line: str) -> bool:
         if self._has_input(shown):
             return True
-        return shown.is_selected and (not self._selection.has_filter or self._selection.wants(COLOR.sub("", line)))
+        return shown.is_selected and (not shown.filter or shown.filter.wants(self._as_written(line)))
+
+    def _as_written(self, line: str) -> bytes:
+        """Filters work on the rank's bytes."""
+        return line.encode(self._encoding.removesuffix("-sig"), "ignore")
 
     def _show(self, text: str) -> None:
         if text:

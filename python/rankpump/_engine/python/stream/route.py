@@ -3,6 +3,7 @@
 from rankpump._engine import interface
 from rankpump._engine.interface import BYTES, END, LINES
 from rankpump._engine.python.queue import Queue
+from rankpump._engine.python.text.filter import LineFilter, Matcher
 from rankpump._engine.python.text.format import json_lines, label
 from rankpump._engine.python.text.framer import weight
 from rankpump._engine.python.text.throttle import Throttle
@@ -16,6 +17,8 @@ class Route:
         self.form, self.tag = spec.form, spec.tag
         self.takes_lines = spec.form not in ("exact", "shown", "hidden")
         self._spec = spec
+        has_filter = spec.contains or spec.exclude
+        self._filter = LineFilter(Matcher(spec.contains), Matcher(spec.exclude)) if has_filter else None
         self._throttle = Throttle() if spec.throttle else None
         self._colors = None
         if spec.confines_colors:
@@ -44,18 +47,10 @@ class Route:
             self.queue.push(BYTES, self._spec.tag, now, data[start:stop], stop - start)
 
     def push_block(self, text: bytes, kind: int, now: float) -> None:
-        contains, exclude = self._spec.contains, self._spec.exclude
-        if contains and not any(map(text.__contains__, contains)):
-            return
-        if contains or (exclude and any(map(text.__contains__, exclude))):
-            lines = text.split(b"\n")
-            if contains:
-                lines = [line for line in lines if any(map(line.__contains__, contains))]
-            for unwanted in exclude:
-                lines = [line for line in lines if unwanted not in line]
-            if not lines:
+        if self._filter:
+            if (chosen := self._filter.push(text, kind)) is None:
                 return
-            text = b"\n".join(lines)
+            text = chosen
         for block in self._throttle.push(text, kind) if self._throttle else [(text, kind)]:
             self._enqueue(*block, now)
 

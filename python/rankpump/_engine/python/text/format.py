@@ -2,10 +2,11 @@
 
 import time
 
-from rankpump._engine.interface import LINES, PIECE, REDRAW
+from rankpump._engine.interface import LINES, PIECE, REDRAW, UNFINISHED
 from rankpump._util import deferred
 
 _JSON_ENDS = {LINES: ', "end": "\\n"}\n', REDRAW: ', "end": "\\r"}\n', PIECE: ', "end": ""}\n'}
+_JSON_ENDS[UNFINISHED] = _JSON_ENDS[PIECE]
 
 
 def clock(when: float) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from rankpump._engine.interface import LINES, PIECE, REDRAW
+from rankpump._engine.interface import LINES, PIECE, REDRAW, UNFINISHED
 
 Block = tuple[bytes, int]
 """One line, or for LINES several joined by LF, without the last ending; and its kind."""
@@ -12,7 +12,7 @@ _ENDING = re.compile(rb"[\r\n]")
 
 
 def weight(text: bytes, kind: int) -> int:
-    return len(text) + (kind != PIECE)
+    return len(text) + (kind in (LINES, REDRAW))
 
 
 class Framer:
@@ -43,7 +43,7 @@ class Framer:
     def finish(self) -> list[Block]:
         blocks: list[Block] = []
         if self._held:
-            self._release(REDRAW if self._returned else PIECE, blocks)
+            self._release(REDRAW if self._returned else UNFINISHED, blocks)
         self._returned = False
         return blocks
 

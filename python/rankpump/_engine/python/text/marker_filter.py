@@ -1,6 +1,7 @@
 """Takes a stream's first line with a marker out of its bytes, and leaves all others as they came."""
 
 from rankpump._engine.python.text.framer import Block, Framer
+from rankpump._util.escapes import visible
 
 
 class MarkerFilter:
@@ -27,7 +28,7 @@ class MarkerFilter:
         return bytes(shown)
 
     def _inspect(self, lines: list[Block]) -> bytes:
-        self.found = next((line for line in lines if self._marker in line[0]), None)
+        self.found = next((line for line in lines if self._marker in visible(line[0])), None)
         self.done = self.found is not None
         unfinished = self._framer.unfinished()
         if unfinished is None and len(self._held) <= self._limit:

@@ -5,7 +5,7 @@
 pub mod batch;
 pub mod spill_file;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -59,6 +59,12 @@ pub struct Progress {
     pub blocked: bool,
 }
 
+/// A long line whose newline is still to come. Any other output for the same place must write that first.
+pub struct OpenLine {
+    pub route: u64,
+    pub newline: Vec<u8>,
+}
+
 pub struct Queue {
     pub has_writer: bool,
     /// If its writer keeps an index, the Unix time from which that counts.
@@ -83,6 +89,10 @@ pub struct Queue {
     pub relieved: bool,
     /// The last bytes that it got as they came did not end a line.
     pub is_mid_line: bool,
+    /// The labelled lines that wait for their next piece, by their place.
+    pub open_lines: HashMap<u32, OpenLine>,
+    /// How many routes have led here.
+    pub route_count: u64,
 
     overflow: Overflow,
     /// The words before and after the count in a message about dropped bytes.
@@ -126,6 +136,8 @@ impl Queue {
             report_settled: None,
             news: false,
             is_mid_line: false,
+            open_lines: HashMap::new(),
+            route_count: 0,
             relieved: false,
             overflow,
             drop_notice,
@@ -176,7 +188,8 @@ impl Queue {
     }
 
     pub fn push_message(&mut self, text: &[u8]) {
-        self.push(Head { kind: Kind::Message, tag: 0, time: 0.0 }, 0, |out| out.extend(text));
+        let newline = self.open_lines.remove(&0).map(|line| line.newline).unwrap_or_default();
+        self.push(Head { kind: Kind::Message, tag: 0, time: 0.0 }, 0, |out| out.extend(newline.iter().chain(text)));
     }
 
     pub fn count_dropped(&mut self, weight: usize) {

@@ -4,8 +4,8 @@ use std::fs::File;
 
 use memchr::memchr;
 
-use crate::queue::Queue;
 use crate::queue::batch::{Head, Kind};
+use crate::queue::{OpenLine, Queue};
 use crate::stream::moment::Moment;
 use crate::text::colors::ColorState;
 use crate::text::filter::LineFilter;
@@ -48,6 +48,20 @@ enum Encoder {
     Json(Vec<u8>),
 }
 
+impl Encoder {
+    fn write(&mut self, block: Block, time: f64, out: &mut Vec<u8>) {
+        match self {
+            Self::Labels(labels, None) => labels.write(block.text, time, out),
+            Self::Labels(labels, Some(colors)) => labels.write(&colors.confine(block.text), time, out),
+            Self::Json(fields) => write_json(fields, block, time, out),
+            Self::Records => {
+                out.extend_from_slice(block.text);
+                out.extend((block.end == End::Newline).then_some(b'\n'));
+            }
+        }
+    }
+}
+
 /// Where a byte route stands in its line, so that a queue that drops loses whole lines.
 #[derive(Clone, Copy, PartialEq)]
 enum Position {
@@ -82,13 +96,14 @@ impl Route {
         if let Some(file) = spec.file {
             queue.attach(spec.tag, file);
         }
+        queue.route_count += 1;
         Self {
             queue: spec.queue,
             form: spec.form,
             tag: spec.tag,
             filter: LineFilter::new(&spec.contains, &spec.exclude),
             throttle: spec.throttle.then(Throttle::default),
-            outlet: Outlet { tag: spec.tag, encoder },
+            outlet: Outlet { route: queue.route_count, tag: spec.tag, encoder },
             position: Position::LineStart,
             announces_end,
         }
@@ -140,14 +155,31 @@ impl Route {
 
 /// Turns the lines that a route has chosen into its queue's records.
 struct Outlet {
+    route: u64,
     tag: u32,
     encoder: Encoder,
 }
 
 impl Outlet {
     fn enqueue(&mut self, block: Block, now: Moment, queue: &mut Queue) {
+        // A console that groups by rank keeps the two streams of each together. Any other has only tag 0.
+        let place = self.tag >> 1;
+        if !queue.open_lines.is_empty()
+            && let Some(line) = queue.open_lines.remove(&place)
+            && (line.route != self.route || queue.is_dropping())
+        {
+            queue.push(self.head(Kind::Bytes, now, queue), 0, |out| out.extend(line.newline));
+        }
         if queue.is_dropping() {
             return queue.count_dropped(block.weight());
+        }
+        let mut held_back = 0;
+        if let Encoder::Labels(labels, _) = &self.encoder
+            && block.end == End::Cut
+            && labels.joins_pieces()
+        {
+            held_back = labels.newline().len();
+            queue.open_lines.insert(place, OpenLine { route: self.route, newline: labels.newline().to_vec() });
         }
         let kind = match (&self.encoder, block.end) {
             (Encoder::Records, End::Newline) => Kind::Lines,
@@ -156,14 +188,9 @@ impl Outlet {
             (Encoder::Records, End::Unfinished) => Kind::Unfinished,
             _ => Kind::Bytes,
         };
-        queue.push(self.head(kind, now, queue), block.weight(), |out| match &mut self.encoder {
-            Encoder::Labels(labels, None) => labels.write(block.text, now.unix, out),
-            Encoder::Labels(labels, Some(colors)) => labels.write(&colors.confine(block.text), now.unix, out),
-            Encoder::Json(fields) => write_json(fields, block, now.unix, out),
-            Encoder::Records => {
-                out.extend_from_slice(block.text);
-                out.extend((kind == Kind::Lines).then_some(b'\n'));
-            }
+        queue.push(self.head(kind, now, queue), block.weight(), |out| {
+            self.encoder.write(block, now.unix, out);
+            out.truncate(out.len() - held_back);
         });
     }
 

@@ -23,6 +23,15 @@ impl Labels {
         Self { parts, newline_len: newline.len(), joint, repair }
     }
 
+    /// Without a prefix, nothing would show that a line continues the one before, so pieces get no newline.
+    pub fn joins_pieces(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    pub fn newline(&self) -> &[u8] {
+        &self.joint[..self.newline_len]
+    }
+
     pub fn write(&mut self, text: &[u8], time: f64, out: &mut Vec<u8>) {
         if self.parts.len() > 1 {
             let [hour, minute, second] = sys::time_of_day(time);
@@ -37,7 +46,7 @@ impl Labels {
             out.truncate(start);
             sys::replace_newlines(repaired.as_bytes(), &self.joint, out);
         }
-        out.extend_from_slice(&self.joint[..self.newline_len]);
+        out.extend_from_slice(self.newline());
     }
 }
 

@@ -127,7 +127,7 @@ LONG = "DEBUG " + "x" * 30
 )
 def test_a_match_holds_for_the_rest_of_a_long_line(keyword, text, form, expected, caplog):
     found = chosen_by_every_sink(f"before\n{LONG}\nafter\n", {keyword: form(text)}, caplog, max_line=10)
-    assert found["Lines"] == found["JsonLog"] == expected
+    assert found == dict.fromkeys(found, expected)
 
 
 @both_engines

@@ -43,6 +43,7 @@ class Route(NamedTuple):
     | text | the same, with bad UTF-8 replaced |
     | json | an object a line, with `prefix` between the time and the text |
 
+    If `prefix` has no parts, a long line's pieces get no `newline`, unless other output comes between them.
     `contains` and `exclude` are looked for in a line without its escape sequences.
     A hidden route's tag is its stream's number. A rank's two streams differ in the last bit, and hide one line in all.
     """

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from rankpump._engine import interface
@@ -39,9 +39,15 @@ class Arrangement:
 
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
+        # By place: whose long line waits there for its next piece. Any other output must end that line first.
+        self._open_lines: dict[Hashable, Speaker] = {}
 
-    def add(self, speaker: Speaker, block: str, when: float) -> None:
-        self._show(speaker.label(block, when))
+    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
+        self._show(self._label(speaker, block, when, is_piece, place=None))
+
+    def say(self, message: str) -> None:
+        self.release(everything=True)
+        self._show("\n" + message if message and self._open_lines.pop(None, None) else message)
 
     def end_rank(self, speaker: Speaker) -> None:
         """The last of the rank's streams has ended."""
@@ -55,6 +61,14 @@ class Arrangement:
 
     def next_due(self) -> float | None:
         return None
+
+    def _label(self, speaker: Speaker, block: str, when: float, is_piece: bool, place: Hashable) -> str:
+        """Without a prefix, nothing would show that a line continues the one before, so pieces get no newline."""
+        line_break = "" if self._open_lines.pop(place, speaker) is speaker else "\n"
+        if is_piece and speaker.prefix_parts == ("",):
+            self._open_lines[place] = speaker
+            return line_break + block
+        return line_break + speaker.label(block, when)
 
 
 class Folding:
@@ -91,7 +105,7 @@ class Folded(Arrangement):
         super().__init__(show)
         self._folding = Folding(lambda lines: show(_decode(lines)), fold, count_ranks)
 
-    def add(self, speaker: Speaker, block: str, when: float) -> None:
+    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
         self._folding.add(speaker, _encode(speaker.prefix(when)), _encode(block), when)
 
     def release(self, everything: bool) -> None:
@@ -127,11 +141,15 @@ class Group(Arrangement):
         super().__init__(show)
         self._blocks = Blocks(lambda lines: show(_decode(lines)), disk_limit)
 
-    def add(self, speaker: Speaker, block: str, when: float) -> None:
-        self._blocks.add((speaker.attempt, speaker.rank), _encode(speaker.label(block, when)))
+    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
+        place = speaker.attempt, speaker.rank
+        self._blocks.add(place, _encode(self._label(speaker, block, when, is_piece, place)))
 
     def end_rank(self, speaker: Speaker) -> None:
-        self._blocks.show((speaker.attempt, speaker.rank))
+        place = speaker.attempt, speaker.rank
+        if self._open_lines.pop(place, None):  # its last piece was dropped
+            self._blocks.add(place, b"\n")
+        self._blocks.show(place)
 
     def held(self) -> int:
         return self._blocks.held

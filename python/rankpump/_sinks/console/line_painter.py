@@ -101,8 +101,7 @@ class LinePainter(Painter):
             if kind == MESSAGE:
                 for shown, emulator in self._unsettled.items() if data else ():  # rows that ended before the message
                     self._add(shown, emulator.settle(now, at_once=True))
-                self._arrangement.release(everything=True)
-                self._show(data.decode())
+                self._arrangement.say(data.decode())
                 if not data:
                     self._follow_input()
                 self._next_frame = 0.0
@@ -149,7 +148,7 @@ class LinePainter(Painter):
             if self._follows_prompts:
                 self._add(shown, [Piece(block) if kind == PIECE else block])
             else:  # the engine has filtered it
-                self._arrangement.add(shown.speaker, block, when)
+                self._arrangement.add(shown.speaker, block, when, kind == PIECE)
             return
         is_plain = self._engine.is_plain(data) and (self._encoding == "utf-8" or data.isascii())
         if is_plain and self._passes_floods and shown.is_selected and len(data) > 2 * _EMULATED_TAIL:
@@ -197,7 +196,8 @@ class LinePainter(Painter):
         if blocks and (shown.filter or not shown.is_selected):
             blocks = self._choose(shown, blocks)
         if blocks:
-            self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when)
+            is_piece = isinstance(blocks[-1], Piece) and not self._screen  # live rows need a row of their own
+            self._arrangement.add(shown.speaker, "\n".join(blocks), shown.when, is_piece)
 
     def _choose(self, shown: _ShownStream, blocks: list[str]) -> list[str]:
         """Returns the lines to show, and remembers the last of the others for a prompt."""

@@ -183,7 +183,8 @@ class Channel:
         if not self._engine_labels:
             return selection.route(queue, tag, "lines", throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
-        parts, newline = tuple(map(self._encode, prefix)), destination.newline.encode()
+        parts = () if prefix == ("",) else tuple(map(self._encode, prefix))
+        newline = destination.newline.encode()
         if self._options.fold:  # the painter labels a line when it knows which ranks have printed it
             parts, newline = (b"",), b"\n"
         return selection.route(queue, tag, form, parts, newline, True, self._has_color)

@@ -39,6 +39,8 @@ class Queue:
         self.news = False  # a "progress" event is to be sent
         self.relieved = False  # paused streams may go on
         self.is_mid_line = False  # the last bytes that it got as they came did not end a line
+        # By place: the route and the newline of a long line that is not ended. Other output must write that first.
+        self.open_lines: dict[int, tuple[object, bytes]] = {}
         self.pauses_streams = False
         self.is_dropping = False
         self.detached = False
@@ -80,7 +82,8 @@ class Queue:
             self._full_since, self.pauses_streams = time.monotonic(), True
 
     def push_message(self, text: bytes) -> None:
-        self.push(MESSAGE, 0, 0.0, text, 0)
+        _, newline = self.open_lines.pop(0, (None, b""))
+        self.push(MESSAGE, 0, 0.0, newline + text, 0)
 
     def count_dropped(self, weight: int) -> None:
         self._refused_weight += weight

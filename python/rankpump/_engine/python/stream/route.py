@@ -1,7 +1,7 @@
 """One stream's way into one queue: which lines go there, and in what form."""
 
 from rankpump._engine import interface
-from rankpump._engine.interface import BYTES, END, LINES
+from rankpump._engine.interface import BYTES, END, LINES, PIECE
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.text.filter import LineFilter, Matcher
 from rankpump._engine.python.text.format import json_lines, label
@@ -62,13 +62,19 @@ class Route:
 
     def _enqueue(self, text: bytes, kind: int, now: float) -> None:
         spec, size = self._spec, weight(text, kind)
+        place = spec.tag >> 1  # a console that groups by rank keeps the two streams of each together; any other has 0
+        if (line := self.queue.open_lines.pop(place, None)) and (line[0] is not self or self.queue.is_dropping):
+            self.queue.push(BYTES, spec.tag, now, line[1], 0)
         if self.queue.is_dropping:
             self.queue.count_dropped(size)
             return
         if self._colors and (self._colors.sequence or b"\x1b" in text):
             text = self._colors.confine(text.decode("latin-1")).encode("latin-1")  # which keeps every byte
         if self.form in ("labelled", "text"):
-            text, kind = label(text, spec.prefix, spec.newline, self.form == "text", now), BYTES
+            newline = spec.newline
+            if kind == PIECE and not spec.prefix:  # nothing would show that the next line continues this one
+                self.queue.open_lines[place], newline = (self, newline), b""
+            text, kind = label(text, spec.prefix, newline, self.form == "text", now), BYTES
         elif self.form == "json":
             text, kind = json_lines(spec.prefix[0], text.decode(errors="replace"), kind, now), BYTES
         elif kind == LINES:

@@ -14,7 +14,7 @@ def clock(when: float) -> str:
 
 
 def label(text: bytes, parts: tuple[bytes, ...], newline: bytes, repair: bool, when: float) -> bytes:
-    prefix = parts[0] if len(parts) == 1 else clock(when).encode().join(parts)
+    prefix = clock(when).encode().join(parts) if len(parts) > 1 else b"".join(parts)
     if repair and not text.isascii():
         text = text.decode(errors="replace").encode()
     return b"".join((prefix, text.replace(b"\n", newline + prefix), newline))

@@ -138,8 +138,8 @@ impl Route {
     pub fn push_block(&mut self, block: Block, now: Moment, queue: &mut Queue) {
         let mut enqueue = |block: Block| self.outlet.enqueue(block, now, queue);
         self.filter.push(block, &mut |block| match &mut self.throttle {
-            Some(throttle) if throttle.concerns(block) => throttle.push(block, now.instant, &mut enqueue),
-            _ => enqueue(block),
+            Some(throttle) => throttle.push(block, now.instant, &mut enqueue),
+            None => enqueue(block),
         });
     }
 

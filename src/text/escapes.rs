@@ -1,7 +1,6 @@
 //! Finds the text that a person sees among a rank's escape sequences. `rankpump._util.escapes` has the same rules.
 
 use std::borrow::Cow;
-use std::ops::RangeInclusive;
 
 use memchr::memchr;
 
@@ -27,7 +26,7 @@ pub fn visible(mut text: &[u8]) -> Cow<'_, [u8]> {
 /// `text` follows an ESC. Gives what is left after the sequence, if the ESC begins one.
 fn after_sequence(text: &[u8]) -> Option<&[u8]> {
     let after_long_form = match text.split_first()? {
-        (b'[', rest) => after_final(skip(rest, b'0'..=b'?'), b'@'),
+        (b'[', rest) => after_final(skip(rest, |byte| matches!(byte, b'0'..=b'?')), b'@'),
         (b']' | b'P' | b'X' | b'^' | b'_', rest) => after_string(rest),
         _ => None,
     };
@@ -41,10 +40,11 @@ fn after_string(text: &[u8]) -> Option<&[u8]> {
 }
 
 fn after_final(text: &[u8], lowest: u8) -> Option<&[u8]> {
-    let (last, rest) = skip(text, b' '..=b'/').split_first()?;
+    let (last, rest) = skip(text, |byte| matches!(byte, b' '..=b'/')).split_first()?;
     (lowest..=b'~').contains(last).then_some(rest)
 }
 
-fn skip(text: &[u8], bytes: RangeInclusive<u8>) -> &[u8] {
-    &text[text.iter().take_while(|byte| bytes.contains(byte)).count()..]
+/// What follows the first bytes that pass the test.
+pub fn skip(text: &[u8], passes: impl Fn(u8) -> bool) -> &[u8] {
+    &text[text.iter().take_while(|&&byte| passes(byte)).count()..]
 }

@@ -6,5 +6,6 @@ pub mod filter;
 pub mod fold;
 pub mod format;
 pub mod framer;
+pub mod letters;
 pub mod marker_filter;
 pub mod throttle;

@@ -1,74 +1,118 @@
-//! Thins out a progress bar's redraws for a console that cannot redraw.
+//! Thins out a progress bar's redraws for a console that cannot redraw, and keeps all other text.
+//!
+//! A frame is text that the rank may write over. It is held until the next text on its row, and dropped only if that
+//! has the same letters, or if it was a redraw itself and is wiped.
 
 use std::time::{Duration, Instant};
 
 use memchr::memchr;
 
+use crate::text::escapes::visible;
 use crate::text::framer::{Block, End};
+use crate::text::letters::{letters, replaces};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Nested bars move down with LF and come back with this, so some of their redraws end in LF.
+/// Nested bars move down with LF and come back with this, so some of their frames end in LF.
 const CURSOR_UP: &[u8] = b"\x1b[A";
+const HIGHEST_ROW: usize = 32;
+
+#[derive(Default)]
+struct Row {
+    /// Of its last frame.
+    letters: Option<Vec<u8>>,
+    /// The frame before that had them too.
+    is_redraw: bool,
+    /// Its last frame, if that was neither shown nor dropped.
+    held: Option<Vec<u8>>,
+}
+
+impl Row {
+    /// Drops the held frame if `text` makes it needless. Gives the text's letters, or `None` if it is blank.
+    fn overwrite(&mut self, text: &[u8]) -> Option<Vec<u8>> {
+        let seen = visible(text);
+        let new = seen.iter().any(|&byte| byte != b' ').then(|| letters(&seen));
+        let is_needless = match &new {
+            Some(new) => self.letters.as_ref().is_some_and(|old| replaces(new, old)),
+            // A row is wiped with spaces, or with ESC [ K.
+            None => self.is_redraw && (!seen.is_empty() || text.ends_with(b"K")),
+        };
+        self.held.take_if(|_| is_needless);
+        new
+    }
+
+    fn release(&mut self, emit: &mut impl FnMut(Block)) {
+        if let Some(frame) = self.held.take() {
+            emit(Block::new(&frame, End::Return));
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Throttle {
     last_shown: Option<Instant>,
-    /// The newest redraw, if it was not shown; else empty.
-    pending: Vec<u8>,
-    /// `pending` ended in LF, so it is a bar's final state unless an inner bar follows.
-    pending_stays: bool,
-    /// How many coming LFs only move the cursor back down.
-    rows_up: usize,
+    /// By their height above the lowest.
+    rows: Vec<Row>,
+    /// The cursor's.
+    height: usize,
+    is_in_long_line: bool,
 }
 
 impl Throttle {
-    /// Most blocks are plain lines among plain lines, which `push` would pass on as they are.
-    pub fn concerns(&self, block: Block) -> bool {
-        block.end == End::Return || self.rows_up > 0 || !self.pending.is_empty() || block.text.ends_with(CURSOR_UP)
+    pub fn push(&mut self, block: Block, now: Instant, emit: &mut impl FnMut(Block)) {
+        let mut rest = Some(block.text);
+        while let Some(text) = rest {
+            let line = &text[..memchr(b'\n', text).unwrap_or(text.len())];
+            let is_busy = self.height > 0 || self.is_in_long_line || self.rows.iter().any(|row| row.held.is_some());
+            if block.end == End::Newline && !is_busy && !line.ends_with(CURSOR_UP) {
+                return emit(Block::new(text, block.end));
+            }
+            self.push_line(Block::new(line, block.end), now, emit);
+            rest = text.get(line.len() + 1..);
+        }
     }
 
-    pub fn push(&mut self, mut block: Block, now: Instant, emit: &mut impl FnMut(Block)) {
-        while self.rows_up > 0 {
-            let Some(at) = memchr(b'\n', block.text) else { break };
-            self.push(Block::new(&block.text[..at], End::Newline), now, emit);
-            block.text = &block.text[at + 1..];
+    /// Shows the held frames, from the top.
+    pub fn finish(&mut self, emit: &mut impl FnMut(Block)) {
+        self.rows.iter_mut().rev().for_each(|row| row.release(emit));
+    }
+
+    fn push_line(&mut self, line: Block, now: Instant, emit: &mut impl FnMut(Block)) {
+        let was_in_long_line = std::mem::replace(&mut self.is_in_long_line, line.end == End::Cut);
+        if was_in_long_line || line.end == End::Cut {
+            self.finish(emit);
+            return emit(line);
         }
-        let (mut text, mut ups) = (block.text, 0);
+        let (mut text, mut ups, height) = (line.text, 0, self.height);
         while let Some(rest) = text.strip_suffix(CURSOR_UP) {
             (text, ups) = (rest, ups + 1);
         }
-        if ups > 0 && memchr(b'\n', text).is_some() {
-            ups = 0;
-        }
-        if ups == 0 && self.pending_stays && self.rows_up == 0 {
+        self.height = (height + ups).min(HIGHEST_ROW);
+        let moves_down = line.end == End::Newline && self.height > 0;
+        self.height -= usize::from(moves_down);
+        self.rows.resize_with(self.rows.len().max(height + 1), Row::default);
+        let new = self.rows[height].overwrite(text);
+        if ups == 0 && !moves_down && line.end != End::Return {
             self.finish(emit);
+            return emit(line);
         }
-        self.rows_up += ups;
-        let moves_down = block.end == End::Newline && self.rows_up > 0;
-        self.rows_up -= usize::from(moves_down);
-        if ups == 0 && !moves_down && block.end != End::Return {
-            self.pending.clear();
-            return emit(block);
-        }
-        if text.iter().all(|&byte| byte == b' ') {
+        if new.is_none() {
             return;
         }
-        self.pending.clear();
-        self.pending.extend_from_slice(text);
-        self.pending_stays = moves_down && ups == 0;
-        if self.last_shown.is_none_or(|shown| now - shown >= INTERVAL) {
-            self.last_shown = Some(now);
+        // A frame on the lowest row that does not move up has left the nested bars behind.
+        if height == 0 && ups == 0 {
             self.finish(emit);
         }
-    }
-
-    pub fn finish(&mut self, emit: &mut impl FnMut(Block)) {
-        if !self.pending.is_empty() {
-            emit(Block::new(&self.pending, End::Return));
+        let row = &mut self.rows[height];
+        row.release(emit);
+        *row = Row { is_redraw: new == row.letters, letters: new, held: Some(text.to_vec()) };
+        if moves_down && ups == 0 && !row.is_redraw {
+            // It may be a message, which must not wait. The bars above it go first.
+            self.rows[height..].iter_mut().rev().for_each(|row| row.release(emit));
+        } else if self.last_shown.is_none_or(|shown| now - shown >= INTERVAL) {
+            self.last_shown = Some(now);
+            row.release(emit);
         }
-        self.pending.clear();
-        self.pending_stays = false;
     }
 }
 
@@ -98,6 +142,6 @@ mod tests {
     #[test]
     fn nested_bars_are_redraws_too() {
         let bars = "\ro0\n\ri0\x1b[A\n\ri1\x1b[A\ro1\n\ri0\x1b[A\n\r  \x1b[A\ro2\nnext\n";
-        assert_eq!(shown(&[bars]), ["o0", "i0", "o2", "next"]);
+        assert_eq!(shown(&[bars]), ["o0", "i0", "o1", "o2", "next"]);
     }
 }

@@ -186,7 +186,7 @@ def test_redraws_are_thinned_out_where_they_cannot_redraw(kind):
             for chunks in ([b"\r10%", b"\r50%", b"\r100%\n"], [b"1\r2\r3\r"], [nested]):
                 send_in_reads(pump, chunks).wait()
         file.seek(0)
-        assert file.read() == "[0] 10%\n[0] 100%\n[1] 1\n[1] 3\n[2] o0\n[2] i0\n[2] o2\n"
+        assert file.read() == "[0] 10%\n[0] 100%\n[1] 1\n[1] 3\n[2] o0\n[2] i0\n[2] o1\n[2] o2\n"
     assert Path("logs/rank-2.stdout.log").read_bytes() == nested
 
 

@@ -34,8 +34,8 @@ def test_each_line_is_a_record_with_its_rank_and_its_own_time(caplog):
     [
         ([b"\r 10%", b"\r 50%", b"\r100%", b"\ndone\n"], ["100%", "done"]),
         ([b"\r 10%\r 50%\r"], [" 50%"]),
-        ([b"\r 10%\r    \rdone\r\n"], ["done"]),
-        ([b"\router 0\n\rinner 0\x1b[A\n\rinner 1\x1b[A\router 1\n"], ["outer 0", "outer 1"]),
+        ([b"\r 10%\r 50%\r    \rdone\r\n"], ["done"]),
+        ([b"\router 0\n\rinner 0\x1b[A\n\rinner 1\x1b[A\router 1\n"], ["outer 0", "outer 1", "inner 1"]),
     ],
 )
 def test_a_bar_is_logged_in_its_final_state(reads, expected, caplog):

@@ -17,7 +17,8 @@ class Logging(PulledSink):
     """Logs each line of stdout at `level`, and of stderr at `stderr_level`, by default to the logger "rankpump.output".
 
     A record has the time at which its line was read, and the attributes `rank`, `label` and `stream`, for a format such
-    as "%(label)s: %(message)s". A progress bar gives one record, with its final state.
+    as "%(label)s: %(message)s". A progress bar gives one record, with its final state. Other text that ends
+    in CR gives a record of its own.
     """
 
     __module__ = "rankpump"

@@ -20,7 +20,6 @@ class Framer:
         self._max_line = max_line
         self._held = bytearray()  # the unfinished line: no CR, no LF, and at most max_line bytes
         self._returned = False  # CRs came after it
-        self._is_redrawn = False  # a CR came before it: it may be a nested bar, which the throttle must see on its own
 
     def push(self, data: bytes) -> list[Block]:
         blocks: list[Block] = []
@@ -36,7 +35,6 @@ class Framer:
                 self._returned = False
                 if plain[0] != _LF and self._held:
                     self._release(REDRAW, blocks)
-                self._is_redrawn = True
             self._push_plain(plain, blocks)
         return blocks
 
@@ -60,7 +58,7 @@ class Framer:
         held, start = self._held, 0
         while start < len(data):
             stop = start + self._max_line - len(held) + 1  # every line that ends before here is short enough
-            at = data.find(_LF, start, stop) if self._is_redrawn else data.rfind(_LF, start, stop)
+            at = data.rfind(_LF, start, stop)
             if at < 0:
                 held += data[start:stop]
                 start = stop
@@ -69,7 +67,7 @@ class Framer:
             else:
                 blocks.append((b"".join((held, memoryview(data)[start:at])), LINES))
                 held.clear()
-                start, self._is_redrawn = at + 1, False
+                start = at + 1
 
     def _cut(self, blocks: list[Block]) -> None:
         nearby = range(self._max_line, self._max_line - 4, -1)

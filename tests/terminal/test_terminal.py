@@ -450,3 +450,25 @@ def test_a_filter_sees_a_whole_line_without_its_colours():
     with running(program, "--exclude", "DEBUG") as terminal:
         assert terminal.finish() == 0
         assert terminal.lines() == ["[0] shown"]
+
+
+@pytest.mark.parametrize("way", ["command", "library"])
+@pytest.mark.parametrize("run", range(3))
+def test_a_flood_of_ctrl_c_ends_the_launcher(way, run):
+    """Small writes make the reader take very short pauses. A race decides, so it takes several runs."""
+    rank = py("""
+        import signal
+        signal.signal(signal.SIGTERM, signal.SIG_IGN); touch(f'pid{RANK}', os.getpid())
+        while True: out('x\\n')
+    """)
+    library = script(f"import rankpump; rankpump.run({rank!r}, 4)")
+    with running(rank, "-n", 4) if way == "command" else Terminal(library) as terminal:
+        eventually(lambda: terminal.read() and all(os.path.exists(f"pid{number}") for number in range(4)))
+        deadline = time.monotonic() + PATIENCE
+        while terminal.process.poll() is None:
+            assert time.monotonic() < deadline
+            terminal.type("\x03")
+            terminal.read()
+            time.sleep(0.003)
+        assert terminal.process.returncode in (130, -signal.SIGINT)
+    eventually(lambda: not any(is_alive(read_pid(f"pid{number}")) for number in range(4)))

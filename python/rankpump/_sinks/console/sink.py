@@ -33,7 +33,7 @@ class Console(QueuedSink):
         color: Whether prefixes are coloured. "auto" colours them on a terminal, unless NO_COLOR is set.
         fold: Shows a line only once if several ranks print it at about the same time.
         group: Shows each rank's output as one block, when the rank ends.
-        stderr_ranks: Takes the place of `ranks` for stderr. It may be "all".
+        stderr_ranks: Takes the place of `ranks` for stderr.
     """
 
     __module__ = "rankpump"
@@ -59,8 +59,7 @@ class Console(QueuedSink):
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
         if stderr_ranks is not None:
-            is_all = isinstance(stderr_ranks, str) and stderr_ranks == "all"
-            self._stderr_ranks = None if is_all else numbers_and_labels(stderr_ranks)
+            self._stderr_ranks = numbers_and_labels(stderr_ranks)
         if not isinstance(prefix, str) and not callable(prefix):
             raise TypeError(f"prefix must be a template or a function of the rank, not {prefix!r}")
         if raw + fold + group > 1:
@@ -184,7 +183,8 @@ class Channel:
         if not self._engine_labels:
             return selection.route(queue, tag, "lines", throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
-        parts, newline = tuple(map(self._encode, prefix)), destination.newline.encode()
+        parts = () if prefix == ("",) else tuple(map(self._encode, prefix))
+        newline = destination.newline.encode()
         if self._options.fold:  # the painter labels a line when it knows which ranks have printed it
             parts, newline = (b"",), b"\n"
         return selection.route(queue, tag, form, parts, newline, True, self._has_color)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rankpump import LogDir, Pump, open_logs
 from rankpump._results import folder_format
-from support import send_in_reads
+from support import read_replaced_file, send_in_reads
 
 START, RUN = 1_767_225_600, "20260101-000000-000000"
 
@@ -19,6 +19,10 @@ def write(*chunks, path="logs", **options):
     """A run of one rank, whose stdout is read in these chunks."""
     with Pump(LogDir(path, **options)) as pump:
         send_in_reads(pump, chunks)
+
+
+def stored(path="logs/result.json"):
+    return json.loads(read_replaced_file(path))
 
 
 def record_of(path="logs"):

@@ -57,7 +57,7 @@ def test_a_job_that_succeeded_after_restarts_says_so_with_each_attempts_outcome(
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "the job succeeded, in attempt 1")
     assert re.search(r"attempt 0 \(.*\): rank 0 caused .*ZeroDivisionError.*\nattempt 1 \(.*\): succeeded", done.stdout)
     printed = json.loads(command("report", "logs", "--json").stdout)
-    on_disk = json.loads(Path("logs", printed.pop("final")).read_text())
+    on_disk = json.loads(Path("logs/result.json").read_text())
     for receipt in (
         rank[name] for result in (printed, on_disk) for rank in result["ranks"] for name in ("stdout", "stderr")
     ):
@@ -237,10 +237,10 @@ def lines():
 
 
 def test_a_newer_format_is_named_and_what_can_be_read_is_shown(lines):
-    record_of().write_bytes(b"".join(lines).replace(b'"format": 1', b'"format": 2'))
+    record_of().write_bytes(b"".join(lines).replace(b'"format": 2', b'"format": 3'))
     shown, report = command("logs", "logs"), command("report", "logs")
     assert (shown.returncode, shown.stdout, report.returncode) == (1, "[0] one\n[0] two\n", 1)
-    assert "events.jsonl: it is of format 2" in shown.stderr
+    assert "events.jsonl: it is of format 3" in shown.stderr
 
 
 def test_events_and_fields_that_a_later_release_adds_are_ignored(lines, caplog):

@@ -1,6 +1,5 @@
 """What a `LogDir` stores besides the bytes: the record, the results, the run's name and the limit."""
 
-import json
 import os
 import random
 import re
@@ -9,32 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from folders import events_of, index_of, record_of, texts, write
-from rankpump import Job, LogDir, Pump, open_logs, run
+from folders import events_of, index_of, record_of, stored, texts, write
+from rankpump import Job, LogDir, Pump, open_logs
 from rankpump._results import folder_format
 from support import RANKPUMP, ROOT, await_files, both_engines, command, numbered, py, send_in_reads, started, unix_only
 
 pytestmark = both_engines
 
 
-def stored(path="logs/result.json"):
-    return json.loads(Path(path).read_text())
-
-
 def kept(name="rank-0.stdout.log"):
     return [path.read_bytes() for path in sorted(Path("logs").glob(f"{name}*"))]
-
-
-def test_the_top_result_names_the_run_the_culprit_and_the_final_result():
-    program = py("n = len(os.listdir('tries')); touch(f'tries/{n}'); n == 2 or {}['key']")
-    os.mkdir("tries")
-    run(program, sinks=[LogDir("logs")], max_restarts=5)
-    top = stored()
-    assert (top["returncode"], top["culprit"], top["final"]) == (1, 0, "attempt-2/result.json")
-    assert top["ranks"][0]["error"].endswith("KeyError: 'key'")
-    final = stored(f"logs/{top['final']}")
-    assert (final["returncode"], final["culprit"], final["ranks"][0]["error"]) == (0, None, None)
-    assert top["run"] == final["run"] == record_of().parent.name
 
 
 @unix_only("signals")

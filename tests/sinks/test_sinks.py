@@ -86,14 +86,12 @@ def test_logs_are_appended_to_and_the_result_is_stored():
     assert sorted(path.name for path in Path("deep/logs").iterdir()) == [".rankpump", "0", "1", "result.json"]
     stored = json.loads(Path("deep/logs/result.json").read_text())
     rank = stored.pop("ranks")[1]
-    assert (stored.pop("culprit"), stored.pop("final"), len(stored.pop("run")), rank.pop("error")) == (
-        1,
-        "result.json",
-        22,
-        None,
-    )
+    assert len(stored.pop("run")) == 22
+    assert rank.pop("exited") == pytest.approx(time.time(), abs=PATIENCE)
     assert stored == {
-        "format": 1,
+        "format": 2,
+        "attempt": 0,
+        "culprit": 1,
         "outcome": "failed",
         "returncode": 1,
         "timed_out": False,
@@ -102,7 +100,7 @@ def test_logs_are_appended_to_and_the_result_is_stored():
     }
     assert rank.pop("stdout") == {"bytes_read": 1, "idle": pytest.approx(0, abs=PATIENCE), "reason": "eof"}
     assert rank.pop("stderr").keys() == {"bytes_read", "idle", "reason"}
-    assert rank == {"rank": 1, "label": "1", "host": None, "returncode": 1, "stopped": False}
+    assert rank == {"rank": 1, "label": "1", "host": None, "returncode": 1, "stopped": False, "error": None}
 
 
 def test_a_json_log_has_an_object_a_line_even_after_a_torn_one():

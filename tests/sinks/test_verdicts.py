@@ -242,7 +242,7 @@ def test_no_verdict_of_a_run_on_other_nodes_is_left(monkeypatch):
         for name, value in step.items():
             patch.setenv(f"SLURM_{name}", value)
         Job(["unused"], sinks=[LogDir("logs")]).close()
-    assert sorted(glob.glob("*.json", root_dir="logs")) == ["result.node-0.json", "result.node-1.json"]
+    assert glob.glob("*.json", root_dir="logs") == ["result.node-0.json"]
     Pump(LogDir("logs")).close()
     assert glob.glob("*.json", root_dir="logs") == ["result.json"]
 

@@ -1,7 +1,6 @@
 """`rankpump report`."""
 
 import argparse
-import os
 
 from rankpump._cli import output
 from rankpump._os import files
@@ -29,9 +28,5 @@ def report(options: argparse.Namespace) -> int:
 
 
 def _as_json(run: Run, summary: Summary) -> str:
-    """A run on several nodes has no one file of its final result."""
-    last, (launcher, *others) = outcome.last_attempt(run), run.launchers
-    path = folder_format.result_path("", last, launcher.node).replace(os.sep, "/")
-    final = path if not others and os.path.exists(os.path.join(run.folder.path, path)) else None
-    run_id = None if run.id == UNRECORDED else run.id
-    return folder_format.encode_result(summary.result, run_id, final, outcome.trimmed_of(run, last))
+    last, run_id = outcome.last_attempt(run), None if run.id == UNRECORDED else run.id
+    return folder_format.encode_result(summary.result, run_id, last, outcome.trimmed_of(run, last))

@@ -87,6 +87,23 @@ def append(path: str, data: bytes) -> None:
         os.close(descriptor)
 
 
+def write_atomically(path: str, data: bytes) -> None:
+    """A reader finds either the old file or the whole new one."""
+    scratch = scratch_path(os.path.dirname(path))
+    try:
+        append(scratch, data)
+        replace(scratch, path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(scratch)
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def scratch_path(folder: str) -> str:
+    # Random and not from the pid, because two hosts that share the folder may have the same pid.
+    return os.path.join(folder, f".rankpump-{os.urandom(8).hex()}.tmp")
+
+
 def replace(source: str, target: str) -> None:
     _despite_readers(lambda: os.replace(source, target))
 

@@ -139,6 +139,8 @@ class SinkSet:
             return None
         attempt.is_settled |= is_last
         result, self._is_verdict_stored = attempt.result(self.lost()), is_final
+        for sink in self._durable() if is_final else ():
+            sink._result_taken(result, attempt.number)
         stored = result if is_final else result._while_running()
         yield from self._work_at_files(lambda sink: sink._store(stored, attempt.number, is_final))
         return result

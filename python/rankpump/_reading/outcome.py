@@ -52,7 +52,7 @@ def result_of(run: Run, attempt: int, with_tails: bool = False) -> Result:
     # Between nodes, only their clocks give the order of the exits.
     exits = sorted((event for _, record in records for event in record.exits.values()), key=_when_it_exited)
     orders = {event["rank"]: order for order, event in enumerate(exits, 1)}
-    if run.id == UNRECORDED:
+    if run.id == UNRECORDED and not all(event["exited"] for event in exits if event["returncode"]):
         orders = {event["rank"]: event["order"] or ORDER_UNKNOWN for event in exits}
     ranks = {
         number: _rank(launcher, record, number, orders.get(number, 0), with_tails)

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import re
 import time
 from collections import Counter
 
@@ -22,17 +21,15 @@ _STALE_AFTER = 2.0  # in seconds: a result that is this much older than the atte
 
 
 def read_unrecorded(folder: Folder, with_results: bool) -> Launcher:
-    launcher, numbers, newest = Launcher(folder, UNRECORDED, None), itertools.count(2), 0.0
+    launcher, numbers = Launcher(folder, UNRECORDED, None), itertools.count(2)
     later = (int(found[1]) for found in map(ATTEMPT_FOLDER.fullmatch, names_in(folder.path)) if found)
-    for attempt in sorted({0, *later}):
-        subfolder = folder_format.attempt_folder(folder.path, attempt)
-        names = sorted(names_in(subfolder))
+    attempts = sorted({0, *later})
+    by_attempt = _results_by_attempt(launcher, attempts) if with_results else {}
+    for attempt in sorted({*attempts, *by_attempt}):
+        names = sorted(names_in(folder_format.attempt_folder(folder.path, attempt)))
         if of_parts := [found[2] for found in map(folder_format.PART.fullmatch, names) if found and with_results]:
             launcher.run, launcher.has_limit = max(of_parts), True
-        paths = [os.path.join(subfolder, name) for name in filter(RESULT_FILE.fullmatch, names) if with_results]
-        results = [result for path in paths if (result := _read_result(launcher, path))]
-        written = max((result["time"] for result in results), default=newest)
-        results, newest = results if written > newest - _STALE_AFTER else [], max(newest, written)
+        results = by_attempt.get(attempt, [])
         stored = {rank["rank"]: rank for result in results for rank in result["ranks"]}
         logs: dict[int, list[Fields]] = {number: [] for number in stored}
         for found in filter(None, map(DEFAULT_LOG.fullmatch, reversed(names))):  # stdout comes before stderr
@@ -45,10 +42,11 @@ def read_unrecorded(folder: Folder, with_results: bool) -> Launcher:
             launcher.apply({"event": "rank", "time": 0, "attempt": attempt, **facts, "logs": logs[number]})
         if results:
             _apply_results(launcher, attempt, results, logs)
-        elif with_results and written < newest:
-            launcher.attempts.pop(attempt, None)  # its logs are still shown
+        elif by_attempt and attempt > max(by_attempt):
+            launcher.attempts.pop(attempt, None)  # it is an earlier run's, but its logs are still shown
     launcher.story.clear()
-    launcher.state, launcher.last_sign = "ended", newest or time.time()
+    written = (result["time"] for results in by_attempt.values() for result in results)
+    launcher.state, launcher.last_sign = "ended", max(written, default=time.time())
     return launcher
 
 
@@ -56,9 +54,33 @@ def run_of_result(folder: Folder) -> str | None:
     """The id of the run that has written the folder's result. None if there is no result."""
     for name in ("result.json", "result.node-0.json"):
         with contextlib.suppress(OSError), folder.open(os.path.join(folder.path, name)) as file:
-            found = re.search(rb'"run": "([-0-9]+)"', file.read(1 << 16))
-            return found[1].decode() if found else UNRECORDED
+            return folder_format.run_named_in(file) or UNRECORDED
     return None
+
+
+def _results_by_attempt(launcher: Launcher, attempts: list[int]) -> dict[int, list[Fields]]:
+    """Those of the run that has written the top result, with one from each node."""
+    root = launcher.folder.path
+    top = _results_in(launcher, root)
+    found = {attempt: _results_in(launcher, os.path.join(root, f"attempt-{attempt}")) for attempt in attempts}
+    if top and all(
+        result["format"] > 1 and folder_format.fault_in(result, folder_format.RESULT_NAMES) is None for result in top
+    ):
+        run, last = max((result["run"], result["attempt"]) for result in top)
+        own = {attempt: [result for result in found[attempt] if result.get("run") == run] for attempt in found}
+        earlier = {attempt: results for attempt, results in own.items() if attempt < last}
+        return earlier | {last: [result for result in top if (result["run"], result["attempt"]) == (run, last)]}
+    # In format 1 the top result is attempt 0's, and version 0.1.0 left those of earlier runs where they were.
+    current, newest = {}, 0.0
+    for attempt, results in (found | {0: top}).items():
+        if results and (written := max(result["time"] for result in results)) > newest - _STALE_AFTER:
+            current[attempt], newest = results, max(newest, written)
+    return current
+
+
+def _results_in(launcher: Launcher, subfolder: str) -> list[Fields]:
+    paths = (os.path.join(subfolder, name) for name in filter(RESULT_FILE.fullmatch, sorted(names_in(subfolder))))
+    return [result for path in paths if (result := _read_result(launcher, path))]
 
 
 def _read_result(launcher: Launcher, path: str) -> Fields | None:
@@ -100,6 +122,20 @@ def _apply_results(launcher: Launcher, attempt: int, results: list[Fields], logs
         "lost": sum((Counter(result["lost"]) for result in results), Counter[str]()),
     }
     launcher.apply({"event": "result", "time": 0, "attempt": attempt, **outcome, "hung_after": None, "report": None})
+    for result in results:
+        if event := _cause_outside_the_ranks(result):
+            launcher.apply({"time": 0, "attempt": attempt, **event})
+
+
+def _cause_outside_the_ranks(result: Fields) -> Fields | None:
+    """The event that stands for a code which the ranks' own exits do not give."""
+    code, error = result["returncode"], result.get("error")
+    if code and result.get("outcome") == "stopped":
+        return {"event": "signal", "signal": f"signal {code - 128}", "number": code - 128, "to": "launcher"}
+    if not code or result["timed_out"] or any(rank["returncode"] and not rank["stopped"] for rank in result["ranks"]):
+        return None
+    text = error if type(error) is str else f"the job ended with code {code}, which none of its remaining ranks has"
+    return {"event": "error", "text": text, "returncode": code}
 
 
 def _end_of(launcher: Launcher, log: int, size: int) -> bytes:

@@ -9,13 +9,13 @@ import re
 import struct
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 from rankpump._results.names import Sink
 from rankpump._results.rank_result import RankResult, Receipt
 from rankpump._results.result import Result
 
-FORMAT = 1
+FORMAT = 2
 
 SIGN_OF_LIFE = 10.0
 """A launcher writes down the time this often, so that a reader on another host can tell that it still runs."""
@@ -46,8 +46,10 @@ def attempt_folder(root: str, attempt: int) -> str:
     return os.path.join(root, f"attempt-{attempt}") if attempt else root
 
 
-def result_path(root: str, attempt: int, node: int | None) -> str:
-    return os.path.join(attempt_folder(root, attempt), f"result{_of_node(node)}.json")
+def result_path(root: str, attempt: int | None, node: int | None) -> str:
+    """Of one attempt's result, or for None, of the run's."""
+    folder = root if attempt is None else os.path.join(root, f"attempt-{attempt}")
+    return os.path.join(folder, f"result{_of_node(node)}.json")
 
 
 def events_path(root: str, run: str, node: int | None) -> str:
@@ -150,6 +152,9 @@ DIAGNOSIS: dict[str, tuple[object, object]] = {
 """Each field's shape, and what a reader takes if it has another. So no diagnosis keeps an exit from being read."""
 
 RESULT = {"format": int, **_OUTCOME, "ranks": [_RANK]}
+RESULT_NAMES = {"run": str, "attempt": _count}
+"""From format 2 on, a result says what it is of."""
+
 EVENTS: dict[str, Mapping[str, object]] = {
     "run": {
         "format": int,
@@ -215,15 +220,16 @@ def encode_sign(when: float) -> bytes:
     return b"%010d\n" % when
 
 
-def encode_result(result: Result, run: str | None, final: str | None, trimmed: Mapping[tuple[int, str], int]) -> str:
+def encode_result(result: Result, run: str | None, attempt: int, trimmed: Mapping[tuple[int, str], int]) -> str:
     """The text of result.json. `trimmed` is by rank and stream."""
-    fields: Fields = {"format": FORMAT, **outcome_fields(result)}
+    fields: Fields = {"format": FORMAT, "run": run, "attempt": attempt, **outcome_fields(result)}
     if result.returncode == 0 and result.outcome == "stopped":
         fields["stopped"] = True
     if result._forgotten.failed:
         fields["forgotten_failures"] = result._forgotten.failed
-    fields |= {"run": run, "culprit": result.culprit.rank if result.culprit else None}
-    fields |= {"final": final} if final else {}
+    if result._launcher.error:
+        fields["error"] = result._launcher.error
+    fields["culprit"] = result.culprit.rank if result.culprit else None
     ranks = [rank_fields(rank, trimmed) | {"error": rank.error} for rank in result]
     return json.dumps(fields | {"ranks": ranks}) + "\n"
 
@@ -237,6 +243,7 @@ def outcome_fields(result: Result) -> Fields:
 
 def rank_fields(rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
     fields = {name: value for name, value in rank._public().items() if name != "killed" or value}
+    fields["exited"] = rank._exited_at
     return fields | {
         name: _receipt_fields(receipt, trimmed.get((rank.rank, name))) for name, receipt in rank._receipts()
     }
@@ -249,7 +256,7 @@ def _receipt_fields(receipt: Receipt, trimmed: int | None) -> Fields:
 
 def exit_fields(attempt: int, rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
     """They hold all that a report says of the rank, so a report needs no log, and is the same as the launcher's."""
-    fields = {"attempt": attempt, **rank_fields(rank, trimmed), "exited": rank._exited_at, "order": rank._exit_order}
+    fields = {"attempt": attempt, **rank_fields(rank, trimmed), "order": rank._exit_order}
     return fields | {"diagnosis": _diagnosis_fields(rank) if rank._outputs else None}
 
 
@@ -294,6 +301,12 @@ def decode_sign(text: bytes) -> float:
     return int(text) if text.strip().isdigit() and _time(int(text)) else 0
 
 
+def run_named_in(result: BinaryIO) -> str | None:
+    """The id in a result's file. Version 0.1.0 wrote none."""
+    found = re.search(rb'"run": "([-0-9]+)"', result.read(1 << 16))
+    return found[1].decode() if found else None
+
+
 def decode_result(text: bytes) -> Fields:
     return _decode(text, RESULT)
 
@@ -333,6 +346,7 @@ def rank_from(fields: Fields, **private: object) -> RankResult:
                 bytes_read=receipt["bytes_read"], tail=b"", idle=receipt["idle"], reason=receipt["reason"]
             )
     made |= {"_command": "", "_running": False, "_logs": {}, "_remark": ""}
+    made["_exited_at"] = fields["exited"] if _time(fields.get("exited")) else None
     if said := fields.get("diagnosis"):
         made |= _private_fields_from(said)
     return RankResult(**made | private)
@@ -366,5 +380,5 @@ def newer_format(text: bytes) -> str | None:
     """Words for a result or a run's first event that says it is of a later format. The rest may have any shape."""
     found = re.search(rb'"format": *([0-9]{1,9})', text[:200])
     if found and int(found[1]) > FORMAT:
-        return f"it is of format {int(found[1])}, and this rankpump knows only {FORMAT}: upgrade it to read all"
+        return f"it is of format {int(found[1])}, and this rankpump knows none above {FORMAT}: upgrade it to read all"
     return None

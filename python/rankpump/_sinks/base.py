@@ -89,6 +89,9 @@ class BaseSink(Sink):
     def _forgotten(self, rank: RankFacts, streams: Sequence[StreamFacts], result: Callable[[], RankResult]) -> None:
         """It has left the pump, and another rank may get its number. Its last output may still be in the queue."""
 
+    def _result_taken(self, result: Result, attempt: int) -> None:
+        """It is about to be stored, with `is_final`. No rank has been added or forgotten since it was made."""
+
     def _note(self, name: str, fields: dict[str, object]) -> None:
         """Something has happened that a log folder records, such as a stop or a warning."""
 

@@ -114,8 +114,9 @@ class TorchrunPump:
         parts = self._parts
         yield UntilRead(parts.waiters.have_ended(parts.table.attempt))
         yield Until(parts.sinks.are_written(only_durable=True))
-        yield from parts.sinks.store(parts.table.attempt)
-        parts.table.replace_attempt()
+        earlier = parts.table.attempt
+        parts.table.replace_attempt()  # first, so that a log folder does not take that one's result for the job's
+        yield from parts.sinks.store(earlier)
 
 
 def _identity(descriptor: int) -> tuple[int, int]:

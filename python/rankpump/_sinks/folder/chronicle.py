@@ -19,6 +19,8 @@ Trimmed = Mapping[tuple[int, str], int]
 
 
 class Chronicle:
+    """Apart from `stream_opening`, only the pump's loop calls it. So the record has the order of the pump's table."""
+
     def __init__(self, events: EventWriter, run: str, nodes: int, start: int, limit: int | None) -> None:
         self._events = events
         self._attempt, self._command = -1, object()  # those of the last "attempt" event
@@ -64,12 +66,15 @@ class Chronicle:
         for rank in result:
             if not rank._running:
                 self.rank_ended(attempt, rank, trimmed)
+        self._events.add("result", lambda: self._changed_outcome(attempt, result))
+
+    def _changed_outcome(self, attempt: int, result: Result) -> Fields | None:
+        """On the thread that writes the record, since it reads the ranks' errors."""
         is_well = result.outcome == "succeeded" and result.complete
         outcome = {"attempt": attempt, **folder_format.outcome_fields(result), "hung_after": result._hung_after}
         outcome["report"] = None if is_well else result._report_on_ranks()
-        if outcome != self._outcome:
-            self._outcome = outcome
-            self._events.add("result", outcome)
+        earlier, self._outcome = self._outcome, outcome
+        return None if outcome == earlier else outcome
 
 
 def _words(command: object) -> list[str] | None:

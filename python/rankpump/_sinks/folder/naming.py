@@ -34,7 +34,7 @@ def _is_current(claim: str, records: str) -> bool:
         with contextlib.suppress(OSError):
             last_seen = max(last_seen, os.path.getmtime(os.path.join(records, name)))
     # The time now comes from a file too, since the file server's clock may differ from ours.
-    files.append(scratch := scratch_path(os.path.dirname(claim)), b"")
+    files.append(scratch := files.scratch_path(os.path.dirname(claim)), b"")
     now = os.path.getmtime(scratch)
     os.unlink(scratch)
     return now - last_seen < _LONGEST_LAG and not os.path.exists(f"{stem}-{int(count) + 1}")
@@ -56,7 +56,7 @@ def link_latest(template: str, run: str) -> None:
     """Beside the folder that has the id in its name. It is left out if it cannot be made."""
     before, _, after = template.partition(RUN_FIELD)
     parent, name = os.path.split(f"{before}{run}{after.partition(os.sep)[0]}".replace(RUN_FIELD, run))
-    link, scratch = os.path.join(parent, LATEST), scratch_path(parent)
+    link, scratch = os.path.join(parent, LATEST), files.scratch_path(parent)
     if os.path.islink(link) or not os.path.exists(link):
         with contextlib.suppress(OSError):
             os.symlink(name, scratch, target_is_directory=True)
@@ -64,8 +64,3 @@ def link_latest(template: str, run: str) -> None:
                 os.replace(scratch, link)
             except OSError:
                 os.unlink(scratch)
-
-
-def scratch_path(folder: str) -> str:
-    # Random and not from the pid, because two hosts that share the folder may have the same pid.
-    return os.path.join(folder, f".rankpump-{os.urandom(8).hex()}.tmp")

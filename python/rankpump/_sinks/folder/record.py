@@ -27,7 +27,7 @@ class EventWriter(Consumer):
             folder_format.sign_path(root, run, node),
         )
         self._next_sign = Deadline(SIGN_OF_LIFE)
-        self._pending: deque[tuple[str, float, Fields | Callable[[], Fields]]] = deque()
+        self._pending: deque[tuple[str, float, Fields | Callable[[], Fields | None]]] = deque()
         self._is_woken = False
         self._due: Deadline | None = None
         self.writing = threading.Lock()
@@ -35,8 +35,11 @@ class EventWriter(Consumer):
         self._needed: dict[tuple[str, int | None], bytes] = {}
         self.queue = open_queue(QueueSpec("block", 0, consumer=self))
 
-    def add(self, event: str, fields: Fields | Callable[[], Fields], when: float | None = None) -> None:
-        """Any thread may call it. Fields that take work, such as finding an error, can be given as a function."""
+    def add(self, event: str, fields: Fields | Callable[[], Fields | None], when: float | None = None) -> None:
+        """Any thread may call it.
+
+        Fields that take work, such as finding an error, can be given as a function. Its None drops the event.
+        """
         self._pending.append((event, when or time.time(), fields))
         if not self._is_woken:
             self._is_woken = True
@@ -74,8 +77,9 @@ class EventWriter(Consumer):
 
     def _encode_pending(self) -> list[bytes]:
         lines = []
-        for event, when, fields in (self._pending.popleft() for _ in range(len(self._pending))):
-            fields = fields() if callable(fields) else fields
+        for event, when, given in (self._pending.popleft() for _ in range(len(self._pending))):
+            if (fields := given() if callable(given) else given) is None:
+                continue
             lines.append(folder_format.encode_event(event, when, fields))
             subject = fields.get("rank", fields.get("number"))
             if event == "attempt":

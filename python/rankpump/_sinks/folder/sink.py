@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from rankpump._engine.interface import INDEX_TAG, Route
 from rankpump._os import files
 from rankpump._results import folder_format
-from rankpump._results.folder_format import ATTEMPT_FOLDER, RECORDS, RESULT_FILE, RUN_FIELD, Fields
+from rankpump._results.folder_format import RECORDS, RESULT_FILE, RUN_FIELD, Fields
 from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
 from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink
 from rankpump._sinks.folder import naming
 from rankpump._sinks.folder.chronicle import Chronicle, Trimmed
 from rankpump._sinks.folder.record import EventWriter
+from rankpump._sinks.folder.results import ResultFiles, set_old_results_aside
 from rankpump._sinks.folder.trimming import Trimmer
 from rankpump._sinks.host import AttemptView, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.log_files import Log, LogFiles
@@ -61,7 +62,8 @@ class LogDir(QueuedSink):
         self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
-        self._stored: dict[int, Result] = {}  # of the first attempt and the latest
+        self._has_sequel = False  # another attempt is to follow the one whose result is being stored
+        self._has_stored = False
         self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
         self._is_closing = False
 
@@ -76,7 +78,7 @@ class LogDir(QueuedSink):
             self._run = naming.choose_run(self._template, node)
             self._root = self._template.replace(RUN_FIELD, self._run)
             self._index = folder_format.index_path(self._root, self._run, self._node)
-            files.append(trial := naming.scratch_path(self._root), b"")
+            files.append(trial := files.scratch_path(self._root), b"")
             os.unlink(trial)
             files.append(self._index, b"")
         except OSError as error:
@@ -91,13 +93,14 @@ class LogDir(QueuedSink):
             self._queue.keep_index(self._index, self._start)
         self._events = EventWriter(self._root, self._run, self._node, self._host.open_queue)
         self._chronicle = Chronicle(self._events, self._run, node.total if node else 1, self._start, self._limit)
+        self._results = ResultFiles(self._root, self._node, self._encode_result)
 
     def _route(self, stream: StreamFacts) -> Route:
         attempt, (name,) = stream.rank.attempt, self._name.fill(stream)
         self._chronicle.stream_opening(attempt)
         folder = folder_format.attempt_folder(self._root, attempt)
         path = os.path.normpath(os.path.join(folder, name))
-        is_ours = path == folder_format.result_path(self._root, attempt, self._node) or RECORDS in name.split("/")
+        is_ours = RESULT_FILE.fullmatch(os.path.basename(path)) or RECORDS in name.split("/")
         if is_ours or not path.startswith(os.path.join(folder, "")):
             raise ValueError(f"the log name {name!r} is not that of a file of its own inside {self._given!r}")
         owner = self._owners.setdefault(os.path.normcase(path), stream)
@@ -168,6 +171,12 @@ class LogDir(QueuedSink):
             del self._owners[os.path.normcase(path)]
             self._files.discard(path)
 
+    def _result_taken(self, result: Result, attempt: int) -> None:
+        table = self._host.table
+        self._has_sequel = not self._is_closing and (table.expects_ranks or attempt < table.attempt.number)
+        if result.returncode is not None or self._is_closing:
+            self._chronicle.result_known(attempt, result, self._trimmed(attempt))
+
     def _note(self, name: str, fields: dict[str, object]) -> None:
         self._events.add(name, fields)
 
@@ -196,23 +205,19 @@ class LogDir(QueuedSink):
                 self._queue.keep_index(self._index, self._start)
         if self._events.is_missing():
             self._flush_events()
-        for attempt in list(self._stored) if have_logs_gone else ():  # the results may have gone with them
-            self._write_result(attempt)
+        if have_logs_gone:
+            self._results.note_deletion()
+            self._write_results()
 
     def _store(self, result: Result, attempt: int, is_final: bool) -> None:
-        if not self._stored:
+        if not self._has_stored:
+            self._has_stored, node = True, self._host.node
             self._flush_events()  # first, so that a reader finds the run that the result names
-            self._set_old_results_aside()
+            set_old_results_aside(self._root, self._run, range(node.total if node else 0))
             if RUN_FIELD in self._template:
                 naming.link_latest(self._template, self._run)
-        is_new = attempt not in self._stored
-        kept = {number: earlier for number, earlier in self._stored.items() if not 0 < number < attempt}
-        self._stored = kept | {attempt: result}
-        self._write_result(attempt)
-        if is_new and attempt and 0 in self._stored:
-            self._write_result(0)  # it names the last attempt's
-        if is_final and (result.returncode is not None or self._is_closing):
-            self._chronicle.result_known(attempt, result, self._trimmed(attempt))
+        self._results.set(result, attempt, is_final and self._has_sequel)
+        self._write_results()
         if is_final and self._is_closing:
             self._events.add("end", {})
         self._flush_events()
@@ -223,30 +228,15 @@ class LogDir(QueuedSink):
         except OSError as error:
             self._events.queue.fail(error)
 
-    def _write_result(self, attempt: int) -> None:
-        path, last = (folder_format.result_path(self._root, n, self._node) for n in (attempt, max(self._stored)))
-        final = None if attempt else self._relative(last)
-        text = folder_format.encode_result(self._stored[attempt], self._run, final, self._trimmed(attempt))
-        scratch = naming.scratch_path(os.path.dirname(path))
+    def _write_results(self) -> None:
         try:
-            files.append(scratch, text.replace("\n", os.linesep).encode())
-            files.replace(scratch, path)
+            self._results.write()
         except OSError as error:
-            self._paths[_RESULT_TAG] = path
+            self._paths[_RESULT_TAG] = error.filename
             self._queue.fail(error, _RESULT_TAG)
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(scratch)
 
-    def _set_old_results_aside(self) -> None:
-        """An earlier run's would look like this run's: those of its restarts, and of nodes that this run lacks."""
-        index, count = (node.number, node.total) if (node := self._host.node) else (0, 0)
-        for folder in ["", *filter(ATTEMPT_FOLDER.fullmatch, files.names_in(self._root))] if index == 0 else []:
-            for found in filter(None, map(RESULT_FILE.fullmatch, files.names_in(os.path.join(self._root, folder)))):
-                is_replaced_soon = not folder and (int(found[1]) < count if found[1] else not count)
-                if not is_replaced_soon:
-                    with contextlib.suppress(OSError):
-                        files.replace(path := os.path.join(self._root, folder, found[0]), f"{path}.old")
+    def _encode_result(self, result: Result, attempt: int) -> str:
+        return folder_format.encode_result(result, self._run, attempt, self._trimmed(attempt))
 
     def _trimmed(self, attempt: int) -> Trimmed:
         return self._trimmer.trimmed[attempt] if self._trimmer else {}

@@ -13,7 +13,6 @@ from rankpump._engine.interface import END, MESSAGE, Record
 from rankpump._os import files
 from rankpump._results import folder_format
 from rankpump._results.folder_format import ENTRY, LENGTH_BITS, LONGEST_ENTRY, IndexEntries
-from rankpump._sinks.folder.naming import scratch_path
 from rankpump._sinks.host import Consumer, StreamFacts
 from rankpump._sinks.log_files import Log, LogFiles
 
@@ -188,7 +187,7 @@ class Trimmer(Consumer):
         return piece
 
     def _shrink_index(self) -> None:
-        scratch = scratch_path(os.path.dirname(self._index))
+        scratch = files.scratch_path(os.path.dirname(self._index))
         with contextlib.suppress(FileNotFoundError):  # the folder has just been deleted
             try:
                 with open(self._index, "rb") as old, open(scratch, "wb") as new:

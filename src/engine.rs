@@ -17,7 +17,7 @@ pub use crate::shared::Taken;
 use crate::shared::{Shared, park_until};
 use crate::stream::Stream;
 use crate::stream::countdown::Countdown;
-use crate::stream::moment::Moment;
+pub use crate::stream::moment::Moment;
 use crate::stream::pipe::Pipe;
 pub use crate::stream::route::{Form, RouteSpec};
 use crate::sys;
@@ -52,7 +52,6 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(max_line: usize, spill_folder: PathBuf, thread_reader: bool) -> io::Result<Self> {
-        Moment::now(); // so that a step of the clock before the first read is noticed
         let shared = Shared::new(sys::new_poller(thread_reader)?, spill_folder);
         shared.spawn(&mut shared.lock(), "rankpump-read", reader::run)?;
         Ok(Self { shared, max_line, owner: std::process::id() })

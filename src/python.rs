@@ -167,7 +167,8 @@ struct Engine(engine::Engine);
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(max_line: usize, spill_folder: PathBuf, thread_reader: bool) -> PyResult<Self> {
+    fn new(max_line: usize, spill_folder: PathBuf, thread_reader: bool, now: f64) -> PyResult<Self> {
+        engine::Moment::advance_to(now);
         engine::Engine::new(max_line, spill_folder, thread_reader).map(Self).map_err(os_error)
     }
 

@@ -9,7 +9,7 @@ VERSION: str
 
 @final
 class Engine:
-    def __new__(cls, max_line: int, spill_folder: str, thread_reader: bool) -> Engine: ...
+    def __new__(cls, max_line: int, spill_folder: str, thread_reader: bool, now: float) -> Engine: ...
     def open_queue(
         self,
         overflow: str,

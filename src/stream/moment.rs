@@ -16,6 +16,13 @@ pub struct Moment {
 }
 
 impl Moment {
+    /// Takes up the time of the facade, which may have seen the clock before it was set back.
+    pub fn advance_to(unix: f64) {
+        let now = Self::now();
+        let offset = Duration::from_secs_f64(unix).saturating_sub(now.instant - *FIRST_LOOK);
+        GREATEST_OFFSET.fetch_max(offset.as_nanos() as u64, Relaxed);
+    }
+
     pub fn now() -> Self {
         let first_look = *FIRST_LOOK;
         let (wall, instant) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now());

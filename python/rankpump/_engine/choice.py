@@ -8,6 +8,7 @@ from rankpump._engine.interface import Engine, load_extension
 from rankpump._os.host import refuse_patched, temporary_folder
 from rankpump._results.names import Error
 from rankpump._util import deferred
+from rankpump._util.clock import unix_time
 
 EngineName = Literal["auto", "rust", "python"]
 
@@ -38,7 +39,7 @@ def start(name: str, max_line: int) -> Engine:
     # This variable is private. It lets the tests run the reader that Windows needs on any system.
     thread_reader = os.environ.get("_RANKPUMP_THREAD_READER") == "1"
     if name == "rust" and (extension := load_extension()):
-        return extension.Engine(max_line, temporary_folder(), thread_reader)
+        return extension.Engine(max_line, temporary_folder(), thread_reader, unix_time())
     from rankpump._engine.python.engine import Engine as PythonEngine  # deferred: most launchers never need it
 
     refuse_patched("select")

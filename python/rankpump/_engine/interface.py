@@ -228,7 +228,9 @@ class Extension(Protocol):
 
     VERSION: str
 
-    def Engine(self, max_line: int, spill_folder: str, thread_reader: bool) -> Engine: ...
+    def Engine(self, max_line: int, spill_folder: str, thread_reader: bool, now: float) -> Engine:
+        """`now` is the facade's `unix_time`, which the times of reads go on from."""
+
     def Turn(self, destination: str) -> AbstractContextManager[object]: ...
 
 

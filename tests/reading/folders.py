@@ -25,6 +25,10 @@ def stored(path="logs/result.json"):
     return json.loads(read_replaced_file(path))
 
 
+def runs_in(path="logs"):
+    return sorted(record.name for record in Path(path).glob(".rankpump/[0-9]*"))
+
+
 def record_of(path="logs"):
     return max(Path(path).glob(".rankpump/*/events*.jsonl"))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from folders import stored, texts
+from folders import runs_in, stored, texts
 from rankpump import JsonLog, LogDir, open_logs, run
 from support import both_engines, command, py
 
@@ -26,7 +26,7 @@ OUTCOMES = {
 
 
 def runs_of(folder):
-    return sorted(path.name for path in folder.glob(".rankpump/2*")) or ["unrecorded"]
+    return runs_in(folder) or ["unrecorded"]
 
 
 def read_back(folder, runs):

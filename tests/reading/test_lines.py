@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from folders import RUN, START, events_of, index_of, make_up, record_of, texts, write
+from folders import RUN, START, events_of, index_of, make_up, record_of, runs_in, texts, write
 from rankpump import Job, Lines, LogDir, Pump, RankError, open_logs, run
 from rankpump._reading.replay import DATA, IDLE, Choice, Replay
 from rankpump._reading.run import open_run
@@ -216,7 +216,7 @@ def test_many_more_logs_than_open_files_can_be_read():
 def test_a_rerun_is_appended_and_told_apart():
     for word in (b"first\n", b"second\n"):
         write(word)
-    first, _ = sorted(os.listdir("logs/.rankpump"))
+    first, _ = runs_in()
     assert Path("logs/rank-0.stdout.log").read_bytes() == b"first\nsecond\n"
     assert (texts(), texts(run=first)) == (["second"], ["first"])
     assert first in command("logs", "logs", "--run", "nonsense").stderr
@@ -224,7 +224,7 @@ def test_a_rerun_is_appended_and_told_apart():
 
 def test_an_earlier_run_is_not_shown_with_the_bytes_of_a_later_one(caplog):
     write(b"first\n")
-    (first,) = os.listdir("logs/.rankpump")
+    (first,) = runs_in()
     os.unlink("logs/rank-0.stdout.log")
     write(b"second\n")
     assert (texts(run=first), "6 bytes of this run are not there" in caplog.text) == ([], True)

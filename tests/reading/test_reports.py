@@ -89,10 +89,13 @@ def test_a_launcher_that_an_exception_ended_has_not_succeeded():
     assert (done.returncode, "the launcher was ended by KeyError" in done.stdout) == (1, True)
 
 
-def test_a_launcher_writes_down_its_signs_of_life(monkeypatch):
+def test_a_launcher_renews_its_sign_of_life_and_removes_it_at_its_end(monkeypatch):
     monkeypatch.setattr("rankpump._sinks.folder.record.SIGN_OF_LIFE", 0.01)
     with Pump(LogDir("logs")):
-        assert abs(int(eventually(record_of().with_name("alive.txt").read_text)) - time.time()) < PATIENCE
+        first = (sign := record_of().with_name("alive.txt")).read_text()
+        eventually(lambda: sign.read_text() > first)
+        assert abs(float(first.split()[0]) - time.time()) < PATIENCE
+    assert not sign.exists()
 
 
 def test_a_newer_result_whose_record_was_not_copied_wins_over_an_older_success():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from folders import events_of, index_of, record_of, stored, texts, write
+from folders import events_of, index_of, record_of, runs_in, stored, texts, write
 from rankpump import Job, LogDir, Pump, open_logs
 from rankpump._results import folder_format
 from support import RANKPUMP, ROOT, await_files, both_engines, command, numbered, py, send_in_reads, started, unix_only
@@ -133,7 +133,7 @@ def test_a_limit_holds_for_any_reads_with_their_index(seed):
 
 def test_a_rerun_with_a_limit_leaves_the_earlier_run_readable():
     write(numbered(300), max_bytes=5000)
-    (first,), before = os.listdir("logs/.rankpump"), texts()
+    (first,), before = runs_in(), texts()
     write(b"again\n" * 3000, max_bytes=5000)
     assert (texts(run=first), set(texts())) == (before, {"again"})
 

@@ -53,7 +53,7 @@ def logs(options: argparse.Namespace) -> int:
 
 
 def _notes(run: Run, chosen: frozenset[int | str] | None) -> list[str]:
-    notes = []
+    notes = run.neighbours()
     if not all(map(run.has_times, run.launchers)):
         notes.append(f"{run.folder.path} has no times for this run, so its logs are shown rank by rank")
     records = [record for launcher in run.launchers for record in launcher.attempts.values()]

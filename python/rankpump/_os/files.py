@@ -104,6 +104,28 @@ def scratch_path(folder: str) -> str:
     return os.path.join(folder, f".rankpump-{os.urandom(8).hex()}.tmp")
 
 
+def time_now_in(folder: str) -> float:
+    """By the clock that stamps its files. That of a file server may differ from ours."""
+    append(scratch := scratch_path(folder), b"")
+    try:
+        return os.path.getmtime(scratch)
+    finally:
+        os.unlink(scratch)
+
+
+def link_to_folder(link: str, target: str) -> None:
+    """It replaces a link that is there."""
+    os.symlink(target, scratch := scratch_path(os.path.dirname(link)), target_is_directory=True)
+    try:
+        os.replace(scratch, link)
+    except OSError:
+        os.unlink(scratch)
+        # Windows cannot rename onto a link to a folder, so there the link is missing for a moment.
+        if os.path.islink(link):
+            os.unlink(link)
+        os.symlink(target, link, target_is_directory=True)
+
+
 def replace(source: str, target: str) -> None:
     _despite_readers(lambda: os.replace(source, target))
 

@@ -83,9 +83,8 @@ class Assembly:
                 sinks.all.append(sink)
             if not any(sink._needs_low_latency() for sink in sinks.all):
                 engine.allow_long_pauses()
-            sinks.store_no_verdict()
-        except BaseException:
-            sinks.all[:] = [sink for sink in sinks.all if not sink._is_durable]  # there is no result to store
+        except BaseException as error:
+            self.record_exception(error)  # a log folder that has opened is this run's
             self.close(0)
             for sink in unopened:
                 sink._given_host = None

@@ -119,11 +119,6 @@ class SinkSet:
         error.sink, error.result, error.__cause__ = self.queues[failed[0]], result, failed[0].error
         return error
 
-    def store_no_verdict(self) -> None:
-        """On the thread that makes the pump, so that an earlier run's verdict is gone before any rank starts."""
-        for sink in self._durable():
-            sink._store(self._table.attempt.result()._while_running(), 0, is_final=False)
-
     def check_files(self, is_final: bool) -> Steps[None]:
         if (yield from self._await_turn_at_files()):
             yield from self._work_at_files(lambda sink: sink._check_files(is_final))

@@ -10,12 +10,11 @@ from typing import Literal
 from rankpump._os import liveness
 from rankpump._reading.folder import Folder
 from rankpump._results import folder_format
-from rankpump._results.folder_format import SIGN_OF_LIFE, TICKS_PER_SECOND, Fields
+from rankpump._results.folder_format import SILENT_AFTER, TICKS_PER_SECOND, Fields
 
 State = Literal["running", "ended", "died", "silent"]
 """A silent launcher has given no sign of life for a minute, and is on a host whose processes we cannot see."""
 
-_SILENT_AFTER = 6 * SIGN_OF_LIFE
 _LONGEST_EVENT = 16 << 20
 _BLOCK = 1 << 16
 _NOT_TOLD = ("rank", "remade", "forget", "end")
@@ -54,6 +53,7 @@ class Launcher:
         self.header: Fields = {}  # its "run" event
         self.state: State = "running"
         self.last_sign = 0.0  # when it was last known to be alive
+        self._lead = 0.0  # of the run's times over the system's clock, if that has been set back
         self.is_damaged = self.has_limit = False
         self.attempts: dict[int, AttemptRecord] = defaultdict(AttemptRecord)
         self.logs: dict[int, LogInfo] = {}  # by number
@@ -76,11 +76,17 @@ class Launcher:
             return
         path = folder_format.sign_path(self.folder.path, self.run, self.node)
         with contextlib.suppress(OSError), self.folder.open(path) as file:
-            self.last_sign = max(self.last_sign, folder_format.decode_sign(file.read(20)))
+            if sign := folder_format.read_sign(file):
+                self.last_sign = max(self.last_sign, sign.time)
+                self._lead = max(0.0, sign.time - (sign.system_time or sign.time))
         if is_alive is None:
-            self.state = "running" if time.time() < self.last_sign + _SILENT_AFTER else "silent"
+            self.state = "running" if self.now() < self.last_sign + SILENT_AFTER else "silent"
         else:
             self.state = "running" if is_alive else "died"
+
+    def now(self) -> float:
+        """The time that it would give a line, if it runs."""
+        return time.time() + self._lead
 
     def apply(self, event: Fields) -> None:
         kind, is_told = event["event"], event["event"] not in _NOT_TOLD

@@ -102,7 +102,6 @@ def choose(
     if (since is not None or until is not None) and not any(map(run.has_times, run.launchers)):
         raise ValueError(f"{run.folder.path} has no times, so lines cannot be chosen by time")
     start, end = run.span()
-    end = max(end, time.time()) if run.is_running else end
     first, last = moments.to_seconds("since", since, start, end), moments.to_seconds("until", until, start, end)
     if first is not None and last is not None and first > last:
         raise ValueError(

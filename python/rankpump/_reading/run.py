@@ -15,7 +15,15 @@ from rankpump._reading.log_reader import LogReader
 from rankpump._reading.times import Times
 from rankpump._reading.unrecorded import UNRECORDED, read_unrecorded, run_of_result
 from rankpump._results import folder_format
-from rankpump._results.folder_format import EVENTS_FILE, LATEST, RECORDS, RUN_FIELD, RUN_ID, TICKS_PER_SECOND
+from rankpump._results.folder_format import (
+    CONCURRENT_FOLDER,
+    EVENTS_FILE,
+    LATEST,
+    RECORDS,
+    RUN_FIELD,
+    RUN_ID,
+    TICKS_PER_SECOND,
+)
 
 _ENTRIES_IN_HAND, _LARGEST_BLOCK, _SMALLEST_BLOCK = 1 << 16, 2048, 32  # for all launchers, and for each
 _MOST_NAMED = 10
@@ -34,7 +42,7 @@ class Run:
     def refresh(self) -> None:
         if self.id != UNRECORDED:
             known = {launcher.node for launcher in self.launchers}
-            new = [node for node in _nodes_of(self.folder, self.id) if node not in known]
+            new = [node for node in _nodes_of(self.folder.path, self.id) if node not in known]
             self.launchers += (Launcher(self.folder, self.id, node) for node in new)
         for launcher in self.launchers:
             was_running = launcher.state == "running"
@@ -76,9 +84,24 @@ class Run:
         return max(launcher.last_sign, (last_tick + 1) / TICKS_PER_SECOND)
 
     def span(self) -> tuple[float, float]:
-        """From its start to the last that is known of it, in Unix seconds."""
+        """From its start to now, or if it no longer runs, to the last that is known of it. In Unix seconds."""
         start = min(launcher.header.get("time", launcher.last_sign) for launcher in self.launchers)
-        return start, max(map(self.last_sign_of, self.launchers))
+        nows = (launcher.now() for launcher in self.launchers if launcher.state == "running")
+        return start, max(*map(self.last_sign_of, self.launchers), *nows, start)
+
+    def neighbours(self) -> list[str]:
+        """Words on the other runs that a reader of this one may be looking for."""
+        path, lines = self.folder.path, []
+        ids = [] if self.id == UNRECORDED else _runs_in(path)
+        earlier = [other for other in ids if other < self.id]
+        if earlier and (missing := self.missing_nodes()) and set(_nodes_of(path, earlier[-1])) <= set(missing):
+            lines.append(f"the run before it, {earlier[-1]}, had only nodes that it lacks, and was over when it began")
+        following = min((other for other in ids if other > self.id), default="a")  # ids sort before any letter
+        found = filter(None, map(CONCURRENT_FOLDER.fullmatch, sorted(names_in(path))))
+        if later := [name[0] for name in found if self.id < name[1] < following]:
+            more = f", after {len(later) - 1} more" * bool(later[1:])
+            lines.append(f"a later run found this one in the folder, and went to {os.path.join(path, later[-1])}{more}")
+        return lines
 
 
 def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[str], None]) -> Run:
@@ -87,7 +110,7 @@ def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[s
         raise ValueError(f"{os.fspath(path)!r} is no path of a log folder")
     wanted = None if wanted == LATEST else wanted
     folder = Folder(_find_folder(os.fspath(path), wanted), tell)
-    of_result, ids = run_of_result(folder), _runs_in(folder)
+    of_result, ids = run_of_result(folder), _runs_in(folder.path)
     if wanted not in (None, UNRECORDED, *ids):
         named = ", ".join(ids[-_MOST_NAMED:] or [UNRECORDED])
         raise ValueError(f"{folder.path} has no run {wanted!r}: its last runs are {named}")
@@ -117,9 +140,11 @@ def _find_folder(path: str, wanted: str | None) -> str:
     except OSError as error:
         raise OSError(error.errno, f"cannot read the log folder ({error.strerror})", path) from None
     of_runs = {found[0]: name for name in names if (found := RUN_ID.search(name)) and os.path.isdir(f"{path}/{name}")}
-    own = list(filter(RUN_ID.fullmatch, names_in(os.path.join(path, RECORDS))))
+    own = _runs_in(path)
     has_own = bool(own) or any(map(folder_format.RESULT_FILE.fullmatch, names))
-    if of_runs and (chosen := wanted or max([*own, *of_runs])) in of_runs:
+    # A run that found the folder in use is not the folder's run, which is the one that its result.json is of.
+    peers = [run for run, name in of_runs.items() if not (has_own and CONCURRENT_FOLDER.fullmatch(name))]
+    if (chosen := wanted or max([*own, *peers], default="")) in of_runs:
         return _find_folder(os.path.join(path, of_runs[chosen]), wanted)
     if of_runs and not has_own:
         raise ValueError(f"{path} has no run {wanted!r}: its last runs are {', '.join(sorted(of_runs)[-_MOST_NAMED:])}")
@@ -129,13 +154,13 @@ def _find_folder(path: str, wanted: str | None) -> str:
     return os.path.join(path, inner[0]) if len(inner) == 1 and RUN_ID.search(os.path.basename(path)) else path
 
 
-def _runs_in(folder: Folder) -> list[str]:
-    names = sorted(filter(RUN_ID.fullmatch, names_in(os.path.join(folder.path, RECORDS))))
+def _runs_in(folder: str) -> list[str]:
+    names = sorted(filter(RUN_ID.fullmatch, names_in(os.path.join(folder, RECORDS))))
     return [name for name in names if _nodes_of(folder, name)]
 
 
-def _nodes_of(folder: Folder, run: str) -> list[int | None]:
-    found = filter(None, map(EVENTS_FILE.fullmatch, names_in(os.path.join(folder.path, RECORDS, run))))
+def _nodes_of(folder: str, run: str) -> list[int | None]:
+    found = filter(None, map(EVENTS_FILE.fullmatch, names_in(folder_format.records_path(folder, run))))
     return sorted((int(name[1]) if name[1] else None for name in found), key=lambda node: node or 0)
 
 

@@ -1,6 +1,5 @@
 """What `rankpump report` says of a run: how it stands, each attempt's outcome, and the last one's report."""
 
-import time
 from typing import NamedTuple
 
 from rankpump._reading import outcome
@@ -52,8 +51,6 @@ class Summary:
         self.has_succeeded = self.result.outcome == "succeeded"
         self._error = self.result._launcher.error
         self.start, self.end = run.span()
-        if run.is_running:
-            self.end = max(self.end, time.time())
         self.attempts = [self._attempt(number) for number in run.attempts()]
 
     def verdict(self) -> str:
@@ -98,7 +95,7 @@ class Summary:
 
     def remarks(self) -> list[str]:
         """What keeps the story from being whole, and what explains a job in which no rank failed."""
-        run, lines = self.run, describe_absences(self.run)
+        run, lines = self.run, describe_absences(self.run) + self.run.neighbours()
         story = [event for launcher in run.launchers for event in launcher.story]
         got = (event for event in story if event["event"] == "signal" and event["to"] == "launcher")
         if first := min(got, key=lambda event: event["time"], default=None):

@@ -3,13 +3,14 @@
 Later releases must read all of this. They may add events and fields, so a reader ignores those that it does not know.
 """
 
+import contextlib
 import json
 import os
 import re
 import struct
 import time
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from rankpump._results.names import Sink
 from rankpump._results.rank_result import RankResult, Receipt
@@ -19,6 +20,8 @@ FORMAT = 2
 
 SIGN_OF_LIFE = 10.0
 """A launcher writes down the time this often, so that a reader on another host can tell that it still runs."""
+SILENT_AFTER = 6 * SIGN_OF_LIFE
+_LONGEST_SIGN = 256
 
 Fields = dict[str, Any]
 
@@ -31,15 +34,32 @@ RECORDS = ".rankpump"
 ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,9})")
 RESULT_FILE = re.compile(r"result(?:\.node-([0-9]{1,9}))?\.json")
 EVENTS_FILE = re.compile(r"events(?:\.node-([0-9]{1,9}))?\.jsonl")
+SIGN_FILE = re.compile(r"alive(?:\.node-[0-9]{1,9})?\.txt")
 RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{6}")
+CONCURRENT_FOLDER = re.compile(rf"concurrent-({RUN_ID.pattern})")
 DEFAULT_LOG = re.compile(r"rank-([0-9]{1,9})\.(stdout|stderr)\.log")
 PART = re.compile(rf"(.+)\.({RUN_ID.pattern})\.([0-9]{{14}})", re.DOTALL)
 
 
-def new_run_id() -> str:
+def run_id_at(when: float) -> str:
     """The time in UTC, to the microsecond."""
-    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{nanoseconds // 1000:06}"
+    seconds, microseconds = divmod(round(when * 1e6), 10**6)
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{microseconds:06}"
+
+
+def time_of_run_id(run: str) -> float:
+    import datetime  # deferred: it is needed only if a clock has been wrong
+
+    return datetime.datetime.strptime(f"{run}+0000", "%Y%m%d-%H%M%S-%f%z").timestamp()
+
+
+def concurrent_path(folder: str, run: str) -> str:
+    """Where a run writes if another is alive in the folder."""
+    return os.path.join(folder, f"concurrent-{run}")
+
+
+def records_path(root: str, run: str) -> str:
+    return os.path.join(root, RECORDS, run)
 
 
 def attempt_folder(root: str, attempt: int) -> str:
@@ -53,15 +73,15 @@ def result_path(root: str, attempt: int | None, node: int | None) -> str:
 
 
 def events_path(root: str, run: str, node: int | None) -> str:
-    return os.path.join(root, RECORDS, run, f"events{_of_node(node)}.jsonl")
+    return os.path.join(records_path(root, run), f"events{_of_node(node)}.jsonl")
 
 
 def index_path(root: str, run: str, node: int | None) -> str:
-    return os.path.join(root, RECORDS, run, f"times{_of_node(node)}.bin")
+    return os.path.join(records_path(root, run), f"times{_of_node(node)}.bin")
 
 
 def sign_path(root: str, run: str, node: int | None) -> str:
-    return os.path.join(root, RECORDS, run, f"alive{_of_node(node)}.txt")
+    return os.path.join(records_path(root, run), f"alive{_of_node(node)}.txt")
 
 
 def part_path(log: str, run: str, offset: int) -> str:
@@ -76,6 +96,14 @@ def describe_log(path: str, has_limit: bool) -> str:
 
 def _of_node(node: int | None) -> str:
     return "" if node is None else f".node-{node}"
+
+
+class Sign(NamedTuple):
+    """A launcher's sign of life."""
+
+    time: float  # as the run's lines and events have it
+    system_time: float = 0.0  # it is earlier if the system's clock has been set back; format 1 has none
+    process: str | None = None
 
 
 # The index of times. src/workers/index.rs writes it too.
@@ -215,9 +243,9 @@ def encode_event(event: str, when: float, fields: Fields) -> bytes:
     return json.dumps({"time": when, "event": event, **fields}).encode() + b"\n"
 
 
-def encode_sign(when: float) -> bytes:
+def encode_sign(sign: Sign) -> bytes:
     """It is always as long, since it is written over the last."""
-    return b"%010d\n" % when
+    return f"{sign.time:014.3f} {sign.system_time:014.3f} {sign.process or ''}\n".encode()
 
 
 def encode_result(result: Result, run: str | None, attempt: int, trimmed: Mapping[tuple[int, str], int]) -> str:
@@ -296,9 +324,12 @@ def decode_event(line: bytes) -> Fields | None:
     return _checked(event, EVENTS[event["event"]]) if event["event"] in EVENTS else None
 
 
-def decode_sign(text: bytes) -> float:
-    """0 if there is none yet."""
-    return int(text) if text.strip().isdigit() and _time(int(text)) else 0
+def read_sign(file: BinaryIO) -> Sign | None:
+    words = file.read(_LONGEST_SIGN).decode(errors="replace").strip().split(" ", 2)
+    with contextlib.suppress(ValueError):
+        if all(map(_time, times := [float(word) for word in words[:2]])):
+            return Sign(times[0], times[1] if times[1:] else 0.0, words[2] if words[2:] else None)
+    return None
 
 
 def run_named_in(result: BinaryIO) -> str | None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Iterable, Mapping
 
 from rankpump._os import host, liveness
@@ -12,6 +11,7 @@ from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
 from rankpump._sinks.folder.record import EventWriter
 from rankpump._sinks.host import RankFacts
+from rankpump._util.clock import unix_time
 from rankpump._version import VERSION
 
 Trimmed = Mapping[tuple[int, str], int]
@@ -36,7 +36,7 @@ class Chronicle:
     def stream_opening(self, attempt: int) -> None:
         """An attempt is timed from here, since a rank's output can be read before the rank is added."""
         if attempt not in self._began:
-            self._began = {attempt: time.time()}
+            self._began = {attempt: unix_time()}
 
     def rank_added(self, rank: RankFacts, logs: list[Fields]) -> None:
         if rank.attempt != self._attempt:

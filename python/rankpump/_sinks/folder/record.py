@@ -3,7 +3,6 @@
 import contextlib
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 
@@ -11,7 +10,9 @@ from rankpump._engine.interface import Record
 from rankpump._os import files
 from rankpump._results import folder_format
 from rankpump._results.folder_format import SIGN_OF_LIFE, Fields
+from rankpump._sinks.folder.signs import SignOfLife
 from rankpump._sinks.host import Consumer, QueueSpec, SinkQueue
+from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Deadline
 
 _GATHERING_TIME = 0.2  # so that the events of many ranks go in one write
@@ -21,11 +22,8 @@ _NEEDED_BY_READERS = ("run", "attempt", "rank", "remade", "exit", "error")
 class EventWriter(Consumer):
     """It is a consumer for the sake of the thread. Events wait in a list, and an empty message wakes that thread."""
 
-    def __init__(self, root: str, run: str, node: int | None, open_queue: Callable[[QueueSpec], SinkQueue]) -> None:
-        self._path, self._sign_path = (
-            folder_format.events_path(root, run, node),
-            folder_format.sign_path(root, run, node),
-        )
+    def __init__(self, path: str, sign: SignOfLife, open_queue: Callable[[QueueSpec], SinkQueue]) -> None:
+        self._path, self._sign = path, sign
         self._next_sign = Deadline(SIGN_OF_LIFE)
         self._pending: deque[tuple[str, float, Fields | Callable[[], Fields | None]]] = deque()
         self._is_woken = False
@@ -40,7 +38,7 @@ class EventWriter(Consumer):
 
         Fields that take work, such as finding an error, can be given as a function. Its None drops the event.
         """
-        self._pending.append((event, when or time.time(), fields))
+        self._pending.append((event, when or unix_time(), fields))
         if not self._is_woken:
             self._is_woken = True
             self.queue.put(b"")
@@ -58,8 +56,7 @@ class EventWriter(Consumer):
                         file.writelines(self._encode_pending())
         if self._next_sign.has_passed():
             self._next_sign = Deadline(SIGN_OF_LIFE)
-            with contextlib.suppress(OSError), open(self._sign_path, "r+b") as file:
-                file.write(folder_format.encode_sign(time.time()))
+            self._sign.renew()
 
     def patience(self) -> float | None:
         return (self._due or self._next_sign).left()
@@ -70,9 +67,10 @@ class EventWriter(Consumer):
     def flush(self) -> None:
         """It blocks. A record that has been deleted begins again, with what a reader needs."""
         with self.writing:
-            if is_missing := self.is_missing():
-                files.append(self._sign_path, b"")
-            if lines := [*(self._needed.values() if is_missing else ()), *self._encode_pending()]:
+            if self.is_missing():
+                self._sign.make()
+                files.write_atomically(self._path, b"".join([*self._needed.values(), *self._encode_pending()]))
+            elif lines := self._encode_pending():
                 files.append(self._path, b"".join(lines))
 
     def _encode_pending(self) -> list[bytes]:

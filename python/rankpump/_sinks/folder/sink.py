@@ -3,17 +3,17 @@
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable, Sequence
 
 from rankpump._engine.interface import INDEX_TAG, Route
 from rankpump._os import files
 from rankpump._results import folder_format
 from rankpump._results.folder_format import RECORDS, RESULT_FILE, RUN_FIELD, Fields
+from rankpump._results.outcome import Tally
 from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
 from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink
-from rankpump._sinks.folder import naming
+from rankpump._sinks.folder import claims, naming
 from rankpump._sinks.folder.chronicle import Chronicle, Trimmed
 from rankpump._sinks.folder.record import EventWriter
 from rankpump._sinks.folder.results import ResultFiles, set_old_results_aside
@@ -23,6 +23,7 @@ from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._sinks.template import Template
 from rankpump._util import checks
+from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Steps, Until
 
 _RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
@@ -63,7 +64,6 @@ class LogDir(QueuedSink):
         self._paths: dict[int, str] = {}  # by tag
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
         self._has_sequel = False  # another attempt is to follow the one whose result is being stored
-        self._has_stored = False
         self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
         self._is_closing = False
 
@@ -71,18 +71,28 @@ class LogDir(QueuedSink):
         return f"LogDir({self._given!r})"
 
     def _open(self) -> None:
-        node = self._host.node
-        self._node, self._start, self._is_closing = node and node.number, int(time.time()), False
-        # Only a real write shows whether the folder is writable, and that should be known before any rank starts.
+        """From now on the folder reads as this run's, whatever fails later."""
         try:
-            self._run = naming.choose_run(self._template, node)
-            self._root = self._template.replace(RUN_FIELD, self._run)
-            self._index = folder_format.index_path(self._root, self._run, self._node)
-            files.append(trial := files.scratch_path(self._root), b"")
-            os.unlink(trial)
-            files.append(self._index, b"")
+            place = claims.take_place(self._template, node := self._host.node)
+            try:
+                self._begin(place)
+            except BaseException:
+                place.sign.remove()
+                raise
+            finally:
+                if place.is_first:
+                    set_old_results_aside(place.root, place.run, range(node.total if node else 0))
         except OSError as error:
             raise files.explain(error, "to the log folder", self._given) from None
+        if RUN_FIELD in self._template:
+            naming.link_latest(self._template, self._run)
+
+    def _begin(self, place: claims.Place) -> None:
+        node, self._run, self._root, self._sign = self._host.node, place.run, place.root, place.sign
+        self._node, self._start, self._is_closing = node and node.number, int(unix_time()), False
+        self._must_tell_of_subfolder = place.is_subfolder
+        self._index = folder_format.index_path(self._root, self._run, self._node)
+        files.append(self._index, b"")
         if self._limit:
             self._trimmer = Trimmer(self._limit, self._run, self._index, self._start)
             self._queue = self._host.open_queue(self._spec._replace(consumer=self._trimmer))
@@ -91,9 +101,25 @@ class LogDir(QueuedSink):
             self._queue = self._host.open_queue(self._spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
             self._files = LogFiles(self._queue, self._host.loop.warn)
             self._queue.keep_index(self._index, self._start)
-        self._events = EventWriter(self._root, self._run, self._node, self._host.open_queue)
+        self._events = EventWriter(
+            folder_format.events_path(self._root, self._run, self._node), self._sign, self._host.open_queue
+        )
         self._chronicle = Chronicle(self._events, self._run, node.total if node else 1, self._start, self._limit)
         self._results = ResultFiles(self._root, self._node, self._encode_result)
+        self._events.flush()  # first, so that a reader finds the run that the result names
+        empty = Result(timed_out=False, complete=False, lost={}, _ranks={}, _tally=Tally())
+        self._results.set(empty._while_running(), 0, has_sequel=False)
+        self._results.write()
+
+    def _before_adding(self) -> None:
+        self._tell_of_subfolder()
+
+    def _tell_of_subfolder(self) -> None:
+        """Not as it opens, since the pump's owner has yet to say where warnings go."""
+        if self._must_tell_of_subfolder:
+            self._must_tell_of_subfolder = False
+            subfolder = folder_format.concurrent_path(self._given, self._run)
+            self._host.loop.warn(f"another run is using {self._given}, so this one writes to {subfolder}")
 
     def _route(self, stream: StreamFacts) -> Route:
         attempt, (name,) = stream.rank.attempt, self._name.fill(stream)
@@ -197,6 +223,7 @@ class LogDir(QueuedSink):
         return self._files.lost
 
     def _check_files(self, is_final: bool) -> None:
+        self._tell_of_subfolder()
         with self._trimmer.lock if self._trimmer else contextlib.nullcontext():
             have_logs_gone = self._files.check(is_final)
         with contextlib.suppress(OSError):
@@ -210,17 +237,13 @@ class LogDir(QueuedSink):
             self._write_results()
 
     def _store(self, result: Result, attempt: int, is_final: bool) -> None:
-        if not self._has_stored:
-            self._has_stored, node = True, self._host.node
-            self._flush_events()  # first, so that a reader finds the run that the result names
-            set_old_results_aside(self._root, self._run, range(node.total if node else 0))
-            if RUN_FIELD in self._template:
-                naming.link_latest(self._template, self._run)
         self._results.set(result, attempt, is_final and self._has_sequel)
         self._write_results()
         if is_final and self._is_closing:
             self._events.add("end", {})
         self._flush_events()
+        if is_final and self._is_closing:
+            self._sign.remove()
 
     def _flush_events(self) -> None:
         try:

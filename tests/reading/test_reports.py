@@ -57,7 +57,7 @@ def test_a_job_that_succeeded_after_restarts_says_so_with_each_attempts_outcome(
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "the job succeeded, in attempt 1")
     assert re.search(r"attempt 0 \(.*\): rank 0 caused .*ZeroDivisionError.*\nattempt 1 \(.*\): succeeded", done.stdout)
     printed = json.loads(command("report", "logs", "--json").stdout)
-    on_disk = json.loads(Path("logs", printed.pop("final")).read_text())
+    on_disk = json.loads(Path("logs/result.json").read_text())
     for receipt in (
         rank[name] for result in (printed, on_disk) for rank in result["ranks"] for name in ("stdout", "stderr")
     ):
@@ -89,10 +89,13 @@ def test_a_launcher_that_an_exception_ended_has_not_succeeded():
     assert (done.returncode, "the launcher was ended by KeyError" in done.stdout) == (1, True)
 
 
-def test_a_launcher_writes_down_its_signs_of_life(monkeypatch):
+def test_a_launcher_renews_its_sign_of_life_and_removes_it_at_its_end(monkeypatch):
     monkeypatch.setattr("rankpump._sinks.folder.record.SIGN_OF_LIFE", 0.01)
     with Pump(LogDir("logs")):
-        assert abs(int(eventually(record_of().with_name("alive.txt").read_text)) - time.time()) < PATIENCE
+        first = (sign := record_of().with_name("alive.txt")).read_text()
+        eventually(lambda: sign.read_text() > first)
+        assert abs(float(first.split()[0]) - time.time()) < PATIENCE
+    assert not sign.exists()
 
 
 def test_a_newer_result_whose_record_was_not_copied_wins_over_an_older_success():
@@ -237,10 +240,10 @@ def lines():
 
 
 def test_a_newer_format_is_named_and_what_can_be_read_is_shown(lines):
-    record_of().write_bytes(b"".join(lines).replace(b'"format": 1', b'"format": 2'))
+    record_of().write_bytes(b"".join(lines).replace(b'"format": 2', b'"format": 3'))
     shown, report = command("logs", "logs"), command("report", "logs")
     assert (shown.returncode, shown.stdout, report.returncode) == (1, "[0] one\n[0] two\n", 1)
-    assert "events.jsonl: it is of format 2" in shown.stderr
+    assert "events.jsonl: it is of format 3" in shown.stderr
 
 
 def test_events_and_fields_that_a_later_release_adds_are_ignored(lines, caplog):

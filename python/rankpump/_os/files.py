@@ -87,6 +87,45 @@ def append(path: str, data: bytes) -> None:
         os.close(descriptor)
 
 
+def write_atomically(path: str, data: bytes) -> None:
+    """A reader finds either the old file or the whole new one."""
+    scratch = scratch_path(os.path.dirname(path))
+    try:
+        append(scratch, data)
+        replace(scratch, path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(scratch)
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def scratch_path(folder: str) -> str:
+    # Random and not from the pid, because two hosts that share the folder may have the same pid.
+    return os.path.join(folder, f".rankpump-{os.urandom(8).hex()}.tmp")
+
+
+def time_now_in(folder: str) -> float:
+    """By the clock that stamps its files. That of a file server may differ from ours."""
+    append(scratch := scratch_path(folder), b"")
+    try:
+        return os.path.getmtime(scratch)
+    finally:
+        os.unlink(scratch)
+
+
+def link_to_folder(link: str, target: str) -> None:
+    """It replaces a link that is there."""
+    os.symlink(target, scratch := scratch_path(os.path.dirname(link)), target_is_directory=True)
+    try:
+        os.replace(scratch, link)
+    except OSError:
+        os.unlink(scratch)
+        # Windows cannot rename onto a link to a folder, so there the link is missing for a moment.
+        if os.path.islink(link):
+            os.unlink(link)
+        os.symlink(target, link, target_is_directory=True)
+
+
 def replace(source: str, target: str) -> None:
     _despite_readers(lambda: os.replace(source, target))
 

@@ -3,22 +3,25 @@
 Later releases must read all of this. They may add events and fields, so a reader ignores those that it does not know.
 """
 
+import contextlib
 import json
 import os
 import re
 import struct
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 from rankpump._results.names import Sink
 from rankpump._results.rank_result import RankResult, Receipt
 from rankpump._results.result import Result
 
-FORMAT = 1
+FORMAT = 2
 
 SIGN_OF_LIFE = 10.0
 """A launcher writes down the time this often, so that a reader on another host can tell that it still runs."""
+SILENT_AFTER = 6 * SIGN_OF_LIFE
+_LONGEST_SIGN = 256
 
 Fields = dict[str, Any]
 
@@ -31,35 +34,54 @@ RECORDS = ".rankpump"
 ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,9})")
 RESULT_FILE = re.compile(r"result(?:\.node-([0-9]{1,9}))?\.json")
 EVENTS_FILE = re.compile(r"events(?:\.node-([0-9]{1,9}))?\.jsonl")
+SIGN_FILE = re.compile(r"alive(?:\.node-[0-9]{1,9})?\.txt")
 RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{6}")
+CONCURRENT_FOLDER = re.compile(rf"concurrent-({RUN_ID.pattern})")
 DEFAULT_LOG = re.compile(r"rank-([0-9]{1,9})\.(stdout|stderr)\.log")
 PART = re.compile(rf"(.+)\.({RUN_ID.pattern})\.([0-9]{{14}})", re.DOTALL)
 
 
-def new_run_id() -> str:
+def run_id_at(when: float) -> str:
     """The time in UTC, to the microsecond."""
-    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{nanoseconds // 1000:06}"
+    seconds, microseconds = divmod(round(when * 1e6), 10**6)
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{microseconds:06}"
+
+
+def time_of_run_id(run: str) -> float:
+    import datetime  # deferred: it is needed only if a clock has been wrong
+
+    return datetime.datetime.strptime(f"{run}+0000", "%Y%m%d-%H%M%S-%f%z").timestamp()
+
+
+def concurrent_path(folder: str, run: str) -> str:
+    """Where a run writes if another is alive in the folder."""
+    return os.path.join(folder, f"concurrent-{run}")
+
+
+def records_path(root: str, run: str) -> str:
+    return os.path.join(root, RECORDS, run)
 
 
 def attempt_folder(root: str, attempt: int) -> str:
     return os.path.join(root, f"attempt-{attempt}") if attempt else root
 
 
-def result_path(root: str, attempt: int, node: int | None) -> str:
-    return os.path.join(attempt_folder(root, attempt), f"result{_of_node(node)}.json")
+def result_path(root: str, attempt: int | None, node: int | None) -> str:
+    """Of one attempt's result, or for None, of the run's."""
+    folder = root if attempt is None else os.path.join(root, f"attempt-{attempt}")
+    return os.path.join(folder, f"result{_of_node(node)}.json")
 
 
 def events_path(root: str, run: str, node: int | None) -> str:
-    return os.path.join(root, RECORDS, run, f"events{_of_node(node)}.jsonl")
+    return os.path.join(records_path(root, run), f"events{_of_node(node)}.jsonl")
 
 
 def index_path(root: str, run: str, node: int | None) -> str:
-    return os.path.join(root, RECORDS, run, f"times{_of_node(node)}.bin")
+    return os.path.join(records_path(root, run), f"times{_of_node(node)}.bin")
 
 
 def sign_path(root: str, run: str, node: int | None) -> str:
-    return os.path.join(root, RECORDS, run, f"alive{_of_node(node)}.txt")
+    return os.path.join(records_path(root, run), f"alive{_of_node(node)}.txt")
 
 
 def part_path(log: str, run: str, offset: int) -> str:
@@ -74,6 +96,14 @@ def describe_log(path: str, has_limit: bool) -> str:
 
 def _of_node(node: int | None) -> str:
     return "" if node is None else f".node-{node}"
+
+
+class Sign(NamedTuple):
+    """A launcher's sign of life."""
+
+    time: float  # as the run's lines and events have it
+    system_time: float = 0.0  # it is earlier if the system's clock has been set back; format 1 has none
+    process: str | None = None
 
 
 # The index of times. src/workers/index.rs writes it too.
@@ -150,6 +180,9 @@ DIAGNOSIS: dict[str, tuple[object, object]] = {
 """Each field's shape, and what a reader takes if it has another. So no diagnosis keeps an exit from being read."""
 
 RESULT = {"format": int, **_OUTCOME, "ranks": [_RANK]}
+RESULT_NAMES = {"run": str, "attempt": _count}
+"""From format 2 on, a result says what it is of."""
+
 EVENTS: dict[str, Mapping[str, object]] = {
     "run": {
         "format": int,
@@ -210,20 +243,21 @@ def encode_event(event: str, when: float, fields: Fields) -> bytes:
     return json.dumps({"time": when, "event": event, **fields}).encode() + b"\n"
 
 
-def encode_sign(when: float) -> bytes:
+def encode_sign(sign: Sign) -> bytes:
     """It is always as long, since it is written over the last."""
-    return b"%010d\n" % when
+    return f"{sign.time:014.3f} {sign.system_time:014.3f} {sign.process or ''}\n".encode()
 
 
-def encode_result(result: Result, run: str | None, final: str | None, trimmed: Mapping[tuple[int, str], int]) -> str:
+def encode_result(result: Result, run: str | None, attempt: int, trimmed: Mapping[tuple[int, str], int]) -> str:
     """The text of result.json. `trimmed` is by rank and stream."""
-    fields: Fields = {"format": FORMAT, **outcome_fields(result)}
+    fields: Fields = {"format": FORMAT, "run": run, "attempt": attempt, **outcome_fields(result)}
     if result.returncode == 0 and result.outcome == "stopped":
         fields["stopped"] = True
     if result._forgotten.failed:
         fields["forgotten_failures"] = result._forgotten.failed
-    fields |= {"run": run, "culprit": result.culprit.rank if result.culprit else None}
-    fields |= {"final": final} if final else {}
+    if result._launcher.error:
+        fields["error"] = result._launcher.error
+    fields["culprit"] = result.culprit.rank if result.culprit else None
     ranks = [rank_fields(rank, trimmed) | {"error": rank.error} for rank in result]
     return json.dumps(fields | {"ranks": ranks}) + "\n"
 
@@ -237,6 +271,7 @@ def outcome_fields(result: Result) -> Fields:
 
 def rank_fields(rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
     fields = {name: value for name, value in rank._public().items() if name != "killed" or value}
+    fields["exited"] = rank._exited_at
     return fields | {
         name: _receipt_fields(receipt, trimmed.get((rank.rank, name))) for name, receipt in rank._receipts()
     }
@@ -249,7 +284,7 @@ def _receipt_fields(receipt: Receipt, trimmed: int | None) -> Fields:
 
 def exit_fields(attempt: int, rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
     """They hold all that a report says of the rank, so a report needs no log, and is the same as the launcher's."""
-    fields = {"attempt": attempt, **rank_fields(rank, trimmed), "exited": rank._exited_at, "order": rank._exit_order}
+    fields = {"attempt": attempt, **rank_fields(rank, trimmed), "order": rank._exit_order}
     return fields | {"diagnosis": _diagnosis_fields(rank) if rank._outputs else None}
 
 
@@ -289,9 +324,18 @@ def decode_event(line: bytes) -> Fields | None:
     return _checked(event, EVENTS[event["event"]]) if event["event"] in EVENTS else None
 
 
-def decode_sign(text: bytes) -> float:
-    """0 if there is none yet."""
-    return int(text) if text.strip().isdigit() and _time(int(text)) else 0
+def read_sign(file: BinaryIO) -> Sign | None:
+    words = file.read(_LONGEST_SIGN).decode(errors="replace").strip().split(" ", 2)
+    with contextlib.suppress(ValueError):
+        if all(map(_time, times := [float(word) for word in words[:2]])):
+            return Sign(times[0], times[1] if times[1:] else 0.0, words[2] if words[2:] else None)
+    return None
+
+
+def run_named_in(result: BinaryIO) -> str | None:
+    """The id in a result's file. Version 0.1.0 wrote none."""
+    found = re.search(rb'"run": "([-0-9]+)"', result.read(1 << 16))
+    return found[1].decode() if found else None
 
 
 def decode_result(text: bytes) -> Fields:
@@ -333,6 +377,7 @@ def rank_from(fields: Fields, **private: object) -> RankResult:
                 bytes_read=receipt["bytes_read"], tail=b"", idle=receipt["idle"], reason=receipt["reason"]
             )
     made |= {"_command": "", "_running": False, "_logs": {}, "_remark": ""}
+    made["_exited_at"] = fields["exited"] if _time(fields.get("exited")) else None
     if said := fields.get("diagnosis"):
         made |= _private_fields_from(said)
     return RankResult(**made | private)
@@ -366,5 +411,5 @@ def newer_format(text: bytes) -> str | None:
     """Words for a result or a run's first event that says it is of a later format. The rest may have any shape."""
     found = re.search(rb'"format": *([0-9]{1,9})', text[:200])
     if found and int(found[1]) > FORMAT:
-        return f"it is of format {int(found[1])}, and this rankpump knows only {FORMAT}: upgrade it to read all"
+        return f"it is of format {int(found[1])}, and this rankpump knows none above {FORMAT}: upgrade it to read all"
     return None

@@ -3,25 +3,27 @@
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable, Sequence
 
 from rankpump._engine.interface import INDEX_TAG, Route
 from rankpump._os import files
 from rankpump._results import folder_format
-from rankpump._results.folder_format import ATTEMPT_FOLDER, RECORDS, RESULT_FILE, RUN_FIELD, Fields
+from rankpump._results.folder_format import RECORDS, RESULT_FILE, RUN_FIELD, Fields
+from rankpump._results.outcome import Tally
 from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
 from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink
-from rankpump._sinks.folder import naming
+from rankpump._sinks.folder import claims, naming
 from rankpump._sinks.folder.chronicle import Chronicle, Trimmed
 from rankpump._sinks.folder.record import EventWriter
+from rankpump._sinks.folder.results import ResultFiles, set_old_results_aside
 from rankpump._sinks.folder.trimming import Trimmer
 from rankpump._sinks.host import AttemptView, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._sinks.template import Template
 from rankpump._util import checks
+from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Steps, Until
 
 _RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
@@ -61,7 +63,7 @@ class LogDir(QueuedSink):
         self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
-        self._stored: dict[int, Result] = {}  # of the first attempt and the latest
+        self._has_sequel = False  # another attempt is to follow the one whose result is being stored
         self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
         self._is_closing = False
 
@@ -69,18 +71,28 @@ class LogDir(QueuedSink):
         return f"LogDir({self._given!r})"
 
     def _open(self) -> None:
-        node = self._host.node
-        self._node, self._start, self._is_closing = node and node.number, int(time.time()), False
-        # Only a real write shows whether the folder is writable, and that should be known before any rank starts.
+        """From now on the folder reads as this run's, whatever fails later."""
         try:
-            self._run = naming.choose_run(self._template, node)
-            self._root = self._template.replace(RUN_FIELD, self._run)
-            self._index = folder_format.index_path(self._root, self._run, self._node)
-            files.append(trial := naming.scratch_path(self._root), b"")
-            os.unlink(trial)
-            files.append(self._index, b"")
+            place = claims.take_place(self._template, node := self._host.node)
+            try:
+                self._begin(place)
+            except BaseException:
+                place.sign.remove()
+                raise
+            finally:
+                if place.is_first:
+                    set_old_results_aside(place.root, place.run, range(node.total if node else 0))
         except OSError as error:
             raise files.explain(error, "to the log folder", self._given) from None
+        if RUN_FIELD in self._template:
+            naming.link_latest(self._template, self._run)
+
+    def _begin(self, place: claims.Place) -> None:
+        node, self._run, self._root, self._sign = self._host.node, place.run, place.root, place.sign
+        self._node, self._start, self._is_closing = node and node.number, int(unix_time()), False
+        self._must_tell_of_subfolder = place.is_subfolder
+        self._index = folder_format.index_path(self._root, self._run, self._node)
+        files.append(self._index, b"")
         if self._limit:
             self._trimmer = Trimmer(self._limit, self._run, self._index, self._start)
             self._queue = self._host.open_queue(self._spec._replace(consumer=self._trimmer))
@@ -89,15 +101,32 @@ class LogDir(QueuedSink):
             self._queue = self._host.open_queue(self._spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
             self._files = LogFiles(self._queue, self._host.loop.warn)
             self._queue.keep_index(self._index, self._start)
-        self._events = EventWriter(self._root, self._run, self._node, self._host.open_queue)
+        self._events = EventWriter(
+            folder_format.events_path(self._root, self._run, self._node), self._sign, self._host.open_queue
+        )
         self._chronicle = Chronicle(self._events, self._run, node.total if node else 1, self._start, self._limit)
+        self._results = ResultFiles(self._root, self._node, self._encode_result)
+        self._events.flush()  # first, so that a reader finds the run that the result names
+        empty = Result(timed_out=False, complete=False, lost={}, _ranks={}, _tally=Tally())
+        self._results.set(empty._while_running(), 0, has_sequel=False)
+        self._results.write()
+
+    def _before_adding(self) -> None:
+        self._tell_of_subfolder()
+
+    def _tell_of_subfolder(self) -> None:
+        """Not as it opens, since the pump's owner has yet to say where warnings go."""
+        if self._must_tell_of_subfolder:
+            self._must_tell_of_subfolder = False
+            subfolder = folder_format.concurrent_path(self._given, self._run)
+            self._host.loop.warn(f"another run is using {self._given}, so this one writes to {subfolder}")
 
     def _route(self, stream: StreamFacts) -> Route:
         attempt, (name,) = stream.rank.attempt, self._name.fill(stream)
         self._chronicle.stream_opening(attempt)
         folder = folder_format.attempt_folder(self._root, attempt)
         path = os.path.normpath(os.path.join(folder, name))
-        is_ours = path == folder_format.result_path(self._root, attempt, self._node) or RECORDS in name.split("/")
+        is_ours = RESULT_FILE.fullmatch(os.path.basename(path)) or RECORDS in name.split("/")
         if is_ours or not path.startswith(os.path.join(folder, "")):
             raise ValueError(f"the log name {name!r} is not that of a file of its own inside {self._given!r}")
         owner = self._owners.setdefault(os.path.normcase(path), stream)
@@ -168,6 +197,12 @@ class LogDir(QueuedSink):
             del self._owners[os.path.normcase(path)]
             self._files.discard(path)
 
+    def _result_taken(self, result: Result, attempt: int) -> None:
+        table = self._host.table
+        self._has_sequel = not self._is_closing and (table.expects_ranks or attempt < table.attempt.number)
+        if result.returncode is not None or self._is_closing:
+            self._chronicle.result_known(attempt, result, self._trimmed(attempt))
+
     def _note(self, name: str, fields: dict[str, object]) -> None:
         self._events.add(name, fields)
 
@@ -188,6 +223,7 @@ class LogDir(QueuedSink):
         return self._files.lost
 
     def _check_files(self, is_final: bool) -> None:
+        self._tell_of_subfolder()
         with self._trimmer.lock if self._trimmer else contextlib.nullcontext():
             have_logs_gone = self._files.check(is_final)
         with contextlib.suppress(OSError):
@@ -196,26 +232,18 @@ class LogDir(QueuedSink):
                 self._queue.keep_index(self._index, self._start)
         if self._events.is_missing():
             self._flush_events()
-        for attempt in list(self._stored) if have_logs_gone else ():  # the results may have gone with them
-            self._write_result(attempt)
+        if have_logs_gone:
+            self._results.note_deletion()
+            self._write_results()
 
     def _store(self, result: Result, attempt: int, is_final: bool) -> None:
-        if not self._stored:
-            self._flush_events()  # first, so that a reader finds the run that the result names
-            self._set_old_results_aside()
-            if RUN_FIELD in self._template:
-                naming.link_latest(self._template, self._run)
-        is_new = attempt not in self._stored
-        kept = {number: earlier for number, earlier in self._stored.items() if not 0 < number < attempt}
-        self._stored = kept | {attempt: result}
-        self._write_result(attempt)
-        if is_new and attempt and 0 in self._stored:
-            self._write_result(0)  # it names the last attempt's
-        if is_final and (result.returncode is not None or self._is_closing):
-            self._chronicle.result_known(attempt, result, self._trimmed(attempt))
+        self._results.set(result, attempt, is_final and self._has_sequel)
+        self._write_results()
         if is_final and self._is_closing:
             self._events.add("end", {})
         self._flush_events()
+        if is_final and self._is_closing:
+            self._sign.remove()
 
     def _flush_events(self) -> None:
         try:
@@ -223,30 +251,15 @@ class LogDir(QueuedSink):
         except OSError as error:
             self._events.queue.fail(error)
 
-    def _write_result(self, attempt: int) -> None:
-        path, last = (folder_format.result_path(self._root, n, self._node) for n in (attempt, max(self._stored)))
-        final = None if attempt else self._relative(last)
-        text = folder_format.encode_result(self._stored[attempt], self._run, final, self._trimmed(attempt))
-        scratch = naming.scratch_path(os.path.dirname(path))
+    def _write_results(self) -> None:
         try:
-            files.append(scratch, text.replace("\n", os.linesep).encode())
-            files.replace(scratch, path)
+            self._results.write()
         except OSError as error:
-            self._paths[_RESULT_TAG] = path
+            self._paths[_RESULT_TAG] = error.filename
             self._queue.fail(error, _RESULT_TAG)
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(scratch)
 
-    def _set_old_results_aside(self) -> None:
-        """An earlier run's would look like this run's: those of its restarts, and of nodes that this run lacks."""
-        index, count = (node.number, node.total) if (node := self._host.node) else (0, 0)
-        for folder in ["", *filter(ATTEMPT_FOLDER.fullmatch, files.names_in(self._root))] if index == 0 else []:
-            for found in filter(None, map(RESULT_FILE.fullmatch, files.names_in(os.path.join(self._root, folder)))):
-                is_replaced_soon = not folder and (int(found[1]) < count if found[1] else not count)
-                if not is_replaced_soon:
-                    with contextlib.suppress(OSError):
-                        files.replace(path := os.path.join(self._root, folder, found[0]), f"{path}.old")
+    def _encode_result(self, result: Result, attempt: int) -> str:
+        return folder_format.encode_result(result, self._run, attempt, self._trimmed(attempt))
 
     def _trimmed(self, attempt: int) -> Trimmed:
         return self._trimmer.trimmed[attempt] if self._trimmer else {}

@@ -45,7 +45,7 @@ LAUNCHERS = {
     "spawn": "rankpump.Pump().spawn(args); hang()",
     "spawn with no pipe": "rankpump.Pump().spawn(args, stdout=-3, stderr=-3); hang()",
     "spawn by a thread that has ended": "threading.Thread(target=rankpump.Pump().spawn, args=[args]).start(); hang()",
-    "a second pump": "first = rankpump.Pump(); first.spawn(['true']); rankpump.Pump().spawn(args); first.close(); hang()",
+    "a second pump": "(one := rankpump.Pump()).spawn(['true']); rankpump.Pump().spawn(args); one.close(); hang()",
     "a fork": "rankpump.Pump().spawn(args); os.fork() or (await_file('saved'), os._exit(0)); hang()",
 }
 

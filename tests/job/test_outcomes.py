@@ -79,7 +79,7 @@ def test_a_pump_of_ranks_that_exit_are_stopped_or_are_forgotten(ranks):
 @example([1], 1, "SIGTERM", True)
 @example([1], 1, "stop", False)
 def test_a_job_that_fails_restarts_and_then_ends_somehow(failures, restarts, ending, is_command):
-    """Rank 1 fails once with each code. The ranks exit with 0 when they are stopped, which must not look like success."""
+    """Rank 1 fails once with each code. A rank that is stopped exits with 0, which must not look like success."""
     folder, is_exhausted = next(FOLDERS), len(failures) > restarts
     ending = "exit" if is_exhausted else {"stop": "SIGTERM"}.get(ending, ending) if is_command else ending
     ending = "stop" if ending == "SIGTERM" and not is_command else ending
@@ -131,8 +131,8 @@ def test_an_exception_of_the_launcher_is_no_success():
 
 def test_the_status_is_the_culprits_and_not_that_of_a_victim_who_exits_first():
     program = py("""
-        if RANK == 0: touch('pid', os.getpid()); raise RuntimeError('[gloo/transport/tcp/pair.cc:534] Connection closed by peer')
-        await_file('pid'); time.sleep(0.5); err('ValueError: bad batch\\n'); os._exit(42)
+        if RANK == 0: touch('lost'); raise RuntimeError('[gloo/transport/tcp/pair.cc:534] Connection closed by peer')
+        await_file('lost'); time.sleep(0.5); err('ValueError: bad batch\\n'); os._exit(42)
     """)
     assert command("run", "-n", 2, "--log-dir", "logs", *program).returncode == 42
     check_folder("logs", "failed", 42)

@@ -187,7 +187,8 @@ def test_what_is_in_a_ranks_session_ends_with_a_job_that_fails(keep_going):
     rank = [
         "sh",
         "-c",
-        "sleep 100 >/dev/null 2>&1 & echo $! >new$RANK; mv new$RANK pid$RANK; [ $RANK = 0 ] || { until [ -e pid0 ]; do sleep 0.01; done; exit 3; }",
+        "sleep 100 >/dev/null 2>&1 & echo $! >new$RANK; mv new$RANK pid$RANK; "
+        "[ $RANK = 0 ] || { until [ -e pid0 ]; do sleep 0.01; done; exit 3; }",
     ]
     assert run(rank, 2, keep_going=keep_going, sinks=[]).returncode == 3
     assert not is_alive(read_pid("pid0"))
@@ -196,7 +197,8 @@ def test_what_is_in_a_ranks_session_ends_with_a_job_that_fails(keep_going):
 
 def test_a_daemon_of_a_job_that_succeeds_is_left_alone():
     assert command("run", "sh", "-c", "sleep 100 >/dev/null 2>&1 & echo $! >pid").returncode == 0
-    assert is_alive(daemon := read_pid("pid"))
+    daemon = read_pid("pid")
+    assert is_alive(daemon)
     os.kill(daemon, signal.SIGKILL)
 
 

@@ -59,7 +59,8 @@ ENDINGS = {
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_slow_callback_gets_every_line_at(ending):
     slow = "lambda line: (time.sleep(0.03), print(line.text))"  # 15 s for all, on the launcher's clock
-    setup = f"import rankpump\n{fast_clock(10)}args = {py('numbered(50)')!r}\npump = rankpump.Pump(rankpump.Callback({slow}))"
+    setup = f"import rankpump\n{fast_clock(10)}args = {py('numbered(50)')!r}\n"
+    setup += f"pump = rankpump.Pump(rankpump.Callback({slow}))"
     done = subprocess.run(script(f"{setup}\n{ENDINGS[ending]}"), capture_output=True, timeout=PATIENCE)
     assert done.stdout.splitlines() == numbered(50).splitlines()
     assert b"to take the last output" in done.stderr

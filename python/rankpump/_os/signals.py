@@ -1,6 +1,7 @@
 """Which signals a launcher takes, and how it then does what one of them would have done."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -43,21 +44,25 @@ def behind(error: BaseException | None) -> int | None:
     """The signal that has led to this exception, as when a handler of SIGTERM calls `sys.exit`."""
     if isinstance(error, KeyboardInterrupt):
         return signal.SIGINT
-    handlers = [(number, getattr(signal.getsignal(number), "__code__", None)) for number in ENDING]
     step = error.__traceback__ if error else None
     while step:
-        if numbers := [number for number, code in handlers if code is step.tb_frame.f_code]:
-            return _received_by(step.tb_frame, numbers)
+        if number := _handled_in(step.tb_frame):
+            return number
         step = step.tb_next
     # From Python 3.11 on, `asyncio.run` turns Ctrl-C into a cancellation, and only its handler keeps the count.
     runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
     return signal.SIGINT if error is not None and bool(getattr(runner, "_interrupt_count", None)) else None
 
 
-def _received_by(handler: FrameType, candidates: list[int]) -> int:
-    """One function may handle several signals. Its arguments then say which one came, if it has named them."""
-    named = [value for value in handler.f_locals.values() if type(value) is int and value in candidates]
-    return named[0] if named else signal.SIGTERM if signal.SIGTERM in candidates else candidates[0]
+def _handled_in(frame: FrameType) -> int | None:
+    """The ending signal whose handler runs in this frame. It is known by its arguments: the number, and a frame."""
+    values = [one for value in frame.f_locals.values() for one in (value[:2] if type(value) is tuple else [value])]
+    for number, interrupted in itertools.pairwise(values):
+        if type(number) is int and number in ENDING and type(interrupted) is FrameType:
+            return number
+    # A handler may delete the arguments that it does not use.
+    own = [number for number in ENDING if getattr(signal.getsignal(number), "__code__", None) is frame.f_code]
+    return signal.SIGTERM if signal.SIGTERM in own else next(iter(own), None)
 
 
 def handled_outside_python() -> set[int]:

@@ -11,6 +11,7 @@ from rankpump._sinks.console.blocks import Blocks
 from rankpump._sinks.host import TableView
 
 _WINDOW = 0.4
+_STRAIGHT_OUT = "destination"  # the place of the lines that are not held in a rank's block
 
 
 class Speaker(NamedTuple):
@@ -43,11 +44,14 @@ class Arrangement:
         self._open_lines: dict[Hashable, Speaker] = {}
 
     def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
-        self._show(self._label(speaker, block, when, is_piece, place=None))
+        self._show(self._label(speaker, block, when, is_piece, _STRAIGHT_OUT))
 
     def say(self, message: str) -> None:
         self.release(everything=True)
-        self._show("\n" + message if message and self._open_lines.pop(None, None) else message)
+        if message and _STRAIGHT_OUT in self._open_lines:
+            del self._open_lines[_STRAIGHT_OUT]
+            self._show("\n")
+        self._show(message)
 
     def end_rank(self, speaker: Speaker) -> None:
         """The last of the rank's streams has ended."""

@@ -472,3 +472,15 @@ def test_a_flood_of_ctrl_c_ends_the_launcher(way, run):
             time.sleep(0.003)
         assert terminal.process.returncode in (130, -signal.SIGINT)
     eventually(lambda: not any(is_alive(read_pid(f"pid{number}")) for number in range(4)))
+
+
+def test_a_terminal_whose_writes_block_as_on_macos_gets_every_line():
+    launcher = script(f"""
+        import types, rankpump
+        from rankpump._sinks.console import destination
+        destination.sys = types.SimpleNamespace(platform="darwin")
+        rankpump.run({py("numbered(2000, 50)")!r})
+    """)
+    with Terminal(launcher) as terminal:
+        assert terminal.finish() == 0
+        assert terminal.lines() == [f"[0] {line}" for line in numbered(2000, 50).decode().splitlines()]

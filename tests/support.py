@@ -71,9 +71,9 @@ def fast_clock(rate):
     return f"from rankpump._util.clock import CLOCK; CLOCK.set_rate({rate})\n"
 
 
-def fast_rankpump(rate):
+def fast_rankpump(rate, before=""):
     """The command, with such a clock."""
-    return script(fast_clock(rate) + "from rankpump._cli import main; sys.exit(main())")
+    return script(fast_clock(rate) + before + "from rankpump._cli import main; sys.exit(main())")
 
 
 def with_descendant(code, then=""):

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from servers import SSH
 
+from rankpump import open_logs
 from support import (
     RANKPUMP,
     await_files,
@@ -29,7 +30,7 @@ from support import (
 
 pytestmark = both_engines
 
-RATE = 15  # so a host's minute of patience takes 4 s
+RATE = 10  # so a host's minute of patience takes 6 s
 
 
 class Relay:
@@ -91,7 +92,8 @@ def relay():
 
 
 @pytest.mark.parametrize("reaction", ["os._exit(0)", "None"], ids=["it saves", "it must be killed"])
-def test_a_rank_behind_a_silent_link_has_ended_before_its_restart_begins(relay, reaction):
+@pytest.mark.parametrize("may_ask", [True, False], ids=["a new login tells", "only the time tells"])
+def test_a_rank_behind_a_silent_link_has_ended_before_its_restart_begins(relay, reaction, may_ask):
     program = py(f"""
         import signal
         if os.environ['RANKPUMP_ATTEMPT'] == '1':
@@ -100,7 +102,8 @@ def test_a_rank_behind_a_silent_link_has_ended_before_its_restart_begins(relay, 
         touch('pid', os.getpid()); hang()
     """)
     flags = ["--hosts", "node1", "--ssh", relay.ssh, "--max-restarts", "1"]
-    with started([*fast_rankpump(RATE), "run", *flags, *program]) as launcher:
+    before = "" if may_ask else "from rankpump._launch.doubt import Doubt; Doubt._is_confirmed = lambda *_: False\n"
+    with started([*fast_rankpump(RATE, before), "run", *flags, *program]) as launcher:
         await_files("pid")
         relay.go_silent()
         said = launcher.stderr.read().decode()
@@ -120,7 +123,7 @@ def test_a_rank_that_cannot_be_reached_is_not_called_killed(relay):
         said = launcher.stderr.read().decode()
     assert "rank 0 on node1 may still run" in said
     assert "killed" not in said
-    assert '"killed": false' in Path("logs/result.json").read_text()
+    assert not open_logs("logs").result()[0].killed
     eventually(lambda: not is_alive(rank))
 
 

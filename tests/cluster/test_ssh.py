@@ -107,7 +107,7 @@ def test_a_missing_program_or_folder_is_named():
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_nothing_stays_running_on_the_hosts(name):
-    with started([*RANKPUMP, "run", *REMOTE, *STUBBORN]) as launcher:
+    with started([*RANKPUMP, "run", *REMOTE, "--stop-timeout", "2", *STUBBORN]) as launcher:
         pids = everyone()
         launcher.send_signal(getattr(signal, name))
         if name == "SIGINT":
@@ -121,7 +121,9 @@ def test_a_rank_that_ignores_the_request_is_killed():
         job.reconfigure(1)
         pid = read_pid("pid")
         job.stop(0.2)
-        assert job.wait().returncode == -9
+        (rank,) = job.wait()
+    assert rank.returncode == -9
+    assert rank.killed
     eventually(lambda: not is_alive(pid))
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rankpump import Job
+from rankpump import Job, run
 from rankpump._launch.hosts import Host, parse_file, parse_list, rank_counts
 from support import unix_only
 
@@ -140,3 +140,9 @@ def test_the_limit_on_ranks_counts_what_n_makes_of_the_hosts(line, n):
 def test_an_endless_file_is_refused():
     with pytest.raises(ValueError, match="more than 64 MiB"):
         parse_file("/dev/zero")
+
+
+@unix_only("ssh launcher")
+def test_too_many_ranks_on_many_hosts_are_refused_before_any_is_placed():
+    with pytest.raises(ValueError, match="262,144"):
+        run(["true"], 4096, hosts="n[1-10000]", ssh="false")

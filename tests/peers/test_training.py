@@ -4,6 +4,8 @@ import contextlib
 import os
 import shlex
 import socket
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -59,3 +61,32 @@ def test_a_restart_resumes_from_the_checkpoint_and_reaches_the_same_model(where)
     lines = lines_of([[*launcher, "--max-restarts=1", "--restart-delay=1", str(SCRIPTS / "ddp.py"), "--crash"]])
     assert (places_in(lines), sum("resumed at step 3" in line for line in lines)) == (unbroken, 4)
     assert any(line.startswith("rankpump: rank 1") and "caused the failure" in line for line in lines)
+
+
+TRAINER = [sys.executable, str(SCRIPTS / "with_trainer.py")]
+
+
+@pytest.mark.parametrize("case", ["alone", "under a script", "over ssh", "after a peer's failure"])
+def test_a_trainer_with_workers_leaves_a_whole_checkpoint_when_it_is_stopped(case):
+    Path("job.sh").write_text(f"echo starting\n{shlex.join(TRAINER)}\necho went on\n")
+    # The third rank stands for a part of the job outside the group: a Trainer cannot save once its group is broken.
+    with_peer = (
+        f"[ $RANK = 2 ] || WORLD_SIZE=2 exec {shlex.join(TRAINER)}; until [ -e fail ]; do sleep 0.1; done; exit 3"
+    )
+    args = {
+        "alone": [*RUN, "-n", "2", *TRAINER],
+        "under a script": [*RUN, "-n", "2", "bash", "job.sh"],
+        "over ssh": [*RUN, "--hosts", "node1,node2", *launchers_for("ssh")[0][-2:], *TRAINER],
+        "after a peer's failure": [*RUN, "-n", "3", "sh", "-c", with_peer],
+    }[case]
+    with open("said", "wb") as said, started(args, stdout=said, stderr=said) as launcher:
+        while not (os.path.exists("training0") and os.path.exists("training1")):
+            assert launcher.poll() is None, Path("said").read_text()
+            time.sleep(0.1)
+        Path("fail").touch() if "failure" in case else launcher.terminate()
+        assert launcher.wait() == (3 if "failure" in case else 143), Path("said").read_text()
+    assert "killed" not in Path("said").read_text()
+    (checkpoint,) = Path("output").glob("checkpoint-*")
+    names = {path.name for path in checkpoint.iterdir()}
+    assert names >= {"model.safetensors", "optimizer.pt", "trainer_state.json", "rng_state_0.pth", "rng_state_1.pth"}
+    assert not any("incomplete" in name for name in names)

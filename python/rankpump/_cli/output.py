@@ -48,7 +48,7 @@ def say_last_words(controls: Controls, result: Result, words: list[str]) -> int:
     """Says the words and the sinks' errors, after the close. Returns the exit status that the sinks call for."""
     if controls.has_reader_left():
         return READER_LEFT
-    error = controls.sink_error(result)
+    error, words = controls.sink_error(result), [*controls.late_warnings, *words]
     for text in [*words, str(error)] if error else words:
         say(text, is_urgent=lambda: controls.is_hurried)
     return SINK_FAILED if error else 0

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 
 from rankpump._job.driver import Run
 from rankpump._job.inherited_input import InheritedInput
-from rankpump._launch.local import Doubt, Launcher
+from rankpump._launch.local import Launcher
 from rankpump._launch.request import StartRequest
 from rankpump._os import cgroup
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.table import Attempt, RankExited
-from rankpump._util.clock import CLOCK
 from rankpump._util.ranges import name_ranks
 from rankpump._util.threads import Parker, Reply
 from rankpump._util.waiting import Deadline, Steps, Until
@@ -114,8 +113,8 @@ class Attempts:
         """Its ranks have ended, and another attempt may follow."""
         loop = self._parts.loop
         if self.launcher.is_remote and (doubt := (yield from loop.on_helper("disconnect", self.launcher.end_attempt))):
-            loop.warn(f"{_describe(doubt)}; no new rank starts before then")
-            yield Until(is_cancelled, doubt.sure_at)
+            loop.warn(f"{doubt}: waiting for that")
+            yield from loop.on_helper("doubt", lambda: doubt.wait_until_sure(is_cancelled))
         yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
         yield from self._parts.sinks.store(attempt)
 
@@ -124,7 +123,7 @@ class Attempts:
         if self.inherited_input:
             self.inherited_input.tell_if_undelivered()
         if doubt := self.launcher.end_attempt():
-            self._parts.loop.warn(_describe(doubt))
+            self._parts.loop.warn(str(doubt))
 
     @contextlib.contextmanager
     def ranks_suspended(self) -> Iterator[None]:
@@ -145,8 +144,3 @@ class Attempts:
 
     def _await_ranks_in_mid_start(self) -> Steps[None]:
         yield Until(lambda: not (self._is_mid_start or self._parts.intake.being_added), Deadline(_START_PATIENCE))
-
-
-def _describe(doubt: Doubt) -> str:
-    seconds = max(1, doubt.sure_at.at - CLOCK.now())
-    return f"{doubt.who} may still run, out of reach; a rank that has lost its launcher ends within {seconds:.0f} s"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rankpump._job.driver import JobTimedOut, Run
 from rankpump._job.inherited_input import InheritedInput
 from rankpump._job.job import Job
-from rankpump._pump.pump_loop import Warned
+from rankpump._pump.pump_loop import Drained, Warned
 from rankpump._pump.sink_set import SinkFailed
 from rankpump._pump.stopping import RanksKilled, finish_files
 from rankpump._results.names import Error
@@ -40,8 +40,12 @@ class Controls:
         self._parts = parts = owner._parts
         self.is_hurried = False  # the command must end, even if nobody reads what it says
         self._console = console
+        parts.closer.tells_of_losses = False  # the command's report does
         parts.sinks.tell_of_failure = self._tell_of_failure
-        parts.loop.subscribe(Warned, lambda event: console._say(f"rankpump: {event.text}", "stderr"))
+        self.late_warnings: list[str] = []  # those that came when the console had closed
+        self._is_console_closed = False
+        parts.loop.subscribe(Drained, lambda _: setattr(self, "_is_console_closed", True))
+        parts.loop.subscribe(Warned, self._show_warning)
 
     @property
     def playback(self) -> "Playback":
@@ -103,6 +107,12 @@ class Controls:
         queues = self._console_queues()
         while queues[1:] and any(map(SinkQueue.is_behind, queues)) and not is_cut_short():
             self._parts.loop.run(_until_caught_up(queues))
+
+    def _show_warning(self, event: Warned) -> None:
+        if self._is_console_closed:
+            self.late_warnings.append(event.text)
+        else:
+            self._console._say(f"rankpump: {event.text}", "stderr")
 
     def _console_queues(self) -> list[SinkQueue]:
         return [queue for queue, sink in self._parts.sinks.queues.items() if sink is self._console]

@@ -45,6 +45,7 @@ class Agent:
         self.gone: set[int] = set()  # the sessions in which the host has found no process left
         self.lost_at: float | None = None  # when the session ended, or was given up; no beat has been sent since
         self.is_silent = False
+        self.machine = session.answer[0]  # the host's name for itself
         self.on_exit: dict[int, Callable[[int], None]] = {}  # by rank number; each gets the exit code
         self.on_loss: list[Callable[[], None]] = []
         self._session, self._has_hung_up = session, False

@@ -4,7 +4,7 @@ import _socket  # `socket` takes ten times as long to import
 import errno
 import os
 import sys
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from rankpump._launch import descriptors
 from rankpump._launch.environment import Environment, World
@@ -13,19 +13,14 @@ from rankpump._launch.request import StartRequest, cannot_start
 from rankpump._os import host
 from rankpump._sinks.host import Node
 from rankpump._util import deferred
-from rankpump._util.waiting import Deadline
+
+if TYPE_CHECKING:
+    from rankpump._launch.doubt import Doubt
 
 if sys.platform != "win32":
     from rankpump._launch.batches import BatchStarter
 
 TORCHS_PORT = 29500
-
-
-class Doubt(NamedTuple):
-    """Ranks whose end their hosts have not confirmed."""
-
-    who: str
-    sure_at: Deadline  # when they will have ended by themselves
 
 
 class Launcher:
@@ -71,7 +66,7 @@ class Launcher:
     def flush_signals(self) -> None:
         """Returns when the signals that were sent have left this process, which is about to be suspended."""
 
-    def end_attempt(self) -> Doubt | None:
+    def end_attempt(self) -> "Doubt | None":
         """The ranks have all ended, as far as we can see. It may block."""
         return None
 

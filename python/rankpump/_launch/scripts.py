@@ -65,6 +65,21 @@ end
 """
 
 
+def for_lost_ranks(token: str, sessions: list[int]) -> str:
+    """It only looks. It answers when these sessions are empty, or after half a minute that they are not."""
+    return f"""{{
+{FUNCTIONS}
+state=running looks=150
+while [ $((looks -= 1)) -ge 0 ] && [ $state = running ]; do
+  if [ -n "$(sessions_and_groups {" ".join(map(str, sessions))} 2>/dev/null)" ]; then sleep 0.2; else state=gone; fi
+done
+echo {token}{END_OF_LOGIN} >&2
+printf '\\n%s\\n' "{token} $(uname -n) $state"
+exit 0
+}}
+"""
+
+
 def for_rank(token: str, folders: list[str], order: Order, merge_stderr: bool) -> str:
     """A script that prints its group and pid, and becomes the rank only after it is sent `environment_line`.
 

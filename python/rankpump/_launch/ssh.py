@@ -1,6 +1,7 @@
 """Starts a job's ranks on other hosts, with an ssh session each, and one more for each host to signal them through."""
 
 import ipaddress
+import itertools
 import math
 import os
 import random
@@ -12,9 +13,10 @@ from rankpump._launch import descriptors, scripts
 from rankpump._launch.agent import LEASE, Agent
 from rankpump._launch.connection import ANSWER_TIMEOUT, Session, SessionSpec, cannot_start_on
 from rankpump._launch.connector import Connector
+from rankpump._launch.doubt import Doubt
 from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
-from rankpump._launch.hosts import parse_file, parse_list
-from rankpump._launch.local import Doubt, Launcher
+from rankpump._launch.hosts import Host, parse_file, parse_list, rank_counts
+from rankpump._launch.local import Launcher
 from rankpump._launch.plan import MASTER_PORTS, Order, Plan, Seat
 from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.request import StartRequest
@@ -26,10 +28,8 @@ from rankpump._pump.stopping import TIMEOUT_AFTER_SIGNAL
 from rankpump._pump.table import RankState
 from rankpump._util.checks import KeywordError
 from rankpump._util.clock import CLOCK
-from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline
 
-_MARGIN = 1.1, 3.0  # a factor and seconds, since a host counts by `sleep 1`, which takes longer on a busy one
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _MOST_LOGIN_TEXTS, _MOST_LOGIN_LINES = 3, 20
 
@@ -66,7 +66,7 @@ class SshLauncher(Launcher):
         self._limit = 0.0  # from SIGTERM to SIGKILL, for ranks that have lost us
 
     def seats(self, n: int | None) -> list[Seat]:
-        places = [(node, host.name, host.slots or n or host.allotted) for node, host in enumerate(self._hosts.values())]
+        places = zip(itertools.count(), self._hosts, rank_counts(self._hosts.values(), n))
         local = [(local_rank, count, name, node) for node, name, count in places for local_rank in range(count)]
         return [Seat(rank, *place) for rank, place in enumerate(local)]
 
@@ -141,13 +141,11 @@ class SshLauncher(Launcher):
     def _doubt_about(self, ranks: list[tuple[RankState, RemoteRank]]) -> Doubt | None:
         if not ranks:
             return None
-        hosts, last_beat = (
-            sorted({rank.host or "" for rank, _ in ranks}),
-            max(one.agent.lost_at or 0 for _, one in ranks),
-        )
-        where = hosts[0] + (f" and {len(hosts) - 1} more" if hosts[1:] else "")
-        sure_at = last_beat + (LEASE + self._limit) * _MARGIN[0] + _MARGIN[1]
-        return Doubt(f"{name_ranks(rank.number for rank, _ in ranks)} on {where}", Deadline(sure_at - CLOCK.now()))
+        places: dict[Host, tuple[str, list[int]]] = {}
+        for rank, control in ranks:
+            places.setdefault(self._hosts[rank.host or ""], (control.agent.machine, []))[1].append(control.group)
+        last_beat = max(control.agent.lost_at or 0 for _, control in ranks)
+        return Doubt(self._ssh, [rank.number for rank, _ in ranks], places, last_beat + LEASE + self._limit)
 
     def _have_watched(self, orders: list[Order], sessions: dict[int, Session], request: StartRequest) -> None:
         """Returns when each host has confirmed that it watches its ranks. It may have been lost since its login."""

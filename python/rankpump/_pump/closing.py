@@ -39,6 +39,7 @@ class Closer:
     ) -> None:
         self._engine, self._table, self._sinks, self._intake = engine, table, sinks, intake
         self._loop, self._stopper, self._stuck_sinks = loop, stopper, stuck_sinks
+        self.tells_of_losses = True
         self._deadline = Deadline(None)
         self._is_under_way = self._is_hurried = False
 
@@ -121,7 +122,7 @@ class Closer:
         slow = {sink for queue, sink in self._sinks.queues.items() if queue.was_given_up}
         deadline = Deadline(_LOGGING_TIME)
         for sink, count in self._sinks.lost().items():
-            if sink in slow:
+            if sink in slow and self.tells_of_losses:
                 self._loop.warn(f"{sink!r} lost {count:,} bytes: it had not taken them when the pump closed")
         yield Until(self._loop.has_logged_all, deadline)
         yield from self._sinks.store(self._table.attempt, is_last=True)

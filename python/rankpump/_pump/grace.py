@@ -33,6 +33,8 @@ class Grace:
     def begin(self, rank: RankState, seconds: float | None) -> None:
         """If it has begun already, the earlier end holds. A stream that we feed, such as a file, needs no grace."""
         keys = [stream.facts.key for stream in rank.streams.values() if not (stream.reason or stream.is_fed)]
+        if rank.control and rank.control.may_still_run():
+            seconds = 0  # its connection is lost, and only our own ssh holds the pipes
         if keys and not self._loop.is_closing:
             self._loop.publish(GraceBegan(rank))
             if rank not in self._unannounced:

@@ -37,14 +37,16 @@ def test_nothing_is_taken_unless_the_rank_reads():
 FAILING_ONCE = py("out(f'{len(sys.stdin.readlines())}\\n'); sys.exit(os.environ['RANKPUMP_ATTEMPT'] == '0')")
 
 
-def test_a_restart_reads_a_file_from_where_the_first_attempt_did():
+@pytest.mark.parametrize("flags", [[], ["--stdin", "all"]])
+def test_a_restart_reads_a_file_from_where_the_first_attempt_did(flags):
     Path("data").write_bytes(b"a\nb\nc\n")
     with open("data", "rb", buffering=0) as data:
         data.read(2)
-        done = command("run", "--max-restarts", 1, *FAILING_ONCE, stdin=data)
+        done = command("run", "--max-restarts", 1, *flags, *FAILING_ONCE, stdin=data)
     assert done.stdout == "[0] 2\n[0] 2\n"
     assert "--stdin" not in done.stderr
 
 
-def test_a_restart_says_that_a_pipe_cannot_be_read_again():
-    assert "--stdin" in command("run", "--max-restarts", 1, *FAILING_ONCE, input="a\n").stderr
+@pytest.mark.parametrize("flags", [[], ["--stdin", "all"]])
+def test_a_restart_says_that_a_pipe_cannot_be_read_again(flags):
+    assert "--stdin" in command("run", "--max-restarts", 1, *flags, *FAILING_ONCE, input="a\n").stderr

@@ -160,4 +160,4 @@ def test_restarted_ranks_all_get_the_same_input():
     """)
     with open("input") as file:
         done = command("run", "-n", 4, "--stdin", "all", "--max-restarts", 1, "--keep-going", *program, stdin=file)
-    assert len({line[4:] for line in done.stdout.splitlines()}) == 1
+    assert [line[4:] for line in done.stdout.splitlines()] == ["20000000"] * 4

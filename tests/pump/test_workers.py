@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, both_engines, started, unix_only
+from support import PATIENCE, both_engines, linux_only, started, unix_only
 
 CASES = [sys.executable, str(Path(__file__).with_name("worker_cases.py"))]
 every_method = pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
@@ -95,3 +95,8 @@ def test_a_pump_does_not_move_the_exit_of_multiprocessing_before_the_users_handl
 @unix_only("fork")
 def test_workers_that_are_forked_at_once_do_not_hold_each_others_pipes():
     run_case("started_by_many_threads", "fork")
+
+
+@linux_only
+def test_a_workers_child_ends_with_a_stop():
+    run_case("stop_reaches_children", "fork")

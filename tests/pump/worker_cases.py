@@ -140,6 +140,19 @@ def stop(context):
         assert all(rank.stopped for rank in result)
 
 
+def serve_with_a_child():
+    print(subprocess.Popen(["sleep", "100"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid)
+    signal.pause()
+
+
+def stop_reaches_children(context):
+    with rankpump.Pump(ready := rankpump.Handshake("")) as pump:
+        launch(pump, context, "start", serve_with_a_child)
+        child = int(ready.wait(PATIENCE)[0].text)
+        pump.stop()
+    assert not os.path.exists(f"/proc/{child}/fd/1")
+
+
 def exception_stops_workers(context):
     with raises(KeyError, "mine"), rankpump.Pump(ready := rankpump.Handshake("ready")) as pump:
         process = launch(pump, context, "start", serve)

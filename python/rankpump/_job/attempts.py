@@ -70,6 +70,8 @@ class Attempts:
             parts.watching.begin()
         if self.inherited_input and seats[0].rank == 0:
             launcher.plan.is_stdin_inherited = self.inherited_input.prepare(run.attempt.number, launcher.is_remote)
+        if parts.stdin.forwarder and reader != "prompt":
+            self._repeat_input(is_restart=run.is_only or run.was_ready)
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
         if run.is_only and not run.attempt.number:
             self._warn_of_absent_ranks(size)
@@ -81,6 +83,12 @@ class Attempts:
         if reader != "none" and not parts.stdin.forwarder and not request.is_cancelled():
             parts.stdin.forward(None, self._choose_reader)
         return size
+
+    def _repeat_input(self, is_restart: bool) -> None:
+        stdin = self._parts.stdin
+        if not stdin.rewind() and is_restart and stdin.forwarder and not stdin.forwarder.is_terminal:
+            option = "--stdin" if self.is_command else "stdin="
+            self._parts.loop.warn(f"what {option} has forwarded cannot be sent again, unless stdin is a file")
 
     def _may_start_more(self, is_cancelled: Callable[[], bool]) -> bool:
         """On the starter. It sets its own flag before it reads the other, so that it and Ctrl-Z never both go ahead."""

@@ -323,7 +323,7 @@ def run(
         grace: How many seconds a descendant may hold a pipe open after its rank's exit. None waits for EOF.
         merge_stderr: Sends each rank's stderr into its stdout, which keeps the order of the two.
         stdin: Who gets the launcher's input: "none", "all", a rank's number, or "prompt" for the rank that last
-            showed a prompt. After a restart, the new ranks get the input that has not been forwarded yet.
+            showed a prompt. After a restart, a file is sent again; of a pipe, the new ranks get the rest.
         pty: Gives the ranks pseudo-terminals, so that they print as they do at a terminal.
         ready_timeout: How many seconds the ranks have to print their `ready` lines.
         max_restarts: How often all ranks are started again after a failure or a hang.

@@ -4,10 +4,10 @@ import contextlib
 import os
 
 
-def identity() -> str | None:
-    """Of this process: its system since the boot, its pid and its start. None without Linux's /proc."""
+def identity(pid: int | None = None) -> str | None:
+    """Of a process, or this one: its system since the boot, its pid and its start. None without Linux's /proc."""
     with contextlib.suppress(OSError):
-        return f"{_system()} {os.getpid()} {_start_of(str(os.getpid()))}"
+        return f"{_system()} {pid or os.getpid()} {_start_of(str(pid or os.getpid()))}"
     return None
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -148,6 +149,9 @@ class Feeder:
             rank.is_ending = True
             self._write_next(rank)
 
+    def withdraw_eof(self) -> None:
+        self._is_at_eof = False
+
     def close(self, only: RankInput | None = None) -> None:
         """Closes the pipe now, and drops the backlog."""
         for rank in self._chosen(only):
@@ -223,13 +227,17 @@ class Forwarder:
         self._reader: CancellableReader | None = None
         self._read: Callable[[], bytes | str] = bytes
         self._head = b""  # what the file object had buffered
-        self._is_terminal = self._is_held = self._is_cancelled = False
+        self.is_terminal = self._is_held = self._is_cancelled = False
+        self.start: int | None = None  # where it began to read, in a regular file
+        self.ended: Reply[None] = Reply()
         if file is None or getattr(file, "closed", False):
             return
         if (descriptor := file if isinstance(file, int) else _descriptor_of(file)) is not None:
-            self._is_terminal = os.isatty(descriptor)
+            self.is_terminal = os.isatty(descriptor)
             self._reader = CancellableReader(os.dup(descriptor))  # a copy, since the caller may close the file
             self._head, self._read = buffers.unread(file), self._reader.read
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                self.start = os.lseek(descriptor, 0, os.SEEK_CUR) - len(self._head)
         elif not isinstance(file, int) and hasattr(file, "read"):
             self._read = lambda: getattr(file, "read1", file.read)(PIECE_SIZE)
         else:
@@ -241,6 +249,7 @@ class Forwarder:
 
     def cancel(self) -> None:
         self._is_cancelled = True
+        self._loop.wake()
         if self._reader:
             self._reader.cancel()
 
@@ -253,7 +262,7 @@ class Forwarder:
         try:
             while self._loop.run(self._until_wanted()) and (data := self._head or self._read()):
                 self._head = b""
-                if self._is_terminal and isinstance(data, bytes) and data.endswith(b"\n"):
+                if self.is_terminal and isinstance(data, bytes) and data.endswith(b"\n"):
                     screens.note_echo(data.decode(errors="replace").rstrip("\r\n"))
                 self._pass_on(data.encode() if isinstance(data, str) else bytes(data))
         except (OSError, ValueError) as error:
@@ -262,13 +271,14 @@ class Forwarder:
             self.release()
         if not self._is_cancelled:
             self._loop.post(lambda: self._feeder.end(later_ranks_too=True))
+        self.ended.set(None)
 
     def _pass_on(self, data: bytes) -> None:
         if not self._choose_reader:
             self._loop.run(self._send(data, None))
             return
         for line in io.BytesIO(data):
-            if not (to := self._amid_line or self._choose_reader(line, self._is_terminal)):
+            if not (to := self._amid_line or self._choose_reader(line, self.is_terminal)):
                 self._is_cancelled = True
                 return
             self._amid_line = None if line.endswith(b"\n") else to
@@ -276,7 +286,7 @@ class Forwarder:
 
     def _until_wanted(self) -> Steps[bool]:
         """False once it is cancelled, or the stdin thread has ended."""
-        is_wanted = yield Until(lambda: not self._is_held and self._feeder.has_hungry_rank())
+        is_wanted = yield Until(lambda: self._is_cancelled or (not self._is_held and self._feeder.has_hungry_rank()))
         return is_wanted and not self._is_cancelled
 
     def _send(self, data: bytes, to: RankInput | None) -> Steps[None]:

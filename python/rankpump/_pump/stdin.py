@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import os
 import sys
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
@@ -62,6 +63,17 @@ class Stdin:
         if self.forwarder:
             raise StateError("forward_stdin() has been called already")
         self.forwarder = self._start_feeder().forward(sys.stdin if file is None else file, choose_reader)
+
+    def rewind(self) -> bool:
+        """On the starter. If `sys.stdin` is a regular file, it ends the forwarding, so that it can begin afresh."""
+        if not (forwarder := self.forwarder) or forwarder.start is None:
+            return False
+        forwarder.cancel()
+        forwarder.ended.get()
+        self._submit(lambda feeder: feeder.withdraw_eof()).get()
+        os.lseek(sys.stdin.fileno(), forwarder.start, os.SEEK_SET)
+        self.forwarder = None
+        return True
 
     def open(self, rank: RankInput, descriptor: int, head: bytes) -> None:
         """On the starter. It waits, because forwarded input skips the pump's loop and could overtake the rank."""

@@ -14,6 +14,9 @@ from rankpump._os.process import ProcessControl
 if sys.platform != "win32":
     from rankpump._os.workers.shared_exit import share
 
+if sys.platform == "linux":
+    from rankpump._os.workers.children import Descendants
+
 _LATE_CODE = 1.0  # the seconds to wait for another thread to store the exit code that it has collected
 _POLL_INTERVAL = 0.01
 
@@ -87,3 +90,24 @@ class WorkerControl(ProcessControl):
 
     def was_stopped_by_its_owner(self, code: int) -> bool:
         return self.process.was_terminated and code < 0
+
+    if sys.platform == "linux":
+        _descendants: Descendants | None = None
+        _are_descendants_asked = False
+
+        def terminate(self) -> None:
+            if self.process.poll() is None:
+                self._descendants = Descendants(self.process.pid)
+            super().terminate()
+
+        def kill(self) -> None:
+            super().kill()
+            if self._descendants:
+                self._descendants.send_signal(signal.SIGKILL)
+
+        def may_have_survivors(self) -> bool:
+            """The worker has exited, and needs its descendants no more. So they are asked to end now."""
+            if self._descendants and not self._are_descendants_asked:
+                self._are_descendants_asked = True
+                self._descendants.send_signal(signal.SIGTERM)
+            return bool(self._descendants and self._descendants.running())

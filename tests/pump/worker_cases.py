@@ -243,7 +243,7 @@ def server_is_killed(context):
         ready.wait(PATIENCE)
         os.kill(multiprocessing.forkserver._forkserver._forkserver_pid, signal.SIGKILL)
         os.kill(rank.pid, signal.SIGKILL)
-        assert pump.wait(PATIENCE).report() == "rank 0: output ended, exit unknown"
+        assert pump.wait(PATIENCE).outcome == "unknown"
 
 
 def interrupted(context):

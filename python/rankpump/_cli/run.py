@@ -36,7 +36,7 @@ def record_bad_usage(argv: Sequence[str]) -> None:
         if flag in ("--log-dir", "--log_dir"):
             from rankpump._results.folder_format import RECORDS  # deferred, like `LogDir`
 
-            if "{run}" in path or os.path.isdir(os.path.join(path, RECORDS)):
+            if os.path.isdir(os.path.join(path.replace("{run}", "latest"), RECORDS)):
                 refusal.record(_log_dirs(path), "the command line was wrong", BAD_USAGE)
             return
 

@@ -12,9 +12,9 @@ _MAX_LINE = 1 << 20
 
 
 def record(sinks: Iterable[Sink], text: str, exit_status: int) -> None:
-    """In each of these sinks that stores a result. The caller can use them again afterwards."""
+    """In each of these sinks that may have stored an earlier result. The caller can use them again afterwards."""
     for sink in sinks:
-        if isinstance(sink, BaseSink) and sink._is_durable and not sink._given_host:
+        if isinstance(sink, BaseSink) and not sink._given_host and sink._may_have_earlier_run():
             with contextlib.suppress(Exception):  # the refusal is the error to tell of
                 _record_in(sink, text, exit_status)
 

@@ -115,6 +115,10 @@ class BaseSink(Sink):
         """The descriptors of the terminals that it draws on."""
         return []
 
+    def _may_have_earlier_run(self) -> bool:
+        """Before it is opened."""
+        return False
+
     def _describe_failure(self, queue: SinkQueue) -> str:
         error = queue.error
         return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)

@@ -70,6 +70,9 @@ class LogDir(QueuedSink):
     def __repr__(self) -> str:
         return f"LogDir({self._given!r})"
 
+    def _may_have_earlier_run(self) -> bool:
+        return os.path.exists(self._template.replace(RUN_FIELD, "latest"))
+
     def _open(self) -> None:
         """From now on the folder reads as this run's, whatever fails later."""
         try:

@@ -9,7 +9,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use crate::event::{Event, Reason};
+pub use crate::event::{Event, Mishap, Reason};
 use crate::queue::Queue;
 pub use crate::queue::batch::{Batch, Kind};
 pub use crate::queue::{Overflow, Progress};
@@ -179,6 +179,14 @@ impl Engine {
     pub fn keep_index(&self, queue: usize, path: PathBuf, start: f64) {
         let queue = &mut self.shared.lock().queues[queue];
         (queue.index_start, queue.new_index) = (Some(start), Some(path));
+    }
+
+    pub fn keep_trying(&self, queue: usize) {
+        self.shared.lock().queues[queue].keeps_trying = true;
+    }
+
+    pub fn take_mishaps(&self, queue: usize) -> Vec<Mishap> {
+        std::mem::take(&mut self.shared.lock().queues[queue].mishaps)
     }
 
     pub fn put(&self, queue: usize, message: &[u8], line_break: &[u8]) {

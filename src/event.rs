@@ -12,6 +12,13 @@ pub enum Reason {
     Error,
 }
 
+/// What has befallen a file of a writer that keeps trying. `rankpump._engine.interface.Mishap` has the details.
+#[derive(Debug)]
+pub enum Mishap {
+    Refused { tag: u32, offset: u64, size: u64, error: io::Error },
+    Emptied { tag: u32, offset: u64, position: u64 },
+}
+
 #[derive(Debug)]
 pub enum Event {
     /// The process that is watched under this number has exited.
@@ -24,6 +31,8 @@ pub enum Event {
     Progress(usize),
     /// This queue's writer could not write to the file with this tag.
     WriteFailed(usize, u32, io::Error),
+    /// This queue has mishaps to take.
+    Mishaps(usize),
     /// This queue's backlog could not go to disk.
     SpillFailed(usize, io::Error),
     /// One of the engine's threads has panicked, with this message.

@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyList};
 
-use crate::engine::{self, Destination, Event, Form, Overflow, Reason, RouteSpec, Taken};
+use crate::engine::{self, Destination, Event, Form, Mishap, Overflow, Reason, RouteSpec, Taken};
 use crate::sys::adopt;
 
 const FORMS: [(&str, Form); 7] = [
@@ -96,8 +96,18 @@ fn event_tuple(event: Event) -> EventTuple {
         Event::CaughtUp => ("caught up", 0, 0, None),
         Event::Progress(queue) => ("progress", queue, 0, None),
         Event::WriteFailed(queue, tag, error) => ("write failed", queue, tag, Some(os_error(error))),
+        Event::Mishaps(queue) => ("mishaps", queue, 0, None),
         Event::SpillFailed(queue, error) => ("spill failed", queue, 0, Some(os_error(error))),
         Event::Crashed(text) => ("crashed", 0, 0, Some(PyRuntimeError::new_err(text))),
+    }
+}
+
+type MishapTuple = (&'static str, u32, u64, u64, Option<PyErr>);
+
+fn mishap_tuple(mishap: Mishap) -> MishapTuple {
+    match mishap {
+        Mishap::Refused { tag, offset, size, error } => ("refused", tag, offset, size, Some(os_error(error))),
+        Mishap::Emptied { tag, offset, position } => ("emptied", tag, offset, position, None),
     }
 }
 
@@ -270,6 +280,14 @@ impl Engine {
 
     fn keep_index(&self, queue: usize, path: PathBuf, start: f64) {
         self.0.keep_index(queue, path, start);
+    }
+
+    fn keep_trying(&self, queue: usize) {
+        self.0.keep_trying(queue);
+    }
+
+    fn take_mishaps(&self, queue: usize) -> Vec<MishapTuple> {
+        self.0.take_mishaps(queue).into_iter().map(mishap_tuple).collect()
     }
 
     fn split_lines<'py>(&self, py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyList>> {

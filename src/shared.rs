@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Event, Reason};
+use crate::event::{Event, Mishap, Reason};
 use crate::queue::batch::Batch;
 use crate::queue::{Next, Queue};
 use crate::stream::Stream;
@@ -52,6 +52,13 @@ impl State {
     pub fn fail_queue(&mut self, id: usize, event: Event) {
         self.queues[id].detach(true);
         self.events.push(event);
+    }
+
+    pub fn note_mishaps(&mut self, id: usize, mishaps: Vec<Mishap>) {
+        if self.queues[id].mishaps.is_empty() {
+            self.events.push(Event::Mishaps(id));
+        }
+        self.queues[id].note_mishaps(mishaps);
     }
 }
 

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
+use crate::event::Mishap;
 use batch::{Batch, Head, Kind};
 use spill_file::Extent;
 
@@ -65,6 +66,9 @@ pub struct Queue {
     pub index_start: Option<f64>,
     /// The index's path, until the writer has picked it up.
     pub new_index: Option<PathBuf>,
+    /// A write that fails does not end its writer.
+    pub keeps_trying: bool,
+    pub mishaps: Vec<Mishap>,
     pub tally: Arc<Tally>,
     /// Files that the writer has yet to pick up, by tag.
     pub new_files: Vec<(u32, File)>,
@@ -105,6 +109,8 @@ pub struct Queue {
     settled: u64,
     accepted_weight: u64,
     refused_weight: u64,
+    /// The part of `accepted_weight` that its files have refused.
+    skipped_weight: u64,
     /// The part of `refused_weight` that no message has mentioned.
     unannounced: u64,
     /// It takes nothing more.
@@ -117,6 +123,8 @@ impl Queue {
             has_writer,
             index_start: None,
             new_index: None,
+            keeps_trying: false,
+            mishaps: Vec::new(),
             tally: Arc::default(),
             new_files: Vec::new(),
             latched: HashSet::new(),
@@ -143,6 +151,7 @@ impl Queue {
             settled: 0,
             accepted_weight: 0,
             refused_weight: 0,
+            skipped_weight: 0,
             unannounced: 0,
             detached: false,
         }
@@ -182,6 +191,15 @@ impl Queue {
     pub fn count_dropped(&mut self, weight: usize) {
         self.refused_weight += weight as u64;
         self.unannounced += weight as u64;
+    }
+
+    pub fn note_mishaps(&mut self, mishaps: Vec<Mishap>) {
+        for mishap in mishaps {
+            if let Mishap::Refused { size, .. } = mishap {
+                self.skipped_weight += size;
+            }
+            self.mishaps.push(mishap);
+        }
     }
 
     pub fn is_dropping(&self) -> bool {
@@ -305,10 +323,9 @@ impl Queue {
     }
 
     pub fn progress(&self) -> Progress {
-        let mut lost = self.refused_weight;
-        if self.tally.discarded.load(Relaxed) {
-            lost += self.accepted_weight - self.tally.delivered.load(Relaxed);
-        }
+        let undelivered = self.accepted_weight - self.tally.delivered.load(Relaxed);
+        let lost =
+            self.refused_weight + if self.tally.discarded.load(Relaxed) { undelivered } else { self.skipped_weight };
         Progress { accepted: self.accepted, settled: self.settled, lost, blocked: self.is_blocked() }
     }
 

@@ -1,7 +1,7 @@
 //! Writes one queue to its files, on a thread of its own, because any write can block.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -10,79 +10,118 @@ use rustc_hash::FxHashMap;
 
 use super::index::{INDEX_TAG, Index};
 use super::turn::Turn;
-use crate::event::Event;
-use crate::queue::Tally;
+use crate::event::{Event, Mishap};
 use crate::queue::batch::{Batch, Kind, Record};
+use crate::queue::{Queue, Tally};
 use crate::shared::{Shared, Taken};
 use crate::sys;
 
 /// How soon a writer that waits for a full pipe notices that it was given up on.
 const CANCEL_CHECK: Duration = Duration::from_millis(100);
+const INDEX_RETRY: Duration = Duration::from_millis(200);
 
-/// By tag.
-type Files = FxHashMap<u32, File>;
+struct Writer {
+    /// By tag.
+    files: FxHashMap<u32, File>,
+    index: Option<Index>,
+    tally: Arc<Tally>,
+    keeps_trying: bool,
+    mishaps: Vec<Mishap>,
+}
 
 pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
     let tally = shared.lock().queues[id].tally.clone();
-    let mut files = Files::default();
-    let (mut batch, mut index) = (Batch::default(), None::<Index>);
-    while let Taken::Batch(next) = shared.take(id, None, batch.bytes, |queue| {
-        if let Some(path) = queue.new_index.take() {
-            index.get_or_insert_with(|| Index::new(path)).close();
-        }
-        for (tag, file) in queue.new_files.drain(..) {
-            files.insert(tag, file);
-            index.iter_mut().for_each(|index| index.forget(tag));
-        }
-    }) {
-        batch = next;
+    let mut writer =
+        Writer { files: FxHashMap::default(), index: None, tally, keeps_trying: false, mishaps: Vec::new() };
+    let mut batch = Batch::default();
+    loop {
+        let timeout = writer.index.as_ref().is_some_and(Index::is_behind).then_some(INDEX_RETRY);
+        batch = match shared.take(id, timeout, batch.bytes, |queue| writer.pick_up(queue)) {
+            Taken::Batch(next) => next,
+            Taken::Nothing => Batch::default(),
+            Taken::Exhausted => break,
+        };
         let _turn = turn.hold();
-        if let Err((tag, error)) = write_batch(&batch, &mut files, index.as_mut(), &tally) {
+        if let Err((tag, error)) = writer.write_batch(&batch) {
             return shared.lock().fail_queue(id, Event::WriteFailed(id, tag, error));
         }
+        if !writer.mishaps.is_empty() {
+            shared.lock().note_mishaps(id, std::mem::take(&mut writer.mishaps));
+        }
     }
+    // A reader finds out by itself that times are missing.
+    let _ = writer.index.as_mut().map(Index::write);
 }
 
-/// The index is written last, so that it never names bytes that are not there yet. An error comes with its tag.
-fn write_batch(
-    batch: &Batch,
-    files: &mut Files,
-    mut index: Option<&mut Index>,
-    tally: &Tally,
-) -> Result<(), (u32, io::Error)> {
-    for record in batch.records() {
-        let tag = record.head.tag;
-        if let (Some(index), Some(file)) = (&mut index, files.get(&tag)) {
-            index.add(&record, file).map_err(|error| (tag, error))?;
+impl Writer {
+    fn pick_up(&mut self, queue: &mut Queue) {
+        if let Some(path) = queue.new_index.take() {
+            self.index.get_or_insert_with(|| Index::new(path)).restart();
         }
-        deliver(&record, files, tally).map_err(|error| (tag, error))?;
+        self.files.extend(queue.new_files.drain(..));
+        self.keeps_trying = queue.keeps_trying;
     }
-    if let Some(index) = index.filter(|_| !tally.discarded.load(Relaxed)) {
-        index.write().map_err(|error| (INDEX_TAG, error))?;
-        if files.is_empty() {
+
+    /// The index is written last, so that it never names bytes that are not there yet. An error comes with its tag.
+    fn write_batch(&mut self, batch: &Batch) -> Result<(), (u32, io::Error)> {
+        for record in batch.records() {
+            self.deliver(&record)?;
+        }
+        let Some(index) = &mut self.index else { return Ok(()) };
+        let outcome = index.write();
+        if self.files.is_empty() {
             index.close();
         }
+        outcome.or_else(|error| self.refuse(INDEX_TAG, 0, 0, error))
     }
-    Ok(())
+
+    fn deliver(&mut self, record: &Record) -> Result<(), (u32, io::Error)> {
+        let (tag, before) = (record.head.tag, self.tally.delivered.load(Relaxed));
+        let file = self.files.get(&tag).ok_or((tag, ErrorKind::NotFound.into()))?;
+        let offset = self.index.as_mut().map_or(0, |index| index.offset(tag, file));
+        let mut written = 0;
+        let mut outcome = write_record(record, file, &self.tally, &mut written);
+        if outcome.is_err() && self.keeps_trying && record.weight != record.data.len() as u64 {
+            // Half of a JSON object would spoil the next.
+            let _ = take_back(file, std::mem::take(&mut written) as u64);
+            self.tally.delivered.store(before, Relaxed);
+        }
+        self.mishaps.extend(self.index.as_mut().and_then(|index| index.add(record.head, written as u64, file)));
+        if record.head.kind == Kind::End {
+            outcome = self.files.remove(&tag).map_or(Ok(()), sys::close);
+        }
+        let missing = record.weight - (self.tally.delivered.load(Relaxed) - before);
+        outcome.or_else(|error| self.refuse(tag, offset + written as u64, missing, error))
+    }
+
+    fn refuse(&mut self, tag: u32, offset: u64, size: u64, error: io::Error) -> Result<(), (u32, io::Error)> {
+        if !self.keeps_trying {
+            return Err((tag, error));
+        }
+        self.mishaps.push(Mishap::Refused { tag, offset, size, error });
+        Ok(())
+    }
 }
 
-fn deliver(record: &Record, files: &mut Files, tally: &Tally) -> io::Result<()> {
-    if record.head.kind == Kind::End {
-        return files.remove(&record.head.tag).map_or(Ok(()), sys::close);
-    }
-    let file = files.get(&record.head.tag).ok_or(ErrorKind::NotFound)?;
-    let (mut written, mut credited) = (0, 0);
-    while written < record.data.len() && !tally.discarded.load(Relaxed) {
-        written += write_once(file, &record.data[written..])?;
+fn write_record(record: &Record, file: &File, tally: &Tally, written: &mut usize) -> io::Result<()> {
+    let mut credited = 0;
+    while *written < record.data.len() && !tally.discarded.load(Relaxed) {
+        *written += write_once(file, &record.data[*written..])?;
         // In proportion: exact for bytes as they came, close for labelled lines.
-        let due = (u128::from(record.weight) * written as u128 / record.data.len() as u128) as u64;
+        let due = (u128::from(record.weight) * *written as u128 / record.data.len() as u128) as u64;
         tally.delivered.fetch_add(due - credited, Relaxed);
         credited = due;
-        if written < record.data.len() {
+        if *written < record.data.len() {
             sys::wait_writable(file, CANCEL_CHECK);
         }
     }
     Ok(())
+}
+
+/// Cuts off the bytes that have just been appended, unless somebody else's have come after them.
+fn take_back(mut file: &File, count: u64) -> io::Result<()> {
+    let end = file.stream_position()?;
+    if count > 0 && end >= count && file.metadata()?.len() == end { file.set_len(end - count) } else { Ok(()) }
 }
 
 /// Writes for up to 0.1 s and gives the count, so that a caller in Python can check whether it was given up on.

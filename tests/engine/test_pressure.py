@@ -187,7 +187,9 @@ def test_a_log_past_the_file_size_limit_gives_one_error_and_status_74():
     done = command("run", "--log-dir", "logs", *py("numbered(10_000)"), preexec_fn=limit)
     assert (done.returncode, done.stdout.count("\n")) == (74, 10_000)
     assert re.fullmatch(
-        r"rankpump: LogDir\('logs'\) failed and lost 700,000 bytes: .*stdout.log: File too large\n", done.stderr
+        r"rankpump: cannot write .*stdout.log \(File too large\): .*\n"
+        r"rankpump: LogDir\('logs'\) failed and lost 700,000 bytes: .*stdout.log: File too large\n",
+        done.stderr,
     )
 
 

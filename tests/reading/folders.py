@@ -58,4 +58,4 @@ def make_up(reads, node=None, nodes=1, has_ended=True):
     events += [("end", reads[-1][0] + 0.01, {})] * has_ended
     lines = (folder_format.encode_event(name, START + seconds, fields) for name, seconds, fields in events)
     Path(folder_format.events_path("logs", RUN, node)).write_bytes(b"".join(lines))
-    Path(folder_format.index_path("logs", RUN, node)).write_bytes(entries.take())
+    Path(folder_format.index_path("logs", RUN, node)).write_bytes(entries.unwritten)

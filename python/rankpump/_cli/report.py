@@ -24,7 +24,7 @@ def report(options: argparse.Namespace) -> int:
         except OSError as error:
             raise files.explain(error, "the page", options.html) from None
     text = _as_json(run, summary) if options.json else f"{summary.text()}\n"
-    return output.print_all(text) or int(not summary.has_succeeded)
+    return output.print_all(text) or int(not summary.has_succeeded) or output.SINK_FAILED * summary.has_lost_logs
 
 
 def _as_json(run: Run, summary: Summary) -> str:

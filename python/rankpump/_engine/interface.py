@@ -16,7 +16,7 @@ END: Final = 4  # of the route's stream
 MESSAGE: Final = 5  # words of the launcher or of the queue itself
 
 EVERYTHING: Final = sys.maxsize
-INDEX_TAG: Final = 1  # stands for the index in a "write failed"; no stream has this tag
+INDEX_TAG: Final = 1  # stands for the index in a mishap; no stream has this tag
 
 Record = tuple[int, int, float, bytes]
 """Kind, the route's tag, the time of the read, data."""
@@ -25,7 +25,16 @@ Event = tuple[str, int, int, BaseException | None]
 """What happened, to which process, stream or queue, the tag of a file, and the error.
 
 A process has "exited". A stream's end is named by its reason. A queue reports "progress" (something that was asked
-for has changed), "write failed" or "spill failed". The engine itself has "caught up", or may have "crashed".
+for has changed), "mishaps", "write failed" or "spill failed". The engine itself has "caught up", or may have "crashed".
+"""
+
+Mishap = tuple[str, int, int, int, OSError | None]
+"""What has befallen a file, its tag, an offset in its log, a number and the error.
+
+| It has | The number is |
+|---|---|
+| "refused" a write | how many of the rank's bytes are left out at that offset; they get no offsets |
+| been "emptied" or replaced | where in the file the byte at that offset is; the earlier ones have gone |
 """
 
 
@@ -199,7 +208,17 @@ class Engine(TextHelpers, Protocol):
         """The queue's writer appends to the file at `path` when the bytes of each write were read.
 
         Its ticks count from the Unix time `start`. Call it before the first stream, and again if the file is new.
+        A log's offsets begin at the position of its descriptor.
         """
+
+    def keep_trying(self, queue: int) -> None:
+        """A write that fails no longer ends the queue's writer: its bytes count as lost, and the next is tried.
+
+        No part of a JSON object is left behind. The index loses nothing, since its entries wait in memory.
+        """
+
+    def take_mishaps(self, queue: int) -> list[Mishap]:
+        """Those of a writer that keeps trying, since the last call. An event says when there are some."""
 
     def put(self, queue: int, message: bytes, line_break: bytes) -> None:
         """Queues a message, which is never dropped. `line_break` goes first if the bytes before it end mid-line."""

@@ -1,6 +1,7 @@
 """Opens, names, hands over and closes files and descriptors."""
 
 import contextlib
+import errno
 import io
 import os
 import stat
@@ -77,6 +78,29 @@ def write_all(descriptor: int, data: bytes | bytearray) -> None:
     done = 0
     while done < len(data):
         done += os.write(descriptor, data[done:] if done else data)
+
+
+def write_from(descriptor: int, buffer: bytearray) -> None:
+    """Empties the buffer. After an error, it has what is yet to be written."""
+    while buffer:
+        del buffer[: os.write(descriptor, buffer)]
+
+
+def take_back(descriptor: int, count: int) -> None:
+    """Cuts off the bytes that have just been appended, if it can, and if nobody else's have come after them."""
+    with contextlib.suppress(OSError):
+        if 0 < count <= (end := os.lseek(descriptor, 0, os.SEEK_CUR)) == os.fstat(descriptor).st_size:
+            os.ftruncate(descriptor, end - count)
+
+
+def seek(descriptor: int, position: int) -> None:
+    """A pipe has no position."""
+    with contextlib.suppress(OSError):
+        os.lseek(descriptor, position, os.SEEK_SET)
+
+
+def is_out_of_room(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def append(path: str, data: bytes) -> None:

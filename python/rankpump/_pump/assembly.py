@@ -201,6 +201,8 @@ class Assembly:
                 exited.append(key)
             elif kind == "write failed":
                 list(self.sinks.queues)[key].fail(error or OSError(), tag)
+            elif kind == "mishaps":
+                list(self.sinks.queues)[key].take_mishaps()
             elif kind == "spill failed":
                 sink = list(self.sinks.queues.values())[key]
                 warn(f"the backlog of {sink!r} cannot go to disk, so ranks wait: {error}")

@@ -17,23 +17,29 @@ State = Literal["running", "ended", "died", "silent"]
 
 _LONGEST_EVENT = 16 << 20
 _BLOCK = 1 << 16
-_NOT_TOLD = ("rank", "remade", "forget", "end")
+_NOT_TOLD = ("rank", "gap", "emptied", "remade", "forget", "end")
 
 
 class LogInfo:
-    """One stream's log in one attempt."""
-
-    __slots__ = ("end", "name", "next_offset", "number", "offset", "path", "rank", "remade_at")
+    """One stream's log in one attempt. An offset is a byte's position in the file, until that file is emptied."""
 
     def __init__(self, rank: Fields, log: Fields, folder: Folder) -> None:
         self.rank = rank  # its "rank" event
         self.name: str = log["stream"]
         self.number: int = log["number"]
         self.path = os.path.join(folder.path, *log["path"].split("/") if log["path"][:1] != "/" else [log["path"]])
-        self.offset: int = log["offset"]  # where this run's bytes begin in the file
-        self.end: int | None = None  # where a later run's begin
+        self.offset: int = log["offset"]  # of this rank's first byte
+        self.kept_from: int = self.offset  # the offset of the first byte that the file still has
+        self.shift: int = 0  # by how much an offset exceeds its byte's position in the file
+        self.end: int | None = None  # the position from which the file has a later run's bytes
         self.next_offset: int | None = None  # where those of a later rank of this run begin, if this one was forgotten
-        self.remade_at = 0  # the tick at which the file was made again, without what it had held
+        self.remade_at = 0  # in format 1, the tick at which the file was made again, and offsets began afresh
+        self.gaps: list[Fields] = []  # the last "gap" event for each offset, in order
+        self.receipt: Fields | None = None  # from its rank's "exit" event
+        self.is_forgotten = False
+
+    def first_position(self) -> int:
+        return self.kept_from - self.shift
 
 
 class AttemptRecord:
@@ -102,16 +108,20 @@ class Launcher:
             for log in event["logs"]:
                 if log["number"] not in self.logs:
                     self._add_log(LogInfo(event, log, self.folder))
-        elif kind == "remade" and (remade := self.logs.get(event["number"])):
-            remade.offset, remade.remade_at = 0, int(event["time"] * TICKS_PER_SECOND)
+        elif kind in ("gap", "emptied", "remade") and event["number"] in self.logs:
+            self._apply_to_log(self.logs[event["number"]], event)
         elif kind == "exit":
             exits = self.attempts[event["attempt"]].exits
             is_told = event["rank"] not in exits
             # The event that is in `story` already is updated, so that a late `finish(code)` shows there.
             told = exits.setdefault(event["rank"], event)
             told.update(event, time=told["time"])
+            for info in self._logs_of(event):
+                info.receipt = event[info.name]
         elif kind == "forget":
             record = self.attempts[event["attempt"]]
+            for info in self._logs_of(event):
+                info.is_forgotten = True
             record.ranks.pop(event["rank"], None)
             record.forgotten += filter(None, [record.exits.pop(event["rank"], None)])
         elif kind == "result":
@@ -128,6 +138,24 @@ class Launcher:
         if is_told:
             event.setdefault("attempt", self._latest_attempt)
             self.story.append(event)
+
+    def _logs_of(self, event: Fields) -> list[LogInfo]:
+        added = self.attempts[event["attempt"]].ranks.get(event["rank"], {"logs": []})
+        return [self.logs[log["number"]] for log in added["logs"]]
+
+    def _apply_to_log(self, log: LogInfo, event: Fields) -> None:
+        if event["event"] == "gap":
+            if log.gaps and log.gaps[-1]["offset"] == event["offset"]:
+                log.gaps.pop()
+            log.gaps.append(event)
+            return
+        if event["event"] == "emptied":
+            log.kept_from, log.shift = event["offset"], event["offset"] - event["position"]
+        else:
+            log.offset, log.kept_from, log.remade_at = 0, 0, int(event["time"] * TICKS_PER_SECOND)
+        sharers = self._logs_by_path[log.path]
+        for earlier in sharers[: sharers.index(log)]:
+            earlier.end = log.first_position()
 
     def _add_log(self, log: LogInfo) -> None:
         """If it begins before an earlier rank's end, the file was deleted in between, with that rank's bytes."""

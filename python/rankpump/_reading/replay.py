@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
-from rankpump._reading.launcher import LogInfo
+from rankpump._reading.launcher import Launcher, LogInfo
 from rankpump._reading.log_reader import LogReader
 from rankpump._reading.narration import Told, describe_absences, narrate
 from rankpump._reading.run import Run
@@ -62,6 +62,7 @@ class _Events:
 class Replay:
     def __init__(self, run: Run, choice: Choice) -> None:
         self._run, self._choice = run, choice
+        self.lacks_a_launcher = False  # it has come to the end, and one has died or left no record
         self._times: list[Times] = []  # these two have an item for each of the run's launchers
         self._events_told: list[int] = []
         self._readers: dict[tuple[int, int], LogReader] = {}  # by launcher and number
@@ -94,8 +95,7 @@ class Replay:
             must_wait = self._choice.follow and launcher.state == "running" and not launcher.is_damaged
             sources.append(self._times[which].forward(launcher.logs if must_wait else None))
         for late, when in list(self._late.items()):
-            if late.remade_at == late.info.remade_at:
-                yield from self._catch_up(late, when)
+            yield from self._catch_up(late, when)
         events = _Events([told for told in self._new_events() if not self._is_before_first_line(told)])
         sources.append(events.entries())
         for entry in heapq.merge(*sources):
@@ -107,43 +107,64 @@ class Replay:
             if which == _OF_EVENTS:
                 yield from events.tell_through(index)
             elif reader := readers.get((which, number)) or self._new_reader(which, number, packed >> LENGTH_BITS):
-                if reader.remade_at != reader.info.remade_at:
-                    self._late.pop(reader, None)
-                    reader = readers[which, number] = LogReader(launchers[which], reader.info, self._read_ahead)
-                if tick <= reader.remade_at or reader.has_ended:
+                if tick <= reader.info.remade_at or reader.has_ended:
                     continue
                 # A start comes before its attempt's reads, even in one tick. Only node 0's starts are told, and its
                 # clock may differ from the others'.
                 if reader.info.rank["attempt"] in events.starts and not launchers[which].node:
                     yield from events.tell_through(events.starts.pop(reader.info.rank["attempt"]))
-                when, length = tick / TICKS_PER_SECOND + _NUDGE, packed & LONGEST_ENTRY
-                reader.named_end = (packed >> LENGTH_BITS) + length
+                when, offset, length = tick / TICKS_PER_SECOND + _NUDGE, packed >> LENGTH_BITS, packed & LONGEST_ENTRY
+                if offset > reader.named_end:
+                    yield from self._play_untimed(reader, when, offset, launchers[which])
+                reader.named_end = offset + length
                 yield from self._catch_up(reader, when)
                 if not length and reader.position >= reader.named_end:
                     reader.has_ended = True
+                    yield from self._tell_gaps(reader, when)
                     yield END, reader.info, when, b""
         return False
 
     def _catch_up(self, reader: LogReader, when: float, end: int | None = None) -> Iterator[Item]:
         """By default up to what the index has named. Bytes that are not there yet, as on NFS, are tried again later."""
         self._late.pop(reader, None)
-        while reader.position < (end or reader.named_end):
-            found, data = reader.read(reader.position, end or reader.named_end)
+        while reader.position < (stop := end or reader.named_end):
+            if reader.info.gaps:
+                yield from self._tell_gaps(reader, when)
+                stop = reader.next_gap(stop)
+            found, data = reader.read(reader.position, stop)
             if found > reader.position:
-                yield GAP, reader.info, when, self._describe_gap(reader, found - reader.position).encode()
+                yield GAP, reader.info, when, self._describe_skip(reader, found - reader.position).encode()
             reader.position = found + len(data)
-            if not data:
+            if data:
+                yield DATA, reader.info, when, data
+            elif reader.position < stop:
                 self._late[reader] = when
                 return
-            yield DATA, reader.info, when, data
 
-    def _describe_gap(self, reader: LogReader, size: int) -> str:
+    def _play_untimed(self, reader: LogReader, when: float, end: int, launcher: Launcher) -> Iterator[Item]:
+        """The bytes up to `end` that the index lacks. It rightly lacks those that a live run has just trimmed."""
+        yield from self._catch_up(reader, when)
+        for item in self._catch_up(reader, when, end) if reader.position >= reader.named_end else ():
+            if item[0] == DATA and not (launcher.has_limit and launcher.state == "running"):
+                cause = "some of its bytes are not in the index, so they are shown with a later time than their own"
+                self._run.folder.complain(reader.info.path, cause)
+            yield item
+
+    def _tell_gaps(self, reader: LogReader, when: float) -> Iterator[Item]:
+        for size, cause in reader.take_gaps():
+            self._run.folder.complain(reader.info.path, f"it lacks output that could not be written ({cause})")
+            yield GAP, reader.info, when, f"{_name_bytes(reader.info, size)} are missing here".encode()
+
+    def _describe_skip(self, reader: LogReader, size: int) -> str:
         reader.skipped += size
-        whose = f"{size:,} bytes of rank {reader.info.rank['rank']}'s {reader.info.name}"
-        if not reader.has_skipped_more_than_was_trimmed():
-            return f"{whose} were trimmed here"
-        self._run.folder.complain(reader.info.path, "it lacks more than was trimmed, so a part of it has been deleted")
-        return f"{whose} are missing here"
+        if reader.position < reader.info.kept_from:
+            cause = "it was emptied, moved or deleted during the run, so it lacks what came before"
+        elif reader.has_skipped_more_than_was_trimmed():
+            cause = "it lacks more than was trimmed, so a part of it has been deleted"
+        else:
+            return f"{_name_bytes(reader.info, size)} were trimmed here"
+        self._run.folder.complain(reader.info.path, cause)
+        return f"{_name_bytes(reader.info, size)} are missing here"
 
     def _new_events(self) -> list[Told]:
         launchers, told = self._run.launchers, self._events_told
@@ -166,15 +187,16 @@ class Replay:
         """A replay that starts midway begins a log at the line that has `offset` in it."""
         launcher = self._run.launchers[which]
         if (info := launcher.logs.get(number)) is None:
-            if launcher.state == "ended" and not launcher.is_damaged:  # one that was killed may not have recorded it
+            if launcher.state != "running" and not launcher.is_damaged:
                 path = folder_format.index_path(self._run.folder.path, self._run.id, launcher.node)
-                self._run.folder.complain(path, "it is damaged: it names a log that the record does not have")
+                cause = "it names a log that the record does not have, so that rank's output is only in its own file"
+                self._run.folder.complain(path, cause)
             return None
         if not self._choice.has(info):
             return None
         reader = self._readers[which, number] = LogReader(launcher, info, self._read_ahead)
         if self._starts_midway and offset is not None:
-            reader.position = reader.named_end = reader.line_start(offset)
+            reader.begin_at(reader.line_start(offset), offset)
         return reader
 
     def _finish(self, is_past_the_end: bool) -> Iterator[Item]:
@@ -186,14 +208,26 @@ class Replay:
                 reader = self._readers.get((which, number))
                 if not reader and is_whole and not self._starts_midway:
                     reader = self._new_reader(which, number, None)
-                if reader and not reader.has_ended:
-                    if launcher.state != "running":
-                        yield from self._catch_up(reader, when, reader.size() if is_whole else None)
-                        if (missing := reader.named_end - reader.position) > 0:
-                            run.folder.complain(reader.info.path, f"{missing:,} bytes of this run are not there")
-                    yield END, reader.info, when, b""
+                if reader:
+                    yield from self._finish_log(reader, when, launcher, is_whole)
         for text in describe_absences(run) if not is_past_the_end else ():
+            self.lacks_a_launcher = not run.is_running
             yield EVENT, None, when, text.encode()
+
+    def _finish_log(self, reader: LogReader, when: float, launcher: Launcher, is_whole: bool) -> Iterator[Item]:
+        complain, path = self._run.folder.complain, reader.info.path
+        if not reader.has_ended and launcher.state != "running":
+            yield from self._catch_up(reader, when)
+            if (missing := reader.named_end - reader.position) > 0:
+                complain(path, f"{missing:,} bytes of this run are not there")
+            elif is_whole:
+                yield from self._play_untimed(reader, when, reader.size(), launcher)
+        if is_whole:
+            yield from self._tell_gaps(reader, when)
+            if size := reader.never_written():
+                complain(path, f"it lacks {size:,} bytes that its rank has printed")
+        if not reader.has_ended:
+            yield END, reader.info, when, b""
 
     def _go_back(self, lines: int) -> None:
         """Moves the start to where so many lines are left. A redraw counts as a line."""
@@ -218,11 +252,16 @@ class Replay:
                 lines -= is_shown and line != b"\r" and (not self._choice.wants_line or self._choice.wants_line(line))
                 if not lines:
                     self._first, self._cut_attempt = (tick, which, index), info.rank["attempt"]
-                    reader.position, self._readers[which, number] = end, reader
+                    self._readers[which, number] = reader
+                    reader.begin_at(end, packed >> LENGTH_BITS)
                     return
 
     def _is_growing(self, which: int) -> bool:
         return self._choice.follow and self._run.launchers[which].state == "running"
+
+
+def _name_bytes(log: LogInfo, size: int) -> str:
+    return f"{size:,} bytes of rank {log.rank['rank']}'s {log.name}"
 
 
 def _ticks_of(run: Run, choice: Choice) -> tuple[int, int]:

@@ -171,7 +171,7 @@ def _leave_out_later_runs(run: Run, later_ids: list[str]) -> None:
         (later := Run(run.folder, later_id)).refresh()
         for theirs in (log for launcher in later.launchers for log in launcher.logs.values()):
             if ours := by_path.get(theirs.path):
-                ours.end = theirs.offset if ours.end is None else min(ours.end, theirs.offset)
+                ours.end = theirs.first_position() if ours.end is None else min(ours.end, theirs.first_position())
 
 
 def _made_up_index(launcher: Launcher) -> bytes:
@@ -180,4 +180,4 @@ def _made_up_index(launcher: Launcher) -> bytes:
         if (size := LogReader(launcher, log, 0).size()) > log.offset:
             entries.add(0, number, log.offset, size - log.offset)
         entries.add(0, number, size, 0)
-    return entries.take()
+    return bytes(entries.unwritten)

@@ -49,6 +49,9 @@ class Summary:
         self.run, self.result = run, outcome.final_result(run)
         self._forgotten = outcome.forgotten_of(run)
         self.has_succeeded = self.result.outcome == "succeeded"
+        self._logs = [log for launcher in run.launchers for log in launcher.logs.values()]
+        is_log_lossy = any(repr(sink).startswith(("LogDir(", "JsonLog(")) for sink in self.result.lost)
+        self.has_lost_logs = is_log_lossy or any(log.gaps for log in self._logs)
         self._error = self.result._launcher.error
         self.start, self.end = run.span()
         self.attempts = [self._attempt(number) for number in run.attempts()]
@@ -104,7 +107,18 @@ class Summary:
             lines.append(f"several nodes ran {name_ranks(repeated)}: every node must get the same -n")
         if trimmed := sum(outcome.trimmed_of(run, outcome.last_attempt(run)).values()):
             lines.append(f"{trimmed:,} bytes were trimmed from the logs, to keep them within their limit")
-        return list(map(harmless_lines, lines + self._forgotten_failures()))
+        return list(map(harmless_lines, lines + self._missing_output() + self._forgotten_failures()))
+
+    def _missing_output(self) -> list[str]:
+        lines = []
+        if gaps := [gap for log in self._logs for gap in log.gaps]:
+            size, whose = sum(gap["size"] for gap in gaps), {log.rank["rank"] for log in self._logs if log.gaps}
+            first = min(gaps, key=lambda gap: gap["time"])
+            when = f"first at {clock(first['time'])}: {cut(first['cause'], 1)}"
+            lines.append(f"{size:,} bytes could not be written to the logs of {name_ranks(whose)}, {when}")
+        if emptied := {log.rank["rank"] for log in self._logs if log.shift or log.remade_at}:
+            lines.append(f"a log of {name_ranks(emptied)} was emptied, moved or deleted during the run")
+        return lines
 
     def _forgotten_failures(self) -> list[str]:
         if not (failed := list(filter(has_failed, self._forgotten))):

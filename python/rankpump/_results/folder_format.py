@@ -122,19 +122,19 @@ class IndexEntries:
 
     def __init__(self, start: float) -> None:
         self._start, self._tick = start, 0
-        self._packed: list[bytes] = []
+        self.unwritten = bytearray()
 
     def add(self, when: float, log: int, offset: int, length: int) -> None:
         if (tick := int((when - self._start) * TICKS_PER_SECOND)) > self._tick:
             self._tick = min(tick, _LAST_TICK)
         while length > LONGEST_ENTRY:
-            self._packed.append(ENTRY.pack(self._tick, log, offset << LENGTH_BITS | LONGEST_ENTRY))
+            self.unwritten += ENTRY.pack(self._tick, log, offset << LENGTH_BITS | LONGEST_ENTRY)
             offset, length = offset + LONGEST_ENTRY, length - LONGEST_ENTRY
-        self._packed.append(ENTRY.pack(self._tick, log, offset << LENGTH_BITS | length))
+        self.unwritten += ENTRY.pack(self._tick, log, offset << LENGTH_BITS | length)
 
-    def take(self) -> bytes:
-        packed, self._packed = self._packed, []
-        return b"".join(packed)
+    def drop_torn_entry(self) -> None:
+        """For a new file. The start of the first entry may have gone into the old one."""
+        del self.unwritten[: len(self.unwritten) % ENTRY.size]
 
 
 # The shapes of the JSON: a type, a function that checks, (None, shape) for one that may be null, [shape] for a list,
@@ -205,7 +205,9 @@ EVENTS: dict[str, Mapping[str, object]] = {
         "pid": (None, int),
         "logs": [_LOG],
     },
-    "remade": {"number": _count},
+    "gap": {"number": _count, "offset": _count, "size": _count, "cause": str},
+    "emptied": {"number": _count, "offset": _count, "position": _count},
+    "remade": {"number": _count},  # only in format 1
     "message": {"text": str},
     "signal": {"signal": str, "to": str},
     "stop": {"ranks": [_count]},

@@ -168,7 +168,7 @@ class Result(Frozen):
 
 
 class SinkError(Error):
-    """A sink failed and was detached. The ranks and the other sinks went on; `__cause__` says why it failed."""
+    """A sink failed, for good or for a while. The ranks and the other sinks went on; `__cause__` says why."""
 
     __module__ = "rankpump"
     sink: Sink

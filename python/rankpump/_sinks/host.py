@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from rankpump._engine.interface import MESSAGE, Engine, Record, TextHelpers
+from rankpump._engine.interface import INDEX_TAG, MESSAGE, Engine, Mishap, Record, TextHelpers
 from rankpump._os.files import hand_over
 from rankpump._results.names import Rank
 from rankpump._results.result import Result
@@ -70,6 +70,8 @@ class QueueSpec(NamedTuple):
     drop_notice: tuple[bytes, bytes] | None = None
     python_filter: Callable[[list[Record]], list[Record]] | None = None
     """Filters the records that are taken, for what the engine cannot filter, such as patterns."""
+    on_mishap: Callable[[Mishap], None] | None = None
+    """Called on the pump's loop. If it is given, a write that fails does not end the queue."""
 
 
 class SinkQueue:
@@ -89,14 +91,16 @@ class SinkQueue:
         self.is_for_terminal = is_drawn or (spec.descriptor is not None and os.isatty(spec.descriptor))
         file = None if spec.descriptor is None else hand_over(spec.descriptor)
         self.number = engine.open_queue(spec.overflow, spec.spill_limit, spec.destination, file, spec.drop_notice)
+        if spec.on_mishap:
+            engine.keep_trying(self.number)
         self.empties_itself = bool(spec.destination or spec.consumer)  # so a pump's `wait` can wait for that
         self.error: BaseException | None = None
         self.failed_tag: int | None = None
         self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
-        self._python_filter = spec.python_filter
+        self._python_filter, self._on_mishap = spec.python_filter, spec.on_mishap
         self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
         self._has_dropped_all = False
-        self._lost_in_hand = 0
+        self._lost_in_hand = self._lost_in_gaps = 0  # by its consumer
         self._handed_size = self._handed_weight = 0  # of labelled lines: with the labels, and without
         self._lost_when_closed: int | None = None
 
@@ -152,7 +156,12 @@ class SinkQueue:
     def lost(self) -> int:
         if self._lost_when_closed is not None:
             return self._lost_when_closed
-        return self._engine.progress(self.number, None)[2] + self._lost_in_hand
+        return self._engine.progress(self.number, None)[2] + self._lost_in_hand + self._lost_in_gaps
+
+    @property
+    def has_dropped_all(self) -> bool:
+        """Nothing more is delivered. A queue that keeps trying can have an `error` without that."""
+        return self._has_dropped_all
 
     @property
     def was_given_up(self) -> bool:
@@ -189,6 +198,27 @@ class SinkQueue:
                 self._on_failure()
 
         self._post(record)
+
+    def skip(self, tag: int, offset: int, size: int, error: OSError) -> None:
+        """For its consumer, whose file has refused so many of the bytes in hand."""
+        assert self._consumer
+        with self._handing_over:
+            if not self._has_dropped_all:
+                self._lost_in_gaps += size
+                self._consumer.in_hand = max(0, self._consumer.in_hand - size)
+        self._post(lambda: self._handle(("refused", tag, offset, size, error)))
+
+    def take_mishaps(self) -> None:
+        """On the pump's loop, when the engine has some."""
+        for mishap in self._engine.take_mishaps(self.number):
+            self._handle(mishap)
+
+    def _handle(self, mishap: Mishap) -> None:
+        _, tag, _, _, error = mishap
+        if error and tag != INDEX_TAG and not self.error:  # the index loses nothing by a refusal
+            self.error, self.failed_tag = error, tag
+        if self._on_mishap:
+            self._on_mishap(mishap)
 
     def feed_consumer(self) -> None:
         """The work of the consumer's thread. It returns when the queue has ended."""

@@ -4,13 +4,13 @@ import json
 import os
 import stat
 
-from rankpump._engine.interface import END, LINES, MESSAGE, Record, Route
+from rankpump._engine.interface import END, LINES, MESSAGE, REDRAW, Mishap, Record, Route
 from rankpump._engine.python.text.format import json_lines
 from rankpump._engine.turns import turn_for
 from rankpump._os import files
 from rankpump._os.files import identify
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink
-from rankpump._sinks.host import Consumer, StreamFacts
+from rankpump._sinks.host import Consumer, SinkQueue, StreamFacts
 from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 
@@ -54,12 +54,20 @@ class JsonLog(QueuedSink):
         else:
             self._transcoder = _Transcoder(descriptor, self._selection.encoding)
             spec = self._spec._replace(consumer=self._transcoder, python_filter=self._selection.python_filter)
-        self._queue = self._host.open_queue(spec)
+        # A pipe that has failed will not recover, and in our own output we must take nothing back.
+        is_own_file = not shared and files.descriptor_named(self._path) is None and stat.S_ISREG(log.opened.st_mode)
+        self._queue = self._host.open_queue(spec._replace(on_mishap=self._on_mishap) if is_own_file else spec)
         self._files = LogFiles(self._queue, self._host.loop.warn)
-        if not shared and files.descriptor_named(self._path) is None:
+        if is_own_file:
             self._files.add(log)
+            if self._transcoder:
+                self._transcoder.queue = self._queue
         if self._was_cut_short():
             self._queue.put(b"\n")
+
+    def _on_mishap(self, mishap: Mishap) -> None:
+        if error := mishap[-1]:
+            self._files.warn_of_refusal(self._given, error)
 
     def _redirect(self, descriptor: int) -> None:
         if self._transcoder:
@@ -103,29 +111,38 @@ class JsonLog(QueuedSink):
 class _Transcoder(Consumer):
     """Writes the log where the engines cannot: they know no encoding but UTF-8, and no patterns."""
 
+    queue: SinkQueue | None = None
+    """If it is set, a write that fails is counted there, and the next is tried."""
+
     def __init__(self, descriptor: int, encoding: str) -> None:
         self.fields: dict[int, bytes] = {}  # by tag
-        self._file = open(descriptor, "wb")  # noqa: SIM115 - closed by `close`
-        self._encoding, self._destination = encoding, identify(descriptor)
+        self._descriptor, self._encoding, self._destination = descriptor, encoding, identify(descriptor)
 
     def deliver(self, records: list[Record]) -> None:
-        parts = []
+        unwritten = bytearray()
         for kind, tag, time, data in records:
             if kind == END:
                 del self.fields[tag]
             elif kind == MESSAGE:
-                parts.append(data)
+                unwritten += data
             else:
                 text = (data[:-1] if kind == LINES else data).decode(self._encoding, "replace")
-                parts.append(json_lines(self.fields[tag], text, kind, time))
+                unwritten += json_lines(self.fields[tag], text, kind, time)
+        size = len(unwritten)
         with turn_for(self._destination):
-            self._file.writelines(parts)
-            self._file.flush()
+            try:
+                files.write_from(self._descriptor, unwritten)
+            except OSError as error:
+                if not self.queue:
+                    raise
+                files.take_back(self._descriptor, size - len(unwritten))  # half of an object would spoil the next
+                lost = sum(len(data) + (kind == REDRAW) for kind, _, _, data in records if kind != MESSAGE)
+                self.queue.skip(0, 0, lost, error.with_traceback(None))
 
     def redirect(self, descriptor: int) -> None:
         with turn_for(self._destination):
-            self._file.close()
-            self._file = open(descriptor, "wb")  # noqa: SIM115 - closed by `close`
+            old, self._descriptor = self._descriptor, descriptor
+            os.close(old)
 
     def close(self) -> None:
-        self._file.close()
+        os.close(self._descriptor)

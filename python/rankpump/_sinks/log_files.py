@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 import sys
+import threading
 from collections.abc import Callable
 
 from rankpump._os import files
@@ -50,6 +51,7 @@ class LogFiles:
     def __init__(self, queue: SinkQueue, warn: Callable[[str], None]) -> None:
         self.lost = 0
         self._queue, self._warn = queue, warn
+        self._first_refusal = threading.Lock()  # the caller that takes it gives the warning; nobody releases it
         self._logs: dict[str, dict[str, Log]] = {}  # by folder and path
         self._stamps: dict[str, list[object]] = {}  # each folder's last two
         # The writer may still be writing one batch to a file that has been replaced. So for each of those: its log,
@@ -63,6 +65,12 @@ class LogFiles:
     def discard(self, path: str) -> None:
         self._logs.get(os.path.dirname(path), {}).pop(path, None)
 
+    def warn_of_refusal(self, path: str, error: OSError) -> None:
+        """Only the first call does. Any thread may make it."""
+        if self._first_refusal.acquire(blocking=False):
+            cause = error.strerror or error
+            self._warn(f"cannot write {path} ({cause}): the job goes on, and logging resumes as soon as it can")
+
     def check(self, is_final: bool) -> bool:
         """Says whether any had gone. Between results it looks only into the folders that have changed.
 
@@ -70,7 +78,7 @@ class LogFiles:
         """
         gone: list[Log] = []
         for folder, logs in list(self._logs.items()):
-            if logs and (self._has_changed(folder) or is_final) and not self._queue.error:
+            if logs and (self._has_changed(folder) or is_final) and not self._queue.has_dropped_all:
                 for log in list(logs.values()):
                     is_open = log.is_open()
                     with contextlib.suppress(OSError):  # a file system that cannot answer says nothing of the log
@@ -79,8 +87,7 @@ class LogFiles:
                     if is_final and not is_open and logs.get(log.path) is log:  # a new rank may have its path by now
                         logs.pop(log.path, None)
         lost_before = self.lost
-        for log in gone:
-            self._make_again(log)
+        gone = [log for log in gone if self._make_again(log)]
         self._count_replaced()
         if gone:
             subject = f"{gone[0].path} and {len(gone) - 1} more logs have" if gone[1:] else f"{gone[0].path} has"
@@ -103,20 +110,26 @@ class LogFiles:
         self._stamps[folder] = [earlier[1], stamp]
         return earlier != [stamp, stamp]
 
-    def _make_again(self, log: Log) -> None:
+    def _make_again(self, log: Log) -> bool:
+        """False if that has to wait for a later check."""
+        try:
+            descriptor = files.open_to_append(log.path) if log.is_open() else None
+        except OSError as error:
+            self._stamps.pop(os.path.dirname(log.path), None)
+            self._queue.error = self._queue.error or OSError(error.errno, error.strerror, log.path)
+            self.warn_of_refusal(log.path, error)
+            return False
         old, start = log.copy_descriptor(), log.opened.st_size
         if old is None:
             size = log.bytes_given() - log.bytes_before
             log.bytes_before += size
             self.lost += 0 if _is_renamed_nearby(log, start + size) else size
-        try:
-            if log.is_open():
-                log.use(descriptor := files.open_to_append(log.path))
-                log.redirect(descriptor)
-        except OSError as error:
-            self._queue.fail(files.explain(error, "the log again", log.path))
+        if descriptor is not None:
+            log.use(descriptor)
+            log.redirect(descriptor)
         if old is not None:
             self._replaced.append((log, old, self._queue.mark(), start))
+        return True
 
     def _count_replaced(self) -> None:
         replaced, self._replaced = self._replaced, []

@@ -2,7 +2,7 @@
 
 import time
 
-from rankpump._engine.interface import Event, Fold, ProcessSpec, Record, Route, Started, StartOptions
+from rankpump._engine.interface import Event, Fold, Mishap, ProcessSpec, Record, Route, Started, StartOptions
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.shared import Shared
@@ -153,6 +153,14 @@ class Engine:
     def keep_index(self, queue: int, path: str, start: float) -> None:
         with self._shared.locked():
             self._shared.queues[queue].index = path, start
+
+    def keep_trying(self, queue: int) -> None:
+        self._shared.queues[queue].keeps_trying = True
+
+    def take_mishaps(self, queue: int) -> list[Mishap]:
+        with self._shared.locked():
+            mishaps, self._shared.queues[queue].mishaps = self._shared.queues[queue].mishaps, []
+            return mishaps
 
     def split_lines(self, data: bytes) -> list[bytes]:
         return data.split(b"\n")[-2::-1]

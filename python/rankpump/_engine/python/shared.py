@@ -4,7 +4,7 @@ import io
 import threading
 from collections.abc import Callable
 
-from rankpump._engine.interface import Event
+from rankpump._engine.interface import Event, Mishap
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Batch
 from rankpump._engine.python.stream import Stream
@@ -72,6 +72,13 @@ class Shared:
         with self.locked():
             self.queues[number].detach(discard=True)
             self.events.append(("write failed", number, tag, error.with_traceback(None)))
+            self.notify()
+
+    def note_mishaps(self, number: int, mishaps: list[Mishap]) -> None:
+        with self.locked():
+            if not self.queues[number].mishaps:
+                self.events.append(("mishaps", number, 0, None))
+            self.queues[number].note_mishaps(mishaps)
             self.notify()
 
     def spawn(self, name: str, work: Callable[[], None]) -> None:

@@ -18,6 +18,18 @@ Trimmed = Mapping[tuple[int, str], int]
 """For one attempt, the bytes that were trimmed, by rank and stream."""
 
 
+class _Gap:
+    """It grows for as long as its log refuses writes. One event at a time waits for it, and has its latest size."""
+
+    def __init__(self, log: int, offset: int, cause: str) -> None:
+        self.offset, self.size, self.has_event = offset, 0, False
+        self._log, self._cause = log, cause
+
+    def fields(self) -> Fields:
+        self.has_event = False  # first, so that growth after the next line gets another event
+        return {"number": self._log, "offset": self.offset, "size": self.size, "cause": self._cause}
+
+
 class Chronicle:
     """Apart from `stream_opening`, only the pump's loop calls it. So the record has the order of the pump's table."""
 
@@ -28,6 +40,7 @@ class Chronicle:
         self._began: dict[int, float] = {}
         # For each "exit" event, the facts whose change calls for another.
         self._exits: dict[tuple[int, int], object] = {}
+        self._gaps: dict[int, _Gap] = {}  # each log's last
         self._outcome: Fields = {}  # of the last "result" event
         launcher = {"version": VERSION, "host": host.name(), "pid": os.getpid(), "process": liveness.identity()}
         run_fields = {"format": folder_format.FORMAT, "run": run, "nodes": nodes, "start": start, "limit": limit}
@@ -61,6 +74,14 @@ class Chronicle:
         self.rank_ended(attempt, rank, trimmed)
         del self._exits[attempt, rank.rank]
         self._events.add("forget", {"attempt": attempt, "rank": rank.rank})
+
+    def write_refused(self, log: int, offset: int, size: int, cause: str) -> None:
+        if (gap := self._gaps.get(log)) is None or gap.offset != offset:
+            gap = self._gaps[log] = _Gap(log, offset, cause)
+        gap.size += size
+        if not gap.has_event:
+            gap.has_event = True
+            self._events.add("gap", gap.fields)
 
     def result_known(self, attempt: int, result: Result, trimmed: Trimmed) -> None:
         for rank in result:

@@ -1,6 +1,7 @@
 """Appends a launcher's events to its record, on a thread of its own, since the file system can block."""
 
 import contextlib
+import math
 import os
 import threading
 from collections import deque
@@ -16,17 +17,29 @@ from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Deadline
 
 _GATHERING_TIME = 0.2  # so that the events of many ranks go in one write
-_NEEDED_BY_READERS = ("run", "attempt", "rank", "remade", "exit", "error")
+_HURRIED_TIME = 0.01
+_NEEDED_FOR_LINES = ("rank", "emptied", "gap")  # a reader needs these to show bytes that are in the logs already
+_NEEDED_BY_READERS = ("run", "attempt", "exit", "result", "error", "signal", *_NEEDED_FOR_LINES)
 
 
 class EventWriter(Consumer):
-    """It is a consumer for the sake of the thread. Events wait in a list, and an empty message wakes that thread."""
+    """It is a consumer for the sake of the thread. Events wait in a list, and an empty message wakes that thread.
 
-    def __init__(self, path: str, sign: SignOfLife, open_queue: Callable[[QueueSpec], SinkQueue]) -> None:
-        self._path, self._sign = path, sign
+    While the disk refuses them, they go on waiting.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        sign: SignOfLife,
+        open_queue: Callable[[QueueSpec], SinkQueue],
+        on_refusal: Callable[[str, OSError], None],
+    ) -> None:
+        self._path, self._sign, self._on_refusal = path, sign, on_refusal
         self._next_sign = Deadline(SIGN_OF_LIFE)
         self._pending: deque[tuple[str, float, Fields | Callable[[], Fields | None]]] = deque()
-        self._is_woken = False
+        self._unwritten = bytearray()  # what a write has left
+        self._delay = math.inf  # the shortest that a pending event has asked for
         self._due: Deadline | None = None
         self.writing = threading.Lock()
         # The written events that a reader needs to rebuild this attempt, by their name and their rank or log.
@@ -39,21 +52,22 @@ class EventWriter(Consumer):
         Fields that take work, such as finding an error, can be given as a function. Its None drops the event.
         """
         self._pending.append((event, when or unix_time(), fields))
-        if not self._is_woken:
-            self._is_woken = True
+        if (delay := _HURRIED_TIME if event in _NEEDED_FOR_LINES else _GATHERING_TIME) < self._delay:
+            self._delay = delay
             self.queue.put(b"")
 
     def deliver(self, records: list[Record]) -> None:
         """It makes no file, so it cannot get in the way of somebody who is deleting the folder. `flush` does."""
-        if self._is_woken and not self._due:
-            self._due = Deadline(_GATHERING_TIME)
-        elif self._due and self._due.has_passed():
-            self._due, self._is_woken = None, False
-            with self.writing, contextlib.suppress(FileNotFoundError):
-                if self._pending:
-                    with open(self._path, "r+b") as file:
-                        file.seek(0, os.SEEK_END)
-                        file.writelines(self._encode_pending())
+        if self._due and self._due.has_passed():
+            self._due, self._delay = None, math.inf
+            try:
+                with self.writing, contextlib.suppress(FileNotFoundError):
+                    self._append()
+            except OSError as error:
+                self._due = Deadline(_GATHERING_TIME)
+                self._on_refusal(self._path, error)
+        elif self._delay < (self._due.left_within(math.inf) if self._due else math.inf):
+            self._due = Deadline(self._delay)
         if self._next_sign.has_passed():
             self._next_sign = Deadline(SIGN_OF_LIFE)
             self._sign.renew()
@@ -67,11 +81,22 @@ class EventWriter(Consumer):
     def flush(self) -> None:
         """It blocks. A record that has been deleted begins again, with what a reader needs."""
         with self.writing:
-            if self.is_missing():
+            try:
+                self._append()
+            except (FileNotFoundError, NotADirectoryError):
                 self._sign.make()
+                self._unwritten.clear()
                 files.write_atomically(self._path, b"".join([*self._needed.values(), *self._encode_pending()]))
-            elif lines := self._encode_pending():
-                files.append(self._path, b"".join(lines))
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, self._path) from None
+
+    def _append(self) -> None:
+        """Events are encoded only once the earlier ones are written, so that those which can be merged still are."""
+        with open(self._path, "r+b", buffering=0) as file:
+            file.seek(0, os.SEEK_END)
+            files.write_from(file.fileno(), self._unwritten)
+            self._unwritten += b"".join(self._encode_pending())
+            files.write_from(file.fileno(), self._unwritten)
 
     def _encode_pending(self) -> list[bytes]:
         lines = []
@@ -84,6 +109,6 @@ class EventWriter(Consumer):
                 self._needed = {key: line for key, line in self._needed.items() if key[0] == "run"}
             if event == "forget":
                 del self._needed["rank", subject], self._needed["exit", subject]
-            if event in _NEEDED_BY_READERS:
+            if event in _NEEDED_BY_READERS and fields.get("to") != "ranks":
                 self._needed[event, subject] = lines[-1]
         return lines

@@ -1,11 +1,11 @@
 """`LogDir`: a file of exact bytes for each stream, with a record of events, the times of reads and the result."""
 
 import contextlib
-import functools
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 
-from rankpump._engine.interface import INDEX_TAG, Route
+from rankpump._engine.interface import INDEX_TAG, Mishap, Route
 from rankpump._os import files
 from rankpump._results import folder_format
 from rankpump._results.folder_format import RECORDS, RESULT_FILE, RUN_FIELD, Fields
@@ -25,8 +25,6 @@ from rankpump._sinks.template import Template
 from rankpump._util import checks
 from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Steps, Until
-
-_RESULT_TAG = 0  # stands for result.json in a failure; no stream has this tag
 
 
 class LogDir(QueuedSink):
@@ -63,6 +61,8 @@ class LogDir(QueuedSink):
         self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
+        self._unopened: dict[int, StreamFacts] = {}  # by tag: the streams for whose logs there was no room
+        self._refused: Counter[int] = Counter()  # by tag, the bytes in a log's gaps
         self._has_sequel = False  # another attempt is to follow the one whose result is being stored
         self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
         self._is_closing = False
@@ -93,17 +93,17 @@ class LogDir(QueuedSink):
         self._must_tell_of_subfolder = place.is_subfolder
         self._index = folder_format.index_path(self._root, self._run, self._node)
         files.append(self._index, b"")
+        spec = self._spec._replace(on_mishap=self._on_mishap)
         if self._limit:
             self._trimmer = Trimmer(self._limit, self._run, self._index, self._start)
-            self._queue = self._host.open_queue(self._spec._replace(consumer=self._trimmer))
+            self._queue = self._trimmer.queue = self._host.open_queue(spec._replace(consumer=self._trimmer))
             self._files = self._trimmer.files = LogFiles(self._queue, self._host.loop.warn)
         else:
-            self._queue = self._host.open_queue(self._spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
+            self._queue = self._host.open_queue(spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
             self._files = LogFiles(self._queue, self._host.loop.warn)
             self._queue.keep_index(self._index, self._start)
-        self._events = EventWriter(
-            folder_format.events_path(self._root, self._run, self._node), self._sign, self._host.open_queue
-        )
+        record = folder_format.events_path(self._root, self._run, self._node)
+        self._events = EventWriter(record, self._sign, self._host.open_queue, self._files.warn_of_refusal)
         self._chronicle = Chronicle(self._events, self._run, node.total if node else 1, self._start, self._limit)
         self._results = ResultFiles(self._root, self._node, self._encode_result)
         self._events.flush()  # first, so that a reader finds the run that the result names
@@ -138,34 +138,76 @@ class LogDir(QueuedSink):
         self._paths[stream.key] = path
         if not self._queue.has_reached(self._forgotten_until):  # this rank may go on where a forgotten one ended
             self._host.loop.run(self._until_written(self._forgotten_until))
-        try:
-            descriptor = files.open_to_append(path)
-        except OSError as error:
-            raise files.explain(error, "the log", path) from None
+        descriptor = self._open_log(path, stream)
         if self._trimmer:
             self._offsets[stream.key] = self._trimmer.admit(stream, path, descriptor)
             return Route(self._queue.number, stream.key, "exact")
-        log = self._new_log(path, descriptor, stream)
-        self._offsets[stream.key] = log.opened.st_size
-        self._files.add(log)
+        if descriptor is None:
+            self._offsets[stream.key], self._unopened[stream.key] = 0, stream
+            descriptor = os.open(os.devnull, os.O_RDONLY)  # it refuses all writes, so the engine counts the gap
+        else:
+            self._offsets[stream.key] = self._watch(path, descriptor, stream)
         return Route(self._queue.number, stream.key, "exact", file=descriptor)
+
+    def _open_log(self, path: str, stream: StreamFacts) -> int | None:
+        """None if there is no room for a new file. That must not cost a job its restart."""
+        try:
+            return files.open_to_append(path)
+        except OSError as error:
+            if not files.is_out_of_room(error):
+                raise files.explain(error, "the log", path) from None
+            self._queue.error = self._queue.error or OSError(error.errno, error.strerror, path)
+            self._files.warn_of_refusal(path, error)
+            return None
+
+    def _open_late_logs(self) -> None:
+        for tag, stream in list(self._unopened.items()):
+            with contextlib.suppress(OSError):
+                if self._is_open(tag) and (path := self._paths.get(tag)):
+                    self._watch(path, descriptor := files.open_to_append(path), stream)
+                    self._queue.replace_file(tag, descriptor)
+                self._unopened.pop(tag, None)
 
     def _until_written(self, position: int) -> Steps[None]:
         yield Until(lambda: self._queue.has_reached(position))
 
-    def _new_log(self, path: str, descriptor: int, stream: StreamFacts) -> Log:
-        loop, table, attempt = self._host.loop, self._host.table, self._host.table.attempt
-        return Log(
-            path,
-            descriptor,
-            is_open=lambda: stream.key in self._offsets or table.is_open(stream.key),
-            redirect=functools.partial(self._redirect, stream.key),
-            bytes_given=lambda: loop.call(lambda: attempt.bytes_read(stream.rank.number, stream.name)),
-        )
+    def _watch(self, path: str, descriptor: int, stream: StreamFacts) -> int:
+        """Has the log made again if it goes. Returns the offset at which the stream begins in it."""
+        loop, attempt, tag = self._host.loop, self._host.table.attempt, stream.key
 
-    def _redirect(self, tag: int, descriptor: int) -> None:
-        self._queue.replace_file(tag, descriptor)
-        self._events.add("remade", {"number": tag})
+        def redirect(new_descriptor: int) -> None:
+            files.seek(new_descriptor, offset)  # the engine may have written nothing yet, and so not know the offset
+            self._queue.replace_file(tag, new_descriptor)
+
+        def bytes_written() -> int:
+            return loop.call(lambda: attempt.bytes_read(stream.rank.number, stream.name) - self._refused[tag])
+
+        log = Log(path, descriptor, lambda: self._is_open(tag), redirect, bytes_written)
+        if offset := log.opened.st_size:
+            files.seek(descriptor, offset)
+        self._files.add(log)
+        return offset
+
+    def _is_open(self, tag: int) -> bool:
+        return tag in self._offsets or self._host.table.is_open(tag)
+
+    def _on_mishap(self, mishap: Mishap) -> None:
+        _, tag, offset, number, error = mishap
+        if not error:
+            self._events.add("emptied", {"number": tag, "offset": offset, "position": number})
+            return
+        self._files.warn_of_refusal(self._path_of(tag), error)
+        if number:
+            self._refused[tag] += number
+            self._chronicle.write_refused(
+                tag,
+                offset,
+                number,
+                "there was no room for it" if tag in self._unopened else error.strerror or str(error),
+            )
+
+    def _path_of(self, tag: int | None) -> str:
+        return self._index if tag == INDEX_TAG else self._paths.get(tag or 0, self._root)
 
     def _log_path(self, stream: StreamFacts) -> str:
         return folder_format.describe_log(self._paths[stream.key], bool(self._limit))
@@ -208,12 +250,11 @@ class LogDir(QueuedSink):
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         self._owners.clear()
-        if not self._queue.error:
-            self._paths.clear()
+        self._paths = {tag: path for tag, path in self._paths.items() if tag == self._queue.failed_tag}
 
     def _describe_failure(self, queue: SinkQueue) -> str:
-        path = self._index if queue.failed_tag == INDEX_TAG else self._paths.get(queue.failed_tag or _RESULT_TAG)
-        return f"{path or self._root}: {super()._describe_failure(queue)}"
+        path = getattr(queue.error, "filename", None) or self._path_of(queue.failed_tag)
+        return f"{path}: {super()._describe_failure(queue)}"
 
     def _closing(self) -> None:
         self._is_closing = True
@@ -226,37 +267,34 @@ class LogDir(QueuedSink):
         self._tell_of_subfolder()
         with self._trimmer.lock if self._trimmer else contextlib.nullcontext():
             have_logs_gone = self._files.check(is_final)
+        self._open_late_logs()
         with contextlib.suppress(OSError):
-            if not (self._trimmer or self._queue.error or os.path.exists(self._index)):
+            if not (self._trimmer or self._queue.has_dropped_all or os.path.exists(self._index)):
                 files.append(self._index, b"")
                 self._queue.keep_index(self._index, self._start)
         if self._events.is_missing():
-            self._flush_events()
+            self._try_to(self._events.flush)
         if have_logs_gone:
             self._results.note_deletion()
-            self._write_results()
+        self._try_to(self._results.write)
 
     def _store(self, result: Result, attempt: int, is_final: bool) -> None:
         self._results.set(result, attempt, is_final and self._has_sequel)
-        self._write_results()
-        if is_final and self._is_closing:
+        of_results = self._try_to(self._results.write)
+        if is_last := is_final and self._is_closing:
             self._events.add("end", {})
-        self._flush_events()
-        if is_final and self._is_closing:
+        # These wait in memory and lose nothing, so the sink has failed only for as long as they are not on the disk.
+        self._events.queue.error = self._try_to(self._events.flush) or of_results
+        if is_last:
             self._sign.remove()
 
-    def _flush_events(self) -> None:
+    def _try_to(self, write: Callable[[], None]) -> OSError | None:
         try:
-            self._events.flush()
+            write()
         except OSError as error:
-            self._events.queue.fail(error)
-
-    def _write_results(self) -> None:
-        try:
-            self._results.write()
-        except OSError as error:
-            self._paths[_RESULT_TAG] = error.filename
-            self._queue.fail(error, _RESULT_TAG)
+            self._files.warn_of_refusal(error.filename or self._root, error)
+            return error
+        return None
 
     def _encode_result(self, result: Result, attempt: int) -> str:
         return folder_format.encode_result(result, self._run, attempt, self._trimmed(attempt))

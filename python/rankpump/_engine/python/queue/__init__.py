@@ -7,7 +7,7 @@ import io
 import time
 from collections import deque
 
-from rankpump._engine.interface import MESSAGE
+from rankpump._engine.interface import MESSAGE, Mishap
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue.batch import OVERHEAD, Batch
 from rankpump._engine.python.queue.spill_file import Extent
@@ -29,6 +29,8 @@ class Queue:
     ) -> None:
         self.has_writer = has_writer
         self.index: tuple[str, float] | None = None  # the arguments of the last `keep_index`
+        self.keeps_trying = False  # a write that fails does not end its writer
+        self.mishaps: list[Mishap] = []
         self.spill_limit = spill_limit if overflow == "spill" else 0
         self.new_files: dict[int, io.FileIO] = {}  # those that the writer has yet to pick up, by tag
         self.latched: set[int] = set()  # the streams whose rank has had its marker hidden on the other stream
@@ -56,6 +58,7 @@ class Queue:
         self._spilling = self._moving = self._spill_failed = False
         self._accepted = self._taken = self._settled = 0
         self._accepted_weight = self._refused_weight = self._unannounced = 0
+        self._skipped_weight = 0  # the part of the accepted weight that its files have refused
 
     def attach(self, tag: int, file: int) -> None:
         if unused := self.new_files.get(tag):
@@ -85,6 +88,10 @@ class Queue:
     def count_dropped(self, weight: int) -> None:
         self._refused_weight += weight
         self._unannounced += weight
+
+    def note_mishaps(self, mishaps: list[Mishap]) -> None:
+        self._skipped_weight += sum(size for kind, _, _, size, _ in mishaps if kind == "refused")
+        self.mishaps += mishaps
 
     def check_patience(self, now: float) -> float | None:
         """Starts the overflow policy if it is due; else says when it will be."""
@@ -166,7 +173,8 @@ class Queue:
                 self.new_files.popitem()[1].close()
 
     def progress(self) -> tuple[int, int, int, bool]:
-        lost = self._refused_weight + (self._accepted_weight - self.delivered_weight if self.discarded else 0)
+        undelivered = self._accepted_weight - self.delivered_weight
+        lost = self._refused_weight + (undelivered if self.discarded else self._skipped_weight)
         return self._accepted, self._settled, lost, self._is_blocked()
 
     def _can_spill(self) -> bool:

@@ -5,49 +5,84 @@ import io
 import itertools
 from typing import TYPE_CHECKING
 
-from rankpump._engine.interface import END, INDEX_TAG
+from rankpump._engine.interface import END, INDEX_TAG, Mishap
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
-from rankpump._engine.python.queue.batch import Weighted
+from rankpump._engine.python.queue.batch import Batch, Weighted
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.turns import turn_for
+from rankpump._os.files import take_back
 
 if TYPE_CHECKING:
     from rankpump._engine.python.workers.index import Index
 
 _MOST_PARTS = 1024  # IOV_MAX
+_INDEX_RETRY = 0.2
 
 
 def run(shared: Shared, number: int, destination: str) -> None:
-    queue, tag, turn = shared.queues[number], 0, turn_for(destination)
-    files: dict[int, io.FileIO] = {}
-    index: Index | None = None
-    asked = None  # the call of `keep_index` that it last acted on
+    queue, turn = shared.queues[number], turn_for(destination)
+    writer = _Writer(queue)
     try:
-        while batch := shared.take(number, None, files):
-            if queue.index is not asked and (asked := queue.index):
-                index = index or _new_index(*asked)
-                index.close()
+        while batch := shared.take(number, writer.next_timeout(), writer.files):
             with turn:
-                for (tag, is_end), group in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
-                    records = list(group)
-                    if index:
-                        index.add(records, files[tag])
-                    if is_end:
-                        files.pop(tag).close()
-                    else:
-                        _write(files[tag].fileno(), records, queue)
-                if index and not queue.discarded:  # last, so that it never names bytes that are not there yet
-                    tag = INDEX_TAG
-                    index.write()
-                    if not files:
-                        index.close()
-    except OSError as error:
-        shared.fail_queue(number, tag, error)
+                mishaps = writer.write_batch(batch)
+            if mishaps and not queue.keeps_trying:
+                _, tag, _, _, error = mishaps[0]
+                return shared.fail_queue(number, tag, error or OSError())
+            if mishaps:
+                shared.note_mishaps(number, mishaps)
     finally:
-        for close in [file.close for file in files.values()] + ([index.close] if index else []):
+        writer.close()
+
+
+class _Writer:
+    def __init__(self, queue: Queue) -> None:
+        self.files: dict[int, io.FileIO] = {}
+        self._queue = queue
+        self._index: Index | None = None
+        self._asked: tuple[str, float] | None = None  # the call of `keep_index` that it last acted on
+
+    def next_timeout(self) -> float | None:
+        return _INDEX_RETRY if self._index and self._index.is_behind() else None
+
+    def write_batch(self, batch: Batch) -> list[Mishap]:
+        """The index is written last, so that it never names bytes that are not there yet."""
+        mishaps: list[Mishap] = []
+        if self._queue.index is not self._asked and (asked := self._queue.index):
+            self._asked, self._index = asked, self._index or _new_index(*asked)
+            self._index.restart()
+        for (tag, _), group in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
+            mishaps += self._deliver(tag, list(group))
+            if mishaps and not self._queue.keeps_trying:
+                return mishaps
+        if self._index:
+            try:
+                self._index.write()
+                if not self.files:
+                    self._index.close()
+            except OSError as error:
+                mishaps.append(("refused", INDEX_TAG, 0, 0, error.with_traceback(None)))
+        return mishaps
+
+    def close(self) -> None:
+        index = [self._index.write, self._index.close] if self._index else []
+        for finish in [file.close for file in self.files.values()] + index:
             with contextlib.suppress(OSError):
-                close()
+                finish()
+
+    def _deliver(self, tag: int, records: list[Weighted]) -> list[Mishap]:
+        queue, index, file, before = self._queue, self._index, self.files[tag], self._queue.delivered_weight
+        offset = index.offset(tag, file) if index else 0
+        written, error = _close(self.files.pop(tag)) if records[0][0] == END else _write(file.fileno(), records, queue)
+        weight = sum(record[4] for record in records) if error else 0
+        if error and queue.keeps_trying and weight != sum(len(record[3]) for record in records):
+            take_back(file.fileno(), written)  # half of a JSON object would spoil the next
+            written, queue.delivered_weight = 0, before
+        mishaps = [emptied] if index and (emptied := index.add(records, written, file)) else []
+        if error:
+            mishaps.append(("refused", tag, offset + written, weight - (queue.delivered_weight - before), error))
+        return mishaps
 
 
 def _new_index(path: str, start: float) -> "Index":
@@ -56,16 +91,28 @@ def _new_index(path: str, start: float) -> "Index":
     return Index(path, start)
 
 
-def _write(descriptor: int, records: list[Weighted], queue: Queue) -> None:
-    """With as few calls as can be, since each one passes the GIL to the reader and back."""
+def _close(file: io.FileIO) -> tuple[int, OSError | None]:
+    try:
+        file.close()
+    except OSError as error:
+        return 0, error.with_traceback(None)
+    return 0, None
+
+
+def _write(descriptor: int, records: list[Weighted], queue: Queue) -> tuple[int, OSError | None]:
+    """Gives the count. It makes as few calls as can be, since each one passes the GIL to the reader and back."""
     parts = [memoryview(record[3]) for record in records]
     size, weight = sum(map(len, parts)), sum(record[4] for record in records)
     written, done, before = 0, 0, queue.delivered_weight
     while written < size and not queue.discarded:
-        count = sys.write_some(descriptor, parts[done : done + _MOST_PARTS])
+        try:
+            count = sys.write_some(descriptor, parts[done : done + _MOST_PARTS])
+        except OSError as error:
+            return written, error.with_traceback(None)
         written += count
         # In proportion: exact for bytes as they came, close for labelled lines.
         queue.delivered_weight = before + weight * written // size
         while written < size and count >= len(parts[done]):
             count, done = count - len(parts[done]), done + 1
         parts[done] = parts[done][count:]
+    return written, None

@@ -11,13 +11,14 @@ from rankpump._reading.launcher import LogInfo
 from rankpump._reading.logs import choose
 from rankpump._reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
 from rankpump._reading.run import Run, open_run
+from rankpump._reading.unrecorded import UNRECORDED
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.names import Rank
 from rankpump._sinks.host import RankFacts
 from rankpump._sinks.selection import Selection
 from rankpump._util.ranges import name_ranks
 
-_DAMAGED = 1
+_NOT_WHOLE = 1
 
 
 def logs(options: argparse.Namespace) -> int:
@@ -47,9 +48,14 @@ def logs(options: argparse.Namespace) -> int:
         finally:
             pump.close(CONSOLE_TIME)
         status = output.say_last_words(controls, pump.snapshot(), [])
-        return 128 + interruptions[0] if interruptions else status or _DAMAGED * bool(run.folder.problems)
+        is_whole = not (run.folder.problems or replay.lacks_a_launcher or _has_lost_its_times(run))
+        return 128 + interruptions[0] if interruptions else status or _NOT_WHOLE * (not is_whole)
 
     return signals.serve(work, dict.fromkeys(ENDING + QUIT, interrupt))
+
+
+def _has_lost_its_times(run: Run) -> bool:
+    return run.id != UNRECORDED and not all(map(run.has_times, run.launchers))
 
 
 def _notes(run: Run, chosen: frozenset[int | str] | None) -> list[str]:

@@ -350,3 +350,15 @@ def test_a_reader_that_leaves_ends_the_command_quietly():
         process.stdout.readline()
         process.stdout.close()
         assert (process.wait(), b"Traceback" in process.stderr.read()) == (141, False)
+
+
+@both_engines
+@pytest.mark.parametrize(("path", "made"), [("logs", "other"), ("logs", "logs"), ("logs/{run}", "logs")])
+def test_following_waits_for_the_folder_and_says_so(path, made):
+    os.mkdir(made)
+    with started([*RANKPUMP, "logs", "logs", "--follow"], encoding="utf-8") as follower:
+        assert follower.stderr.readline() == "rankpump: waiting for a job to write to logs\n"
+        run(py("out('hi\\n')"), sinks=[LogDir(path)])
+        assert follower.stdout.read() == "[0] hi\n"
+        assert "waiting" not in follower.stderr.read()
+        assert follower.wait() == 0

@@ -2,6 +2,7 @@
 
 import argparse
 import threading
+import time
 
 from rankpump._cli import output, signals
 from rankpump._job.controls import CONSOLE_TIME, Controls, keep_stderr_for_messages
@@ -10,7 +11,7 @@ from rankpump._pump.pump import Pump
 from rankpump._reading.launcher import LogInfo
 from rankpump._reading.logs import choose
 from rankpump._reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
-from rankpump._reading.run import Run, open_run
+from rankpump._reading.run import NoLogsError, Run, open_run
 from rankpump._reading.unrecorded import UNRECORDED
 from rankpump._results.diagnosis.text import harmless_lines
 from rankpump._results.names import Rank
@@ -22,8 +23,8 @@ _NOT_WHOLE = 1
 
 
 def logs(options: argparse.Namespace) -> int:
-    run = open_run(options.folder, options.run, output.say)
     console, sinks = output.sinks_for(options)
+    run = _await_run(options) if options.follow else open_run(options.folder, options.run, output.say)
     selection = Selection("utf-8", options.contains, options.exclude)
     times = options.since, options.until
     replay = Replay(run, choose(run, console, selection, *times, options.tail, options.attempt, options.follow))
@@ -52,6 +53,19 @@ def logs(options: argparse.Namespace) -> int:
         return 128 + interruptions[0] if interruptions else status or _NOT_WHOLE * (not is_whole)
 
     return signals.serve(work, dict.fromkeys(ENDING + QUIT, interrupt))
+
+
+def _await_run(options: argparse.Namespace) -> Run:
+    """The job may still be in a scheduler's queue."""
+    has_told = False
+    while True:
+        try:
+            return open_run(options.folder, options.run, output.say)
+        except (FileNotFoundError, NoLogsError):
+            if not has_told:
+                output.say(f"waiting for a job to write to {options.folder}")
+            has_told = True
+            time.sleep(POLL)
 
 
 def _has_lost_its_times(run: Run) -> bool:

@@ -30,6 +30,10 @@ _MOST_NAMED = 10
 _ANY_ID = "[0-9]*-[0-9]*-[0-9]*"
 
 
+class NoLogsError(ValueError):
+    """No run has written to the folder so far."""
+
+
 class Run:
     def __init__(self, folder: Folder, run: str) -> None:
         self.folder, self.id = folder, run
@@ -125,7 +129,7 @@ def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[s
     if run.id == UNRECORDED:
         run.launchers = [read_unrecorded(folder, with_results=is_last_unrecorded)]
         if not (run.attempts() or folder.problems or of_result):
-            raise ValueError(f"{folder.path} is no log folder: it has no record, result.json or rank-N.stdout.log")
+            raise NoLogsError(f"{folder.path} is no log folder: it has no record, result.json or rank-N.stdout.log")
         _leave_out_later_runs(run, [] if is_last_unrecorded else ids)
     return run
 

@@ -29,4 +29,6 @@ def report(options: argparse.Namespace) -> int:
 
 def _as_json(run: Run, summary: Summary) -> str:
     last, run_id = outcome.last_attempt(run), None if run.id == UNRECORDED else run.id
-    return folder_format.encode_result(summary.result, run_id, last, outcome.trimmed_of(run, last))
+    return folder_format.encode_result(
+        folder_format.result_fields(summary.result, run_id, last, outcome.trimmed_of(run, last))
+    )

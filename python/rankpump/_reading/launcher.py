@@ -10,13 +10,16 @@ from typing import Literal
 from rankpump._os import liveness
 from rankpump._reading.folder import Folder
 from rankpump._results import folder_format
+from rankpump._results.exit_codes import signal_in_format_1
 from rankpump._results.folder_format import SILENT_AFTER, TICKS_PER_SECOND, Fields
+from rankpump._results.secrets import Secrets, mask_line
 
 State = Literal["running", "ended", "died", "silent"]
 """A silent launcher has given no sign of life for a minute, and is on a host whose processes we cannot see."""
 
 _LONGEST_EVENT = 16 << 20
 _BLOCK = 1 << 16
+_QUOTING_FIELDS = ("text", "report", "diagnosis")
 _NOT_TOLD = ("rank", "gap", "emptied", "remade", "forget", "end")
 
 
@@ -64,7 +67,7 @@ class Launcher:
         self.attempts: dict[int, AttemptRecord] = defaultdict(AttemptRecord)
         self.logs: dict[int, LogInfo] = {}  # by number
         self.story: list[Fields] = []  # the events that are told between the lines, each with its "attempt"
-        self._latest_attempt = 0
+        self._latest_attempt, self._secrets = 0, Secrets()
         self._logs_by_path: dict[str, list[LogInfo]] = defaultdict(list)
         self._path = folder_format.events_path(folder.path, run, node)
         self._position = self._line_count = 0  # of what has been read
@@ -96,6 +99,7 @@ class Launcher:
 
     def apply(self, event: Fields) -> None:
         kind, is_told = event["event"], event["event"] not in _NOT_TOLD
+        self._mask(event)
         self.last_sign = max(self.last_sign, event["time"])
         if kind == "run":
             is_told, self.header, self.has_limit = not self.header, event, bool(event["limit"])
@@ -111,6 +115,9 @@ class Launcher:
         elif kind in ("gap", "emptied", "remade") and event["number"] in self.logs:
             self._apply_to_log(self.logs[event["number"]], event)
         elif kind == "exit":
+            if type(event.get("signal")) is not str:
+                is_old, is_from_linux = self.header.get("format") == 1, bool(self.header.get("process"))
+                event["signal"] = signal_in_format_1(event["returncode"], is_from_linux) if is_old else ""
             exits = self.attempts[event["attempt"]].exits
             is_told = event["rank"] not in exits
             # The event that is in `story` already is updated, so that a late `finish(code)` shows there.
@@ -138,6 +145,14 @@ class Launcher:
         if is_told:
             event.setdefault("attempt", self._latest_attempt)
             self.story.append(event)
+
+    def _mask(self, event: Fields) -> None:
+        """Format 1 has stored secrets."""
+        if event["event"] in ("attempt", "rank") and folder_format.fault_in(event.get("command"), [str]) is None:
+            event["command"] = self._secrets.mask_command(event["command"])
+        elif event["event"] == "error":
+            event["text"] = mask_line(event["text"])
+        event.update({name: self._secrets.mask_repeats(event[name]) for name in _QUOTING_FIELDS if name in event})
 
     def _logs_of(self, event: Fields) -> list[LogInfo]:
         added = self.attempts[event["attempt"]].ranks.get(event["rank"], {"logs": []})

@@ -94,7 +94,7 @@ def _words(event: Fields, launcher: Launcher) -> str | None:
 
 
 def _how_it_ended(event: Fields) -> str:
-    code = "exit unknown" if event["returncode"] is None else describe_exit(event["returncode"])
+    code = "exit unknown" if event["returncode"] is None else describe_exit(event["returncode"], event["signal"])
     return f"{'stopped' if event['stopped'] else 'ended'}: {code}"
 
 

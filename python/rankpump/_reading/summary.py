@@ -127,7 +127,7 @@ class Summary:
         lines += [f"  ({len(failed) - _MOST_NAMED:,} earlier ones are left out)"] * (len(failed) > _MOST_NAMED)
         for rank in failed[-_MOST_NAMED:]:
             error = f": {cut(rank._ending.error.summary, 2)}" if rank._ending.error else ""
-            lines.append(f"  {name_rank(rank)}: {describe_exit(rank.returncode or 0)}{error}")
+            lines.append(f"  {name_rank(rank)}: {describe_exit(rank.returncode or 0, rank._signal_name)}{error}")
         return lines
 
     def why_unfinished(self) -> str:

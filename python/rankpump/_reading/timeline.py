@@ -104,7 +104,8 @@ class Timeline:
         for kind in filter(kinds.__contains__, reversed(MARKS)):
             when, first = min(kinds[kind], key=lambda end: end[0])
             who = ranges.name_ranks(rank.rank for _, rank in kinds[kind])
-            title = escape(f"{who}: {kind}, from {clock(when)}; {describe_exit(first.returncode or 0)}")
+            how = describe_exit(first.returncode or 0, first._signal_name)
+            title = escape(f"{who}: {kind}, from {clock(when)}; {how}")
             place = f"M{self._x(when)} {y + self._row_height / 2}"
             yield f'<path class="mark {kind}" d="{place}{_SHAPES[kind]}"><title>{title}</title></path>'
 

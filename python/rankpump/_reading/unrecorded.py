@@ -11,6 +11,7 @@ from rankpump._reading.folder import Folder
 from rankpump._reading.launcher import Launcher
 from rankpump._reading.log_reader import LogReader
 from rankpump._results import folder_format
+from rankpump._results.exit_codes import signal_in_format_1
 from rankpump._results.folder_format import ATTEMPT_FOLDER, DEFAULT_LOG, RESULT_FILE, Fields
 
 UNRECORDED = "unrecorded"
@@ -90,7 +91,10 @@ def _read_result(launcher: Launcher, path: str) -> Fields | None:
         if newer := folder_format.newer_format(text):
             launcher.is_damaged = True
             launcher.folder.complain(path, newer)
-        return folder_format.decode_result(text) | {"time": written}
+        result = folder_format.decode_result(text)
+        for rank in result["ranks"] if result["format"] == 1 else ():
+            rank["signal"] = signal_in_format_1(rank["returncode"], is_from_linux=False)
+        return result | {"time": written}
     except ValueError as error:
         launcher.folder.complain(path, f"it is damaged: {error}")
     except OSError:
@@ -113,7 +117,8 @@ def _apply_results(launcher: Launcher, attempt: int, results: list[Fields], logs
         }
         rank = folder_format.rank_from(fields | {"diagnosis": None}, _outputs=outputs or None)
         kept = {"stdout": fields["stdout"], "stderr": fields["stderr"], "order": int(failed == {rank.rank})}
-        launcher.apply({"event": "exit", "time": 0, **folder_format.exit_fields(attempt, rank, {}), **kept})
+        event = folder_format.exit_fields(attempt, rank, {}, folder_format.diagnosis_fields(rank))
+        launcher.apply({"event": "exit", "time": 0, **event, **kept})
     codes = [result["returncode"] for result in results]
     outcome = {
         "returncode": next(filter(None, codes), None if None in codes else 0),
@@ -123,8 +128,8 @@ def _apply_results(launcher: Launcher, attempt: int, results: list[Fields], logs
     }
     launcher.apply({"event": "result", "time": 0, "attempt": attempt, **outcome, "hung_after": None, "report": None})
     for result in results:
-        if event := _cause_outside_the_ranks(result):
-            launcher.apply({"time": 0, "attempt": attempt, **event})
+        if cause := _cause_outside_the_ranks(result):
+            launcher.apply({"time": 0, "attempt": attempt, **cause})
 
 
 def _cause_outside_the_ranks(result: Fields) -> Fields | None:

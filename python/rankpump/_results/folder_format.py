@@ -12,6 +12,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
+from rankpump._results.exit_codes import signal_behind
 from rankpump._results.names import Sink
 from rankpump._results.rank_result import RankResult, Receipt
 from rankpump._results.result import Result
@@ -250,8 +251,8 @@ def encode_sign(sign: Sign) -> bytes:
     return f"{sign.time:014.3f} {sign.system_time:014.3f} {sign.process or ''}\n".encode()
 
 
-def encode_result(result: Result, run: str | None, attempt: int, trimmed: Mapping[tuple[int, str], int]) -> str:
-    """The text of result.json. `trimmed` is by rank and stream."""
+def result_fields(result: Result, run: str | None, attempt: int, trimmed: Mapping[tuple[int, str], int]) -> Fields:
+    """Those of result.json. `trimmed` is by rank and stream."""
     fields: Fields = {"format": FORMAT, "run": run, "attempt": attempt, **outcome_fields(result)}
     if result.returncode == 0 and result.outcome == "stopped":
         fields["stopped"] = True
@@ -260,8 +261,11 @@ def encode_result(result: Result, run: str | None, attempt: int, trimmed: Mappin
     if result._launcher.error:
         fields["error"] = result._launcher.error
     fields["culprit"] = result.culprit.rank if result.culprit else None
-    ranks = [rank_fields(rank, trimmed) | {"error": rank.error} for rank in result]
-    return json.dumps(fields | {"ranks": ranks}) + "\n"
+    return fields | {"ranks": [rank_fields(rank, trimmed) | {"error": rank.error} for rank in result]}
+
+
+def encode_result(fields: Fields) -> str:
+    return json.dumps(fields) + "\n"
 
 
 def outcome_fields(result: Result) -> Fields:
@@ -274,6 +278,8 @@ def outcome_fields(result: Result) -> Fields:
 def rank_fields(rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
     fields = {name: value for name, value in rank._public().items() if name != "killed" or value}
     fields["exited"] = rank._exited_at
+    if name := signal_behind(rank.returncode, rank._signal_name):
+        fields["signal"] = name
     return fields | {
         name: _receipt_fields(receipt, trimmed.get((rank.rank, name))) for name, receipt in rank._receipts()
     }
@@ -284,13 +290,16 @@ def _receipt_fields(receipt: Receipt, trimmed: int | None) -> Fields:
     return fields | {"trimmed": trimmed} if trimmed else fields
 
 
-def exit_fields(attempt: int, rank: RankResult, trimmed: Mapping[tuple[int, str], int]) -> Fields:
+def exit_fields(
+    attempt: int, rank: RankResult, trimmed: Mapping[tuple[int, str], int], diagnosis: Fields | None
+) -> Fields:
+    return {"attempt": attempt, **rank_fields(rank, trimmed), "order": rank._exit_order, "diagnosis": diagnosis}
+
+
+def diagnosis_fields(rank: RankResult) -> Fields | None:
     """They hold all that a report says of the rank, so a report needs no log, and is the same as the launcher's."""
-    fields = {"attempt": attempt, **rank_fields(rank, trimmed), "order": rank._exit_order}
-    return fields | {"diagnosis": _diagnosis_fields(rank) if rank._outputs else None}
-
-
-def _diagnosis_fields(rank: RankResult) -> Fields:
+    if not rank._outputs:
+        return None
     from rankpump._results.quoting import whole_last_lines  # deferred: a healthy job needs no diagnosis
 
     ending, error, stack = rank._ending, rank._ending.error, rank._stack
@@ -379,6 +388,7 @@ def rank_from(fields: Fields, **private: object) -> RankResult:
                 bytes_read=receipt["bytes_read"], tail=b"", idle=receipt["idle"], reason=receipt["reason"]
             )
     made |= {"_command": "", "_running": False, "_logs": {}, "_remark": ""}
+    made["_signal_name"] = signal if type(signal := fields.get("signal")) is str and signal.isalnum() else ""
     made["_exited_at"] = fields["exited"] if _time(fields.get("exited")) else None
     if said := fields.get("diagnosis"):
         made |= _private_fields_from(said)

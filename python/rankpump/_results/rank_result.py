@@ -96,6 +96,7 @@ class RankResult(Frozen):
     _exit_order: int = 0  # 1 for the rank that exited first; 0 if it has not exited
     _exited_at: float | None = None  # in Unix seconds
     _killer: Killer | None = None
+    _signal_name: str | None = None  # of the signal behind its code, if it comes from a log folder
     _outputs: dict[str, tuple[bytes, int, float]] | None = None  # each an `Output`; None if it runs or has succeeded
     _stack_fields: tuple[Any, ...] = ()  # those of a `Stack`; empty if nobody has asked for one
     _ending_fields: tuple[Any, ...] = ()  # those of an `Ending` and its error, if they come from a log folder

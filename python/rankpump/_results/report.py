@@ -80,7 +80,7 @@ def report(
 
 
 def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
-    ending, how = rank._ending, describe_exit(rank.returncode or 0) + rank._remark
+    ending, how = rank._ending, describe_exit(rank.returncode or 0, rank._signal_name) + rank._remark
     if verdict.basis == "printed its error":
         how = "it printed this error, " + ("and was stopped before it had exited" if rank.stopped else "and ended")
     # With neither an error nor a victim, the order of the exits is all that is known.
@@ -204,7 +204,9 @@ def _place(error: PrintedError) -> str:
 def _trouble(alike: list[RankResult], featured: RankResult | None) -> list[str]:
     rank, error, who = alike[0], alike[0]._ending.error, name_ranks(rank.rank for rank in alike)
     if has_failed(rank):
-        line = f"{who} {'also failed' if featured else 'failed'}: {describe_exit(rank.returncode or 0)}"
+        line = (
+            f"{who} {'also failed' if featured else 'failed'}: {describe_exit(rank.returncode or 0, rank._signal_name)}"
+        )
     else:
         line = f"{who}: {_fate(rank)}, after an error"
     if not error:

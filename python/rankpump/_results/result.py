@@ -161,7 +161,8 @@ class Result(Frozen):
         if self._tally.failed:
             return []
         if rank := self._forgotten.first_failure:
-            return [f"rank {rank.rank} failed, and was then forgotten: {describe_exit(rank.returncode or 0)}"]
+            how = describe_exit(rank.returncode or 0, rank._signal_name)
+            return [f"rank {rank.rank} failed, and was then forgotten: {how}"]
         if launcher.error:
             return [launcher.error]
         return [_HOW_TO_GIVE_A_CODE] if self.outcome == "unknown" and not launcher.is_unfinished else []

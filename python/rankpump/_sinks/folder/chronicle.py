@@ -1,14 +1,15 @@
 """Turns what a log folder hears from its pump into the events of its record."""
 
+import functools
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from rankpump._os import host, liveness
 from rankpump._results import folder_format
 from rankpump._results.folder_format import Fields
 from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
+from rankpump._sinks.folder.excerpts import Excerpts
 from rankpump._sinks.folder.record import EventWriter
 from rankpump._sinks.host import RankFacts
 from rankpump._util.clock import unix_time
@@ -33,8 +34,11 @@ class _Gap:
 class Chronicle:
     """Apart from `stream_opening`, only the pump's loop calls it. So the record has the order of the pump's table."""
 
-    def __init__(self, events: EventWriter, run: str, nodes: int, start: int, limit: int | None) -> None:
-        self._events = events
+    def __init__(
+        self, events: EventWriter, excerpts: Excerpts, run: str, nodes: int, start: int, limit: int | None
+    ) -> None:
+        self._events, self._excerpts = events, excerpts
+        self._long_errors: dict[int, int] = {}  # for `Excerpts.diagnosis`; only the record's writer looks into it
         self._attempt, self._command = -1, object()  # those of the last "attempt" event
         # When the latest attempt's first stream was opened. The thread that starts ranks replaces it whole.
         self._began: dict[int, float] = {}
@@ -54,12 +58,16 @@ class Chronicle:
     def rank_added(self, rank: RankFacts, logs: list[Fields]) -> None:
         if rank.attempt != self._attempt:
             self._attempt, self._command, self._exits = rank.attempt, rank.command, {}
+            self._long_errors = {}
             began = self._began.get(rank.attempt)
-            self._events.add("attempt", {"attempt": rank.attempt, "command": _words(rank.command)}, began)
+            self._events.add(
+                "attempt", {"attempt": rank.attempt, "command": self._excerpts.command(rank.command)}, began
+            )
         fields = {"attempt": rank.attempt, "rank": rank.number, "local_rank": rank.local_rank, "label": rank.label}
         fields |= {"host": rank.host, "pid": rank.pid, "logs": logs}
         self._events.add(
-            "rank", fields if rank.command == self._command else fields | {"command": _words(rank.command)}
+            "rank",
+            fields if rank.command == self._command else fields | {"command": self._excerpts.command(rank.command)},
         )
 
     def rank_ended(self, attempt: int, rank: RankResult, trimmed: Trimmed) -> None:
@@ -68,12 +76,19 @@ class Chronicle:
         facts = rank.returncode, rank.killed, rank._stack_fields, *filter(None, counts)
         if self._exits.get((attempt, rank.rank)) != facts:
             self._exits[attempt, rank.rank] = facts
-            self._events.add("exit", lambda: folder_format.exit_fields(attempt, rank, trimmed))
+            diagnose = functools.partial(self._excerpts.diagnosis, rank, self._long_errors)
+            self._events.add("exit", lambda: folder_format.exit_fields(attempt, rank, trimmed, diagnose()))
 
     def rank_forgotten(self, attempt: int, rank: RankResult, trimmed: Trimmed) -> None:
         self.rank_ended(attempt, rank, trimmed)
         del self._exits[attempt, rank.rank]
-        self._events.add("forget", {"attempt": attempt, "rank": rank.rank})
+        self._events.add("forget", functools.partial(_forget_fields, attempt, rank.rank, self._long_errors))
+
+    def noted(self, name: str, fields: Fields) -> None:
+        if "text" in fields:
+            quote = self._excerpts.launchers_error if name == "error" else self._excerpts.text
+            fields = fields | {"text": quote(fields["text"])}
+        self._events.add(name, fields)
 
     def write_refused(self, log: int, offset: int, size: int, cause: str) -> None:
         if (gap := self._gaps.get(log)) is None or gap.offset != offset:
@@ -93,17 +108,12 @@ class Chronicle:
         """On the thread that writes the record, since it reads the ranks' errors."""
         is_well = result.outcome == "succeeded" and result.complete
         outcome = {"attempt": attempt, **folder_format.outcome_fields(result), "hung_after": result._hung_after}
-        outcome["report"] = None if is_well else result._report_on_ranks()
+        outcome["report"] = None if is_well else self._excerpts.text(result._report_on_ranks())
         earlier, self._outcome = self._outcome, outcome
         return None if outcome == earlier else outcome
 
 
-def _words(command: object) -> list[str] | None:
-    """Without the values in `env NAME=VALUE ...`, since a folder is shared more freely than a secret should be."""
-    if command is None:
-        return None
-    given = command if isinstance(command, Iterable) and not isinstance(command, str | bytes) else [command]
-    words = [os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in given]
-    if words and os.path.basename(words[0]) == "env":
-        words = [re.sub(r"^([-\w]+=).*", r"\1...", word, flags=re.DOTALL) for word in words]
-    return words
+def _forget_fields(attempt: int, rank: int, long_errors: dict[int, int]) -> Fields:
+    """A service's one attempt never ends, so a rank that is forgotten gives its room back."""
+    long_errors.pop(rank, None)
+    return {"attempt": attempt, "rank": rank}

@@ -15,6 +15,7 @@ from rankpump._results.result import Result
 from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink
 from rankpump._sinks.folder import claims, naming
 from rankpump._sinks.folder.chronicle import Chronicle, Trimmed
+from rankpump._sinks.folder.excerpts import Excerpts
 from rankpump._sinks.folder.record import EventWriter
 from rankpump._sinks.folder.results import ResultFiles, set_old_results_aside
 from rankpump._sinks.folder.trimming import Trimmer
@@ -104,7 +105,8 @@ class LogDir(QueuedSink):
             self._queue.keep_index(self._index, self._start)
         record = folder_format.events_path(self._root, self._run, self._node)
         self._events = EventWriter(record, self._sign, self._host.open_queue, self._files.warn_of_refusal)
-        self._chronicle = Chronicle(self._events, self._run, node.total if node else 1, self._start, self._limit)
+        self._excerpts, nodes = Excerpts(self._selects_stream, self._limit), node.total if node else 1
+        self._chronicle = Chronicle(self._events, self._excerpts, self._run, nodes, self._start, self._limit)
         self._results = ResultFiles(self._root, self._node, self._encode_result)
         self._events.flush()  # first, so that a reader finds the run that the result names
         empty = Result(timed_out=False, complete=False, lost={}, _ranks={}, _tally=Tally())
@@ -226,6 +228,7 @@ class LogDir(QueuedSink):
             for key, name, _ in streams
             if key in self._offsets
         ]
+        self._excerpts.leaves_streams_out |= len(logs) < len(streams)
         self._chronicle.rank_added(rank, logs)
 
     def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
@@ -246,7 +249,7 @@ class LogDir(QueuedSink):
             self._chronicle.result_known(attempt, result, self._trimmed(attempt))
 
     def _note(self, name: str, fields: dict[str, object]) -> None:
-        self._events.add(name, fields)
+        self._chronicle.noted(name, fields)
 
     def _attempt_replaced(self, earlier: AttemptView) -> None:
         self._owners.clear()
@@ -297,7 +300,8 @@ class LogDir(QueuedSink):
         return None
 
     def _encode_result(self, result: Result, attempt: int) -> str:
-        return folder_format.encode_result(result, self._run, attempt, self._trimmed(attempt))
+        fields = folder_format.result_fields(result, self._run, attempt, self._trimmed(attempt))
+        return folder_format.encode_result(self._excerpts.result(fields, result))
 
     def _trimmed(self, attempt: int) -> Trimmed:
         return self._trimmer.trimmed[attempt] if self._trimmer else {}

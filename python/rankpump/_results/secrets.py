@@ -1,0 +1,140 @@
+"""Masks the secrets in a command and in the texts that repeat them, since log folders get passed around."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+MASK = "..."
+
+_SHORTEST_REPEATED = 6  # a shorter secret would match other words
+_ENOUGH_TO_JUDGE = 100  # of a value; to look at all of each would take quadratic time
+
+_VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s"'`;&|)]+""")
+_FIELD_VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s"',}]+""")
+_NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,100})"
+_WHOLE_SETTING = re.compile(rf"\+{{0,2}}{_NAME}=(?P<value>.+)", re.DOTALL)
+_ANOTHER_COMMAND = re.compile(r"[\s;&|]")
+_NAMED = [  # what comes before a value, and the value
+    (re.compile(rf"{_NAME}="), _VALUE),
+    (re.compile(rf"(?=-){_NAME}[ \t]+(?!-)"), _VALUE),
+    (
+        re.compile(rf"""{_NAME}["']?:(?!//)[ \t]*(?:(?i:bearer|basic|token)[ \t]+)?"""),
+        _FIELD_VALUE,
+    ),  # a header, or JSON
+]
+_UNNAMED = [
+    re.compile(r"://[^\s/:@]*:(?P<value>[^\s/]+)@"),
+    re.compile(r"://(?P<value>[\w-]{20,})@"),
+    re.compile(r"(?<!\S)(?:-u|--user)[ =][\"']?[^\s:]+:(?!\d+(?!\S))(?P<value>[^\s\"'$][^\s\"']*)"),
+    re.compile(r"[?&](?i:key|sig|signature|x-\w+-signature)=(?P<value>[^\s\"'&]+)"),
+    re.compile(
+        r"(?<![\w-])(?P<value>(?:hf_|gh[opsu]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w.-]{16})[\w.-]+)"
+    ),
+]
+
+_SECRET_ENDING = re.compile(r"(?:password|passwd|passphrase|secret|secretkeybase|apikey|credentials?|authorization)$")
+# These words are secrets unless one of those beside them comes first, as in `--eos-token` and `--second-pass`.
+_USUALLY_SECRET = ("token", "auth", "cookie", "pass", "pwd", "pat")
+_OF_MODELS = {"bos", "eos", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop", "special", "image", "next"}
+_OF_MODELS |= {"per", "max", "min", "num", "first", "second", "last", "single", "multi", "forward", "backward", "no"}
+# `--sort-key` is more common than a secret key, so that word needs one of these, capitals, or a random value.
+_OF_KEYS = {"api", "access", "secret", "private", "auth", "account", "license", "master", "signing", "encryption"}
+_OF_KEYS |= {"app", "client", "service", "subscription", "wandb", "openai", "hf"}
+_PLAIN_VALUE = re.compile(r"[\d.]{1,4}|true|false|none", re.IGNORECASE)
+_RANDOM_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d+/=-]{20,}")
+
+
+class Secrets:
+    """It remembers those of the commands that it has masked. One thread gives it commands, and any may give texts."""
+
+    def __init__(self) -> None:
+        self._known: tuple[str, ...] = ()  # the longest first
+
+    def mask_command(self, words: list[str]) -> list[str]:
+        """After `env`, the values of all the variables go, whatever their names."""
+        masked = [self._mask_word(before, word) for before, word in zip(["", *words], words, strict=False)]
+        if words and os.path.basename(words[0]) == "env":
+            for place, word in enumerate(masked):
+                masked[place] = re.sub(r"^(\w+=).*", rf"\1{MASK}", word, flags=re.DOTALL)
+        return list(map(self.mask_repeats, masked))
+
+    def mask_repeats(self, value: Any) -> Any:
+        """In a text, or in all the texts of some JSON."""
+        if not self._known:
+            return value
+        if isinstance(value, str):
+            for secret in self._known:
+                value = value.replace(secret, MASK)
+        elif isinstance(value, list | tuple):
+            return [self.mask_repeats(item) for item in value]
+        elif isinstance(value, dict):
+            return {name: self.mask_repeats(item) for name, item in value.items()}
+        return value
+
+    def _mask_word(self, before: str, word: str) -> str:
+        setting = _WHOLE_SETTING.fullmatch(word)
+        is_value = before.startswith("-") and "=" not in before and not word.startswith("-")
+        if is_value and _is_secret(before, word):
+            masked, found = MASK, [word]
+        elif setting and _is_secret(setting["name"], setting["value"]) and not _is_script(before, word):
+            masked, found = word[: setting.start("value")] + MASK, [setting["value"]]
+        elif before in ("-u", "--user"):
+            masked, found = _mask_line(f"{before} {word}")
+            masked = masked.removeprefix(f"{before} ")
+        else:
+            masked, found = _mask_line(word)
+        if new := {secret for secret in found if len(secret) >= _SHORTEST_REPEATED}.difference(self._known):
+            self._known = tuple(sorted({*self._known, *new}, key=len, reverse=True))
+        return masked
+
+
+def mask_line(text: str) -> str:
+    """For an error of the launcher's, which may quote a command that never started."""
+    return _mask_line(text)[0]
+
+
+def _is_script(before: str, word: str) -> bool:
+    """As in `sh -c 'API_KEY=x python train.py'`, where the value is not all that follows the name."""
+    return bool(re.fullmatch(r"-[a-z]*c", before) and _ANOTHER_COMMAND.search(word))
+
+
+def _mask_line(text: str) -> tuple[str, list[str]]:
+    """For text that may be a script of many words. It gives the secrets too."""
+    spans = [found.span("value") for pattern in _UNNAMED for found in pattern.finditer(text)]
+    spans += (span for before, value in _NAMED for span in _named_secrets(text, before, value))
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        pieces += [text[done:start], MASK] if start >= done else []
+        done = max(done, end)
+    return "".join([*pieces, text[done:]]), [text[start:end].strip("\"'") for start, end in spans]
+
+
+def _named_secrets(text: str, before: re.Pattern[str], value: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+    done = 0
+    while named := before.search(text, done):
+        done = named.end()
+        if _is_secret(named["name"], _start_of(value, text, done)) and (found := value.match(text, done)):
+            yield found.span()
+            done = found.end()
+
+
+def _start_of(value: re.Pattern[str], text: str, place: int) -> str:
+    """One whose closing quote comes late is cut off there."""
+    found = value.match(text, place, place + _ENOUGH_TO_JUDGE)
+    return found[0] if found else text[place : place + _ENOUGH_TO_JUDGE].strip()
+
+
+def _is_secret(name: str, value: str) -> bool:
+    value = value.strip("\"'")
+    words: list[str] = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not words or not value or re.fullmatch(r"\$\{?[A-Z_]+\}?", value):  # a variable's name gives nothing away
+        return False
+    last, earlier = words[-1], words[-2] if words[1:] else ""
+    if _SECRET_ENDING.search("".join(words)):
+        return words[0] != "no"
+    if _PLAIN_VALUE.fullmatch(value):
+        return False
+    if last == "key":
+        return earlier in _OF_KEYS or name.isupper() or bool(_RANDOM_VALUE.fullmatch(value))
+    return (last in _USUALLY_SECRET or last.endswith("token")) and earlier not in _OF_MODELS and name != "PWD"

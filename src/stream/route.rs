@@ -3,12 +3,12 @@
 use std::fs::File;
 
 use memchr::memchr;
-use memchr::memmem::Finder;
 
-use crate::queue::Queue;
 use crate::queue::batch::{Head, Kind};
+use crate::queue::{OpenLine, Queue};
 use crate::stream::moment::Moment;
 use crate::text::colors::ColorState;
+use crate::text::filter::LineFilter;
 use crate::text::format::{Labels, write_json};
 use crate::text::framer::{Block, End};
 use crate::text::throttle::Throttle;
@@ -48,6 +48,20 @@ enum Encoder {
     Json(Vec<u8>),
 }
 
+impl Encoder {
+    fn write(&mut self, block: Block, time: f64, out: &mut Vec<u8>) {
+        match self {
+            Self::Labels(labels, None) => labels.write(block.text, time, out),
+            Self::Labels(labels, Some(colors)) => labels.write(&colors.confine(block.text), time, out),
+            Self::Json(fields) => write_json(fields, block, time, out),
+            Self::Records => {
+                out.extend_from_slice(block.text);
+                out.extend((block.end == End::Newline).then_some(b'\n'));
+            }
+        }
+    }
+}
+
 /// Where a byte route stands in its line, so that a queue that drops loses whole lines.
 #[derive(Clone, Copy, PartialEq)]
 enum Position {
@@ -60,10 +74,9 @@ pub struct Route {
     pub queue: usize,
     pub form: Form,
     pub tag: u32,
-    encoder: Encoder,
-    contains: Vec<Finder<'static>>,
-    exclude: Vec<Finder<'static>>,
+    filter: LineFilter,
     throttle: Option<Throttle>,
+    outlet: Outlet,
     position: Position,
     /// The queue's consumer must learn of the stream's end: Python, or a writer with a file to close.
     announces_end: bool,
@@ -71,7 +84,6 @@ pub struct Route {
 
 impl Route {
     pub fn new(spec: RouteSpec, queue: &mut Queue) -> Self {
-        let finders = |texts: &[Vec<u8>]| texts.iter().map(|t| Finder::new(t).into_owned()).collect();
         let encoder = match spec.form {
             Form::Labelled | Form::Text => Encoder::Labels(
                 Labels::new(spec.prefix, spec.newline, spec.form == Form::Text),
@@ -84,14 +96,14 @@ impl Route {
         if let Some(file) = spec.file {
             queue.attach(spec.tag, file);
         }
+        queue.route_count += 1;
         Self {
             queue: spec.queue,
             form: spec.form,
             tag: spec.tag,
-            encoder,
-            contains: finders(&spec.contains),
-            exclude: finders(&spec.exclude),
+            filter: LineFilter::new(&spec.contains, &spec.exclude),
             throttle: spec.throttle.then(Throttle::default),
+            outlet: Outlet { route: queue.route_count, tag: spec.tag, encoder },
             position: Position::LineStart,
             announces_end,
         }
@@ -117,59 +129,68 @@ impl Route {
         };
         queue.count_dropped(data.len() - kept.len());
         if !kept.is_empty() {
-            let head = self.head(Kind::Bytes, now, queue);
+            let head = self.outlet.head(Kind::Bytes, now, queue);
             queue.is_mid_line = data[kept.end - 1] != b'\n';
             queue.push(head, kept.len(), |out| out.extend_from_slice(&data[kept]));
         }
     }
 
     pub fn push_block(&mut self, block: Block, now: Moment, queue: &mut Queue) {
-        if self.contains.is_empty() && self.exclude.is_empty() {
-            return self.push_selected(block, now, queue);
-        }
-        for line in block.lines() {
-            let has_any = |finders: &[Finder]| finders.iter().any(|f| f.find(line).is_some());
-            if (self.contains.is_empty() || has_any(&self.contains)) && !has_any(&self.exclude) {
-                self.push_selected(Block::new(line, block.end), now, queue);
-            }
-        }
+        let mut enqueue = |block: Block| self.outlet.enqueue(block, now, queue);
+        self.filter.push(block, &mut |block| match &mut self.throttle {
+            Some(throttle) => throttle.push(block, now.instant, &mut enqueue),
+            None => enqueue(block),
+        });
     }
 
     pub fn finish(&mut self, now: Moment, queue: &mut Queue) {
-        if let Some(mut throttle) = self.throttle.take() {
-            throttle.finish(&mut |block| self.enqueue(block, now, queue));
+        if let Some(throttle) = &mut self.throttle {
+            throttle.finish(&mut |block| self.outlet.enqueue(block, now, queue));
         }
         if self.announces_end {
-            queue.push(self.head(Kind::End, now, queue), 0, |_| ());
+            queue.push(self.outlet.head(Kind::End, now, queue), 0, |_| ());
         }
     }
+}
 
-    fn push_selected(&mut self, block: Block, now: Moment, queue: &mut Queue) {
-        let Some(mut throttle) = self.throttle.take_if(|throttle| throttle.concerns(block)) else {
-            return self.enqueue(block, now, queue);
-        };
-        throttle.push(block, now.instant, &mut |block| self.enqueue(block, now, queue));
-        self.throttle = Some(throttle);
-    }
+/// Turns the lines that a route has chosen into its queue's records.
+struct Outlet {
+    route: u64,
+    tag: u32,
+    encoder: Encoder,
+}
 
+impl Outlet {
     fn enqueue(&mut self, block: Block, now: Moment, queue: &mut Queue) {
+        // A console that groups by rank keeps the two streams of each together. Any other has only tag 0.
+        let place = self.tag >> 1;
+        if !queue.open_lines.is_empty()
+            && let Some(line) = queue.open_lines.remove(&place)
+            && (line.route != self.route || queue.is_dropping())
+        {
+            queue.push(self.head(Kind::Bytes, now, queue), 0, |out| out.extend(line.newline));
+        }
         if queue.is_dropping() {
             return queue.count_dropped(block.weight());
+        }
+        let mut held_back = 0;
+        if let Encoder::Labels(labels, _) = &self.encoder
+            && block.end == End::Cut
+            && labels.joins_pieces()
+        {
+            held_back = labels.newline().len();
+            queue.open_lines.insert(place, OpenLine { route: self.route, newline: labels.newline().to_vec() });
         }
         let kind = match (&self.encoder, block.end) {
             (Encoder::Records, End::Newline) => Kind::Lines,
             (Encoder::Records, End::Return) => Kind::Redraw,
             (Encoder::Records, End::Cut) => Kind::Piece,
+            (Encoder::Records, End::Unfinished) => Kind::Unfinished,
             _ => Kind::Bytes,
         };
-        queue.push(self.head(kind, now, queue), block.weight(), |out| match &mut self.encoder {
-            Encoder::Labels(labels, None) => labels.write(block.text, now.unix, out),
-            Encoder::Labels(labels, Some(colors)) => labels.write(&colors.confine(block.text), now.unix, out),
-            Encoder::Json(fields) => write_json(fields, block, now.unix, out),
-            Encoder::Records => {
-                out.extend_from_slice(block.text);
-                out.extend((kind == Kind::Lines).then_some(b'\n'));
-            }
+        queue.push(self.head(kind, now, queue), block.weight(), |out| {
+            self.encoder.write(block, now.unix, out);
+            out.truncate(out.len() - held_back);
         });
     }
 

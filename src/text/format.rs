@@ -23,6 +23,15 @@ impl Labels {
         Self { parts, newline_len: newline.len(), joint, repair }
     }
 
+    /// Without a prefix, nothing would show that a line continues the one before, so pieces get no newline.
+    pub fn joins_pieces(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    pub fn newline(&self) -> &[u8] {
+        &self.joint[..self.newline_len]
+    }
+
     pub fn write(&mut self, text: &[u8], time: f64, out: &mut Vec<u8>) {
         if self.parts.len() > 1 {
             let [hour, minute, second] = sys::time_of_day(time);
@@ -37,7 +46,7 @@ impl Labels {
             out.truncate(start);
             sys::replace_newlines(repaired.as_bytes(), &self.joint, out);
         }
-        out.extend_from_slice(&self.joint[..self.newline_len]);
+        out.extend_from_slice(self.newline());
     }
 }
 
@@ -54,7 +63,7 @@ pub fn write_json(fields: &[u8], block: Block, time: f64, out: &mut Vec<u8>) {
     let closing: &[u8] = match block.end {
         End::Newline => b", \"end\": \"\\n\"}\n",
         End::Return => b", \"end\": \"\\r\"}\n",
-        End::Cut => b", \"end\": \"\"}\n",
+        End::Cut | End::Unfinished => b", \"end\": \"\"}\n",
     };
     let opening = start..out.len();
     let needs_escape = |byte: u8| (byte < b' ' && byte != b'\n') || byte == b'"' || byte == b'\\';

@@ -443,3 +443,44 @@ def test_a_rank_can_redraw_the_end_of_a_flood_and_its_colour_lasts_through_it():
         step("more")
         terminal.expect(*(f"[0] {line}" for line in [*lines[:-1], "new"]))
         assert {row[10].fg for row in terminal.screen.history.top} == {"red"}
+
+
+def test_a_filter_sees_a_whole_line_without_its_colours():
+    program = py("out('DE\\x1b[1mBUG' + 'x' * 3_000_000 + '\\x1b[m\\nshown\\n')")
+    with running(program, "--exclude", "DEBUG") as terminal:
+        assert terminal.finish() == 0
+        assert terminal.lines() == ["[0] shown"]
+
+
+@pytest.mark.parametrize("way", ["command", "library"])
+@pytest.mark.parametrize("run", range(3))
+def test_a_flood_of_ctrl_c_ends_the_launcher(way, run):
+    """Small writes make the reader take very short pauses. A race decides, so it takes several runs."""
+    rank = py("""
+        import signal
+        signal.signal(signal.SIGTERM, signal.SIG_IGN); touch(f'pid{RANK}', os.getpid())
+        while True: out('x\\n')
+    """)
+    library = script(f"import rankpump; rankpump.run({rank!r}, 4)")
+    with running(rank, "-n", 4) if way == "command" else Terminal(library) as terminal:
+        eventually(lambda: terminal.read() and all(os.path.exists(f"pid{number}") for number in range(4)))
+        deadline = time.monotonic() + PATIENCE
+        while terminal.process.poll() is None:
+            assert time.monotonic() < deadline
+            terminal.type("\x03")
+            terminal.read()
+            time.sleep(0.003)
+        assert terminal.process.returncode in (130, -signal.SIGINT)
+    eventually(lambda: not any(is_alive(read_pid(f"pid{number}")) for number in range(4)))
+
+
+def test_a_terminal_whose_writes_block_as_on_macos_gets_every_line():
+    launcher = script(f"""
+        import types, rankpump
+        from rankpump._sinks.console import destination
+        destination.sys = types.SimpleNamespace(platform="darwin")
+        rankpump.run({py("numbered(2000, 50)")!r})
+    """)
+    with Terminal(launcher) as terminal:
+        assert terminal.finish() == 0
+        assert terminal.lines() == [f"[0] {line}" for line in numbered(2000, 50).decode().splitlines()]

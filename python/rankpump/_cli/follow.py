@@ -9,7 +9,7 @@ import stat
 import threading
 
 from rankpump._cli import output, signals
-from rankpump._job.controls import CONSOLE_TIME, Controls
+from rankpump._job.controls import Controls
 from rankpump._os import host
 from rankpump._os.followed_file import held_identities
 from rankpump._os.signals import ENDING, FORWARDED, QUIT
@@ -36,7 +36,9 @@ def follow(options: argparse.Namespace) -> int:
     interruptions: list[int] = []
 
     def interrupt(number: int) -> None:
-        controls.hurry(0 if interruptions else CONSOLE_TIME)
+        if interruptions:
+            controls.drop_console_backlog()
+        controls.hurry_after_signal(number)
         interruptions.append(number)
         ending.set()
 
@@ -57,7 +59,7 @@ def follow(options: argparse.Namespace) -> int:
                 controls.hurry_after_timeout()
             controls.finish_files(ending.is_set)  # a signal, or a reader that leaves, ends the wait for big files
         finally:
-            pump.close(CONSOLE_TIME)
+            pump.close()
         status = _conclude(pump, controls, finder, options)
         return 128 + interruptions[0] if interruptions else status
 
@@ -70,13 +72,14 @@ def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argpars
     result = pump.snapshot()
     missing = [rank.label for rank in result if rank.stdout and rank.stdout.reason == "missing"] + finder.unmatched()
     words = [f"{path}: no such file" for path in missing]
-    if absent := [number for number in options.ranks or () if number not in result]:
+    named = options.ranks if isinstance(options.ranks, list) else []
+    if absent := [number for number in named if number not in result]:
         words.append(f"--ranks names {name_ranks(absent)}, but the number of files is {len(result)}")
     if controls.has_unexplained_loss(result):
         for sink, count in result.lost.items():
             words.append(f"{'the console' if isinstance(sink, Console) else sink} lost {count:,} bytes")
-    has_failed = any(rank.stdout and rank.stdout.reason == "error" for rank in result) or (options.once and missing)
-    return output.say_last_words(controls, result, words) or int(bool(has_failed))
+    has_failed = any(rank.stdout and rank.stdout.reason in ("gap", "error") for rank in result)
+    return output.say_last_words(controls, result, words) or int(has_failed or bool(options.once and missing))
 
 
 class Finder:

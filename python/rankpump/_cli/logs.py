@@ -5,7 +5,7 @@ import threading
 import time
 
 from rankpump._cli import output, signals
-from rankpump._job.controls import CONSOLE_TIME, Controls, keep_stderr_for_messages
+from rankpump._job.controls import Controls, keep_stderr_for_messages
 from rankpump._os.signals import ENDING, QUIT
 from rankpump._pump.pump import Pump
 from rankpump._reading.launcher import LogInfo
@@ -36,7 +36,7 @@ def logs(options: argparse.Namespace) -> int:
     interruptions: list[int] = []
 
     def interrupt(number: int) -> None:
-        controls.hurry(console_time=0)
+        controls.drop_console_backlog()
         interruptions.append(number)
         ending.set()
 
@@ -47,7 +47,7 @@ def logs(options: argparse.Namespace) -> int:
             _Player(controls, ending).play(replay)
             controls.finish_files(ending.is_set)
         finally:
-            pump.close(CONSOLE_TIME)
+            pump.close()
         status = output.say_last_words(controls, pump.snapshot(), [])
         is_whole = not (run.folder.problems or replay.lacks_a_launcher or _has_lost_its_times(run))
         return 128 + interruptions[0] if interruptions else status or _NOT_WHOLE * (not is_whole)

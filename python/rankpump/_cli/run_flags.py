@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rankpump._cli import torchrun_flags, values
 from rankpump._cli.parser import Parser, add_output_flags
-from rankpump._pump.stopping import STOP_TIMEOUT
+from rankpump._pump.grace import GRACE
 
 _DESCRIPTION = """\
 Starts N ranks (processes) of a command and shows all their output. If one fails, it stops the
@@ -21,7 +21,7 @@ As in torchrun, --nproc-per-node is -n, --shutdown-timeout is --stop-timeout, an
 Ctrl-\\ shows where Python ranks are, if py-spy is installed. The job goes on.
 
 exit status:
-  the code of the rank that failed first (128 + N for signal N), or
+  the code of the rank that caused the failure (128 + N for signal N), or
   2         bad usage                 126, 127  a rank cannot start
   74        a log or console failed   128 + N   interrupted by signal N
   124       timed out or hung         141       the reader of stdout left
@@ -46,7 +46,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if options.merge_stderr and options.stderr_ranks is not None:
         parser.error("--stderr-ranks and --merge-stderr cannot be used together: the ranks would have no stderr")
     options.max_restarts = options.max_restarts or 0
-    options.stop_timeout = STOP_TIMEOUT if options.stop_timeout is None else options.stop_timeout
+    options.stop_timeout = ... if options.stop_timeout is None else options.stop_timeout
     return options
 
 
@@ -70,9 +70,8 @@ def build_parser() -> Parser:
     add(
         "--stdin",
         type=values.readers,
-        default="none",
         metavar="WHO",
-        help="who gets our input: a rank, all, or prompt for breakpoints (default: none)",
+        help="who gets our input: a rank, all, none, or prompt (default: 0, unless a terminal)",
     )
 
     add = parser.group("what ranks get")
@@ -102,12 +101,16 @@ def build_parser() -> Parser:
     add("--ready", metavar="TEXT", help="fail unless each rank prints a line with TEXT")
     add("--ready-timeout", **seconds, help="how long the ranks have to print that line")
     add("--timeout", **seconds, help="stop the ranks after this long")
-    add("--stop-timeout", **seconds, help="from SIGTERM to SIGKILL, for ranks to save; inf waits (default: 5)")
+    add(
+        "--stop-timeout",
+        **seconds,
+        help="for ranks to save before SIGKILL; inf waits (default: 30; 600 after a signal)",
+    )
     add(
         "--grace",
         **seconds,
-        default=2.0,
-        help="how long to read on if a rank's child outlives it; inf waits (default: 2)",
+        default=GRACE,
+        help="how long to read on if a rank's child outlives it; inf waits (default: 10)",
     )
 
     add = parser.group("other hosts, by ssh")

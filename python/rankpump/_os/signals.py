@@ -1,11 +1,13 @@
 """Which signals a launcher takes, and how it then does what one of them would have done."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
-import time
 from types import FrameType
+
+from rankpump._util.clock import CLOCK
 
 _SAME_REQUEST = 0.25
 
@@ -24,30 +26,43 @@ FORWARDED = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG", "SIGVTA
 """They are meant for the ranks. A scheduler can be told to send any of them as a warning before its time limit."""
 
 
+ABOUT_THE_PROCESS = _named("SIGKILL", "SIGSTOP", "SIGCONT")
+"""No program acts on them, so they go to a rank's own process even if that is a shell."""
+
+
+def short_name(number: int) -> str:
+    """As `kill -s` takes it on any host, whose numbers may differ from ours."""
+    return next((known.name.removeprefix("SIG") for known in signal.Signals if known == number), str(number))
+
+
 def is_second_ctrl_c(number: int, first_at: float) -> bool:
     """Only that kills at once. A scheduler may repeat TERM, and `timeout` sends any signal twice in one instant."""
-    return number == signal.SIGINT and time.monotonic() > first_at + _SAME_REQUEST
+    return number == signal.SIGINT and CLOCK.now() > first_at + _SAME_REQUEST
 
 
 def behind(error: BaseException | None) -> int | None:
     """The signal that has led to this exception, as when a handler of SIGTERM calls `sys.exit`."""
     if isinstance(error, KeyboardInterrupt):
         return signal.SIGINT
-    handlers = [(number, getattr(signal.getsignal(number), "__code__", None)) for number in ENDING]
     step = error.__traceback__ if error else None
     while step:
-        if numbers := [number for number, code in handlers if code is step.tb_frame.f_code]:
-            return _received_by(step.tb_frame, numbers)
+        if number := _handled_in(step.tb_frame):
+            return number
         step = step.tb_next
     # From Python 3.11 on, `asyncio.run` turns Ctrl-C into a cancellation, and only its handler keeps the count.
     runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
     return signal.SIGINT if error is not None and bool(getattr(runner, "_interrupt_count", None)) else None
 
 
-def _received_by(handler: FrameType, candidates: list[int]) -> int:
-    """One function may handle several signals. Its arguments then say which one came, if it has named them."""
-    named = [value for value in handler.f_locals.values() if type(value) is int and value in candidates]
-    return named[0] if named else signal.SIGTERM if signal.SIGTERM in candidates else candidates[0]
+def _handled_in(frame: FrameType) -> int | None:
+    """The ending signal whose handler runs in this frame. It is known by its arguments: the number, and a frame."""
+    values = [one for value in frame.f_locals.values() for one in (value[:2] if type(value) is tuple else [value])]
+    for number, interrupted in itertools.pairwise(values):
+        if type(number) is int and number in ENDING and type(interrupted) is FrameType:
+            return number
+    # A handler may delete the arguments that it does not use.
+    own = [number for number in ENDING if getattr(signal.getsignal(number), "__code__", None) is frame.f_code]
+    return signal.SIGTERM if signal.SIGTERM in own else next(iter(own), None)
 
 
 def handled_outside_python() -> set[int]:
@@ -75,4 +90,12 @@ def is_in_foreground() -> bool:
     if sys.platform != "win32":
         with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def is_in_another_group(pid: int) -> bool:
+    """It is known that a Ctrl-C for this process does not reach that one."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            return os.getpgid(pid) != os.getpgrp()
     return False

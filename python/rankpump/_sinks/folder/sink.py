@@ -165,6 +165,8 @@ class LogDir(QueuedSink):
     def _open_late_logs(self) -> None:
         for tag, stream in list(self._unopened.items()):
             with contextlib.suppress(OSError):
+                if tag in self._offsets:  # the engine may not have its stand-in yet
+                    continue
                 if self._is_open(tag) and (path := self._paths.get(tag)):
                     self._watch(path, descriptor := files.open_to_append(path), stream)
                     self._queue.replace_file(tag, descriptor)

@@ -161,14 +161,15 @@ class Result(Frozen):
         if self._tally.failed:
             return []
         if rank := self._forgotten.first_failure:
-            return [f"rank {rank.rank} failed, and was then forgotten: {describe_exit(rank.returncode or 0)}"]
+            how = describe_exit(rank.returncode or 0, rank._signal_name)
+            return [f"rank {rank.rank} failed, and was then forgotten: {how}"]
         if launcher.error:
             return [launcher.error]
         return [_HOW_TO_GIVE_A_CODE] if self.outcome == "unknown" and not launcher.is_unfinished else []
 
 
 class SinkError(Error):
-    """A sink failed and was detached. The ranks and the other sinks went on; `__cause__` says why it failed."""
+    """A sink failed, for good or for a while. The ranks and the other sinks went on; `__cause__` says why."""
 
     __module__ = "rankpump"
     sink: Sink

@@ -165,6 +165,14 @@ def test_a_refused_run_of_the_library_marks_the_folder_and_leaves_the_sink_usabl
     check_folder("logs", "succeeded", 0)
 
 
+@unix_only("link that any user may make")
+@pytest.mark.parametrize("flags", [["--hostfile", "missing"], ["--no-such-flag"]])
+def test_a_refused_run_becomes_the_latest(flags):
+    run(py("pass"), sinks=[LogDir("logs/job-{run}")])
+    assert command("run", *flags, "--log-dir", "logs/job-{run}", *py("pass")).returncode == 2
+    check_folder("logs/latest", "failed", 2)
+
+
 def test_a_programs_own_log_dir_flag_is_not_taken_for_ours():
     assert command("run", "--no-such-flag", "train.py", "--log-dir", "board").returncode == 2
     assert not os.path.exists("board")

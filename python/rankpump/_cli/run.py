@@ -35,8 +35,9 @@ def record_bad_usage(argv: Sequence[str]) -> None:
     for flag, path in itertools.pairwise(words):
         if flag in ("--log-dir", "--log_dir"):
             from rankpump._results.folder_format import RECORDS  # deferred, like `LogDir`
+            from rankpump._sinks.folder.naming import latest_folder
 
-            if os.path.isdir(os.path.join(path.replace("{run}", "latest"), RECORDS)):
+            if os.path.isdir(os.path.join(latest_folder(path), RECORDS)):
                 refusal.record(_log_dirs(path), "the command line was wrong", BAD_USAGE)
             return
 

@@ -23,6 +23,12 @@ def new_run_id(template: str) -> str:
     return run
 
 
+def latest_folder(template: str) -> str:
+    """Where readers look for the latest run of a folder whose name may have the run's id."""
+    before, has_id, after = template.partition(RUN_FIELD)
+    return os.path.join(os.path.dirname(before), LATEST, after.partition(os.sep)[2]) if has_id else template
+
+
 def link_latest(template: str, run: str) -> None:
     """Beside the folder that has the id in its name. It is left out if it cannot be made."""
     before, _, after = template.partition(RUN_FIELD)

@@ -72,7 +72,7 @@ class LogDir(QueuedSink):
         return f"LogDir({self._given!r})"
 
     def _may_have_earlier_run(self) -> bool:
-        return os.path.exists(self._template.replace(RUN_FIELD, "latest"))
+        return os.path.exists(naming.latest_folder(self._template))
 
     def _open(self) -> None:
         """From now on the folder reads as this run's, whatever fails later."""

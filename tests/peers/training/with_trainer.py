@@ -1,7 +1,7 @@
 """A Hugging Face Trainer that saves on SIGTERM. It reads its batches through two workers, and never ends by itself."""
 
 import os
-import sys
+import time
 from pathlib import Path
 
 import torch
@@ -22,6 +22,11 @@ class Progress(TrainerCallback):
         if state.global_step == 3:
             Path(f"training{os.environ['RANK']}").touch()
 
+    def on_step_begin(self, args, state, control, **others):
+        # Each rank saves at its first chance 3 s after SIGTERM. A long step makes that the same chance for all.
+        if state.global_step >= 3:
+            time.sleep(6)
+
 
 if __name__ == "__main__":
     settings = TrainingArguments(
@@ -31,7 +36,7 @@ if __name__ == "__main__":
         dataloader_num_workers=2,
         enable_jit_checkpoint=True,
         save_strategy="no",
-        max_steps=int(sys.argv[1]) if sys.argv[1:] else 1_000_000,
+        max_steps=1_000_000,
         report_to=[],
         disable_tqdm=True,
     )

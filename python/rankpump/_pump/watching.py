@@ -17,11 +17,16 @@ if sys.platform == "win32":
         """Each rank's Job Object kills it when Windows closes our handles, until the pump lets go of the rank."""
 
         def __init__(self, loop: PumpLoop, table: RankTable, stopper: Stopper) -> None:
+            self._table = table
             loop.subscribe(RankForgotten, lambda event: self._let_go(event.rank.control))
-            loop.subscribe(RanksGone, lambda _: [self._let_go(rank.control) for rank in table.ranks()])
+            loop.subscribe(RanksGone, self._let_all_go)
 
         def begin(self) -> None:
             pass
+
+        def _let_all_go(self, _: RanksGone) -> None:
+            for rank in self._table.ranks():
+                self._let_go(rank.control)
 
         def _let_go(self, control: object) -> None:
             if isinstance(control, Tree):

@@ -10,7 +10,7 @@ HAS_CARGO := $(shell command -v cargo)
 export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
-.PHONY: demo test build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
+.PHONY: demo test test-long build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
 	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-smoke dist picture docs
 
 demo: build
@@ -18,7 +18,10 @@ demo: build
 
 test: build
 	$(if $(HAS_CARGO),cargo test --quiet --locked --lib)
-	$(PYTEST) -n 4
+	$(PYTEST) -n 4 -m 'not long'
+
+test-long: build
+	$(PYTEST) -n 4 -m long
 
 build: .venv/test.stamp
 	$(if $(HAS_CARGO)$(CI),,@echo "There is no cargo here, so this uses the Python engine alone.")

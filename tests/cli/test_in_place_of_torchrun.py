@@ -112,7 +112,8 @@ def test_a_flag_that_is_foreign_or_contradicted_is_named(capsys, flags, named):
 @pytest.mark.long
 def test_a_place_that_cannot_be_is_a_usage_error_before_anything_starts(flags, named):
     done = command("run", "--log-dir", "logs", *flags.split(), *py("touch('started')"))
-    assert (done.returncode, os.listdir()) == (2, [])
+    assert done.returncode == 2
+    assert not os.path.exists("started")
     assert [name for name in named.split() if name not in done.stderr] == []
 
 

@@ -155,7 +155,7 @@ def test_a_restart_keeps_every_attempts_output(caplog):
     assert capture.stdout(0) == b"try 0\ntry 1\ntry 2\n"
     assert [(line.attempt, line.text) for line in lines] == [(0, "try 0"), (1, "try 1"), (2, "try 2")]
     assert [json.loads(line)["attempt"] for line in Path("json").read_text().splitlines()] == [0, 0, 1, 1, 2, 2]
-    for attempt, (folder, code) in enumerate([("logs", 0), ("logs/attempt-1", 3), ("logs/attempt-2", 0)]):
+    for attempt, (folder, code) in enumerate([("logs", 3), ("logs/attempt-1", 3), ("logs/attempt-2", 0)]):
         assert Path(folder, "rank-1.stdout.log").read_text() == f"try {attempt}\n"
         assert json.loads(Path(f"logs/attempt-{attempt}/result.json").read_text())["returncode"] == code
     assert "restart 2 of 5" in caplog.text

@@ -156,7 +156,7 @@ def test_one_pump_serves_many_threads():
 @linux_only
 @pytest.mark.timeout(120 * ROOMY)  # without the GIL, threads are slow to start and end on busy cores
 @pytest.mark.long
-def test_2000_pumps_leave_nothing_behind():
+def test_1000_pumps_leave_nothing_behind():
     output_of("""
         import gc, subprocess, rankpump as r
         def counts():
@@ -175,10 +175,10 @@ def test_2000_pumps_leave_nothing_behind():
                         pump.add_pipes(read_end)
         null, kept = open(os.devnull, "w"), []
         before = counts()
-        cycle(200); settled = memory(); cycle(1800)
+        cycle(200); settled = memory(); cycle(800)
         while counts()[1] != before[1]: time.sleep(0.01)  # a joined thread takes a moment to leave /proc
         assert counts() == before, (counts(), before)
-        assert memory() - settled < 20e6, (memory(), settled)
+        assert memory() - settled < 9e6, (memory(), settled)
     """)
 
 

@@ -17,12 +17,12 @@ NOISE = 1.1
 WITHOUT_THEM = """
 import sys
 from rankpump._cli import main
-from rankpump._sinks.folder.chronicle import Chronicle
-from rankpump._sinks.folder.record import EventWriter
-from rankpump._sinks.folder.sink import LogDir
+from rankpump._logdir.writing.recorder import EventRecorder
+from rankpump._logdir.writing.record import EventWriter
+from rankpump._logdir.writing.sink import LogDir
 from rankpump._sinks.host import SinkQueue
 nothing = lambda *args: None
-SinkQueue.keep_index = EventWriter.add = Chronicle.result_known = LogDir._added = LogDir._ended = nothing
+SinkQueue.keep_index = EventWriter.add = EventRecorder.result_known = LogDir._added = LogDir._ended = nothing
 sys.exit(main())
 """
 

@@ -9,46 +9,48 @@ _HOMES = {
     "Callback": "_sinks.callback",
     "Capture": "_sinks.capture",
     "Chunk": "_sinks.line",
-    "Console": "_sinks.console.sink",
-    "Error": "_results.names",
+    "Console": "_console.sink",
+    "Error": "_model.errors",
     "Handshake": "_sinks.handshake",
-    "HandshakeError": "_results.names",
+    "HandshakeError": "_model.errors",
     "Job": "_job.job",
     "JsonLog": "_sinks.jsonlog",
     "Line": "_sinks.line",
     "Lines": "_sinks.lines",
-    "LogDir": "_sinks.folder.sink",
+    "LogDir": "_logdir.writing.sink",
     "Logging": "_sinks.log_records",
-    "Logs": "_reading.logs",
-    "NotInitializedError": "_results.names",
+    "Logs": "_logdir.reading.logs",
+    "NotInitializedError": "_model.errors",
     "Pump": "_pump.pump",
-    "Rank": "_results.names",
+    "Rank": "_model.rank",
     "RankError": "_results.rank_error",
     "RankResult": "_results.rank_result",
     "Receipt": "_results.rank_result",
     "Result": "_results.result",
-    "Sink": "_results.names",
+    "Sink": "_model.sink",
     "SinkError": "_results.result",
-    "StateError": "_results.names",
+    "StateError": "_model.errors",
     "announce": "_os.announce",
-    "open_logs": "_reading.logs",
+    "open_logs": "_logdir.reading.logs",
     "run": "_job.job",
 }
 
 TYPE_CHECKING: bool = False  # `typing` is slow to import; without the annotation, Jedi skips the block
 if TYPE_CHECKING:
+    from rankpump._console.sink import Console as Console
     from rankpump._job.job import Job as Job
     from rankpump._job.job import run as run
+    from rankpump._logdir.reading.logs import Logs as Logs
+    from rankpump._logdir.reading.logs import open_logs as open_logs
+    from rankpump._logdir.writing.sink import LogDir as LogDir
+    from rankpump._model.errors import Error as Error
+    from rankpump._model.errors import HandshakeError as HandshakeError
+    from rankpump._model.errors import NotInitializedError as NotInitializedError
+    from rankpump._model.errors import StateError as StateError
+    from rankpump._model.rank import Rank as Rank
+    from rankpump._model.sink import Sink as Sink
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
-    from rankpump._reading.logs import Logs as Logs
-    from rankpump._reading.logs import open_logs as open_logs
-    from rankpump._results.names import Error as Error
-    from rankpump._results.names import HandshakeError as HandshakeError
-    from rankpump._results.names import NotInitializedError as NotInitializedError
-    from rankpump._results.names import Rank as Rank
-    from rankpump._results.names import Sink as Sink
-    from rankpump._results.names import StateError as StateError
     from rankpump._results.rank_error import RankError as _RankError
     from rankpump._results.rank_result import RankResult as RankResult
     from rankpump._results.rank_result import Receipt as Receipt
@@ -56,8 +58,6 @@ if TYPE_CHECKING:
     from rankpump._results.result import SinkError as SinkError
     from rankpump._sinks.callback import Callback as Callback
     from rankpump._sinks.capture import Capture as Capture
-    from rankpump._sinks.console.sink import Console as Console
-    from rankpump._sinks.folder.sink import LogDir as LogDir
     from rankpump._sinks.handshake import Handshake as Handshake
     from rankpump._sinks.jsonlog import JsonLog as JsonLog
     from rankpump._sinks.line import Chunk as Chunk

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from rankpump.compat import TailLog, copy_process_streams
+from rankpump.compat._submitit import copy_process_streams
+from rankpump.compat._torch import TailLog
 from support import both_engines, eventually, popen, py
 
 pytestmark = both_engines

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from rankpump import Console, Pump
-from rankpump._sinks.console import destination
+from rankpump._console import destination
 from support import PATIENCE, both_engines, numbered, py, unix_only
 
 pytestmark = [both_engines, unix_only("sockets that are files")]

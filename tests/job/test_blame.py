@@ -6,7 +6,7 @@ import pytest
 
 from rankpump import HandshakeError, Job, Pump, RankError, run
 from rankpump._job import inquiry
-from rankpump._pump import evidence
+from rankpump._pump import output_keeper
 from support import both_engines, command, eventually, py, unix_only
 
 pytestmark = both_engines
@@ -95,7 +95,7 @@ def test_an_error_that_our_own_stop_caused_makes_no_culprit(short_hold, on_term)
 
 
 def test_a_traceback_from_minutes_ago_is_not_why_a_rank_failed(monkeypatch):
-    monkeypatch.setattr(evidence, "_COUNT_EVERY", 0.01)
+    monkeypatch.setattr(output_keeper, "_COUNT_EVERY", 0.01)
     program = "import traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()\nawait_file('go'); os._exit(1)"
     with Pump() as pump:
         pump.spawn(py(program))

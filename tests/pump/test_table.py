@@ -3,8 +3,9 @@
 import pytest
 
 from rankpump._os.process import ProcessControl
-from rankpump._pump.table import RankState, RankTable, StreamState
-from rankpump._sinks.host import StreamFacts
+from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import RankState, StreamState
+from rankpump._state.table import RankTable
 
 
 class FakeProcess:

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from rankpump import LogDir, Pump, open_logs
-from rankpump._results import folder_format
+from rankpump._logdir import folder_format
+from rankpump._model.time_index import IndexEntries
 from support import read_replaced_file, send_in_reads
 
 START, RUN = 1_767_225_600, "20260101-000000-000000"
@@ -43,7 +44,7 @@ def events_of(path="logs"):
 
 def make_up(reads, node=None, nodes=1, has_ended=True):
     """One launcher's part of a run in "logs". Each read is the seconds since `START`, a rank and its stdout's bytes."""
-    entries, sizes = folder_format.IndexEntries(START), dict.fromkeys(sorted(rank for _, rank, _ in reads), 0)
+    entries, sizes = IndexEntries(START), dict.fromkeys(sorted(rank for _, rank, _ in reads), 0)
     os.makedirs(f"logs/.rankpump/{RUN}", exist_ok=True)
     for seconds, rank, data in reads:
         entries.add(START + seconds + 0.001, 2 * rank + 2, sizes[rank], len(data))

@@ -15,9 +15,9 @@ import pytest
 
 from folders import RUN, START, events_of, index_of, make_up, record_of, runs_in, texts, write
 from rankpump import Job, Lines, LogDir, Pump, RankError, open_logs, run
-from rankpump._reading.replay import DATA, IDLE, Choice, Replay
-from rankpump._reading.run import open_run
-from rankpump._results.folder_format import ENTRY, TICKS_PER_SECOND
+from rankpump._logdir.reading.replay import DATA, IDLE, Choice, Replay
+from rankpump._logdir.reading.run import open_run
+from rankpump._model.time_index import ENTRY, TICKS_PER_SECOND
 from support import (
     RANKPUMP,
     await_files,

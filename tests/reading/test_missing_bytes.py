@@ -8,7 +8,7 @@ import pytest
 
 from folders import index_of, record_of, runs_in, texts, write
 from rankpump import LogDir, Pump, open_logs
-from rankpump._results.folder_format import ENTRY
+from rankpump._model.time_index import ENTRY
 from support import RANKPUMP, both_engines, command, linux_only, py, unix_only
 
 pytestmark = both_engines

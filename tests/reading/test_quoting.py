@@ -11,7 +11,7 @@ import pytest
 
 from folders import events_of, record_of, stored
 from rankpump import HandshakeError, LogDir, Pump, open_logs, run
-from rankpump._results.secrets import Secrets
+from rankpump._logdir.secrets import Secrets
 from support import both_engines, command, linux_only, py
 
 STORED = Path(__file__).parent / "stored" / "0.2.0"

@@ -14,9 +14,9 @@ import pytest
 
 from folders import START, index_of, make_up, record_of, texts, write
 from rankpump import LogDir, Pump, open_logs, run
-from rankpump._reading.page import page
-from rankpump._reading.run import open_run
-from rankpump._reading.summary import Summary
+from rankpump._logdir.reading.page import page
+from rankpump._logdir.reading.run import open_run
+from rankpump._logdir.reading.summary import Summary
 from support import PATIENCE, both_engines, command, eventually, linux_only, numbered, py, unix_only
 
 STORED = Path(__file__).parent / "stored"
@@ -90,7 +90,7 @@ def test_a_launcher_that_an_exception_ended_has_not_succeeded():
 
 
 def test_a_launcher_renews_its_sign_of_life_and_removes_it_at_its_end(monkeypatch):
-    monkeypatch.setattr("rankpump._sinks.folder.record.SIGN_OF_LIFE", 0.01)
+    monkeypatch.setattr("rankpump._logdir.writing.record.SIGN_OF_LIFE", 0.01)
     with Pump(LogDir("logs")):
         first = (sign := record_of().with_name("alive.txt")).read_text()
         eventually(lambda: sign.read_text() > first)

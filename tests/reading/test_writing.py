@@ -10,7 +10,7 @@ import pytest
 
 from folders import events_of, index_of, record_of, runs_in, stored, texts, write
 from rankpump import Job, LogDir, Pump, open_logs
-from rankpump._results import folder_format
+from rankpump._logdir import folder_format
 from support import RANKPUMP, ROOT, await_files, both_engines, command, numbered, py, send_in_reads, started, unix_only
 
 pytestmark = both_engines

@@ -1,8 +1,8 @@
 """Results made from plain data, with no process."""
 
 from rankpump import RankResult, Receipt, Result
-from rankpump._results.diagnosis.stacks import Stack
-from rankpump._results.outcome import Tally
+from rankpump._diagnosis.stacks import Stack
+from rankpump._model.outcome import Tally
 
 
 def rank(stderr="", code=1, stopped=False, old=0, quiet=0.0, stack=None, running=False, **fields):

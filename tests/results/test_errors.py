@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from made_up import rank, result, stopped
 from samples import ABORTED, SHAPES, caught, dump, terminate, traceback
 
-from rankpump._results.diagnosis.stacks import from_output
+from rankpump._diagnosis.stacks import from_output
 from support import PATIENCE, WINDOWS
 
 CHATTER = "".join(f"uploading part {part}\n" for part in range(200))

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from rankpump import LogDir, Pump, run
-from rankpump._results.exit_codes import describe_exit
-from rankpump._results.quoting import last_lines
+from rankpump._diagnosis.quoting import last_lines
+from rankpump._model.exit_codes import describe_exit
 from support import both_engines, py, unix_only
 
 

@@ -8,9 +8,12 @@ import time
 from collections import deque
 
 from rankpump._engine import choice
+from rankpump._launch.hosts import Host
+from rankpump._model.node import Node
 from rankpump._os.files import hand_over
-from rankpump._sinks.host import Host, Node, RankFacts, SinkQueue, StreamFacts
-from rankpump._util.arrivals import Arrivals
+from rankpump._sinks.queue import SinkQueue
+from rankpump._state.arrivals import Arrivals
+from rankpump._state.facts import RankFacts, StreamFacts
 from rankpump._util.waiting import NEVER
 from support import PATIENCE
 

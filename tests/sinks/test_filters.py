@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import rankpump
 from rankpump import Console, Handshake, HandshakeError, JsonLog, Lines, LogDir, Logging, Pump
-from rankpump._util.escapes import visible
+from rankpump._text.escapes import visible
 from support import PATIENCE, await_files, both_engines, command, py, send_in_reads
 
 COLOURED = [

@@ -8,7 +8,7 @@ import pytest
 from fake_host import FakeHost
 
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir, Result
-from rankpump._results.outcome import Tally
+from rankpump._model.outcome import Tally
 from rankpump._util.waiting import Caller
 from support import Background, both_engines, numbered
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankpump._terminal.emulator import Emulator
+from rankpump._console.emulator import Emulator
 
 COLUMNS, LINES = 400, 400
 SMALL = st.sampled_from(["", "0", "1", "2", "3", "7"])

@@ -477,7 +477,7 @@ def test_a_flood_of_ctrl_c_ends_the_launcher(way, run):
 def test_a_terminal_whose_writes_block_as_on_macos_gets_every_line():
     launcher = script(f"""
         import types, rankpump
-        from rankpump._sinks.console import destination
+        from rankpump._console import destination
         destination.sys = types.SimpleNamespace(platform="darwin")
         rankpump.run({py("numbered(2000, 50)")!r})
     """)

@@ -6,7 +6,7 @@ from rankpump._cli import output
 from rankpump._cli.arguments import parse
 from rankpump._cli.run import record_bad_usage, run
 from rankpump._launch.request import exit_status_for
-from rankpump._results.names import Error
+from rankpump._model.errors import Error
 
 
 def dispatch(argv: Sequence[str]) -> int:

@@ -9,12 +9,12 @@ import stat
 import threading
 
 from rankpump._cli import output, signals
-from rankpump._job.controls import Controls
+from rankpump._cli.controls import Controls
+from rankpump._console.sink import Console
 from rankpump._os import host
 from rankpump._os.followed_file import held_identities
 from rankpump._os.signals import ENDING, FORWARDED, QUIT
 from rankpump._pump.pump import Pump
-from rankpump._sinks.console.sink import Console
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline
 

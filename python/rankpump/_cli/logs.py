@@ -5,18 +5,18 @@ import threading
 import time
 
 from rankpump._cli import output, signals
-from rankpump._job.controls import Controls, keep_stderr_for_messages
+from rankpump._cli.controls import Controls, keep_stderr_for_messages
+from rankpump._logdir.reading.logs import choose
+from rankpump._logdir.reading.record import LogInfo
+from rankpump._logdir.reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
+from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
+from rankpump._logdir.reading.unrecorded import UNRECORDED
+from rankpump._model.rank import Rank
 from rankpump._os.signals import ENDING, QUIT
 from rankpump._pump.pump import Pump
-from rankpump._reading.launcher import LogInfo
-from rankpump._reading.logs import choose
-from rankpump._reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
-from rankpump._reading.run import NoLogsError, Run, open_run
-from rankpump._reading.unrecorded import UNRECORDED
-from rankpump._results.diagnosis.text import harmless_lines
-from rankpump._results.names import Rank
-from rankpump._sinks.host import RankFacts
 from rankpump._sinks.selection import Selection
+from rankpump._state.facts import RankFacts
+from rankpump._text.plain import strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
 _NOT_WHOLE = 1
@@ -55,7 +55,7 @@ def logs(options: argparse.Namespace) -> int:
     return signals.serve(work, dict.fromkeys(ENDING + QUIT, interrupt))
 
 
-def _await_run(options: argparse.Namespace) -> Run:
+def _await_run(options: argparse.Namespace) -> StoredRun:
     """The job may still be in a scheduler's queue."""
     has_told = False
     while True:
@@ -68,11 +68,11 @@ def _await_run(options: argparse.Namespace) -> Run:
             time.sleep(POLL)
 
 
-def _has_lost_its_times(run: Run) -> bool:
+def _has_lost_its_times(run: StoredRun) -> bool:
     return run.id != UNRECORDED and not all(map(run.has_times, run.launchers))
 
 
-def _notes(run: Run, chosen: frozenset[int | str] | None) -> list[str]:
+def _notes(run: StoredRun, chosen: frozenset[int | str] | None) -> list[str]:
     notes = run.neighbours()
     if not all(map(run.has_times, run.launchers)):
         notes.append(f"{run.folder.path} has no times for this run, so its logs are shown rank by rank")
@@ -117,7 +117,7 @@ class _Player:
         rank, place = log.rank, (log.rank["attempt"], log.rank["rank"], log.rank["logs"][0]["number"])
 
         def facts(handle: Rank) -> RankFacts:
-            label, host = (text and harmless_lines(text) for text in (rank["label"], rank["host"]))
+            label, host = (text and strip_controls_in_lines(text) for text in (rank["label"], rank["host"]))
             return RankFacts(rank["rank"], label, rank["local_rank"], host, rank["attempt"], rank["pid"], False, handle)
 
         if log.name not in self._ranks.get(place, ()):

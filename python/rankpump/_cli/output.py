@@ -7,11 +7,11 @@ import os
 import sys
 from collections.abc import Callable
 
-from rankpump._job.controls import Controls, claim_terminal
+from rankpump._cli.controls import Controls, claim_terminal
+from rankpump._console.sink import Console
+from rankpump._model.sink import Sink
 from rankpump._os import files
-from rankpump._results.names import Sink
 from rankpump._results.result import Result
-from rankpump._sinks.console.sink import Console
 from rankpump._util import threads
 from rankpump._util.checks import KeywordError
 
@@ -34,7 +34,7 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
     claim_terminal(console)
     sinks: list[Sink] = [console]
     if options.log_dir is not None:
-        from rankpump._sinks.folder.sink import LogDir  # deferred, like the JSON log: both import json
+        from rankpump._logdir.writing.sink import LogDir  # deferred, like the JSON log: both import json
 
         sinks.append(LogDir(options.log_dir, max_bytes=options.log_limit))
     if options.json is not None:

@@ -9,13 +9,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from rankpump._cli import output, ranks_to_run, signals
+from rankpump._cli.controls import JobControls
 from rankpump._job import refusal
-from rankpump._job.controls import JobControls
 from rankpump._job.job import Job
 from rankpump._launch.request import BAD_USAGE
+from rankpump._model.outcome import has_failed
+from rankpump._model.sink import Sink
 from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
-from rankpump._results.names import Sink
-from rankpump._results.outcome import has_failed
 from rankpump._util.clock import CLOCK
 
 _JOB_KEYWORDS = (
@@ -34,8 +34,8 @@ def record_bad_usage(argv: Sequence[str]) -> None:
     words = [part for word in argv for part in word.split("=", word.startswith("--log"))]
     for flag, path in itertools.pairwise(words):
         if flag in ("--log-dir", "--log_dir"):
-            from rankpump._results.folder_format import RECORDS  # deferred, like `LogDir`
-            from rankpump._sinks.folder.naming import latest_folder
+            from rankpump._logdir.folder_format import RECORDS  # deferred, like `LogDir`
+            from rankpump._logdir.writing.naming import latest_folder
 
             if os.path.isdir(os.path.join(latest_folder(path), RECORDS)):
                 refusal.record(_log_dirs(path), "the command line was wrong", BAD_USAGE)
@@ -45,7 +45,7 @@ def record_bad_usage(argv: Sequence[str]) -> None:
 def _log_dirs(path: str | None) -> Iterator[Sink]:
     """It makes the sink only when it is asked for one."""
     if path is not None:
-        from rankpump._sinks.folder.sink import LogDir  # deferred: it imports json
+        from rankpump._logdir.writing.sink import LogDir  # deferred: it imports json
 
         with contextlib.suppress(OSError, ValueError):
             yield LogDir(path)

@@ -85,7 +85,7 @@ if sys.platform != "win32":
 
     def suspend_self() -> None:
         """Returns when we are continued."""
-        from rankpump._terminal import screens  # deferred, like the rest of the terminal
+        from rankpump._console import screens  # deferred, like the rest of the terminal
 
         screens.clear_all()
         act_by_default(signal.SIGTSTP)

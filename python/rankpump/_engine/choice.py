@@ -5,8 +5,8 @@ import os
 from typing import Literal
 
 from rankpump._engine.interface import Engine, load_extension
+from rankpump._model.errors import Error
 from rankpump._os.host import refuse_patched, temporary_folder
-from rankpump._results.names import Error
 from rankpump._util import deferred
 from rankpump._util.clock import unix_time
 

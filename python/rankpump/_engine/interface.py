@@ -4,17 +4,8 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Final, Literal, NamedTuple, Protocol, cast
 
-from rankpump._results.names import Error
+from rankpump._model.errors import Error
 from rankpump._version import VERSION
-
-# What a record holds; src/queue/batch.rs has the same numbers.
-BYTES: Final = 0
-LINES: Final = 1  # whole lines, each with its LF
-REDRAW: Final = 2
-PIECE: Final = 3  # of a long line, more of which follows
-END: Final = 4  # of the route's stream
-MESSAGE: Final = 5  # words of the launcher or of the queue itself
-UNFINISHED: Final = 6  # a last line that has no ending
 
 EVERYTHING: Final = sys.maxsize
 INDEX_TAG: Final = 1  # stands for the index in a mishap; no stream has this tag

@@ -7,7 +7,7 @@ import weakref
 from contextlib import AbstractContextManager
 
 from rankpump._engine.interface import load_extension
-from rankpump._results.names import Error
+from rankpump._model.errors import Error
 
 _turns: weakref.WeakValueDictionary[str, AbstractContextManager[object]] = weakref.WeakValueDictionary()
 _guards: dict[int, AbstractContextManager[object]] = {}  # by pid: another thread may have held the parent's at a fork

@@ -5,14 +5,15 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 
-from rankpump._job.driver import Run
+from rankpump._job.driver import RunRequest
 from rankpump._job.inherited_input import InheritedInput
 from rankpump._launch.local import Launcher
 from rankpump._launch.request import StartRequest
 from rankpump._os import cgroup
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
-from rankpump._pump.table import Attempt, RankExited
+from rankpump._state.attempt import Attempt
+from rankpump._state.table import RankExited
 from rankpump._util.ranges import name_ranks
 from rankpump._util.threads import Parker, Reply
 from rankpump._util.waiting import Deadline, Steps, Until
@@ -38,17 +39,17 @@ class Attempts:
         parts.loop.subscribe(RankExited, self._look_for_memory_kill)
         parts.loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._disconnect))
 
-    def launch(self, run: Run, is_cancelled: Callable[[], bool]) -> Steps[Reply[int]]:
+    def launch(self, run: RunRequest, is_cancelled: Callable[[], bool]) -> Steps[Reply[int]]:
         """The reply is the number of ranks on all hosts, or why they could not start."""
         started = self._parts.starter.submit(lambda: self._start_ranks(run, is_cancelled), run.cpus)
         started.on_done(self._parts.loop.wake)
         yield Until(lambda: started.is_done and not self._parts.intake.being_added)
         return started
 
-    def _start_ranks(self, run: Run, is_cancelled: Callable[[], bool]) -> int:
+    def _start_ranks(self, run: RunRequest, is_cancelled: Callable[[], bool]) -> int:
         """On the starter."""
-        parts, launcher, seats = self._parts, self.launcher, self.launcher.seats(run.n)
-        size, reader = launcher.world_size(seats), launcher.plan.stdin
+        parts, launcher, placements = self._parts, self.launcher, self.launcher.placements(run.n)
+        size, reader = launcher.world_size(placements), launcher.plan.stdin
         launcher.plan.check_reader(size)
         request = StartRequest(
             attempt=run.attempt.number,
@@ -63,12 +64,12 @@ class Attempts:
             may_start_more=lambda: self._may_start_more(is_cancelled),
             on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
         )
-        run.attempt.planned_size, run.attempt.has_other_nodes = len(seats), size > len(seats)
+        run.attempt.planned_size, run.attempt.has_other_nodes = len(placements), size > len(placements)
         self._memory_kills = None if launcher.is_remote else cgroup.count_memory_kills()
         parts.sinks.before_adding()
         if not launcher.is_remote:
             parts.watching.begin()
-        if self.inherited_input and seats[0].rank == 0:
+        if self.inherited_input and placements[0].rank == 0:
             launcher.plan.is_stdin_inherited = self.inherited_input.prepare(run.attempt.number, launcher.is_remote)
         if parts.stdin.forwarder and reader != "prompt":
             self._repeat_input(is_restart=run.is_only or run.was_ready)
@@ -76,7 +77,7 @@ class Attempts:
         if run.is_only and not run.attempt.number:
             self._warn_of_absent_ranks(size)
         try:
-            launcher.start(seats, request)
+            launcher.start(placements, request)
         finally:
             self._is_mid_start = False
         parts.stdin.hold_forwarding(False)

@@ -5,15 +5,17 @@ from collections.abc import Callable
 from rankpump._job import states
 from rankpump._job.states import Action, Event, State
 from rankpump._launch.request import exit_status_for
+from rankpump._model.errors import HandshakeError, NotInitializedError, StateError
 from rankpump._pump.intake import Cpus
-from rankpump._pump.loop import Task
-from rankpump._pump.pump_loop import Closing, PumpLoop
 from rankpump._pump.stopping import Stopper, Timeout
-from rankpump._pump.table import Attempt, RankAdded, RankExited, RankState, RankTable
 from rankpump._pump.waiters import Waiters, timeout_error
-from rankpump._results.names import HandshakeError, NotInitializedError, StateError
 from rankpump._results.result import Result
 from rankpump._sinks.handshake import Handshake
+from rankpump._state.attempt import Attempt
+from rankpump._state.loop import Task
+from rankpump._state.pump_loop import Closing, PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._state.table import RankAdded, RankExited, RankTable
 from rankpump._util.threads import Reply
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
@@ -22,7 +24,7 @@ class JobTimedOut:
     """An event: the job's `timeout` has run out, whether or not any rank still ran."""
 
 
-class Run:
+class RunRequest:
     """What one `reconfigure` has asked for, and how that has turned out."""
 
     attempt: Attempt
@@ -42,7 +44,7 @@ class Driver:
         table: RankTable,
         stopper: Stopper,
         waiters: Waiters,
-        launch: Callable[[Run, Callable[[], bool]], Steps[Reply[int]]],
+        launch: Callable[[RunRequest, Callable[[], bool]], Steps[Reply[int]]],
         release: Callable[[Attempt, Callable[[], bool]], Steps[None]],
         handshake: Handshake | None,
         state: State,
@@ -56,7 +58,7 @@ class Driver:
         self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
         self._launch, self._release, self._handshake = launch, release, handshake
         self._state, self._timeout, self._watch = state, timeout, watch
-        self._run: Run | None = None
+        self._run: RunRequest | None = None
         self._world_size = 0
         self._kill_after: Timeout = ...  # for the next stop
         self._is_leaving = False
@@ -70,7 +72,7 @@ class Driver:
 
     # What a job's caller asks for:
 
-    def reconfigure(self, run: Run) -> Steps[None]:
+    def reconfigure(self, run: RunRequest) -> Steps[None]:
         if self._run and self._run.was_ready and not self._state.may_reconfigure():
             self.halt(...)  # a restart is under way
         yield UntilRead(lambda: self._state.may_reconfigure())
@@ -86,7 +88,7 @@ class Driver:
             raise TimeoutError(self._waiters.snapshot(run.attempt).report())
         raise NotInitializedError("the job was stopped while its ranks were starting")
 
-    def give_up(self, run: Run, signal: int | None) -> Steps[None]:
+    def give_up(self, run: RunRequest, signal: int | None) -> Steps[None]:
         """The caller of `reconfigure` has been interrupted. If its ranks are not ready yet, they are stopped."""
         if run is self._run and not (run.was_ready or run.is_over):
             if signal:
@@ -94,7 +96,7 @@ class Driver:
             self.halt(...)
             yield Until(lambda: run.is_over or self._state.phase == "restarting")
 
-    def run_once(self, run: Run) -> Steps[Attempt]:
+    def run_once(self, run: RunRequest) -> Steps[Attempt]:
         """The only run of a job, to its end. Unlike in `reconfigure`, a start that is not ready uses up a restart."""
         self._begin(run, "run once")
         return (yield from self.finish(NEVER))
@@ -158,7 +160,7 @@ class Driver:
             for action in actions:
                 self._carry_out(action, self._run)
 
-    def _begin(self, run: Run, event: Event) -> None:
+    def _begin(self, run: RunRequest, event: Event) -> None:
         if self._is_leaving or self._loop.is_closing:
             raise StateError("the pump is closed")
         if self._run:
@@ -184,7 +186,7 @@ class Driver:
         if not self._table.attempt.running_processes:
             self._handle("all exited")
 
-    def _time_out(self, run: Run, timeout: float) -> Steps[None]:
+    def _time_out(self, run: RunRequest, timeout: float) -> Steps[None]:
         yield from pause(timeout)
         state, attempt = self._state, self._table.attempt
         waits_for_eof = self._stopper.grace.seconds is None and bool(attempt.unended)
@@ -203,7 +205,7 @@ class Driver:
 
     # Actions:
 
-    def _carry_out(self, action: Action, run: Run) -> None:
+    def _carry_out(self, action: Action, run: RunRequest) -> None:
         match action:
             case "start":
                 self._set_activity(self._start(run))
@@ -271,7 +273,7 @@ class Driver:
         if self._inquiry:
             self._inquiry.is_cancelled = True
 
-    def _start(self, run: Run) -> Steps[None]:
+    def _start(self, run: RunRequest) -> Steps[None]:
         started = yield from self._launch(run, lambda: self._state.is_halted())
         run.attempt.stage = "full"
         try:
@@ -280,7 +282,7 @@ class Driver:
             run.error = error
         self._handle("start failed" if run.error else "started")
 
-    def _await_ready(self, run: Run) -> Steps[None]:
+    def _await_ready(self, run: RunRequest) -> Steps[None]:
         try:
             if self._handshake:
                 yield from self._handshake._new_wait(run.ready_timeout).all_lines()
@@ -292,7 +294,7 @@ class Driver:
             self._handle("ready")
             self._check_for_last_exit()
 
-    def _await_end(self, run: Run, has_limit: bool) -> Steps[None]:
+    def _await_end(self, run: RunRequest, has_limit: bool) -> Steps[None]:
         """A failed start has a limit, so that its error comes out even if a stuck sink keeps a rank from ending."""
         yield Until(lambda: not self._inquiry or self._inquiry.is_done)
         if has_limit:

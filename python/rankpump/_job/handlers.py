@@ -10,10 +10,10 @@ from types import FrameType
 
 from rankpump._job.driver import Driver
 from rankpump._os import signals
-from rankpump._pump.loop import Task
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.signalling import Signaller
 from rankpump._sinks.base import BaseSink
+from rankpump._state.loop import Task
+from rankpump._state.pump_loop import PumpLoop
 from rankpump._util import deferred
 from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Steps, pause

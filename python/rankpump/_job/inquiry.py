@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.stopping import mark_stopped
-from rankpump._pump.table import Attempt, RankState
+from rankpump._state.attempt import Attempt
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
 from rankpump._util.waiting import Deadline, Steps, Until
 
 if TYPE_CHECKING:
@@ -34,9 +35,9 @@ def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop:
         if victims < len(failed):
             yield from _until_read(failed[victims])
             ending = failed[victims].result()._ending
-            if not (ending.loss or ending.also_lost_a_peer):
+            if not (ending.peer_failure or ending.also_lost_a_peer):
                 return
-            victims, has_timed_out = victims + 1, has_timed_out or ending.loss == "did not answer"
+            victims, has_timed_out = victims + 1, has_timed_out or ending.peer_failure == "did not answer"
         elif end.has_passed():
             yield from record_stacks(loop, attempt, "hung" if has_timed_out else "stopping", stop)
             return

@@ -9,23 +9,23 @@ from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
 from typing import Literal
 
+from rankpump._console.sink import Console
 from rankpump._engine.choice import EngineName
 from rankpump._job import refusal
 from rankpump._job.attempts import Attempts
-from rankpump._job.driver import Driver, Run
+from rankpump._job.driver import Driver, RunRequest
 from rankpump._job.states import State
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan, checked_master
+from rankpump._model.sink import Sink
 from rankpump._os import host, signals
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.grace import GRACE
 from rankpump._pump.stopping import RanksKilled, checked_timeout
-from rankpump._pump.table import Attempt
-from rankpump._results.names import Sink
 from rankpump._results.result import Result
-from rankpump._sinks.console.sink import Console
 from rankpump._sinks.handshake import Handshake, Marker
-from rankpump._sinks.host import Stream
+from rankpump._state.attempt import Attempt
+from rankpump._state.facts import Stream
 from rankpump._util import checks
 from rankpump._util.checks import KeywordError
 from rankpump._util.waiting import NEVER, Deadline, Steps
@@ -252,9 +252,9 @@ class Job:
             )
             self._parts.loop.warn(f"killed {event.who}, {event.timeout:g} s after {request}: {advice}")
 
-    def _new_run(self, n: int | None, ready_timeout: float | None = None, is_only: bool = False) -> Run:
+    def _new_run(self, n: int | None, ready_timeout: float | None = None, is_only: bool = False) -> RunRequest:
         limit = self._ready_timeout if ready_timeout is None else ready_timeout
-        return Run(n, limit, self._parts.starter.prepare(), is_only)
+        return RunRequest(n, limit, self._parts.starter.prepare(), is_only)
 
     def _wait(self, deadline: Deadline) -> Steps[Result]:
         self._driver.check_initialized(or_restarting=True)

@@ -4,11 +4,12 @@ import re
 import time
 from typing import NamedTuple
 
-from rankpump._pump.feeder import RankInput
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
-from rankpump._pump.table import AttemptReplaced, RankState, RankTable, StreamState
-from rankpump._results.diagnosis.text import as_text, harmless
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_input import RankInput
+from rankpump._state.rank_state import RankState, StreamState
+from rankpump._state.table import AttemptReplaced, RankTable
+from rankpump._text.plain import as_text, strip_controls
 from rankpump._util.waiting import Deadline, Steps, Until, pause
 
 # How sure we are that an unfinished line is a prompt. A surer one is never passed over for a less sure one.
@@ -90,7 +91,7 @@ class Prompts:
         if not unanswered or last == b"\n" or idle < _IDLE_NEEDED[_CERTAIN]:
             return None
         line = stream.inspect(unanswered)[2].rpartition(b"\n")[2]
-        if b"\r" in line or not (text := harmless(as_text(line)).strip()):  # a progress bar is no prompt
+        if b"\r" in line or not (text := strip_controls(as_text(line)).strip()):  # a progress bar is no prompt
             return None
         sureness = _CERTAIN if _DEBUGGERS_END.search(text) else _LIKELY if _QUESTIONS_END.search(text) else _DOUBTFUL
         is_suspect = sureness < _CERTAIN and stream in self._false_alarms

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from rankpump._launch.request import exit_status_for
+from rankpump._model.sink import Sink
 from rankpump._pump.assembly import Assembly
-from rankpump._results.names import Sink
 from rankpump._sinks.base import BaseSink
 
 _MAX_LINE = 1 << 20

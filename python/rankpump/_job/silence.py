@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 
+from rankpump._diagnosis.quoting import last_line_of_each
+from rankpump._diagnosis.stacks import show_grouped
 from rankpump._job import stack_taking
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
-from rankpump._pump.table import Attempt, RankState
-from rankpump._results.diagnosis.stacks import show_grouped
-from rankpump._results.quoting import last_line_of_each
+from rankpump._state.attempt import Attempt
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Steps, pause
 

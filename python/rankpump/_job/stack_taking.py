@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Literal
 
+from rankpump._diagnosis import stacks
+from rankpump._diagnosis.stacks import Stack
 from rankpump._launch import pythons
 from rankpump._launch.pythons import Python, Target
 from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.shell import LocalShell
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import RankState
-from rankpump._results.diagnosis import stacks
-from rankpump._results.diagnosis.stacks import Stack
-from rankpump._results.diagnosis.text import harmless
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._text.plain import strip_controls
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps, Until
 
@@ -133,7 +133,7 @@ def _why_none(printed: str) -> str:
         return _REFUSED
     if printed.startswith("[") or not printed:
         return "it was running no Python code" if printed.endswith("]") else stacks.TOO_SLOW
-    return f"py-spy failed: {harmless(printed.splitlines()[0])[:200]}"
+    return f"py-spy failed: {strip_controls(printed.splitlines()[0])[:200]}"
 
 
 def _from_output(streams: list[bytes], python: Python, without_abort: Stack) -> Stack:
@@ -145,4 +145,6 @@ def _from_output(streams: list[bytes], python: Python, without_abort: Stack) -> 
 def _with_sources(taken: dict[int, Stack], targets: Mapping[int, Target]) -> dict[int, Stack]:
     places = {number: (targets[number].shell, *stack.place()[:2]) for number, stack in taken.items() if stack.main}
     lines = pythons.read_lines(places, Deadline(_READING_TIME))
-    return {number: stack._replace(source=harmless(lines.get(number, "")).strip()) for number, stack in taken.items()}
+    return {
+        number: stack._replace(source=strip_controls(lines.get(number, "")).strip()) for number, stack in taken.items()
+    }

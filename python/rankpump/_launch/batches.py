@@ -6,23 +6,25 @@ assert sys.platform != "win32"
 
 from rankpump._engine.interface import ProcessSpec, StartOptions
 from rankpump._launch.environment import Environment, own_variables
-from rankpump._launch.plan import Order, Plan
+from rankpump._launch.plan import Plan, RankCommand
 from rankpump._launch.request import StartRequest, cannot_start
 from rankpump._os import programs
 from rankpump._os.files import close_all
 from rankpump._os.unix import Child, SessionLeader, inheritable_descriptors, null_descriptors
 from rankpump._os.watchdog import WATCHDOG
-from rankpump._pump.table import RankState
+from rankpump._state.rank_state import RankState
 
 _AT_ONCE = 64
 _SPARE_DESCRIPTORS = 4
 
 
 class BatchStarter:
-    def __init__(self, plan: Plan, orders: list[Order], environment: Environment, request: StartRequest) -> None:
-        self._plan, self._orders, self._environment, self._request = plan, orders, environment, request
+    def __init__(
+        self, plan: Plan, commands: list[RankCommand], environment: Environment, request: StartRequest
+    ) -> None:
+        self._plan, self._orders, self._environment, self._request = plan, commands, environment, request
         try:
-            self._programs = {key: programs.find(*key, plan.cwd) for key in set(map(self._program_key, orders))}
+            self._programs = {key: programs.find(*key, plan.cwd) for key in set(map(self._program_key, commands))}
         except OSError as error:
             raise cannot_start(error, error.filename) from None
 
@@ -36,28 +38,32 @@ class BatchStarter:
         with null_descriptors(_SPARE_DESCRIPTORS) as spare:
             common = StartOptions(env, plan.cwd, plan.merge_stderr, to_close, spare, WATCHDOG.descriptor())
             for first in range(0, len(self._orders), _AT_ONCE):
-                orders = self._orders[first : first + _AT_ONCE]
-                if self._request.may_start_more() and not self._start_batch(common, orders):
+                commands = self._orders[first : first + _AT_ONCE]
+                if self._request.may_start_more() and not self._start_batch(common, commands):
                     return False
         return True
 
-    def _start_batch(self, common: StartOptions, orders: list[Order]) -> bool:
+    def _start_batch(self, common: StartOptions, commands: list[RankCommand]) -> bool:
         """Starts them all and then adds them all, which is faster: each start empties the CPU's caches."""
         request = self._request
-        ranks = list(map(request.reserve, orders))
+        ranks = list(map(request.reserve, commands))
         starts = [
             ProcessSpec(
-                rank.key, self._programs[self._program_key(order)], order.args, own_variables(order), order.stdin
+                rank.key,
+                self._programs[self._program_key(command)],
+                command.args,
+                own_variables(command),
+                command.stdin,
             )
-            for rank, order in zip(ranks, orders, strict=True)
+            for rank, command in zip(ranks, commands, strict=True)
         ]
         started, error = request.start_processes(common, starts)
         for rank in ranks[len(started) :]:
             request.intake.withdraw(rank)
         # Even after an error, each rank that has started is added, so that its output is not lost.
         failures: list[BaseException] = []
-        for rank, order, (pid, is_watched, pipes) in zip(ranks, orders, started, strict=False):
-            rank.control, rank.is_watched = SessionLeader(Child(order.args, pid)), is_watched
+        for rank, command, (pid, is_watched, pipes) in zip(ranks, commands, started, strict=False):
+            rank.control, rank.is_watched = SessionLeader(Child(command.args, pid)), is_watched
             try:
                 self._admit(rank, pipes)
             except BaseException as failure:
@@ -66,8 +72,8 @@ class BatchStarter:
                 rank.control.process.wait()
                 close_all(pipes)
         if isinstance(error, OSError):
-            programs.add_cause(error, *self._program_key(order := orders[len(started)]), common.cwd)
-            error = cannot_start(error, order.args[0])
+            programs.add_cause(error, *self._program_key(command := commands[len(started)]), common.cwd)
+            error = cannot_start(error, command.args[0])
         if failures or (error and not isinstance(error, NotImplementedError)):
             raise error or failures[0]
         return not error
@@ -76,5 +82,5 @@ class BatchStarter:
         names = [*self._plan.streams, "stdin"] if "stdin" in pipes else self._plan.streams
         self._request.intake.admit(rank, names, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
 
-    def _program_key(self, order: Order) -> tuple[str, str]:
-        return order.args[0], self._environment.search_path(order)
+    def _program_key(self, command: RankCommand) -> tuple[str, str]:
+        return command.args[0], self._environment.search_path(command)

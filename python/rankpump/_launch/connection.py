@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rankpump._diagnosis.quoting import last_lines
 from rankpump._launch.hosts import Host
 from rankpump._launch.request import CANNOT_REACH, CANNOT_START, cannot_start
 from rankpump._launch.scripts import END_OF_LOGIN, HAS_TERMINAL
 from rankpump._os.descendants import start_with_descendants
-from rankpump._results.quoting import last_lines
 
 ANSWER_TIMEOUT = 60.0
 _STDERR_LAG = 1.0  # how long after the answer its line on stderr may come; a wrapper may have dropped that

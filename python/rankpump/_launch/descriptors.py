@@ -7,16 +7,16 @@ import stat
 import sys
 from collections import Counter
 
-from rankpump._launch.plan import Order
+from rankpump._launch.plan import RankCommand
 from rankpump._util import deferred
 
 _PATH = r"/(?:dev|proc/self)/fd/([0-9]{1,9})\b"
 
 
-def named_by(order: Order) -> set[int]:
+def named_by(command: RankCommand) -> set[int]:
     """Those that our own parent gave us, and that stand in an argument or a variable."""
     found: set[int] = set()
-    for word in (*order.args, *order.env.values()):
+    for word in (*command.args, *command.env.values()):
         for descriptor in map(int, re.findall(_PATH, word)) if "/fd/" in word else ():
             with contextlib.suppress(OSError):
                 if sys.platform != "win32" and descriptor > 2 and os.get_inheritable(descriptor):
@@ -24,8 +24,8 @@ def named_by(order: Order) -> set[int]:
     return found
 
 
-def refuse_unusable(orders: list[Order], is_remote: bool, attempt: int) -> None:
-    readers = Counter(descriptor for order in orders for descriptor in named_by(order))
+def refuse_unusable(commands: list[RankCommand], is_remote: bool, attempt: int) -> None:
+    readers = Counter(descriptor for command in commands for descriptor in named_by(command))
     for descriptor, count in readers.items():
         problem = None
         if is_remote:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rankpump._launch.plan import Order, Plan
+from rankpump._launch.plan import Plan, RankCommand
 from rankpump._os import processors
 from rankpump._os.files import folder_as_typed
 
@@ -30,12 +30,12 @@ class World(NamedTuple):
     master_port: Callable[[], int]
 
 
-def shared_variables(plan: Plan, world: World, orders: list[Order]) -> dict[str, str]:
+def shared_variables(plan: Plan, world: World, commands: list[RankCommand]) -> dict[str, str]:
     """Those that are the same for all ranks."""
     # In a job inside another's rank, the master that we have inherited is the outer job's.
     inherited = {} if "TORCHELASTIC_RUN_ID" in os.environ and world.is_ours_alone else dict(os.environ)
     address = plan.master.address or inherited.get("MASTER_ADDR", "")
-    if not (address or all("MASTER_ADDR" in order.env for order in orders)):
+    if not (address or all("MASTER_ADDR" in command.env for command in commands)):
         address = world.master_address()
     variables = {
         "MASTER_ADDR": address,
@@ -54,25 +54,29 @@ def shared_variables(plan: Plan, world: World, orders: list[Order]) -> dict[str,
     return {name: str(value) for name, value in variables.items()}
 
 
-def own_variables(order: Order) -> dict[str, str]:
+def own_variables(command: RankCommand) -> dict[str, str]:
     """The rank's place, and what the user has given it."""
-    seat, rank = order.seat, str(order.seat.rank)
-    place = {"LOCAL_RANK": str(seat.local_rank), "LOCAL_WORLD_SIZE": str(seat.local_size), "GROUP_RANK": str(seat.node)}
-    return {"RANK": rank, "ROLE_RANK": rank, **place, **order.env}
+    placement, rank = command.placement, str(command.placement.rank)
+    place = {
+        "LOCAL_RANK": str(placement.local_rank),
+        "LOCAL_WORLD_SIZE": str(placement.local_size),
+        "GROUP_RANK": str(placement.node),
+    }
+    return {"RANK": rank, "ROLE_RANK": rank, **place, **command.env}
 
 
 class Environment:
     """The whole environment of each rank on this host."""
 
-    def __init__(self, plan: Plan, world: World, orders: list[Order]) -> None:
-        self.shared = {**DEFAULTS, **os.environ, **shared_variables(plan, world, orders)}
+    def __init__(self, plan: Plan, world: World, commands: list[RankCommand]) -> None:
+        self.shared = {**DEFAULTS, **os.environ, **shared_variables(plan, world, commands)}
         if sys.platform != "win32":
             self.shared["PWD"] = folder_as_typed(plan.cwd)
-        if len(orders) > 1 and THREADS not in self.shared:  # or each rank would start a thread for every core
-            self.shared[THREADS] = str(max(1, processors.usable_cores() // len(orders)))
+        if len(commands) > 1 and THREADS not in self.shared:  # or each rank would start a thread for every core
+            self.shared[THREADS] = str(max(1, processors.usable_cores() // len(commands)))
 
-    def whole(self, order: Order) -> dict[str, str]:
-        return self.shared | own_variables(order)
+    def whole(self, command: RankCommand) -> dict[str, str]:
+        return self.shared | own_variables(command)
 
-    def search_path(self, order: Order) -> str:
-        return order.env.get("PATH", self.shared.get("PATH", os.defpath))
+    def search_path(self, command: RankCommand) -> str:
+        return command.env.get("PATH", self.shared.get("PATH", os.defpath))

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from rankpump._launch import descriptors
 from rankpump._launch.environment import Environment, World
-from rankpump._launch.plan import Order, Plan, Seat
+from rankpump._launch.plan import Placement, Plan, RankCommand
 from rankpump._launch.request import StartRequest, cannot_start
+from rankpump._model.node import Node
 from rankpump._os import host
-from rankpump._sinks.host import Node
 from rankpump._util import deferred
 
 if TYPE_CHECKING:
@@ -33,35 +33,35 @@ class Launcher:
         self.plan = plan
         self._run_id = os.urandom(8).hex()
 
-    def seats(self, n: int | None) -> list[Seat]:
+    def placements(self, n: int | None) -> list[Placement]:
         """`n` is None if the user has given no number."""
-        return [Seat(rank, rank, n or 1) for rank in range(n or 1)]
+        return [Placement(rank, rank, n or 1) for rank in range(n or 1)]
 
-    def world_size(self, seats: list[Seat]) -> int:
-        return len(seats)
+    def world_size(self, placements: list[Placement]) -> int:
+        return len(placements)
 
-    def start(self, seats: list[Seat], request: StartRequest) -> None:
+    def start(self, placements: list[Placement], request: StartRequest) -> None:
         """All that can be checked is checked before any rank starts."""
-        orders = self.plan.orders(seats)
-        self._make_room(orders, request)
-        passing = list(filter(descriptors.named_by, orders))
+        commands = self.plan.commands(placements)
+        self._make_room(commands, request)
+        passing = list(filter(descriptors.named_by, commands))
         descriptors.refuse_unusable(passing, self.is_remote, request.attempt)
         nodes, run_id = (self.node.total, self.node.job) if self.node else (1, self._run_id)
         master = self._master_address, lambda: self._master_port(request.attempt)
         environment = Environment(
-            self.plan, World(self.world_size(seats), nodes, run_id, request.attempt, nodes == 1, *master), orders
+            self.plan, World(self.world_size(placements), nodes, run_id, request.attempt, nodes == 1, *master), commands
         )
         if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
         if self.plan.cwd is not None and not os.path.isdir(os.path.join(self.plan.cwd, ".")):
             raise cannot_start(OSError(errno.EACCES, "its working directory cannot be entered"), self.plan.cwd)
         if sys.platform != "win32":
-            batches = BatchStarter(self.plan, orders, environment, request)  # which checks that the programs exist
+            batches = BatchStarter(self.plan, commands, environment, request)  # which checks that the programs exist
             if not passing and batches.start_all():
                 return
-        for order in orders:
+        for command in commands:
             if request.may_start_more():
-                self._start_by_popen(order, environment, request)
+                self._start_by_popen(command, environment, request)
 
     def flush_signals(self) -> None:
         """Returns when the signals that were sent have left this process, which is about to be suspended."""
@@ -83,24 +83,25 @@ class Launcher:
         finally:
             probe.close()
 
-    def _make_room(self, orders: list[Order], request: StartRequest, more: int = 0) -> None:
+    def _make_room(self, commands: list[RankCommand], request: StartRequest, more: int = 0) -> None:
         per_stream = 1 + self.plan.pty * 2 + request.files_per_stream
         per_rank = per_stream * len(self.plan.streams) + (sys.platform == "linux")  # Linux also needs a pidfd
         host.make_room(
-            more + sum(per_rank + (order.stdin == "pipe") for order in orders), may_raise_limit=request.may_raise_limit
+            more + sum(per_rank + (command.stdin == "pipe") for command in commands),
+            may_raise_limit=request.may_raise_limit,
         )
 
-    def _start_by_popen(self, order: Order, environment: Environment, request: StartRequest) -> None:
-        options: dict[str, object] = {"env": environment.whole(order), "cwd": self.plan.cwd}
+    def _start_by_popen(self, command: RankCommand, environment: Environment, request: StartRequest) -> None:
+        options: dict[str, object] = {"env": environment.whole(command), "cwd": self.plan.cwd}
         options |= (
-            {} if order.stdin == "null" else {"stdin": deferred.subprocess.PIPE if order.stdin == "pipe" else None}
+            {} if command.stdin == "null" else {"stdin": deferred.subprocess.PIPE if command.stdin == "pipe" else None}
         )
         options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
-        options |= {"pass_fds": passed} if (passed := descriptors.named_by(order)) else {}
-        rank = request.reserve(order)
+        options |= {"pass_fds": passed} if (passed := descriptors.named_by(command)) else {}
+        rank = request.reserve(command)
         try:
-            request.processes().spawn(rank, order.args, self.plan.pty, options)
+            request.processes().spawn(rank, command.args, self.plan.pty, options)
         except OSError as error:
             if rank.control:  # it did start, so the error is a sink's
                 raise
-            raise cannot_start(error, order.args[0]) from None
+            raise cannot_start(error, command.args[0]) from None

@@ -1,9 +1,9 @@
 """Where something else starts a launcher on each node, each starts its own node's share of the ranks."""
 
 from rankpump._launch.local import TORCHS_PORT, Launcher
-from rankpump._launch.plan import Plan, Seat
+from rankpump._launch.plan import Placement, Plan
+from rankpump._model.node import Node, node_by_master
 from rankpump._os import host
-from rankpump._sinks.host import Node, node_by_master
 from rankpump._util.checks import KeywordError
 
 
@@ -14,14 +14,15 @@ class NodeLauncher(Launcher):
         super().__init__(plan)
         self.node, self._host_name = node, host_name
 
-    def seats(self, n: int | None) -> list[Seat]:
+    def placements(self, n: int | None) -> list[Placement]:
         size, number = n or 1, self.node.number
         return [
-            Seat(number * size + local_rank, local_rank, size, self._host_name, number) for local_rank in range(size)
+            Placement(number * size + local_rank, local_rank, size, self._host_name, number)
+            for local_rank in range(size)
         ]
 
-    def world_size(self, seats: list[Seat]) -> int:
-        return self.node.total * len(seats)
+    def world_size(self, placements: list[Placement]) -> int:
+        return self.node.total * len(placements)
 
 
 class PlacedLauncher(NodeLauncher):

@@ -20,7 +20,7 @@ Args = Words | Callable[[int], Words]
 Env = Mapping[str, str] | Callable[[int], Mapping[str, str]] | None
 
 
-class Seat(NamedTuple):
+class Placement(NamedTuple):
     """A rank's place in the job."""
 
     rank: int
@@ -30,10 +30,10 @@ class Seat(NamedTuple):
     node: int = 0  # the index of its host in the job
 
 
-class Order(NamedTuple):
+class RankCommand(NamedTuple):
     """What one rank is to run."""
 
-    seat: Seat
+    placement: Placement
     args: list[str]
     env: Mapping[str, str]
     stdin: Input
@@ -84,16 +84,16 @@ class Plan:
         if isinstance(self.stdin, int) and self.stdin >= size:
             raise KeywordError(f"`stdin` names rank {self.stdin}, but the job has only {name_ranks(range(size))}")
 
-    def orders(self, seats: list[Seat]) -> list[Order]:
+    def commands(self, placements: list[Placement]) -> list[RankCommand]:
         """Calls the user's functions for all ranks, so that their errors come before any rank starts."""
         return [
-            Order(
-                seat,
-                _words(self._args(seat.rank)) if callable(self._args) else self._args,
-                _variables(self._env(seat.rank)) if callable(self._env) else self._env,
-                self._input_of(seat.rank),
+            RankCommand(
+                placement,
+                _words(self._args(placement.rank)) if callable(self._args) else self._args,
+                _variables(self._env(placement.rank)) if callable(self._env) else self._env,
+                self._input_of(placement.rank),
             )
-            for seat in seats
+            for placement in placements
         ]
 
     def _input_of(self, rank: int) -> Input:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from rankpump._engine.interface import ProcessSpec, Started, StartOptions
-from rankpump._launch.plan import Order
+from rankpump._launch.plan import RankCommand
+from rankpump._model.errors import HandshakeError
 from rankpump._pump.intake import Intake
-from rankpump._pump.table import RankState
-from rankpump._results.names import HandshakeError
+from rankpump._state.rank_state import RankState
 
 if TYPE_CHECKING:
     from rankpump._pump.sources.processes import Processes
@@ -34,9 +34,9 @@ class StartRequest(NamedTuple):
     """To be asked before each start. It waits while the job is suspended, and is False if the start is cancelled."""
     on_remote_exit: Callable[[RankState], None]
 
-    def reserve(self, order: Order) -> RankState:
-        rank = self.intake.reserve(order.seat.rank, None)
-        rank.local_rank, rank.host = order.seat.local_rank, order.seat.host
+    def reserve(self, command: RankCommand) -> RankState:
+        rank = self.intake.reserve(command.placement.rank, None)
+        rank.local_rank, rank.host = command.placement.local_rank, command.placement.host
         return rank
 
 

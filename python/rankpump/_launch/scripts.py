@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from shlex import join, quote
 
 from rankpump._launch.environment import THREADS
-from rankpump._launch.plan import Order
+from rankpump._launch.plan import RankCommand
 from rankpump._os.watchdog_script import FUNCTIONS
 
 SSH_FAILED = 255
@@ -80,7 +80,7 @@ exit 0
 """
 
 
-def for_rank(token: str, folders: list[str], order: Order, merge_stderr: bool) -> str:
+def for_rank(token: str, folders: list[str], command: RankCommand, merge_stderr: bool) -> str:
     """A script that prints its group and pid, and becomes the rank only after it is sent `environment_line`.
 
     So a connection that fails before then can be tried again, and no rank starts twice. It is all one command, which
@@ -88,7 +88,7 @@ def for_rank(token: str, folders: list[str], order: Order, merge_stderr: bool) -
     report the exit; its own stderr is shut, or it would comment on signals. It works in the first of `folders` that
     the host has. A rank that the watchdog has abandoned must not look successful, however it then exits.
     """
-    rank, args, no_input = order.seat.rank, order.args, "" if order.stdin == "pipe" else " </dev/null"
+    rank, args, no_input = command.placement.rank, command.args, "" if command.stdin == "pipe" else " </dev/null"
     inner = f"""printf '\\n%s\\n' "{token} $PPID $$"; IFS= read -r go && eval "$go" && exec "$@"{no_input}"""
     return f"""{{
 [ ! -t 0 ] || exit {HAS_TERMINAL}

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rankpump._diagnosis.quoting import last_lines
 from rankpump._launch.connection import Ssh
 from rankpump._launch.hosts import Host
 from rankpump._launch.openssh import QUERY_TIMEOUT
 from rankpump._os.host import make_socket_folder
 from rankpump._os.watchdog_script import TRAP
-from rankpump._results.quoting import last_lines
 
 _TURNED_OFF = re.compile(r"(?i)(ControlPath[= ]+|-S ?)none\b|ControlMaster[= ]+(no|false)\b")
 _SOCKET_CHECK = 0.005

@@ -8,8 +8,8 @@ import subprocess
 from rankpump._launch.hosts import expand
 from rankpump._launch.nodes import NodeLauncher
 from rankpump._launch.plan import MASTER_PORTS, Plan
+from rankpump._model.node import Node
 from rankpump._os import host, slurm_step
-from rankpump._sinks.host import Node
 from rankpump._util.checks import KeywordError
 
 _SCONTROL_TIMEOUT = 30

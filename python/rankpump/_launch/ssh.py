@@ -17,7 +17,7 @@ from rankpump._launch.doubt import Doubt
 from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
 from rankpump._launch.hosts import Host, parse_file, parse_list, rank_counts
 from rankpump._launch.local import Launcher
-from rankpump._launch.plan import MASTER_PORTS, Order, Plan, Seat
+from rankpump._launch.plan import MASTER_PORTS, Placement, Plan, RankCommand
 from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.request import StartRequest
 from rankpump._launch.sharing import Master
@@ -25,7 +25,7 @@ from rankpump._os.files import folder_as_typed
 from rankpump._os.host import name as own_host_name
 from rankpump._os.watchdog_script import limit_word
 from rankpump._pump.stopping import TIMEOUT_AFTER_SIGNAL
-from rankpump._pump.table import RankState
+from rankpump._state.rank_state import RankState
 from rankpump._util.checks import KeywordError
 from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Deadline
@@ -65,40 +65,41 @@ class SshLauncher(Launcher):
         self._ranks: list[tuple[RankState, RemoteRank]] = []
         self._limit = 0.0  # from SIGTERM to SIGKILL, for ranks that have lost us
 
-    def seats(self, n: int | None) -> list[Seat]:
+    def placements(self, n: int | None) -> list[Placement]:
         places = zip(itertools.count(), self._hosts, rank_counts(self._hosts.values(), n))
         local = [(local_rank, count, name, node) for node, name, count in places for local_rank in range(count)]
-        return [Seat(rank, *place) for rank, place in enumerate(local)]
+        return [Placement(rank, *place) for rank, place in enumerate(local)]
 
-    def start(self, seats: list[Seat], request: StartRequest) -> None:
-        orders = self.plan.orders(seats)
-        if bad := next((name for order in orders for name in order.env if not _SHELL_NAME.fullmatch(name)), None):
+    def start(self, placements: list[Placement], request: StartRequest) -> None:
+        commands = self.plan.commands(placements)
+        if bad := next((name for command in commands for name in command.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
-        descriptors.refuse_unusable(orders, self.is_remote, request.attempt)
-        self._make_room(orders, request, more=8 * len(self._hosts) + 4 * len(orders))
+        descriptors.refuse_unusable(commands, self.is_remote, request.attempt)
+        self._make_room(commands, request, more=8 * len(self._hosts) + 4 * len(commands))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
         self._limit = TIMEOUT_AFTER_SIGNAL if request.stop_timeout == math.inf else request.stop_timeout
         limits = limit_word(self._limit, self._limit), math.ceil(CLOCK.real_seconds(LEASE))
         specs = [
             SessionSpec(self._hosts[name], scripts.for_host(token, *limits), token) for name, token in tokens.items()
         ]
-        specs += (self._spec(order, tokens) for order in orders)
+        specs += (self._spec(command, tokens) for command in commands)
         connector = Connector(self._ssh, request.is_cancelled)
         if not (sessions := connector.open_all(specs)):
             return
         self._masters = connector.masters
         host_sessions = sessions[: len(self._hosts)]
         waiting = {
-            order.seat.rank: session for order, session in zip(orders, sessions[len(self._hosts) :], strict=True)
+            command.placement.rank: session
+            for command, session in zip(commands, sessions[len(self._hosts) :], strict=True)
         }
         try:
             for name, session in zip(self._hosts, host_sessions, strict=True):
                 self._agents[name] = Agent(session)
-            self._have_watched(orders, waiting, request)
+            self._have_watched(commands, waiting, request)
             if not request.attempt:
                 self._pass_on_login_texts(host_sessions, request.warn)
             world = World(
-                len(seats),
+                len(placements),
                 len(self._hosts),
                 self._run_id,
                 request.attempt,
@@ -106,12 +107,12 @@ class SshLauncher(Launcher):
                 master_address=lambda: self._master_address_of(host_sessions, request),
                 master_port=lambda: random.SystemRandom().choice(MASTER_PORTS),
             )
-            shared = shared_variables(self.plan, world, orders)
-            for order in orders:
+            shared = shared_variables(self.plan, world, commands)
+            for command in commands:
                 if not request.may_start_more():
                     return
-                self._let_run(order, waiting[order.seat.rank], shared, request)
-                del waiting[order.seat.rank]
+                self._let_run(command, waiting[command.placement.rank], shared, request)
+                del waiting[command.placement.rank]
         finally:
             for session in waiting.values():
                 session.abort()
@@ -147,10 +148,10 @@ class SshLauncher(Launcher):
         last_beat = max(control.agent.lost_at or 0 for _, control in ranks)
         return Doubt(self._ssh, [rank.number for rank, _ in ranks], places, last_beat + LEASE + self._limit)
 
-    def _have_watched(self, orders: list[Order], sessions: dict[int, Session], request: StartRequest) -> None:
+    def _have_watched(self, commands: list[RankCommand], sessions: dict[int, Session], request: StartRequest) -> None:
         """Returns when each host has confirmed that it watches its ranks. It may have been lost since its login."""
-        for order in orders:
-            self._agents[order.seat.host or ""].tell("watch", int(sessions[order.seat.rank].answer[0]))
+        for command in commands:
+            self._agents[command.placement.host or ""].tell("watch", int(sessions[command.placement.rank].answer[0]))
         deadline = Deadline(ANSWER_TIMEOUT)
         asked = {
             name: agent.start_script("echo | answer done", request.is_cancelled) for name, agent in self._agents.items()
@@ -159,27 +160,27 @@ class SshLauncher(Launcher):
             if "done" not in finish(deadline) and not request.is_cancelled():
                 raise cannot_start_on(name, scripts.SSH_FAILED, "the connection was lost before the ranks could start")
 
-    def _spec(self, order: Order, tokens: dict[str, str]) -> SessionSpec:
-        seat, plan = order.seat, self.plan
-        host = self._hosts[seat.host or ""]
+    def _spec(self, command: RankCommand, tokens: dict[str, str]) -> SessionSpec:
+        placement, plan = command.placement, self.plan
+        host = self._hosts[placement.host or ""]
         # A host may know the folder by the user's name for it alone, as with an automounter, or by its real path.
         folders = [os.path.join(base, plan.cwd or "") for base in (folder_as_typed(None), os.getcwd())]
         if ".." in (plan.cwd or "").split(os.sep):
             folders[0] = folder_as_typed(plan.cwd)  # a shell's `cd ..` does not follow links back as the system does
-        script = scripts.for_rank(tokens[host.name], folders, order, plan.merge_stderr)
+        script = scripts.for_rank(tokens[host.name], folders, command, plan.merge_stderr)
         return SessionSpec(host, script, tokens[host.name])
 
-    def _let_run(self, order: Order, session: Session, shared: dict[str, str], request: StartRequest) -> None:
+    def _let_run(self, command: RankCommand, session: Session, shared: dict[str, str], request: StartRequest) -> None:
         """Adds the rank. The first line of its stdin makes the waiting script become it."""
-        agent, rank = self._agents[order.seat.host or ""], request.reserve(order)
-        rank.control = control = RemoteRank(session, agent, order.args, lambda: request.on_remote_exit(rank))
+        agent, rank = self._agents[command.placement.host or ""], request.reserve(command)
+        rank.control = control = RemoteRank(session, agent, command.args, lambda: request.on_remote_exit(rank))
         rank.cleanups.append(control.release)
         agent.on_exit[rank.number] = control.report_exit
         agent.on_loss.append(control.give_up)
         self._ranks.append((rank, control))
-        line = scripts.environment_line(DEFAULTS, shared | own_variables(order), order.seat.local_size)
+        line = scripts.environment_line(DEFAULTS, shared | own_variables(command), command.placement.local_size)
         request.processes().admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
-        if order.stdin != "pipe":
+        if command.stdin != "pipe":
             rank.handle.close_stdin()
         if not agent.is_connected():
             control.give_up()

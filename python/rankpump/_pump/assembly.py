@@ -12,26 +12,30 @@ from typing import TYPE_CHECKING
 
 from rankpump._engine import choice
 from rankpump._engine.interface import EVERYTHING
+from rankpump._model.errors import Error
+from rankpump._model.node import Node
+from rankpump._model.sink import Sink
 from rankpump._os import signals
 from rankpump._pump.closing import Closer
-from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.flushing import Flusher
 from rankpump._pump.grace import Grace
 from rankpump._pump.intake import Intake, Starter
-from rankpump._pump.pump_loop import Forked, PumpLoop
+from rankpump._pump.output_keeper import OutputKeeper
 from rankpump._pump.rank import PumpRank
 from rankpump._pump.signalling import Signaller
 from rankpump._pump.sink_set import SinkSet, unused_sinks
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, Timeout
 from rankpump._pump.stuck_sinks import StuckSinks
-from rankpump._pump.table import RankTable
 from rankpump._pump.waiters import Waiters
 from rankpump._pump.watching import Watching
-from rankpump._results.names import Error, Sink
 from rankpump._results.result import Result
-from rankpump._sinks.host import STREAMS, Host, Node, Stage
+from rankpump._sinks.host import PumpAccess
+from rankpump._state.attempt import Stage
+from rankpump._state.facts import STREAMS
+from rankpump._state.pump_loop import Forked, PumpLoop
+from rankpump._state.table import RankTable
 from rankpump._util import checks, threads
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps
@@ -80,14 +84,14 @@ class Assembly:
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
-        self.intake = intake = Intake(engine, loop, table, sinks, exits, Evidence(loop, table), stdin, new_handle)
+        self.intake = intake = Intake(engine, loop, table, sinks, exits, OutputKeeper(loop, table), stdin, new_handle)
         self.closer = Closer(engine, loop, table, sinks, intake, stopper, self.stuck_sinks)
 
         self._thread = threads.start("loop", loop.serve)
         try:
             for sink in unopened:
                 open_queue = functools.partial(sinks.open_queue, sink)
-                sink._given_host = Host(loop, table, max_line, node, open_queue, engine)
+                sink._given_host = PumpAccess(loop, table, max_line, node, open_queue, engine)
                 sink._open()
                 sinks.all.append(sink)
             if not any(sink._needs_low_latency() for sink in sinks.all):

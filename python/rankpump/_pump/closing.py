@@ -6,12 +6,12 @@ from collections.abc import Callable
 from rankpump._engine.interface import Engine
 from rankpump._pump.flushing import PTY_ALLOWANCE
 from rankpump._pump.intake import Intake
-from rankpump._pump.pump_loop import Closing, Drained, PumpLoop
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stopping import Stopper, Timeout
 from rankpump._pump.stuck_sinks import StuckSinks
-from rankpump._pump.table import RankTable
-from rankpump._sinks.host import SinkQueue
+from rankpump._sinks.queue import SinkQueue
+from rankpump._state.pump_loop import Closing, Drained, PumpLoop
+from rankpump._state.table import RankTable
 from rankpump._util.waiting import Deadline, Steps, Until, UntilRead, wait_and_tell
 
 _HEALTHY_TIME = 0.25  # what a healthy sink or thread needs at most; even `close(0)` allows it

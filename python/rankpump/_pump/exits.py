@@ -4,8 +4,9 @@ import itertools
 
 from rankpump._engine.interface import Engine
 from rankpump._os import host
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import AttemptReplaced, RankAdded, RankForgotten, RankState, RankTable
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._state.table import AttemptReplaced, RankAdded, RankForgotten, RankTable
 from rankpump._util.waiting import Steps, pause
 
 _POLL_INTERVAL = 0.02

@@ -1,77 +1,27 @@
-"""What feeds the ranks' stdin: a backlog for each, the thread that writes them, and the forwarder of our own input."""
+"""What feeds the ranks' stdin: the thread that writes their backlogs, and the forwarder of our own input."""
 
 import io
 import os
 import stat
 import sys
-from collections import deque
 from collections.abc import Callable
 from typing import IO, Any
 
+from rankpump._console import screens
 from rankpump._os import buffers
 from rankpump._os.files import plain_descriptor
 from rankpump._os.host import temporary_folder
 from rankpump._os.interruptible import CancellableReader, PipeWriters
-from rankpump._pump.loop import Loop
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._terminal import screens
+from rankpump._state.loop import Loop
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_input import PIECE_SIZE, RankInput
 from rankpump._util import threads
-from rankpump._util.spool import Place, Spool
+from rankpump._util.spool import Spool, SpooledBytes
 from rankpump._util.threads import Reply
 from rankpump._util.waiting import Steps, Until
 
 LIMIT = 1 << 30
 IN_MEMORY = 1 << 20
-PIECE_SIZE = 64 << 10
-
-
-class Backlog:
-    """The input that one rank has yet to read: the oldest in memory, the rest on disk."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._pieces: deque[bytes | Place] = deque()
-        self._newest = bytearray()  # small writes gather here, so that the pieces stay few
-
-    def add(self, data: bytes) -> bytes | None:
-        """Returns the newest piece if this has completed one."""
-        self.size += len(data)
-        if self._newest or len(data) < PIECE_SIZE:
-            self._newest += data
-            if len(self._newest) < PIECE_SIZE:
-                return None
-            data, self._newest = bytes(self._newest), bytearray()
-        self._pieces.append(data)
-        return data
-
-    def replace_newest(self, copy_on_disk: Place) -> None:
-        self._pieces[-1] = copy_on_disk
-
-    def pop(self) -> bytes:
-        """The oldest piece. It may have to read the disk."""
-        if self._pieces:
-            piece = self._pieces.popleft()
-        else:
-            piece, self._newest = bytes(self._newest), bytearray()
-        self.size -= len(piece)
-        return piece.take() if isinstance(piece, Place) else piece
-
-    def clear(self) -> None:
-        self.size, self._newest = 0, bytearray()
-        while self._pieces:
-            if isinstance(piece := self._pieces.pop(), Place):
-                piece.release()
-
-
-class RankInput:
-    """One rank's stdin. Other threads may read `is_ending`, and whether the pipe is closed."""
-
-    pipe: io.FileIO
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.backlog = Backlog()
-        self.is_ending = False  # EOF follows the backlog
 
 
 ChooseReader = Callable[[bytes, bool], RankInput | None]
@@ -119,9 +69,6 @@ class Feeder:
 
         self.loop.post(run)
 
-    def new_input(self, number: int) -> RankInput:
-        return RankInput(number)
-
     def open(self, rank: RankInput, head: bytes) -> None:
         self.ranks[rank.pipe] = rank
         rank.backlog.add(head)
@@ -132,7 +79,7 @@ class Feeder:
         """Without `to`, to every rank."""
         for start in range(0, len(data), PIECE_SIZE):
             piece = data[start : start + PIECE_SIZE]
-            stored: dict[bytes, Place] = {}  # ranks that are behind share one copy on disk
+            stored: dict[bytes, SpooledBytes] = {}  # ranks that are behind share one copy on disk
             for rank in self._chosen(to):
                 if not rank.is_ending:
                     self._queue(rank, piece, stored)
@@ -179,7 +126,7 @@ class Feeder:
             return [] if only.pipe.closed else [only]
         return list(self.ranks.values())
 
-    def _queue(self, rank: RankInput, data: bytes, stored: dict[bytes, Place]) -> None:
+    def _queue(self, rank: RankInput, data: bytes, stored: dict[bytes, SpooledBytes]) -> None:
         piece = rank.backlog.add(data)
         if piece and (older := rank.backlog.size - len(piece)) > IN_MEMORY:
             try:

@@ -1,8 +1,8 @@
 """The steps of a flush: read what the ranks have written until now, and wait for the sinks to take it."""
 
 from rankpump._engine.interface import Engine
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.waiters import Waiters
+from rankpump._state.pump_loop import PumpLoop
 from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead, pause
 
 PTY_ALLOWANCE = 128 << 10

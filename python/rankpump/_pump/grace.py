@@ -4,8 +4,9 @@ import functools
 
 from rankpump._engine.interface import Engine
 from rankpump._os.process import ProcessControl
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import RankEvent, RankState
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._state.table import RankEvent
 from rankpump._util.clock import CLOCK
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps, Until, pause

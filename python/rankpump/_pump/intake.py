@@ -10,17 +10,19 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from rankpump._engine.interface import Engine, Route
+from rankpump._model.errors import Error
+from rankpump._model.rank import Rank
 from rankpump._os.files import hand_over
-from rankpump._pump.evidence import Evidence
 from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.loop import Loop
 from rankpump._pump.numbering import Numbering
-from rankpump._pump.pump_loop import Closing, PumpLoop
+from rankpump._pump.output_keeper import OutputKeeper
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stdin import Stdin
-from rankpump._pump.table import RankForgotten, RankState, RankTable, StreamState
-from rankpump._results.names import Error, Rank
-from rankpump._sinks.host import StreamFacts
+from rankpump._state.facts import StreamFacts
+from rankpump._state.loop import Loop
+from rankpump._state.pump_loop import Closing, PumpLoop
+from rankpump._state.rank_state import RankState, StreamState
+from rankpump._state.table import RankForgotten, RankTable
 from rankpump._util import checks, threads
 from rankpump._util.threads import Parker, Reply
 
@@ -95,7 +97,7 @@ class Intake:
         table: RankTable,
         sinks: SinkSet,
         exits: ExitWatcher,
-        evidence: Evidence,
+        evidence: OutputKeeper,
         stdin: Stdin,
         new_handle: Callable[[RankState], Rank],
     ) -> None:

@@ -9,6 +9,8 @@ from types import EllipsisType, TracebackType
 from typing import IO, Any, Literal, NoReturn
 
 from rankpump._engine.choice import EngineName
+from rankpump._model.rank import MILESTONES, Milestone, Rank
+from rankpump._model.sink import Sink
 from rankpump._os import signals
 from rankpump._os.files import absolute
 from rankpump._os.process import Command, Initializer, Readable
@@ -16,9 +18,8 @@ from rankpump._pump.assembly import Assembly
 from rankpump._pump.grace import GRACE
 from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
-from rankpump._results.names import MILESTONES, Milestone, Rank, Sink
 from rankpump._results.result import Result
-from rankpump._sinks.host import Stream
+from rankpump._state.facts import Stream
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Deadline, Steps, pause
 

@@ -2,12 +2,14 @@
 
 from typing import Any, cast
 
+from rankpump._model.errors import StateError
+from rankpump._model.rank import MILESTONES, Milestone, Rank
 from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, finish_files
-from rankpump._pump.table import RankState, RankTable
-from rankpump._results.names import MILESTONES, Milestone, Rank, StateError
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._state.table import RankTable
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
 

@@ -4,11 +4,13 @@ import functools
 import time
 from collections.abc import Collection
 
+from rankpump._model.exit_codes import signal_name
 from rankpump._os import descendants, signals
 from rankpump._os.process import ProcessControl
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import Attempt, RankState, RankTable
-from rankpump._results.exit_codes import signal_name
+from rankpump._state.attempt import Attempt
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._state.table import RankTable
 from rankpump._util.waiting import Deadline, Steps, Until
 
 _SIGKILL = 9  # the `signal` module lacks it on Windows

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from rankpump._engine.interface import Engine, Route
-from rankpump._pump.pump_loop import Noted, PumpLoop
-from rankpump._pump.table import Attempt, AttemptReplaced, RankAdded, RankEnded, RankForgotten, RankTable, StreamState
-from rankpump._results.names import Sink
+from rankpump._model.sink import Sink
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.base import BaseSink
-from rankpump._sinks.host import QueueSpec, SinkQueue
+from rankpump._sinks.queue import QueueSpec, SinkQueue
+from rankpump._state.attempt import Attempt
+from rankpump._state.pump_loop import Noted, PumpLoop
+from rankpump._state.rank_state import StreamState
+from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded, RankForgotten, RankTable
 from rankpump._util.waiting import Condition, Steps, Until, pause
 
 _FILE_CHECK = 1.0

@@ -13,13 +13,14 @@ import sys
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
-from rankpump._pump.pump_loop import Drained, Forked, PumpLoop
-from rankpump._pump.table import RankEnded
-from rankpump._results.names import StateError
+from rankpump._model.errors import StateError
+from rankpump._state.pump_loop import Drained, Forked, PumpLoop
+from rankpump._state.table import RankEnded
 from rankpump._util.threads import Reply
 
 if TYPE_CHECKING:
-    from rankpump._pump.feeder import ChooseReader, Feeder, Forwarder, RankInput
+    from rankpump._pump.feeder import ChooseReader, Feeder, Forwarder
+    from rankpump._state.rank_input import RankInput
 
 # A send waits for the stdin thread if it is this large, or after this many that did not. So input cannot pile up.
 _LARGE_SEND, _MOST_UNCONFIRMED = 64 << 10, 64
@@ -56,7 +57,8 @@ class Stdin:
 
     def prepare(self, number: int) -> RankInput:
         """On the starter."""
-        return self._start_feeder().new_input(number)
+        self._start_feeder()
+        return RankInput(number)
 
     def forward(self, file: IO[Any] | int | None, choose_reader: ChooseReader | None = None) -> None:
         """On the starter."""

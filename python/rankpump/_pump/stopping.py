@@ -9,9 +9,10 @@ from types import EllipsisType
 from rankpump._os import descendants, signals
 from rankpump._os.process import ProcessControl
 from rankpump._pump.grace import Grace
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.signalling import scan_sessions
-from rankpump._pump.table import RankExited, RankState, RankTable
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._state.table import RankExited, RankTable
 from rankpump._util import checks
 from rankpump._util.clock import CLOCK
 from rankpump._util.ranges import name_ranks

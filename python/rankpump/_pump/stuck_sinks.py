@@ -1,9 +1,9 @@
 """When the launcher is on its way out, it gives up on the sinks that are stuck. A slow one gets all of its output."""
 
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
-from rankpump._pump.table import RankTable
-from rankpump._sinks.host import SinkQueue
+from rankpump._sinks.queue import SinkQueue
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.table import RankTable
 from rankpump._util.waiting import Deadline, Steps, Until, pause
 
 _STUCK_AFTER = 10.0  # without taking a byte

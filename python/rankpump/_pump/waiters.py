@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Iterable
 
+from rankpump._model.rank import Milestone, Rank
 from rankpump._os import signals
 from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stopping import Stopper
-from rankpump._pump.table import Attempt, RankState
-from rankpump._results.names import Milestone, Rank
 from rankpump._results.result import Result
+from rankpump._state.attempt import Attempt
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Condition, Deadline, Steps, Until, UntilRead, wait_and_tell
 

@@ -3,9 +3,9 @@
 import sys
 
 from rankpump._pump.closing import RanksGone
-from rankpump._pump.pump_loop import PumpLoop
 from rankpump._pump.stopping import Stopper
-from rankpump._pump.table import RankAdded, RankEnded, RankEvent, RankForgotten, RankTable
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.table import RankAdded, RankEnded, RankEvent, RankForgotten, RankTable
 from rankpump._util.waiting import Steps, Until, pause
 
 _SWEEPING_DELAY = 1.0  # the watchdog hears of the ranks that end within this time all at once

@@ -1,1 +1,1 @@
-"""What a launcher gets back: errors, `Result` and the report. It is all plain data and text."""
+"""What a launcher gets back: `Result` and its parts, as read-only views of the evidence."""

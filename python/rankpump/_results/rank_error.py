@@ -3,7 +3,7 @@
 from subprocess import CalledProcessError
 from typing import Any
 
-from rankpump._results.names import Error
+from rankpump._model.errors import Error
 
 
 class RankError(Error, CalledProcessError):

@@ -4,8 +4,8 @@ import functools
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
-    from rankpump._results.diagnosis.ending import Ending
-    from rankpump._results.diagnosis.stacks import Stack
+    from rankpump._diagnosis.ending import Ending
+    from rankpump._diagnosis.stacks import Stack
 
 _Record = TypeVar("_Record", bound="Frozen")
 
@@ -119,8 +119,8 @@ class RankResult(Frozen):
 
     @functools.cached_property
     def _ending(self) -> "Ending":
-        from rankpump._results.diagnosis.ending import Ending, Exit, Output, read_ending
-        from rankpump._results.diagnosis.errors import PrintedError
+        from rankpump._diagnosis.ending import Ending, Exit, Output, read_ending
+        from rankpump._diagnosis.errors import PrintedError
 
         if self._ending_fields:
             error, *rest = self._ending_fields
@@ -132,7 +132,7 @@ class RankResult(Frozen):
 
     @functools.cached_property
     def _stack(self) -> "Stack":
-        from rankpump._results.diagnosis.stacks import Stack
+        from rankpump._diagnosis.stacks import Stack
 
         return Stack(*self._stack_fields)
 

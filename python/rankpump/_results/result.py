@@ -4,14 +4,16 @@ import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rankpump._results.exit_codes import describe_exit, signal_name
-from rankpump._results.names import Error, Rank, Sink
-from rankpump._results.outcome import LauncherFacts, Outcome, Tally, decide, has_failed
+from rankpump._model.errors import Error
+from rankpump._model.exit_codes import describe_exit, signal_name
+from rankpump._model.outcome import LauncherFacts, Outcome, Tally, decide, has_failed
+from rankpump._model.rank import Rank
+from rankpump._model.sink import Sink
 from rankpump._results.rank_result import Frozen, RankResult
 from rankpump._util.ranges import name_ranks
 
 if TYPE_CHECKING:
-    from rankpump._results.verdict import Verdict
+    from rankpump._diagnosis.verdict import Verdict
 
 _HOW_TO_GIVE_A_CODE = (
     "the outcome is unknown, since an exit code is missing: give that of a rank from add_pipes() or follow() by "
@@ -86,7 +88,7 @@ class Result(Frozen):
 
     @functools.cached_property
     def _verdict(self) -> "Verdict":
-        from rankpump._results.verdict import judge  # deferred, like the report
+        from rankpump._diagnosis.verdict import judge  # deferred, like the report
 
         return judge(list(self), self._hung_after is not None, self._has_other_nodes)
 
@@ -147,7 +149,7 @@ class Result(Frozen):
         return "\n".join([*self._remarks(), self._report_on_ranks()])
 
     def _report_on_ranks(self) -> str:
-        from rankpump._results.report import report  # deferred: a healthy job needs no report
+        from rankpump._diagnosis.report import report  # deferred: a healthy job needs no report
 
         return report(list(self), self._verdict, self.timed_out, self._hung_after, self._has_other_nodes, self.lost)
 

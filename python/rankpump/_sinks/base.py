@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from rankpump._engine.interface import EVERYTHING, Route
-from rankpump._results.names import Sink, StateError
+from rankpump._model.errors import StateError
+from rankpump._model.sink import Sink
 from rankpump._results.rank_result import RankResult
 from rankpump._results.result import Result
-from rankpump._sinks.host import AttemptView, Host, QueueSpec, RankFacts, SinkQueue, StreamFacts
+from rankpump._sinks.host import PumpAccess
 from rankpump._sinks.line import Origin
+from rankpump._sinks.queue import QueueSpec, SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, Streams, numbers_and_labels, stream_names
+from rankpump._state.attempt import Attempt
+from rankpump._state.facts import RankFacts, StreamFacts
 from rankpump._util import checks
 from rankpump._util.waiting import Caller
 
@@ -29,12 +33,12 @@ class BaseSink(Sink):
     """It writes files, which a restart waits for. Only such a sink gets `_check_files` and `_store`."""
 
     def __init__(self, ranks: Ranks, streams: Streams) -> None:
-        self._given_host: Host | None = None
+        self._given_host: PumpAccess | None = None
         self._ranks, self._streams = numbers_and_labels(ranks), stream_names(streams)
         self._stderr_ranks = self._ranks
 
     @property
-    def _host(self) -> Host:
+    def _host(self) -> PumpAccess:
         if self._given_host is None:
             raise StateError(f"{self!r} has not been given to a pump or a job yet")
         return self._given_host
@@ -101,7 +105,7 @@ class BaseSink(Sink):
     def _show_through_filters(self, rank: tuple[int, int] | None) -> None:
         """The rank with this attempt and number has the launcher's input now, so a console must show it."""
 
-    def _attempt_replaced(self, earlier: AttemptView) -> None:
+    def _attempt_replaced(self, earlier: Attempt) -> None:
         """A job's ranks have all ended, and the host has a new attempt."""
 
     def _check_waiters(self, waiters: Sequence[Caller]) -> None:

@@ -5,11 +5,13 @@ import threading
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
-from rankpump._engine.interface import BYTES, END, LINES, MESSAGE, Record
+from rankpump._engine.interface import Record
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
-from rankpump._sinks.host import Consumer, SinkQueue
+from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.line import Block, Chunk, Line, Origin, Split
+from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._text.kinds import BYTES, END, LINES, MESSAGE
 from rankpump._util import checks
 
 _ADVICE = "use `async for` or `for` over Lines()"
@@ -83,11 +85,11 @@ class Callback(PulledSink):
 
 
 class Calls(Consumer):
-    """It counts no single line. What the function has not had is `in_hand` and whatever is left in `_lines`."""
+    """Calls a function for each line. It counts by blocks: those that it has not begun, and the rest of `_lines`."""
 
     def __init__(self, function: Callable[[Any], object], origins: dict[int, Origin], split: Split) -> None:
         self._function, self._origins, self._split = function, origins, split
-        self._counting = threading.Lock()  # held while bytes move from `in_hand` to `_lines`
+        self._counting = threading.Lock()  # held while bytes move from `undelivered_bytes` to `_lines`
         self._given_up = False
         self._lines: list[bytes] = []
         self._ending_size = 0
@@ -101,16 +103,16 @@ class Calls(Consumer):
                 with self._counting:
                     if self._given_up:
                         return
-                    self.in_hand -= len(data)
+                    self.undelivered_bytes -= len(data)
                     self._lines, self._ending_size = block.lines, kind == LINES
                 self._call_for_each(block, Chunk if kind == BYTES else Line)
 
     def progress(self) -> object:
-        return self.in_hand, len(self._lines)
+        return self.undelivered_bytes, len(self._lines)
 
     def give_up(self) -> int:
         with self._counting:
-            self._given_up, lost = True, self.in_hand
+            self._given_up, lost = True, self.undelivered_bytes
         with contextlib.suppress(IndexError):
             while True:
                 lost += len(self._lines.pop()) + self._ending_size
@@ -128,5 +130,5 @@ class Calls(Consumer):
                 if (returned := function(output)) is not None:
                     checks.has_run("Callback", returned, _ADVICE)
             except BaseException:
-                self.in_hand += len(output.data) + self._ending_size
+                self.undelivered_bytes += len(output.data) + self._ending_size
                 raise

@@ -1,11 +1,12 @@
 """`Capture`: keeps the exact bytes in memory."""
 
 from rankpump._engine.interface import EVERYTHING
-from rankpump._results.names import Rank
+from rankpump._model.rank import Rank
 from rankpump._results.result import only_number
 from rankpump._sinks.base import BaseSink
-from rankpump._sinks.host import STREAMS, AttemptView
 from rankpump._sinks.selection import Ranks, Streams
+from rankpump._state.attempt import Attempt
+from rankpump._state.facts import STREAMS
 from rankpump._util import checks
 
 
@@ -43,7 +44,7 @@ class Capture(BaseSink):
             raise KeyError(f"{rank!r} has been forgotten")
         return rank.number if isinstance(rank, Rank) else rank
 
-    def _bytes_until(self, attempt: AttemptView, number: int, stream: str) -> bytes:
+    def _bytes_until(self, attempt: Attempt, number: int, stream: str) -> bytes:
         is_present = number in attempt.numbers and self._selects_rank(number, attempt.label_of(number))
         if not is_present and (number, stream) not in self._earlier:
             raise KeyError(f"this capture has no rank {number!r}")
@@ -52,7 +53,7 @@ class Capture(BaseSink):
             data += attempt.kept_bytes(number, stream, self._bytes_to_keep)
         return data[max(0, len(data) - self._bytes_to_keep) :]
 
-    def _attempt_replaced(self, earlier: AttemptView) -> None:
+    def _attempt_replaced(self, earlier: Attempt) -> None:
         for number in earlier.numbers:
             for stream in STREAMS if self._selects_rank(number, earlier.label_of(number)) else ():
                 self._earlier[number, stream] = self._bytes_until(earlier, number, stream)

@@ -4,14 +4,19 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from rankpump._engine.interface import END, MESSAGE, Record
-from rankpump._results.names import HandshakeError, Rank
+from rankpump._engine.interface import Record
+from rankpump._model.errors import HandshakeError
+from rankpump._model.rank import Rank
 from rankpump._results.rank_result import RankResult
 from rankpump._sinks.base import SPILL_LIMIT, PulledSink
-from rankpump._sinks.host import AttemptView, Consumer, Host, RankFacts, StreamFacts
+from rankpump._sinks.consumer import Consumer
+from rankpump._sinks.host import PumpAccess
 from rankpump._sinks.line import Block, Line
 from rankpump._sinks.selection import Ranks, Selection, Streams
-from rankpump._util.arrivals import Arrivals
+from rankpump._state.arrivals import Arrivals
+from rankpump._state.attempt import Attempt
+from rankpump._state.facts import RankFacts, StreamFacts
+from rankpump._text.kinds import END, MESSAGE
 from rankpump._util.waiting import Deadline, Steps, UntilRead
 
 Marker = str | re.Pattern[str]
@@ -22,7 +27,7 @@ class Wait:
 
     def __init__(
         self,
-        host: Host,
+        host: PumpAccess,
         present_lines: Callable[[], Arrivals[Line]],
         marker: Marker,
         ranks: frozenset[int | str] | None,
@@ -209,7 +214,7 @@ class Handshake(PulledSink):
             self._held[stream.key] = stream
             self._host.table.hold(stream.key)
 
-    def _attempt_replaced(self, earlier: AttemptView) -> None:
+    def _attempt_replaced(self, earlier: Attempt) -> None:
         self._lines = Arrivals()
 
     def _forgotten(self, rank: RankFacts, streams: Sequence[StreamFacts], result: Callable[[], RankResult]) -> None:

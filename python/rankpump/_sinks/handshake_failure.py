@@ -2,19 +2,19 @@
 
 import re
 
-from rankpump._results.exit_codes import describe_exit
-from rankpump._results.quoting import last_lines
-from rankpump._results.report import name_rank
+from rankpump._diagnosis.quoting import last_lines
+from rankpump._diagnosis.report import name_rank
+from rankpump._model.exit_codes import describe_exit
 from rankpump._results.result import Result
-from rankpump._sinks.host import AttemptView
-from rankpump._util.escapes import visible
+from rankpump._state.attempt import Attempt
+from rankpump._text.escapes import visible
 from rankpump._util.ranges import name_ranks
 
 _MOST_QUOTED = 4
 
 
 def explain(
-    marker: str | re.Pattern[str], attempt: AttemptView, missing: list[int], failed: list[int], timeout: float | None
+    marker: str | re.Pattern[str], attempt: Attempt, missing: list[int], failed: list[int], timeout: float | None
 ) -> list[str]:
     """The ranks in `failed` ended without their line. `timeout` is given if it has run out."""
     quoted, result = repr(getattr(marker, "pattern", marker)), attempt.result()
@@ -50,7 +50,7 @@ def _describe_rank(result: Result, number: int, count: int) -> list[str]:
     return [f"  {name_rank(rank)}{fate} {'printed last:' if quotes else 'printed nothing'}", *quotes]
 
 
-def _likely_cause(marker: str | re.Pattern[str], attempt: AttemptView, result: Result, missing: list[int]) -> list[str]:
+def _likely_cause(marker: str | re.Pattern[str], attempt: Attempt, result: Result, missing: list[int]) -> list[str]:
     ranks = [result[number] for number in missing if number in result]
     unfinished = [receipt.tail.rpartition(b"\n")[2] for rank in ranks for _, receipt in rank._receipts()]
     pattern = re.compile(re.escape(marker)) if isinstance(marker, str) else marker

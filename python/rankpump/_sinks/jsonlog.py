@@ -4,15 +4,18 @@ import json
 import os
 import stat
 
-from rankpump._engine.interface import END, LINES, MESSAGE, REDRAW, Mishap, Record, Route
-from rankpump._engine.python.text.format import json_lines
+from rankpump._engine.interface import Mishap, Record, Route
 from rankpump._engine.turns import turn_for
 from rankpump._os import files
 from rankpump._os.files import identify
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink
-from rankpump._sinks.host import Consumer, SinkQueue, StreamFacts
+from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.log_files import Log, LogFiles
+from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._state.facts import StreamFacts
+from rankpump._text.format import json_lines
+from rankpump._text.kinds import END, LINES, MESSAGE, REDRAW
 
 
 class JsonLog(QueuedSink):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import repeat, starmap
 from typing import NamedTuple
 
-from rankpump._engine.interface import BYTES, LINES, PIECE, REDRAW, UNFINISHED
+from rankpump._text.kinds import BYTES, LINES, PIECE, REDRAW, UNFINISHED
 
 _ENDS = {LINES: "\n", REDRAW: "\r", PIECE: "", UNFINISHED: "", BYTES: ""}
 

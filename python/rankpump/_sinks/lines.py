@@ -8,13 +8,15 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Literal
 
-from rankpump._engine.interface import END
-from rankpump._results.names import Error
+from rankpump._model.errors import Error
 from rankpump._results.rank_result import RankResult
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
-from rankpump._sinks.host import AttemptView, RankFacts, SinkQueue, StreamFacts
 from rankpump._sinks.line import Block, Line, Origin, Split
+from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._state.attempt import Attempt
+from rankpump._state.facts import RankFacts, StreamFacts
+from rankpump._text.kinds import END
 from rankpump._util import checks, deferred, memory
 from rankpump._util.threads import Parker
 from rankpump._util.waiting import Caller, Steps, UntilRead
@@ -107,7 +109,7 @@ class Lines(PulledSink):
     def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
         self._running.discard(rank.number)
 
-    def _attempt_replaced(self, earlier: AttemptView) -> None:
+    def _attempt_replaced(self, earlier: Attempt) -> None:
         self._running.clear()
         self._yet_to_come = set(self._ranks or ())
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 
 from rankpump._os import files
-from rankpump._sinks.host import SinkQueue
+from rankpump._sinks.queue import SinkQueue
 
 
 class Log:

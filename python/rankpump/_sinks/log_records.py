@@ -4,13 +4,14 @@ import functools
 import logging
 from collections import defaultdict
 
-from rankpump._engine.interface import END, LINES, MESSAGE, Record
-from rankpump._engine.python.text.throttle import CURSOR_UP, Throttle
+from rankpump._engine.interface import Record
 from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
 from rankpump._sinks.callback import Calls
-from rankpump._sinks.host import SinkQueue
 from rankpump._sinks.line import Line
+from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, RecordFilter, Selection, Streams, Texts
+from rankpump._text.kinds import END, LINES, MESSAGE
+from rankpump._text.throttle import CURSOR_UP, Throttle
 
 
 class Logging(PulledSink):

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rankpump._engine.interface import END, LINES, MESSAGE, Record, Route
-from rankpump._engine.python.text.filter import LineFilter, Matcher
-from rankpump._results.names import Rank
-from rankpump._sinks.host import STREAMS, Stream
+from rankpump._engine.interface import Record, Route
+from rankpump._model.rank import Rank
+from rankpump._state.facts import STREAMS, Stream
+from rankpump._text.filter import LineFilter, Matcher
+from rankpump._text.kinds import END, LINES, MESSAGE
 from rankpump._util import checks
 from rankpump._util.ranges import MOST_NUMBERS
 

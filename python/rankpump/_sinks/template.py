@@ -3,7 +3,7 @@
 from _string import formatter_parser  # type: ignore[import-not-found]  # `string.Formatter().parse`, a quicker import
 
 from rankpump._os import host
-from rankpump._sinks.host import StreamFacts
+from rankpump._state.facts import StreamFacts
 
 _MOST_DIGITS = 6
 _SAMPLE: dict[str, object] = {"rank": 0, "local_rank": 0, "host": "", "label": "", "stream": "", "pid": 0}

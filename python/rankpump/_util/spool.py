@@ -31,7 +31,7 @@ class _Segment:
             return True
 
 
-class Place:
+class SpooledBytes:
     """Where some bytes lie. It keeps their file open until it is taken or released, which must happen once."""
 
     def __init__(self, segment: _Segment, offset: int, size: int) -> None:
@@ -51,10 +51,10 @@ class Place:
             raise OSError("a temporary file was cut short")
         return data
 
-    def copy(self) -> "Place":
+    def copy(self) -> "SpooledBytes":
         """The same bytes for another reader."""
         self._segment.count_places(+1)
-        return Place(self._segment, self._offset, self._size)
+        return SpooledBytes(self._segment, self._offset, self._size)
 
     def release(self) -> None:
         self._segment.count_places(-1)
@@ -68,11 +68,11 @@ class Spool:
         self._segment_size = min(max(expected_size // _SEGMENTS, 1 << 20), 1 << 30)
         self._newest: _Segment | None = None
 
-    def store(self, data: bytes) -> Place:
+    def store(self, data: bytes) -> SpooledBytes:
         segment, rest = self._newest, memoryview(data)
         if not (segment and segment.used < self._segment_size and segment.count_places(+1)):
             segment = self._newest = _Segment(self._folder)
-        place = Place(segment, segment.used, len(data))
+        place = SpooledBytes(segment, segment.used, len(data))
         try:
             with segment.position:
                 segment.file.seek(segment.used)

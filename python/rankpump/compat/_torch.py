@@ -8,10 +8,10 @@ import os
 from collections.abc import Callable, Mapping
 from typing import IO
 
-from rankpump._engine.python.text.framer import Block, Framer
 from rankpump._os.followed_file import READ_SIZE
 from rankpump._pump.pump import Pump
 from rankpump._sinks.callback import Callback
+from rankpump._text.framer import Block, Framer
 
 _MAX_LINE = 64 << 20
 

@@ -11,13 +11,15 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 
+from rankpump._console.sink import Console
+from rankpump._logdir.writing.sink import LogDir
+from rankpump._model.node import node_by_master
+from rankpump._model.rank import Rank
+from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.grace import GRACE
-from rankpump._results.names import Rank, Sink
-from rankpump._sinks.console.sink import Console
-from rankpump._sinks.folder.sink import LogDir
-from rankpump._sinks.host import STREAMS, StreamFacts, node_by_master
+from rankpump._state.facts import STREAMS, StreamFacts
 from rankpump._util.waiting import NEVER, Steps, Until, UntilRead
 
 _MAX_LINE = 1 << 20

@@ -9,9 +9,9 @@ from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.stream import Stream
 from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
-from rankpump._engine.python.text.format import label
 from rankpump._engine.python.workers import writer
 from rankpump._engine.python.workers.reader import Reader
+from rankpump._text.format import label
 from rankpump._util import memory
 
 _STUCK_AFTER = 0.5
@@ -115,7 +115,7 @@ class Engine:
         self._shared.allows_long_pauses = True
 
     def new_fold(self) -> Fold:
-        from rankpump._engine.python.text import fold
+        from rankpump._text import fold
 
         return fold.Fold()
 

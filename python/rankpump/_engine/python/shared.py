@@ -10,7 +10,7 @@ from rankpump._engine.python.queue.batch import Batch
 from rankpump._engine.python.stream import Stream
 from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
-from rankpump._engine.python.sys import Poller
+from rankpump._engine.python.sys.poller import Poller
 from rankpump._util import threads
 from rankpump._util.threads import Parker
 from rankpump._util.waiting import Deadline

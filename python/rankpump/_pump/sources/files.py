@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable
 
 from rankpump._engine.interface import Engine
+from rankpump._model.rank import Rank
 from rankpump._os.followed_file import FollowedFile
 from rankpump._pump.flushing import Flushing
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.loop import Loop
-from rankpump._pump.pump_loop import Drained, PumpLoop
-from rankpump._results.names import Rank
+from rankpump._state.loop import Loop
+from rankpump._state.pump_loop import Drained, PumpLoop
 from rankpump._util.threads import Parker, Reply
 from rankpump._util.waiting import Steps, Until, pause
 

@@ -9,14 +9,14 @@ import sys
 from collections.abc import Callable, Mapping
 
 from rankpump._engine.interface import Engine
+from rankpump._model.rank import Rank
 from rankpump._os.buffers import take_files
 from rankpump._os.interruptible import CancellableReader
 from rankpump._os.process import Readable
 from rankpump._pump.flushing import Flushing
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._results.names import Rank
-from rankpump._sinks.host import StreamFacts
+from rankpump._state.facts import StreamFacts
+from rankpump._state.pump_loop import PumpLoop
 from rankpump._util import checks
 
 if sys.platform != "win32":

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 
 from rankpump._engine.interface import Engine
+from rankpump._model.rank import Rank
 from rankpump._pump.intake import Intake
-from rankpump._results.names import Rank
-from rankpump._sinks.host import RankFacts
+from rankpump._state.facts import RankFacts
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 0.05  # for room in a sink
 

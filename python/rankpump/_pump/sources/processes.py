@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rankpump._model.rank import Rank
 from rankpump._os import host
 from rankpump._os.buffers import take_files
 from rankpump._os.descendants import start_rank
@@ -15,12 +16,11 @@ from rankpump._os.files import folder_as_typed
 from rankpump._os.process import Command, ProcessControl
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.pump_loop import PumpLoop
-from rankpump._pump.table import RankState
 from rankpump._pump.watching import Watching
-from rankpump._results.names import Rank
 from rankpump._sinks.base import BaseSink
-from rankpump._sinks.host import STREAMS
+from rankpump._state.facts import STREAMS
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState
 from rankpump._util import checks
 from rankpump._util.waiting import Steps, pause
 

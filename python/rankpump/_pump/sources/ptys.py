@@ -12,10 +12,10 @@ import tty
 from typing import Any
 
 from rankpump._os.files import close_all
-from rankpump._pump.table import RankState
 from rankpump._sinks.base import BaseSink
-from rankpump._sinks.host import StreamFacts
-from rankpump._util.escapes import width
+from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import RankState
+from rankpump._text.escapes import width
 from rankpump._util.waiting import Steps, pause
 
 assert sys.platform != "win32"

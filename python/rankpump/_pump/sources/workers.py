@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from rankpump._model.errors import Error
+from rankpump._model.rank import Rank
 from rankpump._os import host, liveness
 from rankpump._os.files import close_all
 from rankpump._os.process import Initializer
@@ -19,11 +21,11 @@ from rankpump._os.workers.process import WorkerControl, WorkerProcess
 from rankpump._os.workers.starting import start_with_pipes
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.intake import Intake, Starter
-from rankpump._pump.pump_loop import Forked, PumpLoop
 from rankpump._pump.sink_set import SinkSet
-from rankpump._pump.table import RankState, RankTable
-from rankpump._results.names import Error, Rank
-from rankpump._sinks.host import STREAMS
+from rankpump._state.facts import STREAMS
+from rankpump._state.pump_loop import Forked, PumpLoop
+from rankpump._state.rank_state import RankState
+from rankpump._state.table import RankTable
 from rankpump._util.waiting import Deadline, Steps, Until, pause
 
 _START_TIME = 5.0  # a child may call the initializer before the `start` in its parent has returned

@@ -7,10 +7,11 @@ import io
 import time
 from collections import deque
 
-from rankpump._engine.interface import MESSAGE, Mishap
+from rankpump._engine.interface import Mishap
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue.batch import OVERHEAD, Batch
 from rankpump._engine.python.queue.spill_file import Extent
+from rankpump._text.kinds import MESSAGE
 from rankpump._util.threads import Parker
 
 _CAPACITY = 8 << 20

@@ -5,8 +5,8 @@ import time
 from rankpump._engine import interface
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.stream.route import Route
-from rankpump._engine.python.text.framer import Framer
-from rankpump._engine.python.text.marker_filter import MarkerFilter
+from rankpump._text.framer import Framer
+from rankpump._text.marker_filter import MarkerFilter
 from rankpump._util.clock import unix_time
 
 

@@ -1,6 +1,6 @@
 """What the reader remembers about one pipe between two reads."""
 
-from rankpump._engine.python.sys import Source
+from rankpump._engine.python.sys.poller import Source
 
 
 class Pipe:

@@ -1,12 +1,12 @@
 """One stream's way into one queue: which lines go there, and in what form."""
 
 from rankpump._engine import interface
-from rankpump._engine.interface import BYTES, END, LINES, PIECE
 from rankpump._engine.python.queue import Queue
-from rankpump._engine.python.text.filter import LineFilter, Matcher
-from rankpump._engine.python.text.format import json_lines, label
-from rankpump._engine.python.text.framer import weight
-from rankpump._engine.python.text.throttle import Throttle
+from rankpump._text.filter import LineFilter, Matcher
+from rankpump._text.format import json_lines, label
+from rankpump._text.framer import weight
+from rankpump._text.kinds import BYTES, END, LINES, PIECE
+from rankpump._text.throttle import Throttle
 
 _LINE_START, _IN_KEPT_LINE, _IN_DROPPED_LINE = range(3)
 
@@ -22,7 +22,7 @@ class Route:
         self._throttle = Throttle() if spec.throttle else None
         self._colors = None
         if spec.confines_colors:
-            from rankpump._engine.python.text.colors import ColorState  # deferred: few consoles need it
+            from rankpump._text.colors import ColorState  # deferred: few consoles need it
 
             self._colors = ColorState()
         self._position = _LINE_START  # so that a queue that drops loses whole lines of bytes too

@@ -4,10 +4,11 @@ import contextlib
 import io
 import os
 
-from rankpump._engine.interface import END, Mishap
+from rankpump._engine.interface import Mishap
 from rankpump._engine.python.queue.batch import Weighted
+from rankpump._model.time_index import IndexEntries
 from rankpump._os import files
-from rankpump._results.folder_format import IndexEntries
+from rankpump._text.kinds import END
 
 
 class Index:

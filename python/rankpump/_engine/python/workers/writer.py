@@ -5,13 +5,14 @@ import io
 import itertools
 from typing import TYPE_CHECKING
 
-from rankpump._engine.interface import END, INDEX_TAG, Mishap
+from rankpump._engine.interface import INDEX_TAG, Mishap
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Batch, Weighted
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.turns import turn_for
 from rankpump._os.files import take_back
+from rankpump._text.kinds import END
 
 if TYPE_CHECKING:
     from rankpump._engine.python.workers.index import Index

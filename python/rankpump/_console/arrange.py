@@ -1,0 +1,168 @@
+"""The orders in which a console can show lines: as they come, folded, or grouped by rank."""
+
+import math
+import time
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from rankpump._console.blocks import Blocks
+from rankpump._engine import interface
+from rankpump._state.table import RankTable
+from rankpump._text.format import clock
+
+_WINDOW = 0.4
+_STRAIGHT_OUT = "destination"  # the place of the lines that are not held in a rank's block
+
+
+class Speaker(NamedTuple):
+    """The stream that some lines came from."""
+
+    rank: int
+    stream: str
+    attempt: int
+    prefix_parts: tuple[str, ...]
+
+    def prefix(self, when: float) -> str:
+        return self.prefix_parts[0] if len(self.prefix_parts) == 1 else clock(when).join(self.prefix_parts)
+
+    def label(self, block: str, when: float) -> str:
+        prefix = self.prefix(when)
+        return "".join((prefix, block.replace("\n", "\n" + prefix), "\n"))
+
+    def has_labelled(self, text: str, line: str) -> bool:
+        """Says whether `line` is `text` behind this stream's prefix, at any time of day."""
+        is_as_long = len(line) == len(self.prefix(0)) + len(text)
+        return is_as_long and line.startswith(self.prefix_parts[0]) and line.endswith(self.prefix_parts[-1] + text)
+
+
+class Arrangement:
+    """Shows lines as they come."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+        # By place: whose long line waits there for its next piece. Any other output must end that line first.
+        self._open_lines: dict[Hashable, Speaker] = {}
+
+    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
+        self._show(self._label(speaker, block, when, is_piece, _STRAIGHT_OUT))
+
+    def say(self, message: str) -> None:
+        self.release(everything=True)
+        if message and _STRAIGHT_OUT in self._open_lines:
+            del self._open_lines[_STRAIGHT_OUT]
+            self._show("\n")
+        self._show(message)
+
+    def end_rank(self, speaker: Speaker) -> None:
+        """The last of the rank's streams has ended."""
+
+    def release(self, everything: bool) -> None:
+        """Shows the lines whose time has come. With `everything`, it does not wait for their time."""
+
+    def held(self) -> int:
+        """About how many bytes it has been given and has not shown. Any thread may ask."""
+        return 0
+
+    def next_due(self) -> float | None:
+        return None
+
+    def _label(self, speaker: Speaker, block: str, when: float, is_piece: bool, place: Hashable) -> str:
+        """Without a prefix, nothing would show that a line continues the one before, so pieces get no newline."""
+        line_break = "" if self._open_lines.pop(place, speaker) is speaker else "\n"
+        if is_piece and speaker.prefix_parts == ("",):
+            self._open_lines[place] = speaker
+            return line_break + block
+        return line_break + speaker.label(block, when)
+
+
+class Folding:
+    """Shows a line that several ranks print at about the same time once. The engine's `Fold` does the work."""
+
+    def __init__(self, show: Callable[[bytes], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
+        """`count_ranks` gives the number of an attempt's ranks, or 0 if that is not known yet."""
+        self._show, self._fold, self._count_ranks = show, fold, count_ranks
+        self._attempt = 0
+        self.held, self.next_due = fold.status()
+
+    def add(self, speaker: Speaker, prefix: bytes, block: bytes, when: float) -> None:
+        if speaker.attempt != self._attempt:
+            self.release(everything=True)
+            self._attempt = speaker.attempt
+        self._release(read_before=when - _WINDOW)  # in a backlog or a replay, the lines' own times count
+        self._fold.add(speaker.rank, speaker.stream == "stderr", prefix, block, when, time.monotonic() + _WINDOW)
+        self.release(everything=False)
+
+    def release(self, everything: bool) -> None:
+        self._release(read_before=math.inf if everything else 0)
+
+    def _release(self, read_before: float) -> None:
+        now, all_ranks = time.monotonic(), self._count_ranks(self._attempt)
+        while lines := self._fold.release(now, read_before, all_ranks):
+            self._show(lines)
+        self.held, self.next_due = self._fold.status()
+
+
+class Folded(Arrangement):
+    """Shows lines folded. It passes them to `Folding`, which works on bytes."""
+
+    def __init__(self, show: Callable[[str], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
+        super().__init__(show)
+        self._folding = Folding(lambda lines: show(_decode(lines)), fold, count_ranks)
+
+    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
+        self._folding.add(speaker, _encode(speaker.prefix(when)), _encode(block), when)
+
+    def release(self, everything: bool) -> None:
+        self._folding.release(everything)
+
+    def held(self) -> int:
+        return self._folding.held
+
+    def next_due(self) -> float | None:
+        return self._folding.next_due
+
+
+class RankCount:
+    """Counts the ranks that one console shows. A line that all of them have printed need wait no longer."""
+
+    def __init__(self, table: RankTable) -> None:
+        self._table = table
+        self._latest = (0, 0)  # an attempt, and its count
+
+    def add(self, attempt: int) -> None:
+        self._latest = attempt, self._latest[1] + 1 if attempt == self._latest[0] else 1
+
+    def of(self, attempt: int) -> int:
+        """0 while more ranks may come."""
+        present, (latest, count) = self._table.attempt, self._latest
+        return count if present.stage == "full" and present.number == latest == attempt else 0
+
+
+class Group(Arrangement):
+    """Shows each rank's lines as one block when it has ended."""
+
+    def __init__(self, show: Callable[[str], None], disk_limit: int) -> None:
+        super().__init__(show)
+        self._blocks = Blocks(lambda lines: show(_decode(lines)), disk_limit)
+
+    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
+        place = speaker.attempt, speaker.rank
+        self._blocks.add(place, _encode(self._label(speaker, block, when, is_piece, place)))
+
+    def end_rank(self, speaker: Speaker) -> None:
+        place = speaker.attempt, speaker.rank
+        if self._open_lines.pop(place, None):  # its last piece was dropped
+            self._blocks.add(place, b"\n")
+        self._blocks.show(place)
+
+    def held(self) -> int:
+        return self._blocks.held
+
+
+def _encode(text: str) -> bytes:
+    """The text may have surrogates, which stand for a rank's bad bytes."""
+    return text.encode(errors="surrogatepass")
+
+
+def _decode(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")

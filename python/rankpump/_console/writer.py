@@ -1,0 +1,85 @@
+"""Writes text or bytes to a console's destination, in its encoding and in turn with other writers."""
+
+import contextlib
+import functools
+import io
+import os
+import sys
+
+from rankpump._console.destination import Destination
+from rankpump._engine.interface import TextHelpers
+from rankpump._engine.python.sys import write_some
+from rankpump._engine.turns import turn_for
+from rankpump._util import checks
+
+
+class Writer:
+    """It takes text. If a rank's bytes were decoded with `errors`, a binary destination gets them back unchanged."""
+
+    def __init__(self, destination: Destination, source_encoding: str, engine: TextHelpers) -> None:
+        self.errors = "replace" if destination.is_text else "surrogateescape"
+        self.is_cancelled = False
+        self.written = 0  # bytes, or characters for an object that takes text
+        self._destination, self._engine = destination, engine
+        self._encoding = destination.encoding if destination.is_text else source_encoding.removesuffix("-sig")
+        # We write past the object's buffer. A write stuck in there would hold the buffer's lock, and so block the
+        # launcher's own prints and the interpreter's exit.
+        self._descriptor = None if destination.descriptor is None else destination.duplicate()
+
+    @functools.cached_property
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
+        """It is looked up on the thread that writes, since that takes a lock which Ctrl-C must not leave held."""
+        return turn_for(self._destination.identity)
+
+    def write(self, text: str, as_is: bool = False) -> None:
+        destination = self._destination
+        if self._descriptor is not None or not destination.is_text:
+            text = text if as_is or destination.newline == "\n" else text.replace("\n", destination.newline)
+            self.write_bytes(self.encode(text))
+        elif text and not self.is_cancelled:
+            if self._encoding and not text.isascii():
+                text = self.encode(text).decode(self._encoding)
+            with self._turn:
+                checks.has_run("Console", destination.file.write(text), "give a plain file")
+                self._flush()
+            self.written += len(text)
+
+    def write_bytes(self, data: bytes) -> None:
+        written = 0
+        with self._turn:
+            while written < len(data) and not self.is_cancelled:
+                count = self._write_some(data, written)
+                written, self.written = written + count, self.written + count
+
+    def write_if_ready(self, text: str) -> None:
+        """Even after it is cancelled, for a few bytes that tidy a terminal. It waits 0.1 s at most for room."""
+        if self._descriptor is not None:
+            with contextlib.suppress(OSError):
+                parts = [memoryview(text.encode())]
+                if not write_some(self._descriptor, parts):
+                    os.write(self._descriptor, parts[0])
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def encode(self, text: str) -> bytes:
+        try:
+            return text.encode(self._encoding or "utf-8", self.errors)
+        except UnicodeEncodeError:
+            return text.encode(self._encoding or "utf-8", "replace")
+
+    def _write_some(self, data: bytes, start: int) -> int:
+        if self._descriptor is None:
+            file = self._destination.file
+            checks.has_run("Console", count := file.write(data[start:]), "give a plain file")
+            self._flush()
+            return (count or 0) if isinstance(file, io.RawIOBase) else len(data) - start
+        if sys.platform == "win32":
+            return write_some(self._descriptor, [memoryview(data)[start:]])
+        else:
+            return self._engine.write_some(self._descriptor, data, start)
+
+    def _flush(self) -> None:
+        if flush := getattr(self._destination.file, "flush", None):
+            flush()

@@ -1,0 +1,251 @@
+"""Says in a screen or two what went wrong, however many ranks there are. The cause comes first."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from rankpump._diagnosis import stacks
+from rankpump._diagnosis.ending import is_sigkill
+from rankpump._diagnosis.errors import PrintedError
+from rankpump._diagnosis.quoting import QUOTED_ROWS, cut, last_line_of_each, shortened, whole_last_lines
+from rankpump._diagnosis.verdict import Verdict
+from rankpump._model.exit_codes import describe_exit
+from rankpump._model.outcome import has_failed
+from rankpump._model.sink import Sink
+from rankpump._results.rank_result import ORDER_UNKNOWN, RankResult
+from rankpump._text.plain import mask_numbers, strip_controls
+from rankpump._util.ranges import name_ranks
+
+_MOST_OF_A_KIND = 3
+_FEWER_ROWS = 3
+_PDB_QUESTION_SIZE = 80
+_FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
+    "stopped by the launcher",
+    "stopped by the launcher, and killed for not ending in time",
+    "still running",
+    "output ended, exit unknown",
+    "exit code 0, but a process that it had left was killed by the launcher",
+    "succeeded",
+)
+_STRAY_CR = (
+    rb"(\r|\\r|\^M)[^\s:]{0,3}: (No such file|not found|command not found|bad interpreter|invalid opt)|option -\r"
+)
+_KILLERS = {
+    None: "rankpump did not send that signal; the usual cause is the kernel's out-of-memory killer",
+    "memory": "that was the kernel's out-of-memory killer: this cgroup's count of its kills rose during the run",
+    "launcher": "the launcher sent that signal",
+}
+_SHORT_READS = {
+    "grace": "was still held open by another process after the grace",
+    "closed": "was still open when the pump closed",
+    "missing": "never appeared",
+    "gap": "is a file that was truncated or replaced before all of it was known to be read",
+    "error": "could not be read",
+    None: "is still open",
+}
+
+
+def name_rank(rank: RankResult) -> str:
+    label = f" ({rank.label})" if rank.label != str(rank.rank) else ""
+    return f"rank {rank.rank}{label}" + (f" on {rank.host}" if rank.host else "")
+
+
+def report(
+    ranks: list[RankResult],
+    verdict: Verdict,
+    timed_out: bool,
+    hung_after: float | None,
+    has_other_nodes: bool,
+    lost: Mapping[Sink, int],
+) -> str:
+    victims = {rank.rank for rank in verdict.victims}
+    failed = [rank for rank in ranks if has_failed(rank) and rank.rank not in victims]
+    # The rank that the report begins with.
+    featured = verdict.culprit or min(failed, key=lambda rank: rank._exit_order, default=None)
+    lines = [f"the job hung: no rank printed for {hung_after:g} s" if hung_after else "the job timed out"] * timed_out
+    if featured and verdict.basis == "never failed":
+        lines += [_likely_cause(featured, verdict.victims), *_last_words(featured, _FEWER_ROWS)]
+    elif featured:
+        lines += _failure(featured, verdict)
+    elif victims:
+        lines.append("the cause of the failure is not known: the ranks that failed say only that they lost a peer")
+    elif hung_after:
+        lines += ["the cause is not known: no single rank stands out", *last_line_of_each(ranks)]
+    lines += _victims(verdict)
+    if has_other_nodes and verdict.basis in (None, "never failed") and (victims or hung_after):
+        lines.append("this launcher sees only the ranks of its own node: the cause may be on another")
+    lines += _stacks(ranks, is_hang=bool(hung_after) or _have_timed_out(verdict.victims))
+    lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in victims], featured)
+    lines += _missing_output(ranks, lost)
+    return "\n".join(lines) or "there are no ranks"
+
+
+def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
+    ending, how = rank._ending, describe_exit(rank.returncode or 0, rank._signal_name) + rank._remark
+    if verdict.basis == "printed its error":
+        how = "it printed this error, " + ("and was stopped before it had exited" if rank.stopped else "and ended")
+    # With neither an error nor a victim, the order of the exits is all that is known.
+    is_cause = verdict.culprit and (ending.error or verdict.victims)
+    if is_cause:
+        verb = "caused the failure" if verdict.is_certain() else "is the likely cause"
+    else:
+        verb = "failed" if rank._exit_order == ORDER_UNKNOWN else "failed first"
+    lines = [f"{name_rank(rank)} {verb}: {how}"]
+    if is_sigkill(rank.returncode) and not rank.stopped:
+        lines.append(f"  {_KILLERS[rank._killer]}")
+    if _has_left_a_debugger(rank):
+        lines.append(
+            "  it quit in a debugger; if that was for lack of input, --stdin prompt lets you type at a breakpoint"
+        )
+    if not ending.error:
+        if ending.old_error:
+            lines.append(f"  earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
+        return lines + _last_words(rank, QUOTED_ROWS)
+    if not ending.error.looks_fatal:
+        lines.append("  it seems to have caught this error, which is the last that it printed:")
+    lines += (f"  {line}".rstrip() for line in shortened(ending.error.text()))
+    if count := ending.lines_after:
+        # If the error was caught after all, these have the real reason.
+        lines.append(f"  then came {count:,} more line{'s' * (count > 1)}, ending with:")
+        lines += (f"    {cut(line, _FEWER_ROWS)}" for line in ending.last_lines)
+    log = rank._logs.get("stderr") or rank._logs.get("stdout")
+    return [*lines, f"  (all its output is in {log})"] if log else lines
+
+
+def _has_left_a_debugger(rank: RankResult) -> bool:
+    """From Python 3.14 on, pdb asks a question and exits, in place of raising `BdbQuit`."""
+    if error := rank._ending.error:
+        return bool(re.match(r"(bdb\.)?BdbQuit\b", error.summary))
+    return b"Quitting pdb will kill the process" in rank._tail_before_stop("stdout")[-_PDB_QUESTION_SIZE:]
+
+
+def _last_words(rank: RankResult, rows: int) -> list[str]:
+    errors = whole_last_lines(rank._tail_before_stop("stderr"), rows)
+    output = whole_last_lines(rank._tail_before_stop("stdout"), 1 if errors else rows)
+    lines = []
+    for name, quoted in (("stdout", [cut(line, 3) for line in output] if errors else output), ("stderr", errors)):
+        if quoted:
+            log = f" (all of it is in {rank._logs[name]})" if name in rank._logs else ""
+            lines += [f"  its last lines on {name}{log}:", *(f"    {line}" for line in quoted)]
+    if rank.returncode in (2, 126, 127) and rank.stderr and re.search(_STRAY_CR, rank.stderr.tail):
+        lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
+    if not errors and not output:
+        lines.append("  it printed nothing" + "".join(f" (log: {log})" for log in list(rank._logs.values())[-1:]))
+    return lines
+
+
+def _likely_cause(rank: RankResult, victims: list[RankResult]) -> str:
+    if not rank.stopped:
+        what = "it ended without failing, while other ranks still needed it"
+    elif rank._stack.main:
+        what = f"it was {'stuck ' * (not victims or _have_timed_out(victims))}at {stacks.name_place(rank._stack)}"
+    else:
+        what = "it never failed, and ran until it was stopped"
+    return f"{name_rank(rank)} is the likely cause{' of a hang' * _have_timed_out(victims)}: {what}"
+
+
+def _have_timed_out(victims: list[RankResult]) -> bool:
+    return any(rank._ending.peer_failure == "did not answer" for rank in victims)
+
+
+def _victims(verdict: Verdict) -> list[str]:
+    if not (victims := verdict.victims):
+        return []
+    whom, their = "it" if verdict.culprit else "a peer", "their" if victims[1:] else "its"
+    if not _have_timed_out(victims):
+        what = f"{'then ' * verdict.is_certain()}lost {their} connection to {whom}"
+    elif all(rank._ending.peer_failure == "did not answer" for rank in victims):
+        what = f"timed out waiting for {whom}"
+    else:
+        what = f"timed out waiting for {whom}, or then lost {their} connection"
+    lines = [f"{name_ranks(rank.rank for rank in victims)} {what}"]
+    if not verdict.is_certain():  # then the reader should be able to check that these are victims
+        first = min(
+            victims, key=lambda rank: (rank._ending.peer_failure != "did not answer", rank.stopped, rank._exit_order)
+        )
+        lines.append(f"  {name_rank(first)} said: {cut(first._ending.peer_words.strip(), QUOTED_ROWS)}")
+        lines += (f"  and last: {cut(line, _FEWER_ROWS)}" for line in first._ending.last_lines[-1:])
+    return lines
+
+
+def _stacks(ranks: list[RankResult], is_hang: bool) -> list[str]:
+    """That a rank has no stack because it is no Python program is worth saying only in a hang."""
+    taken = {rank.rank: rank._stack for rank in ranks if rank._stack_fields}
+    shown = {number: stack for number, stack in taken.items() if is_hang or stack.why_none != stacks.NO_PYTHON}
+    return stacks.show_grouped(shown, _MOST_OF_A_KIND)
+
+
+def _others(ranks: list[RankResult], featured: RankResult | None) -> list[str]:
+    troubled: dict[object, list[RankResult]] = defaultdict(list)
+    rest: dict[str, list[int]] = defaultdict(list)
+    for rank in ranks:
+        if has_failed(rank) or rank._ending.error:
+            troubled[_kind_of_trouble(rank)].append(rank)
+        else:
+            rest[_fate(rank)].append(rank.rank)
+    kinds = sorted(troubled.values(), key=lambda alike: (not alike[0]._ending.error, -len(alike)))
+    lines = [line for alike in kinds[:_MOST_OF_A_KIND] for line in _trouble(alike, featured)]
+    if rare := [rank for alike in kinds[_MOST_OF_A_KIND:] for rank in alike]:
+        verb = "failed" if all(map(has_failed, rare)) else "failed or printed errors"
+        lines.append(f"{name_ranks(rank.rank for rank in rare)} also {verb}, in other ways")
+    return lines + [f"{name_ranks(numbers)}: {fate}" for fate in _FATES if (numbers := rest.get(fate))]
+
+
+def _kind_of_trouble(rank: RankResult) -> object:
+    """It is equal for ranks that ended alike, with errors that differ in nothing but numbers."""
+    error = rank._ending.error
+    return rank.returncode if has_failed(rank) else _fate(rank), error and (mask_numbers(error.summary), _place(error))
+
+
+def _place(error: PrintedError) -> str:
+    if error.kind == "panic":
+        return strip_controls(error.lines[0].partition(" panicked at ")[2]).removesuffix(":")
+    stack = stacks.from_error(error)
+    return stacks.name_place(stack) if stack else ""
+
+
+def _trouble(alike: list[RankResult], featured: RankResult | None) -> list[str]:
+    rank, error, who = alike[0], alike[0]._ending.error, name_ranks(rank.rank for rank in alike)
+    if has_failed(rank):
+        line = (
+            f"{who} {'also failed' if featured else 'failed'}: {describe_exit(rank.returncode or 0, rank._signal_name)}"
+        )
+    else:
+        line = f"{who}: {_fate(rank)}, after an error"
+    if not error:
+        return [line]
+    leading = featured._ending.error if featured else None
+    if leading and (mask_numbers(leading.summary), _place(leading)) == (mask_numbers(error.summary), _place(error)):
+        return [f"{line}, with the same error" if has_failed(rank) else f"{who}: {_fate(rank)}, after the same error"]
+    return [
+        line,
+        f"  {cut(strip_controls(error.summary), 3)}",
+        *(f"  at {place}" for place in [_place(error)] if place),
+    ]
+
+
+def _fate(rank: RankResult) -> str:
+    """Of a rank that has not failed by itself."""
+    if rank._running:
+        return _RUNNING
+    if rank.stopped:
+        return _KILLED if rank.killed else _STOPPED
+    if rank.returncode is None:
+        return _UNKNOWN
+    return _LEFT_BEHIND if rank.killed else _SUCCEEDED
+
+
+def _missing_output(ranks: list[RankResult], lost: Mapping[Sink, int]) -> list[str]:
+    short: dict[str | None, list[int]] = defaultdict(list)
+    for rank in ranks:
+        for _, receipt in rank._receipts():
+            if receipt.reason != "eof" and (receipt.reason or not rank._running):
+                short[receipt.reason].append(rank.rank)
+    causes = [
+        f"a stream of {name_ranks(numbers)} {_SHORT_READS.get(reason, 'ended early')}"
+        for reason, numbers in short.items()
+    ]
+    causes += (f"{sink!r} lost {count:,} bytes" for sink, count in lost.items())
+    if len(causes) > _MOST_OF_A_KIND + 1:
+        causes[_MOST_OF_A_KIND:] = [f"and {len(causes) - _MOST_OF_A_KIND} more causes"]
+    return [f"output is incomplete: {cause}" for cause in causes]

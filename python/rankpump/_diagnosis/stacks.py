@@ -1,0 +1,200 @@
+"""Where a Python rank stands: read from py-spy or from Python's own dump, judged, grouped and shown."""
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rankpump._diagnosis.errors import PrintedError, errors_in
+from rankpump._text.plain import as_text, strip_controls
+from rankpump._util.ranges import name_ranks
+
+Frame = tuple[str, int, str]
+"""File, line and function."""
+
+Frames = tuple[Frame, ...]
+"""The outermost first, as in a traceback."""
+
+NO_PYTHON = "stacks are taken only of Python programs, and none was found"
+TOO_SLOW = "its host or py-spy did not answer in time"
+
+MOST_FRAMES = 40
+_FEWER_FRAMES = 8  # for each group after the first
+_MOST_THREADS = 3  # besides the main one
+_MOST_REASONS = 3
+
+_FRAME = re.compile(r' +File "(.{1,4096}?)", line (\d{1,9}),? in (.*)')
+_THREAD = re.compile(r"(?:Current t|T)hread (0x[0-9a-f]+(?: \[.{0,64}\])?) \(most|Stack \(most")
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]|/lib(?:64)?/python\d[\d.t]*/|\\Lib\\|^<frozen ")
+_COLLECTIVE = (
+    r"all_?(?:reduce|gather|sum|max|min)\w{0,20}|all_?to_?all\w{0,20}|reduce_scatter\w{0,20}|broadcast(?:_object_list)?"
+    r"|(?:monitored_)?barrier|bcast|init_process_group|sync_global_devices"
+    # A GPU runs a collective in the background, so a rank waits for it at the next call that needs the result.
+    r"|synchronize|block_until_ready|_engine_run_backward"
+)
+_WAITING_FUNCTION = re.compile(_COLLECTIVE, re.IGNORECASE)
+_WAITING_CALL = re.compile(rf"\b({_COLLECTIVE}|mx\.eval|(?<=\.)item)\(", re.IGNORECASE)
+_WAITING_FILE = re.compile(r"[/\\]torch[/\\](?:distributed[/\\](?!checkpoint|elastic)|nn[/\\]parallel[/\\])")
+
+
+class Stack(NamedTuple):
+    main: Frames = ()
+    other_threads: tuple[tuple[str, Frames], ...] = ()  # by name; only those that run the user's own code
+    source: str = ""  # the line of code at `place`
+    why_none: str = ""  # if `main` is empty
+
+    def place(self) -> Frame:
+        """The innermost frame of the user's own code, or else the innermost of all."""
+        return self.main[_place_in(self.main)]
+
+    def is_exiting(self) -> bool | None:
+        """Its script has ended, and it is running exit handlers or waiting for threads. None if that is not known."""
+        if not self.main or len(self.main) >= 100:  # Python's dump leaves out the frames after the first hundred
+            return None
+        return self.main[0][2] not in ("<module>", "_run_module_as_main")
+
+    def waits_in(self) -> str | None:
+        """The collective in which it waits for other ranks."""
+        if not self.main:
+            return None
+        inner = self.main[_place_in(self.main) :]
+        for file, _, function in inner:
+            if _WAITING_FUNCTION.fullmatch(function):
+                return "backward" if function == "_engine_run_backward" else function
+            if function == "_wait" and file.endswith("threading.py"):
+                return "Barrier.wait"
+        if _WAITING_FILE.search(inner[-1][0]):
+            return inner[-1][2]
+        # A call into an extension, such as mlx's, leaves no frame. Only the line of code shows it.
+        call = _WAITING_CALL.search(self.source) if len(inner) == 1 else None
+        return call[1] if call else None
+
+    def text(self, most_frames: int | None = None, with_threads: bool = True) -> str:
+        lines = _show(self.main, most_frames, self.source)
+        for name, frames in self.other_threads if with_threads else ():
+            lines += [f"thread {name}:", *_show(frames, most_frames and _FEWER_FRAMES, "")]
+        return "\n".join(lines)
+
+
+def from_py_spy(output: str) -> Stack | None:
+    """From `py-spy dump --json`. With several processes in it, it takes the last, which is the deepest."""
+    try:
+        threads = [thread for thread in json.loads(output) if thread["frames"]]
+        threads = [thread for thread in threads if thread["pid"] == threads[-1]["pid"]]
+        threads.sort(
+            key=lambda thread: thread["thread_name"] == "MainThread" or thread["os_thread_id"] == thread["pid"]
+        )
+        named = [
+            (str(thread["thread_name"] or thread["thread_id"]), [_py_spy_frame(frame) for frame in thread["frames"]])
+            for thread in threads
+        ]
+    except (ValueError, KeyError, TypeError):
+        return None
+    return _from_threads(named)
+
+
+def _py_spy_frame(frame: Mapping[str, str]) -> Frame:
+    return frame["filename"], int(frame["line"]), frame["name"].rpartition(".")[2]  # Python's dump omits the class too
+
+
+def from_output(data: bytes) -> Stack | None:
+    """From the dump that SIGABRT makes Python print. A rank that lost a peer first prints a traceback instead."""
+    text = as_text(data)
+    errors = (error for error in errors_in(text, text.split("\n")) if error.looks_fatal)
+    return next(filter(None, map(_first_stack_in, errors)), None)
+
+
+def _first_stack_in(error: PrintedError) -> Stack | None:
+    """In a chain of tracebacks, the first says where the rank was. The later ones were raised while handling it."""
+    if error.kind != "traceback":
+        return from_error(error)
+    first = itertools.takewhile(lambda line: line.startswith(" "), error.lines[1:])
+    return from_error(error._replace(lines=list(first)))
+
+
+def from_error(error: PrintedError) -> Stack | None:
+    """The Python frames in a dump or a traceback."""
+    threads: list[tuple[str, list[Frame]]] = [("", [])]
+    for line in error.lines:
+        if frame := _FRAME.match(line):
+            threads[-1][1].append((frame[1], int(frame[2]), frame[3]))
+        elif heading := _THREAD.match(line):
+            threads.append((heading[1] or "", []))
+    step = -1 if error.kind == "traceback" else 1
+    return _from_threads([(name, frames[::step]) for name, frames in threads if frames])
+
+
+def _from_threads(threads: list[tuple[str, list[Frame]]]) -> Stack | None:
+    """The main thread comes last, and each thread's innermost frame first."""
+    if not threads:
+        return None
+    *others, (_, main) = (
+        (
+            strip_controls(name),
+            tuple((strip_controls(file), line, strip_controls(function)) for file, line, function in frames[::-1]),
+        )
+        for name, frames in threads
+    )
+    own = [(name, frames) for name, frames in others if any(map(_is_own, frames))]
+    return Stack(main, tuple(own[:_MOST_THREADS]))
+
+
+def _is_own(frame: Frame) -> bool:
+    return not _INSTALLED.search(frame[0])
+
+
+def _place_in(frames: Frames) -> int:
+    return next((index for index in reversed(range(len(frames))) if _is_own(frames[index])), len(frames) - 1)
+
+
+def _show(frames: Frames, most: int | None, source: str) -> list[str]:
+    """Past `most` frames the middle goes, but never the frame that is marked."""
+    place, lines, left_out = _place_in(frames), [], 0
+    for index, (file, line, function) in enumerate(frames):
+        if most and most // 4 <= index < len(frames) - (most - most // 4) and index != place:
+            left_out += 1
+            continue
+        if left_out:
+            lines.append(f"  ... {left_out} more frame{'s' * (left_out > 1)} ...")
+        mark, left_out = ">" if index == place and _is_own(frames[index]) else " ", 0
+        lines.append(f'{mark} File "{file}", line {line}, in {function}')
+        lines += [f"    {source}"] if index == place and source else []
+    return lines
+
+
+def name_place(stack: Stack) -> str:
+    file, line, function = stack.place()
+    return f"{file}:{line} in {function}"
+
+
+def show_grouped(stacks: Mapping[int, Stack], most_groups: int) -> list[str]:
+    """Ranks that wait for no other come first, the smallest set first, since the others are waiting for those."""
+    groups: dict[Frames, list[int]] = defaultdict(list)
+    without: dict[str, list[int]] = defaultdict(list)
+    for rank, stack in stacks.items():
+        (groups[stack.main] if stack.main else without[stack.why_none]).append(rank)
+    ordered = sorted(groups.values(), key=lambda ranks: (bool(stacks[ranks[0]].waits_in()), len(ranks), ranks[0]))
+    lines = []
+    for index, ranks in enumerate(ordered[:most_groups]):
+        stack = stacks[ranks[0]]
+        waiting = f", waiting in {call}" if (call := stack.waits_in()) else ""
+        text = stack.text(_FEWER_FRAMES if index else MOST_FRAMES, with_threads=len(ranks) == 1 and not index)
+        lines += [f"{name_ranks(ranks)} at {name_place(stack)}{waiting}:", *(f"  {line}" for line in text.split("\n"))]
+    lines += _by_place({rank: stacks[rank] for ranks in ordered[most_groups:] for rank in ranks}, most_groups)
+    reasons = sorted(without.items(), key=lambda reason: -len(reason[1]))
+    lines += (f"no stack of {name_ranks(ranks)}: {why}" for why, ranks in reasons[:_MOST_REASONS])
+    if rest := [rank for _, ranks in reasons[_MOST_REASONS:] for rank in ranks]:
+        lines.append(f"no stack of {name_ranks(rest)}, for other reasons")
+    return lines
+
+
+def _by_place(stacks: Mapping[int, Stack], most: int) -> list[str]:
+    """One line for each place, for the groups that there is no room for."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for rank, stack in stacks.items():
+        places[name_place(stack)].append(rank)
+    lines = [f"{name_ranks(ranks)} at {place}" for place, ranks in list(places.items())[:most]]
+    rest = [rank for ranks in list(places.values())[most:] for rank in ranks]
+    return [*lines, f"{name_ranks(rest)} at {len(places) - most} other places"] if rest else lines

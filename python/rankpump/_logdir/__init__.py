@@ -1,0 +1,1 @@
+"""Log folders: their format, and the code that writes and reads them."""

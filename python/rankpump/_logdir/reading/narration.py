@@ -1,0 +1,113 @@
+"""Puts a run's events into words."""
+
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rankpump._logdir.folder_format import Fields
+from rankpump._logdir.reading.moments import clock, date_and_clock
+from rankpump._logdir.reading.record import LauncherRecord
+from rankpump._logdir.reading.run import StoredRun
+from rankpump._model.exit_codes import describe_exit
+from rankpump._model.time_index import TICKS_PER_SECOND
+from rankpump._text.plain import strip_controls_in_lines
+from rankpump._util import ranges
+from rankpump._util.ranges import name_ranks
+
+_LONGEST_COMMAND, _MOST_FATES = 500, 4
+_TOGETHER = 0.1  # equal exits within so many seconds are told as one
+_STARTS = ("run", "attempt")
+
+
+class EventLine(NamedTuple):
+    tick: int
+    text: str
+    attempt: int
+    is_start: bool  # of the run or of that attempt
+
+
+def narrate(events: list[tuple[LauncherRecord, Fields]], is_shared: bool) -> Iterator[EventLine]:
+    """In order of time. If several launchers share the run, their messages name their nodes."""
+    exits: dict[str, list[Fields]] = {}  # those that have not been told yet, by how the ranks ended
+    untold: set[int] = set()  # the numbers in those; a forgotten rank's number can come again
+    last_message = ""
+    for launcher, event in sorted(events, key=lambda pair: pair[1]["time"]):
+        is_late = exits and event["time"] > next(iter(exits.values()))[0]["time"] + _TOGETHER
+        if event["event"] != "exit" or is_late or event["rank"] in untold:
+            untold.clear()
+            yield from _tell_exits(exits)
+        if event["event"] == "exit":
+            untold.add(event["rank"])
+            exits.setdefault(_how_it_ended(event), []).append(event)
+        elif (text := _words(event, launcher)) and not (event["event"] in ("result", "error") and text in last_message):
+            last_message = text
+            node = f"node {launcher.node}: " if is_shared and event["event"] not in _STARTS else ""
+            yield _told(event, node + text)
+    yield from _tell_exits(exits)
+
+
+def command_of(event: Fields) -> str:
+    text = shlex.join(event["command"] or ())
+    return strip_controls_in_lines(text[:_LONGEST_COMMAND]).replace("\n", " ") + "..." * (len(text) > _LONGEST_COMMAND)
+
+
+def describe_absences(run: StoredRun) -> list[str]:
+    """Of the launchers that will record no end, or have recorded nothing."""
+    fates = [fate for launcher in run.launchers if (fate := _fate(launcher, run))]
+    lines = fates[:_MOST_FATES] + [f"so did {len(fates) - _MOST_FATES} more"] * (len(fates) > _MOST_FATES)
+    if missing := run.missing_nodes():
+        lines.append(f"there is no record from node{'s' * (len(missing) > 1)} {ranges.show(missing, 5)}")
+    return lines
+
+
+def _fate(launcher: LauncherRecord, run: StoredRun) -> str | None:
+    if launcher.state in ("running", "ended"):
+        return None
+    host = strip_controls_in_lines(launcher.header.get("host", "an unknown host"))
+    who = f"the launcher of node {launcher.node}" if run.launchers[1:] else f"the launcher on {host}"
+    when = date_and_clock(run.last_sign_of(launcher))
+    if launcher.state == "silent":
+        return f"{who} has probably died: its last sign of life was at {when}"
+    if launcher.is_damaged:
+        return f"{who} has gone, and its damaged record does not say how it ended"
+    return f"{who} died before it could record an end: its last sign of life was at {when}"
+
+
+def _words(event: Fields, launcher: LauncherRecord) -> str | None:
+    match event["event"]:
+        case "run" if not launcher.node:
+            return f"run {event['run']} began on {event['host']}, on {date_and_clock(event['time']).split()[0]}"
+        case "attempt" if not launcher.node:
+            return f"attempt {event['attempt']} began" + (f": {command_of(event)}" if event["command"] else "")
+        case "signal":
+            return (
+                f"the launcher got {event['signal']}"
+                if event["to"] == "launcher"
+                else f"sent {event['signal']} to the ranks"
+            )
+        case "stop":
+            return f"stopping {name_ranks(event['ranks'])}"
+        case "message" | "error":
+            return str(event["text"])
+        case "result" if event["report"]:
+            return str(event["report"])
+    return None
+
+
+def _how_it_ended(event: Fields) -> str:
+    code = "exit unknown" if event["returncode"] is None else describe_exit(event["returncode"], event["signal"])
+    return f"{'stopped' if event['stopped'] else 'ended'}: {code}"
+
+
+def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[EventLine]:
+    """A group is told at its last exit, so that no rank seems to print after its end. It empties `exits`."""
+    for how, events in sorted(exits.items(), key=lambda group: group[1][-1]["time"]):
+        who, label = name_ranks(event["rank"] for event in events), events[0]["label"]
+        has_own_label = len(events) == 1 and label != str(events[0]["rank"])
+        yield _told(events[-1], f"{who} ({label}) {how}" if has_own_label else f"{who} {how}")
+    exits.clear()
+
+
+def _told(event: Fields, text: str) -> EventLine:
+    text = f"{clock(event['time'])} {strip_controls_in_lines(text)}"
+    return EventLine(int(event["time"] * TICKS_PER_SECOND), text, event["attempt"], event["event"] in _STARTS)

@@ -1,0 +1,115 @@
+"""Appends a launcher's events to its record, on a thread of its own, since the file system can block."""
+
+import contextlib
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from rankpump._engine.interface import Record
+from rankpump._logdir import folder_format
+from rankpump._logdir.folder_format import SIGN_OF_LIFE, Fields
+from rankpump._logdir.writing.signs import SignOfLife
+from rankpump._os import files
+from rankpump._sinks.consumer import Consumer
+from rankpump._sinks.queue import QueueSpec, SinkQueue
+from rankpump._util.clock import unix_time
+from rankpump._util.waiting import Deadline
+
+_GATHERING_TIME = 0.2  # so that the events of many ranks go in one write
+_HURRIED_TIME = 0.01
+_NEEDED_FOR_LINES = ("rank", "emptied", "gap")  # a reader needs these to show bytes that are in the logs already
+_NEEDED_BY_READERS = ("run", "attempt", "exit", "result", "error", "signal", *_NEEDED_FOR_LINES)
+
+
+class EventWriter(Consumer):
+    """It is a consumer for the sake of the thread. Events wait in a list, and an empty message wakes that thread.
+
+    While the disk refuses them, they go on waiting.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        sign: SignOfLife,
+        open_queue: Callable[[QueueSpec], SinkQueue],
+        on_refusal: Callable[[str, OSError], None],
+    ) -> None:
+        self._path, self._sign, self._on_refusal = path, sign, on_refusal
+        self._next_sign = Deadline(SIGN_OF_LIFE)
+        self._pending: deque[tuple[str, float, Fields | Callable[[], Fields | None]]] = deque()
+        self._unwritten = bytearray()  # what a write has left
+        self._delay = math.inf  # the shortest that a pending event has asked for
+        self._due: Deadline | None = None
+        self.writing = threading.Lock()
+        # The written events that a reader needs to rebuild this attempt, by their name and their rank or log.
+        self._needed: dict[tuple[str, int | None], bytes] = {}
+        self.queue = open_queue(QueueSpec("block", 0, consumer=self))
+
+    def add(self, event: str, fields: Fields | Callable[[], Fields | None], when: float | None = None) -> None:
+        """Any thread may call it.
+
+        Fields that take work, such as finding an error, can be given as a function. Its None drops the event.
+        """
+        self._pending.append((event, when or unix_time(), fields))
+        if (delay := _HURRIED_TIME if event in _NEEDED_FOR_LINES else _GATHERING_TIME) < self._delay:
+            self._delay = delay
+            self.queue.put(b"")
+
+    def deliver(self, records: list[Record]) -> None:
+        """It makes no file, so it cannot get in the way of somebody who is deleting the folder. `flush` does."""
+        if self._due and self._due.has_passed():
+            self._due, self._delay = None, math.inf
+            try:
+                with self.writing, contextlib.suppress(FileNotFoundError):
+                    self._append()
+            except OSError as error:
+                self._due = Deadline(_GATHERING_TIME)
+                self._on_refusal(self._path, error)
+        elif self._delay < (self._due.left_within(math.inf) if self._due else math.inf):
+            self._due = Deadline(self._delay)
+        if self._next_sign.has_passed():
+            self._next_sign = Deadline(SIGN_OF_LIFE)
+            self._sign.renew()
+
+    def next_timeout(self) -> float | None:
+        return (self._due or self._next_sign).left()
+
+    def is_missing(self) -> bool:
+        return not os.path.exists(self._path)
+
+    def flush(self) -> None:
+        """It blocks. A record that has been deleted begins again, with what a reader needs."""
+        with self.writing:
+            try:
+                self._append()
+            except (FileNotFoundError, NotADirectoryError):
+                self._sign.make()
+                self._unwritten.clear()
+                files.write_atomically(self._path, b"".join([*self._needed.values(), *self._encode_pending()]))
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, self._path) from None
+
+    def _append(self) -> None:
+        """Events are encoded only once the earlier ones are written, so that those which can be merged still are."""
+        with open(self._path, "r+b", buffering=0) as file:
+            file.seek(0, os.SEEK_END)
+            files.write_from(file.fileno(), self._unwritten)
+            self._unwritten += b"".join(self._encode_pending())
+            files.write_from(file.fileno(), self._unwritten)
+
+    def _encode_pending(self) -> list[bytes]:
+        lines = []
+        for event, when, given in (self._pending.popleft() for _ in range(len(self._pending))):
+            if (fields := given() if callable(given) else given) is None:
+                continue
+            lines.append(folder_format.encode_event(event, when, fields))
+            subject = fields.get("rank", fields.get("number"))
+            if event == "attempt":
+                self._needed = {key: line for key, line in self._needed.items() if key[0] == "run"}
+            if event == "forget":
+                del self._needed["rank", subject], self._needed["exit", subject]
+            if event in _NEEDED_BY_READERS and fields.get("to") != "ranks":
+                self._needed[event, subject] = lines[-1]
+        return lines

@@ -1,0 +1,49 @@
+"""A launcher's sign of life: a file that it keeps fresh from the moment it takes a place in a folder until it ends."""
+
+import contextlib
+import os
+import time
+
+from rankpump._logdir import folder_format
+from rankpump._logdir.folder_format import SIGN_FILE, SILENT_AFTER, Sign
+from rankpump._os import files, liveness
+from rankpump._util.clock import unix_time
+
+
+class SignOfLife:
+    def __init__(self, root: str, run: str, node: int | None) -> None:
+        self._path, self._process = folder_format.sign_path(root, run, node), liveness.identity()
+
+    def make(self) -> None:
+        files.write_atomically(self._path, self._text())
+
+    def renew(self) -> None:
+        """In place, so that it works on a full disk, and makes no file in a folder that somebody is deleting."""
+        with contextlib.suppress(OSError), open(self._path, "r+b") as file:
+            file.write(self._text())
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            files.remove(self._path)
+
+    def _text(self) -> bytes:
+        return folder_format.encode_sign(Sign(unix_time(), time.time(), self._process))
+
+
+def has_live_launcher(root: str, run: str) -> bool:
+    """One on another host counts as alive until its sign is a minute old."""
+    records, now = folder_format.records_path(root, run), None
+    for name in filter(SIGN_FILE.fullmatch, files.names_in(records)):
+        with (
+            contextlib.suppress(FileNotFoundError),
+            open(files.open_to_read(os.path.join(records, name)), "rb") as file,
+        ):
+            sign = folder_format.read_sign(file)
+            if not (sign and sign.system_time):  # format 1 leaves its signs behind
+                continue
+            if (is_alive := liveness.is_alive(sign.process)) is None:
+                now = now or files.time_now_in(root)
+                is_alive = now - os.fstat(file.fileno()).st_mtime < SILENT_AFTER
+            if is_alive:
+                return True
+    return False

@@ -1,0 +1,110 @@
+"""One set of ranks, and the evidence of how they have ended."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from rankpump._model.outcome import LauncherFacts, Tally
+from rankpump._model.sink import Sink
+from rankpump._results.result import Result
+from rankpump._state.arrivals import Arrivals
+from rankpump._state.ledger import Ledger
+from rankpump._state.rank_state import RankState
+
+Stage = Literal["open", "filling", "full", "retired"]
+"""A plain pump's one attempt is always open to new ranks. A job's is filling until all its ranks have started, and
+is retired when the job begins to replace it."""
+
+
+class Attempt:
+    """One set of ranks. A pump has one; a job has a new one for each start."""
+
+    def __init__(self, number: int, stage: Stage) -> None:
+        self.number = number
+        self.stage = stage
+        self.ranks: dict[int, RankState] = {}
+        self.exited: Arrivals[RankState] = Arrivals()  # one with no process exits when it is finished, or ends
+        self.ended: Arrivals[RankState] = Arrivals()
+        self.unended: dict[int, RankState] = {}
+        self.last_key = 0  # the highest of any rank that has been added
+        self._by_label: dict[str, set[int]] = {}
+        self._ledger = Ledger()
+        self._outside_ledger: dict[int, RankState] = {}
+        self._forgotten = Tally()
+        self.running_processes = 0
+        self.launcher = LauncherFacts()
+        self.is_settled = False  # its last result has been stored, so a signal that comes now has stopped nothing
+        self.timed_out = False
+        self.hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
+        self.has_other_nodes = False  # other launchers have the rest of the job's ranks
+        self.planned_size: int | None = None  # how many ranks a job is starting here
+        self.has_started = stage == "open"  # a job's has once all its ranks are ready
+
+    @property
+    def numbers(self) -> Collection[int]:
+        return self.ranks.keys()
+
+    def numbers_of(self, label: str) -> Collection[int]:
+        return self._by_label.get(label, ())
+
+    def label_of(self, number: int) -> str:
+        return self.ranks[number].label
+
+    def add(self, rank: RankState) -> None:
+        self.ranks[rank.number] = self.unended[rank.number] = self._outside_ledger[rank.number] = rank
+        self._by_label.setdefault(rank.label, set()).add(rank.number)
+        self.running_processes += rank.control is not None
+        self.last_key = max(self.last_key, rank.key)
+
+    def remove(self, rank: RankState) -> None:
+        """It has ended."""
+        del self.ranks[rank.number]
+        self._forgotten = self._forgotten.including([rank.result()])
+        self.exited.discard(rank.number)
+        self.ended.discard(rank.number)
+        self._ledger.remove(rank.number)
+        self._outside_ledger.pop(rank.number, None)
+        self._by_label[rank.label].remove(rank.number)
+        if not self._by_label[rank.label]:
+            del self._by_label[rank.label]
+
+    def revise(self, rank: RankState) -> None:
+        """Call it when the result of a rank changes after its end."""
+        if self.ranks.get(rank.number) is rank:
+            self._ledger.remove(rank.number)
+            self._outside_ledger[rank.number] = rank
+
+    def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
+        found = self.ranks[number].streams.get(stream)
+        return found.inspect(limit)[2] if found else b""
+
+    def bytes_read(self, number: int, stream: str) -> int:
+        found = self.ranks[number].streams.get(stream) if number in self.ranks else None
+        return found.inspect(0)[0] if found else 0
+
+    def absent_files(self, number: int) -> list[str]:
+        return self.ranks[number].absent_files()
+
+    def result(self, lost: dict[Sink, int] | None = None) -> Result:
+        if self.stage == "open":  # results are cached only in a plain pump: those of a job's ranks can still change
+            ranks, self._outside_ledger = self._outside_ledger, {}
+            for number, rank in ranks.items():
+                if rank.ended and not rank.is_running:
+                    self._ledger.enter(rank.result())
+                else:
+                    self._outside_ledger[number] = rank
+        results = [rank.result() for rank in self._outside_ledger.values()]
+        total = self._ledger.sum_up(results)
+        # Ranks that were never all ready have not done the job, even if those that did start have exited with 0.
+        is_unfinished = not (self.has_started or total.tally.running or total.tally.stopped)
+        is_unfinished |= self.is_settled and total.tally.running > 0  # nobody will record their exits
+        return Result(
+            timed_out=self.timed_out,
+            complete=total.is_complete and self.has_started and not lost,
+            lost=lost or {},
+            _ranks=total.ranks,
+            _hung_after=self.hung_after,
+            _has_other_nodes=self.has_other_nodes,
+            _tally=total.tally,
+            _forgotten=self._forgotten,
+            _launcher=self.launcher._replace(is_unfinished=is_unfinished),
+        )

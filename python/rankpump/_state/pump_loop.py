@@ -1,0 +1,149 @@
+"""A pump's own loop, with what its parts need around it: events, helper threads for what can block, and warnings."""
+
+import contextlib
+import functools
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rankpump._model.errors import StateError
+from rankpump._state.loop import Loop
+from rankpump._util import deferred, threads
+from rankpump._util.threads import Reply
+from rankpump._util.waiting import Caller, Steps, Until, UntilRead
+
+_T = TypeVar("_T")
+
+_MOST_WARNINGS = 10_000
+
+
+class Closing:
+    """An event: no rank can be added any more, and what is waiting in the pipes is about to be read and written."""
+
+
+class Drained:
+    """An event: the last output is written or given up on, and the engine is about to close. Helpers must end."""
+
+
+class Forked:
+    """An event, in a forked child: it must close its copies of the pipes whose readers wait for EOF."""
+
+
+class Warned:
+    """An event: there is a warning. If nobody has subscribed to it, it goes to `logging`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Noted:
+    """An event for the record of a log folder. `folder_format.EVENTS` has the names and their fields."""
+
+    def __init__(self, name: str, fields: dict[str, object]) -> None:
+        self.name, self.fields = name, fields
+
+
+class PumpLoop(Loop):
+    def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:
+        super().__init__(sleep, interrupt_sleep)
+        self.is_closing = self.is_closed = False  # any thread may read these; neither turns false again
+        self.helpers: set[object] = set()  # a token for each helper thread that has not been joined
+        self._handlers: dict[type, list[Callable[[Any], object]]] = defaultdict(list)
+        self._this_thread = threading.local()
+        self._unlogged: deque[str] = deque(maxlen=_MOST_WARNINGS)
+        self._being_logged: list[str] = []
+        self.run_in_background(self._log_warnings())
+
+    def check_open(self) -> None:
+        self.check()
+        if self.is_closing:
+            raise StateError("the pump is closed")
+
+    def check_may_wait(self, call: str) -> None:
+        if self.is_own_thread() or getattr(self._this_thread, "holds_up_waits", False):
+            raise StateError(f"{call}() cannot be called from inside a sink or a log handler: it would wait for itself")
+
+    def wait(self, call: str, steps: Steps[_T]) -> _T:
+        """`run`, for steps that wait for the sinks. `call` names the user's call, for the error."""
+        self.check_may_wait(call)
+        return self.run(steps)
+
+    def waiting_for_output(self) -> list[Caller | None]:
+        """Who is in a wait that needs the ranks to be read. None stands for the pump itself, as in a restart."""
+        return [task.caller for task in self._tasks if isinstance(task.until, UntilRead)]
+
+    def subscribe(self, kind: type[_T], handler: Callable[[_T], object]) -> None:
+        self._handlers[kind].append(handler)
+
+    def publish(self, event: object) -> None:
+        """On the loop. The handlers for the event's type run at once, in the order in which they were subscribed."""
+        for handler in self._handlers[type(event)]:
+            handler(event)
+
+    def start_helper(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
+        """Returns its token in `helpers`. If the thread `holds_up_waits`, a `wait` that it made would never end."""
+
+        def run() -> None:
+            self._this_thread.holds_up_waits = holds_up_waits
+            try:
+                work()
+            except BaseException as error:
+                self.report_bug(error)
+            self.post(functools.partial(self._join, threading.current_thread(), token))
+
+        self.helpers.add(token := object())
+        try:
+            threads.start(name, run)
+        except RuntimeError:
+            self.helpers.discard(token)
+            raise
+        return token
+
+    def start_helper_or_run_here(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
+        """In some Pythons no thread can start while the interpreter exits. It then does the work itself."""
+        try:
+            return self.start_helper(name, work, holds_up_waits)
+        except RuntimeError:
+            work()
+            return None
+
+    def on_helper(self, name: str, work: Callable[[], _T]) -> Steps[_T]:
+        """Lets steps do something that can block: `value = yield from loop.on_helper(name, work)`."""
+        reply: Reply[_T] = Reply()
+        token = self.start_helper_or_run_here(name, lambda: reply.set_from(work), holds_up_waits=True)
+        yield Until(lambda: token not in self.helpers)
+        return reply.get()
+
+    def _join(self, thread: threading.Thread, token: object) -> None:
+        """Its work is over, so this takes only the moment that a thread needs to leave."""
+        if thread.ident != threading.get_ident():
+            thread.join()
+        self.helpers.discard(token)
+
+    def warn(self, text: str) -> None:
+        """Any thread may call it."""
+        self.note("message", text=text)
+        self.post(lambda: self.publish(Warned(text)) if self._handlers[Warned] else self._unlogged.append(text))
+
+    def note(self, name: str, **fields: object) -> None:
+        """Any thread may call it."""
+        if self.is_own_thread():
+            self.publish(Noted(name, fields))
+        else:
+            self.post(lambda: self.publish(Noted(name, fields)))
+
+    def has_logged_all(self) -> bool:
+        return not (self._unlogged or self._being_logged)
+
+    def _log_warnings(self) -> Steps[None]:
+        while (yield Until(lambda: self._unlogged)):
+            self._being_logged = list(self._unlogged)
+            self._unlogged.clear()
+            yield from self.on_helper("log", self._log)  # a handler can block on a paused terminal
+            self._being_logged = []
+
+    def _log(self) -> None:
+        for text in self._being_logged:
+            with contextlib.suppress(Exception):  # a broken handler is not our bug
+                deferred.logging.getLogger("rankpump").warning("%s", text)

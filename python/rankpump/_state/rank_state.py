@@ -1,0 +1,210 @@
+"""What a pump knows of one rank and of its streams.
+
+The starter fills a rank in. From the moment that it is added, only the loop changes it.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rankpump._model.rank import Rank
+from rankpump._os.process import ProcessControl
+from rankpump._results.rank_result import TAIL_SIZE, Killer, RankResult, Receipt
+from rankpump._state.facts import RankFacts, StreamFacts
+from rankpump._state.rank_input import RankInput
+from rankpump._util.waiting import Steps
+
+ReadReceipt = Callable[[int, int, bool], tuple[int, float, bytes]]
+"""An engine's `receipt`."""
+
+
+class StreamState:
+    __slots__ = (
+        "_final",
+        "_read_receipt",
+        "facts",
+        "is_fed",
+        "kept_for_errors",
+        "kept_for_sinks",
+        "log",
+        "old",
+        "pipe",
+        "reason",
+        "stop_began_at",
+    )
+
+    def __init__(self, facts: StreamFacts, read_receipt: ReadReceipt) -> None:
+        self.facts = facts
+        self.is_fed = False  # a thread of ours reads it, and not the engine
+        self.kept_for_sinks = self.kept_for_errors = TAIL_SIZE  # how many of its last bytes are kept for each
+        self.old = 0  # so many of its first bytes were read minutes ago
+        self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
+        self.log: str | None = None  # the path of its log file
+        self.pipe = 0  # the inode of its pipe, by which its writers can be found
+        self.reason: str | None = None  # why reading ended
+        self._read_receipt = read_receipt
+        self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept
+
+    @property
+    def keep(self) -> int:
+        """How many of its last bytes the engine keeps."""
+        return max(self.kept_for_sinks, self.kept_for_errors)
+
+    def end(self, reason: str) -> None:
+        bytes_read, idle, kept = self._read_receipt(self.facts.key, self.keep, True)
+        self.reason, self._final = reason, (bytes_read, time.monotonic() - idle, kept)
+
+    def inspect(self, limit: int) -> tuple[int, float, bytes]:
+        """Bytes read, seconds since the last, and the last `limit` bytes."""
+        if self.reason is None:
+            return self._read_receipt(self.facts.key, limit, False)
+        bytes_read, last_read, kept = self._final
+        return bytes_read, time.monotonic() - last_read, kept[max(0, len(kept) - limit) :]
+
+    def release_evidence(self) -> None:
+        """It has ended, and its rank has succeeded."""
+        bytes_read, last_read, kept = self._final
+        self._final = bytes_read, last_read, kept[-self.kept_for_sinks :]
+
+    def output(self, exited_at: float | None) -> tuple[bytes, int, float]:
+        """The fields of the diagnosis's `Output`."""
+        bytes_read, idle, kept = self.inspect(self.kept_for_errors)
+        first = bytes_read - len(kept)
+        data = kept if self.stop_began_at is None else kept[: max(0, self.stop_began_at - first)]
+        quiet = 0.0 if exited_at is None else max(0.0, exited_at - (time.monotonic() - idle))
+        return data, max(0, self.old - first), quiet
+
+    def since_stop(self) -> bytes:
+        bytes_read, _, kept = self.inspect(self.kept_for_errors)
+        return kept[max(0, len(kept) - (bytes_read - (self.stop_began_at or 0))) :]
+
+    def receipt(self) -> Receipt:
+        bytes_read, idle, tail = self.inspect(TAIL_SIZE)
+        return Receipt(bytes_read=bytes_read, tail=tail, idle=idle, reason=self.reason)
+
+
+class RankState:
+    __slots__ = (
+        "absent_files",
+        "attempt",
+        "before_kill",
+        "cleanups",
+        "control",
+        "ended",
+        "exit_order",
+        "exited",
+        "exited_at",
+        "exited_at_unix",
+        "finish_files",
+        "given_pid",
+        "handle",
+        "has_pty",
+        "host",
+        "is_code_made_up",
+        "is_forgotten",
+        "is_watched",
+        "key",
+        "killed",
+        "killer",
+        "label",
+        "local_rank",
+        "number",
+        "recorded",
+        "reserved_at",
+        "returncode",
+        "stack",
+        "stdin",
+        "stopped",
+        "streams",
+        "terminate",
+        "unfinished_streams",
+    )
+
+    handle: Rank
+    """What its user gets."""
+
+    def __init__(self, attempt: int, number: int, label: str | None, key: int) -> None:
+        self.attempt = attempt
+        self.number = self.local_rank = number
+        self.label = str(number) if label is None else label
+        self.key = key  # names its process to the engine; stdout is `key` too, and stderr `key + 1`
+        self.reserved_at = time.monotonic()  # just before its process was started
+        self.host: str | None = None
+        self.streams: dict[str, StreamState] = {}
+        self.control: ProcessControl | None = None  # None for pipes and followed files
+        self.terminate: Callable[[], object] | None = None  # the user's way to stop a rank that has no `control`
+        self.given_pid: int | None = None  # for such a rank, if its process is known
+        self.is_watched = False  # the engine will report its exit
+        self.stdin: RankInput | None = None
+        self.has_pty = False
+        self.recorded: RankFacts | None = None  # what sinks see of a rank that is played back from a log folder
+        self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
+        self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
+        self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
+        self.before_kill: Callable[[list[RankState]], Steps[None]] | None = None  # one call has all that share it
+        self.returncode: int | None = None
+        self.is_code_made_up = False  # the system threw its code away, and 0 stands in for it
+        self.exit_order = 0  # 1 for the pump's first rank to exit
+        self.exited_at: float | None = None  # on the monotonic clock
+        self.exited_at_unix: float | None = None
+        self.killer: Killer | None = None
+        self.stack: tuple[Any, ...] = ()  # the fields of a `Stack`, if one was taken for its stop
+        self.stopped = False  # it was still running when we told it to end
+        self.killed = False  # it, or a descendant, did not end in time after that
+        self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
+        self.exited = self.ended = self.is_forgotten = False
+
+    @property
+    def is_running(self) -> bool:
+        return self.returncode is None if self.control else not self.ended
+
+    @property
+    def known_returncode(self) -> int | None:
+        return None if self.is_code_made_up else self.returncode
+
+    @property
+    def pid(self) -> int | None:
+        return self.control.process.pid if self.control else self.given_pid
+
+    def facts(self) -> RankFacts:
+        pid, command = self.pid, self.control.args if self.control else None
+        place = self.number, self.label, self.local_rank, self.host, self.attempt
+        return self.recorded or RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty, command)
+
+    def stream_key(self, name: str) -> int:
+        return self.key + (name == "stderr")
+
+    def open_stream_keys(self) -> list[int]:
+        return [stream.facts.key for stream in self.streams.values() if stream.reason is None]
+
+    def mark_stopped(self) -> None:
+        """Nothing that it prints or does from now on is held against it."""
+        if not self.stopped:
+            self.stopped = True
+            for stream in self.streams.values():
+                stream.stop_began_at = stream.inspect(0)[0]
+
+    def result(self) -> RankResult:
+        may_have_error = self.stopped or not (self.is_running or self.known_returncode == 0)
+        outputs = {name: stream.output(self.exited_at) for name, stream in self.streams.items() if may_have_error}
+        stdout, stderr = self.streams.get("stdout"), self.streams.get("stderr")
+        return RankResult(
+            rank=self.number,
+            label=self.label,
+            host=self.host,
+            returncode=self.known_returncode,
+            stopped=self.stopped,
+            killed=self.killed,
+            stdout=stdout and stdout.receipt(),
+            stderr=stderr and stderr.receipt(),
+            _key=self.key,
+            _command=self.control.args if self.control else "",
+            _exit_order=self.exit_order,
+            _exited_at=self.exited_at_unix,
+            _killer=self.killer,
+            _outputs=outputs or None,
+            _stack_fields=self.stack,
+            _running=self.is_running,
+            _logs={name: stream.log for name, stream in self.streams.items() if stream.log},
+            _remark=self.control.remark if self.control else "",
+        )

@@ -1,0 +1,147 @@
+"""The table of ranks: it takes each from added through exited to ended, and publishes each step. It does no I/O."""
+
+import time
+from collections.abc import Callable
+
+from rankpump._model.exit_codes import signal_name
+from rankpump._state.attempt import Attempt, Stage
+from rankpump._state.pump_loop import Noted
+from rankpump._state.rank_state import RankState, StreamState
+from rankpump._util.clock import unix_time
+
+
+class RankEvent:
+    def __init__(self, rank: RankState) -> None:
+        self.rank = rank
+
+
+class RankAdded(RankEvent):
+    """It is in the table, and its streams are being read."""
+
+
+class RankExited(RankEvent):
+    """Its process's exit code is known."""
+
+
+class RankEnded(RankEvent):
+    """It has exited, and its streams are read."""
+
+
+class RankForgotten(RankEvent):
+    """It had ended, and has left the table. Its number is free."""
+
+
+class AttemptReplaced:
+    def __init__(self, earlier: Attempt) -> None:
+        self.earlier = earlier
+
+
+class RankTable:
+    def __init__(self, publish: Callable[[object], None], stage: Stage) -> None:
+        self.attempt = Attempt(0, stage)
+        self.expects_ranks = False  # a job is starting or restarting
+        self.open_streams: dict[int, tuple[RankState, StreamState]] = {}  # by key
+        self._publish = publish
+        self._held: dict[int, RankState] = {}  # by the key of each stream that a sink has held
+
+    def ranks(self) -> list[RankState]:
+        """Those of the present attempt."""
+        return list(self.attempt.ranks.values())
+
+    def is_filling(self) -> bool:
+        """A job is in the middle of starting its ranks."""
+        return self.expects_ranks and self.attempt.stage == "filling"
+
+    def add(self, rank: RankState) -> None:
+        self.attempt.add(rank)
+        for stream in rank.streams.values():
+            self.open_streams[stream.facts.key] = rank, stream
+        rank.unfinished_streams += len(rank.streams)
+        self._publish(RankAdded(rank))
+        self._end_if_done(rank)
+
+    def record_exit(self, rank: RankState, returncode: int | None, order: int) -> None:
+        """If the rank has no process, its user may give it a code, or may not."""
+        rank.returncode, rank.exit_order, rank.exited_at = returncode, order, time.monotonic()
+        rank.exited_at_unix, rank.exited = unix_time(), True
+        if not rank.is_forgotten:
+            self.attempt.exited.add(rank.number, rank)
+            self.attempt.revise(rank)
+        if rank.control:
+            self.attempt.running_processes -= 1
+            self._publish(RankExited(rank))
+            self._end_if_done(rank)
+
+    def record_signal(self, number: int) -> None:
+        """A signal from outside is making the launcher stop the job. The first one counts."""
+        attempt, name = self.attempt, signal_name(number) or f"signal {number}"
+        if not attempt.is_settled:
+            attempt.launcher = attempt.launcher._replace(signal=attempt.launcher.signal or number)
+            fields = {"signal": name, "number": number, "to": "launcher", "attempt": attempt.number}
+            self._publish(Noted("signal", dict(fields)))
+
+    def record_error(self, text: str, code: int) -> None:
+        """The ranks did not start or get ready, or an exception has ended the launcher. The first error counts."""
+        attempt = self.attempt
+        if not (attempt.is_settled or attempt.launcher.error):
+            attempt.launcher = attempt.launcher._replace(error=text, error_code=code)
+            self._publish(Noted("error", {"attempt": attempt.number, "text": text, "returncode": code}))
+
+    def end_stream(self, key: int, reason: str) -> StreamState | None:
+        """None if the stream has been ended already, by `end_all`."""
+        if key not in self.open_streams:
+            return None
+        rank, stream = self.open_streams.pop(key)
+        stream.end(reason)
+        rank.unfinished_streams -= 1
+        self._end_if_done(rank)
+        return stream
+
+    def is_open(self, stream: int) -> bool:
+        return stream in self.open_streams
+
+    def hold(self, stream: int) -> None:
+        """Keeps an open stream's rank from ending until `release`."""
+        rank = self._held[stream] = self.open_streams[stream][0]
+        rank.unfinished_streams += 1
+
+    def release(self, stream: int) -> None:
+        rank = self._held[stream]
+        rank.unfinished_streams -= 1
+        self._end_if_done(rank)
+
+    def end_all(self) -> None:
+        """The pump is closing. A rank whose process still runs ends too, without an exit."""
+        for key in list(self.open_streams):
+            self.end_stream(key, "closed")
+        for rank in list(self.attempt.unended.values()):
+            self._end(rank)
+
+    def forget(self, rank: RankState) -> None:
+        """It has ended."""
+        if not rank.is_forgotten:
+            rank.is_forgotten = True
+            self.attempt.remove(rank)
+            for stream in rank.streams.values():
+                self._held.pop(stream.facts.key, None)
+            self._publish(RankForgotten(rank))
+
+    def replace_attempt(self) -> None:
+        """The present one's ranks must all have ended."""
+        earlier, self.attempt = self.attempt, Attempt(self.attempt.number + 1, "filling")
+        self._held.clear()
+        self._publish(AttemptReplaced(earlier))
+
+    def _end_if_done(self, rank: RankState) -> None:
+        is_running = rank.control and rank.returncode is None
+        if not (rank.ended or is_running or rank.unfinished_streams):
+            self._end(rank)
+
+    def _end(self, rank: RankState) -> None:
+        rank.exited = rank.ended = True
+        del self.attempt.unended[rank.number]
+        self.attempt.exited.add(rank.number, rank)
+        self.attempt.ended.add(rank.number, rank)
+        while rank.cleanups:
+            rank.cleanups.pop()()
+        self._publish(RankEnded(rank))

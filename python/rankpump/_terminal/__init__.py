@@ -1,1 +1,0 @@
-"""Terminals: an emulator for one stream, and the real screen that the streams share. It knows no pump."""

@@ -18,11 +18,11 @@ WITHOUT_THEM = """
 import sys
 from rankpump._cli import main
 from rankpump._logdir.writing.recorder import EventRecorder
-from rankpump._logdir.writing.record import EventWriter
+from rankpump._logdir.writing.event_writer import EventWriter
 from rankpump._logdir.writing.sink import LogDir
-from rankpump._sinks.host import SinkQueue
+from rankpump._sinks.queue import SinkQueue
 nothing = lambda *args: None
-SinkQueue.keep_index = EventWriter.add = EventRecorder.result_known = LogDir._added = LogDir._ended = nothing
+SinkQueue.keep_index = EventWriter.add = EventRecorder.result_known = LogDir._on_added = LogDir._on_ended = nothing
 sys.exit(main())
 """
 

@@ -72,9 +72,9 @@ def _plain_surroundings(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def _no_pump_is_left_open():
     yield
-    if assembly := sys.modules.get("rankpump._pump.assembly"):
-        left_open = len(assembly._open_pumps)
-        assembly._close_all()
+    if leaving := sys.modules.get("rankpump._pump.leaving"):
+        left_open = len(leaving.OPEN_PUMPS)
+        leaving.close_open_pumps()
         assert not left_open
 
 

@@ -23,9 +23,9 @@ _HOMES = {
     "NotInitializedError": "_model.errors",
     "Pump": "_pump.pump",
     "Rank": "_model.rank",
-    "RankError": "_results.rank_error",
+    "RankError": "_results.result",
     "RankResult": "_results.rank_result",
-    "Receipt": "_results.rank_result",
+    "Receipt": "_model.evidence",
     "Result": "_results.result",
     "Sink": "_model.sink",
     "SinkError": "_results.result",
@@ -47,13 +47,13 @@ if TYPE_CHECKING:
     from rankpump._model.errors import HandshakeError as HandshakeError
     from rankpump._model.errors import NotInitializedError as NotInitializedError
     from rankpump._model.errors import StateError as StateError
+    from rankpump._model.evidence import Receipt as Receipt
     from rankpump._model.rank import Rank as Rank
     from rankpump._model.sink import Sink as Sink
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
-    from rankpump._results.rank_error import RankError as _RankError
     from rankpump._results.rank_result import RankResult as RankResult
-    from rankpump._results.rank_result import Receipt as Receipt
+    from rankpump._results.result import RankError as RankError
     from rankpump._results.result import Result as Result
     from rankpump._results.result import SinkError as SinkError
     from rankpump._sinks.callback import Callback as Callback
@@ -64,15 +64,6 @@ if TYPE_CHECKING:
     from rankpump._sinks.line import Line as Line
     from rankpump._sinks.lines import Lines as Lines
     from rankpump._sinks.log_records import Logging as Logging
-
-    class RankError(_RankError):
-        """The job did not succeed, and the message is the report. It is also a `subprocess.CalledProcessError`.
-
-        Its `returncode` is the result's, or 1 if that has none. `cmd` is that of the rank that failed, `output` and
-        `stderr` are the last 4 KiB of that rank's streams, and `result` is the whole `Result`.
-        """
-
-        result: Result
 
 else:
     __all__ = list(_HOMES)

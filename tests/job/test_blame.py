@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 
 from rankpump import HandshakeError, Job, Pump, RankError, run
-from rankpump._job import inquiry
-from rankpump._pump import output_keeper
 from support import both_engines, command, eventually, py, unix_only
 
 pytestmark = both_engines
@@ -25,21 +23,21 @@ def among_victims(code):
 
 
 @pytest.fixture
-def short_hold(monkeypatch):
-    monkeypatch.setattr(inquiry, "HOLD", 1.0)
+def short_hold(clock):
+    clock.set_rate(5)
 
 
 @pytest.fixture
-def endless_hold(monkeypatch):
+def endless_hold(clock):
     """A job that waited it out would run into the test's timeout."""
-    monkeypatch.setattr(inquiry, "HOLD", 1000.0)
+    clock.set_rate(0.08)
 
 
 @pytest.mark.parametrize("merge_stderr", [False, True])
-def test_the_stop_waits_for_a_culprit_that_cleans_up_before_it_prints(endless_hold, caplog, merge_stderr):
+def test_the_stop_waits_for_a_culprit_that_cleans_up_before_it_prints(endless_hold, clock, caplog, merge_stderr):
     with Job(among_victims("await_file('go'); 1 / 0"), sinks=[], merge_stderr=merge_stderr) as job:
         job.reconfigure(3)
-        eventually(lambda: "a rank has lost a peer: waiting" in caplog.text)
+        eventually(lambda: clock.jump(0.01) or "a rank has lost a peer: waiting" in caplog.text)
         Path("go").touch()
         result = job.wait()
     assert (result.culprit.rank, result.culprit.stopped) == (1, False)
@@ -57,13 +55,13 @@ def test_the_hold_ends_with_the_culprits_failure_though_others_still_run(endless
     assert (result.culprit.rank, result[3].stopped) == (1, True)
 
 
-def test_a_stop_or_a_timeout_cuts_the_hold_short(endless_hold, caplog):
+def test_a_stop_or_a_timeout_cuts_the_hold_short(endless_hold, clock, caplog):
     with Job(among_victims("hang()"), sinks=[]) as job:
         job.reconfigure(3)
-        eventually(lambda: "a rank has lost a peer: waiting" in caplog.text)
+        eventually(lambda: clock.jump(0.01) or "a rank has lost a peer: waiting" in caplog.text)
         job.stop()
         assert job.wait()[1].stopped
-    assert run(among_victims("hang()"), 3, sinks=[], timeout=1)[1].stopped
+    assert run(among_victims("hang()"), 3, sinks=[], timeout=0.1)[1].stopped
 
 
 @pytest.mark.parametrize("merge_stderr", [False, True])
@@ -94,13 +92,13 @@ def test_an_error_that_our_own_stop_caused_makes_no_culprit(short_hold, on_term)
     assert (result[1].returncode, result[1].error, result.culprit) == (1, None, None)
 
 
-def test_a_traceback_from_minutes_ago_is_not_why_a_rank_failed(monkeypatch):
-    monkeypatch.setattr(output_keeper, "_COUNT_EVERY", 0.01)
+def test_a_traceback_from_minutes_ago_is_not_why_a_rank_failed(clock):
     program = "import traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()\nawait_file('go'); os._exit(1)"
     with Pump() as pump:
         pump.spawn(py(program))
         stream = eventually(pump._parts.table.ranks)[0].streams["stderr"]
-        eventually(lambda: b"by zero" in (receipt := stream.receipt()).tail and stream.old == receipt.bytes_read)
+        eventually(lambda: b"by zero" in stream.receipt().tail)
+        eventually(lambda: clock.jump(60) or stream.old == stream.receipt().bytes_read)
         Path("go").touch()
         assert pump.wait()[0].error is None
 
@@ -159,5 +157,5 @@ def test_a_launcher_under_slurm_says_that_the_cause_may_be_on_another_node(monke
 def test_1000_failed_ranks_keep_at_most_32_mib_of_text():
     Path("said").write_text("a line of a rank that says a lot\n" * 2000)
     result = run(["sh", "-c", "cat said said; cat said said >&2; exit 1"], 1000, sinks=[], keep_going=True)
-    kept = [len(output[0]) for rank in result for output in rank._outputs.values()]
+    kept = [len(output[0]) for rank in result._job.ranks.values() for output in rank.outputs.values()]
     assert (len(kept), 16 << 20 < sum(kept) <= 32 << 20) == (2000, True)

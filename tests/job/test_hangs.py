@@ -113,7 +113,7 @@ def test_ranks_that_a_slow_sink_has_paused_are_not_hung():
     with Job(py("numbered(200_000)"), sinks=[sink], hang_timeout=2 * SLOW) as job:
         job.reconfigure(1)
         await_pause(job)
-        eventually(lambda: job._parts.waiters.snapshot(job._parts.table.attempt)[0].stdout.idle > 2 * SLOW + 1)
+        eventually(lambda: job._parts.table.attempt.ranks[0].evidence().stdout.idle > 2 * SLOW + 1)
         gate.open()
         assert not job.wait().timed_out
 

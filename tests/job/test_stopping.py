@@ -20,6 +20,7 @@ from support import (
     await_files,
     both_engines,
     eventually,
+    fast_clock,
     fast_rankpump,
     is_alive,
     linux_only,
@@ -354,12 +355,14 @@ def test_the_reading_after_ctrl_c_has_a_limit(clock, caplog):
 
 
 def test_a_signal_that_is_sent_twice_at_once_is_one_request():
-    program = "import rankpump._os.signals as s, rankpump._cli as c; s._SAME_REQUEST = 100; sys.exit(c.main())"
-    with started([*script(program), "run", "--stop-timeout", "inf", *SAVER]) as launcher:
+    # Its clock stands nearly still until the test has sent both signals.
+    thaw = "import threading; threading.Thread(target=lambda: (await_file('sent'), CLOCK.set_rate(3))).start()\n"
+    with started([*fast_rankpump(0.001, thaw), "run", "--stop-timeout", "inf", *SAVER]) as launcher:
         await_files("pid0")
         launcher.send_signal(signal.SIGINT)
         await_files("asked0")
         launcher.send_signal(signal.SIGINT)
+        Path("sent").touch()
         assert launcher.stderr.readline().startswith(b"rankpump: waiting")
         Path("go").touch()
         assert (launcher.wait(), launcher.stdout.read()) == (130, b"[0] saving\n[0] saved\n")
@@ -377,7 +380,7 @@ def test_the_watchdog_knows_a_session_whose_leader_has_ended():
 
 
 def test_with_handle_signals_a_slow_loop_gets_all_the_last_lines():
-    before = "import rankpump._job.handlers as handlers; handlers._MAIN_THREAD_PATIENCE = 0.5"
+    before = fast_clock(4)
     body = """
         rank = ["sh", "-c", "trap 'seq 60; exit' TERM; touch up; sleep 100 & wait"]
         with rankpump.Job(rank, sinks=[lines := rankpump.Lines(streams="stdout")], handle_signals=True) as job:

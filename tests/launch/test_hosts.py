@@ -89,7 +89,9 @@ OF_USERS = {
 def sizes(text, n):
     Path("hosts").write_text(text)
     with Job(["true"], hostfile="hosts", sinks=[]) as job:
-        return [(seat.node, seat.local_size) for seat in job._attempts.launcher.seats(n) if not seat.local_rank]
+        return [
+            (one.node, one.local_size) for one in job._supervisor.attempts.launcher.placements(n) if not one.local_rank
+        ]
 
 
 @unix_only("ssh launcher")

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from rankpump import Capture, Job, LogDir, RankError, open_logs, run
-from rankpump._logdir.folder_format import RECORDS
+from rankpump._logdir.format.paths import RECORDS
 from support import both_engines, eventually, py
 
 pytestmark = both_engines

@@ -291,7 +291,7 @@ def test_two_closes_that_begin_together_keep_the_earlier_deadline():
     pump.spawn(py("out('stuck')"))
     assert gate.entered.wait(PATIENCE)
     parts = pump._parts
-    closes = parts.loop.call(lambda: [parts.loop.start_task(parts._close(timeout)) for timeout in (0, None)])
+    closes = parts.loop.call(lambda: [parts.loop.start_task(parts.leaver._close(timeout)) for timeout in (0, None)])
     try:
         eventually(lambda: all(close.is_done for close in closes))
         assert parts.loop.is_closed

@@ -116,7 +116,7 @@ def test_a_stuck_file_delays_no_pipe(monkeypatch):
 
 
 def test_a_rotation_that_could_not_be_watched_is_logged(monkeypatch, caplog):
-    monkeypatch.setattr(followed_file, "_SHARE_OF_LIMIT", 1 << 62)
+    monkeypatch.setattr("rankpump._os.host.descriptor_limit", lambda: 0)  # so that no file is held open
     append("log", b"old\n")
     with Pump(lines := Lines()) as pump:
         pump.follow("log")
@@ -129,7 +129,7 @@ def test_a_rotation_that_could_not_be_watched_is_logged(monkeypatch, caplog):
 
 
 def test_a_file_that_is_removed_while_it_is_not_held_may_have_had_more(monkeypatch):
-    monkeypatch.setattr(followed_file, "_SHARE_OF_LIMIT", 1 << 62)
+    monkeypatch.setattr("rankpump._os.host.descriptor_limit", lambda: 0)  # so that no file is held open
     append("log", b"old\n")
     with Pump(capture := Capture()) as pump:
         pump.follow("log")
@@ -256,12 +256,11 @@ def test_nuls_that_are_filled_in_later_show_each_line_once(after):
     assert capture.stdout(0) == b"one\ntwo\n" + after
 
 
-def test_nuls_that_stay_are_data_and_a_late_filling_repeats_nothing(monkeypatch, caplog):
-    monkeypatch.setattr(followed_file, "_HOLE_PATIENCE", 0.01)
+def test_nuls_that_stay_are_data_and_a_late_filling_repeats_nothing(clock, caplog):
     Path("log").write_bytes(b"one\n\0\0\0\0three\n")
     with Pump(capture := Capture()) as pump:
         pump.follow("log")
-        eventually(lambda: b"three" in capture.stdout(0))
+        eventually(lambda: clock.jump(1) or b"three" in capture.stdout(0))
         with open("log", "r+b") as file:
             file.write(b"one\ntwo\nthree\nfour\n\0\0")
     assert (capture.stdout(0), "filled in too late" in caplog.text) == (b"one\n\0\0\0\0three\nfour\n\0\0", True)

@@ -88,8 +88,8 @@ def test_nothing_in_the_pump_or_its_sinks_keeps_a_forgotten_rank():
 
 @both_engines
 def test_a_wait_makes_no_result_twice_and_old_ones_stay_true(monkeypatch):
-    made, result = [], RankState.result
-    monkeypatch.setattr(RankState, "result", lambda rank: made.append(rank.number) or result(rank))
+    made, result = [], RankState.evidence
+    monkeypatch.setattr(RankState, "evidence", lambda rank: made.append(rank.number) or result(rank))
     with Pump() as pump:
         ranks, idle = [], 0
         for _ in range(20):

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from rankpump import LogDir, Pump, open_logs
-from rankpump._logdir import folder_format
+from rankpump._logdir.format import paths
 from rankpump._model.time_index import IndexEntries
 from support import read_replaced_file, send_in_reads
 
@@ -57,6 +57,6 @@ def make_up(reads, node=None, nodes=1, has_ended=True):
         facts = {"attempt": 0, "rank": rank, "local_rank": 0, "label": str(rank), "host": None, "pid": None}
         events.append(("rank", 0, facts | {"logs": [log]}))
     events += [("end", reads[-1][0] + 0.01, {})] * has_ended
-    lines = (folder_format.encode_event(name, START + seconds, fields) for name, seconds, fields in events)
-    Path(folder_format.events_path("logs", RUN, node)).write_bytes(b"".join(lines))
-    Path(folder_format.index_path("logs", RUN, node)).write_bytes(entries.unwritten)
+    lines = (json.dumps({"time": START + seconds, "event": name, **fields}) + "\n" for name, seconds, fields in events)
+    Path(paths.events_path("logs", RUN, node)).write_bytes("".join(lines).encode())
+    Path(paths.index_path("logs", RUN, node)).write_bytes(entries.unwritten)

@@ -70,7 +70,7 @@ def test_lines_and_events_agree_if_the_clock_was_set_back_before_the_first_pump(
 
 def test_since_counts_back_from_now_in_a_run_that_goes_on():
     launcher = f"""
-        import rankpump._logdir.writing.record as record
+        import rankpump._logdir.writing.event_writer as record
         from rankpump import LogDir, run
         record.SIGN_OF_LIFE = 0.01
         run({py("out('early' + chr(10)); touch('set back'); await_file('go')")!r}, sinks=[LogDir('logs')])

@@ -91,8 +91,8 @@ def test_an_attempt_begins_before_its_first_line_even_if_its_rank_is_recorded_la
         eventually(lambda: time.time() > late)
         record(sink, *arguments)
 
-    record, tick = LogDir._added, 1 / TICKS_PER_SECOND
-    monkeypatch.setattr(LogDir, "_added", record_late)
+    record, tick = LogDir._on_added, 1 / TICKS_PER_SECOND
+    monkeypatch.setattr(LogDir, "_on_added", record_late)
     run(py("out('first\\n')"), 1, sinks=[LogDir("logs")])
     (began,), (line,) = (event for event in events_of() if event["event"] == "attempt"), open_logs("logs").lines()
     assert began["time"] <= line.time + 1.1 * tick  # a line's time is rounded down to its tick

@@ -89,8 +89,8 @@ def test_a_launcher_that_an_exception_ended_has_not_succeeded():
     assert (done.returncode, "the launcher was ended by KeyError" in done.stdout) == (1, True)
 
 
-def test_a_launcher_renews_its_sign_of_life_and_removes_it_at_its_end(monkeypatch):
-    monkeypatch.setattr("rankpump._logdir.writing.record.SIGN_OF_LIFE", 0.01)
+def test_a_launcher_renews_its_sign_of_life_and_removes_it_at_its_end(clock):
+    clock.set_rate(50)
     with Pump(LogDir("logs")):
         first = (sign := record_of().with_name("alive.txt")).read_text()
         eventually(lambda: sign.read_text() > first)

@@ -87,9 +87,9 @@ def test_a_rank_that_is_forgotten_while_a_result_is_stored_stays_forgotten(monke
         store(*arguments, **keywords)
 
     store, is_storing, is_forgotten = LogDir._store, threading.Event(), threading.Event()
+    monkeypatch.setattr(LogDir, "_store", store_late)
     with Pump(LogDir("logs")) as pump:
         rank = pump.spawn(py("os._exit(3)"))
-        monkeypatch.setattr(LogDir, "_store", store_late)
         waiter = Background(pump.wait)
         assert is_storing.wait(PATIENCE)
         rank.forget()

@@ -4,13 +4,16 @@ import os
 import random
 import re
 import signal
+import typing
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from folders import events_of, index_of, record_of, runs_in, stored, texts, write
 from rankpump import Job, LogDir, Pump, open_logs
-from rankpump._logdir import folder_format
+from rankpump._logdir.format.events import StoredEvent
+from rankpump._logdir.format.result_file import ResultFile
 from support import RANKPUMP, ROOT, await_files, both_engines, command, numbered, py, send_in_reads, started, unix_only
 
 pytestmark = both_engines
@@ -47,17 +50,15 @@ def test_the_record_has_the_story_and_no_value_of_a_variable():
 
 
 def test_the_docs_describe_every_event_and_field():
-    def names(shape):
-        if isinstance(shape, dict):
-            return [*shape, *names(list(shape.values()))]
-        return [name for inner in shape for name in names(inner)] if isinstance(shape, list | tuple) else []
+    def fields_in(hint):
+        own = typing.get_type_hints(hint, include_extras=True) if isinstance(hint, type) else {}
+        named = [name for name, inner in own.items() if "inline" not in getattr(inner, "__metadata__", ())]
+        return [*named, *(name for inner in (*own.values(), *get_args(hint)) for name in fields_in(inner))]
 
+    names = [*(kind._field_defaults["event"] for kind in get_args(StoredEvent)), *fields_in(StoredEvent | ResultFile)]
     page = (ROOT / "docs" / "log-folders.md").read_text("utf-8")
-    assert [
-        name
-        for name in names([folder_format.EVENTS, folder_format.DIAGNOSIS])
-        if not re.search(f'[`"]{name}[`"]', page)
-    ] == []
+    assert {"peer_words", "trimmed", "culprit"} <= set(names)
+    assert [name for name in names if not re.search(f'[`"]{name}[`"]', page)] == []
 
 
 def test_run_in_the_path_gives_each_run_a_folder_that_sorts_by_time():

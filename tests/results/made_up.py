@@ -1,27 +1,27 @@
 """Results made from plain data, with no process."""
 
-from rankpump import RankResult, Receipt, Result
-from rankpump._diagnosis.stacks import Stack
-from rankpump._model.outcome import Tally
+from rankpump import Receipt, Result
+from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._model.evidence import Evidence, Output, Stack
+from rankpump._model.outcome import JobEvidence, Tally
+from rankpump._os import signals
 
 
 def rank(stderr="", code=1, stopped=False, old=0, quiet=0.0, stack=None, running=False, **fields):
     """`old` is how many of its first bytes came minutes ago, and `quiet` the seconds from its last byte to its end."""
     data = stderr.encode() if isinstance(stderr, str) else stderr
-    return {
-        "host": None,
-        "returncode": None if running else code,
-        "stopped": stopped,
-        "stdout": None,
-        "stderr": Receipt(bytes_read=len(data), tail=data[-4096:], idle=quiet, reason="eof"),
-        "_command": "",
-        "_running": running,
-        "_logs": {},
-        "_remark": "",
-        "_outputs": {"stderr": (data, old, quiet)} if stopped or (code and not running) else None,
-        "_stack_fields": tuple(stack or ()),
-        **fields,
-    }
+    evidence = Evidence(
+        rank=0,
+        label="",
+        returncode=None if running else code,
+        stopped=stopped,
+        stderr=Receipt(bytes_read=len(data), tail=data[-4096:], idle=quiet, reason="eof"),
+        is_running=running,
+        signal=signals.name_for_exit(code),
+        stack=stack or Stack(),
+        outputs={"stderr": Output(data, old, quiet)} if stopped or (code and not running) else {},
+    )
+    return evidence._replace(**fields)
 
 
 def stopped(stderr="", **options):
@@ -36,13 +36,6 @@ def at(function, line=19, inside=None):
 
 def result(*ranks, hung_after=None, has_other_nodes=False):
     """The ranks exited in the order of their numbers."""
-    made = {n: RankResult(rank=n, label=str(n), _exit_order=n + 1, **fields) for n, fields in enumerate(ranks)}
-    return Result(
-        timed_out=bool(hung_after),
-        complete=True,
-        lost={},
-        _ranks=made,
-        _tally=Tally().including(made.values()),
-        _hung_after=hung_after,
-        _has_other_nodes=has_other_nodes,
-    )
+    made = {n: rank._replace(rank=n, label=str(n), exit_order=n + 1) for n, rank in enumerate(ranks)}
+    job = JobEvidence(made, Tally().including(made.values()), complete=True, has_other_nodes=has_other_nodes)
+    return Result(Diagnosis(job._replace(timed_out=bool(hung_after), hung_after=hung_after)))

@@ -7,6 +7,7 @@ import pytest
 from rankpump import LogDir, Pump, run
 from rankpump._diagnosis.quoting import last_lines
 from rankpump._model.exit_codes import describe_exit
+from rankpump._os import signals
 from support import both_engines, py, unix_only
 
 
@@ -47,14 +48,14 @@ def test_the_report_of_1000_ranks_fits_a_screen():
 @unix_only("signals")
 def test_a_signal_is_named():
     assert "killed by SIGKILL" in run(["sh", "-c", "kill -9 $$"], sinks=[]).report()
-    assert describe_exit(139) == "exit code 139 (a shell's code for SIGSEGV)"
+    assert describe_exit(139, signals.name_for_exit(139)) == "exit code 139 (a shell's code for SIGSEGV)"
 
 
 @pytest.mark.parametrize(
     ("code", "text"), [(0xC0000005, "exit code 0xC0000005 (access violation)"), (0xE0000001, "exit code 0xE0000001")]
 )
 def test_windows_codes_are_readable(code, text):
-    assert describe_exit(code) == text
+    assert describe_exit(code, "") == text
 
 
 def test_quoted_lines_are_as_a_terminal_left_them():

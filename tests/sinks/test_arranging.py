@@ -43,8 +43,8 @@ def at_once(console, outputs, *more):
 
 
 @both_engines
-def test_only_identical_lines_fold_and_logs_stay_exact(monkeypatch):
-    monkeypatch.setattr("rankpump._console.arrange._WINDOW", 100)  # however slow the machine
+def test_only_identical_lines_fold_and_logs_stay_exact(clock):
+    clock.set_rate(0.01)  # so that lines wait to fold, however slow the machine
     outputs = [f"I am {rank}\nloaded\nloss {'9e30' if rank == 2 else 0.5}\ndone\n" for rank in range(5)]
     at_once(Console(stdout=(shown := io.StringIO()), fold=True), outputs, LogDir("logs"))
     lines = shown.getvalue().splitlines()
@@ -67,9 +67,9 @@ def test_a_line_does_not_wait_for_ranks_that_never_print_it():
 
 
 @pytest.fixture
-def new_folds(engines, monkeypatch):
+def new_folds(engines, clock):
     """That of each engine."""
-    monkeypatch.setattr("rankpump._console.arrange._WINDOW", 100)
+    clock.set_rate(0.01)  # so that lines wait to fold, however slow the machine
     started_engines = [choice.start(name, 100) for name in engines]
     yield [engine.new_fold for engine in started_engines]
     for engine in started_engines:
@@ -172,8 +172,8 @@ def test_an_engine_colours_a_file_as_python_colours_an_object(engines, arrangeme
 
 
 @both_engines
-def test_floods_of_the_same_lines_fold_at_different_paces(monkeypatch):
-    monkeypatch.setattr("rankpump._console.arrange._WINDOW", 100)
+def test_floods_of_the_same_lines_fold_at_different_paces(clock):
+    clock.set_rate(0.01)  # so that lines wait to fold, however slow the machine
     program = py("""
         if RANK: await_file(f'said{RANK - 1}')
         numbered(20_000); touch(f'said{RANK}')
@@ -184,8 +184,8 @@ def test_floods_of_the_same_lines_fold_at_different_paces(monkeypatch):
 
 
 @both_engines
-def test_a_fold_that_is_full_shows_its_oldest_lines_early_and_loses_none(monkeypatch):
-    monkeypatch.setattr("rankpump._console.arrange._WINDOW", 100)
+def test_a_fold_that_is_full_shows_its_oldest_lines_early_and_loses_none(clock):
+    clock.set_rate(0.01)  # so that lines wait to fold, however slow the machine
     program = py("await_file('go') if RANK else numbered(110_000, 8)")
     with open("file", "w", encoding="utf-8") as file, Pump(Console(stdout=file, fold=True)) as pump:
         pump.spawn(program, env={"RANK": "0"})

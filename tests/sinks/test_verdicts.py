@@ -43,8 +43,8 @@ def has(path, text):
 
 
 @pytest.fixture
-def _quick_checks(monkeypatch):
-    monkeypatch.setattr("rankpump._pump.sink_set._FILE_CHECK", 0.02)
+def _quick_checks(clock):
+    clock.set_rate(10)
 
 
 @can_remove_open_files
@@ -73,7 +73,7 @@ def test_a_log_that_goes_is_made_again_and_its_loss_counted(remove, lost, caplog
 
 def while_no_check_runs(pump, work):
     yield from pump._parts.sinks._await_turn_at_files()
-    with pump._parts.sinks.all[0]._events.writing:  # Windows cannot delete the record during a write
+    with next(iter(pump._parts.sinks.outlets))._events.writing:  # Windows cannot delete the record during a write
         work()
 
 

@@ -1,43 +1,29 @@
-"""All that the command may do to a `Pump` or a `Job` beyond what any launcher can. Any thread may use it."""
+"""What the command does to its pump, beyond what any launcher can. Any thread may use it."""
 
 import signal
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from rankpump._console.sink import Console
-from rankpump._job.driver import JobTimedOut, RunRequest
-from rankpump._job.inherited_input import InheritedInput
-from rankpump._job.job import Job
-from rankpump._model.errors import Error
+from rankpump._cli.console import CommandConsole
+from rankpump._engine.choice import EngineName
+from rankpump._model.sink import Sink
+from rankpump._pump.assembly import Assembly
+from rankpump._pump.pump import Pump
 from rankpump._pump.sink_set import SinkFailed
-from rankpump._pump.stopping import RanksKilled, finish_files
+from rankpump._pump.sources.playback import Playback
+from rankpump._pump.stopping import finish_files
 from rankpump._results.result import Result, SinkError
 from rankpump._sinks.queue import SinkQueue
 from rankpump._state.pump_loop import Drained, Warned
-from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead
-
-if TYPE_CHECKING:
-    from rankpump._pump.pump import Pump
-    from rankpump._pump.sources.playback import Playback
 
 _SINK_CHECK = 0.1
 _READING_CHECK = 0.5
 
 
-def claim_terminal(console: Console) -> None:
-    """Before it is given to a pump. Nothing else in this process prints, so it may erase lines that a rank redraws."""
-    console._options.is_only_writer = True
-
-
-def keep_stderr_for_messages(console: Console) -> None:
-    console._options.stderr_is_for_messages = True
-
-
 class Controls:
-    def __init__(self, owner: "Pump | Job", console: Console) -> None:
+    def __init__(self, parts: Assembly, console: CommandConsole) -> None:
         """From now on warnings go to the console, between the ranks' lines."""
-        self._parts = parts = owner._parts
+        self._parts = parts
         self.is_hurried = False  # the command must end, even if nobody reads what it says
         self._console = console
         parts.closer.tells_of_losses = False  # the command's report does
@@ -47,17 +33,13 @@ class Controls:
         parts.loop.subscribe(Drained, lambda _: setattr(self, "_is_console_closed", True))
         parts.loop.subscribe(Warned, self._show_warning)
 
-    @property
-    def playback(self) -> "Playback":
-        return self._parts.playback
-
     def say(self, text: str, is_cut_short: Callable[[], bool] = lambda: True) -> None:
-        """It keeps its place among the lines that this thread is playing back.
+        """Shows a message, in its place among the lines that this thread is playing back.
 
         Stdout and stderr may have a queue each and still end in one place, as in a pipe on Windows. So it waits.
         """
         self._await_console(is_cut_short)
-        self._console._say(f"rankpump: {text}", "stderr")
+        self._console.say(text)
         self._await_console(is_cut_short)
 
     def on_reader_left(self, react: Callable[[], object]) -> None:
@@ -65,7 +47,7 @@ class Controls:
         self._parts.loop.subscribe(SinkFailed, lambda _: self.has_reader_left() and react())
 
     def has_reader_left(self) -> bool:
-        return self._console._has_lost_its_reader()
+        return self._console.has_lost_its_reader()
 
     def hurry_after_signal(self, number: int) -> None:
         """Once the ranks are gone, gives up on any sink that is stuck, and after Ctrl-C on a terminal's backlog."""
@@ -76,7 +58,7 @@ class Controls:
         self.hurry_after_signal(signal.SIGINT)
 
     def drop_console_backlog(self) -> None:
-        """Once the ranks are gone, wherever the console writes."""
+        """Drops what the console has yet to write, to a terminal or not, once the ranks are gone."""
         self.hurry_after_timeout()
         self._parts.loop.run_in_background(self._parts.stuck_sinks.drop_backlog(self._console_queues(), delay=0))
 
@@ -112,7 +94,7 @@ class Controls:
         if self._is_console_closed:
             self.late_warnings.append(event.text)
         else:
-            self._console._say(f"rankpump: {event.text}", "stderr")
+            self._console.say(event.text)
 
     def _console_queues(self) -> list[SinkQueue]:
         return [queue for queue, sink in self._parts.sinks.queues.items() if sink is self._console]
@@ -122,66 +104,13 @@ class Controls:
             self._parts.loop.warn(event.text)
 
 
-class JobControls(Controls):
-    def __init__(self, job: Job, console: Console) -> None:
-        super().__init__(job, console)
-        self.error: Exception | None = None  # why the ranks did not start or get ready
-        self._job, self._driver, self._has_ptys = job, job._driver, job._attempts.launcher.plan.pty
-        self._is_taking_stacks = False
-        job._attempts.is_command = self._parts.stopper.hears_signals = True
-        self.ranks_suspended = job._attempts.ranks_suspended
-        if self._has_ptys:
-            self._parts.processes.leave_size_to_caller()
-        self._parts.loop.subscribe(RanksKilled, self._tell_of_early_kill)
+class CommandPump(Pump):
+    """The pump of `follow` and `logs`."""
 
-    def let_rank_0_inherit_stdin(self) -> None:
-        if InheritedInput.is_there():
-            self._job._attempts.inherited_input = InheritedInput(self._parts.loop.warn)
-
-    def on_timeout(self, react: Callable[[], object]) -> None:
-        self._parts.loop.subscribe(JobTimedOut, lambda _: react())
-
-    def run_and_close(self, n: int | None) -> None:
-        self._job._close(self._run(self._job._new_run(n, is_only=True)))
-
-    def halt(self, at_once: bool = False) -> None:
-        """Like `Job.stop`, but it does not wait."""
-        self._parts.loop.post(lambda: self._driver.halt(0 if at_once else ...))
-
-    def note_signal(self, number: int) -> None:
-        self._parts.loop.post(lambda: self._parts.table.record_signal(number))
-
-    def tell_of_stacks(self) -> None:
-        self._parts.loop.run_in_background(self._tell_of_stacks())
-
-    def send_signal(self, number: int) -> None:
-        """Like `Job.send_signal`, but it does not wait, and also works while the ranks are not ready."""
-        self._parts.loop.start_task(self._parts.signaller.send_signal(number))
-
-    def follow_terminal_size(self) -> None:
-        if self._has_ptys:
-            self._parts.loop.post(self._parts.processes.follow_size)
-
-    def _run(self, run: RunRequest) -> Steps[None]:
-        try:
-            yield from self._driver.run_once(run)
-        except (OSError, Error, ValueError, NotImplementedError) as error:
-            self.error = error
-        yield from self._job._finish()
-
-    def _tell_of_stacks(self) -> Steps[None]:
-        if self._is_taking_stacks:  # a key that is held down must not start py-spy hundreds of times
-            return
-        running = [rank.number for rank in self._parts.table.ranks() if rank.is_running]
-        self._parts.loop.warn(f"{name_ranks(running) if running else 'no rank'} still running; Ctrl-C stops the job")
-        if running:
-            self._is_taking_stacks = True
-            self._parts.loop.warn((yield from self._job._stacks()))
-            self._is_taking_stacks = False
-
-    def _tell_of_early_kill(self, event: RanksKilled) -> None:
-        if event.timeout != self._parts.stopper.timeout():
-            self._parts.loop.warn(f"killed {event.who} without waiting for --stop-timeout")
+    def __init__(self, sinks: list[Sink], console: CommandConsole, engine: EngineName | None) -> None:
+        super().__init__(*sinks, engine=engine)
+        self.controls = Controls(self._parts, console)
+        self.playback = Playback(self._parts.engine, self._parts.intake)
 
 
 def _until_caught_up(queues: list[SinkQueue]) -> Steps[None]:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from rankpump._cli import output
 from rankpump._cli.arguments import parse
 from rankpump._cli.run import record_bad_usage, run
-from rankpump._launch.request import exit_status_for
-from rankpump._model.errors import Error
+from rankpump._model.errors import Error, exit_status_for
 
 
 def dispatch(argv: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ import stat
 import threading
 
 from rankpump._cli import output, signals
-from rankpump._cli.controls import Controls
+from rankpump._cli.controls import CommandPump, Controls
 from rankpump._console.sink import Console
 from rankpump._os import host
 from rankpump._os.followed_file import held_identities
@@ -29,8 +29,8 @@ def follow(options: argparse.Namespace) -> int:
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError(f"{path} is not a regular file, so it cannot be followed")
     console, sinks = output.sinks_for(options)
-    pump = Pump(*sinks, engine=options.engine)
-    controls, ending = Controls(pump, console), threading.Event()
+    pump = CommandPump(sinks, console, options.engine)
+    controls, ending = pump.controls, threading.Event()
     finder = Finder(options.paths, options.log_dir, options.json)
     controls.on_reader_left(ending.set)
     interruptions: list[int] = []

@@ -5,7 +5,7 @@ import threading
 import time
 
 from rankpump._cli import output, signals
-from rankpump._cli.controls import Controls, keep_stderr_for_messages
+from rankpump._cli.controls import CommandPump
 from rankpump._logdir.reading.logs import choose
 from rankpump._logdir.reading.record import LogInfo
 from rankpump._logdir.reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
@@ -13,7 +13,6 @@ from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
 from rankpump._logdir.reading.unrecorded import UNRECORDED
 from rankpump._model.rank import Rank
 from rankpump._os.signals import ENDING, QUIT
-from rankpump._pump.pump import Pump
 from rankpump._sinks.selection import Selection
 from rankpump._state.facts import RankFacts
 from rankpump._text.plain import strip_controls_in_lines
@@ -27,10 +26,10 @@ def logs(options: argparse.Namespace) -> int:
     run = _await_run(options) if options.follow else open_run(options.folder, options.run, output.say)
     selection = Selection("utf-8", options.contains, options.exclude)
     times = options.since, options.until
-    replay = Replay(run, choose(run, console, selection, *times, options.tail, options.attempt, options.follow))
-    keep_stderr_for_messages(console)
-    pump = Pump(*sinks, engine=options.engine)
-    controls, ending = Controls(pump, console), threading.Event()
+    replay = Replay(run, choose(run, console.choice, selection, *times, options.tail, options.attempt, options.follow))
+    console.is_stderr_for_messages = True
+    pump = CommandPump(sinks, console, options.engine)
+    controls, ending = pump.controls, threading.Event()
     controls.on_reader_left(ending.set)
     run.folder.tell = controls.say
     interruptions: list[int] = []
@@ -42,9 +41,9 @@ def logs(options: argparse.Namespace) -> int:
 
     def work() -> int:
         try:
-            for note in _notes(run, console._ranks):
+            for note in _notes(run, console.choice.ranks):
                 controls.say(note)
-            _Player(controls, ending).play(replay)
+            _Player(pump, ending).play(replay)
             controls.finish_files(ending.is_set)
         finally:
             pump.close()
@@ -77,7 +76,7 @@ def _notes(run: StoredRun, chosen: frozenset[int | str] | None) -> list[str]:
     if not all(map(run.has_times, run.launchers)):
         notes.append(f"{run.folder.path} has no times for this run, so its logs are shown rank by rank")
     records = [record for launcher in run.launchers for record in launcher.attempts.values()]
-    present = {event["rank"] for record in records for event in (*record.ranks.values(), *record.forgotten)}
+    present = {rank for record in records for rank in (*record.ranks, *(event.end.rank for event in record.forgotten))}
     if not run.is_running and (absent := {number for number in chosen or () if isinstance(number, int)} - present):
         notes.append(
             f"--ranks names {name_ranks(absent)}, but the run has {name_ranks(present) if present else 'none'}"
@@ -88,8 +87,8 @@ def _notes(run: StoredRun, chosen: frozenset[int | str] | None) -> list[str]:
 
 
 class _Player:
-    def __init__(self, controls: Controls, ending: threading.Event) -> None:
-        self._controls, self._playback, self._ending = controls, controls.playback, ending
+    def __init__(self, pump: CommandPump, ending: threading.Event) -> None:
+        self._controls, self._playback, self._ending = pump.controls, pump.playback, ending
         # The keys of each rank's streams, by its attempt, its number and that of its first log. A number can be reused.
         self._ranks: dict[tuple[int, int, int], dict[str, int]] = {}
 
@@ -114,12 +113,12 @@ class _Player:
 
     def _key_of(self, log: LogInfo) -> int:
         """It adds the log's rank, if that has not been added."""
-        rank, place = log.rank, (log.rank["attempt"], log.rank["rank"], log.rank["logs"][0]["number"])
+        rank, place = log.rank, (log.rank.attempt, log.rank.rank, log.rank.logs[0].number)
 
         def facts(handle: Rank) -> RankFacts:
-            label, host = (text and strip_controls_in_lines(text) for text in (rank["label"], rank["host"]))
-            return RankFacts(rank["rank"], label, rank["local_rank"], host, rank["attempt"], rank["pid"], False, handle)
+            label, host = strip_controls_in_lines(rank.label), rank.host and strip_controls_in_lines(rank.host)
+            return RankFacts(rank.rank, label, rank.local_rank, host, rank.attempt, rank.pid, False, handle)
 
         if log.name not in self._ranks.get(place, ()):
-            self._ranks[place] = self._playback.add(facts, dict.fromkeys(own["stream"] for own in rank["logs"]))
+            self._ranks[place] = self._playback.add(facts, dict.fromkeys(own.stream for own in rank.logs))
         return self._ranks[place][log.name]

@@ -7,20 +7,20 @@ import os
 import sys
 from collections.abc import Callable
 
-from rankpump._cli.controls import Controls, claim_terminal
-from rankpump._console.sink import Console
+from rankpump._cli.console import CommandConsole
+from rankpump._cli.controls import Controls
+from rankpump._model.errors import KeywordError
 from rankpump._model.sink import Sink
 from rankpump._os import files
 from rankpump._results.result import Result
 from rankpump._util import threads
-from rankpump._util.checks import KeywordError
 
 SINK_FAILED, READER_LEFT = 74, 141
 
 _STUCK_AFTER = 1.0
 
 
-def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
+def sinks_for(options: argparse.Namespace) -> tuple[CommandConsole, list[Sink]]:
     """The console, and all the sinks with it."""
     if options.fold and options.group:
         raise ValueError("--fold and --group cannot be used together")
@@ -30,8 +30,7 @@ def sinks_for(options: argparse.Namespace) -> tuple[Console, list[Sink]]:
         if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # a pipe or a file would get the ANSI code page
     shown = {name: getattr(options, name) for name in ("color", "fold", "group", "stderr_ranks", "contains", "exclude")}
-    console = Console(options.prefix, ranks=options.ranks, overflow=options.overflow, **shown)
-    claim_terminal(console)
+    console = CommandConsole(options.prefix, ranks=options.ranks, overflow=options.overflow, **shown)
     sinks: list[Sink] = [console]
     if options.log_dir is not None:
         from rankpump._logdir.writing.sink import LogDir  # deferred, like the JSON log: both import json

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from rankpump._launch.plan import MOST_RANKS
+from rankpump._launch.options import MOST_RANKS
 from rankpump._os import processors, programs
 from rankpump._util import checks
 

@@ -3,8 +3,8 @@
 import argparse
 
 from rankpump._cli import output
-from rankpump._logdir import folder_format
-from rankpump._logdir.reading import outcome
+from rankpump._logdir.format.result_file import encode_result, store_result
+from rankpump._logdir.reading.job_evidence import trimmed_of
 from rankpump._logdir.reading.run import StoredRun, open_run
 from rankpump._logdir.reading.summary import Summary
 from rankpump._logdir.reading.unrecorded import UNRECORDED
@@ -28,7 +28,5 @@ def report(options: argparse.Namespace) -> int:
 
 
 def _as_json(run: StoredRun, summary: Summary) -> str:
-    last, run_id = outcome.last_attempt(run), None if run.id == UNRECORDED else run.id
-    return folder_format.encode_result(
-        folder_format.result_fields(summary.result, run_id, last, outcome.trimmed_of(run, last))
-    )
+    last, run_id = run.last_attempt(), None if run.id == UNRECORDED else run.id
+    return encode_result(store_result(summary.diagnosis, run_id, last, trimmed_of(run, last)))

@@ -9,20 +9,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from rankpump._cli import output, ranks_to_run, signals
-from rankpump._cli.controls import JobControls
+from rankpump._cli.job_controls import JobControls
 from rankpump._job import refusal
-from rankpump._job.job import Job
-from rankpump._launch.request import BAD_USAGE
-from rankpump._model.outcome import has_failed
+from rankpump._job.supervisor import Supervisor
+from rankpump._model.errors import BAD_USAGE
 from rankpump._model.sink import Sink
 from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
 from rankpump._util.clock import CLOCK
-
-_JOB_KEYWORDS = (
-    *("engine", "grace", "timeout", "keep_going", "merge_stderr", "stdin", "pty", "ready", "ready_timeout"),
-    *("max_restarts", "warn_silent", "hang_timeout", "hosts", "hostfile", "ssh", "stop_timeout"),
-    *("nnodes", "node_rank", "master_addr", "master_port", "restart_delay"),
-)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -34,7 +27,7 @@ def record_bad_usage(argv: Sequence[str]) -> None:
     words = [part for word in argv for part in word.split("=", word.startswith("--log"))]
     for flag, path in itertools.pairwise(words):
         if flag in ("--log-dir", "--log_dir"):
-            from rankpump._logdir.folder_format import RECORDS  # deferred, like `LogDir`
+            from rankpump._logdir.format.paths import RECORDS  # deferred, like `LogDir`
             from rankpump._logdir.writing.naming import latest_folder
 
             if os.path.isdir(os.path.join(latest_folder(path), RECORDS)):
@@ -58,9 +51,9 @@ class _Command:
             if options.group and options.stdin not in (None, "none") and os.isatty(0):
                 raise ValueError("--group would hold back the prompts that --stdin is to answer")
             console, sinks = output.sinks_for(options)
-        keywords = {name: getattr(options, name) for name in _JOB_KEYWORDS}
-        job = Job(ranks_to_run.command(options), sinks=sinks, env=dict(options.env), **keywords)
-        self._controls = controls = JobControls(job, console)
+        args, env = ranks_to_run.command(options), dict(options.env)
+        supervisor = Supervisor(vars(options) | {"args": args, "env": env, "sinks": sinks}, is_command=True)
+        self._controls = controls = JobControls(supervisor, console)
         if options.stdin is None:
             controls.let_rank_0_inherit_stdin()
         self._interrupted_by: int | None = None
@@ -83,7 +76,11 @@ class _Command:
         controls.run_and_close(self._n)
         result = controls.result()
         words = [output.describe(controls.error)] if controls.error else []
-        if not words and (any(map(has_failed, result)) or result.timed_out or controls.has_unexplained_loss(result)):
+        if not words and (
+            any(rank.returncode and not rank.stopped for rank in result)
+            or result.timed_out
+            or controls.has_unexplained_loss(result)
+        ):
             words.append(result.report())
         sink_status = output.say_last_words(controls, result, words)
         return _as_status(result.returncode) or sink_status

@@ -55,6 +55,7 @@ def build_parser() -> Parser:
         "rankpump run", "rankpump run -n N [options] [--] COMMAND...", _DESCRIPTION, _EPILOG, lists_help=False
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(cwd=None, check=False, handle_signals=False)  # the keywords of `run` that have no flag
     seconds = {"type": values.seconds, "metavar": "SECONDS"}
 
     add = add_main = parser.group("main options")

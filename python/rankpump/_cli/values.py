@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 
-from rankpump._launch.plan import HIGHEST_PORT, STDIN_WORDS
+from rankpump._launch.options import HIGHEST_PORT, STDIN_WORDS
 from rankpump._sinks.base import SMALLEST_LOG_LIMIT
 from rankpump._util import checks, ranges
 

@@ -9,6 +9,7 @@ from rankpump._console.blocks import Blocks
 from rankpump._engine import interface
 from rankpump._state.table import RankTable
 from rankpump._text.format import clock
+from rankpump._util.clock import CLOCK
 
 _WINDOW = 0.4
 _STRAIGHT_OUT = "destination"  # the place of the lines that are not held in a rank's block
@@ -88,8 +89,9 @@ class Folding:
         if speaker.attempt != self._attempt:
             self.release(everything=True)
             self._attempt = speaker.attempt
-        self._release(read_before=when - _WINDOW)  # in a backlog or a replay, the lines' own times count
-        self._fold.add(speaker.rank, speaker.stream == "stderr", prefix, block, when, time.monotonic() + _WINDOW)
+        window = CLOCK.real_seconds(_WINDOW)
+        self._release(read_before=when - window)  # in a backlog or a replay, the lines' own times count
+        self._fold.add(speaker.rank, speaker.stream == "stderr", prefix, block, when, time.monotonic() + window)
         self.release(everything=False)
 
     def release(self, everything: bool) -> None:

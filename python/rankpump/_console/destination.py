@@ -91,9 +91,8 @@ def _terminal_descriptor(file: Any) -> int | None:
         return int(descriptor) if os.isatty(descriptor) and not _may_end_in_a_file(descriptor) else None
 
 
-class Options:
+class ConsoleOptions:
     def __init__(self, selection: Selection, color: str, raw: bool, fold: bool, group: bool) -> None:
         self.selection, self.color, self.raw, self.fold, self.group = selection, color, raw, fold, group
         self.is_only_writer = False  # nothing else in this process prints, as in the command
         self.follows_prompts = False  # it gets all output and filters that itself, so that it can lift the filters
-        self.stderr_is_for_messages = False  # both of each rank's streams then go to stdout

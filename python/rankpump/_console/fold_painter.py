@@ -6,7 +6,7 @@ from rankpump._console.arrange import Folding, RankCount, Speaker
 from rankpump._console.destination import Destination
 from rankpump._console.painter import Painter
 from rankpump._engine.interface import Record
-from rankpump._sinks.host import PumpAccess
+from rankpump._sinks.base import PumpAccess
 from rankpump._state.facts import StreamFacts
 from rankpump._text.kinds import END, MESSAGE
 
@@ -16,10 +16,10 @@ class FoldPainter(Painter):
 
     gets_labelled_lines = True
 
-    def __init__(self, destination: Destination, encoding: str, host: PumpAccess) -> None:
-        super().__init__(destination, encoding, host)
-        self._rank_count = RankCount(host.table)
-        self._folding = Folding(self._show, host.engine.new_fold(), self._rank_count.of)
+    def __init__(self, destination: Destination, encoding: str, pump: PumpAccess) -> None:
+        super().__init__(destination, encoding, pump)
+        self._rank_count = RankCount(pump.table)
+        self._folding = Folding(self._show, pump.engine.new_fold(), self._rank_count.of)
         self._speakers: dict[int, Speaker] = {}  # by tag
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:

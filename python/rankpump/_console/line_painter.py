@@ -6,12 +6,12 @@ import time
 
 from rankpump._console import screens
 from rankpump._console.arrange import Arrangement, Folded, Group, RankCount, Speaker
-from rankpump._console.destination import Destination, Options
+from rankpump._console.destination import ConsoleOptions, Destination
 from rankpump._console.emulator import Emulator, Piece
 from rankpump._console.painter import Painter
 from rankpump._console.screen import LiveRow, Screen
 from rankpump._engine.interface import Record
-from rankpump._sinks.host import PumpAccess
+from rankpump._sinks.base import PumpAccess
 from rankpump._state.facts import StreamFacts
 from rankpump._text.colors import ColorState
 from rankpump._text.escapes import COLOR, width
@@ -43,11 +43,11 @@ class LinePainter(Painter):
     """Shows lines behind their prefixes: in colour, folded or grouped, and on a terminal with live rows."""
 
     def __init__(
-        self, destination: Destination, options: Options, has_color: bool, host: PumpAccess, disk_limit: int
+        self, destination: Destination, options: ConsoleOptions, has_color: bool, pump: PumpAccess, disk_limit: int
     ) -> None:
-        super().__init__(destination, options.selection.encoding, host)
-        self._selection, self._has_color, self._max_line = options.selection, has_color, host.max_line
-        self._engine, self._rank_count = host.engine, RankCount(host.table)
+        super().__init__(destination, options.selection.encoding, pump)
+        self._selection, self._has_color, self._max_line = options.selection, has_color, pump.max_line
+        self._engine, self._rank_count = pump.engine, RankCount(pump.table)
         is_direct = (
             destination.descriptor is not None and self._encoding == (destination.encoding or "utf-8") == "utf-8"
         )
@@ -67,7 +67,7 @@ class LinePainter(Painter):
         self._frame_is_owed = False
         self._arrangement = Arrangement(self._show)
         if options.fold:
-            self._arrangement = Folded(self._show, host.engine.new_fold(), self._rank_count.of)
+            self._arrangement = Folded(self._show, pump.engine.new_fold(), self._rank_count.of)
         elif options.group:
             self._arrangement = Group(self._show, disk_limit)
 

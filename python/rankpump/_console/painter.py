@@ -6,8 +6,8 @@ from rankpump._console.blocks import Blocks
 from rankpump._console.destination import Destination
 from rankpump._console.writer import Writer
 from rankpump._engine.interface import Record
+from rankpump._sinks.base import PumpAccess
 from rankpump._sinks.consumer import Consumer
-from rankpump._sinks.host import PumpAccess
 from rankpump._state.facts import StreamFacts
 from rankpump._text.kinds import END, MESSAGE
 from rankpump._util import memory, threads
@@ -19,9 +19,9 @@ class Painter(Consumer):
     rank_with_input: tuple[int, int] | None = None
     """An attempt and a rank's number. No filter hides that rank. The pump's loop sets it."""
 
-    def __init__(self, destination: Destination, encoding: str, host: PumpAccess) -> None:
+    def __init__(self, destination: Destination, encoding: str, pump: PumpAccess) -> None:
         self._destination, self._encoding = destination, encoding
-        self._writer = Writer(destination, encoding, host.engine)
+        self._writer = Writer(destination, encoding, pump.engine)
         self.draws_on_terminal = destination.terminal is not None
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
@@ -49,8 +49,8 @@ class Painter(Consumer):
 class RawPainter(Painter):
     """Passes output on as it comes."""
 
-    def __init__(self, destination: Destination, encoding: str, host: PumpAccess) -> None:
-        super().__init__(destination, encoding, host)
+    def __init__(self, destination: Destination, encoding: str, pump: PumpAccess) -> None:
+        super().__init__(destination, encoding, pump)
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
@@ -78,8 +78,8 @@ class GroupPainter(Painter):
 
     gets_labelled_lines = True
 
-    def __init__(self, destination: Destination, encoding: str, host: PumpAccess, disk_limit: int) -> None:
-        super().__init__(destination, encoding, host)
+    def __init__(self, destination: Destination, encoding: str, pump: PumpAccess, disk_limit: int) -> None:
+        super().__init__(destination, encoding, pump)
         self._blocks = Blocks(self._writer.write_bytes, disk_limit)
         self._streams: dict[int, StreamFacts] = {}  # by tag
 

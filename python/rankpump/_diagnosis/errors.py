@@ -7,15 +7,14 @@ many of its lines belong to the error. So every line is read about once, whateve
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from rankpump._model.evidence import ErrorKind, FinalError
 from rankpump._text.plain import mask_numbers, strip_controls
-
-Kind = Literal["traceback", "dump", "terminate", "panic", "julia", "mpi"]
 
 
 class PrintedError(NamedTuple):
-    kind: Kind
+    kind: ErrorKind
     start: int  # the index of its first line in the output
     end: int  # and of the line after its last
     lines: list[str]
@@ -24,18 +23,20 @@ class PrintedError(NamedTuple):
     looks_fatal: bool  # False if it seems to have been caught, or to be from a thread or a child that the rank outlives
     is_surely_fatal: bool = False  # its text could not have come from an error that was caught
 
-    def text(self) -> str:
-        return "\n".join(map(strip_controls, self.lines)).strip("\n")
+    def as_final(self) -> FinalError:
+        """Keeps what a report needs, and drops what served only to find the error."""
+        fatal = "no" if not self.looks_fatal else "surely" if self.is_surely_fatal else "probably"
+        return FinalError(self.kind, "\n".join(map(strip_controls, self.lines)).strip("\n"), self.summary, fatal)
 
 
 class _Start(NamedTuple):
     line: int
-    kind: Kind
+    kind: ErrorKind
 
 
 _TRACEBACK = "Traceback (most recent call last)"
 _WINDOWS_EXCEPTION = "Windows fatal exception: "
-_MARKS: dict[str, Kind] = {
+_MARKS: dict[str, ErrorKind] = {
     _TRACEBACK: "traceback",
     "Fatal Python error: ": "dump",
     _WINDOWS_EXCEPTION: "dump",
@@ -97,14 +98,14 @@ def errors_in(text: str, lines: list[str]) -> Iterator[PrintedError]:
 
 
 def _find_starts(text: str, lines: list[str]) -> list[_Start]:
-    places: list[tuple[int, Kind]] = []
+    places: list[tuple[int, ErrorKind]] = []
     for mark, kind in _MARKS.items():
         place = len(text)
         for _ in range(_MOST_MARKS):
             if (place := text.rfind(mark, 0, place)) < 0:
                 break
             places.append((place, kind))
-    starts: dict[int, Kind] = {}
+    starts: dict[int, ErrorKind] = {}
     line = counted_to = 0
     for place, kind in sorted(places):
         line, counted_to = line + text.count("\n", counted_to, place), place
@@ -235,7 +236,7 @@ def _read_syntax_error(lines: list[str]) -> PrintedError | None:
 # The other kinds:
 
 
-def _read_native(piece: list[str], start: int, kind: Kind) -> PrintedError:
+def _read_native(piece: list[str], start: int, kind: ErrorKind) -> PrintedError:
     end, message = _READERS[kind](piece)
     column = min((piece[0].find(mark) for mark, of in _MARKS.items() if of == kind and mark in piece[0]), default=0)
     if kind == "panic":
@@ -282,7 +283,7 @@ def _read_mpi(piece: list[str]) -> tuple[int, list[str]]:
     return (end := _end_of_run(piece[:4], lambda line: line and not line.startswith(("NOTE", "---")))), piece[:end]
 
 
-_READERS: dict[Kind, Callable[[list[str]], tuple[int, list[str]]]] = {
+_READERS: dict[ErrorKind, Callable[[list[str]], tuple[int, list[str]]]] = {
     "dump": _read_dump,
     "terminate": _read_terminate,
     "panic": _read_panic,

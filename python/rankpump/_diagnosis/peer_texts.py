@@ -5,10 +5,8 @@ Each entry is a regular expression that may match anywhere in a message, since f
 
 import functools
 import re
-from typing import Literal
 
-PeerFailure = Literal["went away", "did not answer"]
-"""What a victim says of its peer."""
+from rankpump._model.evidence import PeerFailure
 
 WENT_AWAY = (
     # gloo. A reset counts only after gloo's "[address]:port", because any client of a service can get one.

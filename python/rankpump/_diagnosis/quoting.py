@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from rankpump._diagnosis.stacks import MOST_FRAMES
-from rankpump._results.rank_result import TAIL_SIZE, RankResult
+from rankpump._model.evidence import TAIL_SIZE, Evidence
 from rankpump._text.escapes import SEQUENCE
 from rankpump._util.ranges import name_ranks
 
@@ -42,12 +42,12 @@ def whole_last_lines(tail: bytes, rows: int = QUOTED_ROWS) -> list[str]:
     return lines[::-1]
 
 
-def last_line_of_each(ranks: list[RankResult]) -> list[str]:
+def last_line_of_each(ranks: list[Evidence]) -> list[str]:
     """Ranks with the same last line are grouped, the smallest set first: the odd one out is the one to look at."""
     by_line: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
-        names = (name for name, _ in sorted(rank._receipts(), key=lambda named: named[1].idle))
-        last = next((line for name in names for line in last_lines(rank._tail_before_stop(name), 1)), None)
+        names = (name for name, _ in sorted(rank.receipts().items(), key=lambda named: named[1].idle))
+        last = next((line for name in names for line in last_lines(rank.tail_before_stop(name), 1)), None)
         by_line["printed nothing" if last is None else f"last line: {last}"].append(rank.rank)
     kinds = sorted(by_line.items(), key=lambda kind: len(kind[1]))
     lines = [f"  {name_ranks(numbers)}: {line}" for line, numbers in kinds[:_MOST_QUOTED]]

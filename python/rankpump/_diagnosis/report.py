@@ -5,14 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from rankpump._diagnosis import stacks
-from rankpump._diagnosis.ending import is_sigkill
-from rankpump._diagnosis.errors import PrintedError
 from rankpump._diagnosis.quoting import QUOTED_ROWS, cut, last_line_of_each, shortened, whole_last_lines
-from rankpump._diagnosis.verdict import Verdict
-from rankpump._model.exit_codes import describe_exit
-from rankpump._model.outcome import has_failed
+from rankpump._model.evidence import ORDER_UNKNOWN, Evidence, FinalError
+from rankpump._model.outcome import JobEvidence, Verdict
 from rankpump._model.sink import Sink
-from rankpump._results.rank_result import ORDER_UNKNOWN, RankResult
 from rankpump._text.plain import mask_numbers, strip_controls
 from rankpump._util.ranges import name_ranks
 
@@ -45,24 +41,15 @@ _SHORT_READS = {
 }
 
 
-def name_rank(rank: RankResult) -> str:
-    label = f" ({rank.label})" if rank.label != str(rank.rank) else ""
-    return f"rank {rank.rank}{label}" + (f" on {rank.host}" if rank.host else "")
-
-
-def report(
-    ranks: list[RankResult],
-    verdict: Verdict,
-    timed_out: bool,
-    hung_after: float | None,
-    has_other_nodes: bool,
-    lost: Mapping[Sink, int],
-) -> str:
+def report(ranks: list[Evidence], verdict: Verdict, job: JobEvidence) -> str:
+    hung_after = job.hung_after
     victims = {rank.rank for rank in verdict.victims}
-    failed = [rank for rank in ranks if has_failed(rank) and rank.rank not in victims]
+    failed = [rank for rank in ranks if rank.has_failed and rank.rank not in victims]
     # The rank that the report begins with.
-    featured = verdict.culprit or min(failed, key=lambda rank: rank._exit_order, default=None)
-    lines = [f"the job hung: no rank printed for {hung_after:g} s" if hung_after else "the job timed out"] * timed_out
+    featured = verdict.culprit or min(failed, key=lambda rank: rank.exit_order, default=None)
+    lines = [
+        f"the job hung: no rank printed for {hung_after:g} s" if hung_after else "the job timed out"
+    ] * job.timed_out
     if featured and verdict.basis == "never failed":
         lines += [_likely_cause(featured, verdict.victims), *_last_words(featured, _FEWER_ROWS)]
     elif featured:
@@ -72,27 +59,27 @@ def report(
     elif hung_after:
         lines += ["the cause is not known: no single rank stands out", *last_line_of_each(ranks)]
     lines += _victims(verdict)
-    if has_other_nodes and verdict.basis in (None, "never failed") and (victims or hung_after):
+    if job.has_other_nodes and verdict.basis in (None, "never failed") and (victims or hung_after):
         lines.append("this launcher sees only the ranks of its own node: the cause may be on another")
     lines += _stacks(ranks, is_hang=bool(hung_after) or _have_timed_out(verdict.victims))
     lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in victims], featured)
-    lines += _missing_output(ranks, lost)
+    lines += _missing_output(ranks, job.lost)
     return "\n".join(lines) or "there are no ranks"
 
 
-def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
-    ending, how = rank._ending, describe_exit(rank.returncode or 0, rank._signal_name) + rank._remark
+def _failure(rank: Evidence, verdict: Verdict) -> list[str]:
+    ending, how = rank.ending, rank.describe_exit() + rank.remark
     if verdict.basis == "printed its error":
         how = "it printed this error, " + ("and was stopped before it had exited" if rank.stopped else "and ended")
     # With neither an error nor a victim, the order of the exits is all that is known.
     is_cause = verdict.culprit and (ending.error or verdict.victims)
     if is_cause:
-        verb = "caused the failure" if verdict.is_certain() else "is the likely cause"
+        verb = "caused the failure" if verdict.is_certain else "is the likely cause"
     else:
-        verb = "failed" if rank._exit_order == ORDER_UNKNOWN else "failed first"
-    lines = [f"{name_rank(rank)} {verb}: {how}"]
-    if is_sigkill(rank.returncode) and not rank.stopped:
-        lines.append(f"  {_KILLERS[rank._killer]}")
+        verb = "failed" if rank.exit_order == ORDER_UNKNOWN else "failed first"
+    lines = [f"{rank.describe()} {verb}: {how}"]
+    if rank.signal == "SIGKILL" and not rank.stopped:
+        lines.append(f"  {_KILLERS[rank.killer]}")
     if _has_left_a_debugger(rank):
         lines.append(
             "  it quit in a debugger; if that was for lack of input, --stdin prompt lets you type at a breakpoint"
@@ -103,49 +90,49 @@ def _failure(rank: RankResult, verdict: Verdict) -> list[str]:
         return lines + _last_words(rank, QUOTED_ROWS)
     if not ending.error.looks_fatal:
         lines.append("  it seems to have caught this error, which is the last that it printed:")
-    lines += (f"  {line}".rstrip() for line in shortened(ending.error.text()))
+    lines += (f"  {line}".rstrip() for line in shortened(ending.error.text))
     if count := ending.lines_after:
         # If the error was caught after all, these have the real reason.
         lines.append(f"  then came {count:,} more line{'s' * (count > 1)}, ending with:")
         lines += (f"    {cut(line, _FEWER_ROWS)}" for line in ending.last_lines)
-    log = rank._logs.get("stderr") or rank._logs.get("stdout")
+    log = rank.logs.get("stderr") or rank.logs.get("stdout")
     return [*lines, f"  (all its output is in {log})"] if log else lines
 
 
-def _has_left_a_debugger(rank: RankResult) -> bool:
+def _has_left_a_debugger(rank: Evidence) -> bool:
     """From Python 3.14 on, pdb asks a question and exits, in place of raising `BdbQuit`."""
-    if error := rank._ending.error:
+    if error := rank.ending.error:
         return bool(re.match(r"(bdb\.)?BdbQuit\b", error.summary))
-    return b"Quitting pdb will kill the process" in rank._tail_before_stop("stdout")[-_PDB_QUESTION_SIZE:]
+    return b"Quitting pdb will kill the process" in rank.tail_before_stop("stdout")[-_PDB_QUESTION_SIZE:]
 
 
-def _last_words(rank: RankResult, rows: int) -> list[str]:
-    errors = whole_last_lines(rank._tail_before_stop("stderr"), rows)
-    output = whole_last_lines(rank._tail_before_stop("stdout"), 1 if errors else rows)
+def _last_words(rank: Evidence, rows: int) -> list[str]:
+    errors = whole_last_lines(rank.tail_before_stop("stderr"), rows)
+    output = whole_last_lines(rank.tail_before_stop("stdout"), 1 if errors else rows)
     lines = []
     for name, quoted in (("stdout", [cut(line, 3) for line in output] if errors else output), ("stderr", errors)):
         if quoted:
-            log = f" (all of it is in {rank._logs[name]})" if name in rank._logs else ""
+            log = f" (all of it is in {rank.logs[name]})" if name in rank.logs else ""
             lines += [f"  its last lines on {name}{log}:", *(f"    {line}" for line in quoted)]
     if rank.returncode in (2, 126, 127) and rank.stderr and re.search(_STRAY_CR, rank.stderr.tail):
         lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
     if not errors and not output:
-        lines.append("  it printed nothing" + "".join(f" (log: {log})" for log in list(rank._logs.values())[-1:]))
+        lines.append("  it printed nothing" + "".join(f" (log: {log})" for log in list(rank.logs.values())[-1:]))
     return lines
 
 
-def _likely_cause(rank: RankResult, victims: list[RankResult]) -> str:
+def _likely_cause(rank: Evidence, victims: list[Evidence]) -> str:
     if not rank.stopped:
         what = "it ended without failing, while other ranks still needed it"
-    elif rank._stack.main:
-        what = f"it was {'stuck ' * (not victims or _have_timed_out(victims))}at {stacks.name_place(rank._stack)}"
+    elif rank.stack.frames:
+        what = f"it was {'stuck ' * (not victims or _have_timed_out(victims))}at {stacks.name_place(rank.stack)}"
     else:
         what = "it never failed, and ran until it was stopped"
-    return f"{name_rank(rank)} is the likely cause{' of a hang' * _have_timed_out(victims)}: {what}"
+    return f"{rank.describe()} is the likely cause{' of a hang' * _have_timed_out(victims)}: {what}"
 
 
-def _have_timed_out(victims: list[RankResult]) -> bool:
-    return any(rank._ending.peer_failure == "did not answer" for rank in victims)
+def _have_timed_out(victims: list[Evidence]) -> bool:
+    return any(rank.ending.peer_failure == "did not answer" for rank in victims)
 
 
 def _victims(verdict: Verdict) -> list[str]:
@@ -153,70 +140,68 @@ def _victims(verdict: Verdict) -> list[str]:
         return []
     whom, their = "it" if verdict.culprit else "a peer", "their" if victims[1:] else "its"
     if not _have_timed_out(victims):
-        what = f"{'then ' * verdict.is_certain()}lost {their} connection to {whom}"
-    elif all(rank._ending.peer_failure == "did not answer" for rank in victims):
+        what = f"{'then ' * verdict.is_certain}lost {their} connection to {whom}"
+    elif all(rank.ending.peer_failure == "did not answer" for rank in victims):
         what = f"timed out waiting for {whom}"
     else:
         what = f"timed out waiting for {whom}, or then lost {their} connection"
     lines = [f"{name_ranks(rank.rank for rank in victims)} {what}"]
-    if not verdict.is_certain():  # then the reader should be able to check that these are victims
+    if not verdict.is_certain:  # then the reader should be able to check that these are victims
         first = min(
-            victims, key=lambda rank: (rank._ending.peer_failure != "did not answer", rank.stopped, rank._exit_order)
+            victims, key=lambda rank: (rank.ending.peer_failure != "did not answer", rank.stopped, rank.exit_order)
         )
-        lines.append(f"  {name_rank(first)} said: {cut(first._ending.peer_words.strip(), QUOTED_ROWS)}")
-        lines += (f"  and last: {cut(line, _FEWER_ROWS)}" for line in first._ending.last_lines[-1:])
+        lines.append(f"  {first.describe()} said: {cut(first.ending.peer_words.strip(), QUOTED_ROWS)}")
+        lines += (f"  and last: {cut(line, _FEWER_ROWS)}" for line in first.ending.last_lines[-1:])
     return lines
 
 
-def _stacks(ranks: list[RankResult], is_hang: bool) -> list[str]:
+def _stacks(ranks: list[Evidence], is_hang: bool) -> list[str]:
     """That a rank has no stack because it is no Python program is worth saying only in a hang."""
-    taken = {rank.rank: rank._stack for rank in ranks if rank._stack_fields}
+    taken = {rank.rank: rank.stack for rank in ranks if rank.stack.was_asked_for}
     shown = {number: stack for number, stack in taken.items() if is_hang or stack.why_none != stacks.NO_PYTHON}
     return stacks.show_grouped(shown, _MOST_OF_A_KIND)
 
 
-def _others(ranks: list[RankResult], featured: RankResult | None) -> list[str]:
-    troubled: dict[object, list[RankResult]] = defaultdict(list)
+def _others(ranks: list[Evidence], featured: Evidence | None) -> list[str]:
+    troubled: dict[object, list[Evidence]] = defaultdict(list)
     rest: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
-        if has_failed(rank) or rank._ending.error:
+        if rank.has_failed or rank.ending.error:
             troubled[_kind_of_trouble(rank)].append(rank)
         else:
             rest[_fate(rank)].append(rank.rank)
-    kinds = sorted(troubled.values(), key=lambda alike: (not alike[0]._ending.error, -len(alike)))
+    kinds = sorted(troubled.values(), key=lambda alike: (not alike[0].ending.error, -len(alike)))
     lines = [line for alike in kinds[:_MOST_OF_A_KIND] for line in _trouble(alike, featured)]
     if rare := [rank for alike in kinds[_MOST_OF_A_KIND:] for rank in alike]:
-        verb = "failed" if all(map(has_failed, rare)) else "failed or printed errors"
+        verb = "failed" if all(rank.has_failed for rank in rare) else "failed or printed errors"
         lines.append(f"{name_ranks(rank.rank for rank in rare)} also {verb}, in other ways")
     return lines + [f"{name_ranks(numbers)}: {fate}" for fate in _FATES if (numbers := rest.get(fate))]
 
 
-def _kind_of_trouble(rank: RankResult) -> object:
+def _kind_of_trouble(rank: Evidence) -> object:
     """It is equal for ranks that ended alike, with errors that differ in nothing but numbers."""
-    error = rank._ending.error
-    return rank.returncode if has_failed(rank) else _fate(rank), error and (mask_numbers(error.summary), _place(error))
+    error = rank.ending.error
+    return rank.returncode if rank.has_failed else _fate(rank), error and (mask_numbers(error.summary), _place(error))
 
 
-def _place(error: PrintedError) -> str:
+def _place(error: FinalError) -> str:
     if error.kind == "panic":
-        return strip_controls(error.lines[0].partition(" panicked at ")[2]).removesuffix(":")
-    stack = stacks.from_error(error)
+        return error.text.partition("\n")[0].partition(" panicked at ")[2].removesuffix(":")
+    stack = stacks.from_error(error.kind, error.text.split("\n"))
     return stacks.name_place(stack) if stack else ""
 
 
-def _trouble(alike: list[RankResult], featured: RankResult | None) -> list[str]:
-    rank, error, who = alike[0], alike[0]._ending.error, name_ranks(rank.rank for rank in alike)
-    if has_failed(rank):
-        line = (
-            f"{who} {'also failed' if featured else 'failed'}: {describe_exit(rank.returncode or 0, rank._signal_name)}"
-        )
+def _trouble(alike: list[Evidence], featured: Evidence | None) -> list[str]:
+    rank, error, who = alike[0], alike[0].ending.error, name_ranks(rank.rank for rank in alike)
+    if rank.has_failed:
+        line = f"{who} {'also failed' if featured else 'failed'}: {rank.describe_exit()}"
     else:
         line = f"{who}: {_fate(rank)}, after an error"
     if not error:
         return [line]
-    leading = featured._ending.error if featured else None
+    leading = featured.ending.error if featured else None
     if leading and (mask_numbers(leading.summary), _place(leading)) == (mask_numbers(error.summary), _place(error)):
-        return [f"{line}, with the same error" if has_failed(rank) else f"{who}: {_fate(rank)}, after the same error"]
+        return [f"{line}, with the same error" if rank.has_failed else f"{who}: {_fate(rank)}, after the same error"]
     return [
         line,
         f"  {cut(strip_controls(error.summary), 3)}",
@@ -224,9 +209,9 @@ def _trouble(alike: list[RankResult], featured: RankResult | None) -> list[str]:
     ]
 
 
-def _fate(rank: RankResult) -> str:
+def _fate(rank: Evidence) -> str:
     """Of a rank that has not failed by itself."""
-    if rank._running:
+    if rank.is_running:
         return _RUNNING
     if rank.stopped:
         return _KILLED if rank.killed else _STOPPED
@@ -235,11 +220,11 @@ def _fate(rank: RankResult) -> str:
     return _LEFT_BEHIND if rank.killed else _SUCCEEDED
 
 
-def _missing_output(ranks: list[RankResult], lost: Mapping[Sink, int]) -> list[str]:
+def _missing_output(ranks: list[Evidence], lost: Mapping[Sink, int]) -> list[str]:
     short: dict[str | None, list[int]] = defaultdict(list)
     for rank in ranks:
-        for _, receipt in rank._receipts():
-            if receipt.reason != "eof" and (receipt.reason or not rank._running):
+        for receipt in rank.receipts().values():
+            if receipt.reason != "eof" and (receipt.reason or not rank.is_running):
                 short[receipt.reason].append(rank.rank)
     causes = [
         f"a stream of {name_ranks(numbers)} {_SHORT_READS.get(reason, 'ended early')}"

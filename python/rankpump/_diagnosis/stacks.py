@@ -4,18 +4,12 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 from rankpump._diagnosis.errors import PrintedError, errors_in
+from rankpump._model.evidence import Frame, Frames, Stack
 from rankpump._text.plain import as_text, strip_controls
 from rankpump._util.ranges import name_ranks
-
-Frame = tuple[str, int, str]
-"""File, line and function."""
-
-Frames = tuple[Frame, ...]
-"""The outermost first, as in a traceback."""
 
 NO_PYTHON = "stacks are taken only of Python programs, and none was found"
 TOO_SLOW = "its host or py-spy did not answer in time"
@@ -39,43 +33,40 @@ _WAITING_CALL = re.compile(rf"\b({_COLLECTIVE}|mx\.eval|(?<=\.)item)\(", re.IGNO
 _WAITING_FILE = re.compile(r"[/\\]torch[/\\](?:distributed[/\\](?!checkpoint|elastic)|nn[/\\]parallel[/\\])")
 
 
-class Stack(NamedTuple):
-    main: Frames = ()
-    other_threads: tuple[tuple[str, Frames], ...] = ()  # by name; only those that run the user's own code
-    source: str = ""  # the line of code at `place`
-    why_none: str = ""  # if `main` is empty
+def place_of(stack: Stack) -> Frame:
+    """The innermost frame of the user's own code, or else the innermost of all."""
+    return stack.frames[_place_in(stack.frames)]
 
-    def place(self) -> Frame:
-        """The innermost frame of the user's own code, or else the innermost of all."""
-        return self.main[_place_in(self.main)]
 
-    def is_exiting(self) -> bool | None:
-        """Its script has ended, and it is running exit handlers or waiting for threads. None if that is not known."""
-        if not self.main or len(self.main) >= 100:  # Python's dump leaves out the frames after the first hundred
-            return None
-        return self.main[0][2] not in ("<module>", "_run_module_as_main")
+def is_exiting(stack: Stack) -> bool | None:
+    """Says whether the script has ended, and Python runs exit handlers or waits for threads. None if not known."""
+    if not stack.frames or len(stack.frames) >= 100:  # Python's dump leaves out the frames after the first hundred
+        return None
+    return stack.frames[0][2] not in ("<module>", "_run_module_as_main")
 
-    def waits_in(self) -> str | None:
-        """The collective in which it waits for other ranks."""
-        if not self.main:
-            return None
-        inner = self.main[_place_in(self.main) :]
-        for file, _, function in inner:
-            if _WAITING_FUNCTION.fullmatch(function):
-                return "backward" if function == "_engine_run_backward" else function
-            if function == "_wait" and file.endswith("threading.py"):
-                return "Barrier.wait"
-        if _WAITING_FILE.search(inner[-1][0]):
-            return inner[-1][2]
-        # A call into an extension, such as mlx's, leaves no frame. Only the line of code shows it.
-        call = _WAITING_CALL.search(self.source) if len(inner) == 1 else None
-        return call[1] if call else None
 
-    def text(self, most_frames: int | None = None, with_threads: bool = True) -> str:
-        lines = _show(self.main, most_frames, self.source)
-        for name, frames in self.other_threads if with_threads else ():
-            lines += [f"thread {name}:", *_show(frames, most_frames and _FEWER_FRAMES, "")]
-        return "\n".join(lines)
+def waits_in(stack: Stack) -> str | None:
+    """Names the collective in which the rank waits for others."""
+    if not stack.frames:
+        return None
+    inner = stack.frames[_place_in(stack.frames) :]
+    for file, _, function in inner:
+        if _WAITING_FUNCTION.fullmatch(function):
+            return "backward" if function == "_engine_run_backward" else function
+        if function == "_wait" and file.endswith("threading.py"):
+            return "Barrier.wait"
+    if _WAITING_FILE.search(inner[-1][0]):
+        return inner[-1][2]
+    # A call into an extension, such as mlx's, leaves no frame. Only the line of code shows it.
+    call = _WAITING_CALL.search(stack.source) if len(inner) == 1 else None
+    return call[1] if call else None
+
+
+def show(stack: Stack, most_frames: int | None = None, with_threads: bool = True) -> str:
+    lines = _show_frames(stack.frames, most_frames, stack.source)
+    for name, frames in stack.threads if with_threads else ():
+        lines += [f"thread {name}:", *_show_frames(frames, most_frames and _FEWER_FRAMES, "")]
+    return "\n".join(lines)
 
 
 def from_py_spy(output: str) -> Stack | None:
@@ -109,20 +100,20 @@ def from_output(data: bytes) -> Stack | None:
 def _first_stack_in(error: PrintedError) -> Stack | None:
     """In a chain of tracebacks, the first says where the rank was. The later ones were raised while handling it."""
     if error.kind != "traceback":
-        return from_error(error)
+        return from_error(error.kind, error.lines)
     first = itertools.takewhile(lambda line: line.startswith(" "), error.lines[1:])
-    return from_error(error._replace(lines=list(first)))
+    return from_error(error.kind, first)
 
 
-def from_error(error: PrintedError) -> Stack | None:
-    """The Python frames in a dump or a traceback."""
+def from_error(kind: str, lines: Iterable[str]) -> Stack | None:
+    """Reads the Python frames in a dump or a traceback."""
     threads: list[tuple[str, list[Frame]]] = [("", [])]
-    for line in error.lines:
+    for line in lines:
         if frame := _FRAME.match(line):
             threads[-1][1].append((frame[1], int(frame[2]), frame[3]))
         elif heading := _THREAD.match(line):
             threads.append((heading[1] or "", []))
-    step = -1 if error.kind == "traceback" else 1
+    step = -1 if kind == "traceback" else 1
     return _from_threads([(name, frames[::step]) for name, frames in threads if frames])
 
 
@@ -149,7 +140,7 @@ def _place_in(frames: Frames) -> int:
     return next((index for index in reversed(range(len(frames))) if _is_own(frames[index])), len(frames) - 1)
 
 
-def _show(frames: Frames, most: int | None, source: str) -> list[str]:
+def _show_frames(frames: Frames, most: int | None, source: str) -> list[str]:
     """Past `most` frames the middle goes, but never the frame that is marked."""
     place, lines, left_out = _place_in(frames), [], 0
     for index, (file, line, function) in enumerate(frames):
@@ -165,7 +156,7 @@ def _show(frames: Frames, most: int | None, source: str) -> list[str]:
 
 
 def name_place(stack: Stack) -> str:
-    file, line, function = stack.place()
+    file, line, function = place_of(stack)
     return f"{file}:{line} in {function}"
 
 
@@ -174,13 +165,13 @@ def show_grouped(stacks: Mapping[int, Stack], most_groups: int) -> list[str]:
     groups: dict[Frames, list[int]] = defaultdict(list)
     without: dict[str, list[int]] = defaultdict(list)
     for rank, stack in stacks.items():
-        (groups[stack.main] if stack.main else without[stack.why_none]).append(rank)
-    ordered = sorted(groups.values(), key=lambda ranks: (bool(stacks[ranks[0]].waits_in()), len(ranks), ranks[0]))
+        (groups[stack.frames] if stack.frames else without[stack.why_none]).append(rank)
+    ordered = sorted(groups.values(), key=lambda ranks: (bool(waits_in(stacks[ranks[0]])), len(ranks), ranks[0]))
     lines = []
     for index, ranks in enumerate(ordered[:most_groups]):
         stack = stacks[ranks[0]]
-        waiting = f", waiting in {call}" if (call := stack.waits_in()) else ""
-        text = stack.text(_FEWER_FRAMES if index else MOST_FRAMES, with_threads=len(ranks) == 1 and not index)
+        waiting = f", waiting in {call}" if (call := waits_in(stack)) else ""
+        text = show(stack, _FEWER_FRAMES if index else MOST_FRAMES, with_threads=len(ranks) == 1 and not index)
         lines += [f"{name_ranks(ranks)} at {name_place(stack)}{waiting}:", *(f"  {line}" for line in text.split("\n"))]
     lines += _by_place({rank: stacks[rank] for ranks in ordered[most_groups:] for rank in ranks}, most_groups)
     reasons = sorted(without.items(), key=lambda reason: -len(reason[1]))

@@ -5,13 +5,16 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 
-from rankpump._job.driver import RunRequest
 from rankpump._job.inherited_input import InheritedInput
+from rankpump._job.prompts import Prompts
 from rankpump._launch.local import Launcher
 from rankpump._launch.request import StartRequest
+from rankpump._model.errors import KeywordError
 from rankpump._os import cgroup
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
+from rankpump._pump.intake import Cpus
+from rankpump._sinks.events import AddingRanks
 from rankpump._state.attempt import Attempt
 from rankpump._state.table import RankExited
 from rankpump._util.ranges import name_ranks
@@ -22,20 +25,31 @@ _SIGKILL_CODES = (-9, 128 + 9)  # of the process itself, and of a shell around i
 _START_PATIENCE = 2.0  # Ctrl-Z waits no longer than this for ranks whose start is under way
 
 
+class RunRequest:
+    """What one `reconfigure` has asked for, and how that has turned out."""
+
+    attempt: Attempt
+    """The run's latest attempt."""
+
+    def __init__(self, n: int | None, ready_timeout: float | None, cpus: Cpus, is_only: bool) -> None:
+        self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
+        self.is_only = is_only  # no other will follow, as with `run` and the command
+        self.was_ready = self.is_over = self.has_timed_out = False
+        self.error: BaseException | None = None  # why its latest start failed, until a caller has raised that
+
+
 class Attempts:
-    def __init__(self, parts: Assembly, launcher: Launcher) -> None:
+    def __init__(self, parts: Assembly, launcher: Launcher, is_command: bool) -> None:
         self.launcher = launcher
-        self.is_command = False  # then messages name flags, and the limit on open files may be raised
+        self._is_command = is_command  # then messages name flags, and the limit on open files may be raised
         self.inherited_input: InheritedInput | None = None  # only the command has one
         self._parts = parts
         self._memory_kills: int | None = None  # the cgroup's count when the attempt began
         self._is_mid_start = False  # some ranks may run that are not in the table yet
         self._is_suspended, self._resumed = False, Parker()
         self._choose_reader = None
-        if launcher.plan.stdin == "prompt":
-            from rankpump._job.prompts import Prompts  # deferred: few jobs ask for it
-
-            self._choose_reader = Prompts(parts.loop, parts.table, parts.sinks).choose_reader
+        if launcher.options.stdin == "prompt":
+            self._choose_reader = Prompts(parts.loop, parts.table).choose_reader
         parts.loop.subscribe(RankExited, self._look_for_memory_kill)
         parts.loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._disconnect))
 
@@ -47,18 +61,21 @@ class Attempts:
         return started
 
     def _start_ranks(self, run: RunRequest, is_cancelled: Callable[[], bool]) -> int:
-        """On the starter."""
+        """Starts them all, on the starter, and gives their number on all hosts."""
         parts, launcher, placements = self._parts, self.launcher, self.launcher.placements(run.n)
-        size, reader = launcher.world_size(placements), launcher.plan.stdin
-        launcher.plan.check_reader(size)
+        size, reader = launcher.world_size(placements), launcher.options.stdin
+        if isinstance(reader, int) and reader >= size:
+            raise KeywordError(f"`stdin` names rank {reader}, but the job has only {name_ranks(range(size))}")
+        inherited, is_rank_0_elsewhere = self.inherited_input, launcher.is_remote or placements[0].rank != 0
         request = StartRequest(
             attempt=run.attempt.number,
             intake=parts.intake,
-            processes=lambda: parts.processes,
-            start_processes=parts.start_processes,
-            files_per_stream=sum(sink._files_per_stream for sink in parts.sinks.all),
+            processes=parts.processes,
+            start_processes=parts.engine.start,
+            files_per_stream=sum(outlet.files_per_stream for outlet in parts.sinks.outlets.values()),
             stop_timeout=parts.stopper.timeout(),
-            may_raise_limit=self.is_command,
+            may_raise_limit=self._is_command,
+            is_stdin_inherited=bool(inherited and inherited.prepare(run.attempt.number, is_rank_0_elsewhere)),
             warn=parts.loop.warn,
             is_cancelled=is_cancelled,
             may_start_more=lambda: self._may_start_more(is_cancelled),
@@ -66,11 +83,9 @@ class Attempts:
         )
         run.attempt.planned_size, run.attempt.has_other_nodes = len(placements), size > len(placements)
         self._memory_kills = None if launcher.is_remote else cgroup.count_memory_kills()
-        parts.sinks.before_adding()
+        parts.loop.publish(AddingRanks())
         if not launcher.is_remote:
             parts.watching.begin()
-        if self.inherited_input and placements[0].rank == 0:
-            launcher.plan.is_stdin_inherited = self.inherited_input.prepare(run.attempt.number, launcher.is_remote)
         if parts.stdin.forwarder and reader != "prompt":
             self._repeat_input(is_restart=run.is_only or run.was_ready)
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
@@ -88,11 +103,18 @@ class Attempts:
     def _repeat_input(self, is_restart: bool) -> None:
         stdin = self._parts.stdin
         if not stdin.rewind() and is_restart and stdin.forwarder and not stdin.forwarder.is_terminal:
-            option = "--stdin" if self.is_command else "stdin="
+            option = "--stdin" if self._is_command else "stdin="
             self._parts.loop.warn(f"what {option} has forwarded cannot be sent again, unless stdin is a file")
 
     def _may_start_more(self, is_cancelled: Callable[[], bool]) -> bool:
-        """On the starter. It sets its own flag before it reads the other, so that it and Ctrl-Z never both go ahead."""
+        """Waits while the job is suspended, and says whether the starter may start more ranks.
+
+        A rank that started during Ctrl-Z would go on running. These steps prevent that without a lock:
+
+        1. The starter sets `_is_mid_start`, and then reads `_is_suspended`.
+        2. Ctrl-Z sets `_is_suspended`, and then waits for `_is_mid_start` to be false.
+        3. Whichever comes second sees the other's flag. The starter then gives way, or Ctrl-Z waits for its ranks.
+        """
         self._is_mid_start = True
         while self._is_suspended:
             self._is_mid_start = False
@@ -102,15 +124,12 @@ class Attempts:
         return not is_cancelled()
 
     def _warn_of_absent_ranks(self, size: int) -> None:
-        for sink in self._parts.sinks.all:
-            for flag, chosen in (("--ranks", sink._ranks), ("--stderr-ranks", sink._stderr_ranks)):
+        for sink, outlet in self._parts.sinks.outlets.items():
+            choices = {outlet.choice.stderr_ranks: "--stderr-ranks"} | {outlet.choice.ranks: "--ranks"}
+            for chosen, flag in choices.items():
                 if absent := [number for number in chosen or () if isinstance(number, int) and number >= size]:
-                    chooser = flag if self.is_command else repr(sink)
-                    self._parts.loop.warn(
-                        f"{chooser} names {name_ranks(absent)}, but the job has only {name_ranks(range(size))}"
-                    )
-                if sink._stderr_ranks is sink._ranks:
-                    break
+                    chooser, present = flag if self._is_command else repr(sink), name_ranks(range(size))
+                    self._parts.loop.warn(f"{chooser} names {name_ranks(absent)}, but the job has only {present}")
 
     def _look_for_memory_kill(self, event: RankExited) -> None:
         rank, before = event.rank, self._memory_kills
@@ -119,16 +138,16 @@ class Attempts:
             rank.killer = "memory"
 
     def release(self, attempt: Attempt, is_cancelled: Callable[[], bool]) -> Steps[None]:
-        """Its ranks have ended, and another attempt may follow."""
+        """Frees what an attempt has held and stores its result, so that another may follow. Its ranks have ended."""
         loop = self._parts.loop
         if self.launcher.is_remote and (doubt := (yield from loop.on_helper("disconnect", self.launcher.end_attempt))):
             loop.warn(f"{doubt}: waiting for that")
             yield from loop.on_helper("doubt", lambda: doubt.wait_until_sure(is_cancelled))
-        yield Until(self._parts.sinks.are_written(only_durable=True))  # a paused terminal must not hold up a restart
+        yield Until(self._parts.sinks.are_written(only_files=True))  # a paused terminal must not hold up a restart
         yield from self._parts.sinks.store(attempt)
 
     def _disconnect(self) -> None:
-        """On a helper, at the close."""
+        """Ends the last attempt's connections, on a helper at the close."""
         if self.inherited_input:
             self.inherited_input.tell_if_undelivered()
         if doubt := self.launcher.end_attempt():

@@ -1,22 +1,21 @@
 """Feeds a job's table of states with what happens in its pump, and carries the actions out. It runs on the loop."""
 
-from collections.abc import Callable
-
-from rankpump._job import states
+from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._job import inquiry, states
+from rankpump._job.attempts import Attempts, RunRequest
 from rankpump._job.states import Action, Event, State
-from rankpump._launch.request import exit_status_for
-from rankpump._model.errors import HandshakeError, NotInitializedError, StateError
-from rankpump._pump.intake import Cpus
-from rankpump._pump.stopping import Stopper, Timeout
-from rankpump._pump.waiters import Waiters, timeout_error
-from rankpump._results.result import Result
-from rankpump._sinks.handshake import Handshake
+from rankpump._launch.options import JobOptions
+from rankpump._model.errors import HandshakeError, NotInitializedError, StateError, exit_status_for
+from rankpump._model.events import Message
+from rankpump._pump.assembly import Assembly
+from rankpump._pump.stopping import Timeout
+from rankpump._pump.waiters import timeout_error
+from rankpump._sinks.handshake import all_marked_lines
 from rankpump._state.attempt import Attempt
 from rankpump._state.loop import Task
-from rankpump._state.pump_loop import Closing, PumpLoop
+from rankpump._state.pump_loop import Closing
 from rankpump._state.rank_state import RankState
-from rankpump._state.table import RankAdded, RankExited, RankTable
-from rankpump._util.threads import Reply
+from rankpump._state.table import RankAdded, RankExited
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
 
@@ -24,40 +23,13 @@ class JobTimedOut:
     """An event: the job's `timeout` has run out, whether or not any rank still ran."""
 
 
-class RunRequest:
-    """What one `reconfigure` has asked for, and how that has turned out."""
-
-    attempt: Attempt
-    """The run's latest attempt."""
-
-    def __init__(self, n: int | None, ready_timeout: float | None, cpus: Cpus, is_only: bool) -> None:
-        self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
-        self.is_only = is_only  # no other will follow, as with `run` and the command
-        self.was_ready = self.is_over = self.has_timed_out = False
-        self.error: BaseException | None = None  # why its latest start failed, until a caller has raised that
-
-
 class Driver:
-    def __init__(
-        self,
-        loop: PumpLoop,
-        table: RankTable,
-        stopper: Stopper,
-        waiters: Waiters,
-        launch: Callable[[RunRequest, Callable[[], bool]], Steps[Reply[int]]],
-        release: Callable[[Attempt, Callable[[], bool]], Steps[None]],
-        handshake: Handshake | None,
-        state: State,
-        timeout: float | None,
-        restart_delay: float,
-        watch: Callable[[Attempt, Callable[[float], None]], Steps[None]] | None,
-    ) -> None:
-        """`launch` and `release` are the methods of `Attempts`. `watch` looks out for silence, and reports a hang."""
+    def __init__(self, parts: Assembly, options: JobOptions, attempts: Attempts) -> None:
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
-        self._restart_delay = restart_delay
-        self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
-        self._launch, self._release, self._handshake = launch, release, handshake
-        self._state, self._timeout, self._watch = state, timeout, watch
+        self._loop = loop = parts.loop
+        self._table, self._stopper, self._waiters, self._sinks = parts.table, parts.stopper, parts.waiters, parts.sinks
+        self._options, self._attempts = options, attempts
+        self._state = State(options.keep_going, options.max_restarts)
         self._run: RunRequest | None = None
         self._world_size = 0
         self._kill_after: Timeout = ...  # for the next stop
@@ -85,7 +57,7 @@ class Driver:
         if run.has_timed_out:
             raise TimeoutError("the job's timeout ran out while its ranks were starting")
         if run.attempt.hung_after:
-            raise TimeoutError(self._waiters.snapshot(run.attempt).report())
+            raise TimeoutError(self._waiters.diagnosis(run.attempt).report())
         raise NotInitializedError("the job was stopped while its ranks were starting")
 
     def give_up(self, run: RunRequest, signal: int | None) -> Steps[None]:
@@ -168,8 +140,8 @@ class Driver:
         self._run, run.attempt, self._kill_after = run, self._table.attempt, ...
         if self._timer:
             self._timer.is_cancelled = True
-        if self._timeout is not None:
-            self._timer = self._loop.run_in_background(self._time_out(run, self._timeout))
+        if self._options.timeout is not None:
+            self._timer = self._loop.run_in_background(self._time_out(run, self._options.timeout))
         self._handle(event)
 
     def _on_added(self, event: RankAdded) -> None:
@@ -193,7 +165,7 @@ class Driver:
         is_busy = attempt.running_processes or waits_for_eof or state.expects_ranks() or not state.may_reconfigure()
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True
-            self._loop.note("message", text=f"the job's timeout of {timeout:g} s has run out")
+            self._loop.publish(Message(f"the job's timeout of {timeout:g} s has run out"))
             self._handle("timed out")
         self._loop.publish(JobTimedOut())
 
@@ -210,8 +182,7 @@ class Driver:
             case "start":
                 self._set_activity(self._start(run))
             case "await ready":
-                if self._watch:
-                    self._loop.run_in_background(self._watch(run.attempt, self._on_hang))
+                self._watch_for_silence(run.attempt)
                 self._set_activity(self._await_ready(run))
             case "await end" | "await end with limit":
                 self._set_activity(self._await_end(run, has_limit=action == "await end with limit"))
@@ -234,8 +205,8 @@ class Driver:
                 run.was_ready = run.attempt.has_started = True
             case "report restart":
                 error, run.error = run.error, None
-                why = error or self._waiters.snapshot(run.attempt).report()
-                when = f" in {self._restart_delay:g} s" if self._restart_delay else ""
+                why = error or self._waiters.diagnosis(run.attempt).report()
+                when = f" in {self._options.restart_delay:g} s" if self._options.restart_delay else ""
                 count = f"restart {self._state.restarts} of {self._state.max_restarts}"
                 self._loop.warn(f"{why}\nstarting again{when}: {count}")
                 self._record_error(error)
@@ -247,6 +218,13 @@ class Driver:
                 self._cut_inquiry_short()
                 self._set_activity(None)
 
+    def _watch_for_silence(self, attempt: Attempt) -> None:
+        if self._options.warn_silent or self._options.hang_timeout:
+            from rankpump._job.silence import SilenceWatch  # deferred: it needs the diagnosis
+
+            watch = SilenceWatch(self._loop, self._sinks, self._options.warn_silent, self._options.hang_timeout)
+            self._loop.run_in_background(watch.watch(attempt, self._on_hang))
+
     def _record_error(self, error: BaseException | None) -> None:
         if error:
             self._table.record_error(str(error) or type(error).__name__, exit_status_for(error))
@@ -257,7 +235,6 @@ class Driver:
         self._activity = None if steps is None else self._loop.run_in_background(steps)
 
     def _inquire(self, attempt: Attempt, action: Action) -> Steps[None]:
-        from rankpump._job import inquiry  # deferred: a healthy job needs none
 
         def stop(ranks: list[RankState]) -> Steps[None]:
             self._stopper.begin(ranks, self._kill_after)
@@ -274,7 +251,7 @@ class Driver:
             self._inquiry.is_cancelled = True
 
     def _start(self, run: RunRequest) -> Steps[None]:
-        started = yield from self._launch(run, lambda: self._state.is_halted())
+        started = yield from self._attempts.launch(run, lambda: self._state.is_halted())
         run.attempt.stage = "full"
         try:
             self._world_size = started.get()
@@ -284,8 +261,8 @@ class Driver:
 
     def _await_ready(self, run: RunRequest) -> Steps[None]:
         try:
-            if self._handshake:
-                yield from self._handshake._new_wait(run.ready_timeout).all_lines()
+            if self._options.ready:
+                yield from all_marked_lines(self._options.ready, run.ready_timeout)
         except (HandshakeError, ValueError) as error:
             run.error = error
             run.attempt.timed_out |= isinstance(error, HandshakeError) and error.timed_out
@@ -303,20 +280,20 @@ class Driver:
             # Unless a restart needs these ranks to end, no full sink is given up on.
             yield (UntilRead if self._state.will_restart() else Until)(self._waiters.have_ended(run.attempt))
         if isinstance(run.error, HandshakeError) and not run.error.timed_out:
-            _name_the_cause(run.error, self._waiters.snapshot(run.attempt))
+            _name_the_cause(run.error, self._waiters.diagnosis(run.attempt))
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:
         self._stopper.begin(self._table.ranks(), ...)
         yield UntilRead(self._waiters.have_ended(attempt))
-        yield from self._release(attempt, lambda: self._state.is_halted())
-        if self._state.restarts and self._restart_delay:  # a `reconfigure` is no restart, and has no delay
-            yield Until(lambda: self._state.is_halted(), Deadline(self._restart_delay))
+        yield from self._attempts.release(attempt, lambda: self._state.is_halted())
+        if self._state.restarts and self._options.restart_delay:  # a `reconfigure` is no restart, and has no delay
+            yield Until(lambda: self._state.is_halted(), Deadline(self._options.restart_delay))
         self._handle("retired")
 
 
-def _name_the_cause(error: HandshakeError, result: Result) -> None:
+def _name_the_cause(error: HandshakeError, diagnosis: Diagnosis) -> None:
     """The error is from the moment when the first rank ended. Its cause may have shown only since then."""
-    if result._verdict.victims or (result.culprit and result.culprit.error):
+    if diagnosis.verdict.victims or (diagnosis.culprit and diagnosis.culprit.ending.error):
         headline = next(line for line in reversed(str(error).splitlines()) if not line.startswith(" "))
-        error.args = (f"{result.report()}\n{headline}",)
+        error.args = (f"{diagnosis.report()}\n{headline}",)

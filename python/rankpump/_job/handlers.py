@@ -4,16 +4,14 @@ import _thread
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from types import FrameType
 
+from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver
 from rankpump._os import signals
-from rankpump._pump.signalling import Signaller
-from rankpump._sinks.base import BaseSink
+from rankpump._pump.assembly import Assembly
+from rankpump._sinks.events import UnreadLines
 from rankpump._state.loop import Task
-from rankpump._state.pump_loop import PumpLoop
 from rankpump._util import deferred
 from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Steps, pause
@@ -27,17 +25,9 @@ class Handlers:
     That happens when the main thread next leaves a call of the job. If it makes none, the signal is sent to it again.
     """
 
-    def __init__(
-        self,
-        loop: PumpLoop,
-        driver: Driver,
-        signaller: Signaller,
-        sinks: list[BaseSink],
-        ranks_suspended: Callable[[], AbstractContextManager[None]],
-        close_job: Callable[[], None],
-    ) -> None:
-        self._loop, self._driver, self._signaller, self._sinks = loop, driver, signaller, sinks
-        self._ranks_suspended, self._close_job = ranks_suspended, close_job
+    def __init__(self, parts: Assembly, driver: Driver, attempts: Attempts) -> None:
+        self._loop, self._signaller, self._leaver = parts.loop, parts.signaller, parts.leaver
+        self._driver, self._attempts = driver, attempts
         self._pending: int | None = None  # the signal whose earlier action is yet to follow
         self._resending: Task[None] | None = None
         self._was_resent = False
@@ -62,7 +52,7 @@ class Handlers:
         if self._loop.is_forked or self._loop.crash or (self._loop.is_ending and not self._pending):
             self._act_as_before(number, frame)
         elif sys.platform != "win32" and number == signal.SIGTSTP:
-            with self._ranks_suspended():
+            with self._attempts.ranks_suspended():
                 self._act_as_before(number, frame)
         elif number not in signals.ENDING:
             self._loop.start_task(self._signaller.send_signal(number))
@@ -91,10 +81,14 @@ class Handlers:
 
     def _wait_while_lines_are_taken(self) -> Steps[None]:
         while True:
-            before = [sink._unread() for sink in self._sinks]
+            before = self._unread_lines()
             yield from pause(_MAIN_THREAD_PATIENCE)
-            if [sink._unread() for sink in self._sinks] == before:
+            if self._unread_lines() == before:
                 return
+
+    def _unread_lines(self) -> list[object]:
+        self._loop.publish(question := UnreadLines([]))
+        return question.answers
 
     def _cancel_resending(self) -> bool:
         """On the loop, so that the signal has either been sent again or never will be. False while ranks still run."""
@@ -107,8 +101,8 @@ class Handlers:
         if number := self._pending:
             self._was_resent = False
             if not callable(self._earlier[number]):
-                self._close_job()  # the process is about to die, with no `finally` and no exit handler
-                if any(sink._unread() for sink in self._sinks):
+                self._leaver.leave(None, None)  # the process is about to die, with no `finally` and no exit handler
+                if self._unread_lines():
                     deferred.logging.getLogger("rankpump").warning(
                         "ending by a signal, with lines left unread in Lines()"
                     )

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from rankpump._diagnosis.diagnosis import examine
 from rankpump._pump.stopping import mark_stopped
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Stop = Callable[[list[RankState]], Steps[None]]
 """Begins to stop these ranks, and returns when they have been asked."""
 
-HOLD = 10.0
+_HOLD = 10.0
 """How long the stop waits after a victim's failure."""
 
 _NOTICE_AFTER = 1.5
@@ -29,12 +30,12 @@ _PIPE_LAG, _SSH_LAG = 0.05, 0.5  # how long after an exit its last lines may com
 
 def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop: Stop) -> Steps[None]:
     """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`."""
-    end, notice = Deadline(HOLD), Deadline(_NOTICE_AFTER)
+    end, notice = Deadline(_HOLD), Deadline(_NOTICE_AFTER)
     victims, has_timed_out, has_warned = 0, False, False  # the first so many of `failed` are known to be victims
     while attempt.running_processes:
         if victims < len(failed):
             yield from _until_read(failed[victims])
-            ending = failed[victims].result()._ending
+            ending = examine(failed[victims].evidence()).ending
             if not (ending.peer_failure or ending.also_lost_a_peer):
                 return
             victims, has_timed_out = victims + 1, has_timed_out or ending.peer_failure == "did not answer"
@@ -42,7 +43,7 @@ def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop:
             yield from record_stacks(loop, attempt, "hung" if has_timed_out else "stopping", stop)
             return
         elif notice.has_passed() and not has_warned:
-            loop.warn(f"a rank has lost a peer: waiting up to {HOLD:g} s for the one at fault to show its error")
+            loop.warn(f"a rank has lost a peer: waiting up to {_HOLD:g} s for the one at fault to show its error")
             has_warned = True
         else:
             deadline = end if has_warned or end.at < notice.at else notice

@@ -4,33 +4,24 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from types import EllipsisType, TracebackType
 from typing import Literal
 
-from rankpump._console.sink import Console
 from rankpump._engine.choice import EngineName
 from rankpump._job import refusal
-from rankpump._job.attempts import Attempts
-from rankpump._job.driver import Driver, RunRequest
-from rankpump._job.states import State
-from rankpump._launch.choice import choose_launcher
-from rankpump._launch.plan import MOST_RANKS, Args, Env, Plan, checked_master
+from rankpump._job.supervisor import Supervisor, listed_sinks
+from rankpump._launch.options import Args, Env, checked_size
 from rankpump._model.sink import Sink
-from rankpump._os import host, signals
-from rankpump._pump.assembly import Assembly
+from rankpump._os import signals
 from rankpump._pump.grace import GRACE
-from rankpump._pump.stopping import RanksKilled, checked_timeout
+from rankpump._pump.stopping import checked_timeout
 from rankpump._results.result import Result
-from rankpump._sinks.handshake import Handshake, Marker
-from rankpump._state.attempt import Attempt
+from rankpump._sinks.handshake import Handshake
+from rankpump._sinks.handshake_wait import Marker
 from rankpump._state.facts import Stream
 from rankpump._util import checks
-from rankpump._util.checks import KeywordError
-from rankpump._util.waiting import NEVER, Deadline, Steps
-
-_MAX_LINE = 1 << 20
+from rankpump._util.waiting import NEVER, Deadline
 
 
 class Job:
@@ -74,64 +65,8 @@ class Job:
         master_port: int | None = None,
         restart_delay: float = 0,
     ) -> None:
-        given = _listed(sinks)
-        with refusal.recorded_in(given):
-            state = State(keep_going, checks.whole_number("max_restarts", max_restarts))
-            plan = Plan(
-                args, env, cwd, stdin, merge_stderr, pty, state.max_restarts, checked_master(master_addr, master_port)
-            )
-            if (delay := checks.seconds("restart_delay", restart_delay or 0)) is None:
-                raise KeywordError("`restart_delay` must be finite")
-            timeout, warn_silent = checks.seconds("timeout", timeout), checks.seconds("warn_silent", warn_silent)
-            self._ready_timeout = checks.seconds("ready_timeout", ready_timeout)
-            host.refuse_patched("subprocess")
-            stop_timeout = checked_timeout("stop_timeout", stop_timeout)
-            if handle_signals and threading.current_thread() is not threading.main_thread():
-                raise ValueError("handle_signals=True works only on the main thread, where Python runs signal handlers")
-            if ready is None and ready_timeout is not None:
-                raise KeywordError("`ready_timeout` needs `ready`: give ready too, as the marker to wait for")
-            hang_timeout = checks.seconds("hang_timeout", hang_timeout)
-            if 0 in (warn_silent, hang_timeout):
-                raise ValueError(f"{'warn_silent' if warn_silent == 0 else 'hang_timeout'} must be more than 0 seconds")
-            launcher = choose_launcher(plan, hosts, hostfile, ssh, nnodes, node_rank)
-            handshake = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
-            self._check = check
-            self._checked: Attempt | None = None  # the last whose result a `wait` has checked
-            all_sinks = [*given, handshake] if handshake and handshake not in given else given
-            if plan.stdin == "prompt":
-                for console in (sink for sink in all_sinks if isinstance(sink, Console) and not sink._given_host):
-                    console._options.follows_prompts = not console._options.raw
-            self._parts = parts = Assembly(all_sinks, engine, grace, _MAX_LINE, "filling", launcher.node)
-        self._attempts = attempts = Attempts(parts, launcher)
-        watch = None
-        if warn_silent or hang_timeout:
-            from rankpump._job.silence import SilenceWatch  # deferred: few jobs ask for it
-
-            watch = SilenceWatch(parts.loop, parts.sinks, warn_silent, hang_timeout).watch
-        self._driver = Driver(
-            parts.loop,
-            parts.table,
-            parts.stopper,
-            parts.waiters,
-            attempts.launch,
-            attempts.release,
-            handshake,
-            state,
-            timeout,
-            delay,
-            watch,
-        )
-        parts.stopper.users_timeout, parts.stopper.hears_signals = stop_timeout, handle_signals
-        parts.stop_ranks = self._driver.leave
-        parts.loop.subscribe(RanksKilled, self._tell_of_kill)
-        self._run_due_signal_action: Callable[[], None] = lambda: None
-        if handle_signals:
-            from rankpump._job.handlers import Handlers  # deferred: the command has handlers of its own
-
-            handlers = Handlers(
-                parts.loop, self._driver, parts.signaller, parts.sinks.all, attempts.ranks_suspended, self._close
-            )
-            self._run_due_signal_action = handlers.run_due_action
+        self._supervisor = supervisor = Supervisor(locals())
+        self._parts, self._driver = supervisor.parts, supervisor.driver
 
     @property
     def is_initialized(self) -> bool:
@@ -153,17 +88,17 @@ class Job:
             n: How many ranks to start, as in `run`.
             timeout: How many seconds they have to print the `ready` marker. By default `ready_timeout`.
         """
-        n, limit = _checked_size(n), checks.seconds("timeout", timeout)
+        n, limit = checked_size(n), checks.seconds("timeout", timeout)
         self._parts.loop.check_may_wait("reconfigure")
-        self._run_due_signal_action()
-        run = self._new_run(n, limit)
+        self._supervisor.run_due_signal_action()
+        run = self._supervisor.new_run(n, limit)
         try:
             self._parts.loop.run(self._driver.reconfigure(run))
         except BaseException as error:
             self._parts.loop.run(self._driver.give_up(run, signals.behind(error)))
             raise
         finally:
-            self._run_due_signal_action()
+            self._supervisor.run_due_signal_action()
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until the ranks have ended, after any restarts, and the sinks have all the output.
@@ -172,9 +107,9 @@ class Job:
         raises `NotInitializedError` if the job has no ranks, and otherwise raises as `Pump.wait` does.
         """
         try:
-            return self._parts.loop.wait("wait", self._wait(Deadline(timeout)))
+            return self._parts.loop.wait("wait", self._supervisor.wait(Deadline(timeout)))
         finally:
-            self._run_due_signal_action()
+            self._supervisor.run_due_signal_action()
 
     def flush(self, timeout: float | None = None) -> None:
         """Returns when all that the ranks wrote before this call has reached the sinks.
@@ -210,68 +145,20 @@ class Job:
 
         It needs py-spy. For a rank whose stack it cannot get, the text says why.
         """
-        return self._parts.loop.run(self._stacks())
+        return self._parts.loop.run(self._supervisor.describe_stacks())
 
     def close(self) -> None:
         """Stops the ranks that still run, writes the sinks and frees everything."""
-        try:
-            self._close(error=sys.exc_info()[1])  # it may be called from a `finally`
-        finally:
-            self._run_due_signal_action()
+        self._supervisor.close(None, sys.exc_info()[1])  # it may be called from a `finally`
 
     def __enter__(self) -> Job:
-        self._parts.loop.check_open()
+        self._supervisor.__enter__()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        try:
-            self._close(None if kind else self._finish(), error)
-        finally:
-            self._run_due_signal_action()
-        if not (kind or self._parts.loop.is_forked):
-            self._parts.raise_new_failures()
-            if self._check and self._checked is not self._parts.table.attempt and self._driver.was_ready():
-                self._parts.snapshot().check()
-
-    def _close(self, finishing: Steps[None] | None = None, error: BaseException | None = None) -> None:
-        self._parts.loop.check_may_wait("close")
-        self._parts.leave(finishing, error)
-
-    def _stacks(self) -> Steps[str]:
-        from rankpump._job.stack_taking import describe  # deferred: few jobs ask for it
-
-        return (yield from describe(self._parts.loop, self._parts.table.ranks()))
-
-    def _tell_of_kill(self, event: RanksKilled) -> None:
-        if event.timeout == self._parts.stopper.timeout():  # otherwise the user has just asked for it
-            request = "Ctrl-Break" if os.name == "nt" else "SIGTERM"
-            advice = (
-                f"for more time to save work, raise {'--stop-timeout' if self._attempts.is_command else 'stop_timeout'}"
-            )
-            self._parts.loop.warn(f"killed {event.who}, {event.timeout:g} s after {request}: {advice}")
-
-    def _new_run(self, n: int | None, ready_timeout: float | None = None, is_only: bool = False) -> RunRequest:
-        limit = self._ready_timeout if ready_timeout is None else ready_timeout
-        return RunRequest(n, limit, self._parts.starter.prepare(), is_only)
-
-    def _wait(self, deadline: Deadline) -> Steps[Result]:
-        self._driver.check_initialized(or_restarting=True)
-        attempt = yield from self._driver.finish(deadline)
-        return (yield from self._conclude(attempt, deadline))
-
-    def _conclude(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
-        result = yield from self._parts.waiters.final_result(attempt, deadline)
-        if self._check:
-            self._checked = attempt
-            result.check()
-        return result
-
-    def _finish(self) -> Steps[None]:
-        attempt = yield from self._driver.finish(NEVER)
-        yield from self._parts.waiters.until_done(attempt, NEVER)
-        yield from self._driver.leave(..., has_waited=True)
+        self._supervisor.__exit__(kind, error, traceback)
 
 
 def run(
@@ -341,18 +228,9 @@ def run(
         master_port: The ranks' MASTER_PORT.
         restart_delay: How many seconds to wait before each restart.
     """
-    keywords = dict(locals())  # every argument but `n` is also one of `Job`
-    keywords["sinks"] = _listed(sinks)
-    with refusal.recorded_in(keywords["sinks"]):
-        n = _checked_size(keywords.pop("n"))
-    with Job(**keywords) as job:
-        attempt = job._parts.loop.run(job._driver.run_once(job._new_run(n, is_only=True)))
-        return job._parts.loop.run(job._conclude(attempt, NEVER))
-
-
-def _checked_size(n: int | None) -> int | None:
-    return None if n is None else checks.whole_number("n", n, 1, MOST_RANKS)
-
-
-def _listed(given: Iterable[Sink] | None) -> list[Sink]:
-    return [Console()] if given is None else [given] if isinstance(given, Sink) else list(given)
+    sinks = listed_sinks(sinks)
+    with refusal.recorded_in(sinks):
+        n = checked_size(n)
+    with (supervisor := Supervisor(locals())):
+        attempt = supervisor.parts.loop.run(supervisor.driver.run_once(supervisor.new_run(n, is_only=True)))
+        return supervisor.parts.loop.run(supervisor.conclude(attempt, NEVER))

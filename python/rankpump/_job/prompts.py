@@ -4,7 +4,7 @@ import re
 import time
 from typing import NamedTuple
 
-from rankpump._pump.sink_set import SinkSet
+from rankpump._sinks.events import InputMoved
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_input import RankInput
 from rankpump._state.rank_state import RankState, StreamState
@@ -39,8 +39,8 @@ class _Prompt(NamedTuple):
 class Prompts:
     """All but `choose_reader` runs on the loop."""
 
-    def __init__(self, loop: PumpLoop, table: RankTable, sinks: SinkSet) -> None:
-        self._loop, self._table, self._sinks = loop, table, sinks
+    def __init__(self, loop: PumpLoop, table: RankTable) -> None:
+        self._loop, self._table = loop, table
         self._reader: RankState | None = None  # the rank that has the input
         self._open_prompt: _Prompt | None = None  # the one that it waits at
         self._has_been_answered = False  # the reader has got a line in this turn
@@ -101,7 +101,7 @@ class Prompts:
     def _show_reader(self, is_shown: bool) -> None:
         self._is_shown = is_shown
         shown = (self._reader.attempt, self._reader.number) if is_shown and self._reader else None
-        self._sinks.show_through_filters(shown)
+        self._loop.publish(InputMoved(shown))
 
     def _await_reader(self, line: bytes, is_typed: bool) -> Steps[RankInput | None]:
         """Without a prompt, the line goes to the rank that had the last, since a program may read several."""

@@ -104,4 +104,4 @@ def _due_for_warning(idle_times: dict[RankState, float], limit: float) -> list[R
 
 
 def _quotes(silent: list[RankState]) -> list[str]:
-    return last_line_of_each([rank.result() for rank in silent])
+    return last_line_of_each([rank.evidence() for rank in silent])

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from rankpump._diagnosis import stacks
-from rankpump._diagnosis.stacks import Stack
 from rankpump._launch import pythons
 from rankpump._launch.pythons import Python, Target
 from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.shell import LocalShell
+from rankpump._model.evidence import Stack
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
 from rankpump._text.plain import strip_controls
@@ -52,13 +52,13 @@ def record(
     by_number = {rank.number: rank for rank in ranks}
     taken, stackless = yield from _take(loop, by_number, occasion)
     for number, stack in taken.items():
-        by_number[number].stack = tuple(stack)
+        by_number[number].stack = stack
     if occasion == "hung" and stackless:
         abort = functools.partial(_abort, loop, taken)
         savers = [by_number[number] for number, python in stackless.items() if python.may_catch_term]
         for rank in savers:
             why = f"it was asked to end first, so that it could save, and {taken[rank.number].why_none}"
-            rank.stack, rank.before_kill = tuple(Stack(why_none=why)), abort
+            rank.stack, rank.before_kill = Stack(why_none=why), abort
         yield from stop(savers)
         yield from abort([by_number[number] for number, python in stackless.items() if not python.may_catch_term])
 
@@ -77,7 +77,7 @@ def _take(
         alive = {number: python for number, python in found.items() if python}
         taken = {number: Stack(why_none=stacks.NO_PYTHON if number in found else stacks.TOO_SLOW) for number in ranks}
         taken |= _spy(alive, deadline)
-        return _with_sources(taken, targets), {number: alive[number] for number in alive if not taken[number].main}
+        return _with_sources(taken, targets), {number: alive[number] for number in alive if not taken[number].frames}
 
     try:
         return (yield from loop.on_helper("stacks", take))
@@ -107,7 +107,7 @@ def _abort(loop: PumpLoop, without_abort: dict[int, Stack], ranks: list[RankStat
             return _with_sources(taken, targets)
 
         for number, stack in (yield from loop.on_helper("stacks", read)).items():
-            by_number[number].stack = tuple(stack)
+            by_number[number].stack = stack
 
 
 def _targets(ranks: Mapping[int, RankState]) -> dict[int, Target]:
@@ -143,7 +143,9 @@ def _from_output(streams: list[bytes], python: Python, without_abort: Stack) -> 
 
 
 def _with_sources(taken: dict[int, Stack], targets: Mapping[int, Target]) -> dict[int, Stack]:
-    places = {number: (targets[number].shell, *stack.place()[:2]) for number, stack in taken.items() if stack.main}
+    places = {
+        number: (targets[number].shell, *stacks.place_of(stack)[:2]) for number, stack in taken.items() if stack.frames
+    }
     lines = pythons.read_lines(places, Deadline(_READING_TIME))
     return {
         number: stack._replace(source=strip_controls(lines.get(number, "")).strip()) for number, stack in taken.items()

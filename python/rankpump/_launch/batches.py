@@ -5,9 +5,11 @@ import sys
 assert sys.platform != "win32"
 
 from rankpump._engine.interface import ProcessSpec, StartOptions
+from rankpump._launch.commands import RankCommand
 from rankpump._launch.environment import Environment, own_variables
-from rankpump._launch.plan import Plan, RankCommand
-from rankpump._launch.request import StartRequest, cannot_start
+from rankpump._launch.options import JobOptions
+from rankpump._launch.request import StartRequest
+from rankpump._model.errors import cannot_start
 from rankpump._os import programs
 from rankpump._os.files import close_all
 from rankpump._os.unix import Child, SessionLeader, inheritable_descriptors, null_descriptors
@@ -20,23 +22,23 @@ _SPARE_DESCRIPTORS = 4
 
 class BatchStarter:
     def __init__(
-        self, plan: Plan, commands: list[RankCommand], environment: Environment, request: StartRequest
+        self, options: JobOptions, commands: list[RankCommand], environment: Environment, request: StartRequest
     ) -> None:
-        self._plan, self._orders, self._environment, self._request = plan, commands, environment, request
+        self._options, self._orders, self._environment, self._request = options, commands, environment, request
         try:
-            self._programs = {key: programs.find(*key, plan.cwd) for key in set(map(self._program_key, commands))}
+            self._programs = {key: programs.find(*key, options.cwd) for key in set(map(self._program_key, commands))}
         except OSError as error:
             raise cannot_start(error, error.filename) from None
 
     def start_all(self) -> bool:
         """False, with none started, if these ranks need `Popen`."""
         # On macOS a new pipe is inheritable for a moment, so another thread's could get into a rank.
-        if sys.platform != "linux" or self._plan.pty:
+        if sys.platform != "linux" or self._options.pty:
             return False
-        plan = self._plan
+        options = self._options
         env, to_close = self._environment.shared, inheritable_descriptors()
         with null_descriptors(_SPARE_DESCRIPTORS) as spare:
-            common = StartOptions(env, plan.cwd, plan.merge_stderr, to_close, spare, WATCHDOG.descriptor())
+            common = StartOptions(env, options.cwd, options.merge_stderr, to_close, spare, WATCHDOG.descriptor())
             for first in range(0, len(self._orders), _AT_ONCE):
                 commands = self._orders[first : first + _AT_ONCE]
                 if self._request.may_start_more() and not self._start_batch(common, commands):
@@ -79,7 +81,7 @@ class BatchStarter:
         return not error
 
     def _admit(self, rank: RankState, pipes: dict[str, int]) -> None:
-        names = [*self._plan.streams, "stdin"] if "stdin" in pipes else self._plan.streams
+        names = [*self._options.streams, "stdin"] if "stdin" in pipes else self._options.streams
         self._request.intake.admit(rank, names, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
 
     def _program_key(self, command: RankCommand) -> tuple[str, str]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from rankpump._diagnosis.quoting import last_lines
 from rankpump._launch.hosts import Host
-from rankpump._launch.request import CANNOT_REACH, CANNOT_START, cannot_start
 from rankpump._launch.scripts import END_OF_LOGIN, HAS_TERMINAL
+from rankpump._model.errors import HostUnreachableError, ProgramNotFoundError, StartError, cannot_start
 from rankpump._os.descendants import start_with_descendants
 
 ANSWER_TIMEOUT = 60.0
@@ -101,12 +101,12 @@ def cannot_start_on(host: str, code: int, message: str) -> OSError:
     """`code` is that of an ssh session that ended before its rank began."""
     message = message.strip() or f"ssh ended with code {code} and no message"
     if code == HAS_TERMINAL:
-        return OSError(
+        return StartError(
             errno.EINVAL,
-            f"{CANNOT_START} on {host}: ssh gave it a terminal; put -T last in the ssh command",
+            f"cannot start on {host}: ssh gave it a terminal; put -T last in the ssh command",
         )
     if code == 127:
-        return FileNotFoundError(errno.ENOENT, f"{CANNOT_START} on {host}: {message}")
+        return ProgramNotFoundError(errno.ENOENT, f"cannot start on {host}: {message}")
     if code == 126:
-        return OSError(errno.EINVAL, f"{CANNOT_START} on {host}: {message}")
-    return ConnectionError(errno.EHOSTUNREACH, f"{CANNOT_REACH} {host}: {message}")
+        return StartError(errno.EINVAL, f"cannot start on {host}: {message}")
+    return HostUnreachableError(errno.EHOSTUNREACH, f"cannot reach {host}: {message}")

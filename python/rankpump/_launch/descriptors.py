@@ -7,7 +7,7 @@ import stat
 import sys
 from collections import Counter
 
-from rankpump._launch.plan import RankCommand
+from rankpump._launch.commands import RankCommand
 from rankpump._util import deferred
 
 _PATH = r"/(?:dev|proc/self)/fd/([0-9]{1,9})\b"

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rankpump._launch.plan import Plan, RankCommand
+from rankpump._launch.commands import RankCommand
+from rankpump._launch.options import JobOptions
 from rankpump._os import processors
 from rankpump._os.files import folder_as_typed
 
@@ -30,23 +31,23 @@ class World(NamedTuple):
     master_port: Callable[[], int]
 
 
-def shared_variables(plan: Plan, world: World, commands: list[RankCommand]) -> dict[str, str]:
+def shared_variables(options: JobOptions, world: World, commands: list[RankCommand]) -> dict[str, str]:
     """Those that are the same for all ranks."""
     # In a job inside another's rank, the master that we have inherited is the outer job's.
     inherited = {} if "TORCHELASTIC_RUN_ID" in os.environ and world.is_ours_alone else dict(os.environ)
-    address = plan.master.address or inherited.get("MASTER_ADDR", "")
+    address = options.master_addr or inherited.get("MASTER_ADDR", "")
     if not (address or all("MASTER_ADDR" in command.env for command in commands)):
         address = world.master_address()
     variables = {
         "MASTER_ADDR": address,
-        "MASTER_PORT": plan.master.port or inherited.get("MASTER_PORT") or world.master_port(),
+        "MASTER_PORT": options.master_port or inherited.get("MASTER_PORT") or world.master_port(),
         "WORLD_SIZE": world.size,
         "GROUP_WORLD_SIZE": world.nodes,
         "ROLE_NAME": "default",
         "ROLE_WORLD_SIZE": world.size,
         "RANKPUMP_ATTEMPT": world.attempt,
         "TORCHELASTIC_RESTART_COUNT": world.attempt,
-        "TORCHELASTIC_MAX_RESTARTS": plan.max_restarts,
+        "TORCHELASTIC_MAX_RESTARTS": options.max_restarts,
         "TORCHELASTIC_RUN_ID": world.run_id,
         # An inherited "True" would make rank 0 wait for a store that only torchrun hosts.
         "TORCHELASTIC_USE_AGENT_STORE": False,
@@ -68,10 +69,10 @@ def own_variables(command: RankCommand) -> dict[str, str]:
 class Environment:
     """The whole environment of each rank on this host."""
 
-    def __init__(self, plan: Plan, world: World, commands: list[RankCommand]) -> None:
-        self.shared = {**DEFAULTS, **os.environ, **shared_variables(plan, world, commands)}
+    def __init__(self, options: JobOptions, world: World, commands: list[RankCommand]) -> None:
+        self.shared = {**DEFAULTS, **os.environ, **shared_variables(options, world, commands)}
         if sys.platform != "win32":
-            self.shared["PWD"] = folder_as_typed(plan.cwd)
+            self.shared["PWD"] = folder_as_typed(options.cwd)
         if len(commands) > 1 and THREADS not in self.shared:  # or each rank would start a thread for every core
             self.shared[THREADS] = str(max(1, processors.usable_cores() // len(commands)))
 

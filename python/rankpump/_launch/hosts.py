@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rankpump._launch.plan import MOST_RANKS
+from rankpump._launch.options import MOST_RANKS
 from rankpump._util import ranges
 
 _MOST_HOSTS = 100_000

@@ -3,16 +3,18 @@
 import _socket  # `socket` takes ten times as long to import
 import errno
 import os
+import subprocess
 import sys
 from typing import TYPE_CHECKING
 
 from rankpump._launch import descriptors
+from rankpump._launch.commands import Placement, RankCommand, commands_for
 from rankpump._launch.environment import Environment, World
-from rankpump._launch.plan import Placement, Plan, RankCommand
-from rankpump._launch.request import StartRequest, cannot_start
+from rankpump._launch.options import JobOptions
+from rankpump._launch.request import StartRequest
+from rankpump._model.errors import cannot_start
 from rankpump._model.node import Node
 from rankpump._os import host
-from rankpump._util import deferred
 
 if TYPE_CHECKING:
     from rankpump._launch.doubt import Doubt
@@ -29,8 +31,8 @@ class Launcher:
     node: Node | None = None
     is_remote = False
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, options: JobOptions) -> None:
+        self.options = options
         self._run_id = os.urandom(8).hex()
 
     def placements(self, n: int | None) -> list[Placement]:
@@ -42,21 +44,23 @@ class Launcher:
 
     def start(self, placements: list[Placement], request: StartRequest) -> None:
         """All that can be checked is checked before any rank starts."""
-        commands = self.plan.commands(placements)
+        commands = commands_for(placements, self.options, request.is_stdin_inherited)
         self._make_room(commands, request)
         passing = list(filter(descriptors.named_by, commands))
         descriptors.refuse_unusable(passing, self.is_remote, request.attempt)
         nodes, run_id = (self.node.total, self.node.job) if self.node else (1, self._run_id)
         master = self._master_address, lambda: self._master_port(request.attempt)
         environment = Environment(
-            self.plan, World(self.world_size(placements), nodes, run_id, request.attempt, nodes == 1, *master), commands
+            self.options,
+            World(self.world_size(placements), nodes, run_id, request.attempt, nodes == 1, *master),
+            commands,
         )
-        if self.plan.cwd is not None and not os.path.isdir(self.plan.cwd):
-            raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.plan.cwd)
-        if self.plan.cwd is not None and not os.path.isdir(os.path.join(self.plan.cwd, ".")):
-            raise cannot_start(OSError(errno.EACCES, "its working directory cannot be entered"), self.plan.cwd)
+        if self.options.cwd is not None and not os.path.isdir(self.options.cwd):
+            raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.options.cwd)
+        if self.options.cwd is not None and not os.path.isdir(os.path.join(self.options.cwd, ".")):
+            raise cannot_start(OSError(errno.EACCES, "its working directory cannot be entered"), self.options.cwd)
         if sys.platform != "win32":
-            batches = BatchStarter(self.plan, commands, environment, request)  # which checks that the programs exist
+            batches = BatchStarter(self.options, commands, environment, request)  # which checks that the programs exist
             if not passing and batches.start_all():
                 return
         for command in commands:
@@ -84,23 +88,24 @@ class Launcher:
             probe.close()
 
     def _make_room(self, commands: list[RankCommand], request: StartRequest, more: int = 0) -> None:
-        per_stream = 1 + self.plan.pty * 2 + request.files_per_stream
-        per_rank = per_stream * len(self.plan.streams) + (sys.platform == "linux")  # Linux also needs a pidfd
+        per_stream = 1 + self.options.pty * 2 + request.files_per_stream
+        per_rank = per_stream * len(self.options.streams) + (sys.platform == "linux")  # Linux also needs a pidfd
         host.make_room(
             more + sum(per_rank + (command.stdin == "pipe") for command in commands),
             may_raise_limit=request.may_raise_limit,
         )
 
     def _start_by_popen(self, command: RankCommand, environment: Environment, request: StartRequest) -> None:
-        options: dict[str, object] = {"env": environment.whole(command), "cwd": self.plan.cwd}
-        options |= (
-            {} if command.stdin == "null" else {"stdin": deferred.subprocess.PIPE if command.stdin == "pipe" else None}
-        )
-        options |= {"stderr": deferred.subprocess.STDOUT} if self.plan.merge_stderr else {}
-        options |= {"pass_fds": passed} if (passed := descriptors.named_by(command)) else {}
+        popen_options = {
+            "env": environment.whole(command),
+            "cwd": self.options.cwd,
+            "stdin": {"null": subprocess.DEVNULL, "pipe": subprocess.PIPE, "inherited": None}[command.stdin],
+            "stderr": subprocess.STDOUT if self.options.merge_stderr else subprocess.PIPE,
+            "pass_fds": descriptors.named_by(command),
+        }
         rank = request.reserve(command)
         try:
-            request.processes().spawn(rank, command.args, self.plan.pty, options)
+            request.processes.spawn(rank, command.args, self.options.pty, popen_options)
         except OSError as error:
             if rank.control:  # it did start, so the error is a sink's
                 raise

@@ -1,17 +1,18 @@
 """Where something else starts a launcher on each node, each starts its own node's share of the ranks."""
 
+from rankpump._launch.commands import Placement
 from rankpump._launch.local import TORCHS_PORT, Launcher
-from rankpump._launch.plan import Placement, Plan
+from rankpump._launch.options import JobOptions
+from rankpump._model.errors import KeywordError
 from rankpump._model.node import Node, node_by_master
 from rankpump._os import host
-from rankpump._util.checks import KeywordError
 
 
 class NodeLauncher(Launcher):
     node: Node
 
-    def __init__(self, plan: Plan, node: Node, host_name: str) -> None:
-        super().__init__(plan)
+    def __init__(self, options: JobOptions, node: Node, host_name: str) -> None:
+        super().__init__(options)
         self.node, self._host_name = node, host_name
 
     def placements(self, n: int | None) -> list[Placement]:
@@ -28,15 +29,15 @@ class NodeLauncher(Launcher):
 class PlacedLauncher(NodeLauncher):
     """For `nnodes` and `node_rank`."""
 
-    def __init__(self, plan: Plan, number: int, total: int) -> None:
-        if plan.max_restarts:
+    def __init__(self, options: JobOptions, number: int, total: int) -> None:
+        if options.max_restarts:
             raise KeywordError(
                 f"`max_restarts` cannot be used with `nnodes` {total}, since the nodes cannot restart together: "
                 "let the scheduler start the job again, or use torchrun --logs-specs rankpump"
             )
-        address = plan.master.address or plan.setting("MASTER_ADDR")
-        port = plan.master.port or plan.setting("MASTER_PORT") or TORCHS_PORT
-        super().__init__(plan, node_by_master(number, total, address or "", port), host.name())
+        address = options.master_addr or options.variable("MASTER_ADDR")
+        port = options.master_port or options.variable("MASTER_PORT") or TORCHS_PORT
+        super().__init__(options, node_by_master(number, total, address or "", port), host.name())
         if address == "":
             raise self._no_master()
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from shlex import join, quote
 
+from rankpump._launch.commands import RankCommand
 from rankpump._launch.environment import THREADS
-from rankpump._launch.plan import RankCommand
 from rankpump._os.watchdog_script import FUNCTIONS
 
 SSH_FAILED = 255

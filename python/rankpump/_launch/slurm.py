@@ -5,12 +5,13 @@ import re
 import socket
 import subprocess
 
+from rankpump._launch.commands import MASTER_PORTS
 from rankpump._launch.hosts import expand
 from rankpump._launch.nodes import NodeLauncher
-from rankpump._launch.plan import MASTER_PORTS, Plan
+from rankpump._launch.options import JobOptions
+from rankpump._model.errors import KeywordError
 from rankpump._model.node import Node
 from rankpump._os import host, slurm_step
-from rankpump._util.checks import KeywordError
 
 _SCONTROL_TIMEOUT = 30
 
@@ -34,19 +35,19 @@ def _first_node() -> str:
 
 
 class SlurmLauncher(NodeLauncher):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, options: JobOptions) -> None:
         nodes, tasks = _number("SLURM_STEP_NUM_NODES"), _number("SLURM_STEP_NUM_TASKS")
         if tasks != nodes:
             raise ValueError(
                 f"srun started {tasks} tasks on {nodes} nodes, but rankpump starts a node's ranks itself: "
                 "use `srun --ntasks-per-node=1`"
             )
-        if plan.max_restarts and nodes > 1:
+        if options.max_restarts and nodes > 1:
             raise KeywordError(
                 "the nodes of a Slurm step cannot restart together: loop over srun in place of `max_restarts`"
             )
         node = Node(_number("SLURM_NODEID"), nodes, slurm_step.name(), is_job_unique=True)
-        super().__init__(plan, node, os.environ.get("SLURMD_NODENAME") or host.name())
+        super().__init__(options, node, os.environ.get("SLURMD_NODENAME") or host.name())
 
     def _master_address(self) -> str:
         name, own_name = _first_node(), os.environ.get("SLURMD_NODENAME")

@@ -7,26 +7,27 @@ import os
 import random
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
 from rankpump._launch import descriptors, scripts
 from rankpump._launch.agent import LEASE, Agent
+from rankpump._launch.commands import MASTER_PORTS, Placement, RankCommand, commands_for
 from rankpump._launch.connection import ANSWER_TIMEOUT, Session, SessionSpec, cannot_start_on
 from rankpump._launch.connector import Connector
 from rankpump._launch.doubt import Doubt
 from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
 from rankpump._launch.hosts import Host, parse_file, parse_list, rank_counts
 from rankpump._launch.local import Launcher
-from rankpump._launch.plan import MASTER_PORTS, Placement, Plan, RankCommand
+from rankpump._launch.options import JobOptions
 from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.request import StartRequest
 from rankpump._launch.sharing import Master
+from rankpump._model.errors import KeywordError
 from rankpump._os.files import folder_as_typed
 from rankpump._os.host import name as own_host_name
 from rankpump._os.watchdog_script import limit_word
 from rankpump._pump.stopping import TIMEOUT_AFTER_SIGNAL
 from rankpump._state.rank_state import RankState
-from rankpump._util.checks import KeywordError
 from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Deadline
 
@@ -39,16 +40,11 @@ class SshLauncher(Launcher):
 
     is_remote = True
 
-    def __init__(
-        self,
-        plan: Plan,
-        hosts: str | Iterable[str] | None,
-        hostfile: str | os.PathLike[str] | None,
-        ssh: str | Sequence[str] | None,
-    ) -> None:
-        super().__init__(plan)
-        listed = parse_list(hosts or []) if hostfile is None else parse_file(hostfile)
-        if plan.pty:
+    def __init__(self, options: JobOptions) -> None:
+        super().__init__(options)
+        ssh = options.ssh
+        listed = parse_list(options.hosts or []) if options.hostfile is None else parse_file(options.hostfile)
+        if options.pty:
             raise KeywordError(
                 "`pty` cannot be used with hosts, by `hosts` or `hostfile`: "
                 "a remote terminal would merge stdout and stderr"
@@ -71,7 +67,7 @@ class SshLauncher(Launcher):
         return [Placement(rank, *place) for rank, place in enumerate(local)]
 
     def start(self, placements: list[Placement], request: StartRequest) -> None:
-        commands = self.plan.commands(placements)
+        commands = commands_for(placements, self.options, request.is_stdin_inherited)
         if bad := next((name for command in commands for name in command.env if not _SHELL_NAME.fullmatch(name)), None):
             raise ValueError(f"a remote shell cannot set a variable named {bad!r}")
         descriptors.refuse_unusable(commands, self.is_remote, request.attempt)
@@ -107,7 +103,7 @@ class SshLauncher(Launcher):
                 master_address=lambda: self._master_address_of(host_sessions, request),
                 master_port=lambda: random.SystemRandom().choice(MASTER_PORTS),
             )
-            shared = shared_variables(self.plan, world, commands)
+            shared = shared_variables(self.options, world, commands)
             for command in commands:
                 if not request.may_start_more():
                     return
@@ -161,13 +157,13 @@ class SshLauncher(Launcher):
                 raise cannot_start_on(name, scripts.SSH_FAILED, "the connection was lost before the ranks could start")
 
     def _spec(self, command: RankCommand, tokens: dict[str, str]) -> SessionSpec:
-        placement, plan = command.placement, self.plan
+        placement, options = command.placement, self.options
         host = self._hosts[placement.host or ""]
         # A host may know the folder by the user's name for it alone, as with an automounter, or by its real path.
-        folders = [os.path.join(base, plan.cwd or "") for base in (folder_as_typed(None), os.getcwd())]
-        if ".." in (plan.cwd or "").split(os.sep):
-            folders[0] = folder_as_typed(plan.cwd)  # a shell's `cd ..` does not follow links back as the system does
-        script = scripts.for_rank(tokens[host.name], folders, command, plan.merge_stderr)
+        folders = [os.path.join(base, options.cwd or "") for base in (folder_as_typed(None), os.getcwd())]
+        if ".." in (options.cwd or "").split(os.sep):
+            folders[0] = folder_as_typed(options.cwd)  # a shell's `cd ..` does not follow links back as the system does
+        script = scripts.for_rank(tokens[host.name], folders, command, options.merge_stderr)
         return SessionSpec(host, script, tokens[host.name])
 
     def _let_run(self, command: RankCommand, session: Session, shared: dict[str, str], request: StartRequest) -> None:
@@ -179,7 +175,7 @@ class SshLauncher(Launcher):
         agent.on_loss.append(control.give_up)
         self._ranks.append((rank, control))
         line = scripts.environment_line(DEFAULTS, shared | own_variables(command), command.placement.local_size)
-        request.processes().admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
+        request.processes.admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
         if command.stdin != "pipe":
             rank.handle.close_stdin()
         if not agent.is_connected():

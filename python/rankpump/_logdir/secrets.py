@@ -3,8 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
+from rankpump._logdir.format import codec
+
+_T = TypeVar("_T")
 MASK = "..."
 
 _SHORTEST_REPEATED = 6  # a shorter secret would match other words
@@ -59,18 +62,14 @@ class Secrets:
                 masked[place] = re.sub(r"^(\w+=).*", rf"\1{MASK}", word, flags=re.DOTALL)
         return list(map(self.mask_repeats, masked))
 
-    def mask_repeats(self, value: Any) -> Any:
-        """In a text, or in all the texts of some JSON."""
-        if not self._known:
-            return value
-        if isinstance(value, str):
-            for secret in self._known:
-                value = value.replace(secret, MASK)
-        elif isinstance(value, list | tuple):
-            return [self.mask_repeats(item) for item in value]
-        elif isinstance(value, dict):
-            return {name: self.mask_repeats(item) for name, item in value.items()}
-        return value
+    def mask_repeats(self, value: _T) -> _T:
+        """Masks the known secrets in a text, or in all the texts of a record."""
+        return codec.map_texts(self._mask_known, value) if self._known else value
+
+    def _mask_known(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+        return text
 
     def _mask_word(self, before: str, word: str) -> str:
         setting = _WHOLE_SETTING.fullmatch(word)

@@ -1,5 +1,7 @@
 """The exceptions that carry no result."""
 
+import re
+
 
 class Error(Exception):
     """The base of rankpump's own exceptions."""
@@ -31,3 +33,41 @@ class HandshakeError(Error):
     """The numbers of those ranks."""
     timed_out: bool
     """True if the time ran out, and False if a rank ended first."""
+
+
+class KeywordError(ValueError):
+    """Its message has keywords between backticks, so that the command can name its flags in their place."""
+
+    def with_flags(self) -> str:
+        return re.sub(r"`([a-z_]+)`", lambda found: "--" + found[1].replace("_", "-"), str(self))
+
+
+class StartError(OSError):
+    """A rank cannot be started. Each kind below is also the built-in error that a caller expects."""
+
+
+class ProgramNotFoundError(StartError, FileNotFoundError):
+    pass
+
+
+class ProgramDeniedError(StartError, PermissionError):
+    pass
+
+
+class HostUnreachableError(StartError, ConnectionError):
+    pass
+
+
+BAD_USAGE = 2
+_EXIT_STATUSES = {ProgramNotFoundError: 127, StartError: 126, HandshakeError: 1}  # the first two are a shell's
+
+
+def exit_status_for(error: BaseException) -> int:
+    """Gives the status of a job whose ranks did not start or get ready."""
+    return next((status for kind, status in _EXIT_STATUSES.items() if isinstance(error, kind)), BAD_USAGE)
+
+
+def cannot_start(error: OSError, program: str) -> StartError:
+    kinds = {FileNotFoundError: ProgramNotFoundError, PermissionError: ProgramDeniedError}
+    kind = next((ours for built_in, ours in kinds.items() if isinstance(error, built_in)), StartError)
+    return kind(error.errno, f"cannot start the program ({error.strerror})", program)

@@ -1,45 +1,36 @@
 """The one place that decides how a job has turned out. Every code, check, exit status and report follows from it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from rankpump._results.rank_result import RankResult
+from rankpump._model.evidence import Evidence
+from rankpump._model.sink import Sink
 
 Outcome = Literal["succeeded", "failed", "timed out", "stopped", "running", "unknown"]
 
 TIMED_OUT_CODE = 124
 
 
-def has_failed(rank: RankResult) -> bool:
-    """By itself, and not because it was stopped."""
-    return bool(rank.returncode) and not rank.stopped
-
-
-def has_unknown_exit(rank: RankResult) -> bool:
-    """It has ended by itself, and nobody knows with which code."""
-    return rank.returncode is None and not (rank.stopped or rank._running)
-
-
-def first_to_fail(ranks: Iterable[RankResult]) -> RankResult | None:
-    return min(filter(has_failed, ranks), key=lambda rank: rank._exit_order, default=None)
+def first_to_fail(ranks: Iterable[Evidence]) -> Evidence | None:
+    return min((rank for rank in ranks if rank.has_failed), key=lambda rank: rank.exit_order, default=None)
 
 
 class Tally(NamedTuple):
-    """How many of some ranks have come to each end but success."""
+    """Counts the ranks of a set that have not succeeded, by what became of them."""
 
-    first_failure: RankResult | None = None
+    first_failure: Evidence | None = None
     failed: int = 0
     running: int = 0
     unknown: int = 0
     stopped: int = 0
 
-    def including(self, ranks: Iterable[RankResult]) -> "Tally":
+    def including(self, ranks: Iterable[Evidence]) -> "Tally":
         added = list(ranks)
         return Tally(
             first_to_fail(filter(None, [self.first_failure, *added])),
-            self.failed + sum(map(has_failed, added)),
-            self.running + sum(rank._running for rank in added),
-            self.unknown + sum(map(has_unknown_exit, added)),
+            self.failed + sum(rank.has_failed for rank in added),
+            self.running + sum(rank.is_running for rank in added),
+            self.unknown + sum(rank.has_unknown_exit for rank in added),
             self.stopped + sum(rank.stopped for rank in added),
         )
 
@@ -54,26 +45,47 @@ class LauncherFacts(NamedTuple):
     is_unfinished: bool = False  # the job is not known to have run to its end, as when its launcher has died
 
 
-def decide(
-    launcher: LauncherFacts,
-    timed_out: bool,
-    ranks: Tally,
-    forgotten: Tally,
-    culprit: Callable[[], RankResult | None],
-) -> tuple[Outcome, int | None]:
+class JobEvidence(NamedTuple):
+    """All that is known of one attempt's ranks at one moment. `Result` documents the fields that it shows."""
+
+    ranks: Mapping[int, Evidence] = {}
+    tally: Tally = Tally()  # of those
+    forgotten: Tally = Tally()  # of the ranks that have left them
+    launcher: LauncherFacts = LauncherFacts()
+    complete: bool = False
+    lost: Mapping[Sink, int] = {}
+    timed_out: bool = False
+    hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
+    has_other_nodes: bool = False  # other launchers have the rest of the job's ranks
+    why_unfinished: str = ""  # if it comes from a log folder: what is missing from the record
+
+    def while_running(self) -> "JobEvidence":
+        """The same, from a launcher that will start more ranks."""
+        return self._replace(complete=False, launcher=self.launcher._replace(is_running=True))
+
+
+class Verdict(NamedTuple):
+    victims: list[Evidence]
+    culprit: Evidence | None = None
+    basis: Literal["failed", "printed its error", "never failed"] | None = None  # what the culprit did
+    is_certain: bool = False  # otherwise the culprit is only likely
+
+
+def decide(job: JobEvidence, culprit: Callable[[], Evidence | None]) -> tuple[Outcome, int | None]:
     """Gives the outcome and the code. The first rule that fits applies.
 
     `culprit` is asked only if several ranks have failed, since it has to read their errors.
     """
+    launcher, ranks, forgotten = job.launcher, job.tally, job.forgotten
     if launcher.is_running:
         return "running", None
     if launcher.signal:  # before any failure, since the same signal often reaches the ranks first
         return "stopped", 128 + launcher.signal
-    if timed_out:
+    if job.timed_out:
         return "timed out", TIMED_OUT_CODE
     if first := ranks.first_failure or forgotten.first_failure:
         at_fault = culprit() if ranks.failed > 1 else None
-        return "failed", (at_fault if at_fault and has_failed(at_fault) else first).returncode
+        return "failed", (at_fault if at_fault and at_fault.has_failed else first).returncode
     if launcher.error:
         return "failed", launcher.error_code
     if launcher.is_unfinished:

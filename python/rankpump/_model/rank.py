@@ -1,9 +1,8 @@
 """`Rank`, as its user sees it. _pump/rank.py has the implementation."""
 
+import subprocess
 from abc import ABC, abstractmethod
 from typing import Any, Literal
-
-from rankpump._util import deferred
 
 Milestone = Literal["end", "exit"]
 """A rank has exited when its process has gone. It has ended when its output is read too."""
@@ -19,8 +18,7 @@ class Rank(ABC):
     """
 
     __module__ = "rankpump"
-    _key = 0  # tells it from another rank of its pump that has had the same number
-    _is_forgotten = False
+    _key = 0
 
     @property
     @abstractmethod
@@ -34,7 +32,7 @@ class Rank(ABC):
 
     @property
     @abstractmethod
-    def process(self) -> "deferred.subprocess.Popen[Any] | None":
+    def process(self) -> subprocess.Popen[Any] | None:
         """Its `Popen`, or None for pipes and followed files.
 
         In a job, and for a worker of `multiprocessing`, it may be a stand-in that has only `args`, `pid`, `returncode`,
@@ -94,3 +92,8 @@ class Rank(ABC):
 
     def __repr__(self) -> str:
         return f"Rank(number={self.number}, label={self.label!r}, returncode={self.returncode})"
+
+
+def key_of(rank: Rank) -> int:
+    """Tells it from another rank of its pump that has had the same number."""
+    return rank._key

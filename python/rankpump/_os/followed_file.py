@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from rankpump._os import host
 from rankpump._os.files import open_to_read
+from rankpump._util.clock import CLOCK
 
 READ_SIZE = 256 << 10
 _FINGERPRINT_SIZE = 256
@@ -189,11 +190,11 @@ class FollowedFile:
         At the file's end that lasts until it is finished. Elsewhere they count as data after a while.
         """
         base = self._offset - start  # the file's offset of `data`
-        if self._hole_seen and time.monotonic() > self._hole_seen[0] + _HOLE_PATIENCE:
+        if self._hole_seen and CLOCK.now() > self._hole_seen[0] + _HOLE_PATIENCE:
             self._nuls_final_until, self._hole_seen = self._hole_seen[1], None
         if (hole := data.find(b"\0\0", max(start, self._nuls_final_until - base))) < 0:
             self._hole_seen = None
             return len(data)
         if not self._hole_seen and (base + len(data) < size or data[hole:].strip(b"\0")):
-            self._hole_seen = time.monotonic(), size
+            self._hole_seen = CLOCK.now(), size
         return hole

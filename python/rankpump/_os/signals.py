@@ -20,6 +20,9 @@ def _named(*names: str) -> list[int]:
 ENDING = _named("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 """They stop the job."""
 
+REQUEST_TO_END = "Ctrl-Break" if sys.platform == "win32" else "SIGTERM"
+"""What a stop begins with, for messages."""
+
 QUIT = _named("SIGQUIT")
 
 FORWARDED = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG", "SIGVTALRM", "SIGPROF", "SIGPWR", "SIGPOLL")
@@ -30,9 +33,23 @@ ABOUT_THE_PROCESS = _named("SIGKILL", "SIGSTOP", "SIGCONT")
 """No program acts on them, so they go to a rank's own process even if that is a shell."""
 
 
+_NAMES = {int(known): known.name for known in signal.Signals}
+
+
+def name(number: int) -> str:
+    return _NAMES.get(number, f"signal {number}")
+
+
 def short_name(number: int) -> str:
-    """As `kill -s` takes it on any host, whose numbers may differ from ours."""
-    return next((known.name.removeprefix("SIG") for known in signal.Signals if known == number), str(number))
+    """Names it as `kill -s` takes it on any host, whose numbers may differ from ours."""
+    return _NAMES.get(number, str(number)).removeprefix("SIG")
+
+
+def name_for_exit(code: int | None) -> str:
+    """Names the signal that killed a process, or that a shell says killed its program. Empty if there is none."""
+    if not code or (code > 0 and sys.platform == "win32"):
+        return ""
+    return _NAMES.get(-code if code < 0 else code - 128, "")
 
 
 def is_second_ctrl_c(number: int, first_at: float) -> bool:

@@ -100,13 +100,11 @@ class Closer:
 
     def _tell(self) -> None:
         behind = {sink for queue, sink in self._sinks.queues.items() if queue.empties_itself and queue.is_behind()}
-        if names := " and ".join(repr(sink) for sink in self._sinks.all if sink in behind):
+        if names := " and ".join(repr(sink) for sink in self._sinks.outlets if sink in behind):
             self._loop.warn(f"waiting{self._deadline.describe_left()} for {names} to take the last output")
 
     def _free(self) -> Steps[None]:
         self._loop.publish(Drained())
-        for sink in self._sinks.all:
-            sink._closing()
         yield from self._loop.on_helper("close", self._engine.close)
         self._stopper.kill_all()
         self._intake.exits.reap_all()

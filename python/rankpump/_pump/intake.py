@@ -129,8 +129,8 @@ class Intake:
 
     def withdraw(self, rank: RankState) -> None:
         self._numbering.free(rank.number)
-        for stream, sink in itertools.product(rank.streams.values(), self._sinks.all):
-            sink._withdraw(stream.facts)
+        for stream, outlet in itertools.product(rank.stream_facts(), self._sinks.outlets.values()):
+            outlet.withdraw(stream)
 
     def admit(
         self, rank: RankState, names: Iterable[str], take: Callable[[], Sources], then: Callable[[], None] | None = None

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from rankpump._results.rank_result import TAIL_SIZE
+from rankpump._model.evidence import TAIL_SIZE
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState, StreamState
 from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded, RankForgotten, RankTable

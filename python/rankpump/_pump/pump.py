@@ -19,6 +19,7 @@ from rankpump._pump.grace import GRACE
 from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
 from rankpump._results.result import Result
+from rankpump._sinks.events import AddingRanks
 from rankpump._state.facts import Stream
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Deadline, Steps, pause
@@ -243,7 +244,7 @@ class Pump:
 
         If a pump is still open when the interpreter exits, it stops the ranks that it has started, and closes.
         """
-        self._parts.close(checked_timeout("timeout", timeout))
+        self._parts.leaver.close(checked_timeout("timeout", timeout))
 
     def __enter__(self) -> Pump:
         self._parts.loop.check_open()
@@ -277,13 +278,13 @@ class Pump:
         raise TypeError("a Pump cannot go to another process: pass pump.initializer(), with the parentheses")
 
     def _leave(self, finishing: Steps[None] | None, error: BaseException | None) -> None:
-        self._parts.leave(finishing, error)
+        self._parts.leaver.leave(finishing, error)
         if finishing and not self._parts.loop.is_forked:
             self._parts.raise_new_failures()
 
     def _start(self, add_rank: Callable[[], Rank]) -> Rank:
         def work() -> Rank:
-            self._parts.sinks.before_adding()
+            self._parts.loop.publish(AddingRanks())
             return add_rank()
 
         return self._parts.starter.call(work)

@@ -88,7 +88,6 @@ class PumpRank(Rank):
                 raise StateError("a job's ranks cannot be forgotten: reconfigure() replaces them")
             if not self._state.ended:
                 raise StateError(f"rank {self.number} has not ended: wait() for it, or stop() it, before forget()")
-            self._is_forgotten = True
             self._table.forget(self._state)
 
         self._loop.call(remove)

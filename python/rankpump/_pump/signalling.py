@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Collection
 
-from rankpump._model.exit_codes import signal_name
+from rankpump._model.events import Signalled
 from rankpump._os import descendants, signals
 from rankpump._os.process import ProcessControl
 from rankpump._state.attempt import Attempt
@@ -31,7 +31,7 @@ class Signaller:
 
     def send_signal(self, number: int) -> Steps[None]:
         """It also reaches a job's ranks whose start is under way. They may be running, but are not in the table yet."""
-        self._loop.note("signal", signal=signal_name(number) or f"signal {number}", to="ranks")
+        self._loop.publish(Signalled(signals.name(number), "ranks", number, self._table.attempt.number))
         asked_at, attempt, known = time.monotonic(), self._table.attempt, self._table.ranks()
         was_filling = self._table.is_filling()
         yield from self._send_signal_to(known, number)

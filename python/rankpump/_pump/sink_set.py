@@ -1,17 +1,21 @@
-"""A pump's sinks and their queues: it tells the sinks what happens, and sums up what they have written and lost."""
+"""A pump's sinks and their queues: it opens them, routes streams to them, and sums up their writes and losses."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._engine.interface import Engine, Route
+from rankpump._model.node import Node
 from rankpump._model.sink import Sink
 from rankpump._results.result import Result, SinkError
-from rankpump._sinks.base import BaseSink
+from rankpump._sinks.base import BaseSink, FileWork, Outlet, PumpAccess, is_in_use, open_sink
+from rankpump._sinks.events import ResultTaken
 from rankpump._sinks.queue import QueueSpec, SinkQueue
 from rankpump._state.attempt import Attempt
-from rankpump._state.pump_loop import Noted, PumpLoop
+from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import StreamState
-from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded, RankForgotten, RankTable
+from rankpump._state.table import RankAdded, RankTable
 from rankpump._util.waiting import Condition, Steps, Until, pause
 
 _FILE_CHECK = 1.0
@@ -22,14 +26,14 @@ class SinkFailed:
 
     def __init__(self, sink: BaseSink, queue: SinkQueue) -> None:
         self.sink = sink
-        self.text = f"{sink!r} has failed, and loses the output from now on: {sink._describe_failure(queue)}"
+        self.text = f"{sink!r} has failed, and loses the output from now on: {queue.describe_failure()}"
 
 
 def unused_sinks(given: Sequence[Sink]) -> list[BaseSink]:
     for sink in given:
         if not isinstance(sink, BaseSink):
             raise TypeError(f"{sink!r} is not a sink, such as Console() or LogDir(path){_how_to_make_a_sink(sink)}")
-        if sink._given_host or given.count(sink) > 1:
+        if is_in_use(sink) or given.count(sink) > 1:
             raise ValueError(f"{sink!r} is in use already: a sink serves one pump or job")
     return cast(list[BaseSink], list(given))
 
@@ -50,7 +54,8 @@ def _how_to_make_a_sink(given: object) -> str:
 
 class SinkSet:
     def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable) -> None:
-        self.all: list[BaseSink] = []  # those that have been opened
+        self.outlets: dict[BaseSink, Outlet] = {}
+        self.files: dict[BaseSink, FileWork] = {}  # of the sinks that write files, which a restart waits for
         self.queues: dict[SinkQueue, BaseSink] = {}  # in the order of their numbers, each with its sink
         self._engine, self._loop, self._table = engine, loop, table
         self._final_lost: dict[Sink, int] | None = None
@@ -59,14 +64,16 @@ class SinkSet:
         self.tell_of_failure: Callable[[SinkFailed], object] = lambda event: loop.warn(event.text)
         loop.subscribe(SinkFailed, lambda event: self.tell_of_failure(event))
         loop.subscribe(RankAdded, self._on_added)
-        loop.subscribe(RankEnded, self._on_ended)
-        loop.subscribe(RankForgotten, self._on_forgotten)
-        loop.subscribe(Noted, self._on_noted)
-        loop.subscribe(AttemptReplaced, self._on_replaced)
         loop.run_in_background(self._watch_files())
 
-    def open_queue(self, sink: BaseSink, spec: QueueSpec) -> SinkQueue:
-        """On the thread that makes the pump."""
+    def open(self, sink: BaseSink, max_line: int, node: Node | None, follows_prompts: bool) -> None:
+        open_queue = functools.partial(self._open_queue, sink)
+        pump = PumpAccess(self._loop, self._table, self._engine, open_queue, max_line, node, follows_prompts)
+        self.outlets[sink] = outlet = open_sink(sink, pump)
+        if outlet.files:
+            self.files[sink] = outlet.files
+
+    def _open_queue(self, sink: BaseSink, spec: QueueSpec) -> SinkQueue:
         queue: SinkQueue = SinkQueue(
             self._engine, spec, self._loop.post, lambda: self._loop.publish(SinkFailed(sink, queue))
         )
@@ -77,30 +84,13 @@ class SinkSet:
 
     def add_routes(self, stream: StreamState, routes: list[Route]) -> None:
         """On the starter. It appends, so that after an error the caller has the files that were opened until then."""
-        for sink in self.all:
-            if sink._selects(stream.facts):
-                stream.kept_for_sinks = max(stream.kept_for_sinks, sink._bytes_to_keep)
-                if route := sink._route(stream.facts):
-                    routes.append(route)
-                    stream.log = sink._log_path(stream.facts) or stream.log
+        for outlet in self.outlets.values():
+            if outlet.choice.has_stream(stream.facts) and (route := outlet.route(stream)):
+                routes.append(route)
 
-    def before_adding(self) -> None:
-        """On the starter."""
-        for sink in self.all:
-            sink._before_adding()
-
-    def say(self, text: str, stream: str) -> None:
-        self._loop.note("message", text=text)
-        for sink in self.all:
-            sink._say(text, stream)
-
-    def show_through_filters(self, rank: tuple[int, int] | None) -> None:
-        for sink in self.all:
-            sink._show_through_filters(rank)
-
-    def are_written(self, only_durable: bool = False) -> Condition:
+    def are_written(self, only_files: bool = False) -> Condition:
         """A condition that holds once all that the queues have been given until now is written."""
-        chosen = (queue for queue, sink in self.queues.items() if sink._is_durable or not only_durable)
+        chosen = (queue for queue, sink in self.queues.items() if sink in self.files or not only_files)
         marks = [(queue, queue.mark()) for queue in chosen if queue.empties_itself]
         return lambda: all(queue.has_reached(position) for queue, position in marks)
 
@@ -110,7 +100,7 @@ class SinkSet:
     def lost(self) -> dict[Sink, int]:
         if self._final_lost is not None:
             return dict(self._final_lost)
-        lost: dict[Sink, int] = {sink: count for sink in self.all if (count := sink._lost_in_files())}
+        lost: dict[Sink, int] = {sink: count for sink, work in self.files.items() if (count := work.count_lost())}
         for queue, sink in self.queues.items():
             if count := queue.lost():
                 lost[sink] = lost.get(sink, 0) + count
@@ -123,7 +113,7 @@ class SinkSet:
     def error(self, result: Result) -> SinkError | None:
         if not (failed := self.failed()):
             return None
-        causes = {self.queues[queue]: self.queues[queue]._describe_failure(queue) for queue in reversed(failed)}
+        causes = {self.queues[queue]: queue.describe_failure() for queue in reversed(failed)}
         lines = (f"{sink!r} failed and lost {result.lost.get(sink, 0):,} bytes: {why}" for sink, why in causes.items())
         error = SinkError("\n".join(lines))
         error.sink, error.result, error.__cause__ = self.queues[failed[0]], result, failed[0].error
@@ -131,9 +121,9 @@ class SinkSet:
 
     def check_files(self, is_final: bool) -> Steps[None]:
         if (yield from self._await_turn_at_files()):
-            yield from self._work_at_files(lambda sink: sink._check_files(is_final))
+            yield from self._work_at_files(lambda work: work.check(is_final))
 
-    def store(self, attempt: Attempt, is_final: bool = True, is_last: bool = False) -> Steps[Result | None]:
+    def store(self, attempt: Attempt, is_final: bool = True, is_last: bool = False) -> Steps[Diagnosis | None]:
         """Gives the attempt's result to the sinks that store one. If there are any, it returns that result.
 
         `is_final` is false when more ranks have begun to run, and `is_last` is true at the close.
@@ -143,26 +133,23 @@ class SinkSet:
         if not is_final and self._is_verdict_stored:  # a newer verdict has come first
             return None
         attempt.is_settled |= is_last
-        result, self._is_verdict_stored = attempt.result(self.lost()), is_final
-        for sink in self._durable() if is_final else ():
-            sink._result_taken(result, attempt.number)
-        stored = result if is_final else result._while_running()
-        yield from self._work_at_files(lambda sink: sink._store(stored, attempt.number, is_final))
-        return result
-
-    def _durable(self) -> list[BaseSink]:
-        return [sink for sink in self.all if sink._is_durable]
+        diagnosis, self._is_verdict_stored = attempt.diagnosis(self.lost()), is_final
+        if is_final:
+            self._loop.publish(ResultTaken(diagnosis, attempt.number))
+        stored = diagnosis if is_final else Diagnosis(diagnosis.job.while_running())
+        yield from self._work_at_files(lambda work: work.store and work.store(stored, attempt.number, is_final))
+        return diagnosis
 
     def _await_turn_at_files(self) -> Steps[bool]:
         """False if there is nothing to do there."""
         yield Until(lambda: not self._is_file_work_running)
-        return bool(self._durable()) and not (self._loop.is_closed or self._loop.crash)
+        return bool(self.files) and not (self._loop.is_closed or self._loop.crash)
 
-    def _work_at_files(self, work: Callable[[BaseSink], None]) -> Steps[None]:
+    def _work_at_files(self, do: Callable[[FileWork], object]) -> Steps[None]:
         def work_for_all() -> None:
             try:
-                for sink in self._durable():
-                    work(sink)
+                for work in self.files.values():
+                    do(work)
             finally:
                 self._is_file_work_running = False  # here, since these steps are dropped if their caller is interrupted
 
@@ -173,7 +160,7 @@ class SinkSet:
         yield from self.store(self._table.attempt, is_final=False)
 
     def _watch_files(self) -> Steps[None]:
-        while (yield Until(lambda: self._table.open_streams and self._durable() and not self._loop.is_closing)):
+        while (yield Until(lambda: self._table.open_streams and self.files and not self._loop.is_closing)):
             yield from pause(_FILE_CHECK)
             if not self._loop.is_closing:
                 yield from self.check_files(is_final=False)
@@ -182,24 +169,3 @@ class SinkSet:
         if self._is_verdict_stored:
             self._is_verdict_stored = False
             self._loop.run_in_background(self._withdraw_verdict())
-        rank, streams = event.rank.facts(), [stream.facts for stream in event.rank.streams.values()]
-        for sink in self.all:
-            sink._added(rank, streams)
-
-    def _on_ended(self, event: RankEnded) -> None:
-        rank = event.rank.facts()
-        for sink in self.all:
-            sink._ended(rank, event.rank.result)
-
-    def _on_forgotten(self, event: RankForgotten) -> None:
-        rank, streams = event.rank.facts(), [stream.facts for stream in event.rank.streams.values()]
-        for sink in self.all:
-            sink._forgotten(rank, streams, event.rank.result)
-
-    def _on_noted(self, event: Noted) -> None:
-        for sink in self.all:
-            sink._note(event.name, event.fields)
-
-    def _on_replaced(self, event: AttemptReplaced) -> None:
-        for sink in self.all:
-            sink._attempt_replaced(event.earlier)

@@ -4,23 +4,19 @@ Commands for that thread go through the pump's loop. That keeps them in order wi
 gets no earlier input. It also keeps the user's thread away from the lock that waking the stdin thread takes.
 """
 
-from __future__ import annotations
-
 import io
 import itertools
 import os
 import sys
 from collections.abc import Callable
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from rankpump._model.errors import StateError
+from rankpump._pump.feeder import ChooseReader, Feeder, Forwarder
 from rankpump._state.pump_loop import Drained, Forked, PumpLoop
+from rankpump._state.rank_input import RankInput
 from rankpump._state.table import RankEnded
 from rankpump._util.threads import Reply
-
-if TYPE_CHECKING:
-    from rankpump._pump.feeder import ChooseReader, Feeder, Forwarder
-    from rankpump._state.rank_input import RankInput
 
 # A send waits for the stdin thread if it is this large, or after this many that did not. So input cannot pile up.
 _LARGE_SEND, _MOST_UNCONFIRMED = 64 << 10, 64
@@ -103,8 +99,6 @@ class Stdin:
 
     def _start_feeder(self) -> Feeder:
         if not self._feeder:
-            from rankpump._pump.feeder import Feeder  # deferred: most jobs give their ranks no input
-
             self._feeder = Feeder(self._loop)
             if self._is_closed:  # the close has come meanwhile, and may have missed the new thread
                 self._close()

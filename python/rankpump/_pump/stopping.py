@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable
 from types import EllipsisType
 
+from rankpump._model.events import StopBegan
 from rankpump._os import descendants, signals
 from rankpump._os.process import ProcessControl
 from rankpump._pump.grace import Grace
@@ -121,7 +122,7 @@ class Stopper:
         # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
         piped = [rank for rank in ranks if rank.terminate and not rank.exited]
         if running := mark_stopped(list(fresh)) + self._terminate_piped(piped):
-            self._loop.note("stop", ranks=[rank.number for rank in running])
+            self._loop.publish(StopBegan([rank.number for rank in running]))
         if piped:
             self._loop.run_in_background(self._give_up_on_piped(piped, self._seconds(timeout)))
         self._stops |= fresh

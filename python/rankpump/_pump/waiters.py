@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
+from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._model.rank import Milestone, Rank
 from rankpump._os import signals
 from rankpump._pump.exits import ExitWatcher
@@ -114,16 +115,16 @@ class Waiters:
 
     def final_result(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
         yield from self.until_done(attempt, deadline)
-        result = (yield from self._sinks.store(attempt)) or self.snapshot(attempt)
+        result = Result((yield from self._sinks.store(attempt)) or self.diagnosis(attempt))
         self._failures_raised = len(self._sinks.failed())
         if error := self._sinks.error(result):
             raise error
         return result
 
-    def snapshot(self, attempt: Attempt) -> Result:
+    def diagnosis(self, attempt: Attempt) -> Diagnosis:
         if self._loop.is_closed:
             self._exits.reap_all()
-        return attempt.result(self._sinks.lost())
+        return attempt.diagnosis(self._sinks.lost())
 
     def has_unraised_failure(self) -> bool:
         return len(self._sinks.failed()) > self._failures_raised

@@ -1,146 +1,95 @@
-"""What the sinks share: their options, and the calls that a pump makes on them."""
+"""What the sinks share: their options, what they get from their pump, and what they hand it in return."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
-from rankpump._engine.interface import EVERYTHING, Route
+from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._engine.interface import EVERYTHING, Route, TextHelpers
 from rankpump._model.errors import StateError
+from rankpump._model.node import Node
 from rankpump._model.sink import Sink
-from rankpump._results.rank_result import RankResult
-from rankpump._results.result import Result
-from rankpump._sinks.host import PumpAccess
 from rankpump._sinks.line import Origin
 from rankpump._sinks.queue import QueueSpec, SinkQueue
-from rankpump._sinks.selection import Ranks, Selection, Streams, numbers_and_labels, stream_names
-from rankpump._state.attempt import Attempt
-from rankpump._state.facts import RankFacts, StreamFacts
+from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, choose_streams
+from rankpump._state.facts import StreamFacts
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import StreamState
+from rankpump._state.table import RankTable
 from rankpump._util import checks
-from rankpump._util.waiting import Caller
 
 Overflow = Literal["spill", "block", "drop"]
-
 SPILL_LIMIT = 1 << 30
 SMALLEST_LOG_LIMIT = 1000
 
 
+class PumpAccess(NamedTuple):
+    """All that a sink sees of its pump. It hears what happens by `loop.subscribe`, and its state is the loop's too."""
+
+    loop: PumpLoop
+    table: RankTable
+    engine: TextHelpers
+    open_queue: Callable[[QueueSpec], SinkQueue]
+    max_line: int
+    node: Node | None = None
+    follows_prompts: bool = False  # the input goes to whichever rank shows a prompt
+
+
+class FileWork(NamedTuple):
+    """The calls on a sink that writes files. `check` and `store` may block: they come from a helper, one at a time."""
+
+    check: Callable[[bool], object]
+    """Called now and then while ranks run, and with True before each result."""
+    count_lost: Callable[[], int]
+    """Gives the bytes that were written and then deleted. Any thread may call it."""
+    store: Callable[[Diagnosis, int, bool], None] | None = None
+    """Gets an attempt's result and number: with True after each wait and at the close, with False when ranks start."""
+
+
+class Outlet(NamedTuple):
+    """All that a pump sees of an open sink. The two functions run on the thread that starts ranks, and may block."""
+
+    choice: StreamChoice
+    route: Callable[[StreamState], Route | None]
+    """Gets each new stream that is chosen, and gives its way into the sink's queue, if the sink has one."""
+    withdraw: Callable[[StreamFacts], object] = lambda stream: None
+    """The stream was not added after all."""
+    needs_low_latency: bool = True
+    """A person or the launcher's own code may be waiting for the next line. Files and pipes can take longer."""
+    files: FileWork | None = None
+    files_per_stream: int = 0
+
+
 class BaseSink(Sink):
-    """A sink overrides the calls that it needs. They have underscores because users must not see them."""
-
-    _bytes_to_keep = 0
-    """How many of each selected stream's last bytes the engine must keep for it."""
-    _files_per_stream = 0
-    _is_durable = False
-    """It writes files, which a restart waits for. Only such a sink gets `_check_files` and `_store`."""
-
     def __init__(self, ranks: Ranks, streams: Streams) -> None:
-        self._given_host: PumpAccess | None = None
-        self._ranks, self._streams = numbers_and_labels(ranks), stream_names(streams)
-        self._stderr_ranks = self._ranks
+        self._choice = choose_streams(ranks, streams)
+        self._given_pump: PumpAccess | None = None
 
     @property
-    def _host(self) -> PumpAccess:
-        if self._given_host is None:
+    def _pump(self) -> PumpAccess:
+        if self._given_pump is None:
             raise StateError(f"{self!r} has not been given to a pump or a job yet")
-        return self._given_host
+        return self._given_pump
 
-    def _selects_rank(self, number: int, label: str) -> bool:
-        return self._ranks is None or number in self._ranks or label in self._ranks
+    def _open(self) -> Outlet:
+        """Opens its queues and subscribes to the events that it needs, on the thread that makes the pump."""
+        raise NotImplementedError
 
-    def _selects(self, stream: StreamFacts) -> bool:
-        return self._selects_stream(stream.rank.number, stream.rank.label, stream.name)
 
-    def _selects_stream(self, number: int, label: str, stream: str) -> bool:
-        ranks = self._stderr_ranks if stream == "stderr" else self._ranks
-        return stream in self._streams and (ranks is None or number in ranks or label in ranks)
+# Users must not see these three calls, so they are no methods.
 
-    # On the thread that makes the pump:
 
-    def _open(self) -> None:
-        """It has been given its host."""
+def is_in_use(sink: BaseSink) -> bool:
+    return sink._given_pump is not None
 
-    def _needs_low_latency(self) -> bool:
-        """A person or the launcher's own code may be waiting for its next line. Files and pipes can take longer."""
-        return not self._is_durable
 
-    # On the thread that starts ranks, where a call may block or fail:
+def open_sink(sink: BaseSink, pump: PumpAccess) -> Outlet:
+    sink._given_pump = pump
+    return sink._open()
 
-    def _before_adding(self) -> None:
-        """One rank, or all of a job's, are about to be added."""
 
-    def _route(self, stream: StreamFacts) -> Route | None:
-        """A selected stream is being added. Returns its way into the sink's queue, if the sink has one."""
-        return None
-
-    def _withdraw(self, stream: StreamFacts) -> None:
-        """The stream was not added after all."""
-
-    def _log_path(self, stream: StreamFacts) -> str | None:
-        """The file that it writes a routed stream to, for the report to name."""
-        return None
-
-    def _sample_prefix(self, stream: StreamFacts) -> str:
-        """What it puts before a selected stream's lines, with any time of day."""
-        return ""
-
-    # On the pump's loop, where no call may block:
-
-    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
-        """A rank, selected or not, is now being read."""
-
-    def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
-        """A rank has exited, and its streams are read."""
-
-    def _forgotten(self, rank: RankFacts, streams: Sequence[StreamFacts], result: Callable[[], RankResult]) -> None:
-        """It has left the pump, and another rank may get its number. Its last output may still be in the queue."""
-
-    def _result_taken(self, result: Result, attempt: int) -> None:
-        """It is about to be stored, with `is_final`. No rank has been added or forgotten since it was made."""
-
-    def _note(self, name: str, fields: dict[str, object]) -> None:
-        """Something has happened that a log folder records, such as a stop or a warning."""
-
-    def _say(self, text: str, stream: str) -> None:
-        """The launcher has a line of its own, for the consoles. Any thread may call this one."""
-
-    def _show_through_filters(self, rank: tuple[int, int] | None) -> None:
-        """The rank with this attempt and number has the launcher's input now, so a console must show it."""
-
-    def _attempt_replaced(self, earlier: Attempt) -> None:
-        """A job's ranks have all ended, and the host has a new attempt."""
-
-    def _check_waiters(self, waiters: Sequence[Caller]) -> None:
-        """These callers are waiting for ranks. A sink that they alone could empty must not keep those ranks paused."""
-
-    def _unread(self) -> object:
-        """None unless it has lines that its user has yet to take. Otherwise a value that changes as they are taken."""
-        return None
-
-    def _terminals(self) -> list[int]:
-        """The descriptors of the terminals that it draws on."""
-        return []
-
-    def _may_have_earlier_run(self) -> bool:
-        """Before it is opened."""
-        return False
-
-    def _describe_failure(self, queue: SinkQueue) -> str:
-        error = queue.error
-        return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)
-
-    def _closing(self) -> None:
-        """The engine is about to close, so a thread of the sink's own must end."""
-
-    # On a helper thread, one call at a time:
-
-    def _check_files(self, is_final: bool) -> None:
-        """Called now and then while ranks run, and with `is_final` before each result."""
-
-    def _store(self, result: Result, attempt: int, is_final: bool) -> None:
-        """Called with `is_final` after each wait and at the close, and without it when ranks begin to run."""
-
-    def _lost_in_files(self) -> int:
-        """The bytes that were written and then deleted. Any thread may ask."""
-        return 0
+def free_sink(sink: BaseSink) -> None:
+    """Lets another pump have it, since the one that it was given to never came to read a rank."""
+    sink._given_pump = None
 
 
 class QueuedSink(BaseSink):
@@ -153,7 +102,6 @@ class QueuedSink(BaseSink):
 class PulledSink(QueuedSink):
     """A sink whose records Python takes from the engine and turns into `Line`s."""
 
-    _queue: SinkQueue
     _form = "lines"
 
     def __init__(
@@ -163,10 +111,11 @@ class PulledSink(QueuedSink):
         self._selection, self._spec = selection, self._spec._replace(python_filter=selection.python_filter)
         self._origins: dict[int, Origin] = {}  # by tag, until the stream's end has been taken
 
-    def _route(self, stream: StreamFacts) -> Route:
-        rank, encoding = stream.rank, self._selection.encoding
-        self._origins[stream.key] = Origin(rank.number, stream.name, rank.attempt, encoding, label=rank.label)
-        return self._selection.route(self._queue.number, stream.key, self._form)
+    def _open_queue(self, spec: QueueSpec) -> Outlet:
+        self._queue = self._pump.open_queue(spec)
+        return Outlet(self._choice, self._route, lambda stream: self._origins.pop(stream.key, None))
 
-    def _withdraw(self, stream: StreamFacts) -> None:
-        self._origins.pop(stream.key, None)
+    def _route(self, stream: StreamState) -> Route:
+        (key, name, rank), encoding = stream.facts, self._selection.encoding
+        self._origins[key] = Origin(rank.number, name, rank.attempt, encoding, label=rank.label)
+        return self._selection.route(self._queue.number, key, self._form)

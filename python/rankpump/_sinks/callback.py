@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from rankpump._engine.interface import Record
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
+from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink
 from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.line import Block, Chunk, Line, Origin, Split
-from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 from rankpump._text.kinds import BYTES, END, LINES, MESSAGE
 from rankpump._util import checks
@@ -76,12 +75,9 @@ class Callback(PulledSink):
     def __repr__(self) -> str:
         return f"Callback({getattr(self._function, '__qualname__', None) or repr(self._function)})"
 
-    def _open(self) -> None:
-        calls = Calls(self._function, self._origins, self._host.engine.split_lines)
-        self._queue = self._host.open_queue(self._spec._replace(consumer=calls))
-
-    def _describe_failure(self, queue: SinkQueue) -> str:
-        return repr(queue.error)
+    def _open(self) -> Outlet:
+        calls = Calls(self._function, self._origins, self._pump.engine.split_lines)
+        return self._open_queue(self._spec._replace(consumer=calls, describe_error=repr))
 
 
 class Calls(Consumer):

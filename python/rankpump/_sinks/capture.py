@@ -3,10 +3,12 @@
 from rankpump._engine.interface import EVERYTHING
 from rankpump._model.rank import Rank
 from rankpump._results.result import only_number
-from rankpump._sinks.base import BaseSink
+from rankpump._sinks.base import BaseSink, Outlet
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._state.attempt import Attempt
 from rankpump._state.facts import STREAMS
+from rankpump._state.rank_state import StreamState
+from rankpump._state.table import AttemptReplaced
 from rankpump._util import checks
 
 
@@ -33,27 +35,34 @@ class Capture(BaseSink):
         """What has been read from the rank's stderr so far."""
         return self._read(rank, "stderr")
 
+    def _open(self) -> Outlet:
+        self._pump.loop.subscribe(AttemptReplaced, lambda event: self._keep_bytes_of(event.earlier))
+        return Outlet(self._choice, self._have_engine_keep)
+
+    def _have_engine_keep(self, stream: StreamState) -> None:
+        stream.kept_for_sinks = max(stream.kept_for_sinks, self._bytes_to_keep)
+
     def _read(self, rank: int | str | Rank, stream: str) -> bytes:
-        return self._host.loop.call(lambda: self._bytes_until(self._host.table.attempt, self._number_of(rank), stream))
+        return self._pump.loop.call(lambda: self._bytes_until(self._pump.table.attempt, self._number_of(rank), stream))
 
     def _number_of(self, rank: int | str | Rank) -> int:
         """On the pump's loop. Raises `KeyError` for a forgotten rank, and for a label that no rank has, or several."""
         if isinstance(rank, str):
-            return only_number(rank, self._host.table.attempt.numbers_of(rank))
-        if isinstance(rank, Rank) and rank._is_forgotten:
+            return only_number(rank, self._pump.table.attempt.numbers_of(rank))
+        if isinstance(rank, Rank) and not self._pump.table.attempt.has(rank):
             raise KeyError(f"{rank!r} has been forgotten")
         return rank.number if isinstance(rank, Rank) else rank
 
     def _bytes_until(self, attempt: Attempt, number: int, stream: str) -> bytes:
-        is_present = number in attempt.numbers and self._selects_rank(number, attempt.label_of(number))
+        is_present = number in attempt.numbers and self._choice.has_rank(number, attempt.label_of(number))
         if not is_present and (number, stream) not in self._earlier:
             raise KeyError(f"this capture has no rank {number!r}")
         data = self._earlier.get((number, stream), b"")
-        if is_present and stream in self._streams:
+        if is_present and stream in self._choice.streams:
             data += attempt.kept_bytes(number, stream, self._bytes_to_keep)
         return data[max(0, len(data) - self._bytes_to_keep) :]
 
-    def _attempt_replaced(self, earlier: Attempt) -> None:
+    def _keep_bytes_of(self, earlier: Attempt) -> None:
         for number in earlier.numbers:
-            for stream in STREAMS if self._selects_rank(number, earlier.label_of(number)) else ():
+            for stream in STREAMS if self._choice.has_rank(number, earlier.label_of(number)) else ():
                 self._earlier[number, stream] = self._bytes_until(earlier, number, stream)

@@ -8,12 +8,13 @@ from rankpump._engine.interface import Mishap, Record, Route
 from rankpump._engine.turns import turn_for
 from rankpump._os import files
 from rankpump._os.files import identify
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, QueuedSink
+from rankpump._sinks.base import SPILL_LIMIT, FileWork, Outlet, Overflow, QueuedSink
 from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 from rankpump._state.facts import StreamFacts
+from rankpump._state.pump_loop import Drained
 from rankpump._text.format import json_lines
 from rankpump._text.kinds import END, LINES, MESSAGE, REDRAW
 
@@ -22,7 +23,6 @@ class JsonLog(QueuedSink):
     """Appends an object for each line, with its time, attempt, rank, stream, text and end."""
 
     __module__ = "rankpump"
-    _is_durable = True
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class JsonLog(QueuedSink):
     def __repr__(self) -> str:
         return f"JsonLog({self._given!r})"
 
-    def _open(self) -> None:
+    def _open(self) -> Outlet:
         try:
             shared = files.copy_of_our_output(self._path)
             descriptor = shared or files.open_to_append(self._path)
@@ -59,14 +59,17 @@ class JsonLog(QueuedSink):
             spec = self._spec._replace(consumer=self._transcoder, python_filter=self._selection.python_filter)
         # A pipe that has failed will not recover, and in our own output we must take nothing back.
         is_own_file = not shared and files.descriptor_named(self._path) is None and stat.S_ISREG(log.opened.st_mode)
-        self._queue = self._host.open_queue(spec._replace(on_mishap=self._on_mishap) if is_own_file else spec)
-        self._files = LogFiles(self._queue, self._host.loop.warn)
+        self._queue = self._pump.open_queue(spec._replace(on_mishap=self._on_mishap) if is_own_file else spec)
+        self._files = LogFiles(self._queue, self._pump.loop.warn)
         if is_own_file:
             self._files.add(log)
             if self._transcoder:
                 self._transcoder.queue = self._queue
         if self._was_cut_short():
             self._queue.put(b"\n")
+        self._pump.loop.subscribe(Drained, lambda _: self._files.close())
+        work = FileWork(self._files.check, lambda: self._files.lost)
+        return Outlet(self._choice, lambda stream: self._route(stream.facts), needs_low_latency=False, files=work)
 
     def _on_mishap(self, mishap: Mishap) -> None:
         if error := mishap[-1]:
@@ -77,15 +80,6 @@ class JsonLog(QueuedSink):
             self._transcoder.redirect(descriptor)
         else:
             self._queue.replace_file(0, descriptor)
-
-    def _closing(self) -> None:
-        self._files.close()
-
-    def _check_files(self, is_final: bool) -> None:
-        self._files.check(is_final)
-
-    def _lost_in_files(self) -> int:
-        return self._files.lost
 
     def _was_cut_short(self) -> bool:
         """An earlier run that met a full disk may have left half an object, which must not swallow our first."""

@@ -5,10 +5,9 @@ import logging
 from collections import defaultdict
 
 from rankpump._engine.interface import Record
-from rankpump._sinks.base import SPILL_LIMIT, Overflow, PulledSink
+from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink
 from rankpump._sinks.callback import Calls
 from rankpump._sinks.line import Line
-from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, RecordFilter, Selection, Streams, Texts
 from rankpump._text.kinds import END, LINES, MESSAGE
 from rankpump._text.throttle import CURSOR_UP, Throttle
@@ -56,12 +55,10 @@ class Logging(PulledSink):
     def __repr__(self) -> str:
         return f"Logging({self._logger.name!r})"
 
-    def _open(self) -> None:
-        calls = Calls(self._log, self._origins, self._host.engine.split_lines)
-        self._queue = self._host.open_queue(self._spec._replace(consumer=calls, python_filter=self._without_redraws))
-
-    def _describe_failure(self, queue: SinkQueue) -> str:
-        return repr(queue.error)
+    def _open(self) -> Outlet:
+        calls = Calls(self._log, self._origins, self._pump.engine.split_lines)
+        spec = self._spec._replace(consumer=calls, python_filter=self._without_redraws, describe_error=repr)
+        return self._open_queue(spec)
 
     def _without_redraws(self, records: list[Record]) -> list[Record]:
         kept: list[Record] = []

@@ -12,6 +12,10 @@ from rankpump._sinks.consumer import Consumer
 from rankpump._text.kinds import MESSAGE
 
 
+def describe_error(error: BaseException) -> str:
+    return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)
+
+
 class QueueSpec(NamedTuple):
     """The engine writes a `destination`, a thread feeds a `consumer`, and with neither the sink calls `take`."""
 
@@ -26,6 +30,7 @@ class QueueSpec(NamedTuple):
     """Filters the records that are taken, for what the engine cannot filter, such as patterns."""
     on_mishap: Callable[[Mishap], None] | None = None
     """Called on the pump's loop. If it is given, a write that fails does not end the queue."""
+    describe_error: Callable[[BaseException], str] = describe_error
 
 
 class SinkQueue:
@@ -51,10 +56,14 @@ class SinkQueue:
         self.error: BaseException | None = None
         self.failed_tag: int | None = None
         self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
-        self._python_filter, self._on_mishap = spec.python_filter, spec.on_mishap
-        self._handing_over = threading.Lock()  # so that a batch is counted either as in hand or as lost, never both
+        self._python_filter, self._on_mishap, self._describe_error = (
+            spec.python_filter,
+            spec.on_mishap,
+            spec.describe_error,
+        )
+        self._handing_over = threading.Lock()  # so that a batch is counted either as undelivered or as lost, never both
         self._has_dropped_all = False
-        self._lost_in_hand = self._lost_in_gaps = 0  # by its consumer
+        self._lost_undelivered = self._lost_in_gaps = 0  # by its consumer
         self._handed_size = self._handed_weight = 0  # of labelled lines: with the labels, and without
         self._lost_when_closed: int | None = None
 
@@ -110,7 +119,7 @@ class SinkQueue:
     def lost(self) -> int:
         if self._lost_when_closed is not None:
             return self._lost_when_closed
-        return self._engine.progress(self.number, None)[2] + self._lost_in_hand + self._lost_in_gaps
+        return self._engine.progress(self.number, None)[2] + self._lost_undelivered + self._lost_in_gaps
 
     @property
     def has_dropped_all(self) -> bool:
@@ -121,6 +130,9 @@ class SinkQueue:
     def was_given_up(self) -> bool:
         """Its backlog was dropped for being slow: it has not failed, and its user has not closed it."""
         return self._has_dropped_all and not self.error and self._lost_when_closed is None
+
+    def describe_failure(self) -> str:
+        return self._describe_error(self.error) if self.error else ""
 
     def refuse_new(self, error: BaseException | None = None) -> None:
         """Counts all that comes from now on as lost. What it holds can still be taken."""
@@ -135,9 +147,9 @@ class SinkQueue:
             if not self._has_dropped_all:
                 self._has_dropped_all = True
                 self._engine.detach(self.number, True)
-                self._lost_in_hand = self._consumer.give_up() if self._consumer else 0
+                self._lost_undelivered = self._consumer.give_up() if self._consumer else 0
                 if self._handed_size:
-                    self._lost_in_hand = math.ceil(self._lost_in_hand * self._handed_weight / self._handed_size)
+                    self._lost_undelivered = math.ceil(self._lost_undelivered * self._handed_weight / self._handed_size)
 
     def close_unread(self) -> None:
         """Its user wants no more, so nothing more counts as lost."""
@@ -156,7 +168,7 @@ class SinkQueue:
         self._post(record)
 
     def skip(self, tag: int, offset: int, size: int, error: OSError) -> None:
-        """For its consumer, whose file has refused so many of the bytes in hand."""
+        """Counts a gap. Its consumer calls it, when a file has refused so many of its undelivered bytes."""
         assert self._consumer
         with self._handing_over:
             if not self._has_dropped_all:
@@ -198,7 +210,7 @@ class SinkQueue:
                     self._handed_size += size
                     self._handed_weight += weight
                 if self._has_dropped_all:
-                    self._lost_in_hand += weight
+                    self._lost_undelivered += weight
                     return
                 consumer.undelivered_bytes = size
             consumer.deliver(records)

@@ -4,11 +4,11 @@ import codecs
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from rankpump._engine.interface import Record, Route
 from rankpump._model.rank import Rank
-from rankpump._state.facts import STREAMS, Stream
+from rankpump._state.facts import STREAMS, Stream, StreamFacts
 from rankpump._text.filter import LineFilter, Matcher
 from rankpump._text.kinds import END, LINES, MESSAGE
 from rankpump._util import checks
@@ -35,11 +35,30 @@ def numbers_and_labels(ranks: Ranks) -> frozenset[int | str] | None:
     return frozenset(key if isinstance(key, str) else checks.whole_number("each of ranks", key) for key in keys)
 
 
-def stream_names(streams: Streams) -> frozenset[str]:
+class StreamChoice(NamedTuple):
+    """Which ranks and streams a sink takes. None stands for all ranks."""
+
+    ranks: frozenset[int | str] | None = None
+    stderr_ranks: frozenset[int | str] | None = None
+    streams: frozenset[str] = frozenset(STREAMS)
+
+    def has_rank(self, number: int, label: str) -> bool:
+        return self.ranks is None or number in self.ranks or label in self.ranks
+
+    def has(self, number: int, label: str, stream: str) -> bool:
+        ranks = self.stderr_ranks if stream == "stderr" else self.ranks
+        return stream in self.streams and (ranks is None or number in ranks or label in ranks)
+
+    def has_stream(self, stream: StreamFacts) -> bool:
+        return self.has(stream.rank.number, stream.rank.label, stream.name)
+
+
+def choose_streams(ranks: Ranks, streams: Streams) -> StreamChoice:
+    chosen = numbers_and_labels(ranks)
     names = STREAMS if streams is None else _several(streams)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"streams must be a string or several, not {streams!r}")
-    return frozenset(checks.one_of("streams", name, STREAMS) for name in names)
+    return StreamChoice(chosen, chosen, frozenset(checks.one_of("streams", name, STREAMS) for name in names))
 
 
 def is_ascii_compatible(encoding: str) -> bool:

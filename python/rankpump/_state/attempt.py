@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Literal
 
+from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._model.outcome import LauncherFacts, Tally
+from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
-from rankpump._results.result import Result
 from rankpump._state.arrivals import Arrivals
 from rankpump._state.ledger import Ledger
 from rankpump._state.rank_state import RankState
@@ -46,6 +47,11 @@ class Attempt:
     def numbers_of(self, label: str) -> Collection[int]:
         return self._by_label.get(label, ())
 
+    def has(self, handle: Rank) -> bool:
+        """False if that rank has been forgotten, even if another has its number now. Any thread may ask."""
+        rank = self.ranks.get(handle.number)
+        return self.stage != "open" or (rank is not None and rank.handle is handle)
+
     def label_of(self, number: int) -> str:
         return self.ranks[number].label
 
@@ -58,7 +64,7 @@ class Attempt:
     def remove(self, rank: RankState) -> None:
         """It has ended."""
         del self.ranks[rank.number]
-        self._forgotten = self._forgotten.including([rank.result()])
+        self._forgotten = self._forgotten.including([rank.evidence()])
         self.exited.discard(rank.number)
         self.ended.discard(rank.number)
         self._ledger.remove(rank.number)
@@ -84,27 +90,25 @@ class Attempt:
     def absent_files(self, number: int) -> list[str]:
         return self.ranks[number].absent_files()
 
-    def result(self, lost: dict[Sink, int] | None = None) -> Result:
-        if self.stage == "open":  # results are cached only in a plain pump: those of a job's ranks can still change
+    def diagnosis(self, lost: dict[Sink, int] | None = None) -> Diagnosis:
+        if self.stage == "open":  # only a plain pump uses the ledger: the evidence of a job's ranks can still change
             ranks, self._outside_ledger = self._outside_ledger, {}
             for number, rank in ranks.items():
                 if rank.ended and not rank.is_running:
-                    self._ledger.enter(rank.result())
+                    self._ledger.enter(rank.evidence())
                 else:
                     self._outside_ledger[number] = rank
-        results = [rank.result() for rank in self._outside_ledger.values()]
-        total = self._ledger.sum_up(results)
+        total = self._ledger.sum_up([rank.evidence() for rank in self._outside_ledger.values()])
         # Ranks that were never all ready have not done the job, even if those that did start have exited with 0.
         is_unfinished = not (self.has_started or total.tally.running or total.tally.stopped)
         is_unfinished |= self.is_settled and total.tally.running > 0  # nobody will record their exits
-        return Result(
-            timed_out=self.timed_out,
-            complete=total.is_complete and self.has_started and not lost,
+        job = total._replace(
+            forgotten=self._forgotten,
+            launcher=self.launcher._replace(is_unfinished=is_unfinished),
+            complete=total.complete and self.has_started and not lost,
             lost=lost or {},
-            _ranks=total.ranks,
-            _hung_after=self.hung_after,
-            _has_other_nodes=self.has_other_nodes,
-            _tally=total.tally,
-            _forgotten=self._forgotten,
-            _launcher=self.launcher._replace(is_unfinished=is_unfinished),
+            timed_out=self.timed_out,
+            hung_after=self.hung_after,
+            has_other_nodes=self.has_other_nodes,
         )
+        return Diagnosis(job)

@@ -1,41 +1,34 @@
-"""Keeps the results of ranks that have ended, so that a pump's next `Result` need not make them again."""
+"""Keeps the evidence of ranks that have ended, so that a pump's next result need not gather it again."""
 
 import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
-from rankpump._model.outcome import Tally, first_to_fail, has_failed, has_unknown_exit
-from rankpump._results.rank_result import RankResult, Receipt
+from rankpump._model.evidence import Evidence
+from rankpump._model.outcome import JobEvidence, Tally, first_to_fail
 
-_Entry = tuple[RankResult, float]
-"""A result, and when it was made."""
-
-
-def _is_complete(rank: RankResult) -> bool:
-    return all(receipt.reason == "eof" for _, receipt in rank._receipts())
+_Entry = tuple[Evidence, float]
+"""A rank's evidence, and when it was gathered."""
 
 
-class Total(NamedTuple):
-    ranks: Mapping[int, RankResult]
-    tally: Tally
-    is_complete: bool
+def _is_complete(rank: Evidence) -> bool:
+    return all(receipt.reason == "eof" for receipt in rank.receipts().values())
 
 
 class Ledger:
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
-        self._failed: dict[int, RankResult] = {}
-        self._first_failure: RankResult | None = None  # None if it has to be looked for again
+        self._failed: dict[int, Evidence] = {}
+        self._first_failure: Evidence | None = None  # None if it has to be looked for again
         self._incomplete: set[int] = set()
         self._unknown: set[int] = set()
         self._stopped: set[int] = set()
 
-    def enter(self, rank: RankResult) -> None:
+    def enter(self, rank: Evidence) -> None:
         self._entries[rank.rank] = rank, time.monotonic()
-        if has_failed(rank):
+        if rank.has_failed:
             self._failed[rank.rank] = rank
             self._first_failure = self._first_failure and first_to_fail([self._first_failure, rank])
-        if has_unknown_exit(rank):
+        if rank.has_unknown_exit:
             self._unknown.add(rank.rank)
         if rank.stopped:
             self._stopped.add(rank.rank)
@@ -49,29 +42,30 @@ class Ledger:
         if self._failed.pop(number, None) is self._first_failure:
             self._first_failure = None
 
-    def sum_up(self, others: list[RankResult]) -> Total:
-        """Combines the stored results with `others`."""
+    def sum_up(self, others: list[Evidence]) -> JobEvidence:
+        """Combines the stored evidence with that of the other ranks."""
         self._first_failure = self._first_failure or first_to_fail(self._failed.values())
         stored = Tally(self._first_failure, len(self._failed), unknown=len(self._unknown), stopped=len(self._stopped))
         ranks = _Ranks(self._entries.copy(), {rank.rank: rank for rank in others})
-        return Total(ranks, stored.including(others), not self._incomplete and all(map(_is_complete, others)))
+        is_complete = not self._incomplete and all(map(_is_complete, others))
+        return JobEvidence(ranks, stored.including(others), complete=is_complete)
 
 
-class _Ranks(Mapping[int, RankResult]):
-    """A result from the ledger has an old `idle`. That is put right when the rank is first looked at."""
+class _Ranks(Mapping[int, Evidence]):
+    """The ledger's receipts have an old `idle`. That is put right when the rank is first looked at."""
 
-    def __init__(self, entries: dict[int, _Entry], current: dict[int, RankResult]) -> None:
+    def __init__(self, entries: dict[int, _Entry], current: dict[int, Evidence]) -> None:
         self._entries, self._current, self._time = entries, current, time.monotonic()
         self._others = list(current)
 
-    def __getitem__(self, number: int) -> RankResult:
+    def __getitem__(self, number: int) -> Evidence:
         if number not in self._current:
             rank, made = self._entries[number]
             receipts = {
-                name: Receipt(**vars(receipt) | {"idle": receipt.idle + self._time - made})
-                for name, receipt in rank._receipts()
+                name: receipt._replace(idle=receipt.idle + self._time - made)
+                for name, receipt in rank.receipts().items()
             }
-            self._current.setdefault(number, RankResult(**vars(rank) | receipts))
+            self._current.setdefault(number, rank.with_receipts(receipts))
         return self._current[number]
 
     def __iter__(self) -> Iterator[int]:

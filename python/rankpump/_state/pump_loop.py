@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rankpump._model.errors import StateError
+from rankpump._model.events import Message
 from rankpump._state.loop import Loop
 from rankpump._util import deferred, threads
 from rankpump._util.threads import Reply
@@ -35,13 +36,6 @@ class Warned:
 
     def __init__(self, text: str) -> None:
         self.text = text
-
-
-class Noted:
-    """An event for the record of a log folder. `folder_format.EVENTS` has the names and their fields."""
-
-    def __init__(self, name: str, fields: dict[str, object]) -> None:
-        self.name, self.fields = name, fields
 
 
 class PumpLoop(Loop):
@@ -77,7 +71,10 @@ class PumpLoop(Loop):
         self._handlers[kind].append(handler)
 
     def publish(self, event: object) -> None:
-        """On the loop. The handlers for the event's type run at once, in the order in which they were subscribed."""
+        """Runs the handlers for the event's type at once, in the order of their subscribing.
+
+        It is called on the loop, unless the event's docstring says otherwise.
+        """
         for handler in self._handlers[type(event)]:
             handler(event)
 
@@ -123,15 +120,8 @@ class PumpLoop(Loop):
 
     def warn(self, text: str) -> None:
         """Any thread may call it."""
-        self.note("message", text=text)
+        self.post(lambda: self.publish(Message(text)))
         self.post(lambda: self.publish(Warned(text)) if self._handlers[Warned] else self._unlogged.append(text))
-
-    def note(self, name: str, **fields: object) -> None:
-        """Any thread may call it."""
-        if self.is_own_thread():
-            self.publish(Noted(name, fields))
-        else:
-            self.post(lambda: self.publish(Noted(name, fields)))
 
     def has_logged_all(self) -> bool:
         return not (self._unlogged or self._being_logged)

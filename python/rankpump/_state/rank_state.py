@@ -5,17 +5,20 @@ The starter fills a rank in. From the moment that it is added, only the loop cha
 
 import time
 from collections.abc import Callable
-from typing import Any
 
+from rankpump._model.evidence import TAIL_SIZE, EndOfReading, Evidence, Killer, Output, Receipt, Stack
 from rankpump._model.rank import Rank
+from rankpump._os import signals
 from rankpump._os.process import ProcessControl
-from rankpump._results.rank_result import TAIL_SIZE, Killer, RankResult, Receipt
 from rankpump._state.facts import RankFacts, StreamFacts
 from rankpump._state.rank_input import RankInput
 from rankpump._util.waiting import Steps
 
 ReadReceipt = Callable[[int, int, bool], tuple[int, float, bytes]]
 """An engine's `receipt`."""
+
+
+_NO_STACK = Stack()
 
 
 class StreamState:
@@ -41,7 +44,7 @@ class StreamState:
         self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
         self.log: str | None = None  # the path of its log file
         self.pipe = 0  # the inode of its pipe, by which its writers can be found
-        self.reason: str | None = None  # why reading ended
+        self.reason: EndOfReading | None = None  # why reading ended
         self._read_receipt = read_receipt
         self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept
 
@@ -50,7 +53,7 @@ class StreamState:
         """How many of its last bytes the engine keeps."""
         return max(self.kept_for_sinks, self.kept_for_errors)
 
-    def end(self, reason: str) -> None:
+    def end(self, reason: EndOfReading) -> None:
         bytes_read, idle, kept = self._read_receipt(self.facts.key, self.keep, True)
         self.reason, self._final = reason, (bytes_read, time.monotonic() - idle, kept)
 
@@ -62,17 +65,16 @@ class StreamState:
         return bytes_read, time.monotonic() - last_read, kept[max(0, len(kept) - limit) :]
 
     def release_evidence(self) -> None:
-        """It has ended, and its rank has succeeded."""
+        """Frees the bytes that were kept for the diagnosis. The stream must have ended."""
         bytes_read, last_read, kept = self._final
         self._final = bytes_read, last_read, kept[-self.kept_for_sinks :]
 
-    def output(self, exited_at: float | None) -> tuple[bytes, int, float]:
-        """The fields of the diagnosis's `Output`."""
+    def output(self, exited_at: float | None) -> Output:
         bytes_read, idle, kept = self.inspect(self.kept_for_errors)
         first = bytes_read - len(kept)
         data = kept if self.stop_began_at is None else kept[: max(0, self.stop_began_at - first)]
         quiet = 0.0 if exited_at is None else max(0.0, exited_at - (time.monotonic() - idle))
-        return data, max(0, self.old - first), quiet
+        return Output(data, max(0, self.old - first), quiet)
 
     def since_stop(self) -> bytes:
         bytes_read, _, kept = self.inspect(self.kept_for_errors)
@@ -148,7 +150,7 @@ class RankState:
         self.exited_at: float | None = None  # on the monotonic clock
         self.exited_at_unix: float | None = None
         self.killer: Killer | None = None
-        self.stack: tuple[Any, ...] = ()  # the fields of a `Stack`, if one was taken for its stop
+        self.stack = _NO_STACK  # or the one that was taken for its stop
         self.stopped = False  # it was still running when we told it to end
         self.killed = False  # it, or a descendant, did not end in time after that
         self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
@@ -171,6 +173,9 @@ class RankState:
         place = self.number, self.label, self.local_rank, self.host, self.attempt
         return self.recorded or RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty, command)
 
+    def stream_facts(self) -> list[StreamFacts]:
+        return [stream.facts for stream in self.streams.values()]
+
     def stream_key(self, name: str) -> int:
         return self.key + (name == "stderr")
 
@@ -184,27 +189,27 @@ class RankState:
             for stream in self.streams.values():
                 stream.stop_began_at = stream.inspect(0)[0]
 
-    def result(self) -> RankResult:
+    def evidence(self) -> Evidence:
         may_have_error = self.stopped or not (self.is_running or self.known_returncode == 0)
-        outputs = {name: stream.output(self.exited_at) for name, stream in self.streams.items() if may_have_error}
         stdout, stderr = self.streams.get("stdout"), self.streams.get("stderr")
-        return RankResult(
+        return Evidence(
             rank=self.number,
             label=self.label,
             host=self.host,
             returncode=self.known_returncode,
             stopped=self.stopped,
             killed=self.killed,
-            stdout=stdout and stdout.receipt(),
-            stderr=stderr and stderr.receipt(),
-            _key=self.key,
-            _command=self.control.args if self.control else "",
-            _exit_order=self.exit_order,
-            _exited_at=self.exited_at_unix,
-            _killer=self.killer,
-            _outputs=outputs or None,
-            _stack_fields=self.stack,
-            _running=self.is_running,
-            _logs={name: stream.log for name, stream in self.streams.items() if stream.log},
-            _remark=self.control.remark if self.control else "",
+            stdout=stdout.receipt() if stdout else None,
+            stderr=stderr.receipt() if stderr else None,
+            key=self.key,
+            command=self.control.args if self.control else "",
+            logs={name: stream.log for name, stream in self.streams.items() if stream.log},
+            is_running=self.is_running,
+            exit_order=self.exit_order,
+            exited_at=self.exited_at_unix,
+            signal=signals.name_for_exit(self.known_returncode),
+            killer=self.killer,
+            remark=self.control.remark if self.control else "",
+            stack=self.stack,
+            outputs={name: stream.output(self.exited_at) for name, stream in self.streams.items() if may_have_error},
         )

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 
-from rankpump._model.exit_codes import signal_name
+from rankpump._model.events import LauncherFailed, Signalled
+from rankpump._model.evidence import EndOfReading
+from rankpump._os import signals
 from rankpump._state.attempt import Attempt, Stage
-from rankpump._state.pump_loop import Noted
 from rankpump._state.rank_state import RankState, StreamState
 from rankpump._util.clock import unix_time
 
@@ -74,20 +75,19 @@ class RankTable:
 
     def record_signal(self, number: int) -> None:
         """A signal from outside is making the launcher stop the job. The first one counts."""
-        attempt, name = self.attempt, signal_name(number) or f"signal {number}"
+        attempt = self.attempt
         if not attempt.is_settled:
             attempt.launcher = attempt.launcher._replace(signal=attempt.launcher.signal or number)
-            fields = {"signal": name, "number": number, "to": "launcher", "attempt": attempt.number}
-            self._publish(Noted("signal", dict(fields)))
+            self._publish(Signalled(signals.name(number), "launcher", number, attempt.number))
 
     def record_error(self, text: str, code: int) -> None:
         """The ranks did not start or get ready, or an exception has ended the launcher. The first error counts."""
         attempt = self.attempt
         if not (attempt.is_settled or attempt.launcher.error):
             attempt.launcher = attempt.launcher._replace(error=text, error_code=code)
-            self._publish(Noted("error", {"attempt": attempt.number, "text": text, "returncode": code}))
+            self._publish(LauncherFailed(attempt.number, text, code))
 
-    def end_stream(self, key: int, reason: str) -> StreamState | None:
+    def end_stream(self, key: int, reason: EndOfReading) -> StreamState | None:
         """None if the stream has been ended already, by `end_all`."""
         if key not in self.open_streams:
             return None

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+MAX_LINE: Final = 1 << 20  # by default, a longer line comes in pieces
+
 BYTES: Final = 0
 LINES: Final = 1  # whole lines, each with its LF
 REDRAW: Final = 2

@@ -15,13 +15,6 @@ _LAZY_CODE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENE
 _LAZY_TYPES = frozenset((types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType))
 
 
-class KeywordError(ValueError):
-    """Its message has keywords between backticks, so that the command can name its flags in their place."""
-
-    def with_flags(self) -> str:
-        return re.sub(r"`([a-z_]+)`", lambda found: "--" + found[1].replace("_", "-"), str(self))
-
-
 def whole_number(name: str, value: SupportsIndex, least: int = 0, most: int | None = None) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")

@@ -16,6 +16,12 @@ from rankpump._text.framer import Block, Framer
 _MAX_LINE = 64 << 20
 
 
+class _TailingPump(Pump):
+    def __init__(self, interval: float, sink: Callback) -> None:
+        super().__init__(sink)
+        self._parts.follower.longest_rest = interval / 2  # halved, because a poll can come one round late
+
+
 class TailLog:
     """Copies the lines of growing files to `dst`, each behind `[{name}{key}]:` or its own prefix.
 
@@ -47,8 +53,9 @@ class TailLog:
             return self
         headers = (self._prefixes.get(key, f"[{self._name}{key}]:") for key in self._log_files)
         self._copiers = [_Copier(header, self._dst, self._filter) for header in headers]
-        self._pump = Pump(Callback(lambda chunk: self._copiers[chunk.rank].take(chunk.data), raw=True))
-        self._pump._parts.follower.longest_rest = self._interval / 2  # halved, because a poll can come one round late
+        self._pump = _TailingPump(
+            self._interval, Callback(lambda chunk: self._copiers[chunk.rank].take(chunk.data), raw=True)
+        )
         for path in self._log_files.values():
             self._pump.follow(path)
         return self

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 
+from rankpump._console.channel import Channel
 from rankpump._console.sink import Console
 from rankpump._logdir.writing.sink import LogDir
 from rankpump._model.node import node_by_master
@@ -18,11 +19,10 @@ from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._pump.assembly import Assembly
-from rankpump._pump.grace import GRACE
+from rankpump._sinks.events import AddingRanks
 from rankpump._state.facts import STREAMS, StreamFacts
 from rankpump._util.waiting import NEVER, Steps, Until, UntilRead
 
-_MAX_LINE = 1 << 20
 _LONGEST_ERROR = 8000
 
 
@@ -36,8 +36,8 @@ class LocalConsole(Console):
     def __repr__(self) -> str:
         return "Console()"
 
-    def _selects(self, stream: StreamFacts) -> bool:
-        return self._shows(stream.rank.local_rank, stream.name)
+    def _channel_for(self, stream: StreamFacts) -> Channel | None:
+        return super()._channel_for(stream) if self._shows(stream.rank.local_rank, stream.name) else None
 
 
 class TorchrunPump:
@@ -48,7 +48,7 @@ class TorchrunPump:
         total, master = int(env["GROUP_WORLD_SIZE"]), (env["MASTER_ADDR"], env["MASTER_PORT"])
         node = node_by_master(int(env["GROUP_RANK"]), total, *master) if total > 1 else None
         sinks: list[Sink] = [console, LogDir(log_dir)] if log_dir else [console]
-        self._parts = Assembly(sinks, None, GRACE, _MAX_LINE, "filling", node)
+        self._parts = Assembly(sinks, None, stage="filling", node=node)
         self._root = self._folder = tempfile.mkdtemp(prefix="rankpump-")
         self._ranks: list[Rank] = []
         self._pipes: set[tuple[int, int]] = set()  # the device and inode of each
@@ -65,7 +65,7 @@ class TorchrunPump:
             self._end_ranks()
             parts.loop.run(self._replace_attempt())
         self._folder = tempfile.mkdtemp(dir=self._root)
-        parts.starter.call(parts.sinks.before_adding)
+        parts.starter.call(lambda: parts.loop.publish(AddingRanks()))
         for local_rank, env in envs.items():
             self._add(int(env["RANK"]), local_rank)
 
@@ -81,7 +81,7 @@ class TorchrunPump:
             self._end_ranks()
             parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER))
         finally:
-            parts.close(...)
+            parts.leaver.close(...)
             shutil.rmtree(self._root, ignore_errors=True)
         if failure := parts.sinks.error(parts.snapshot()):
             print(f"rankpump: {failure}", file=sys.stderr)
@@ -115,7 +115,7 @@ class TorchrunPump:
     def _replace_attempt(self) -> Steps[None]:
         parts = self._parts
         yield UntilRead(parts.waiters.have_ended(parts.table.attempt))
-        yield Until(parts.sinks.are_written(only_durable=True))
+        yield Until(parts.sinks.are_written(only_files=True))
         earlier = parts.table.attempt
         parts.table.replace_attempt()  # first, so that a log folder does not take that one's result for the job's
         yield from parts.sinks.store(earlier)

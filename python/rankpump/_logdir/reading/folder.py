@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import BinaryIO
 
-from rankpump._logdir.folder_format import PART
+from rankpump._logdir.format.paths import PART
 from rankpump._os.files import names_in, open_to_read
 from rankpump._text.plain import strip_controls_in_lines
 

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 from collections.abc import Iterator
 
-from rankpump._logdir import folder_format
+from rankpump._logdir.format import paths
 from rankpump._logdir.reading.record import LauncherRecord, LogInfo
 
 _MOST_AT_ONCE = 1 << 20  # also the longest line whose start is looked for
@@ -54,22 +54,22 @@ class LogReader:
 
     def begin_at(self, position: int, named_end: int) -> None:
         self.position, self.named_end = position, named_end
-        self._gap = sum(gap["offset"] < position for gap in self.info.gaps)
+        self._gap = sum(gap.offset < position for gap in self.info.gaps)
 
     def take_gaps(self) -> Iterator[tuple[int, str]]:
         """The size and cause of each write that was refused up to its position, once. The last gap may yet grow."""
         gaps = self.info.gaps
-        while self._gap < len(gaps) and (gap := gaps[self._gap])["offset"] <= self.position:
-            size, self._gap_told = gap["size"] - self._gap_told, gap["size"]
+        while self._gap < len(gaps) and (gap := gaps[self._gap]).offset <= self.position:
+            size, self._gap_told = gap.size - self._gap_told, gap.size
             if size > 0:
-                yield size, gap["cause"]
+                yield size, gap.cause
             if gap is gaps[-1]:
                 return
             self._gap, self._gap_told = self._gap + 1, 0
 
     def next_gap(self, end: int) -> int:
         """Its offset, or `end` if that comes first. Call it after `take_gaps`."""
-        offset: int = self.info.gaps[self._gap]["offset"] if self._gap < len(self.info.gaps) else end
+        offset = self.info.gaps[self._gap].offset if self._gap < len(self.info.gaps) else end
         return offset if self.position < offset < end else end
 
     def read_before(self, end: int, size: int) -> bytes:
@@ -82,6 +82,9 @@ class LogReader:
             pieces = [*pieces, data] if found == position else [data]
             position = found + len(data)
         return b"".join(pieces)
+
+    def read_end(self, size: int) -> bytes:
+        return self.read_before(self.size(), size)
 
     def line_start(self, offset: int) -> int:
         size = _FIRST_LOOK_BACK
@@ -97,7 +100,7 @@ class LogReader:
         if self.info.next_offset is not None:
             return self.info.next_offset + self.info.shift
         parts = self._parts(is_growing=False) if self._launcher.has_limit else []
-        path = folder_format.part_path(self.info.path, self._launcher.run, parts[-1]) if parts else self.info.path
+        path = paths.part_path(self.info.path, self._launcher.run, parts[-1]) if parts else self.info.path
         with contextlib.suppress(OSError), self._launcher.folder.open(path) as file:
             size = file.seek(0, 2)
             if parts:
@@ -108,13 +111,13 @@ class LogReader:
     def has_skipped_more_than_was_trimmed(self) -> bool:
         """Then somebody has deleted a part. The launcher's count is final once it has ended."""
         receipt = self.info.receipt if self._launcher.state == "ended" and not self.info.is_forgotten else None
-        return receipt is not None and type(trimmed := receipt.get("trimmed", 0)) is int and self.skipped > trimmed
+        return receipt is not None and self.skipped > receipt.trimmed
 
     def never_written(self) -> int:
         """At its end: the bytes that the launcher has read, and has neither given offsets nor recorded as a gap."""
         info, has_ended = self.info, self._launcher.state == "ended"
-        accounted = max(self.position, self.named_end) - info.offset + sum(gap["size"] for gap in info.gaps)
-        return max(0, int(info.receipt["bytes_read"] - accounted)) if has_ended and info.receipt else 0
+        accounted = max(self.position, self.named_end) - info.offset + sum(gap.size for gap in info.gaps)
+        return max(0, info.receipt.bytes_read - accounted) if has_ended and info.receipt else 0
 
     def _read_head(self, start: int, size: int) -> bytes:
         position, end = start - self.info.shift, self.info.end
@@ -138,9 +141,7 @@ class LogReader:
         return self._launcher.folder.parts_of(self.info.path, self._launcher.run, is_growing)
 
     def _read_part(self, offset: int, start: int, size: int) -> bytes:
-        return self._read_file(
-            folder_format.part_path(self.info.path, self._launcher.run, offset), start - offset, size
-        )
+        return self._read_file(paths.part_path(self.info.path, self._launcher.run, offset), start - offset, size)
 
     def _read_file(self, path: str, start: int, size: int) -> bytes:
         try:

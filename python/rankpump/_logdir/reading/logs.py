@@ -5,21 +5,21 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rankpump._logdir.reading import moments, outcome
+from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._logdir.reading import moments
+from rankpump._logdir.reading.job_evidence import final_evidence
 from rankpump._logdir.reading.moments import Moment
 from rankpump._logdir.reading.record import LogInfo
 from rankpump._logdir.reading.replay import DATA, IDLE, POLL, Choice, Replay
 from rankpump._logdir.reading.run import StoredRun, open_run
 from rankpump._logdir.reading.summary import Summary
 from rankpump._results.result import Result
-from rankpump._sinks.base import BaseSink
 from rankpump._sinks.line import Block, Line, Origin
-from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, Texts, choose_streams
 from rankpump._text.filter import LineFilter
 from rankpump._text.framer import Framer
+from rankpump._text.kinds import MAX_LINE
 from rankpump._util import checks, deferred
-
-_MAX_LINE = 1 << 20
 
 
 class Logs:
@@ -39,12 +39,10 @@ class Logs:
         Its outcome is "running" as long as a launcher runs, since that may yet restart the ranks.
         """
         self._run.refresh()
-        result = outcome.final_result(self._run, with_tails=True)
-        return (
-            result
-            if result.returncode is not None
-            else result._with(_why_unfinished=Summary(self._run).why_unfinished())
-        )
+        job = final_evidence(self._run, with_tails=True)
+        if Diagnosis(job).returncode is None:
+            job = job._replace(why_unfinished=Summary(self._run).why_unfinished())
+        return Result(Diagnosis(job))
 
     def lines(
         self,
@@ -74,7 +72,7 @@ class Logs:
         """
         self._run.refresh()
         selection = Selection(encoding, contains, exclude)
-        choice = choose(self._run, BaseSink(ranks, streams), selection, since, until, tail, attempt, follow)
+        choice = choose(self._run, choose_streams(ranks, streams), selection, since, until, tail, attempt, follow)
         return _lines(Replay(self._run, choice), selection)
 
 
@@ -89,7 +87,7 @@ def open_logs(path: str | os.PathLike[str], run: str | None = None) -> Logs:
 
 def choose(
     run: StoredRun,
-    selector: BaseSink,
+    streams: StreamChoice,
     selection: Selection,
     since: Moment,
     until: Moment,
@@ -97,9 +95,8 @@ def choose(
     attempt: int | None,
     follow: bool,
 ) -> Choice:
-    """`selector` chooses ranks and streams, as any sink does."""
     if attempt is not None and checks.whole_number("attempt", attempt) not in run.attempts():
-        raise ValueError(f"this run has no attempt {attempt}: its last is attempt {outcome.last_attempt(run)}")
+        raise ValueError(f"this run has no attempt {attempt}: its last is attempt {run.last_attempt()}")
     if (since is not None or until is not None) and not any(map(run.has_times, run.launchers)):
         raise ValueError(f"{run.folder.path} has no times, so lines cannot be chosen by time")
     start, end = run.span()
@@ -109,7 +106,7 @@ def choose(
             f"since ({moments.date_and_clock(first)}) is later than until ({moments.date_and_clock(last)})"
         )
     return Choice(
-        selector._selects_stream,
+        streams,
         attempt,
         first,
         last,
@@ -120,14 +117,14 @@ def choose(
 
 
 def _lines(replay: Replay, selection: Selection) -> Iterator[Line]:
-    framers: dict[LogInfo, Framer] = defaultdict(lambda: Framer(_MAX_LINE))
+    framers: dict[LogInfo, Framer] = defaultdict(lambda: Framer(MAX_LINE))
     filters: dict[LogInfo, LineFilter] = defaultdict(selection.new_filter)
     for kind, log, when, data in replay:
         if kind == IDLE:
             time.sleep(POLL)
         elif log:
             rank = log.rank
-            origin = Origin(rank["rank"], log.name, rank["attempt"], selection.encoding, label=rank["label"])
+            origin = Origin(rank.rank, log.name, rank.attempt, selection.encoding, label=rank.label)
             # A gap ends an unfinished line, as the log's end does.
             for text, end in framers[log].push(data) if kind == DATA else framers[log].finish():
                 if (chosen := filters[log].push(text, end) if selection.has_filter else text) is not None:

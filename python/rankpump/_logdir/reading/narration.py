@@ -4,10 +4,12 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rankpump._logdir.folder_format import Fields
+from rankpump._logdir.format.events import AttemptBegan, AttemptEnded, RankFinished, RunBegan, StoredEvent
+from rankpump._logdir.format.ranks import StoredRank
 from rankpump._logdir.reading.moments import clock, date_and_clock
-from rankpump._logdir.reading.record import LauncherRecord
+from rankpump._logdir.reading.record import LauncherRecord, StoryEntry
 from rankpump._logdir.reading.run import StoredRun
+from rankpump._model.events import LauncherFailed, Message, Signalled, StopBegan
 from rankpump._model.exit_codes import describe_exit
 from rankpump._model.time_index import TICKS_PER_SECOND
 from rankpump._text.plain import strip_controls_in_lines
@@ -16,7 +18,7 @@ from rankpump._util.ranges import name_ranks
 
 _LONGEST_COMMAND, _MOST_FATES = 500, 4
 _TOGETHER = 0.1  # equal exits within so many seconds are told as one
-_STARTS = ("run", "attempt")
+_STARTS = RunBegan, AttemptBegan
 
 
 class EventLine(NamedTuple):
@@ -26,28 +28,31 @@ class EventLine(NamedTuple):
     is_start: bool  # of the run or of that attempt
 
 
-def narrate(events: list[tuple[LauncherRecord, Fields]], is_shared: bool) -> Iterator[EventLine]:
-    """In order of time. If several launchers share the run, their messages name their nodes."""
-    exits: dict[str, list[Fields]] = {}  # those that have not been told yet, by how the ranks ended
+def narrate(story: list[StoryEntry], is_shared: bool) -> Iterator[EventLine]:
+    """Gives the lines in order of time. If several launchers share the run, their messages name their nodes."""
+    exits: dict[str, list[RankFinished]] = {}  # those that have not been told yet, by how the ranks ended
     untold: set[int] = set()  # the numbers in those; a forgotten rank's number can come again
     last_message = ""
-    for launcher, event in sorted(events, key=lambda pair: pair[1]["time"]):
-        is_late = exits and event["time"] > next(iter(exits.values()))[0]["time"] + _TOGETHER
-        if event["event"] != "exit" or is_late or event["rank"] in untold:
+    for event, attempt, node in sorted(story, key=lambda entry: entry.event.time):
+        is_late = exits and event.time > next(iter(exits.values()))[0].time + _TOGETHER
+        if not isinstance(event, RankFinished) or is_late or event.end.rank in untold:
             untold.clear()
             yield from _tell_exits(exits)
-        if event["event"] == "exit":
-            untold.add(event["rank"])
-            exits.setdefault(_how_it_ended(event), []).append(event)
-        elif (text := _words(event, launcher)) and not (event["event"] in ("result", "error") and text in last_message):
+        if isinstance(event, RankFinished):
+            untold.add(event.end.rank)
+            exits.setdefault(_how_it_ended(event.end), []).append(event)
+        elif text := _words(event, node):
+            if isinstance(event, AttemptEnded | LauncherFailed) and text in last_message:
+                continue
             last_message = text
-            node = f"node {launcher.node}: " if is_shared and event["event"] not in _STARTS else ""
-            yield _told(event, node + text)
+            yield _line(
+                event, attempt, f"node {node}: {text}" if is_shared and not isinstance(event, _STARTS) else text
+            )
     yield from _tell_exits(exits)
 
 
-def command_of(event: Fields) -> str:
-    text = shlex.join(event["command"] or ())
+def command_of(event: AttemptBegan) -> str:
+    text = shlex.join(event.command or ())
     return strip_controls_in_lines(text[:_LONGEST_COMMAND]).replace("\n", " ") + "..." * (len(text) > _LONGEST_COMMAND)
 
 
@@ -63,7 +68,7 @@ def describe_absences(run: StoredRun) -> list[str]:
 def _fate(launcher: LauncherRecord, run: StoredRun) -> str | None:
     if launcher.state in ("running", "ended"):
         return None
-    host = strip_controls_in_lines(launcher.header.get("host", "an unknown host"))
+    host = strip_controls_in_lines(launcher.header.host if launcher.header else "an unknown host")
     who = f"the launcher of node {launcher.node}" if run.launchers[1:] else f"the launcher on {host}"
     when = date_and_clock(run.last_sign_of(launcher))
     if launcher.state == "silent":
@@ -73,41 +78,39 @@ def _fate(launcher: LauncherRecord, run: StoredRun) -> str | None:
     return f"{who} died before it could record an end: its last sign of life was at {when}"
 
 
-def _words(event: Fields, launcher: LauncherRecord) -> str | None:
-    match event["event"]:
-        case "run" if not launcher.node:
-            return f"run {event['run']} began on {event['host']}, on {date_and_clock(event['time']).split()[0]}"
-        case "attempt" if not launcher.node:
-            return f"attempt {event['attempt']} began" + (f": {command_of(event)}" if event["command"] else "")
-        case "signal":
-            return (
-                f"the launcher got {event['signal']}"
-                if event["to"] == "launcher"
-                else f"sent {event['signal']} to the ranks"
-            )
-        case "stop":
-            return f"stopping {name_ranks(event['ranks'])}"
-        case "message" | "error":
-            return str(event["text"])
-        case "result" if event["report"]:
-            return str(event["report"])
+def _words(event: StoredEvent, node: int | None) -> str | None:
+    match event:
+        case RunBegan() if not node:
+            return f"run {event.run} began on {event.host}, on {date_and_clock(event.time).split()[0]}"
+        case AttemptBegan() if not node:
+            return f"attempt {event.attempt} began" + (f": {command_of(event)}" if event.command else "")
+        case Signalled(to="launcher"):
+            return f"the launcher got {event.signal}"
+        case Signalled():
+            return f"sent {event.signal} to the ranks"
+        case StopBegan():
+            return f"stopping {name_ranks(event.ranks)}"
+        case Message() | LauncherFailed():
+            return event.text
+        case AttemptEnded():
+            return event.report
     return None
 
 
-def _how_it_ended(event: Fields) -> str:
-    code = "exit unknown" if event["returncode"] is None else describe_exit(event["returncode"], event["signal"])
-    return f"{'stopped' if event['stopped'] else 'ended'}: {code}"
+def _how_it_ended(rank: StoredRank) -> str:
+    code = "exit unknown" if rank.returncode is None else describe_exit(rank.returncode, rank.signal)
+    return f"{'stopped' if rank.stopped else 'ended'}: {code}"
 
 
-def _tell_exits(exits: dict[str, list[Fields]]) -> Iterator[EventLine]:
-    """A group is told at its last exit, so that no rank seems to print after its end. It empties `exits`."""
-    for how, events in sorted(exits.items(), key=lambda group: group[1][-1]["time"]):
-        who, label = name_ranks(event["rank"] for event in events), events[0]["label"]
-        has_own_label = len(events) == 1 and label != str(events[0]["rank"])
-        yield _told(events[-1], f"{who} ({label}) {how}" if has_own_label else f"{who} {how}")
+def _tell_exits(exits: dict[str, list[RankFinished]]) -> Iterator[EventLine]:
+    """Tells each group at its last exit, so that no rank seems to print after its end. It empties `exits`."""
+    for how, events in sorted(exits.items(), key=lambda group: group[1][-1].time):
+        who, first = name_ranks(event.end.rank for event in events), events[0].end
+        has_own_label = len(events) == 1 and first.label != str(first.rank)
+        yield _line(events[-1], events[-1].attempt, f"{who} ({first.label}) {how}" if has_own_label else f"{who} {how}")
     exits.clear()
 
 
-def _told(event: Fields, text: str) -> EventLine:
-    text = f"{clock(event['time'])} {strip_controls_in_lines(text)}"
-    return EventLine(int(event["time"] * TICKS_PER_SECOND), text, event["attempt"], event["event"] in _STARTS)
+def _line(event: StoredEvent, attempt: int, text: str) -> EventLine:
+    text = f"{clock(event.time)} {strip_controls_in_lines(text)}"
+    return EventLine(int(event.time * TICKS_PER_SECOND), text, attempt, isinstance(event, _STARTS))

@@ -6,6 +6,7 @@ from html import escape
 from rankpump._logdir.reading.narration import narrate
 from rankpump._logdir.reading.summary import AttemptSummary, Summary
 from rankpump._logdir.reading.timeline import MARKS, Timeline
+from rankpump._results.result import Result
 from rankpump._text.plain import mask_numbers, strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
@@ -58,14 +59,14 @@ def page(summary: Summary) -> str:
     parts += (f"<p>{_text(line)}</p>" for line in [*summary.facts(), *summary.remarks(), *sorted(run.folder.problems)])
     if report := summary.report():
         parts.append(f"<pre>{_text(report)}</pre>")
-    if any(map(run.has_times, run.launchers)) and len(summary.result):
+    if any(map(run.has_times, run.launchers)) and summary.job.ranks:
         picture = Timeline(summary).svg()
         shown = (style for style in _KEY if f'{style}" ' in picture)
         key = "".join(f'<span class="{style}">{MARKS.get(style, "█")}</span>{_KEY[style]}' for style in shown)
         parts += ["<h2>Ranks against time</h2>", picture, f'<p class="key">{key}</p>']
     if summary.attempts:
         parts += ["<h2>Attempts</h2>", *(_attempt(attempt, summary) for attempt in summary.attempts[-_MOST_ATTEMPTS:])]
-    story = [(launcher, event) for launcher in run.launchers for event in launcher.story]
+    story = [entry for launcher in run.launchers for entry in launcher.story]
     if events := [told.text for told in narrate(story, len(run.launchers) > 1)]:
         heading = f"the last {_MOST_EVENTS} of {len(events):,}" if events[_MOST_EVENTS:] else f"{len(events)} events"
         parts += ["<h2>Events</h2>", _folded(heading, "\n".join(events[-_MOST_EVENTS:]))]
@@ -74,8 +75,8 @@ def page(summary: Summary) -> str:
 
 def _attempt(attempt: AttemptSummary, summary: Summary) -> str:
     """Its report, unless that stands at the top, and the errors and stacks that a report gives only in short."""
-    result, parts = attempt.result, []
-    if result is not summary.result and result.outcome != "succeeded":
+    result, parts = Result(attempt.diagnosis), []
+    if attempt.diagnosis is not summary.diagnosis and result.outcome != "succeeded":
         parts.append(f"<pre>{_text(result.report())}</pre>")
     for what, texts in (("error", [rank.error for rank in result]), ("stack", [rank.stack for rank in result])):
         groups: dict[str, list[tuple[int, str]]] = defaultdict(list)

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
-from rankpump._logdir import folder_format
+from rankpump._logdir.format import paths
 from rankpump._logdir.reading.log_reader import LogReader
 from rankpump._logdir.reading.narration import EventLine, describe_absences, narrate
 from rankpump._logdir.reading.record import LauncherRecord, LogInfo
 from rankpump._logdir.reading.run import StoredRun
 from rankpump._logdir.reading.times import Entry, Times
 from rankpump._model.time_index import LENGTH_BITS, LONGEST_ENTRY, TICKS_PER_SECOND
+from rankpump._sinks.selection import StreamChoice
 
 DATA, GAP, END, EVENT, IDLE = range(5)
 
@@ -28,7 +29,7 @@ _ALL_READ_AHEAD, _MOST_READ_AHEAD = 8 << 20, 32 << 10  # for all logs together, 
 
 
 class Choice(NamedTuple):
-    selects: Callable[[int, str, str], bool] = lambda number, label, stream: True
+    streams: StreamChoice = StreamChoice()
     attempt: int | None = None
     since: float | None = None
     until: float | None = None
@@ -37,8 +38,8 @@ class Choice(NamedTuple):
     follow: bool = False
 
     def has(self, log: LogInfo) -> bool:
-        is_of_attempt = self.attempt in (None, log.rank["attempt"])
-        return is_of_attempt and self.selects(log.rank["rank"], log.rank["label"], log.name)
+        is_of_attempt = self.attempt in (None, log.rank.attempt)
+        return is_of_attempt and self.streams.has(log.rank.rank, log.rank.label, log.name)
 
 
 class _Events:
@@ -111,8 +112,8 @@ class Replay:
                     continue
                 # A start comes before its attempt's reads, even in one tick. Only node 0's starts are told, and its
                 # clock may differ from the others'.
-                if reader.info.rank["attempt"] in events.starts and not launchers[which].node:
-                    yield from events.tell_through(events.starts.pop(reader.info.rank["attempt"]))
+                if reader.info.rank.attempt in events.starts and not launchers[which].node:
+                    yield from events.tell_through(events.starts.pop(reader.info.rank.attempt))
                 when, offset, length = tick / TICKS_PER_SECOND + _NUDGE, packed >> LENGTH_BITS, packed & LONGEST_ENTRY
                 if offset > reader.named_end:
                     yield from self._play_untimed(reader, when, offset, launchers[which])
@@ -168,13 +169,9 @@ class Replay:
 
     def _new_events(self) -> list[EventLine]:
         launchers, told = self._run.launchers, self._events_told
-        events = [
-            (launcher, event)
-            for launcher, count in zip(launchers, told, strict=True)
-            for event in launcher.story[count:]
-        ]
+        entries = [entry for launcher, count in zip(launchers, told, strict=True) for entry in launcher.story[count:]]
         told[:] = (len(launcher.story) for launcher in launchers)
-        chosen = [pair for pair in events if self._choice.attempt in (None, pair[1]["attempt"])]
+        chosen = [entry for entry in entries if self._choice.attempt in (None, entry.attempt)]
         return sorted(narrate(chosen, len(launchers) > 1), key=lambda told: told.tick)
 
     def _is_before_first_line(self, told: EventLine) -> bool:
@@ -188,7 +185,7 @@ class Replay:
         launcher = self._run.launchers[which]
         if (info := launcher.logs.get(number)) is None:
             if launcher.state != "running" and not launcher.is_damaged:
-                path = folder_format.index_path(self._run.folder.path, self._run.id, launcher.node)
+                path = paths.index_path(self._run.folder.path, self._run.id, launcher.node)
                 cause = "it names a log that the record does not have, so that rank's output is only in its own file"
                 self._run.folder.complain(path, cause)
             return None
@@ -238,7 +235,7 @@ class Replay:
                 return
             info = launchers[which].logs.get(number)
             if not lines:  # none were asked for
-                self._first, self._cut_attempt = (tick, which, index + 1), info.rank["attempt"] if info else -1
+                self._first, self._cut_attempt = (tick, which, index + 1), info.rank.attempt if info else -1
                 return
             if not info or not self._choice.has(info) or tick <= info.remade_at:
                 continue
@@ -251,7 +248,7 @@ class Replay:
                 is_shown = line.endswith((b"\n", b"\r")) or (is_last and not self._is_growing(which))
                 lines -= is_shown and line != b"\r" and (not self._choice.wants_line or self._choice.wants_line(line))
                 if not lines:
-                    self._first, self._cut_attempt = (tick, which, index), info.rank["attempt"]
+                    self._first, self._cut_attempt = (tick, which, index), info.rank.attempt
                     self._readers[which, number] = reader
                     reader.begin_at(end, packed >> LENGTH_BITS)
                     return
@@ -261,7 +258,7 @@ class Replay:
 
 
 def _name_bytes(log: LogInfo, size: int) -> str:
-    return f"{size:,} bytes of rank {log.rank['rank']}'s {log.name}"
+    return f"{size:,} bytes of rank {log.rank.rank}'s {log.name}"
 
 
 def _ticks_of(run: StoredRun, choice: Choice) -> tuple[int, int]:
@@ -269,14 +266,7 @@ def _ticks_of(run: StoredRun, choice: Choice) -> tuple[int, int]:
     first = 0 if choice.since is None else int(choice.since * TICKS_PER_SECOND)
     last = _NEVER if choice.until is None else int(choice.until * TICKS_PER_SECOND)
     if choice.attempt is not None:
-        starts = [
-            [
-                start["time"]
-                for launcher in run.launchers
-                if number in launcher.attempts and (start := launcher.attempts[number].start)
-            ]
-            for number in (choice.attempt, choice.attempt + 1)
-        ]
+        starts = [run.starts_of(number) for number in (choice.attempt, choice.attempt + 1)]
         if starts[0] and choice.attempt:
             first = max(first, int(min(starts[0]) * TICKS_PER_SECOND))
         if len(starts[1]) == len(run.launchers):

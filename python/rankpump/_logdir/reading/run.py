@@ -8,11 +8,11 @@ import os
 from collections.abc import Callable
 from typing import BinaryIO
 
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import CONCURRENT_FOLDER, EVENTS_FILE, LATEST, RECORDS, RUN_FIELD, RUN_ID
+from rankpump._logdir.format import paths
+from rankpump._logdir.format.paths import CONCURRENT_FOLDER, EVENTS_FILE, LATEST, RECORDS, RUN_FIELD, RUN_ID
 from rankpump._logdir.reading.folder import Folder
 from rankpump._logdir.reading.log_reader import LogReader
-from rankpump._logdir.reading.record import LauncherRecord
+from rankpump._logdir.reading.record import AttemptRecord, LauncherRecord
 from rankpump._logdir.reading.times import Times
 from rankpump._logdir.reading.unrecorded import UNRECORDED, read_unrecorded, run_of_result
 from rankpump._model.time_index import ENTRY, TICKS_PER_SECOND, IndexEntries
@@ -48,15 +48,25 @@ class StoredRun:
                 self.folder.forget_listings()
 
     def missing_nodes(self) -> list[int]:
-        nodes = min(max(launcher.header.get("nodes", 1) for launcher in self.launchers), 1 << 20)
+        nodes = min(max(launcher.header.nodes if launcher.header else 1 for launcher in self.launchers), 1 << 20)
         return sorted(set(range(nodes)) - {launcher.node or 0 for launcher in self.launchers})
 
     def attempts(self) -> list[int]:
         return sorted({number for launcher in self.launchers for number in launcher.attempts})
 
+    def last_attempt(self) -> int:
+        return max(self.attempts(), default=0)
+
+    def records_of(self, attempt: int) -> dict[LauncherRecord, AttemptRecord]:
+        return {launcher: launcher.attempts[attempt] for launcher in self.launchers if attempt in launcher.attempts}
+
+    def starts_of(self, attempt: int) -> list[float]:
+        """When each launcher began that attempt."""
+        return [record.start.time for record in self.records_of(attempt).values() if record.start]
+
     def has_times(self, launcher: LauncherRecord) -> bool:
         with contextlib.suppress(OSError):
-            size = os.path.getsize(folder_format.index_path(self.folder.path, self.id, launcher.node))
+            size = os.path.getsize(paths.index_path(self.folder.path, self.id, launcher.node))
             has_been_emptied = size < ENTRY.size and launcher.logs and launcher.state == "ended"
             return bool(launcher.header) and not has_been_emptied
         return False
@@ -66,8 +76,8 @@ class StoredRun:
         launcher = self.launchers[which]
         block = max(_SMALLEST_BLOCK, min(_LARGEST_BLOCK, _ENTRIES_IN_HAND // len(self.launchers)))
         open_index: Callable[[], BinaryIO]
-        if self.has_times(launcher):
-            path, start = folder_format.index_path(self.folder.path, self.id, launcher.node), launcher.header["start"]
+        if launcher.header and self.has_times(launcher):
+            path, start = paths.index_path(self.folder.path, self.id, launcher.node), launcher.header.start
             open_index = functools.partial(self.folder.open, path)
         else:
             open_index, start = functools.partial(io.BytesIO, _made_up_index(launcher)), launcher.last_sign
@@ -82,7 +92,7 @@ class StoredRun:
 
     def span(self) -> tuple[float, float]:
         """From its start to now, or if it no longer runs, to the last that is known of it. In Unix seconds."""
-        start = min(launcher.header.get("time", launcher.last_sign) for launcher in self.launchers)
+        start = min(launcher.header.time if launcher.header else launcher.last_sign for launcher in self.launchers)
         nows = (launcher.now() for launcher in self.launchers if launcher.state == "running")
         return start, max(*map(self.last_sign_of, self.launchers), *nows, start)
 
@@ -138,7 +148,7 @@ def _find_folder(path: str, wanted: str | None) -> str:
         raise OSError(error.errno, f"cannot read the log folder ({error.strerror})", path) from None
     of_runs = {found[0]: name for name in names if (found := RUN_ID.search(name)) and os.path.isdir(f"{path}/{name}")}
     own = _runs_in(path)
-    has_own = bool(own) or any(map(folder_format.RESULT_FILE.fullmatch, names))
+    has_own = bool(own) or any(map(paths.RESULT_FILE.fullmatch, names))
     # A run that found the folder in use is not the folder's run, which is the one that its result.json is of.
     peers = [run for run, name in of_runs.items() if not (has_own and CONCURRENT_FOLDER.fullmatch(name))]
     if (chosen := wanted or max([*own, *peers], default="")) in of_runs:
@@ -157,7 +167,7 @@ def _runs_in(folder: str) -> list[str]:
 
 
 def _nodes_of(folder: str, run: str) -> list[int | None]:
-    found = filter(None, map(EVENTS_FILE.fullmatch, names_in(folder_format.records_path(folder, run))))
+    found = filter(None, map(EVENTS_FILE.fullmatch, names_in(paths.records_path(folder, run))))
     return sorted((int(name[1]) if name[1] else None for name in found), key=lambda node: node or 0)
 
 

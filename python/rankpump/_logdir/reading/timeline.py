@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from html import escape
 
-from rankpump._logdir.reading import outcome
+from rankpump._logdir.reading.job_evidence import exited_at
 from rankpump._logdir.reading.moments import clock
 from rankpump._logdir.reading.summary import AttemptSummary, Summary
-from rankpump._model.exit_codes import describe_exit
-from rankpump._model.outcome import has_failed
+from rankpump._model.evidence import Evidence
 from rankpump._model.time_index import LONGEST_ENTRY, TICKS_PER_SECOND
-from rankpump._results.rank_result import RankResult
 from rankpump._util import ranges
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 86, 24, 24, 26
@@ -37,7 +35,9 @@ class Timeline:
         self._summary, self._start = summary, summary.start
         self._length = max(summary.end - summary.start, 0.1)
         self._alone = _ranks_at_fault(summary.attempts)
-        self._rows = _rows(sorted({rank.rank for attempt in summary.attempts for rank in attempt.result}), self._alone)
+        self._rows = _rows(
+            sorted({rank for attempt in summary.attempts for rank in attempt.diagnosis.ranks}), self._alone
+        )
         self._row_height = max(14, min(30, 420 // max(1, len(self._rows))))
         self._bottom = _TOP + self._row_height * len(self._rows)
 
@@ -65,7 +65,7 @@ class Timeline:
         run, columns = self._summary.run, defaultdict[int, bytearray](lambda: bytearray(_COLUMNS))
         first, per_tick = self._start * TICKS_PER_SECOND, _COLUMNS / (self._length * TICKS_PER_SECOND)
         for place, launcher in enumerate(run.launchers):
-            by_log = {number: columns[log.rank["rank"]] for number, log in launcher.logs.items()}
+            by_log = {number: columns[log.rank.rank] for number, log in launcher.logs.items()}
             for tick, _, _, number, packed in run.times(place).forward() if run.has_times(launcher) else ():
                 if packed & LONGEST_ENTRY and number in by_log:
                     by_log[number][min(max(int((tick - first) * per_tick), 0), _COLUMNS - 1)] = 1
@@ -77,11 +77,11 @@ class Timeline:
 
     def _life(self, attempt: AttemptSummary, row: list[int], y: int) -> Iterator[str]:
         starts, ends = [], []
-        for launcher, record in outcome.records_of(self._summary.run, attempt.number):
+        for launcher, record in self._summary.run.records_of(attempt.number).items():
             for rank in record.ranks.keys() & row:
-                starts.append(record.ranks[rank]["time"])
+                starts.append(record.ranks[rank].time)
                 last = self._summary.end if launcher.state == "running" else launcher.last_sign
-                ends.append(outcome.exited_at(record.exits[rank]) if rank in record.exits else last)
+                ends.append(exited_at(record.exits[rank]) if rank in record.exits else last)
         if starts:
             yield self._bar("silent", min(starts), max(ends), y)
 
@@ -96,15 +96,15 @@ class Timeline:
 
     def _ends(self, attempt: AttemptSummary, row: list[int], y: int) -> Iterator[str]:
         """One mark for each way in which ranks of the row ended, at the first of those ends. The gravest is on top."""
-        kinds: dict[str, list[tuple[float, RankResult]]] = defaultdict(list)
-        for _, record in outcome.records_of(self._summary.run, attempt.number):
+        kinds: dict[str, list[tuple[float, Evidence]]] = defaultdict(list)
+        for record in self._summary.run.records_of(attempt.number).values():
             for number in record.exits.keys() & row:
-                if (rank := attempt.result[number]).returncode is not None:
-                    kinds[_kind_of_end(rank)].append((outcome.exited_at(record.exits[number]), rank))
+                if (rank := attempt.diagnosis.ranks[number]).returncode is not None:
+                    kinds[_kind_of_end(rank)].append((exited_at(record.exits[number]), rank))
         for kind in filter(kinds.__contains__, reversed(MARKS)):
             when, first = min(kinds[kind], key=lambda end: end[0])
             who = ranges.name_ranks(rank.rank for _, rank in kinds[kind])
-            how = describe_exit(first.returncode or 0, first._signal_name)
+            how = first.describe_exit()
             title = escape(f"{who}: {kind}, from {clock(when)}; {how}")
             place = f"M{self._x(when)} {y + self._row_height / 2}"
             yield f'<path class="mark {kind}" d="{place}{_SHAPES[kind]}"><title>{title}</title></path>'
@@ -132,20 +132,17 @@ class Timeline:
                 yield f'<text class="time" x="{self._x(when)}" y="{self._bottom + 18}">{name}</text>'
 
 
-def _kind_of_end(rank: RankResult) -> str:
+def _kind_of_end(rank: Evidence) -> str:
     if rank.stopped:
         return "stopped"
-    return "succeeded" if not rank.returncode else "victim" if rank._ending.peer_failure else "failed"
+    return "succeeded" if not rank.returncode else "victim" if rank.ending.peer_failure else "failed"
 
 
 def _ranks_at_fault(attempts: list[AttemptSummary]) -> list[int]:
     """The culprits of the last attempts, and the other ranks that failed by themselves if those are few."""
-    culprits = [attempt.result.culprit.rank for attempt in reversed(attempts) if attempt.result.culprit]
-    failed = (
-        [rank.rank for rank in attempts[-1].result if has_failed(rank) and not rank._ending.peer_failure]
-        if attempts
-        else []
-    )
+    culprits = [attempt.diagnosis.culprit.rank for attempt in reversed(attempts) if attempt.diagnosis.culprit]
+    last_ranks = attempts[-1].diagnosis.ranks.values() if attempts else ()
+    failed = [rank.rank for rank in last_ranks if rank.has_failed and not rank.ending.peer_failure]
     return list(dict.fromkeys(culprits + failed * (len(failed) <= _MOST_ALONE)))[:_MOST_ALONE]
 
 

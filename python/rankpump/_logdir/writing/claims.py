@@ -9,8 +9,9 @@ import itertools
 import os
 from typing import NamedTuple
 
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import EVENTS_FILE, RECORDS, RUN_FIELD, RUN_ID
+from rankpump._logdir.format import paths
+from rankpump._logdir.format.paths import EVENTS_FILE, RECORDS, RUN_FIELD, RUN_ID
+from rankpump._logdir.format.result_file import decode_result
 from rankpump._logdir.writing import naming
 from rankpump._logdir.writing.signs import SignOfLife, has_live_launcher
 from rankpump._model.node import Node
@@ -51,8 +52,8 @@ def take_place(template: str, node: Node | None) -> RunPlace:
     sign.remove()
     if not job:  # another node could be about to put its sign there
         with contextlib.suppress(OSError):
-            os.rmdir(folder_format.records_path(root, run))
-    root = folder_format.concurrent_path(root, run)
+            os.rmdir(paths.records_path(root, run))
+    root = paths.concurrent_path(root, run)
     (sign := SignOfLife(root, run, number)).make()
     return RunPlace(run, root, sign, is_subfolder=True)
 
@@ -90,10 +91,8 @@ def _join_run(template: str, node: Node) -> str:
             _propose(claim, naming.new_run_id(template))
         run = _answer(claim)
         top = template.replace(RUN_FIELD, run)
-        roots = [top, folder_format.concurrent_path(top, run)]
-        if not RUN_ID.fullmatch(run) or any(
-            os.path.exists(folder_format.index_path(root, run, node.number)) for root in roots
-        ):
+        roots = [top, paths.concurrent_path(top, run)]
+        if not RUN_ID.fullmatch(run) or any(os.path.exists(paths.index_path(root, run, node.number)) for root in roots):
             continue
         if node.is_job_unique:
             break
@@ -114,22 +113,22 @@ def _can_be_joined(root: str, run: str, claim: str) -> bool:
     last_seen = os.path.getmtime(claim)
     for name in names:
         with contextlib.suppress(OSError):
-            last_seen = max(last_seen, os.path.getmtime(os.path.join(folder_format.records_path(root, run), name)))
+            last_seen = max(last_seen, os.path.getmtime(os.path.join(paths.records_path(root, run), name)))
     return files.time_now_in(os.path.dirname(claim)) - last_seen < _LONGEST_LAG
 
 
 def _has_ended_well(root: str, run: str, node: int) -> bool:
     with (
         contextlib.suppress(OSError, ValueError),
-        open(files.open_to_read(folder_format.result_path(root, None, node)), "rb") as file,
+        open(files.open_to_read(paths.result_path(root, None, node)), "rb") as file,
     ):
-        result = folder_format.decode_result(file.read())
-        return result.get("run") == run and result.get("outcome") in ("succeeded", "unknown")
+        result = decode_result(file.read())
+        return result.run == run and result.end.outcome in ("succeeded", "unknown")
     return False
 
 
 def _names_in_record(root: str, run: str) -> list[str]:
-    return files.names_in(folder_format.records_path(root, run))
+    return files.names_in(paths.records_path(root, run))
 
 
 def _claim_path(folder: str, *names: str) -> str:

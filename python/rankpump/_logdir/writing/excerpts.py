@@ -1,15 +1,15 @@
 """What the record and the results may quote: a bounded amount, with no secret and no output that the logs leave out."""
 
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import Fields
+from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._logdir.format import codec
+from rankpump._logdir.format.ranks import LastLines, StoredDiagnosis, store_diagnosis
+from rankpump._logdir.format.result_file import ResultFile
 from rankpump._logdir.secrets import Secrets, mask_line
-from rankpump._model.outcome import has_failed
-from rankpump._results.rank_result import RankResult
-from rankpump._results.result import Result
+from rankpump._model.evidence import Evidence
+from rankpump._sinks.selection import StreamChoice
 
 _NOT_RECORDED = "(not recorded)"
 # In characters.
@@ -18,10 +18,10 @@ _MOST_FOR_AN_ATTEMPT = 1_000_000  # of errors that are longer than a short text
 
 
 class Excerpts:
-    def __init__(self, selects: Callable[[int, str, str], bool], limit: int | None) -> None:
-        """`selects` gets a rank's number, its label and a stream's name. `limit` is that of each log."""
+    def __init__(self, choice: StreamChoice, limit: int | None) -> None:
+        """`choice` has the streams that are logged, and `limit` is that of each log."""
         self.leaves_streams_out = False
-        self._selects, self._secrets = selects, Secrets()
+        self._choice, self._secrets = choice, Secrets()
         self._room = min(_MOST_FOR_AN_ATTEMPT, max(limit or _MOST_FOR_AN_ATTEMPT, 2 * _LONGEST_TEXT))
 
     def command(self, command: object) -> list[str] | None:
@@ -32,7 +32,7 @@ class Excerpts:
         return self._secrets.mask_command(words)
 
     def text(self, text: str) -> str:
-        """Of a report or a warning. In those, all that is quoted from a rank is indented."""
+        """Cuts and masks a report or a warning. In those, all that is quoted from a rank is indented."""
         if self.leaves_streams_out:
             text = "\n".join(line for line in text.split("\n") if not line.startswith(" "))
         return _shorten(self._secrets.mask_repeats(text), _LONGEST_TEXT)
@@ -40,56 +40,45 @@ class Excerpts:
     def launchers_error(self, text: str) -> str:
         return self.text(mask_line(text))
 
-    def result(self, fields: Fields, result: Result) -> Fields:
-        """Changes the errors in the fields of result.json."""
+    def result(self, stored: ResultFile, diagnosis: Diagnosis) -> ResultFile:
+        """Cuts and masks the errors in result.json. The culprit's gets its room first."""
         taken: dict[int, int] = {}
-        if "error" in fields:
-            fields["error"] = self.launchers_error(fields["error"])
-        quoting = (rank for rank in fields["ranks"] if rank["error"])
-        for rank in sorted(quoting, key=lambda rank: rank["rank"] != fields["culprit"]):
-            error = (self.diagnosis(result[rank["rank"]], taken) or {}).get("error")
-            rank["error"] = error and error["text"]
-        return fields
+        errors: dict[int, str | None] = {}
+        for number in sorted((rank.end.rank for rank in stored.ranks if rank.error), key=lambda n: n != stored.culprit):
+            quoted = self.diagnosis(diagnosis.ranks[number], taken)
+            errors[number] = quoted.error.text if quoted and quoted.error else None
+        ranks = [rank._replace(error=errors.get(rank.end.rank)) for rank in stored.ranks]
+        return stored._replace(ranks=ranks, error=stored.error and self.launchers_error(stored.error))
 
-    def diagnosis(self, rank: RankResult, taken: dict[int, int]) -> Fields | None:
+    def diagnosis(self, rank: Evidence, taken: dict[int, int]) -> StoredDiagnosis | None:
         """`taken` is how much room each rank of the attempt has taken for a long error. This one's is put there."""
-        if not (fields := self._secrets.mask_repeats(folder_format.diagnosis_fields(rank))):
+        if not (whole := self._secrets.mask_repeats(store_diagnosis(rank))):
             return None
-        if left_out := [name for name, _ in rank._receipts() if not self._selects(rank.rank, rank.label, name)]:
-            fields = _without_output(fields, left_out, has_failed(rank))
-        error, stack = fields.pop("error"), fields.pop("stack")
-        if error:
+        if left_out := [name for name in rank.receipts() if not self._choice.has(rank.rank, rank.label, name)]:
+            whole = _without_output(whole, left_out, rank.has_failed)
+        short = codec.map_texts(lambda text: _shorten(text, _SHORT_TEXT), whole)._replace(stack=whole.stack)
+        if whole.error and short.error:
             taken.pop(rank.rank, None)
-            text = _shorten(error["text"], _LONGEST_TEXT)
+            text = _shorten(whole.error.text, _LONGEST_TEXT)
             # The culprit may end after all its victims, so those leave the room to it.
-            if len(text) > _SHORT_TEXT and not fields["peer"] and sum(taken.values()) + len(text) <= self._room:
+            if len(text) > _SHORT_TEXT and not whole.peer and sum(taken.values()) + len(text) <= self._room:
                 taken[rank.rank] = len(text)
-            error = _shorten_all(error) | ({"text": text} if rank.rank in taken else {})
-        return {"error": error, **_shorten_all(fields), "stack": stack}
+                return short._replace(error=short.error._replace(text=text))
+        return short
 
 
-def _without_output(fields: Fields, streams: list[str], is_failure: bool) -> Fields:
-    """A rank that was stopped just after a fatal error has failed too."""
-    error = fields["error"]
-    keeps_error = is_failure or (error and error["fatal"] != "no")
-    return fields | {
-        "error": error if keeps_error else None,
-        "lines_after": 0,
-        "last_lines_after": [],
-        "peer_words": fields["peer_words"] if keeps_error else fields["peer_words"] and _NOT_RECORDED,
-        "old_error": "",
-        "last_lines": {
-            name: text and _NOT_RECORDED if name in streams else text for name, text in fields["last_lines"].items()
-        },
-    }
-
-
-def _shorten_all(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _shorten_all(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_shorten_all, value))
-    return _shorten(value, _SHORT_TEXT) if isinstance(value, str) else value
+def _without_output(diagnosis: StoredDiagnosis, streams: list[str], is_failure: bool) -> StoredDiagnosis:
+    """Removes what is quoted from streams that are not logged, except the error of a rank that has failed."""
+    keeps_error = is_failure or (diagnosis.error and diagnosis.error.looks_fatal)  # a stop may have come just after it
+    last_lines = diagnosis.last_lines._asdict()
+    return diagnosis._replace(
+        error=diagnosis.error if keeps_error else None,
+        lines_after=0,
+        last_lines_after=(),
+        peer_words=diagnosis.peer_words if keeps_error else diagnosis.peer_words and _NOT_RECORDED,
+        old_error="",
+        last_lines=LastLines(**last_lines | {name: _NOT_RECORDED for name in streams if last_lines[name]}),
+    )
 
 
 def _shorten(text: str, most: int) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from rankpump._logdir.folder_format import LATEST, RECORDS, RUN_FIELD, RUN_ID, run_id_at, time_of_run_id
+from rankpump._logdir.format.paths import LATEST, RECORDS, RUN_FIELD, RUN_ID, run_id_at, time_of_run_id
 from rankpump._os import files
 from rankpump._util.clock import unix_time
 

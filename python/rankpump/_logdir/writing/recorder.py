@@ -2,21 +2,28 @@
 
 import functools
 import os
-from collections.abc import Mapping
 
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import Fields
+from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._logdir.format.events import (
+    AttemptBegan,
+    AttemptEnded,
+    LogEntry,
+    RankDropped,
+    RankFinished,
+    RankStarted,
+    RunBegan,
+    WriteRefused,
+)
+from rankpump._logdir.format.ranks import Trimmed, store_rank
+from rankpump._logdir.format.result_file import FORMAT, store_outcome
+from rankpump._logdir.writing.event_writer import EventWriter
 from rankpump._logdir.writing.excerpts import Excerpts
-from rankpump._logdir.writing.record import EventWriter
+from rankpump._model.events import LauncherFailed, Message, PumpEvent
+from rankpump._model.evidence import Evidence
 from rankpump._os import host, liveness
-from rankpump._results.rank_result import RankResult
-from rankpump._results.result import Result
 from rankpump._state.facts import RankFacts
 from rankpump._util.clock import unix_time
 from rankpump._version import VERSION
-
-Trimmed = Mapping[tuple[int, str], int]
-"""For one attempt, the bytes that were trimmed, by rank and stream."""
 
 
 class _Gap:
@@ -26,9 +33,9 @@ class _Gap:
         self.offset, self.size, self.has_event = offset, 0, False
         self._log, self._cause = log, cause
 
-    def fields(self) -> Fields:
+    def event(self) -> WriteRefused:
         self.has_event = False  # first, so that growth after the next line gets another event
-        return {"number": self._log, "offset": self.offset, "size": self.size, "cause": self._cause}
+        return WriteRefused(self._log, self.offset, self.size, self._cause)
 
 
 class EventRecorder:
@@ -39,56 +46,48 @@ class EventRecorder:
     ) -> None:
         self._events, self._excerpts = events, excerpts
         self._long_errors: dict[int, int] = {}  # for `Excerpts.diagnosis`; only the record's writer looks into it
-        self._attempt, self._command = -1, object()  # those of the last "attempt" event
+        self._attempt, self._command = -1, object()  # those of the last `AttemptBegan`
         # When the latest attempt's first stream was opened. The thread that starts ranks replaces it whole.
         self._began: dict[int, float] = {}
-        # For each "exit" event, the facts whose change calls for another.
-        self._exits: dict[tuple[int, int], object] = {}
+        self._exits: dict[tuple[int, int], object] = {}  # for each `RankFinished`, what calls for another if it changes
         self._gaps: dict[int, _Gap] = {}  # each log's last
-        self._outcome: Fields = {}  # of the last "result" event
-        launcher = {"version": VERSION, "host": host.name(), "pid": os.getpid(), "process": liveness.identity()}
-        run_fields = {"format": folder_format.FORMAT, "run": run, "nodes": nodes, "start": start, "limit": limit}
-        events.add("run", run_fields | launcher)
+        self._last_result: AttemptEnded | None = None
+        events.add(RunBegan(FORMAT, run, VERSION, host.name(), os.getpid(), liveness.identity(), nodes, start, limit))
 
     def stream_opening(self, attempt: int) -> None:
         """An attempt is timed from here, since a rank's output can be read before the rank is added."""
         if attempt not in self._began:
             self._began = {attempt: unix_time()}
 
-    def rank_added(self, rank: RankFacts, logs: list[Fields]) -> None:
+    def rank_added(self, rank: RankFacts, logs: list[LogEntry]) -> None:
         if rank.attempt != self._attempt:
-            self._attempt, self._command, self._exits = rank.attempt, rank.command, {}
-            self._long_errors = {}
-            began = self._began.get(rank.attempt)
-            self._events.add(
-                "attempt", {"attempt": rank.attempt, "command": self._excerpts.command(rank.command)}, began
-            )
-        fields = {"attempt": rank.attempt, "rank": rank.number, "local_rank": rank.local_rank, "label": rank.label}
-        fields |= {"host": rank.host, "pid": rank.pid, "logs": logs}
-        self._events.add(
-            "rank",
-            fields if rank.command == self._command else fields | {"command": self._excerpts.command(rank.command)},
-        )
+            self._attempt, self._command, self._exits, self._long_errors = rank.attempt, rank.command, {}, {}
+            command = self._excerpts.command(rank.command)
+            self._events.add(AttemptBegan(rank.attempt, command, time=self._began.get(rank.attempt, 0)))
+        own = ... if rank.command == self._command else self._excerpts.command(rank.command)
+        event = RankStarted(rank.attempt, rank.number, rank.local_rank, rank.label, rank.host, rank.pid, logs, own)
+        self._events.add(event, is_urgent=True)
 
-    def rank_ended(self, attempt: int, rank: RankResult, trimmed: Trimmed) -> None:
+    def rank_ended(self, attempt: int, rank: Evidence, trimmed: Trimmed) -> None:
         """A rank's stack, or the kill of its descendants, may come after its end. It then gets a second event."""
-        counts = [trimmed.get((rank.rank, name)) for name in ("stdout", "stderr")] if trimmed else []
-        facts = rank.returncode, rank.killed, rank._stack_fields, *filter(None, counts)
+        stored, long_errors = store_rank(rank, trimmed), self._long_errors
+        facts = rank.returncode, rank.killed, rank.stack, [receipt.trimmed for receipt in stored.receipts().values()]
         if self._exits.get((attempt, rank.rank)) != facts:
             self._exits[attempt, rank.rank] = facts
-            diagnose = functools.partial(self._excerpts.diagnosis, rank, self._long_errors)
-            self._events.add("exit", lambda: folder_format.exit_fields(attempt, rank, trimmed, diagnose()))
+            diagnose = functools.partial(self._excerpts.diagnosis, rank, long_errors)
+            self._events.add(lambda: RankFinished(attempt, stored, rank.exit_order, diagnose()))
 
-    def rank_forgotten(self, attempt: int, rank: RankResult, trimmed: Trimmed) -> None:
+    def rank_forgotten(self, attempt: int, rank: Evidence, trimmed: Trimmed) -> None:
         self.rank_ended(attempt, rank, trimmed)
         del self._exits[attempt, rank.rank]
-        self._events.add("forget", functools.partial(_forget_fields, attempt, rank.rank, self._long_errors))
+        self._events.add(functools.partial(_drop_rank, attempt, rank.rank, self._long_errors))
 
-    def noted(self, name: str, fields: Fields) -> None:
-        if "text" in fields:
-            quote = self._excerpts.launchers_error if name == "error" else self._excerpts.text
-            fields = fields | {"text": quote(fields["text"])}
-        self._events.add(name, fields)
+    def add(self, event: PumpEvent) -> None:
+        if isinstance(event, Message):
+            event = event._replace(text=self._excerpts.text(event.text))
+        elif isinstance(event, LauncherFailed):
+            event = event._replace(text=self._excerpts.launchers_error(event.text))
+        self._events.add(event)
 
     def write_refused(self, log: int, offset: int, size: int, cause: str) -> None:
         if (gap := self._gaps.get(log)) is None or gap.offset != offset:
@@ -96,24 +95,24 @@ class EventRecorder:
         gap.size += size
         if not gap.has_event:
             gap.has_event = True
-            self._events.add("gap", gap.fields)
+            self._events.add(gap.event, is_urgent=True)
 
-    def result_known(self, attempt: int, result: Result, trimmed: Trimmed) -> None:
-        for rank in result:
-            if not rank._running:
+    def result_known(self, attempt: int, diagnosis: Diagnosis, trimmed: Trimmed) -> None:
+        for rank in diagnosis.job.ranks.values():
+            if not rank.is_running:
                 self.rank_ended(attempt, rank, trimmed)
-        self._events.add("result", lambda: self._changed_outcome(attempt, result))
+        self._events.add(lambda: self._result_if_changed(attempt, diagnosis))
 
-    def _changed_outcome(self, attempt: int, result: Result) -> Fields | None:
-        """On the thread that writes the record, since it reads the ranks' errors."""
-        is_well = result.outcome == "succeeded" and result.complete
-        outcome = {"attempt": attempt, **folder_format.outcome_fields(result), "hung_after": result._hung_after}
-        outcome["report"] = None if is_well else self._excerpts.text(result._report_on_ranks())
-        earlier, self._outcome = self._outcome, outcome
-        return None if outcome == earlier else outcome
+    def _result_if_changed(self, attempt: int, diagnosis: Diagnosis) -> AttemptEnded | None:
+        """It runs on the thread that writes the record, since it reads the ranks' errors."""
+        is_well = diagnosis.outcome == "succeeded" and diagnosis.job.complete
+        report = None if is_well else self._excerpts.text(diagnosis.report_on_ranks())
+        event = AttemptEnded(attempt, store_outcome(diagnosis), diagnosis.job.hung_after, report)
+        earlier, self._last_result = self._last_result, event
+        return None if event == earlier else event
 
 
-def _forget_fields(attempt: int, rank: int, long_errors: dict[int, int]) -> Fields:
-    """A service's one attempt never ends, so a rank that is forgotten gives its room back."""
+def _drop_rank(attempt: int, rank: int, long_errors: dict[int, int]) -> RankDropped:
+    """A service's one attempt never ends, so a rank that is forgotten gives its room for errors back."""
     long_errors.pop(rank, None)
-    return {"attempt": attempt, "rank": rank}
+    return RankDropped(attempt, rank)

@@ -4,32 +4,35 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import ATTEMPT_FOLDER, RESULT_FILE
+from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._logdir.format import paths
+from rankpump._logdir.format.paths import ATTEMPT_FOLDER, RESULT_FILE
+from rankpump._logdir.format.result_file import run_named_in
 from rankpump._os import files
-from rankpump._results.result import Result
 
 
 class ResultFiles:
     """Its calls block, and come from one thread at a time."""
 
-    def __init__(self, root: str, node: int | None, encode: Callable[[Result, int], str]) -> None:
-        """`encode` gives the text for a result and its attempt."""
-        self.top = folder_format.result_path(root, None, node)
+    def __init__(self, root: str, node: int | None, encode: Callable[[Diagnosis, int], str]) -> None:
+        """`encode` gives the text for an attempt's diagnosis and its number."""
+        self.top = paths.result_path(root, None, node)
         self._root, self._node, self._encode = root, node, encode
         self._attempt = 0  # the one that the top file is of
         self._has_restarted = False
         self._latest: dict[str, str] = {}  # the texts of that attempt's files, by path
         self._unwritten: dict[str, str] = {}
 
-    def set(self, result: Result, attempt: int, has_sequel: bool) -> None:
+    def set(self, diagnosis: Diagnosis, attempt: int, has_sequel: bool) -> None:
         """If another attempt is to follow, the run has no outcome yet, whatever this attempt's is."""
         self._has_restarted |= has_sequel or attempt > 0
         texts = {}
         if self._has_restarted:
-            texts[folder_format.result_path(self._root, attempt, self._node)] = self._encode(result, attempt)
+            texts[paths.result_path(self._root, attempt, self._node)] = self._encode(diagnosis, attempt)
         if attempt >= self._attempt:
-            texts[self.top] = self._encode(result._while_running() if has_sequel else result, attempt)
+            texts[self.top] = self._encode(
+                Diagnosis(diagnosis.job.while_running()) if has_sequel else diagnosis, attempt
+            )
             self._attempt, self._latest = attempt, texts
         self._unwritten |= texts
 
@@ -52,7 +55,7 @@ def set_old_results_aside(root: str, run: str, nodes: range) -> None:
             is_replaced = not folder and (int(found[1]) in nodes if found[1] else not nodes)
             with contextlib.suppress(OSError):
                 with open(files.open_to_read(path), "rb") as file:
-                    is_old = folder_format.run_named_in(file) != run
+                    is_old = run_named_in(file) != run
                 if is_old and is_replaced:
                     files.remove(path)
                 elif is_old:

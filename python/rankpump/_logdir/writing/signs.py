@@ -4,15 +4,16 @@ import contextlib
 import os
 import time
 
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import SIGN_FILE, SILENT_AFTER, Sign
+from rankpump._logdir.format import paths
+from rankpump._logdir.format.paths import SIGN_FILE
+from rankpump._logdir.format.sign import SILENT_AFTER, Sign, encode_sign, read_sign
 from rankpump._os import files, liveness
 from rankpump._util.clock import unix_time
 
 
 class SignOfLife:
     def __init__(self, root: str, run: str, node: int | None) -> None:
-        self._path, self._process = folder_format.sign_path(root, run, node), liveness.identity()
+        self._path, self._process = paths.sign_path(root, run, node), liveness.identity()
 
     def make(self) -> None:
         files.write_atomically(self._path, self._text())
@@ -27,18 +28,18 @@ class SignOfLife:
             files.remove(self._path)
 
     def _text(self) -> bytes:
-        return folder_format.encode_sign(Sign(unix_time(), time.time(), self._process))
+        return encode_sign(Sign(unix_time(), time.time(), self._process))
 
 
 def has_live_launcher(root: str, run: str) -> bool:
     """One on another host counts as alive until its sign is a minute old."""
-    records, now = folder_format.records_path(root, run), None
+    records, now = paths.records_path(root, run), None
     for name in filter(SIGN_FILE.fullmatch, files.names_in(records)):
         with (
             contextlib.suppress(FileNotFoundError),
             open(files.open_to_read(os.path.join(records, name)), "rb") as file,
         ):
-            sign = folder_format.read_sign(file)
+            sign = read_sign(file)
             if not (sign and sign.system_time):  # format 1 leaves its signs behind
                 continue
             if (is_alive := liveness.is_alive(sign.process)) is None:

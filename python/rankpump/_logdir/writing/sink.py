@@ -3,28 +3,35 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import get_args
 
+from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._engine.interface import INDEX_TAG, Mishap, Route
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import RECORDS, RESULT_FILE, RUN_FIELD, Fields
+from rankpump._logdir.format import paths
+from rankpump._logdir.format.events import LogEmptied, LogEntry, RunEnded
+from rankpump._logdir.format.paths import RECORDS, RESULT_FILE, RUN_FIELD
+from rankpump._logdir.format.ranks import Trimmed
+from rankpump._logdir.format.result_file import encode_result, store_result
 from rankpump._logdir.writing import claims, naming
+from rankpump._logdir.writing.event_writer import EventWriter
 from rankpump._logdir.writing.excerpts import Excerpts
-from rankpump._logdir.writing.record import EventWriter
-from rankpump._logdir.writing.recorder import EventRecorder, Trimmed
+from rankpump._logdir.writing.recorder import EventRecorder
 from rankpump._logdir.writing.results import ResultFiles, set_old_results_aside
 from rankpump._logdir.writing.trimming import Trimmer
-from rankpump._model.outcome import Tally
+from rankpump._model.events import PumpEvent
+from rankpump._model.outcome import JobEvidence
 from rankpump._os import files
-from rankpump._results.rank_result import RankResult
-from rankpump._results.result import Result
-from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, Overflow, QueuedSink
+from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, FileWork, Outlet, Overflow, QueuedSink
+from rankpump._sinks.events import AddingRanks, ResultTaken
 from rankpump._sinks.log_files import Log, LogFiles
-from rankpump._sinks.queue import SinkQueue
+from rankpump._sinks.queue import QueueSpec, SinkQueue, describe_error
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._sinks.template import Template
-from rankpump._state.attempt import Attempt
-from rankpump._state.facts import RankFacts, StreamFacts
+from rankpump._state.facts import StreamFacts
+from rankpump._state.pump_loop import Drained
+from rankpump._state.rank_state import RankState, StreamState
+from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded, RankForgotten
 from rankpump._util import checks
 from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Steps, Until
@@ -41,8 +48,6 @@ class LogDir(QueuedSink):
     """
 
     __module__ = "rankpump"
-    _is_durable = True
-    _files_per_stream = 1
 
     def __init__(
         self,
@@ -73,13 +78,10 @@ class LogDir(QueuedSink):
     def __repr__(self) -> str:
         return f"LogDir({self._given!r})"
 
-    def _may_have_earlier_run(self) -> bool:
-        return os.path.exists(naming.latest_folder(self._template))
-
-    def _open(self) -> None:
-        """From now on the folder reads as this run's, whatever fails later."""
+    def _open(self) -> Outlet:
+        """Takes the folder. From now on it reads as this run's, whatever fails later."""
         try:
-            place = claims.take_place(self._template, node := self._host.node)
+            place = claims.take_place(self._template, node := self._pump.node)
             try:
                 self._begin(place)
             except BaseException:
@@ -92,46 +94,58 @@ class LogDir(QueuedSink):
             raise files.explain(error, "to the log folder", self._given) from None
         if RUN_FIELD in self._template:
             naming.link_latest(self._template, self._run)
+        loop = self._pump.loop
+        for kind in get_args(PumpEvent):
+            loop.subscribe(kind, self._recorder.add)
+        loop.subscribe(AddingRanks, lambda _: self._tell_of_subfolder())
+        loop.subscribe(RankAdded, lambda event: self._on_added(event.rank))
+        loop.subscribe(RankEnded, lambda event: self._on_ended(event.rank))
+        loop.subscribe(RankForgotten, lambda event: self._on_forgotten(event.rank))
+        loop.subscribe(AttemptReplaced, self._on_replaced)
+        loop.subscribe(ResultTaken, self._on_result)
+        loop.subscribe(Drained, self._on_drained)
+        work = FileWork(self._check_files, lambda: self._files.lost, self._store)
+        return Outlet(self._choice, self._route, self._withdraw, False, work, files_per_stream=1)
 
     def _begin(self, place: claims.RunPlace) -> None:
-        node, self._run, self._root, self._sign = self._host.node, place.run, place.root, place.sign
+        node, self._run, self._root, self._sign = self._pump.node, place.run, place.root, place.sign
         self._node, self._start, self._is_closing = node and node.number, int(unix_time()), False
         self._must_tell_of_subfolder = place.is_subfolder
-        self._index = folder_format.index_path(self._root, self._run, self._node)
+        self._index = paths.index_path(self._root, self._run, self._node)
         files.append(self._index, b"")
-        spec = self._spec._replace(on_mishap=self._on_mishap)
+        spec = self._spec._replace(on_mishap=self._on_mishap, describe_error=self._describe_error)
         if self._limit:
             self._trimmer = Trimmer(self._limit, self._run, self._index, self._start)
-            self._queue = self._trimmer.queue = self._host.open_queue(spec._replace(consumer=self._trimmer))
-            self._files = self._trimmer.files = LogFiles(self._queue, self._host.loop.warn)
+            self._queue = self._trimmer.queue = self._pump.open_queue(spec._replace(consumer=self._trimmer))
+            self._files = self._trimmer.files = LogFiles(self._queue, self._pump.loop.warn)
         else:
-            self._queue = self._host.open_queue(spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
-            self._files = LogFiles(self._queue, self._host.loop.warn)
+            self._queue = self._pump.open_queue(spec._replace(destination=f"{os.getpid()}:logs:{id(self)}"))
+            self._files = LogFiles(self._queue, self._pump.loop.warn)
             self._queue.keep_index(self._index, self._start)
-        record = folder_format.events_path(self._root, self._run, self._node)
-        self._events = EventWriter(record, self._sign, self._host.open_queue, self._files.warn_of_refusal)
-        self._excerpts, nodes = Excerpts(self._selects_stream, self._limit), node.total if node else 1
+        record = paths.events_path(self._root, self._run, self._node)
+        self._events = EventWriter(record, self._sign, self._files.warn_of_refusal, self._open_record_queue)
+        self._excerpts, nodes = Excerpts(self._choice, self._limit), node.total if node else 1
         self._recorder = EventRecorder(self._events, self._excerpts, self._run, nodes, self._start, self._limit)
         self._results = ResultFiles(self._root, self._node, self._encode_result)
         self._events.flush()  # first, so that a reader finds the run that the result names
-        empty = Result(timed_out=False, complete=False, lost={}, _ranks={}, _tally=Tally())
-        self._results.set(empty._while_running(), 0, has_sequel=False)
+        self._results.set(Diagnosis(JobEvidence().while_running()), 0, has_sequel=False)
         self._results.write()
 
-    def _before_adding(self) -> None:
-        self._tell_of_subfolder()
+    def _open_record_queue(self, writer: EventWriter) -> SinkQueue:
+        return self._pump.open_queue(QueueSpec("block", 0, consumer=writer, describe_error=self._describe_error))
 
     def _tell_of_subfolder(self) -> None:
-        """Not as it opens, since the pump's owner has yet to say where warnings go."""
+        """Warns once that the run writes to a subfolder. At the opening, nobody has said where warnings go yet."""
         if self._must_tell_of_subfolder:
             self._must_tell_of_subfolder = False
-            subfolder = folder_format.concurrent_path(self._given, self._run)
-            self._host.loop.warn(f"another run is using {self._given}, so this one writes to {subfolder}")
+            subfolder = paths.concurrent_path(self._given, self._run)
+            self._pump.loop.warn(f"another run is using {self._given}, so this one writes to {subfolder}")
 
-    def _route(self, stream: StreamFacts) -> Route:
+    def _route(self, state: StreamState) -> Route:
+        stream = state.facts
         attempt, (name,) = stream.rank.attempt, self._name.fill(stream)
         self._recorder.stream_opening(attempt)
-        folder = folder_format.attempt_folder(self._root, attempt)
+        folder = paths.attempt_folder(self._root, attempt)
         path = os.path.normpath(os.path.join(folder, name))
         is_ours = RESULT_FILE.fullmatch(os.path.basename(path)) or RECORDS in name.split("/")
         if is_ours or not path.startswith(os.path.join(folder, "")):
@@ -142,9 +156,9 @@ class LogDir(QueuedSink):
                 f"the {owner.name} of rank {owner.rank.number} and the {stream.name} of rank {stream.rank.number} "
                 f"would share the log {name!r}: put {{rank}} and {{stream}} in the name"
             )
-        self._paths[stream.key] = path
+        self._paths[stream.key], state.log = path, paths.describe_log(path, bool(self._limit))
         if not self._queue.has_reached(self._forgotten_until):  # this rank may go on where a forgotten one ended
-            self._host.loop.run(self._until_written(self._forgotten_until))
+            self._pump.loop.run(self._until_written(self._forgotten_until))
         descriptor = self._open_log(path, stream)
         if self._trimmer:
             self._offsets[stream.key] = self._trimmer.admit(stream, path, descriptor)
@@ -182,7 +196,7 @@ class LogDir(QueuedSink):
 
     def _watch(self, path: str, descriptor: int, stream: StreamFacts) -> int:
         """Has the log made again if it goes. Returns the offset at which the stream begins in it."""
-        loop, attempt, tag = self._host.loop, self._host.table.attempt, stream.key
+        loop, attempt, tag = self._pump.loop, self._pump.table.attempt, stream.key
 
         def redirect(new_descriptor: int) -> None:
             files.seek(new_descriptor, offset)  # the engine may have written nothing yet, and so not know the offset
@@ -198,28 +212,21 @@ class LogDir(QueuedSink):
         return offset
 
     def _is_open(self, tag: int) -> bool:
-        return tag in self._offsets or self._host.table.is_open(tag)
+        return tag in self._offsets or self._pump.table.is_open(tag)
 
     def _on_mishap(self, mishap: Mishap) -> None:
         _, tag, offset, number, error = mishap
         if not error:
-            self._events.add("emptied", {"number": tag, "offset": offset, "position": number})
+            self._events.add(LogEmptied(tag, offset, number), is_urgent=True)
             return
         self._files.warn_of_refusal(self._path_of(tag), error)
         if number:
             self._refused[tag] += number
-            self._recorder.write_refused(
-                tag,
-                offset,
-                number,
-                "there was no room for it" if tag in self._unopened else error.strerror or str(error),
-            )
+            cause = "there was no room for it" if tag in self._unopened else error.strerror or str(error)
+            self._recorder.write_refused(tag, offset, number, cause)
 
     def _path_of(self, tag: int | None) -> str:
         return self._index if tag == INDEX_TAG else self._paths.get(tag or 0, self._root)
-
-    def _log_path(self, stream: StreamFacts) -> str:
-        return folder_format.describe_log(self._paths[stream.key], bool(self._limit))
 
     def _withdraw(self, stream: StreamFacts) -> None:
         if path := self._paths.pop(stream.key, None):
@@ -229,49 +236,41 @@ class LogDir(QueuedSink):
             if self._trimmer:
                 self._trimmer.withdraw(stream.key)
 
-    def _added(self, rank: RankFacts, streams: Sequence[StreamFacts]) -> None:
-        logs: list[Fields] = [
-            {"stream": name, "number": key, "path": self._relative(self._paths[key]), "offset": self._offsets.pop(key)}
-            for key, name, _ in streams
+    def _on_added(self, rank: RankState) -> None:
+        logs = [
+            LogEntry(name, key, self._relative(self._paths[key]), self._offsets.pop(key))
+            for key, name, _ in rank.stream_facts()
             if key in self._offsets
         ]
-        self._excerpts.leaves_streams_out |= len(logs) < len(streams)
-        self._recorder.rank_added(rank, logs)
+        self._excerpts.leaves_streams_out |= len(logs) < len(rank.streams)
+        self._recorder.rank_added(rank.facts(), logs)
 
-    def _ended(self, rank: RankFacts, result: Callable[[], RankResult]) -> None:
-        self._recorder.rank_ended(rank.attempt, result(), self._trimmed(rank.attempt))
+    def _on_ended(self, rank: RankState) -> None:
+        self._recorder.rank_ended(rank.attempt, rank.evidence(), self._trimmed(rank.attempt))
 
-    def _forgotten(self, rank: RankFacts, streams: Sequence[StreamFacts], result: Callable[[], RankResult]) -> None:
-        trimmed, keys = self._trimmed(rank.attempt), [(rank.number, stream.name) for stream in streams]
-        self._recorder.rank_forgotten(rank.attempt, result(), {key: trimmed.get(key, 0) for key in keys})
+    def _on_forgotten(self, rank: RankState) -> None:
+        self._recorder.rank_forgotten(rank.attempt, rank.evidence(), self._trimmed(rank.attempt))
         self._forgotten_until = self._queue.mark()
-        for path in filter(None, (self._paths.pop(stream.key, None) for stream in streams)):
+        for path in filter(None, (self._paths.pop(stream.key, None) for stream in rank.stream_facts())):
             del self._owners[os.path.normcase(path)]
             self._files.discard(path)
 
-    def _result_taken(self, result: Result, attempt: int) -> None:
-        table = self._host.table
-        self._has_sequel = not self._is_closing and (table.expects_ranks or attempt < table.attempt.number)
-        if result.returncode is not None or self._is_closing:
-            self._recorder.result_known(attempt, result, self._trimmed(attempt))
+    def _on_result(self, event: ResultTaken) -> None:
+        table = self._pump.table
+        self._has_sequel = not self._is_closing and (table.expects_ranks or event.attempt < table.attempt.number)
+        if event.diagnosis.returncode is not None or self._is_closing:
+            self._recorder.result_known(event.attempt, event.diagnosis, self._trimmed(event.attempt))
 
-    def _note(self, name: str, fields: dict[str, object]) -> None:
-        self._recorder.noted(name, fields)
-
-    def _attempt_replaced(self, earlier: Attempt) -> None:
+    def _on_replaced(self, event: AttemptReplaced) -> None:
         self._owners.clear()
         self._paths = {tag: path for tag, path in self._paths.items() if tag == self._queue.failed_tag}
 
-    def _describe_failure(self, queue: SinkQueue) -> str:
-        path = getattr(queue.error, "filename", None) or self._path_of(queue.failed_tag)
-        return f"{path}: {super()._describe_failure(queue)}"
-
-    def _closing(self) -> None:
+    def _on_drained(self, event: Drained) -> None:
         self._is_closing = True
         self._files.close()
 
-    def _lost_in_files(self) -> int:
-        return self._files.lost
+    def _describe_error(self, error: BaseException) -> str:
+        return f"{getattr(error, 'filename', None) or self._path_of(self._queue.failed_tag)}: {describe_error(error)}"
 
     def _check_files(self, is_final: bool) -> None:
         self._tell_of_subfolder()
@@ -288,11 +287,11 @@ class LogDir(QueuedSink):
             self._results.note_deletion()
         self._try_to(self._results.write)
 
-    def _store(self, result: Result, attempt: int, is_final: bool) -> None:
-        self._results.set(result, attempt, is_final and self._has_sequel)
+    def _store(self, diagnosis: Diagnosis, attempt: int, is_final: bool) -> None:
+        self._results.set(diagnosis, attempt, is_final and self._has_sequel)
         of_results = self._try_to(self._results.write)
         if is_last := is_final and self._is_closing:
-            self._events.add("end", {})
+            self._events.add(RunEnded())
         # These wait in memory and lose nothing, so the sink has failed only for as long as they are not on the disk.
         self._events.queue.error = self._try_to(self._events.flush) or of_results
         if is_last:
@@ -306,12 +305,16 @@ class LogDir(QueuedSink):
             return error
         return None
 
-    def _encode_result(self, result: Result, attempt: int) -> str:
-        fields = folder_format.result_fields(result, self._run, attempt, self._trimmed(attempt))
-        return folder_format.encode_result(self._excerpts.result(fields, result))
+    def _encode_result(self, diagnosis: Diagnosis, attempt: int) -> str:
+        stored = store_result(diagnosis, self._run, attempt, self._trimmed(attempt))
+        return encode_result(self._excerpts.result(stored, diagnosis))
 
     def _trimmed(self, attempt: int) -> Trimmed:
         return self._trimmer.trimmed[attempt] if self._trimmer else {}
 
     def _relative(self, path: str) -> str:
         return path[len(os.path.join(self._root, "")) :].replace(os.sep, "/")
+
+
+def may_have_earlier_run(sink: LogDir) -> bool:
+    return os.path.exists(naming.latest_folder(sink._template))

@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict, deque
 
 from rankpump._engine.interface import INDEX_TAG, Record
-from rankpump._logdir import folder_format
+from rankpump._logdir.format import paths
 from rankpump._model.time_index import ENTRY, LENGTH_BITS, LONGEST_ENTRY, IndexEntries
 from rankpump._os import files
 from rankpump._sinks.consumer import Consumer
@@ -184,7 +184,7 @@ class Trimmer(Consumer):
         # Room is made first, so that the limit holds at every moment.
         while log.parts and sum(map(_Piece.cost, (log.head, *log.parts))) + self._largest_size > self._room:
             self._trim_oldest(log)
-        path = folder_format.part_path(log.head.path, self._run, log.end)
+        path = paths.part_path(log.head.path, self._run, log.end)
         log.current = self._watch(_Piece(path, log.end, files.open_to_append(path)))
         log.parts.append(log.current)
 

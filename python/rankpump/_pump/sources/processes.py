@@ -17,7 +17,6 @@ from rankpump._os.process import Command, ProcessControl
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.watching import Watching
-from rankpump._sinks.base import BaseSink
 from rankpump._state.facts import STREAMS
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
@@ -32,9 +31,9 @@ _SIZE_CHECK = 0.25
 
 
 class Processes:
-    def __init__(self, loop: PumpLoop, intake: Intake, sinks: list[BaseSink], watching: Watching) -> None:
+    def __init__(self, loop: PumpLoop, intake: Intake, watching: Watching) -> None:
         self._is_size_followed = False
-        self._loop, self._intake, self._sinks, self._watching = loop, intake, sinks, watching
+        self._loop, self._intake, self._watching = loop, intake, watching
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
         loop.subscribe(GraceBegan, self._on_grace)
 
@@ -91,7 +90,7 @@ class Processes:
         else:
             from rankpump._pump.sources.ptys import Ptys  # deferred, like the other sources that few runs need
 
-            return Ptys(rank, self._sinks)
+            return Ptys(rank, self._loop)
 
     def admit(
         self, rank: RankState, process: subprocess.Popen[Any], ptys: Any = None, first_input: bytes = b""

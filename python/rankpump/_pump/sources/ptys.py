@@ -12,10 +12,10 @@ import tty
 from typing import Any
 
 from rankpump._os.files import close_all
-from rankpump._sinks.base import BaseSink
+from rankpump._sinks.events import TerminalsWanted
 from rankpump._state.facts import StreamFacts
+from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
-from rankpump._text.escapes import width
 from rankpump._util.waiting import Steps, pause
 
 assert sys.platform != "win32"
@@ -33,10 +33,11 @@ _DRAIN_CHECK = 0.02
 class Ptys:
     """One rank's pseudo-terminals, at the size of our terminal less the prefix. Each dictionary is by stream."""
 
-    def __init__(self, rank: RankState, sinks: list[BaseSink]) -> None:
+    def __init__(self, rank: RankState, loop: PumpLoop) -> None:
         self.masters: dict[str, int] = {}  # until the engine has them
         self.slaves: dict[str, int] = {}
-        self._rank, self._sinks = rank, sinks
+        self._rank, self._loop = rank, loop
+        self._terminals: list[int] = []  # those that consoles draw on
         self._spare_masters: dict[str, int] = {}  # our own copies, to set the size through
         self._margins: dict[str, int] = {}  # the columns that a console's prefix takes
         self._is_controlling = False
@@ -71,7 +72,7 @@ class Ptys:
             close_all(self.slaves)
 
     def our_size(self) -> os.terminal_size | None:
-        for descriptor in [*(terminal for sink in self._sinks for terminal in sink._terminals()), 1, 2, 0]:
+        for descriptor in [*self._terminals, 1, 2, 0]:
             with contextlib.suppress(OSError):
                 if all(size := os.get_terminal_size(descriptor)):
                     return size
@@ -101,8 +102,8 @@ class Ptys:
 
     def _measure_margins(self) -> None:
         for stream in [StreamFacts(0, name, self._rank.facts()) for name in self.masters]:
-            margins = (width(sink._sample_prefix(stream)) for sink in self._sinks if sink._selects(stream))
-            self._margins[stream.name] = max(margins, default=0)
+            self._loop.publish(question := TerminalsWanted(stream, [], []))
+            self._terminals, self._margins[stream.name] = question.terminals, max(question.margins, default=0)
 
 
 def _take_as_controlling(terminal: int) -> None:

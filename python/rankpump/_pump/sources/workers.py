@@ -21,7 +21,7 @@ from rankpump._os.workers.process import WorkerControl, WorkerProcess
 from rankpump._os.workers.starting import start_with_pipes
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.intake import Intake, Starter
-from rankpump._pump.sink_set import SinkSet
+from rankpump._sinks.events import AddingRanks
 from rankpump._state.facts import STREAMS
 from rankpump._state.pump_loop import Forked, PumpLoop
 from rankpump._state.rank_state import RankState
@@ -34,10 +34,10 @@ _AFTER_ALL_FINALIZERS = -1000  # `multiprocessing` runs those of negative priori
 
 
 class Workers:
-    def __init__(self, loop: PumpLoop, table: RankTable, sinks: SinkSet, starter: Starter, intake: Intake) -> None:
+    def __init__(self, loop: PumpLoop, table: RankTable, starter: Starter, intake: Intake) -> None:
         host.refuse_patched("os")
         host.refuse_patched("select")
-        self._loop, self._table, self._sinks, self._starter, self._intake = loop, table, sinks, starter, intake
+        self._loop, self._table, self._starter, self._intake = loop, table, starter, intake
         self._listener: WorkerListener | None = None
         self._being_started: set[RankState] = set()
         loop.subscribe(Forked, self._on_forked)
@@ -81,7 +81,7 @@ class Workers:
         return True
 
     def _reserve(self, number: int | None, label: str | None) -> RankState:
-        self._sinks.before_adding()
+        self._loop.publish(AddingRanks())
         return self._intake.reserve(number, label)
 
     def _admit(self, rank: RankState, read_ends: dict[str, int]) -> None:

@@ -8,19 +8,30 @@ from collections import deque
 from collections.abc import Callable
 
 from rankpump._engine.interface import Record
-from rankpump._logdir import folder_format
-from rankpump._logdir.folder_format import SIGN_OF_LIFE, Fields
+from rankpump._logdir.format.events import (
+    AttemptBegan,
+    AttemptEnded,
+    LogEmptied,
+    RankDropped,
+    RankFinished,
+    RankStarted,
+    RunBegan,
+    StoredEvent,
+    WriteRefused,
+    encode_event,
+)
+from rankpump._logdir.format.ranks import StoredRank
+from rankpump._logdir.format.sign import SIGN_OF_LIFE
 from rankpump._logdir.writing.signs import SignOfLife
+from rankpump._model.events import LauncherFailed, Signalled
 from rankpump._os import files
 from rankpump._sinks.consumer import Consumer
-from rankpump._sinks.queue import QueueSpec, SinkQueue
+from rankpump._sinks.queue import SinkQueue
 from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Deadline
 
 _GATHERING_TIME = 0.2  # so that the events of many ranks go in one write
 _HURRIED_TIME = 0.01
-_NEEDED_FOR_LINES = ("rank", "emptied", "gap")  # a reader needs these to show bytes that are in the logs already
-_NEEDED_BY_READERS = ("run", "attempt", "exit", "result", "error", "signal", *_NEEDED_FOR_LINES)
 
 
 class EventWriter(Consumer):
@@ -33,27 +44,27 @@ class EventWriter(Consumer):
         self,
         path: str,
         sign: SignOfLife,
-        open_queue: Callable[[QueueSpec], SinkQueue],
         on_refusal: Callable[[str, OSError], None],
+        open_queue: Callable[["EventWriter"], SinkQueue],
     ) -> None:
         self._path, self._sign, self._on_refusal = path, sign, on_refusal
         self._next_sign = Deadline(SIGN_OF_LIFE)
-        self._pending: deque[tuple[str, float, Fields | Callable[[], Fields | None]]] = deque()
+        self._pending: deque[tuple[float, StoredEvent | Callable[[], StoredEvent | None]]] = deque()
         self._unwritten = bytearray()  # what a write has left
         self._delay = math.inf  # the shortest that a pending event has asked for
         self._due: Deadline | None = None
         self.writing = threading.Lock()
-        # The written events that a reader needs to rebuild this attempt, by their name and their rank or log.
-        self._needed: dict[tuple[str, int | None], bytes] = {}
-        self.queue = open_queue(QueueSpec("block", 0, consumer=self))
+        # The written events that a reader needs to rebuild this attempt, by their type and their rank or log.
+        self._needed: dict[tuple[type, int | None], bytes] = {}
+        self.queue = open_queue(self)
 
-    def add(self, event: str, fields: Fields | Callable[[], Fields | None], when: float | None = None) -> None:
-        """Any thread may call it.
+    def add(self, event: StoredEvent | Callable[[], StoredEvent | None], is_urgent: bool = False) -> None:
+        """Any thread may call it. An event `is_urgent` if a reader needs it to show bytes that the logs have already.
 
-        Fields that take work, such as finding an error, can be given as a function. Its None drops the event.
+        One that takes work, such as finding an error, can be given as a function. That may return None to drop it.
         """
-        self._pending.append((event, when or unix_time(), fields))
-        if (delay := _HURRIED_TIME if event in _NEEDED_FOR_LINES else _GATHERING_TIME) < self._delay:
+        self._pending.append((unix_time(), event))
+        if (delay := _HURRIED_TIME if is_urgent else _GATHERING_TIME) < self._delay:
             self._delay = delay
             self.queue.put(b"")
 
@@ -101,15 +112,21 @@ class EventWriter(Consumer):
 
     def _encode_pending(self) -> list[bytes]:
         lines = []
-        for event, when, given in (self._pending.popleft() for _ in range(len(self._pending))):
-            if (fields := given() if callable(given) else given) is None:
-                continue
-            lines.append(folder_format.encode_event(event, when, fields))
-            subject = fields.get("rank", fields.get("number"))
-            if event == "attempt":
-                self._needed = {key: line for key, line in self._needed.items() if key[0] == "run"}
-            if event == "forget":
-                del self._needed["rank", subject], self._needed["exit", subject]
-            if event in _NEEDED_BY_READERS and fields.get("to") != "ranks":
-                self._needed[event, subject] = lines[-1]
+        for when, given in (self._pending.popleft() for _ in range(len(self._pending))):
+            if event := given() if callable(given) else given:
+                lines.append(encode_event(event._replace(time=event.time or when)))
+                self._keep_if_needed(event, lines[-1])
         return lines
+
+    def _keep_if_needed(self, event: StoredEvent, line: bytes) -> None:
+        match event:
+            case AttemptBegan():
+                self._needed = {(RunBegan, None): self._needed[RunBegan, None], (AttemptBegan, None): line}
+            case RankDropped():
+                del self._needed[RankStarted, event.rank], self._needed[RankFinished, event.rank]
+            case RankStarted(rank=subject) | RankFinished(end=StoredRank(rank=subject)):
+                self._needed[type(event), subject] = line
+            case WriteRefused() | LogEmptied():
+                self._needed[type(event), event.number] = line
+            case RunBegan() | AttemptEnded() | LauncherFailed() | Signalled(to="launcher"):
+                self._needed[type(event), None] = line

@@ -1,0 +1,93 @@
+"""A console's way to one destination."""
+
+import os
+from typing import TYPE_CHECKING
+
+from rankpump._console.destination import ConsoleOptions, Destination
+from rankpump._console.prefix_colors import paint_prefix
+from rankpump._engine.interface import Route
+from rankpump._sinks.base import PumpAccess
+from rankpump._sinks.queue import QueueSpec
+from rankpump._state.facts import StreamFacts
+
+if TYPE_CHECKING:
+    from rankpump._console.painter import Painter
+
+_DROPPED_BEFORE, _DROPPED_AFTER = b"rankpump: the console fell behind, and dropped ", b" bytes here"
+
+
+class Channel:
+    """It decides what the engine does, and what is left for a painter in Python."""
+
+    def __init__(self, pump: PumpAccess, spec: QueueSpec, options: ConsoleOptions, destination: Destination) -> None:
+        self.destination, self._options = destination, options
+        self._painter: Painter | None = None
+        is_drawn = destination.terminal is not None and not options.raw
+        may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
+        self._has_color = options.color == "always" or may_color
+        python_filter = None if options.follows_prompts else options.selection.python_filter
+        is_direct = destination.descriptor is not None and destination.encoding in (None, options.selection.encoding)
+        self._engine_labels = is_direct and not (is_drawn or options.follows_prompts or python_filter)
+        # The painters are imported late, because a console that the engine writes needs none.
+        if self._engine_labels and not (options.group or options.fold):
+            spec = spec._replace(destination=destination.identity, descriptor=destination.duplicate())
+        elif self._engine_labels and options.fold:
+            from rankpump._console.fold_painter import FoldPainter
+
+            self._painter = FoldPainter(destination, options.selection.encoding, pump)
+        elif self._engine_labels:
+            from rankpump._console.painter import GroupPainter
+
+            self._painter = GroupPainter(destination, options.selection.encoding, pump, spec.spill_limit)
+        elif options.raw:
+            from rankpump._console.painter import RawPainter
+
+            self._painter = RawPainter(destination, options.selection.encoding, pump)
+        else:
+            from rankpump._console.line_painter import LinePainter
+
+            self._painter = LinePainter(destination, options, self._has_color, pump, spec.spill_limit)
+        notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
+        self.queue = pump.open_queue(
+            spec._replace(consumer=self._painter, drop_notice=notice, python_filter=python_filter)
+        )
+
+    def route(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> Route:
+        selection, destination, queue = self._options.selection, self.destination, self.queue.number
+        if self._has_color and prefix:
+            prefix = paint_prefix(prefix, stream.rank.number)
+        if self._painter:
+            self._painter.admit(stream, prefix, is_selected)
+        tag = stream.key if self._painter else 0
+        if self._options.raw or destination.terminal is not None:
+            return Route(queue, tag, "shown")
+        if self._options.follows_prompts:
+            return Route(queue, tag, "lines", throttle=True)
+        if not self._engine_labels:
+            return selection.route(queue, tag, "lines", throttle=True)
+        form = "text" if destination.encoding == "utf-8" else "labelled"
+        parts = () if prefix == ("",) else tuple(map(self._encode, prefix))
+        newline = destination.newline.encode()
+        if self._options.fold:  # the painter labels a line when it knows which ranks have printed it
+            parts, newline = (b"",), b"\n"
+        return selection.route(queue, tag, form, parts, newline, True, self._has_color)
+
+    def withdraw(self, stream: StreamFacts) -> None:
+        if self._painter:
+            self._painter.withdraw(stream.key)
+
+    def show_through_filters(self, rank: tuple[int, int] | None) -> None:
+        assert self._painter
+        self._painter.rank_with_input = rank
+        self.queue.put(b"")  # so that it draws
+
+    def say(self, text: str) -> None:
+        self.queue.put(self._encode_message(text), self._encode_message("\n") if self._options.raw else b"")
+
+    def _encode_message(self, text: str) -> bytes:
+        """A painter takes messages in UTF-8. The engine writes them as they are."""
+        return text.encode(errors="replace") if self._painter else self._encode(text)
+
+    def _encode(self, text: str) -> bytes:
+        text = text.replace("\n", self.destination.newline)
+        return text.encode(self._options.selection.encoding.removesuffix("-sig"), "replace")

@@ -1,0 +1,129 @@
+"""The lines of a launcher's record: the pump's own events, from _model/events.py, and those that a log folder adds."""
+
+import json
+from types import EllipsisType
+from typing import Literal, NamedTuple, get_args
+
+from rankpump._logdir.format import codec
+from rankpump._logdir.format.codec import Count, IfSet, Inline, Seconds, UnixTime
+from rankpump._logdir.format.ranks import StoredDiagnosis, StoredRank
+from rankpump._logdir.format.result_file import StoredOutcome
+from rankpump._model.events import PumpEvent
+
+
+class RunBegan(NamedTuple):
+    format: int
+    run: str
+    version: str
+    host: str
+    pid: int
+    process: str | None
+    nodes: Count
+    start: UnixTime  # the index's ticks count from here
+    limit: Count | None
+    event: Literal["run"] = "run"
+    time: float = 0.0
+
+
+class AttemptBegan(NamedTuple):
+    attempt: Count
+    command: list[str] | None
+    event: Literal["attempt"] = "attempt"
+    time: float = 0.0
+
+
+class LogEntry(NamedTuple):
+    stream: str
+    number: Count  # by which the index and the other events name it
+    path: str
+    offset: Count
+
+
+class RankStarted(NamedTuple):
+    attempt: Count
+    rank: Count
+    local_rank: Count
+    label: str
+    host: str | None
+    pid: int | None
+    logs: list[LogEntry]
+    command: IfSet[list[str] | EllipsisType | None] = ...  # only if it is not the attempt's
+    event: Literal["rank"] = "rank"
+    time: float = 0.0
+
+
+class WriteRefused(NamedTuple):
+    number: Count
+    offset: Count
+    size: Count
+    cause: str
+    event: Literal["gap"] = "gap"
+    time: float = 0.0
+
+
+class LogEmptied(NamedTuple):
+    number: Count
+    offset: Count
+    position: Count
+    event: Literal["emptied"] = "emptied"
+    time: float = 0.0
+
+
+class LogRemade(NamedTuple):
+    """Only format 1 has it."""
+
+    number: Count
+    event: Literal["remade"] = "remade"
+    time: float = 0.0
+
+
+class RankFinished(NamedTuple):
+    attempt: Count
+    end: Inline[StoredRank]
+    order: Count
+    diagnosis: StoredDiagnosis | None
+    event: Literal["exit"] = "exit"
+    time: float = 0.0
+
+
+class RankDropped(NamedTuple):
+    attempt: Count
+    rank: Count
+    event: Literal["forget"] = "forget"
+    time: float = 0.0
+
+
+class AttemptEnded(NamedTuple):
+    attempt: Count
+    end: Inline[StoredOutcome]
+    hung_after: Seconds | None
+    report: str | None
+    event: Literal["result"] = "result"
+    time: float = 0.0
+
+
+class RunEnded(NamedTuple):
+    event: Literal["end"] = "end"
+    time: float = 0.0
+
+
+LogEvent = WriteRefused | LogEmptied | LogRemade
+StoredEvent = (
+    PumpEvent | LogEvent | RunBegan | AttemptBegan | RankStarted | RankFinished | RankDropped | AttemptEnded | RunEnded
+)
+_BY_NAME: dict[str, type[StoredEvent]] = {kind._field_defaults["event"]: kind for kind in get_args(StoredEvent)}
+
+
+class _Heading(NamedTuple):
+    time: UnixTime
+    event: str
+
+
+def encode_event(event: StoredEvent) -> bytes:
+    return json.dumps(codec.to_json(_Heading(event.time, event.event)) | codec.to_json(event)).encode() + b"\n"
+
+
+def decode_event(line: bytes) -> StoredEvent | None:
+    """None for an event that a later release has added. It raises `ValueError` with the cause of any damage."""
+    name = codec.from_json(_Heading, fields := codec.parse(line)).event
+    return codec.from_json(_BY_NAME[name], fields) if name in _BY_NAME else None

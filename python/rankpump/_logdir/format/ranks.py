@@ -1,0 +1,116 @@
+"""A rank's evidence in its stored form, which both the record and result.json use."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, cast
+
+from rankpump._diagnosis.diagnosis import examine
+from rankpump._diagnosis.quoting import whole_last_lines
+from rankpump._logdir.format.codec import Count, IfSet, Seconds, UnixTime
+from rankpump._model.evidence import Ending, EndOfReading, Evidence, FinalError, Killer, PeerFailure, Receipt, Stack
+from rankpump._state.facts import STREAMS
+
+Trimmed = Mapping[tuple[int, str], int]
+"""For one attempt, the bytes that a limit has cut from the logs, by rank and stream."""
+
+_ON_EVERY_UNIX = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 8: "FPE", 9: "KILL", 11: "SEGV"}
+_ON_EVERY_UNIX |= {13: "PIPE", 14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
+_ON_LINUX = _ON_EVERY_UNIX | {7: "BUS", 10: "USR1", 12: "USR2", 31: "SYS"}
+
+
+class StoredReceipt(NamedTuple):
+    bytes_read: Count
+    idle: Seconds
+    reason: str | None  # any text, since a later release may add reasons
+    trimmed: IfSet[Count] = 0
+
+    def receipt(self) -> Receipt:
+        return Receipt(self.bytes_read, b"", self.idle, cast(EndOfReading | None, self.reason))
+
+
+class StoredRank(NamedTuple):
+    rank: Count
+    label: str
+    host: str | None
+    returncode: int | None
+    stopped: bool
+    stdout: StoredReceipt | None
+    stderr: StoredReceipt | None
+    killed: IfSet[bool] = False
+    exited: UnixTime | None = None
+    signal: IfSet[str] = ""
+
+    def receipts(self) -> dict[str, StoredReceipt]:
+        return {name: receipt for name, receipt in (("stdout", self.stdout), ("stderr", self.stderr)) if receipt}
+
+    def with_signal_of_format_1(self, is_from_linux: bool) -> "StoredRank":
+        """Format 1 stores no names. Unless the system is known, only the numbers that all Unixes share get one."""
+        code = self.returncode or 0
+        name = (_ON_LINUX if is_from_linux else _ON_EVERY_UNIX).get(-code if code < 0 else code - 128)
+        return self._replace(signal=f"SIG{name}" if name else "")
+
+
+class LastLines(NamedTuple):
+    stdout: str = ""
+    stderr: str = ""
+
+
+class StoredDiagnosis(NamedTuple):
+    """All that a report says of a rank, so that it needs no log. Damage here never keeps an exit from being read."""
+
+    error: FinalError | None = None
+    lines_after: Count = 0
+    last_lines_after: tuple[str, ...] = ()
+    peer: PeerFailure | None = None
+    peer_words: str = ""
+    also_lost_a_peer: bool = False
+    old_error: str = ""
+    killer: Killer | None = None
+    remark: str = ""
+    last_lines: LastLines = LastLines()
+    stack: Stack | None = None
+
+
+def store_rank(rank: Evidence, trimmed: Trimmed) -> StoredRank:
+    receipts = {
+        name: StoredReceipt(receipt.bytes_read, receipt.idle, receipt.reason, trimmed.get((rank.rank, name), 0))
+        for name, receipt in rank.receipts().items()
+    }
+    streams = receipts.get("stdout"), receipts.get("stderr")
+    return StoredRank(
+        rank.rank,
+        rank.label,
+        rank.host,
+        rank.returncode,
+        rank.stopped,
+        *streams,
+        rank.killed,
+        rank.exited_at,
+        rank.signal,
+    )
+
+
+def store_diagnosis(rank: Evidence) -> StoredDiagnosis | None:
+    """None for a rank that runs or has succeeded."""
+    if not (rank := examine(rank)).last_output:
+        return None
+    stdout, stderr = ("\n".join(whole_last_lines(rank.tail_before_stop(name))) for name in STREAMS)
+    stack = rank.stack if rank.stack.was_asked_for else None
+    return StoredDiagnosis(*rank.ending, rank.killer, rank.remark, LastLines(stdout, stderr), stack)
+
+
+def load_rank(stored: StoredRank, diagnosis: StoredDiagnosis | None = None) -> Evidence:
+    """The caller adds what only it knows, such as the order of the exits and the logs' paths."""
+    signal = stored.signal if stored.signal.isalnum() else ""
+    rank = Evidence(stored.rank, stored.label, stored.host, stored.returncode, stored.stopped, stored.killed)
+    rank = rank._replace(exited_at=stored.exited, signal=signal)
+    rank = rank.with_receipts({name: receipt.receipt() for name, receipt in stored.receipts().items()})
+    if not diagnosis:
+        return rank
+    stack = diagnosis.stack or Stack()
+    return rank._replace(
+        ending=Ending(*diagnosis[:7]),
+        killer=diagnosis.killer,
+        remark=diagnosis.remark,
+        last_output={name: text.encode(errors="replace") for name, text in diagnosis.last_lines._asdict().items()},
+        stack=stack._replace(threads=tuple((name, frames) for name, frames in stack.threads if frames)),
+    )

@@ -1,0 +1,150 @@
+"""`Evidence`: all that the diagnosis knows of one rank, whether that comes from a live job or from a log folder."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from rankpump._model.exit_codes import describe_exit
+
+TAIL_SIZE = 4096
+ORDER_UNKNOWN = -1
+"""The `exit_order` of a rank from a folder that has no record of events."""
+
+Killer = Literal["memory", "launcher"]
+"""Who is known to have sent a SIGKILL that was not part of a stop."""
+PeerFailure = Literal["went away", "did not answer"]
+"""What a victim says of its peer."""
+ErrorKind = Literal["traceback", "dump", "terminate", "panic", "julia", "mpi"]
+Frame = tuple[str, int, str]
+"""File, line and function."""
+Frames = tuple[Frame, ...]
+"""The outermost first, as in a traceback."""
+EndOfReading = Literal["eof", "grace", "closed", "missing", "gap", "error"]
+
+
+class Receipt(NamedTuple):
+    """What was read from one stream."""
+
+    bytes_read: int
+    """How many bytes were read in all."""
+    tail: bytes
+    """The last 4 KiB."""
+    idle: float
+    """Seconds since the last byte, or since the rank was added."""
+    reason: EndOfReading | None
+    """Why reading ended, or None while it goes on.
+
+    - "eof": every writer closed the pipe, or a followed file was finished.
+    - "grace": a descendant still held the pipe open when the grace ran out.
+    - "closed": the pump was closed.
+    - "missing": a followed file never appeared.
+    - "gap": a followed file was finished, but had been truncated or replaced before all of it was known to be read.
+    - "error": a read failed, and a warning says why.
+    """
+
+
+Receipt.__module__ = "rankpump"
+
+
+class Output(NamedTuple):
+    """The end of one stream. For a rank that was stopped, it ends where the stop began."""
+
+    data: bytes
+    old_bytes: int = 0  # so many of its first bytes came minutes before the rank's end
+    quiet: float = 0.0  # the seconds from its last byte to the rank's end
+
+
+class FinalError(NamedTuple):
+    """The error that a rank ended with."""
+
+    kind: str  # an `ErrorKind`, or one that a later release has stored
+    text: str
+    summary: str  # the one line that says most
+    fatal: str  # "surely" if no caught error prints this, "probably", or "no" if it seems to have been caught
+
+    @property
+    def looks_fatal(self) -> bool:
+        return self.fatal != "no"
+
+
+class Ending(NamedTuple):
+    """What a rank's last output says of its end."""
+
+    error: FinalError | None = None
+    lines_after: int = 0  # how many followed that error in its stream
+    last_lines: tuple[str, ...] = ()  # the last few of those
+    peer_failure: PeerFailure | None = None  # set if the rank is a victim
+    peer_words: str = ""  # the line that says so
+    also_lost_a_peer: bool = False  # it raised an error of its own, and lost a peer while it handled that
+    old_error: str = ""  # the summary of an error that is too old, or too far from the end, to be called the reason
+
+
+class Stack(NamedTuple):
+    """Where a Python rank was. It is empty if nobody has asked for it."""
+
+    frames: Frames = ()  # of the main thread
+    threads: tuple[tuple[str, Frames], ...] = ()  # the other threads that run the user's own code, by name
+    source: str = ""  # the line of code in the innermost frame of the user's own
+    why_none: str = ""  # if `frames` is empty
+
+    @property
+    def was_asked_for(self) -> bool:
+        return bool(self.frames or self.why_none)
+
+
+class Evidence(NamedTuple):
+    """`RankResult` documents the fields that it shows."""
+
+    rank: int
+    label: str
+    host: str | None = None
+    returncode: int | None = None
+    stopped: bool = False
+    killed: bool = False
+    stdout: Receipt | None = None
+    stderr: Receipt | None = None
+
+    key: int = 0  # that of its `Rank`; 0 if it comes from a log folder
+    command: Any = ""  # the `args` of its process
+    logs: Mapping[str, str] = {}  # the path of each stream's log file
+    is_running: bool = False
+    exit_order: int = 0  # 1 for the rank that exited first; 0 if it has not exited
+    exited_at: float | None = None  # in Unix seconds
+    signal: str = ""  # the name that its launcher's system has for the signal behind its code
+    killer: Killer | None = None
+    remark: str = ""  # what the report adds to the exit code
+    stack: Stack = Stack()
+
+    # The diagnosis's `examine` turns `outputs` into the other two. All are empty if the rank runs or has succeeded.
+    outputs: Mapping[str, Output] = {}
+    ending: Ending = Ending()
+    last_output: Mapping[str, bytes] = {}  # the end of each stream, up to any stop
+
+    @property
+    def has_failed(self) -> bool:
+        """It has failed by itself, and not because it was stopped."""
+        return bool(self.returncode) and not self.stopped
+
+    @property
+    def has_unknown_exit(self) -> bool:
+        """It has ended by itself, and nobody knows with which code."""
+        return self.returncode is None and not (self.stopped or self.is_running)
+
+    def receipts(self) -> dict[str, Receipt]:
+        return {name: receipt for name, receipt in (("stdout", self.stdout), ("stderr", self.stderr)) if receipt}
+
+    def with_receipts(self, receipts: Mapping[str, Receipt]) -> "Evidence":
+        return self._replace(stdout=receipts.get("stdout", self.stdout), stderr=receipts.get("stderr", self.stderr))
+
+    def tail_before_stop(self, stream: str) -> bytes:
+        if stream in self.outputs:
+            return self.outputs[stream].data[-TAIL_SIZE:]
+        receipt = self.receipts().get(stream)
+        return self.last_output.get(stream, receipt.tail if receipt else b"")
+
+    def describe(self) -> str:
+        """Names it for a sentence, with its label and its host."""
+        label = f" ({self.label})" if self.label != str(self.rank) else ""
+        return f"rank {self.rank}{label}" + (f" on {self.host}" if self.host else "")
+
+    def describe_exit(self) -> str:
+        return describe_exit(self.returncode or 0, self.signal)

@@ -1,0 +1,58 @@
+"""Waits for the engine's events, and passes each to the part of the pump that it is for."""
+
+from typing import cast
+
+from rankpump._engine.interface import Engine
+from rankpump._model.evidence import EndOfReading
+from rankpump._pump.exits import ExitWatcher
+from rankpump._pump.flushing import Flusher
+from rankpump._pump.sink_set import SinkSet
+from rankpump._sinks.events import CallersWait
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.table import RankTable
+from rankpump._util.ranges import name_ranks
+
+_MANY_RANKS = 32
+_GATHERING_TIME = 0.02
+
+
+class EngineEvents:
+    def __init__(
+        self, engine: Engine, loop: PumpLoop, table: RankTable, sinks: SinkSet, exits: ExitWatcher, flusher: Flusher
+    ) -> None:
+        self._engine, self._loop, self._table = engine, loop, table
+        self._sinks, self._exits, self._flusher = sinks, exits, flusher
+
+    def handle(self, timeout: float | None) -> None:
+        if waiters := self._loop.waiting_for_output():
+            self._loop.publish(CallersWait(list(filter(None, waiters))))
+        # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
+        is_starting_many = self._table.is_filling() and len(self._table.attempt.ranks) > _MANY_RANKS
+        if is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
+            self._loop.nap(_GATHERING_TIME)
+            timeout = 0
+        events, exited, held_open, warn = self._engine.events(timeout), [], [], self._loop.warn
+        self._loop.run_commands()  # they may add the ranks that the events are about
+        for kind, key, tag, error in events:
+            if kind == "exited":
+                exited.append(key)
+            elif kind == "write failed":
+                list(self._sinks.queues)[key].fail(error or OSError(), tag)
+            elif kind == "mishaps":
+                list(self._sinks.queues)[key].take_mishaps()
+            elif kind == "spill failed":
+                sink = list(self._sinks.queues.values())[key]
+                warn(f"the backlog of {sink!r} cannot go to disk, so ranks wait: {error}")
+            elif kind == "caught up":
+                self._flusher.on_caught_up()
+            elif kind == "crashed":
+                raise error or RuntimeError("the engine has crashed")
+            elif kind != "progress" and (stream := self._table.end_stream(key, cast(EndOfReading, kind))):
+                if kind == "grace":
+                    held_open.append(stream.facts.rank.number)
+                elif error:
+                    warn(f"cannot read the {stream.facts.name} of rank {stream.facts.rank.number}: {error}")
+        for key in exited:  # last, so that no grace is begun for a stream that has just ended
+            self._exits.notice(key)
+        if held_open:
+            warn(f"stopped reading {name_ranks(held_open)}: another process held the pipe open until the grace ran out")

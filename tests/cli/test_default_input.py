@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import RANKPUMP, both_engines, command, py, unix_only
+from support import RANKPUMP, await_files, both_engines, command, linux_only, py, started, unix_only
 
 pytestmark = both_engines
 
@@ -47,6 +47,26 @@ def test_a_restart_reads_a_file_from_where_the_first_attempt_did(flags):
     assert "--stdin" not in done.stderr
 
 
-@pytest.mark.parametrize("flags", [[], ["--stdin", "all"]])
-def test_a_restart_says_that_a_pipe_cannot_be_read_again(flags):
-    assert "--stdin" in command("run", "--max-restarts", 1, *flags, *FAILING_ONCE, input="a\n").stderr
+def test_a_restart_says_that_a_forwarded_pipe_cannot_be_sent_again():
+    assert "--stdin" in command("run", "--max-restarts", 1, "--stdin", "all", *FAILING_ONCE, input="a\n").stderr
+
+
+@linux_only
+def test_a_rank_that_has_read_from_a_pipe_is_not_started_again_with_the_rest():
+    program = py("touch('up'); exec(sys.stdin.read())")
+    with started([*RANKPUMP, "run", "--max-restarts=1", *program], stdin=subprocess.PIPE) as launcher:
+        await_files("up")
+        messages = launcher.communicate(b"raise SystemExit(3)")[1]
+    assert launcher.returncode == 3
+    assert b"not starting again" in messages
+
+
+def test_a_pipe_that_no_rank_has_read_does_not_prevent_a_restart():
+    done = command("run", "--max-restarts", 1, *py("sys.exit(os.environ['RANKPUMP_ATTEMPT'] == '0')"), input="a\n")
+    assert done.returncode == 0
+    assert "--stdin" not in done.stderr
+
+
+@unix_only("way to tell what a pipe holds")
+def test_a_node_without_rank_0_says_that_its_input_goes_nowhere():
+    assert "--stdin" in command("run", "--nnodes=2", "--node-rank=1", "--master-addr=first", *COUNT, input="a\n").stderr

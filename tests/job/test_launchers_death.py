@@ -41,6 +41,8 @@ LAUNCHERS = {
     "run": "rankpump.run(args)",
     "run under a shell": "rankpump.run(['sh', '-c', '\"$@\"; :', '-', *args])",
     "run on a thread": "threading.Thread(target=rankpump.run, args=[args]).start()",
+    "run on a pty": "rankpump.run(args, pty=True)",
+    "run on one pty": "rankpump.run(args, pty=True, merge_stderr=True)",
     "job": "rankpump.Job(args).reconfigure(1); hang()",
     "spawn": "rankpump.Pump().spawn(args); hang()",
     "spawn with no pipe": "rankpump.Pump().spawn(args, stdout=-3, stderr=-3); hang()",

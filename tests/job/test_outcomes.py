@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rankpump import Job, LogDir, Pump, RankError, open_logs, run
 from rankpump._cli.dispatch import dispatch
-from support import RANKPUMP, await_files, both_engines, command, py, started, unix_only
+from support import RANKPUMP, await_files, both_engines, command, eventually, py, started, unix_only
 
 pytestmark = both_engines
 
@@ -113,6 +113,14 @@ def test_a_job_that_fails_restarts_and_then_ends_somehow(failures, restarts, end
                 job.stop()
             check_result(job.wait(), *expected)
     check_folder(folder, *expected)
+
+
+def test_a_stop_during_a_restart_leaves_a_result():
+    with Job(py("os._exit(3)"), max_restarts=1, restart_delay=1000, sinks=[]) as job:
+        job.reconfigure(1)
+        eventually(lambda: not job.is_initialized)
+        job.stop()
+        assert job.wait().returncode == 3
 
 
 def test_an_unknown_outcome_says_how_to_give_the_code():

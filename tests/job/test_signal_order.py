@@ -20,6 +20,7 @@ from support import (
     fast_rankpump,
     is_alive,
     linux_only,
+    process_state,
     py,
     read_pid,
     script,
@@ -44,6 +45,7 @@ TRAINER = py("""
     if heard[0] != signal.SIGTERM: helper.kill()
 """)
 PROGRAM = shlex.join(TRAINER)
+IDLER = shlex.join(py("touch('up'); hang()"))
 SCRIPTS = {
     "exec": f"exec {PROGRAM}",
     "plain": f"{PROGRAM}; echo went on",
@@ -230,3 +232,71 @@ def test_at_a_hang_ranks_save_and_a_stuck_one_still_gives_its_stack(monkeypatch)
     assert [rank.returncode for rank in result] == [0, -signal.SIGABRT, -signal.SIGABRT]
     assert "stuck_with_a_handler" in result.report()
     assert "stuck_without_one" in result.report()
+
+
+@linux_only
+def test_a_signal_that_nothing_catches_ends_the_script_with_its_program():
+    with Pump(capture := Capture()) as pump:
+        pump.spawn(["bash", "-c", f"{IDLER}; echo went on"])
+        await_files("up")
+        pump.send_signal(signal.SIGUSR1)
+    assert pump.snapshot().returncode == -signal.SIGUSR1
+    assert capture.stdout(0) == b""
+
+
+@linux_only
+@pytest.mark.parametrize("text", ["out=$({}); echo went on", "while read l; do :; done < <({}); echo went on"])
+def test_a_program_saves_though_its_suspended_shell_is_its_reader(text):
+    loud = py("""
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: (numbered(5000), touch("saved"), os._exit(0)))
+        touch("up"); hang()
+    """)
+    with Pump(capture := Capture()) as pump:
+        pump.spawn(["bash", "-c", text.format(shlex.join(loud))])
+        await_files("up")
+        pump.stop()
+    assert os.path.exists("saved")
+    assert capture.stdout(0) == b""
+
+
+@linux_only
+def test_a_script_that_is_continued_during_a_stop_is_suspended_again():
+    saver = py("""
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: (touch("saving"), await_file("go"), os._exit(0)))
+        touch("up"); hang()
+    """)
+    with Pump(capture := Capture()) as pump:
+        shell = pump.spawn(["bash", "-c", f"{shlex.join(saver)}; echo went on"]).pid
+        await_files("up")
+        pump.stop(wait=False)
+        await_files("saving")
+        os.killpg(shell, signal.SIGCONT)
+        eventually(lambda: process_state(shell) == "T")
+        Path("go").touch()
+    assert capture.stdout(0) == b""
+
+
+@linux_only
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_trap_goes_first_if_it_alone_can_make_the_program_save(shell):
+    saver = py("""
+        import signal
+        signal.signal(signal.SIGUSR1, lambda *_: (time.sleep(0.3), out("saved\\n"), os._exit(0)))
+        touch("up"); hang()
+    """)
+    with Pump(capture := Capture()) as pump:
+        pump.spawn([shell, "-c", f"trap 'kill -USR1 $!; wait' TERM; {shlex.join(saver)} & wait"])
+        await_files("up")
+        pump.stop()
+    assert capture.stdout(0) == b"saved\n"
+
+
+def test_a_trap_does_not_hold_up_the_stop_of_a_program_in_the_foreground():
+    with Pump(capture := Capture()) as pump:
+        pump.spawn(["bash", "-c", f"trap 'echo trap; exit' TERM; {IDLER}; :"])
+        await_files("up")
+        pump.stop()
+    assert not pump.snapshot()[0].killed
+    assert capture.stdout(0) == b"trap\n"

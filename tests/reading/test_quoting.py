@@ -51,6 +51,8 @@ def all_but_logs():
         "sh -c 'API_KEY=X python t.py'",
         "bash -lc 'export AWS_SECRET_ACCESS_KEY=X; python t.py --token X --secret=X | tee out'",
         "sudo env MYSQL_PWD=X t",
+        "t --secrets X --api_keys X",
+        "sh -c 't --api-key \\\n   X'",
     ],
 )
 def test_a_secret_in_a_command_is_masked_and_the_rest_stays(typed):
@@ -72,6 +74,12 @@ def test_a_secret_in_a_command_is_masked_and_the_rest_stays(typed):
         (f"t login hf_{'aB3' * 11}", "t login ..."),
         (f"t --key {'aB3' * 11}", "t --key ..."),
         (f"git clone https://{'aB3' * 11}@host/x", "git clone https://...@host/x"),
+        ("t --token -aB3aB3 -v", "t --token ... -v"),
+        ("t postgres://u:a/b@db", "t postgres://u:...@db"),
+        ("""sh -c "t '--api-key' 'abc'" """, """sh -c "t '--api-key' ..." """),
+        ("""python -c "api_key = 'abc'" """, "python -c 'api_key = ...'"),
+        ("""python -c "os.environ['HF_TOKEN']='abc'" """, """python -c "os.environ['HF_TOKEN']=..." """),
+        (r"""sh -c 't "{\"api_key\": \"abc\"}"' """, r"""sh -c 't "{\"api_key\": ...}"' """),
         ("env ANY=thing t --lr=3", "env ANY=... t --lr=3"),
     ],
 )
@@ -103,6 +111,14 @@ def test_a_huge_word_is_masked_quickly(piece):
     began = time.process_time()
     Secrets().mask_command(["sh", "-c", piece * (100_000 // len(piece))])
     assert time.process_time() - began < 2
+
+
+@pytest.mark.parametrize("flags", [[], ["--env", f"HF_TOKEN={SECRET}"]])
+def test_a_secret_variable_is_masked_where_an_error_quotes_it(flags, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "another" if flags else SECRET)
+    command("run", "--log-dir", "logs", *flags, *py("raise ValueError('401 for ' + os.environ['HF_TOKEN'])"))
+    assert SECRET not in all_but_logs()
+    assert stored()["ranks"][0]["error"].endswith("401 for ...")
 
 
 @both_engines

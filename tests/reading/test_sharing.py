@@ -142,6 +142,16 @@ def test_after_one_node_has_failed_alone_the_next_try_is_a_run_of_its_own(first)
     assert texts(run=runs_in()[0]) == ["alone"]
 
 
+def test_a_node_that_joins_the_end_of_an_earlier_try_makes_no_success_of_it():
+    with node(0, "pass") as job:
+        job.reconfigure(1)
+    with node(1, "pass") as joined, node(0, "os._exit(9)") as kept_out:
+        for job in (joined, kept_out):
+            job.reconfigure(1)
+    assert open_logs("logs").result().outcome == "unknown"
+    assert "an earlier try" in command("report", "logs").stdout
+
+
 def test_a_node_that_comes_after_the_others_have_failed_names_their_run():
     for number in range(2):
         with node(number, "os._exit(1)") as job:

@@ -68,8 +68,9 @@ class Attempts:
         parts.sinks.before_adding()
         if not launcher.is_remote:
             parts.watching.begin()
-        if self.inherited_input and seats[0].rank == 0:
-            launcher.plan.is_stdin_inherited = self.inherited_input.prepare(run.attempt.number, launcher.is_remote)
+        if self.inherited_input:
+            is_rank_0_elsewhere = launcher.is_remote or seats[0].rank != 0
+            launcher.plan.is_stdin_inherited = self.inherited_input.prepare(run.attempt.number, is_rank_0_elsewhere)
         if parts.stdin.forwarder and reader != "prompt":
             self._repeat_input(is_restart=run.is_only or run.was_ready)
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not

@@ -136,7 +136,9 @@ class JobControls(Controls):
 
     def let_rank_0_inherit_stdin(self) -> None:
         if InheritedInput.is_there():
-            self._job._attempts.inherited_input = InheritedInput(self._parts.loop.warn)
+            may_restart = self._job._attempts.launcher.plan.max_restarts > 0
+            self._job._attempts.inherited_input = inherited = InheritedInput(self._parts.loop.warn, may_restart)
+            self._driver.why_no_restart = inherited.why_no_restart
 
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())

@@ -52,6 +52,7 @@ class Driver:
     ) -> None:
         """`launch` and `release` are the methods of `Attempts`. `watch` looks out for silence, and reports a hang."""
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
+        self.why_no_restart: Callable[[], str | None] = lambda: None
         self._restart_delay = restart_delay
         self._loop, self._table, self._stopper, self._waiters = loop, table, stopper, waiters
         self._launch, self._release, self._handshake = launch, release, handshake
@@ -112,7 +113,7 @@ class Driver:
 
     def check_initialized(self, or_restarting: bool = False) -> None:
         run = self._run
-        is_restarting = run and run.was_ready and (run.error or not run.is_over)
+        is_restarting = run and run.was_ready and (run.error or not run.is_over or self._state.is_halted())
         if not (self._state.is_initialized or (or_restarting and is_restarting)):
             raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
 
@@ -302,6 +303,9 @@ class Driver:
             yield (UntilRead if self._state.will_restart() else Until)(self._waiters.have_ended(run.attempt))
         if isinstance(run.error, HandshakeError) and not run.error.timed_out:
             _name_the_cause(run.error, self._waiters.snapshot(run.attempt))
+        if self._state.will_restart() and (why := self.why_no_restart()):
+            self._loop.warn(f"not starting again: {why}")
+            self._state = self._state._replace(max_restarts=self._state.restarts)
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:

@@ -130,6 +130,6 @@ def _variables(env: Mapping[str, str]) -> dict[str, str]:
         raise TypeError(f"env must map strings to strings, not {env!r}")
     for name, value in env.items():
         if not name or "=" in name or "\0" in name + value:
-            raise ValueError(f"{name!r} with the value {value!r} cannot be an environment variable")
+            raise ValueError(f"{name!r} cannot be an environment variable: it needs a name without =, and no NUL")
         os.fsencode(name + value)  # raises for text that the system cannot take
     return dict(env)

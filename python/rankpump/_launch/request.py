@@ -36,7 +36,7 @@ class StartRequest(NamedTuple):
 
     def reserve(self, order: Order) -> RankState:
         rank = self.intake.reserve(order.seat.rank, None)
-        rank.local_rank, rank.host = order.seat.local_rank, order.seat.host
+        rank.local_rank, rank.host, rank.variables = order.seat.local_rank, order.seat.host, order.env
         return rank
 
 

@@ -31,14 +31,14 @@ else:
         """Like `start_with_descendants`. The watchdog can find the process, at whatever instant we die."""
         piped = [name for name in ("stdout", "stderr") if options.get(name) == deferred.subprocess.PIPE]
         if sys.platform != "linux" or not piped or "pipesize" in options:
-            with WATCHDOG.greeting() as greet:  # which takes a whole fork, and so is slower
+            with WATCHDOG.self_registration() as greet:  # which takes a whole fork, and so is slower
                 run_in_child(options := dict(options), greet)
                 return start_with_descendants(args, options)
         read_end, write_end = os.pipe()
         with open(write_end, "wb", 0), WATCHDOG.expecting(write_end), contextlib.ExitStack() as undo:
             pipe = undo.enter_context(open(read_end, "rb", 0))
             process, control = start_with_descendants(args, {**options, piped[0]: write_end})
-            WATCHDOG.tell("watch", [process.pid])
+            WATCHDOG.send_for_ranks("watch", [process.pid])
             setattr(process, piped[0], pipe)
             undo.pop_all()
         return process, control
@@ -47,18 +47,18 @@ else:
         """After `find_running`. Call it again for each session whose leader has exited and left something."""
         sessions = [one for one in controls if isinstance(one, SessionLeader) and not one.are_all_asked]
         crowded = [session for session in sessions if session.has_others() and not session.is_pid_reused()]
-        if WATCHDOG.tell("stop", (session.process.pid for session in crowded)):
+        if WATCHDOG.send_for_ranks("stop", (session.process.pid for session in crowded)):
             for session in crowded:
                 session.are_all_asked = True
         rest = [session for session in sessions if not session.are_all_asked]
         for session in rest:
             session.terminate()
-        WATCHDOG.tell("asked", (session.process.pid for session in rest if session.is_leader_asked))
+        WATCHDOG.send_for_ranks("asked", (session.process.pid for session in rest if session.is_leader_asked))
 
     def signal_programs(controls: Collection[ProcessControl], number: int) -> None:
         """After `find_running`. A session's program is its leader, unless that is a wrapper such as a shell."""
         crowded = {control for control in controls if isinstance(control, SessionLeader) and control.has_others()}
-        is_told = WATCHDOG.tell(f"program-{short_name(number)}", (session.process.pid for session in crowded))
+        is_told = WATCHDOG.send_for_ranks(f"program-{short_name(number)}", (session.process.pid for session in crowded))
         for control in controls:
             if not (is_told and control in crowded):
                 control.send_signal(number)

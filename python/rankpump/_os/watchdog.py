@@ -24,7 +24,7 @@ class Watchdog:
     """It runs while it has users. A shell starts in a fraction of the time that Python takes."""
 
     def __init__(self) -> None:
-        self.usual_limit = ""  # that of its first user, which need not tell it again for each rank
+        self.usual_limit = ""  # from SIGTERM to SIGKILL, for a rank that is given no limit of its own
         self._lock = threading.Lock()
         self._connection: _socket.socket | None = None
         self._users = self._pid = 0
@@ -49,9 +49,9 @@ class Watchdog:
         with self._lock:
             self._users -= 1
             if self._users:
-                self.tell("forget", ids)
+                self.send_for_ranks("forget", ids)
             elif self._connection:
-                self.say("dismiss")
+                self.send_line("dismiss")
                 with contextlib.closing(self._connection) as socket, contextlib.suppress(OSError):
                     self._connection = None
                     socket.shutdown(_socket.SHUT_WR)
@@ -61,14 +61,14 @@ class Watchdog:
     @contextlib.contextmanager
     def expecting(self, pipe: int) -> Iterator[None]:
         """Around the start of a rank that writes to this pipe. If we die meanwhile, it is found by that, on Linux."""
-        self.say(f"expect {(inode := os.fstat(pipe).st_ino)}")
+        self.send_line(f"expect {(inode := os.fstat(pipe).st_ino)}")
         try:
             yield
         finally:
-            self.say(f"found {inode}")
+            self.send_line(f"found {inode}")
 
     @contextlib.contextmanager
-    def greeting(self) -> Iterator[Callable[[], None]]:
+    def self_registration(self) -> Iterator[Callable[[], None]]:
         """Gives a function with which a forked child says `watch` itself, before it runs a rank's program."""
 
         def greet() -> None:
@@ -88,13 +88,13 @@ class Watchdog:
         """Its socket, on which a new process can say `watch` itself."""
         return self._connection.fileno() if self._connection else None
 
-    def tell(self, words: str, ids: Iterable[int]) -> bool:
-        """False if there is no watchdog to hear it."""
+    def send_for_ranks(self, words: str, ids: Iterable[int]) -> bool:
+        """Sends an order about these ranks. False if there is no watchdog to hear it."""
         names = list(map(str, ids))
         lines = (" ".join(names[at : at + _IDS_IN_A_LINE]) for at in range(0, len(names), _IDS_IN_A_LINE))
-        return all(self.say(f"{words} {line}") for line in lines)
+        return all(self.send_line(f"{words} {line}") for line in lines)
 
-    def say(self, line: str) -> bool:
+    def send_line(self, line: str) -> bool:
         if socket := self._connection:
             with contextlib.suppress(OSError):
                 socket.sendall(f"{line}\n".encode(), _NO_SIGPIPE)

@@ -27,15 +27,20 @@ from rankpump._util.clock import CLOCK
 TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2 XCPU ALRM VTALRM PROF"
 """Ignores every signal that a scheduler may send to all of a job's processes."""
 
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
 # What it knows of a rank is in variables such as `limit123`, since the shell has no arrays.
 FUNCTIONS = rf"""{TRAP}
 all= expected=
-LIST='{tree_script.LIST}'
-TREE='{tree_script.PROGRAM}'
+LIST={_quoted(tree_script.LIST)}
+TREE={_quoted(tree_script.PROGRAM)}
 is() {{ eval "[ -n \"\$$1\" ]"; }}
 forget() {{ for id; do unset "limit$id" "asked$id" "stopping$id" "exited$id"; done; }}
 watch() {{ forget "$@"; all="$all $*"; for id; do eval "limit$id=$usual_limit"; done; }}
-# The kernel reuses no pid while its session has members. So if a leader is back, it is a stranger.
+# The kernel reuses no pid while its session has members. So if that pid exists again, it is another process.
 is_watched() {{ is "limit$1" && ! {{ is "exited$1" && kill -s 0 "$1"; }}; }}
 watched() {{ for id; do ! is_watched "$id" || echo "$id"; done; }}
 sessions_and_groups() {{
@@ -63,7 +68,7 @@ signal_sessions() {{
 }}
 walk_trees() {{
   task=$1; shift
-  for id; do eval "echo $id \$asked$id"; done | LC_ALL=C LIST=$LIST awk -v task="$task" -v patience="$patience" "$TREE"
+  for id; do eval "echo $id \$asked$id"; done | LC_ALL=C LIST=$LIST awk -v task="$task" -v kill_after="$after" "$TREE"
 }}
 kill_after() {{
   timer=; [ "$1" = inf ] || {{ sleep "$1" >/dev/null & timer=$!; }}; shift
@@ -74,7 +79,7 @@ kill_after() {{
   [ -z "$timer" ] || kill -s KILL "$timer"
 }}
 stop() {{
-  patience=$1 fresh=; shift
+  after=$1 fresh=; shift
   for id in $(watched "$@"); do is "stopping$id" || {{ fresh="$fresh $id"; eval "stopping$id=1"; }}; done
   [ -z "$fresh" ] || walk_trees stop $fresh || {{ signal_sessions 'TERM CONT' $fresh; kill_after inf $fresh; }} &
 }}
@@ -86,9 +91,9 @@ abandon() {{
   before_abandoning "$@"
   walk_trees drain "$@"
   for limit in $(for id; do eval "echo \$limit$id"; done | sort -u); do
-    alike=$(for id; do eval "[ \$limit$id != $limit ]" || echo "$id"; done)
-    stop "${{limit%-*}}" $alike
-    kill_after "${{limit#*-}}" $alike &
+    same_limit=$(for id; do eval "[ \$limit$id != $limit ]" || echo "$id"; done)
+    stop "${{limit%-*}}" $same_limit
+    kill_after "${{limit#*-}}" $same_limit &
   done
 }}
 before_abandoning() {{ :; }}

@@ -4,7 +4,7 @@ The starter fills a rank in. From the moment that it is added, only the loop cha
 """
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rankpump._os.process import ProcessControl
@@ -127,6 +127,7 @@ class RankState:
         "streams",
         "terminate",
         "unfinished_streams",
+        "variables",
     )
 
     handle: Rank
@@ -146,6 +147,7 @@ class RankState:
         self.is_watched = False  # the engine will report its exit
         self.stdin: RankInput | None = None
         self.has_pty = False
+        self.variables: Mapping[str, str] = {}  # those that the user has given it
         self.recorded: RankFacts | None = None  # what sinks see of a rank that is played back from a log folder
         self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
         self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
@@ -178,7 +180,8 @@ class RankState:
     def facts(self) -> RankFacts:
         pid, command = self.pid, self.control.args if self.control else None
         place = self.number, self.label, self.local_rank, self.host, self.attempt
-        return self.recorded or RankFacts(*place, pid, self.stdin is not None, self.handle, self.has_pty, command)
+        has_stdin = self.stdin is not None
+        return self.recorded or RankFacts(*place, pid, has_stdin, self.handle, self.has_pty, command, self.variables)
 
     def stream_key(self, name: str) -> int:
         return self.key + (name == "stderr")

@@ -60,7 +60,9 @@ else:
         def _follow_ranks(self) -> None:
             self._loop.subscribe(RankAdded, self._on_added)
             self._loop.subscribe(RankEnded, self._on_ended)
-            self._loop.subscribe(RankForgotten, lambda event: WATCHDOG.tell("forget", _ids([event.rank.control])))
+            self._loop.subscribe(
+                RankForgotten, lambda event: WATCHDOG.send_for_ranks("forget", _ids([event.rank.control]))
+            )
             self._loop.run_in_background(self._tell_of_limits())
             self._loop.run_in_background(self._tell_of_ends())
 
@@ -81,13 +83,13 @@ else:
             while (yield Until(lambda: self._untold or self._limit() != self._told)):
                 ids = self._untold if self._limit() == self._told else self._all_ids()
                 self._told, self._untold = self._limit(), []
-                WATCHDOG.tell(f"limit {self._told}", ids)
+                WATCHDOG.send_for_ranks(f"limit {self._told}", ids)
 
         def _tell_of_ends(self) -> Steps[None]:
             while (yield Until(lambda: self._has_ended_ranks)):
                 yield from pause(_SWEEPING_DELAY)
                 self._has_ended_ranks = False
-                if WATCHDOG.descriptor() and not (WATCHDOG.say("sweep") or self._loop.is_closing):
+                if WATCHDOG.descriptor() and not (WATCHDOG.send_line("sweep") or self._loop.is_closing):
                     self._loop.warn("the watchdog has been killed, so the ranks would outlive a killed launcher")
                     return
 

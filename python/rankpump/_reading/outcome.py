@@ -28,9 +28,8 @@ def final_result(run: Run, with_tails: bool = False) -> Result:
     result = result_of(run, last_attempt(run), with_tails)
     if run.is_running:
         return result._while_running()
-    if all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers) and not repeated_ranks(
-        run
-    ):
+    is_whole = all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers)
+    if is_whole and not (repeated_ranks(run) or run.may_mix_tries()):
         return result
     return result._with(complete=False, _launcher=result._launcher._replace(is_unfinished=True))
 

@@ -100,12 +100,25 @@ class Run:
         earlier = [other for other in ids if other < self.id]
         if earlier and (missing := self.missing_nodes()) and set(_nodes_of(path, earlier[-1])) <= set(missing):
             lines.append(f"the run before it, {earlier[-1]}, had only nodes that it lacks, and was over when it began")
-        following = min((other for other in ids if other > self.id), default="a")  # ids sort before any letter
-        found = filter(None, map(CONCURRENT_FOLDER.fullmatch, sorted(names_in(path))))
-        if later := [name[0] for name in found if self.id < name[1] < following]:
+        if later := self._concurrent_folders():
             more = f", after {len(later) - 1} more" * bool(later[1:])
             lines.append(f"a later run found this one in the folder, and went to {os.path.join(path, later[-1])}{more}")
+        if self.may_mix_tries():
+            lines.append("one node had ended before another began, so its part may be that of an earlier try")
         return lines
+
+    def may_mix_tries(self) -> bool:
+        """A node may have joined the end of an earlier try, and so have kept its own peers out of the folder."""
+        ends = [launcher.last_sign for launcher in self.launchers if launcher.state == "ended"]
+        starts = [launcher.header["time"] for launcher in self.launchers if launcher.header]
+        return bool(ends and starts and min(ends) < max(starts) and self._concurrent_folders())
+
+    def _concurrent_folders(self) -> list[str]:
+        """Names the folders of the later runs that found this one alive."""
+        ids = [] if self.id == UNRECORDED else _runs_in(self.folder.path)
+        following = min((other for other in ids if other > self.id), default="a")  # ids sort before any letter
+        found = filter(None, map(CONCURRENT_FOLDER.fullmatch, sorted(names_in(self.folder.path))))
+        return [name[0] for name in found if self.id < name[1] < following]
 
 
 def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[str], None]) -> Run:

@@ -51,7 +51,7 @@ class Summary:
         self.has_succeeded = self.result.outcome == "succeeded"
         self._logs = [log for launcher in run.launchers for log in launcher.logs.values()]
         is_log_lossy = any(repr(sink).startswith(("LogDir(", "JsonLog(")) for sink in self.result.lost)
-        self.has_lost_logs = is_log_lossy or any(log.gaps for log in self._logs)
+        self.has_lost_logs = is_log_lossy or any(log.gaps or log.shift for log in self._logs)
         self._error = self.result._launcher.error
         self.start, self.end = run.span()
         self.attempts = [self._attempt(number) for number in run.attempts()]

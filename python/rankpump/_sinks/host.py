@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from rankpump._engine.interface import INDEX_TAG, MESSAGE, Engine, Mishap, Record, TextHelpers
@@ -264,6 +264,8 @@ class RankFacts(NamedTuple):
     has_pty: bool = False
     command: object = None
     """The `args` of its process."""
+    variables: Mapping[str, str] = {}
+    """Those that the user has given it."""
 
 
 class StreamFacts(NamedTuple):

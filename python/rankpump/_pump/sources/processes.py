@@ -15,7 +15,7 @@ from rankpump._os.files import folder_as_typed
 from rankpump._os.process import Command, ProcessControl
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.pump_loop import PumpLoop
+from rankpump._pump.pump_loop import Forked, PumpLoop
 from rankpump._pump.table import RankState
 from rankpump._pump.watching import Watching
 from rankpump._results.names import Rank
@@ -37,6 +37,7 @@ class Processes:
         self._loop, self._intake, self._sinks, self._watching = loop, intake, sinks, watching
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
         loop.subscribe(GraceBegan, self._on_grace)
+        loop.subscribe(Forked, lambda _: [ptys.leave_keeper_to_parent() for ptys in self._ptys.values()])
 
     def add(
         self,
@@ -63,6 +64,7 @@ class Processes:
             ptys = None
             _check_command(args, options)
             self._watching.begin()
+            rank.variables = rank.variables or options.get("env") or {}
             if sys.platform != "win32" and (cwd := options.get("cwd")) is not None:
                 options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
             try:

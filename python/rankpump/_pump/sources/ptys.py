@@ -12,6 +12,7 @@ import tty
 from typing import Any
 
 from rankpump._os.files import close_all
+from rankpump._os.pty_keeper import start_keeper
 from rankpump._pump.table import RankState
 from rankpump._sinks.base import BaseSink
 from rankpump._sinks.host import StreamFacts
@@ -39,6 +40,7 @@ class Ptys:
         self._rank, self._sinks = rank, sinks
         self._spare_masters: dict[str, int] = {}  # our own copies, to set the size through
         self._margins: dict[str, int] = {}  # the columns that a console's prefix takes
+        self._keeper: subprocess.Popen[bytes] | None = None
         self._is_controlling = False
         self._size: os.terminal_size | None = None
 
@@ -47,6 +49,8 @@ class Ptys:
             self.masters[name], self.slaves[name] = os.openpty()
             self._spare_masters[name] = os.dup(self.masters[name])
             tty.setraw(self.slaves[name])  # or LF would become CRLF, and logs would not be exact
+        with contextlib.suppress(OSError):  # without /bin/sh there is no watchdog either, and a warning says so
+            self._keeper = start_keeper(list(self.masters.values())) if names else None
         self._measure_margins()
         self.resize(self.our_size())
 
@@ -95,7 +99,15 @@ class Ptys:
                     os.close(self.slaves.pop(name))
             yield from pause(_DRAIN_CHECK)
 
+    def leave_keeper_to_parent(self) -> None:
+        """In a forked child, whose copy of the keeper's stdin would hide the launcher's death."""
+        if self._keeper and self._keeper.stdin:
+            self._keeper.stdin.close()
+
     def close(self) -> None:
+        if self._keeper:
+            with self._keeper:
+                self._keeper.kill()
         for descriptors in (self.masters, self.slaves, self._spare_masters):
             close_all(descriptors)
 

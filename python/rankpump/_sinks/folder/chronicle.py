@@ -56,6 +56,7 @@ class Chronicle:
             self._began = {attempt: unix_time()}
 
     def rank_added(self, rank: RankFacts, logs: list[Fields]) -> None:
+        self._excerpts.note_variables(rank.variables)
         if rank.attempt != self._attempt:
             self._attempt, self._command, self._exits = rank.attempt, rank.command, {}
             self._long_errors = {}

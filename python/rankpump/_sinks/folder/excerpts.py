@@ -1,7 +1,7 @@
 """What the record and the results may quote: a bounded amount, with no secret and no output that the logs leave out."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rankpump._results import folder_format
@@ -22,7 +22,14 @@ class Excerpts:
         """`selects` gets a rank's number, its label and a stream's name. `limit` is that of each log."""
         self.leaves_streams_out = False
         self._selects, self._secrets = selects, Secrets()
+        self._variables: Mapping[str, str] = {}  # the last that were looked through
+        self._secrets.note_variables(os.environ)
         self._room = min(_MOST_FOR_AN_ATTEMPT, max(limit or _MOST_FOR_AN_ATTEMPT, 2 * _LONGEST_TEXT))
+
+    def note_variables(self, variables: Mapping[str, str]) -> None:
+        changed = {name: value for name, value in variables.items() if self._variables.get(name) != value}
+        self._variables = variables
+        self._secrets.note_variables(changed)
 
     def command(self, command: object) -> list[str] | None:
         if command is None:

@@ -19,7 +19,7 @@ def exiting_with(*codes):
 
 
 def without_record():
-    shutil.copytree("logs", "copy", ignore=shutil.ignore_patterns(".rankpump"))
+    shutil.copytree("logs", "copy", ignore=shutil.ignore_patterns(".rankpump"), copy_function=shutil.copyfile)
     return open_logs("copy").result()
 
 

@@ -86,7 +86,8 @@ def test_under_torchrun_a_killed_ranks_last_words_survive_a_restart(installed):
     assert sorted(stored) == [
         (attempt, rank, f"last of {rank} in {attempt}") for attempt in (0, 1) for rank in range(3)
     ]
-    assert (command("logs", "logs").stdout.count("\n"), open_logs("logs").result().returncode) == (12006, None)
+    assert command("logs", "logs").stdout.count("\n") == 12006
+    assert open_logs("logs").result().outcome == "failed"
     report = command("report", "logs")
     assert (report.returncode, "torchrun ended with ChildFailedError" in report.stdout) == (1, True)
 

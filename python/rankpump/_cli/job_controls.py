@@ -24,7 +24,8 @@ class JobControls(Controls):
 
     def let_rank_0_inherit_stdin(self) -> None:
         if InheritedInput.is_there():
-            self._supervisor.attempts.inherited_input = InheritedInput(self._parts.loop.warn)
+            may_restart = self._supervisor.options.max_restarts > 0
+            self._supervisor.attempts.inherited_input = InheritedInput(self._parts.loop.warn, may_restart)
 
     def on_timeout(self, react: Callable[[], object]) -> None:
         self._parts.loop.subscribe(JobTimedOut, lambda _: react())

@@ -86,7 +86,7 @@ class Driver:
 
     def check_initialized(self, or_restarting: bool = False) -> None:
         run = self._run
-        is_restarting = run and run.was_ready and (run.error or not run.is_over)
+        is_restarting = run and run.was_ready and (run.error or not run.is_over or self._state.is_halted())
         if not (self._state.is_initialized or (or_restarting and is_restarting)):
             raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
 
@@ -281,6 +281,10 @@ class Driver:
             yield (UntilRead if self._state.will_restart() else Until)(self._waiters.have_ended(run.attempt))
         if isinstance(run.error, HandshakeError) and not run.error.timed_out:
             _name_the_cause(run.error, self._waiters.diagnosis(run.attempt))
+        inherited = self._attempts.inherited_input
+        if self._state.will_restart() and inherited and (why := inherited.why_no_restart()):
+            self._loop.warn(f"not starting again: {why}")
+            self._state = self._state._replace(max_restarts=self._state.restarts)
         self._handle("all ended")
 
     def _retire(self, attempt: Attempt) -> Steps[None]:

@@ -32,4 +32,5 @@ class StartRequest(NamedTuple):
     def reserve(self, command: RankCommand) -> RankState:
         rank = self.intake.reserve(command.placement.rank, None)
         rank.local_rank, rank.host = command.placement.local_rank, command.placement.host
+        rank.variables = command.env
         return rank

@@ -4,7 +4,7 @@ The starter fills a rank in. From the moment that it is added, only the loop cha
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rankpump._model.evidence import TAIL_SIZE, EndOfReading, Evidence, Killer, Output, Receipt, Stack
 from rankpump._model.rank import Rank
@@ -120,6 +120,7 @@ class RankState:
         "streams",
         "terminate",
         "unfinished_streams",
+        "variables",
     )
 
     handle: Rank
@@ -139,6 +140,7 @@ class RankState:
         self.is_watched = False  # the engine will report its exit
         self.stdin: RankInput | None = None
         self.has_pty = False
+        self.variables: Mapping[str, str] = {}  # those that the user has given it
         self.recorded: RankFacts | None = None  # what sinks see of a rank that is played back from a log folder
         self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
         self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read

@@ -32,7 +32,7 @@ def final_evidence(run: StoredRun, with_tails: bool = False) -> JobEvidence:
     if run.is_running:
         return job.while_running()
     is_whole = all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers)
-    if is_whole and not repeated_ranks(run):
+    if is_whole and not (repeated_ranks(run) or run.may_mix_tries()):
         return job
     return job._replace(complete=False, launcher=job.launcher._replace(is_unfinished=True))
 

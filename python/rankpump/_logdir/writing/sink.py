@@ -243,6 +243,7 @@ class LogDir(QueuedSink):
             if key in self._offsets
         ]
         self._excerpts.leaves_streams_out |= len(logs) < len(rank.streams)
+        self._excerpts.note_variables(rank.variables)
         self._recorder.rank_added(rank.facts(), logs)
 
     def _on_ended(self, rank: RankState) -> None:

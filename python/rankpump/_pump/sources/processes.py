@@ -18,7 +18,7 @@ from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.watching import Watching
 from rankpump._state.facts import STREAMS
-from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.pump_loop import Forked, PumpLoop
 from rankpump._state.rank_state import RankState
 from rankpump._util import checks
 from rankpump._util.waiting import Steps, pause
@@ -36,6 +36,7 @@ class Processes:
         self._loop, self._intake, self._watching = loop, intake, watching
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
         loop.subscribe(GraceBegan, self._on_grace)
+        loop.subscribe(Forked, lambda _: [ptys.leave_keeper_to_parent() for ptys in self._ptys.values()])
 
     def add(
         self,
@@ -62,6 +63,7 @@ class Processes:
             ptys = None
             _check_command(args, options)
             self._watching.begin()
+            rank.variables = rank.variables or options.get("env") or {}
             if sys.platform != "win32" and (cwd := options.get("cwd")) is not None:
                 options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
             try:

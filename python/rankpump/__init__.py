@@ -52,8 +52,8 @@ if TYPE_CHECKING:
     from rankpump._model.sink import Sink as Sink
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
-    from rankpump._results.rank_result import RankResult as RankResult
     from rankpump._results.result import RankError as RankError
+    from rankpump._results.result import RankResult as RankResult
     from rankpump._results.result import Result as Result
     from rankpump._results.result import SinkError as SinkError
     from rankpump._sinks.callback import Callback as Callback

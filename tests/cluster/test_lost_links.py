@@ -102,7 +102,11 @@ def test_a_rank_behind_a_silent_link_has_ended_before_its_restart_begins(relay, 
         touch('pid', os.getpid()); hang()
     """)
     flags = ["--hosts", "node1", "--ssh", relay.ssh, "--max-restarts", "1"]
-    before = "" if may_ask else "from rankpump._launch.doubt import Doubt; Doubt._is_confirmed = lambda *_: False\n"
+    before = (
+        ""
+        if may_ask
+        else "from rankpump._launch.lost_ranks import LostRanks; LostRanks._is_confirmed = lambda *_: False\n"
+    )
     with started([*fast_rankpump(RATE, before), "run", *flags, *program]) as launcher:
         await_files("pid")
         relay.go_silent()

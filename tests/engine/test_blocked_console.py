@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from rankpump import Console, Pump
-from rankpump._console import destination
+from rankpump._os import terminals
 from support import PATIENCE, both_engines, numbered, py, unix_only
 
 pytestmark = [both_engines, unix_only("sockets that are files")]
@@ -23,7 +23,7 @@ def small_sockets():
 
 @pytest.mark.parametrize("make_ends", [os.pipe, small_sockets])
 def test_what_a_stuck_reader_has_got_is_not_lost(make_ends, monkeypatch):
-    monkeypatch.setattr(destination, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(terminals, "sys", SimpleNamespace(platform="darwin"))
     read_end, write_end = make_ends()
     with open("data", "wb") as file:
         file.write(data := numbered(10_000))

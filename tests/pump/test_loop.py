@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from rankpump import Console, Error, Pump, run
+from rankpump._os.threads import Parker
 from rankpump._state.loop import Loop
-from rankpump._util.threads import Parker
 from rankpump._util.waiting import Deadline, Until
 from support import PATIENCE, Background, await_files, both_engines, eventually, py, unix_only
 

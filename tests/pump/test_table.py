@@ -3,8 +3,7 @@
 import pytest
 
 from rankpump._os.process import ProcessControl
-from rankpump._state.facts import StreamFacts
-from rankpump._state.rank_state import RankState, StreamState
+from rankpump._state.rank_state import RankState, StreamFacts, StreamState
 from rankpump._state.table import RankTable
 
 
@@ -104,4 +103,4 @@ def test_a_new_attempt_starts_empty_and_leaves_the_old_one_readable(table, event
     earlier = table.attempt
     table.replace_attempt()
     assert (table.attempt.number, table.attempt.stage, table.ranks()) == (1, "filling", [])
-    assert (list(earlier.numbers), events[-1]) == ([0], "AttemptReplaced")
+    assert (list(earlier.ranks), events[-1]) == ([0], "AttemptReplaced")

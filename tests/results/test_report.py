@@ -6,7 +6,7 @@ import pytest
 
 from rankpump import LogDir, Pump, run
 from rankpump._diagnosis.quoting import last_lines
-from rankpump._model.exit_codes import describe_exit
+from rankpump._model.evidence import describe_exit
 from rankpump._os import signals
 from support import both_engines, py, unix_only
 

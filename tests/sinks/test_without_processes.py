@@ -11,7 +11,7 @@ from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogD
 from rankpump._model.node import Node
 from rankpump._pump.assembly import Assembly
 from rankpump._sinks.events import CallersWait
-from rankpump._state.facts import STREAMS
+from rankpump._state.rank_state import STREAMS
 from rankpump._util.waiting import Caller
 from support import Background, both_engines, eventually, numbered
 

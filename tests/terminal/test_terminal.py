@@ -17,7 +17,7 @@ import termios
 
 from emulated_terminal import Terminal
 from rankpump import Capture, Pump
-from rankpump._pump.sources import ptys
+from rankpump._os import ptys
 from support import (
     PATIENCE,
     RANKPUMP,
@@ -477,7 +477,7 @@ def test_a_flood_of_ctrl_c_ends_the_launcher(way, run):
 def test_a_terminal_whose_writes_block_as_on_macos_gets_every_line():
     launcher = script(f"""
         import types, rankpump
-        from rankpump._console import destination
+        from rankpump._os import terminals
         destination.sys = types.SimpleNamespace(platform="darwin")
         rankpump.run({py("numbered(2000, 50)")!r})
     """)

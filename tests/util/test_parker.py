@@ -1,6 +1,6 @@
 """The wait that the Python engine's threads sleep in."""
 
-from rankpump._util.threads import Parker
+from rankpump._os.threads import Parker
 from support import Background
 
 

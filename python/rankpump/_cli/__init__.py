@@ -7,8 +7,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from rankpump._cli.init import fork_if_init
-from rankpump._os.signals import act_by_default, is_in_foreground
+from rankpump._os.pid_one import fork_if_init
+from rankpump._os.signals import act_by_default, is_in_foreground, unblock_all
 
 _INTERRUPTED = 130
 
@@ -19,8 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)
     _fill_closed_stdio()
     fork_if_init()
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # our parent may have left some blocked
+    unblock_all()  # our parent may have left some blocked
     try:
         # Deferred, so that a Ctrl-C during the imports, which are most of the start-up, gives no traceback.
         from rankpump._cli.dispatch import dispatch

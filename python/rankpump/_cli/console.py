@@ -4,7 +4,7 @@ from rankpump._console.channel import Channel
 from rankpump._console.sink import Console
 from rankpump._sinks.base import Outlet
 from rankpump._sinks.selection import StreamChoice
-from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import StreamFacts
 
 
 class CommandConsole(Console):

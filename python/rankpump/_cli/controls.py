@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable
 
+from rankpump._cli import output
 from rankpump._cli.console import CommandConsole
 from rankpump._engine.choice import EngineName
 from rankpump._model.sink import Sink
@@ -11,9 +12,9 @@ from rankpump._pump.pump import Pump
 from rankpump._pump.sink_set import SinkFailed
 from rankpump._pump.sources.playback import Playback
 from rankpump._pump.stopping import finish_files
-from rankpump._results.result import Result, SinkError
+from rankpump._results.result import Result
 from rankpump._sinks.queue import SinkQueue
-from rankpump._state.pump_loop import Drained, Warned
+from rankpump._state.pump_loop import Drained
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead
 
 _SINK_CHECK = 0.1
@@ -24,14 +25,14 @@ class Controls:
     def __init__(self, parts: Assembly, console: CommandConsole) -> None:
         """From now on warnings go to the console, between the ranks' lines."""
         self._parts = parts
-        self.is_hurried = False  # the command must end, even if nobody reads what it says
+        self._is_hurried = False  # the command must end, even if nobody reads what it says
         self._console = console
         parts.closer.tells_of_losses = False  # the command's report does
-        parts.sinks.tell_of_failure = self._tell_of_failure
-        self.late_warnings: list[str] = []  # those that came when the console had closed
+        parts.sinks.is_quiet = console.has_lost_its_reader  # after `| head`, a command ends without a word
+        self._late_warnings: list[str] = []  # those that came when the console had closed
         self._is_console_closed = False
         parts.loop.subscribe(Drained, lambda _: setattr(self, "_is_console_closed", True))
-        parts.loop.subscribe(Warned, self._show_warning)
+        parts.loop.show_warning = self._show_warning
 
     def say(self, text: str, is_cut_short: Callable[[], bool] = lambda: True) -> None:
         """Shows a message, in its place among the lines that this thread is playing back.
@@ -44,14 +45,11 @@ class Controls:
 
     def on_reader_left(self, react: Callable[[], object]) -> None:
         """`react` is called on the loop when nobody reads the console's stdout any more."""
-        self._parts.loop.subscribe(SinkFailed, lambda _: self.has_reader_left() and react())
-
-    def has_reader_left(self) -> bool:
-        return self._console.has_lost_its_reader()
+        self._parts.loop.subscribe(SinkFailed, lambda _: self._console.has_lost_its_reader() and react())
 
     def hurry_after_signal(self, number: int) -> None:
         """Once the ranks are gone, gives up on any sink that is stuck, and after Ctrl-C on a terminal's backlog."""
-        self.is_hurried, stuck_sinks = True, self._parts.stuck_sinks
+        self._is_hurried, stuck_sinks = True, self._parts.stuck_sinks
         self._parts.loop.post(stuck_sinks.cut_terminals if number == signal.SIGINT else stuck_sinks.watch)
 
     def hurry_after_timeout(self) -> None:
@@ -75,11 +73,14 @@ class Controls:
 
         self._parts.loop.run(steps())
 
-    def result(self) -> Result:
-        return self._parts.snapshot()
-
-    def sink_error(self, result: Result) -> SinkError | None:
-        return self._parts.sinks.error(result)
+    def say_last_words(self, words: list[str]) -> int:
+        """Says the words and the sinks' errors, after the close. Returns the exit status that the sinks call for."""
+        if self._console.has_lost_its_reader():
+            return output.READER_LEFT
+        error = self._parts.sinks.error(self._parts.snapshot()) if self._parts.sinks.failed() else None
+        for text in [*self._late_warnings, *words, *([str(error)] if error else [])]:
+            output.say(text, is_urgent=lambda: self._is_hurried)
+        return output.SINK_FAILED if error else 0
 
     def has_unexplained_loss(self, result: Result) -> bool:
         """A sink that has failed explains its own loss, in its error."""
@@ -90,18 +91,14 @@ class Controls:
         while queues[1:] and any(map(SinkQueue.is_behind, queues)) and not is_cut_short():
             self._parts.loop.run(_until_caught_up(queues))
 
-    def _show_warning(self, event: Warned) -> None:
+    def _show_warning(self, text: str) -> None:
         if self._is_console_closed:
-            self.late_warnings.append(event.text)
+            self._late_warnings.append(text)
         else:
-            self._console.say(event.text)
+            self._console.say(text)
 
     def _console_queues(self) -> list[SinkQueue]:
         return [queue for queue, sink in self._parts.sinks.queues.items() if sink is self._console]
-
-    def _tell_of_failure(self, event: SinkFailed) -> None:
-        if not self.has_reader_left():  # after `| head`, a command ends without a word
-            self._parts.loop.warn(event.text)
 
 
 class CommandPump(Pump):

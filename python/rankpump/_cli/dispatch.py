@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rankpump._cli import output
 from rankpump._cli.arguments import parse
-from rankpump._cli.run import record_bad_usage, run
+from rankpump._cli.run import RunCommand, record_bad_usage
 from rankpump._model.errors import Error, exit_status_for
 
 
@@ -12,7 +12,7 @@ def dispatch(argv: Sequence[str]) -> int:
     try:
         options = parse(argv)
         if options.action == "run":
-            return run(options)
+            return RunCommand(options).run()
         # The others are deferred, so that `run` starts sooner.
         if options.action == "logs":
             from rankpump._cli.logs import logs

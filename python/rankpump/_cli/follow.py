@@ -8,11 +8,12 @@ import re
 import stat
 import threading
 
-from rankpump._cli import output, signals
+from rankpump._cli import output
 from rankpump._cli.controls import CommandPump, Controls
 from rankpump._console.sink import Console
 from rankpump._os import host
 from rankpump._os.followed_file import held_identities
+from rankpump._os.signal_server import serve_signals
 from rankpump._os.signals import ENDING, FORWARDED, QUIT
 from rankpump._pump.pump import Pump
 from rankpump._util.ranges import name_ranks
@@ -64,7 +65,7 @@ def follow(options: argparse.Namespace) -> int:
         return 128 + interruptions[0] if interruptions else status
 
     # The signals that `run` passes on have no rank to go to here. They must not end it in the middle of its logs.
-    return signals.serve(work, {**dict.fromkeys(FORWARDED, lambda _: None), **dict.fromkeys(ENDING + QUIT, interrupt)})
+    return serve_signals(work, {**dict.fromkeys(FORWARDED, lambda _: None), **dict.fromkeys(ENDING + QUIT, interrupt)})
 
 
 def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argparse.Namespace) -> int:
@@ -79,7 +80,7 @@ def _conclude(pump: Pump, controls: Controls, finder: "Finder", options: argpars
         for sink, count in result.lost.items():
             words.append(f"{'the console' if isinstance(sink, Console) else sink} lost {count:,} bytes")
     has_failed = any(rank.stdout and rank.stdout.reason in ("gap", "error") for rank in result)
-    return output.say_last_words(controls, result, words) or int(has_failed or bool(options.once and missing))
+    return controls.say_last_words(words) or int(has_failed or bool(options.once and missing))
 
 
 class Finder:

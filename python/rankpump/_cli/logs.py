@@ -4,7 +4,7 @@ import argparse
 import threading
 import time
 
-from rankpump._cli import output, signals
+from rankpump._cli import output
 from rankpump._cli.controls import CommandPump
 from rankpump._logdir.reading.logs import choose
 from rankpump._logdir.reading.record import LogInfo
@@ -12,9 +12,10 @@ from rankpump._logdir.reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, R
 from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
 from rankpump._logdir.reading.unrecorded import UNRECORDED
 from rankpump._model.rank import Rank
+from rankpump._os.signal_server import serve_signals
 from rankpump._os.signals import ENDING, QUIT
 from rankpump._sinks.selection import Selection
-from rankpump._state.facts import RankFacts
+from rankpump._state.rank_state import RankFacts
 from rankpump._text.plain import strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
@@ -47,11 +48,11 @@ def logs(options: argparse.Namespace) -> int:
             controls.finish_files(ending.is_set)
         finally:
             pump.close()
-        status = output.say_last_words(controls, pump.snapshot(), [])
+        status = controls.say_last_words([])
         is_whole = not (run.folder.problems or replay.lacks_a_launcher or _has_lost_its_times(run))
         return 128 + interruptions[0] if interruptions else status or _NOT_WHOLE * (not is_whole)
 
-    return signals.serve(work, dict.fromkeys(ENDING + QUIT, interrupt))
+    return serve_signals(work, dict.fromkeys(ENDING + QUIT, interrupt))
 
 
 def _await_run(options: argparse.Namespace) -> StoredRun:

@@ -2,18 +2,13 @@
 
 import argparse
 import contextlib
-import io
 import os
-import sys
 from collections.abc import Callable
 
 from rankpump._cli.console import CommandConsole
-from rankpump._cli.controls import Controls
 from rankpump._model.errors import KeywordError
 from rankpump._model.sink import Sink
-from rankpump._os import files
-from rankpump._results.result import Result
-from rankpump._util import threads
+from rankpump._os import stdio, threads
 
 SINK_FAILED, READER_LEFT = 74, 141
 
@@ -21,19 +16,17 @@ _STUCK_AFTER = 1.0
 
 
 def sinks_for(options: argparse.Namespace) -> tuple[CommandConsole, list[Sink]]:
-    """The console, and all the sinks with it."""
+    """Makes the console, and the list of all sinks, which begins with it."""
     if options.fold and options.group:
         raise ValueError("--fold and --group cannot be used together")
     if options.log_limit is not None and options.log_dir is None:
         raise ValueError("--log-limit limits the logs of --log-dir, so give that too")
-    for stream in (sys.stdout, sys.stderr):
-        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8")  # a pipe or a file would get the ANSI code page
+    stdio.use_utf8_on_windows()
     shown = {name: getattr(options, name) for name in ("color", "fold", "group", "stderr_ranks", "contains", "exclude")}
     console = CommandConsole(options.prefix, ranks=options.ranks, overflow=options.overflow, **shown)
     sinks: list[Sink] = [console]
     if options.log_dir is not None:
-        from rankpump._logdir.writing.sink import LogDir  # deferred, like the JSON log: both import json
+        from rankpump._logdir.writing.sink import LogDir  # deferred, like the JSON log: they take 10 ms to import
 
         sinks.append(LogDir(options.log_dir, max_bytes=options.log_limit))
     if options.json is not None:
@@ -43,24 +36,10 @@ def sinks_for(options: argparse.Namespace) -> tuple[CommandConsole, list[Sink]]:
     return console, sinks
 
 
-def say_last_words(controls: Controls, result: Result, words: list[str]) -> int:
-    """Says the words and the sinks' errors, after the close. Returns the exit status that the sinks call for."""
-    if controls.has_reader_left():
-        return READER_LEFT
-    error, words = controls.sink_error(result), [*controls.late_warnings, *words]
-    for text in [*words, str(error)] if error else words:
-        say(text, is_urgent=lambda: controls.is_hurried)
-    return SINK_FAILED if error else 0
-
-
 def print_all(text: str) -> int:
-    """On stdout. Returns the exit status that a failure calls for, or 0."""
-    encoding = "utf-8" if sys.platform == "win32" or not sys.stdout else sys.stdout.encoding
+    """Prints the text. Returns the exit status that a failure calls for, or 0."""
     try:
-        if sys.platform == "win32" and sys.stdout.isatty():
-            print(text, end="", flush=True)
-        else:
-            files.write_all(1, text.encode(encoding, "backslashreplace"))
+        stdio.write_stdout(text)
     except BrokenPipeError:
         return READER_LEFT
     except OSError as error:
@@ -77,17 +56,12 @@ def describe(error: Exception) -> str:
 
 
 def say(text: str, is_urgent: Callable[[], bool] = lambda: False) -> None:
-    """Once `is_urgent` is true, the command must end even if nobody reads its stderr."""
+    """Writes a message to stderr. Once `is_urgent` is true, it returns even if nobody reads that."""
 
     def write() -> None:
         threads.block_io_signals()
         with contextlib.suppress(OSError, AttributeError):
-            if sys.platform == "win32":
-                print(f"rankpump: {text}", file=sys.stderr, flush=True)
-            else:
-                # Not through sys.stderr: the interpreter cannot exit while a stuck thread has its buffer.
-                with open(2, "wb", closefd=False) as stderr:
-                    stderr.write(f"rankpump: {text}\n".encode(sys.stderr.encoding, "backslashreplace"))
+            stdio.write_stderr(f"rankpump: {text}\n")
 
     writer = threads.start("say", write)
     while writer.is_alive():

@@ -15,18 +15,7 @@ def command(options: argparse.Namespace) -> list[str]:
         return [sys.executable, "-m", *words]
     is_script = words[0].lower().endswith(".py") and os.path.isfile(words[0])
     search_path = dict(options.env).get("PATH", os.environ.get("PATH", os.defpath))
-    return [sys.executable, *words] if is_script and not _can_run_itself(words[0], search_path) else words
-
-
-def _can_run_itself(script: str, search_path: str) -> bool:
-    """Some file systems mark every file as executable, so it must have a #! line too."""
-    if sys.platform == "win32":
-        return False
-    try:
-        with open(programs.find(script, search_path, None), "rb") as file:
-            return file.read(2) == b"#!"
-    except OSError:
-        return False
+    return [sys.executable, *words] if is_script and not programs.can_run_itself(words[0], search_path) else words
 
 
 def count(options: argparse.Namespace) -> int | None:

@@ -4,26 +4,28 @@ import argparse
 import contextlib
 import itertools
 import os
-import signal
-import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from rankpump._cli import output, ranks_to_run, signals
-from rankpump._cli.job_controls import JobControls
+from rankpump._cli import output, ranks_to_run
+from rankpump._cli.controls import Controls
+from rankpump._console import screens
 from rankpump._job import refusal
+from rankpump._job.attempts import RunRequest
+from rankpump._job.driver import JobTimedOut
+from rankpump._job.inherited_input import InheritedInput
 from rankpump._job.supervisor import Supervisor
-from rankpump._model.errors import BAD_USAGE
+from rankpump._model.errors import BAD_USAGE, Error
 from rankpump._model.sink import Sink
-from rankpump._os.signals import ENDING, FORWARDED, is_second_ctrl_c
+from rankpump._os.signal_server import serve_signals
+from rankpump._os.signals import ENDING, FORWARDED, QUIT, RESIZE, SUSPENDING, act_by_default, is_second_ctrl_c
+from rankpump._pump.stopping import Timeout
 from rankpump._util.clock import CLOCK
-
-
-def run(options: argparse.Namespace) -> int:
-    return _Command(options).run()
+from rankpump._util.ranges import name_ranks
+from rankpump._util.waiting import Steps
 
 
 def record_bad_usage(argv: Sequence[str]) -> None:
-    """The words cannot be parsed, so a `--log-dir` among them may be the program's. Only a log folder is touched."""
+    """Records a wrong command line. A `--log-dir` in it may be the program's, so only a log folder is touched."""
     words = [part for word in argv for part in word.split("=", word.startswith("--log"))]
     for flag, path in itertools.pairwise(words):
         if flag in ("--log-dir", "--log_dir"):
@@ -36,15 +38,15 @@ def record_bad_usage(argv: Sequence[str]) -> None:
 
 
 def _log_dirs(path: str | None) -> Iterator[Sink]:
-    """It makes the sink only when it is asked for one."""
+    """Yields the sink for `--log-dir`, if any. It is made only when a refusal needs it."""
     if path is not None:
-        from rankpump._logdir.writing.sink import LogDir  # deferred: it imports json
+        from rankpump._logdir.writing.sink import LogDir  # deferred: it takes 10 ms to import
 
         with contextlib.suppress(OSError, ValueError):
             yield LogDir(path)
 
 
-class _Command:
+class RunCommand:
     def __init__(self, options: argparse.Namespace) -> None:
         with refusal.recorded_in(_log_dirs(options.log_dir), output.describe):
             self._n = ranks_to_run.count(options)
@@ -52,58 +54,73 @@ class _Command:
                 raise ValueError("--group would hold back the prompts that --stdin is to answer")
             console, sinks = output.sinks_for(options)
         args, env = ranks_to_run.command(options), dict(options.env)
-        supervisor = Supervisor(vars(options) | {"args": args, "env": env, "sinks": sinks}, is_command=True)
-        self._controls = controls = JobControls(supervisor, console)
-        if options.stdin is None:
-            controls.let_rank_0_inherit_stdin()
-        self._interrupted_by: int | None = None
-        self._interrupted_at = 0.0
-        controls.on_reader_left(self._end_as_if_by_sigpipe)
-        controls.on_timeout(controls.hurry_after_timeout)
+        self._supervisor = Supervisor(vars(options) | {"args": args, "env": env, "sinks": sinks}, is_command=True)
+        self._parts, self._loop = self._supervisor.parts, self._supervisor.parts.loop
+        self._controls = Controls(self._parts, console)
+        self._start_error: Exception | None = None  # why the ranks did not start or get ready
+        self._interrupted_at: float | None = None
+        self._is_taking_stacks = False
+        if options.stdin is None and InheritedInput.is_there():
+            self._supervisor.attempts.inherited_input = InheritedInput(self._loop.warn, options.max_restarts > 0)
+        self._parts.processes.leave_size_to_caller()
+        self._controls.on_reader_left(lambda: self._halt(output.READER_LEFT - 128, ...))  # as if by SIGPIPE
+        self._loop.subscribe(JobTimedOut, lambda _: self._controls.hurry_after_timeout())
 
     def run(self) -> int:
-        controls = self._controls
-        handlers: dict[int, Callable[[int], None]] = dict.fromkeys(ENDING, self._interrupt)
-        handlers |= dict.fromkeys(FORWARDED, controls.send_signal)
-        if sys.platform != "win32":
-            handlers[signal.SIGTSTP] = self._suspend
-            handlers[signal.SIGWINCH] = lambda _: controls.follow_terminal_size()
-            handlers[signal.SIGQUIT] = lambda _: controls.tell_of_stacks()
-        return signals.serve(self._work, handlers)
+        loop, parts = self._loop, self._parts
+        handlers: dict[int, Callable[[int], object]] = dict.fromkeys(ENDING, self._interrupt)
+        handlers |= dict.fromkeys(FORWARDED, lambda number: loop.start_task(parts.signaller.send_signal(number)))
+        handlers |= dict.fromkeys(SUSPENDING, self._suspend)
+        handlers |= dict.fromkeys(RESIZE, lambda _: loop.post(parts.processes.follow_size))
+        handlers |= dict.fromkeys(QUIT, lambda _: loop.run_in_background(self._tell_of_stacks()))
+        return serve_signals(self._work, handlers)
 
     def _work(self) -> int:
-        controls = self._controls
-        controls.run_and_close(self._n)
-        result = controls.result()
-        words = [output.describe(controls.error)] if controls.error else []
-        if not words and (
-            any(rank.returncode and not rank.stopped for rank in result)
-            or result.timed_out
-            or controls.has_unexplained_loss(result)
-        ):
+        self._supervisor.close(self._run_job(self._supervisor.new_run(self._n, is_only=True)), None)
+        result = self._parts.snapshot()
+        has_failure = result.timed_out or any(rank.returncode and not rank.stopped for rank in result)
+        words = [output.describe(self._start_error)] if self._start_error else []
+        if not words and (has_failure or self._controls.has_unexplained_loss(result)):
             words.append(result.report())
-        sink_status = output.say_last_words(controls, result, words)
+        sink_status = self._controls.say_last_words(words)
         return _as_status(result.returncode) or sink_status
 
-    def _end_as_if_by_sigpipe(self) -> None:
-        self._controls.note_signal(output.READER_LEFT - 128)
-        self._controls.halt()
+    def _run_job(self, run: RunRequest) -> Steps[None]:
+        try:
+            yield from self._supervisor.driver.run_once(run)
+        except (OSError, Error, ValueError, NotImplementedError) as error:
+            self._start_error = error
+        yield from self._supervisor.finish()
+
+    def _halt(self, signal: int, kill_after: Timeout) -> None:
+        self._loop.post(lambda: self._parts.table.record_signal(signal))
+        self._loop.post(lambda: self._supervisor.driver.halt(kill_after))
 
     def _interrupt(self, number: int) -> None:
-        self._controls.note_signal(number)
-        if self._interrupted_by and is_second_ctrl_c(number, self._interrupted_at):
-            self._controls.halt(at_once=True)
-            self._controls.drop_console_backlog()
-        elif not self._interrupted_by:
-            self._interrupted_by, self._interrupted_at = number, CLOCK.now()
-            self._controls.halt()
+        if self._interrupted_at is None:
+            self._interrupted_at = CLOCK.now()
+            self._halt(number, ...)
             self._controls.hurry_after_signal(number)
+        elif is_second_ctrl_c(number, self._interrupted_at):
+            self._halt(number, 0)
+            self._controls.drop_console_backlog()
+        else:
+            self._loop.post(lambda: self._parts.table.record_signal(number))
 
-    if sys.platform != "win32":
+    def _tell_of_stacks(self) -> Steps[None]:
+        if self._is_taking_stacks:  # a key that is held down must not start py-spy hundreds of times
+            return
+        running = [rank.number for rank in self._parts.table.ranks() if rank.is_running]
+        self._loop.warn(f"{name_ranks(running) if running else 'no rank'} still running; Ctrl-C stops the job")
+        if running:
+            self._is_taking_stacks = True
+            self._loop.warn((yield from self._supervisor.describe_stacks()))
+            self._is_taking_stacks = False
 
-        def _suspend(self, number: int) -> None:
-            with self._controls.ranks_suspended():
-                signals.suspend_self()
+    def _suspend(self, number: int) -> None:
+        with self._supervisor.attempts.ranks_suspended():
+            screens.clear_all()
+            act_by_default(number)  # which returns when we are continued
 
 
 def _as_status(code: int | None) -> int:

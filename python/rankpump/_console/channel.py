@@ -4,11 +4,10 @@ import os
 from typing import TYPE_CHECKING
 
 from rankpump._console.destination import ConsoleOptions, Destination
-from rankpump._console.prefix_colors import paint_prefix
 from rankpump._engine.interface import Route
 from rankpump._sinks.base import PumpAccess
 from rankpump._sinks.queue import QueueSpec
-from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import StreamFacts
 
 if TYPE_CHECKING:
     from rankpump._console.painter import Painter
@@ -28,25 +27,12 @@ class Channel:
         python_filter = None if options.follows_prompts else options.selection.python_filter
         is_direct = destination.descriptor is not None and destination.encoding in (None, options.selection.encoding)
         self._engine_labels = is_direct and not (is_drawn or options.follows_prompts or python_filter)
-        # The painters are imported late, because a console that the engine writes needs none.
         if self._engine_labels and not (options.group or options.fold):
             spec = spec._replace(destination=destination.identity, descriptor=destination.duplicate())
-        elif self._engine_labels and options.fold:
-            from rankpump._console.fold_painter import FoldPainter
-
-            self._painter = FoldPainter(destination, options.selection.encoding, pump)
-        elif self._engine_labels:
-            from rankpump._console.painter import GroupPainter
-
-            self._painter = GroupPainter(destination, options.selection.encoding, pump, spec.spill_limit)
-        elif options.raw:
-            from rankpump._console.painter import RawPainter
-
-            self._painter = RawPainter(destination, options.selection.encoding, pump)
         else:
-            from rankpump._console.line_painter import LinePainter
+            from rankpump._console.painters import choose_painter  # deferred: with the emulator, they take 8 ms
 
-            self._painter = LinePainter(destination, options, self._has_color, pump, spec.spill_limit)
+            self._painter = choose_painter(destination, options, pump, self._engine_labels, self._has_color, spec)
         notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
         self.queue = pump.open_queue(
             spec._replace(consumer=self._painter, drop_notice=notice, python_filter=python_filter)
@@ -55,7 +41,7 @@ class Channel:
     def route(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> Route:
         selection, destination, queue = self._options.selection, self.destination, self.queue.number
         if self._has_color and prefix:
-            prefix = paint_prefix(prefix, stream.rank.number)
+            prefix = _paint_prefix(prefix, stream.rank.number)
         if self._painter:
             self._painter.admit(stream, prefix, is_selected)
         tag = stream.key if self._painter else 0
@@ -64,13 +50,14 @@ class Channel:
         if self._options.follows_prompts:
             return Route(queue, tag, "lines", throttle=True)
         if not self._engine_labels:
-            return selection.route(queue, tag, "lines", throttle=True)
+            return selection.route(queue, tag, "lines")._replace(throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
         parts = () if prefix == ("",) else tuple(map(self._encode, prefix))
         newline = destination.newline.encode()
         if self._options.fold:  # the painter labels a line when it knows which ranks have printed it
             parts, newline = (b"",), b"\n"
-        return selection.route(queue, tag, form, parts, newline, True, self._has_color)
+        route = selection.route(queue, tag, form)
+        return route._replace(prefix=parts, newline=newline, throttle=True, confines_colors=self._has_color)
 
     def withdraw(self, stream: StreamFacts) -> None:
         if self._painter:
@@ -91,3 +78,16 @@ class Channel:
     def _encode(self, text: str) -> bytes:
         text = text.replace("\n", self.destination.newline)
         return text.encode(self._options.selection.encoding.removesuffix("-sig"), "replace")
+
+
+# No red, which says "error", and no black or white, one of which is the background.
+_PREFIX_COLORS = (36, 33, 32, 35, 34, 96, 93, 92, 95, 94)
+
+
+def _paint_prefix(parts: tuple[str, ...], rank: int) -> tuple[str, ...]:
+    if parts == ("",):
+        return parts
+    painted = list(parts)
+    painted[0] = f"\x1b[{_PREFIX_COLORS[rank % len(_PREFIX_COLORS)]}m{painted[0]}"
+    painted[-1] += "\x1b[0m"
+    return tuple(painted)

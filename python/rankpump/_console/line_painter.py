@@ -12,7 +12,7 @@ from rankpump._console.painter import Painter
 from rankpump._console.screen import LiveRow, Screen
 from rankpump._engine.interface import Record
 from rankpump._sinks.base import PumpAccess
-from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import StreamFacts
 from rankpump._text.colors import ColorState
 from rankpump._text.escapes import COLOR, width
 from rankpump._text.filter import LineFilter

@@ -8,8 +8,6 @@ The one exception is `retract`, for a process that knows that nothing else print
 import contextlib
 import os
 import re
-import stat
-import sys
 import threading
 import time
 from collections import deque
@@ -18,10 +16,8 @@ from typing import NamedTuple
 
 from rankpump._console.row import Row
 from rankpump._console.writer import Writer
+from rankpump._os.terminals import enable_sequences, is_in_background, may_share_stdout
 from rankpump._text.escapes import clip, width
-
-if sys.platform == "win32":
-    from rankpump._os import windows
 
 # Erases from the cursor's row down. The second erasure starts one column in, because tmux takes one from a screen's
 # first cell for a clear, and saves the screen to its history.
@@ -53,14 +49,13 @@ class Screen:
         self._prompt_draws = 0
         self._drawn_at = 0.0
         # In a pipeline, as with tee, others write here too. An empty first row takes their line cleanly.
-        self._is_shared = sys.platform != "win32" and _is_pipe(1)
-        self._restore_mode: int | None = None
+        self._is_shared = may_share_stdout()
+        self._restore_mode: Callable[[], object] = lambda: None
 
     def attach(self, writer: Writer) -> None:
         with self._lock:
-            if sys.platform == "win32" and not self._rows:
-                self._restore_mode = mode = windows.console_mode(self._descriptor) or 0
-                windows.set_console_mode(self._descriptor, mode | windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING)
+            if not self._rows:
+                self._restore_mode = enable_sequences(self._descriptor)
             self._rows[writer] = []
 
     def detach(self, writer: Writer) -> None:
@@ -69,8 +64,8 @@ class Screen:
                 self.draw(writer, "", [])
             finally:
                 del self._rows[writer]
-                if sys.platform == "win32" and not self._rows and self._restore_mode is not None:
-                    windows.set_console_mode(self._descriptor, self._restore_mode)
+                if not self._rows:
+                    self._restore_mode()
 
     def draw(self, writer: Writer, lines: str, rows: list[LiveRow]) -> None:
         with self._lock:
@@ -120,7 +115,7 @@ class Screen:
     def _remember(self, lines: str) -> None:
         last, size = lines[-_RECENT_SIZE:].rsplit("\n", _RECENT_LINES + 1), self.size()
         is_cut = len(lines) > _RECENT_SIZE or len(last) > _RECENT_LINES + 1
-        if is_cut or self._recent_size != size or self._is_shared or not self._is_ours():
+        if is_cut or self._recent_size != size or self._is_shared or is_in_background(self._descriptor):
             self._recent.clear()
         self._recent_size = size
         self._recent.extend(last[is_cut:-1])
@@ -168,7 +163,7 @@ class Screen:
 
     def _render(self) -> str:
         rows = sorted((row for rows in self._rows.values() for row in rows), key=lambda row: row.order)
-        if not rows or not self._is_ours():
+        if not rows or is_in_background(self._descriptor):  # the rows would be drawn over the shell's prompt
             self._prompt = None
             return ""
         columns, height = self.size()
@@ -194,13 +189,6 @@ class Screen:
                 return size.columns, size.lines
         return 80, 24
 
-    def _is_ours(self) -> bool:
-        """False in a background job, whose live rows would be drawn over the shell's prompt."""
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                return os.tcgetpgrp(self._descriptor) in (os.getpgrp(), 0)
-        return True
-
 
 def _fit(row: LiveRow, columns: int) -> str:
     prefix = clip(row.prefix, columns)
@@ -208,9 +196,3 @@ def _fit(row: LiveRow, columns: int) -> str:
     if not row.is_prompt or width(row.text) <= room or room < 3:
         return prefix + clip(row.text, room)
     return f"{prefix}...{clip(row.text, room - 3, keep_end=True)}"
-
-
-def _is_pipe(descriptor: int) -> bool:
-    with contextlib.suppress(OSError):
-        return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
-    return False

@@ -13,8 +13,7 @@ from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, QueuedSink
 from rankpump._sinks.events import AddingRanks, InputMoved, Said, TerminalsWanted
 from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, Texts, numbers_and_labels
 from rankpump._sinks.template import Template
-from rankpump._state.facts import STREAMS, StreamFacts
-from rankpump._state.rank_state import StreamState
+from rankpump._state.rank_state import STREAMS, StreamFacts, StreamState
 from rankpump._text.escapes import width
 from rankpump._util import checks
 

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import io
 import os
-import sys
 
 from rankpump._console.destination import Destination
 from rankpump._engine.interface import TextHelpers
 from rankpump._engine.python.sys import write_some
 from rankpump._engine.turns import turn_for
+from rankpump._os.abilities import ENGINE_WRITES_ANY_DESCRIPTOR
 from rankpump._util import checks
 
 
@@ -75,10 +75,9 @@ class Writer:
             checks.has_run("Console", count := file.write(data[start:]), "give a plain file")
             self._flush()
             return (count or 0) if isinstance(file, io.RawIOBase) else len(data) - start
-        if sys.platform == "win32":
-            return write_some(self._descriptor, [memoryview(data)[start:]])
-        else:
+        if ENGINE_WRITES_ANY_DESCRIPTOR:
             return self._engine.write_some(self._descriptor, data, start)
+        return write_some(self._descriptor, [memoryview(data)[start:]])
 
     def _flush(self) -> None:
         if flush := getattr(self._destination.file, "flush", None):

@@ -1,24 +1,21 @@
 """Joins a job's launcher to its pump: starts each attempt's ranks, and frees what they held."""
 
 import contextlib
-import signal
-import sys
+import functools
 from collections.abc import Callable, Iterator
 
 from rankpump._job.inherited_input import InheritedInput
-from rankpump._job.prompts import Prompts
 from rankpump._launch.local import Launcher
 from rankpump._launch.request import StartRequest
 from rankpump._model.errors import KeywordError
-from rankpump._os import cgroup
+from rankpump._os import cgroup, signals
+from rankpump._os.threads import Cpus, Parker, Reply
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
-from rankpump._pump.intake import Cpus
 from rankpump._sinks.events import AddingRanks
 from rankpump._state.attempt import Attempt
 from rankpump._state.table import RankExited
 from rankpump._util.ranges import name_ranks
-from rankpump._util.threads import Parker, Reply
 from rankpump._util.waiting import Deadline, Steps, Until
 
 _SIGKILL_CODES = (-9, 128 + 9)  # of the process itself, and of a shell around it
@@ -49,6 +46,8 @@ class Attempts:
         self._is_suspended, self._resumed = False, Parker()
         self._choose_reader = None
         if launcher.options.stdin == "prompt":
+            from rankpump._job.prompts import Prompts  # deferred: it is slow to import, and few jobs ask for it
+
             self._choose_reader = Prompts(parts.loop, parts.table).choose_reader
         parts.loop.subscribe(RankExited, self._look_for_memory_kill)
         parts.loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._disconnect))
@@ -67,20 +66,9 @@ class Attempts:
         if isinstance(reader, int) and reader >= size:
             raise KeywordError(f"`stdin` names rank {reader}, but the job has only {name_ranks(range(size))}")
         inherited, is_rank_0_elsewhere = self.inherited_input, launcher.is_remote or placements[0].rank != 0
-        request = StartRequest(
-            attempt=run.attempt.number,
-            intake=parts.intake,
-            processes=parts.processes,
-            start_processes=parts.engine.start,
-            files_per_stream=sum(outlet.files_per_stream for outlet in parts.sinks.outlets.values()),
-            stop_timeout=parts.stopper.timeout(),
-            may_raise_limit=self._is_command,
-            is_stdin_inherited=bool(inherited and inherited.prepare(run.attempt.number, is_rank_0_elsewhere)),
-            warn=parts.loop.warn,
-            is_cancelled=is_cancelled,
-            may_start_more=lambda: self._may_start_more(is_cancelled),
-            on_remote_exit=lambda rank: parts.loop.post(lambda: parts.exits.notice(rank.key)),
-        )
+        is_inherited = bool(inherited and inherited.prepare(run.attempt.number, is_rank_0_elsewhere))
+        may_start_more = functools.partial(self._may_start_more, is_cancelled)
+        request = StartRequest(parts, run.attempt.number, self._is_command, is_inherited, is_cancelled, may_start_more)
         run.attempt.planned_size, run.attempt.has_other_nodes = len(placements), size > len(placements)
         self._memory_kills = None if launcher.is_remote else cgroup.count_memory_kills()
         parts.loop.publish(AddingRanks())
@@ -140,9 +128,8 @@ class Attempts:
     def release(self, attempt: Attempt, is_cancelled: Callable[[], bool]) -> Steps[None]:
         """Frees what an attempt has held and stores its result, so that another may follow. Its ranks have ended."""
         loop = self._parts.loop
-        if self.launcher.is_remote and (doubt := (yield from loop.on_helper("disconnect", self.launcher.end_attempt))):
-            loop.warn(f"{doubt}: waiting for that")
-            yield from loop.on_helper("doubt", lambda: doubt.wait_until_sure(is_cancelled))
+        if self.launcher.is_remote:
+            yield from loop.on_helper("disconnect", lambda: self.launcher.end_attempt(loop.warn, is_cancelled))
         yield Until(self._parts.sinks.are_written(only_files=True))  # a paused terminal must not hold up a restart
         yield from self._parts.sinks.store(attempt)
 
@@ -150,25 +137,21 @@ class Attempts:
         """Ends the last attempt's connections, on a helper at the close."""
         if self.inherited_input:
             self.inherited_input.tell_if_undelivered()
-        if doubt := self.launcher.end_attempt():
-            self._parts.loop.warn(str(doubt))
+        self.launcher.end_attempt(self._parts.loop.warn, None)
 
     @contextlib.contextmanager
     def ranks_suspended(self) -> Iterator[None]:
-        if sys.platform == "win32":
+        try:
+            self._is_suspended = True
+            self._parts.loop.run(self._await_ranks_in_mid_start())
+            # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
+            self._parts.loop.run(self._parts.signaller.signal_sessions(signals.STOP))
+            self.launcher.flush_signals()
             yield
-        else:
-            try:
-                self._is_suspended = True
-                self._parts.loop.run(self._await_ranks_in_mid_start())
-                # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
-                self._parts.loop.run(self._parts.signaller.signal_sessions(signal.SIGSTOP))
-                self.launcher.flush_signals()
-                yield
-            finally:
-                self._is_suspended = False
-                self._resumed.unpark()
-                self._parts.loop.run(self._parts.signaller.signal_sessions(signal.SIGCONT))
+        finally:
+            self._is_suspended = False
+            self._resumed.unpark()
+            self._parts.loop.run(self._parts.signaller.signal_sessions(signals.CONTINUE))
 
     def _await_ranks_in_mid_start(self) -> Steps[None]:
         yield Until(lambda: not (self._is_mid_start or self._parts.intake.being_added), Deadline(_START_PATIENCE))

@@ -1,8 +1,6 @@
 """`handle_signals=True`: the handlers that a `Job` sets in its launcher's own process."""
 
-import _thread
 import signal
-import sys
 import threading
 from types import FrameType
 
@@ -51,7 +49,7 @@ class Handlers:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self._loop.is_forked or self._loop.crash or (self._loop.is_ending and not self._pending):
             self._act_as_before(number, frame)
-        elif sys.platform != "win32" and number == signal.SIGTSTP:
+        elif number in signals.SUSPENDING:
             with self._attempts.ranks_suspended():
                 self._act_as_before(number, frame)
         elif number not in signals.ENDING:
@@ -74,10 +72,7 @@ class Handlers:
             self._pending = None  # an event loop learns of a signal at once, through its own descriptor
             return
         self._was_resent = True
-        if sys.platform == "win32":
-            _thread.interrupt_main(signal.Signals(number))
-        else:
-            signal.pthread_kill(threading.main_thread().ident or 0, number)
+        signals.send_to_main_thread(number)
 
     def _wait_while_lines_are_taken(self) -> Steps[None]:
         while True:
@@ -117,11 +112,7 @@ class Handlers:
 
 
 def _wanted() -> list[int]:
-    """An ignored signal stays so, as under nohup. So does a timer's signal that the launcher handles itself."""
-    wanted = [*signals.ENDING, *signals.FORWARDED]
-    if sys.platform != "win32":
-        timers = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
-        wanted = [number for number in wanted if number not in timers or signal.getsignal(number) == signal.SIG_DFL]
-        wanted.append(signal.SIGTSTP)
-    wanted = sorted(set(wanted) - signals.handled_outside_python())
-    return [number for number in wanted if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    """Lists the signals to handle. An ignored one stays so, as under nohup, and so does a timer of the launcher's."""
+    own_timers = {number for number in signals.TIMERS if signal.getsignal(number) != signal.SIG_DFL}
+    wanted = {*signals.ENDING, *signals.FORWARDED, *signals.SUSPENDING} - own_timers - signals.handled_outside_python()
+    return [number for number in sorted(wanted) if signal.getsignal(number) not in (signal.SIG_IGN, None)]

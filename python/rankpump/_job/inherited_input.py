@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from rankpump._os.pipe_reads import ReadWatch, unread_bytes
+from rankpump._os.descriptors import ReadWatch, unread_bytes
 
 
 class InheritedInput:

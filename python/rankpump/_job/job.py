@@ -19,7 +19,7 @@ from rankpump._pump.stopping import checked_timeout
 from rankpump._results.result import Result
 from rankpump._sinks.handshake import Handshake
 from rankpump._sinks.handshake_wait import Marker
-from rankpump._state.facts import Stream
+from rankpump._state.rank_state import Stream
 from rankpump._util import checks
 from rankpump._util.waiting import NEVER, Deadline
 

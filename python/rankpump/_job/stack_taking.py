@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import Literal
 
@@ -12,6 +11,7 @@ from rankpump._launch.pythons import Python, Target
 from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.shell import LocalShell
 from rankpump._model.evidence import Stack
+from rankpump._os.abilities import HAS_POSIX_SHELL
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
 from rankpump._text.plain import strip_controls
@@ -67,7 +67,7 @@ def _take(
     loop: PumpLoop, ranks: dict[int, RankState], occasion: Occasion
 ) -> Steps[tuple[dict[int, Stack], dict[int, Python]]]:
     """By rank number: each stack, or why there is none; and the Pythons of which py-spy could take none."""
-    if os.name == "nt":
+    if not HAS_POSIX_SHELL:
         why = "rankpump takes no stacks on Windows: run `py-spy dump --pid PID` while the job runs"
         return {number: Stack(why_none=why) for number in ranks if occasion != "stopping"}, {}
     targets, deadline = _targets(ranks), Deadline(_SPYING_TIME[occasion])

@@ -13,9 +13,9 @@ from typing import IO
 
 from rankpump._launch import shell
 from rankpump._launch.connection import Session
+from rankpump._os import threads
 from rankpump._os.descendants import start_with_descendants
 from rankpump._os.watchdog_script import TRAP
-from rankpump._util import threads
 from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Deadline
 

@@ -1,9 +1,5 @@
 """Has the engine start local ranks, many to a call. With thousands, `Popen` would cost more than their output does."""
 
-import sys
-
-assert sys.platform != "win32"
-
 from rankpump._engine.interface import ProcessSpec, StartOptions
 from rankpump._launch.commands import RankCommand
 from rankpump._launch.environment import Environment, own_variables
@@ -11,8 +7,10 @@ from rankpump._launch.options import JobOptions
 from rankpump._launch.request import StartRequest
 from rankpump._model.errors import cannot_start
 from rankpump._os import programs
+from rankpump._os.abilities import ENGINE_STARTS_RANKS
+from rankpump._os.descendants import adopt_session
+from rankpump._os.descriptors import inheritable_descriptors, null_descriptors
 from rankpump._os.files import close_all
-from rankpump._os.unix import Child, SessionLeader, inheritable_descriptors, null_descriptors
 from rankpump._os.watchdog import WATCHDOG
 from rankpump._state.rank_state import RankState
 
@@ -32,8 +30,7 @@ class BatchStarter:
 
     def start_all(self) -> bool:
         """False, with none started, if these ranks need `Popen`."""
-        # On macOS a new pipe is inheritable for a moment, so another thread's could get into a rank.
-        if sys.platform != "linux" or self._options.pty:
+        if not ENGINE_STARTS_RANKS or self._options.pty:
             return False
         options = self._options
         env, to_close = self._environment.shared, inheritable_descriptors()
@@ -59,13 +56,13 @@ class BatchStarter:
             )
             for rank, command in zip(ranks, commands, strict=True)
         ]
-        started, error = request.start_processes(common, starts)
+        started, error = request.parts.engine.start(common, starts)
         for rank in ranks[len(started) :]:
-            request.intake.withdraw(rank)
+            request.parts.intake.withdraw(rank)
         # Even after an error, each rank that has started is added, so that its output is not lost.
         failures: list[BaseException] = []
         for rank, command, (pid, is_watched, pipes) in zip(ranks, commands, started, strict=False):
-            rank.control, rank.is_watched = SessionLeader(Child(command.args, pid)), is_watched
+            rank.control, rank.is_watched = adopt_session(command.args, pid), is_watched
             try:
                 self._admit(rank, pipes)
             except BaseException as failure:
@@ -82,7 +79,7 @@ class BatchStarter:
 
     def _admit(self, rank: RankState, pipes: dict[str, int]) -> None:
         names = [*self._options.streams, "stdin"] if "stdin" in pipes else self._options.streams
-        self._request.intake.admit(rank, names, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
+        self._request.parts.intake.admit(rank, names, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
 
     def _program_key(self, command: RankCommand) -> tuple[str, str]:
         return command.args[0], self._environment.search_path(command)

@@ -6,6 +6,7 @@ from rankpump._launch.local import Launcher
 from rankpump._launch.options import JobOptions
 from rankpump._model.errors import KeywordError
 from rankpump._os import slurm_step
+from rankpump._os.abilities import HAS_POSIX_SHELL
 
 
 def choose_launcher(options: JobOptions) -> Launcher:
@@ -22,7 +23,7 @@ def choose_launcher(options: JobOptions) -> Launcher:
             f"`{'node_rank' if nnodes is None else 'nnodes'}` and `{'hosts' if hostfile is None else 'hostfile'}` "
             "cannot be used together: one is for a launcher on each node, the other starts all nodes from here"
         )
-    if os.name == "nt":
+    if not HAS_POSIX_SHELL:
         raise NotImplementedError("hosts need a launcher on Linux or macOS")
     from rankpump._launch.ssh import SshLauncher
 

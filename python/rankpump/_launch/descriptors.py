@@ -3,12 +3,11 @@
 import contextlib
 import os
 import re
-import stat
-import sys
 from collections import Counter
 
 from rankpump._launch.commands import RankCommand
-from rankpump._util import deferred
+from rankpump._os.abilities import HAS_POSIX_SHELL
+from rankpump._os.descriptors import is_pipe_to_read
 
 _PATH = r"/(?:dev|proc/self)/fd/([0-9]{1,9})\b"
 
@@ -19,7 +18,7 @@ def named_by(command: RankCommand) -> set[int]:
     for word in (*command.args, *command.env.values()):
         for descriptor in map(int, re.findall(_PATH, word)) if "/fd/" in word else ():
             with contextlib.suppress(OSError):
-                if sys.platform != "win32" and descriptor > 2 and os.get_inheritable(descriptor):
+                if HAS_POSIX_SHELL and descriptor > 2 and os.get_inheritable(descriptor):
                     found.add(descriptor)
     return found
 
@@ -30,17 +29,9 @@ def refuse_unusable(commands: list[RankCommand], is_remote: bool, attempt: int) 
         problem = None
         if is_remote:
             problem = "is open on this host alone"
-        elif count > 1 and _is_pipe_to_read(descriptor):
+        elif count > 1 and is_pipe_to_read(descriptor):
             problem = f"is a pipe, as <(...) makes, so only one of the {count} ranks could read it"
-        elif attempt and _is_pipe_to_read(descriptor):
+        elif attempt and is_pipe_to_read(descriptor):
             problem = "is a pipe, as <(...) makes, so only the first attempt could read it"
         if problem:
             raise ValueError(f"/dev/fd/{descriptor} {problem}: use a file in its place")
-
-
-def _is_pipe_to_read(descriptor: int) -> bool:
-    if sys.platform == "win32":
-        return False
-    else:
-        mode = deferred.fcntl.fcntl(descriptor, deferred.fcntl.F_GETFL) & os.O_ACCMODE
-        return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and mode == os.O_RDONLY

@@ -1,20 +1,18 @@
 """The variables that ranks get. Most are those of torchrun, by which frameworks find their place."""
 
 import os
-import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 from rankpump._launch.commands import RankCommand
 from rankpump._launch.options import JobOptions
 from rankpump._os import processors
+from rankpump._os.abilities import HAS_POSIX_SHELL, RANK_VARIABLES
 from rankpump._os.files import folder_as_typed
 
-DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"} | RANK_VARIABLES
 """Each applies only if the rank's host has not set that variable."""
 
-if sys.platform == "win32":
-    DEFAULTS["PYTHONIOENCODING"] = "utf-8"  # on a pipe, Python would write the ANSI code page
 
 THREADS = "OMP_NUM_THREADS"
 
@@ -71,7 +69,7 @@ class Environment:
 
     def __init__(self, options: JobOptions, world: World, commands: list[RankCommand]) -> None:
         self.shared = {**DEFAULTS, **os.environ, **shared_variables(options, world, commands)}
-        if sys.platform != "win32":
+        if HAS_POSIX_SHELL:
             self.shared["PWD"] = folder_as_typed(options.cwd)
         if len(commands) > 1 and THREADS not in self.shared:  # or each rank would start a thread for every core
             self.shared[THREADS] = str(max(1, processors.usable_cores() // len(commands)))

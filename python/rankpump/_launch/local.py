@@ -1,13 +1,14 @@
 """Starts a job's ranks on this host."""
 
-import _socket  # `socket` takes ten times as long to import
+import contextlib
 import errno
 import os
+import socket
 import subprocess
-import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from rankpump._launch import descriptors
+from rankpump._launch.batches import BatchStarter
 from rankpump._launch.commands import Placement, RankCommand, commands_for
 from rankpump._launch.environment import Environment, World
 from rankpump._launch.options import JobOptions
@@ -15,12 +16,7 @@ from rankpump._launch.request import StartRequest
 from rankpump._model.errors import cannot_start
 from rankpump._model.node import Node
 from rankpump._os import host
-
-if TYPE_CHECKING:
-    from rankpump._launch.doubt import Doubt
-
-if sys.platform != "win32":
-    from rankpump._launch.batches import BatchStarter
+from rankpump._os.abilities import FILES_TO_WATCH_AN_EXIT, HAS_POSIX_SHELL
 
 TORCHS_PORT = 29500
 
@@ -59,7 +55,7 @@ class Launcher:
             raise NotADirectoryError(errno.ENOTDIR, "the working directory is no folder", self.options.cwd)
         if self.options.cwd is not None and not os.path.isdir(os.path.join(self.options.cwd, ".")):
             raise cannot_start(OSError(errno.EACCES, "its working directory cannot be entered"), self.options.cwd)
-        if sys.platform != "win32":
+        if HAS_POSIX_SHELL:
             batches = BatchStarter(self.options, commands, environment, request)  # which checks that the programs exist
             if not passing and batches.start_all():
                 return
@@ -70,30 +66,26 @@ class Launcher:
     def flush_signals(self) -> None:
         """Returns when the signals that were sent have left this process, which is about to be suspended."""
 
-    def end_attempt(self) -> "Doubt | None":
-        """The ranks have all ended, as far as we can see. It may block."""
-        return None
+    def end_attempt(self, warn: Callable[[str], None], is_cancelled: Callable[[], bool] | None) -> None:
+        """Frees what the attempt has held, once its ranks seem to have ended. It may block.
+
+        If another attempt is to follow, `is_cancelled` is given, and it also waits until their end is sure.
+        """
 
     def _master_address(self) -> str:
         return "127.0.0.1"
 
     def _master_port(self, attempt: int) -> int:
-        probe = _socket.socket()
-        try:
+        with contextlib.suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             return int(probe.getsockname()[1])
-        except OSError:
-            return TORCHS_PORT  # in a sandbox without a network
-        finally:
-            probe.close()
+        return TORCHS_PORT  # in a sandbox without a network
 
     def _make_room(self, commands: list[RankCommand], request: StartRequest, more: int = 0) -> None:
-        per_stream = 1 + self.options.pty * 2 + request.files_per_stream
-        per_rank = per_stream * len(self.options.streams) + (sys.platform == "linux")  # Linux also needs a pidfd
-        host.make_room(
-            more + sum(per_rank + (command.stdin == "pipe") for command in commands),
-            may_raise_limit=request.may_raise_limit,
-        )
+        for_sinks = sum(outlet.files_per_stream for outlet in request.parts.sinks.outlets.values())
+        per_rank = (1 + self.options.pty * 2 + for_sinks) * len(self.options.streams) + FILES_TO_WATCH_AN_EXIT
+        for_input = sum(command.stdin == "pipe" for command in commands)
+        host.make_room(more + per_rank * len(commands) + for_input, request.may_raise_limit)
 
     def _start_by_popen(self, command: RankCommand, environment: Environment, request: StartRequest) -> None:
         popen_options = {
@@ -105,7 +97,7 @@ class Launcher:
         }
         rank = request.reserve(command)
         try:
-            request.processes.spawn(rank, command.args, self.options.pty, popen_options)
+            request.parts.processes.spawn(rank, command.args, self.options.pty, popen_options)
         except OSError as error:
             if rank.control:  # it did start, so the error is a sink's
                 raise

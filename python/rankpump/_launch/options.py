@@ -9,7 +9,7 @@ from typing import Any
 from rankpump._model.errors import KeywordError
 from rankpump._pump.stopping import checked_timeout
 from rankpump._sinks.handshake import Handshake
-from rankpump._state.facts import STREAMS
+from rankpump._state.rank_state import STREAMS
 from rankpump._util import checks
 
 MOST_RANKS = 1 << 18  # on one host

@@ -1,13 +1,12 @@
 """Runs a short POSIX script on a rank's host, and collects what it prints: here by /bin/sh, elsewhere by the agent."""
 
-import contextlib
 import os
 import subprocess
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
+from rankpump._os import signals
 from rankpump._util.waiting import Deadline
 
 ANSWER = b"="
@@ -53,9 +52,7 @@ class LocalShell:
                     output = shell.communicate(os.fsencode(wrap(script, "") + "\n"), deadline.left())[0]
                 except subprocess.TimeoutExpired as late:
                     output = late.output or b""
-                    with contextlib.suppress(OSError):
-                        if sys.platform != "win32":
-                            os.killpg(shell.pid, 9)
+                    signals.kill_group(shell.pid)
             return collect(output.split(b"\n"))
 
         return finish

@@ -14,10 +14,10 @@ from rankpump._launch.agent import LEASE, Agent
 from rankpump._launch.commands import MASTER_PORTS, Placement, RankCommand, commands_for
 from rankpump._launch.connection import ANSWER_TIMEOUT, Session, SessionSpec, cannot_start_on
 from rankpump._launch.connector import Connector
-from rankpump._launch.doubt import Doubt
 from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
 from rankpump._launch.hosts import Host, parse_file, parse_list, rank_counts
 from rankpump._launch.local import Launcher
+from rankpump._launch.lost_ranks import LostRanks
 from rankpump._launch.options import JobOptions
 from rankpump._launch.remote_rank import RemoteRank
 from rankpump._launch.request import StartRequest
@@ -73,7 +73,8 @@ class SshLauncher(Launcher):
         descriptors.refuse_unusable(commands, self.is_remote, request.attempt)
         self._make_room(commands, request, more=8 * len(self._hosts) + 4 * len(commands))
         tokens = {name: f"rankpump-{os.urandom(12).hex()}" for name in self._hosts}
-        self._limit = TIMEOUT_AFTER_SIGNAL if request.stop_timeout == math.inf else request.stop_timeout
+        stop_timeout = request.parts.stopper.timeout()
+        self._limit = TIMEOUT_AFTER_SIGNAL if stop_timeout == math.inf else stop_timeout
         limits = limit_word(self._limit, self._limit), math.ceil(CLOCK.real_seconds(LEASE))
         specs = [
             SessionSpec(self._hosts[name], scripts.for_host(token, *limits), token) for name, token in tokens.items()
@@ -93,7 +94,7 @@ class SshLauncher(Launcher):
                 self._agents[name] = Agent(session)
             self._have_watched(commands, waiting, request)
             if not request.attempt:
-                self._pass_on_login_texts(host_sessions, request.warn)
+                self._pass_on_login_texts(host_sessions, request.parts.loop.warn)
             world = World(
                 len(placements),
                 len(self._hosts),
@@ -117,7 +118,7 @@ class SshLauncher(Launcher):
         for agent in self._agents.values():
             agent.flush()
 
-    def end_attempt(self) -> Doubt | None:
+    def end_attempt(self, warn: Callable[[str], None], is_cancelled: Callable[[], bool] | None) -> None:
         agents, ranks, self._agents, self._ranks = self._agents.values(), self._ranks, {}, []
         for _, control in ranks:
             if not control.may_still_run():
@@ -133,16 +134,18 @@ class SshLauncher(Launcher):
             agent.close()
         while self._masters:
             self._masters.pop().abort()
-        return self._doubt_about([(rank, control) for rank, control in ranks if control.may_still_run()])
+        if unconfirmed := [(rank, control) for rank, control in ranks if control.may_still_run()]:
+            lost = self._lost_among(unconfirmed)
+            warn(f"{lost}: waiting for that" if is_cancelled else str(lost))
+            if is_cancelled:
+                lost.wait_until_sure(is_cancelled)
 
-    def _doubt_about(self, ranks: list[tuple[RankState, RemoteRank]]) -> Doubt | None:
-        if not ranks:
-            return None
+    def _lost_among(self, ranks: list[tuple[RankState, RemoteRank]]) -> LostRanks:
         places: dict[Host, tuple[str, list[int]]] = {}
         for rank, control in ranks:
             places.setdefault(self._hosts[rank.host or ""], (control.agent.machine, []))[1].append(control.group)
         last_beat = max(control.agent.lost_at or 0 for _, control in ranks)
-        return Doubt(self._ssh, [rank.number for rank, _ in ranks], places, last_beat + LEASE + self._limit)
+        return LostRanks(self._ssh, [rank.number for rank, _ in ranks], places, last_beat + LEASE + self._limit)
 
     def _have_watched(self, commands: list[RankCommand], sessions: dict[int, Session], request: StartRequest) -> None:
         """Returns when each host has confirmed that it watches its ranks. It may have been lost since its login."""
@@ -169,13 +172,13 @@ class SshLauncher(Launcher):
     def _let_run(self, command: RankCommand, session: Session, shared: dict[str, str], request: StartRequest) -> None:
         """Adds the rank. The first line of its stdin makes the waiting script become it."""
         agent, rank = self._agents[command.placement.host or ""], request.reserve(command)
-        rank.control = control = RemoteRank(session, agent, command.args, lambda: request.on_remote_exit(rank))
+        rank.control = control = RemoteRank(session, agent, command.args, lambda: request.note_remote_exit(rank))
         rank.cleanups.append(control.release)
         agent.on_exit[rank.number] = control.report_exit
         agent.on_loss.append(control.give_up)
         self._ranks.append((rank, control))
         line = scripts.environment_line(DEFAULTS, shared | own_variables(command), command.placement.local_size)
-        request.processes.admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
+        request.parts.processes.admit(rank, session.process, first_input=line.encode(errors="surrogateescape"))
         if command.stdin != "pipe":
             rank.handle.close_stdin()
         if not agent.is_connected():
@@ -203,7 +206,7 @@ class SshLauncher(Launcher):
         is_in_doubt = _is_loopback(address) or sessions[0].answer[0] != own_host_name()
         if is_in_doubt and len(sessions) > 1 and not request.attempt:
             name = next(iter(self._hosts))
-            request.warn(
+            request.parts.loop.warn(
                 f"{name} was reached on loopback, as through a tunnel, so MASTER_ADDR={address} may not lead there "
                 f"from the other hosts: set MASTER_ADDR to the address at which they reach {name}"
             )

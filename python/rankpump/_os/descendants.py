@@ -3,18 +3,28 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
 from rankpump._os import programs
 from rankpump._os.process import Command, ProcessControl
-from rankpump._util import deferred
 
-__all__ = ["find_running", "signal_programs", "start_rank", "start_with_descendants", "terminate_sessions"]
+__all__ = [
+    "adopt_session",
+    "find_running",
+    "signal_programs",
+    "start_rank",
+    "start_with_descendants",
+    "terminate_sessions",
+]
 
 if sys.platform == "win32":
     from rankpump._os.job_object import find_running, start_rank, start_with_descendants
+
+    def adopt_session(args: list[str], pid: int) -> ProcessControl:
+        raise NotImplementedError("Windows has no sessions")
 
     def terminate_sessions(controls: Collection[ProcessControl]) -> None:
         """Windows has no sessions."""
@@ -24,12 +34,16 @@ if sys.platform == "win32":
 
 else:
     from rankpump._os.signals import short_name
-    from rankpump._os.unix import SessionLeader
+    from rankpump._os.unix import Child, SessionLeader
     from rankpump._os.watchdog import WATCHDOG
 
-    def start_rank(args: Command, options: dict[str, Any]) -> "tuple[deferred.subprocess.Popen[Any], ProcessControl]":
+    def adopt_session(args: list[str], pid: int) -> ProcessControl:
+        """Takes charge of a process that the engine has started."""
+        return SessionLeader(Child(args, pid))
+
+    def start_rank(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
         """Like `start_with_descendants`. The watchdog can find the process, at whatever instant we die."""
-        piped = [name for name in ("stdout", "stderr") if options.get(name) == deferred.subprocess.PIPE]
+        piped = [name for name in ("stdout", "stderr") if options.get(name) == subprocess.PIPE]
         if sys.platform != "linux" or not piped or "pipesize" in options:
             with WATCHDOG.self_registration() as greet:  # which takes a whole fork, and so is slower
                 run_in_child(options := dict(options), greet)
@@ -44,7 +58,7 @@ else:
         return process, control
 
     def terminate_sessions(controls: Collection[ProcessControl]) -> None:
-        """After `find_running`. Call it again for each session whose leader has exited and left something."""
+        """Asks sessions to end, after `find_running`. Call it again for one whose leader has exited and left others."""
         sessions = [one for one in controls if isinstance(one, SessionLeader) and not one.are_all_asked]
         crowded = [session for session in sessions if session.has_others() and not session.is_pid_reused()]
         if WATCHDOG.send_for_ranks("stop", (session.process.pid for session in crowded)):
@@ -56,16 +70,14 @@ else:
         WATCHDOG.send_for_ranks("asked", (session.process.pid for session in rest if session.is_leader_asked))
 
     def signal_programs(controls: Collection[ProcessControl], number: int) -> None:
-        """After `find_running`. A session's program is its leader, unless that is a wrapper such as a shell."""
+        """Signals each session's program, after `find_running`. That is its leader, unless that is a shell."""
         crowded = {control for control in controls if isinstance(control, SessionLeader) and control.has_others()}
         is_told = WATCHDOG.send_for_ranks(f"program-{short_name(number)}", (session.process.pid for session in crowded))
         for control in controls:
             if not (is_told and control in crowded):
                 control.send_signal(number)
 
-    def start_with_descendants(
-        args: Command, options: dict[str, Any]
-    ) -> "tuple[deferred.subprocess.Popen[Any], ProcessControl]":
+    def start_with_descendants(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
         if not options.get("start_new_session", True) or options.get("process_group") is not None:
             raise ValueError("spawn() makes the process's group itself: for another, start a Popen and add() it")
         # A session, not just a group: a background group that touches the terminal is suspended, and would hang.
@@ -74,7 +86,7 @@ else:
         if signal.pthread_sigmask(signal.SIG_BLOCK, ()) or signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
             run_in_child(options, _reset_signals)
         try:
-            process = deferred.subprocess.Popen(args, **options)
+            process = subprocess.Popen(args, **options)
         except OSError as error:
             if error.filename is not None and error.filename != (cwd := options.get("cwd")):
                 search_path = os.pathsep.join(os.get_exec_path(options.get("env")))
@@ -116,7 +128,7 @@ else:
         if sys.platform == "linux":
             names = os.listdir("/proc/self/..")  # which fails where /proc is an empty folder
         else:
-            names = deferred.subprocess.getoutput("/bin/ps -A -o pid=").split()
+            names = subprocess.getoutput("/bin/ps -A -o pid=").split()
         if str(os.getpid()) not in names:  # `ps` has failed, or this /proc is another container's
             raise ProcessLookupError("the processes cannot be listed")
         return [int(name) for name in names if name.isdigit() and name != "0"]

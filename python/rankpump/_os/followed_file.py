@@ -24,7 +24,7 @@ _holders: "set[FollowedFile]" = set()
 
 def held_identities() -> set[tuple[int, int] | None]:
     """The device and inode of each file that is held open. No new file can get one of these."""
-    return {file._identity for file in list(_holders)}
+    return {file.identity for file in list(_holders)}
 
 
 class FollowedFile:
@@ -45,7 +45,7 @@ class FollowedFile:
         self._seen_until = 0  # the file is known to have had data up to this offset
         self._truncated_at = 0  # the offset that reading had reached when the file was last truncated
         self._fingerprint = b""  # the last bytes read: if they change, the file was rewritten
-        self._identity: tuple[int, int] | None = None
+        self.identity: tuple[int, int] | None = None
         self._stamp: tuple[int, int] | None = None  # size and time when all was last read
         self._held: io.FileIO | None = None  # the same file, so that its end can be read after a rotation
         self._stops: dict[tuple[int, int], int] = {}  # once it is finishing: each file's size then, where reading stops
@@ -86,8 +86,8 @@ class FollowedFile:
         if not stat.S_ISREG(status.st_mode):
             raise OSError("it is not a regular file")
         identity = status.st_dev, status.st_ino
-        if identity != self._identity:
-            if self._identity:
+        if identity != self.identity:
+            if self.identity:
                 if finishing:
                     self._stops.setdefault(identity, status.st_size)
                 if status.st_size:
@@ -100,7 +100,7 @@ class FollowedFile:
                     self._note_gap("was replaced while it was not held open, so its last lines may be missing")
                 self.close()
                 self._restart()
-            self._identity, self.has_appeared = identity, True
+            self.identity, self.has_appeared = identity, True
             if len(_holders) < host.descriptor_limit() // _SHARE_OF_LIMIT:
                 self._hold(descriptor)
         return self._read_new(descriptor, status, finishing)

@@ -74,7 +74,8 @@ def make_room(more: int, may_raise_limit: bool) -> None:
         if needed <= limit:
             return
         if may_raise_limit:
-            resource = deferred.resource
+            import resource
+
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             for soft in (needed + 128, needed):
                 with contextlib.suppress(ValueError, OSError):
@@ -83,3 +84,14 @@ def make_room(more: int, may_raise_limit: bool) -> None:
             limit = limit if hard == resource.RLIM_INFINITY else hard
         message = f"this job needs {needed} open files, but the limit is {limit}: raise it with `ulimit -n {needed}`"
         raise OSError(errno.EMFILE, message)
+
+
+_LARGE_BLOCK = 4 << 20
+
+
+def keep_freed_memory() -> None:
+    """Allocates and frees a large block, since glibc then keeps twice that much freed memory.
+
+    Otherwise it gives memory back after each batch, and the page faults make a flood cost a third more CPU.
+    """
+    bytes(_LARGE_BLOCK)

@@ -14,9 +14,11 @@ import select
 import selectors
 import sys
 import threading
+from typing import IO, Any
 
-from rankpump._util import threads
-from rankpump._util.threads import Parker
+from rankpump._os import threads
+from rankpump._os.files import plain_descriptor
+from rankpump._os.threads import Parker
 
 Finished = list[tuple[io.FileIO, bool]]
 
@@ -231,3 +233,10 @@ else:
                 self._selector.register(pipe, selectors.EVENT_WRITE, pipe)
             else:
                 self._finished.append((pipe, True))
+
+
+def readable_descriptor(file: IO[Any]) -> int | None:
+    """Gives a descriptor from which a `CancellableReader` gets the same bytes as the file would give."""
+    if sys.platform == "win32" and file is sys.__stdin__:
+        return file.fileno()  # a console's is not a plain file, but the reader knows how to read it
+    return plain_descriptor(file)

@@ -106,6 +106,9 @@ class Tree(ProcessControl):
     def kill(self) -> None:
         self.job.kill()
 
+    def let_outlive_us(self) -> None:
+        self.job.kill_on_close(False)
+
     def may_have_survivors(self) -> bool:
         return not self.job.is_empty()
 

@@ -97,6 +97,9 @@ class ProcessControl:
         with contextlib.suppress(OSError):
             self.process.kill()
 
+    def let_outlive_us(self) -> None:
+        """Tells the system, if that would kill it when we die, not to."""
+
     def give_up(self) -> None:
         """A remote one is out of reach. It counts as exited from now on, though it `may_still_run`."""
 

@@ -5,11 +5,11 @@ import glob
 import itertools
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Mapping
 
 from rankpump._os import cgroup
-from rankpump._util import deferred
 
 # AMD's runtime applies the last of these first, and the others then choose among what it has left.
 _GPU_LISTS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -50,7 +50,6 @@ def visible_gpus(env: Mapping[str, str]) -> tuple[int | None, str]:
 
 
 def _count_by_nvidia_smi() -> int:
-    subprocess = deferred.subprocess
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=_DRIVER_TIMEOUT, check=True).stdout
     except (OSError, subprocess.SubprocessError):

@@ -66,3 +66,14 @@ def _what_is_wrong(first_line: bytes, number: int) -> str | None:
     if interpreter.endswith("\r"):
         return "its #! line ends in CRLF: save it with Unix line endings"
     return f"its interpreter {interpreter!r} {'does not exist' if number == errno.ENOENT else 'cannot be run'}"
+
+
+def can_run_itself(script: str, search_path: str) -> bool:
+    """Says whether it is executable and has a #! line. Some file systems mark every file as executable."""
+    if sys.platform == "win32":
+        return False
+    try:
+        with open(find(script, search_path, None), "rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False

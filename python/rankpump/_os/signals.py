@@ -1,10 +1,12 @@
 """Which signals a launcher takes, and how it then does what one of them would have done."""
 
+import _thread
 import contextlib
 import itertools
 import os
 import signal
 import sys
+import threading
 from types import FrameType
 
 from rankpump._util.clock import CLOCK
@@ -23,7 +25,9 @@ ENDING = _named("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 REQUEST_TO_END = "Ctrl-Break" if sys.platform == "win32" else "SIGTERM"
 """What a stop begins with, for messages."""
 
-QUIT = _named("SIGQUIT")
+QUIT, SUSPENDING, RESIZE = _named("SIGQUIT"), _named("SIGTSTP"), _named("SIGWINCH")
+TIMERS = _named("SIGALRM", "SIGVTALRM", "SIGPROF")
+STOP, CONTINUE = getattr(signal, "SIGSTOP", 0), getattr(signal, "SIGCONT", 0)  # for a system that has `SUSPENDING`
 
 FORWARDED = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG", "SIGVTALRM", "SIGPROF", "SIGPWR", "SIGPOLL")
 """They are meant for the ranks. A scheduler can be told to send any of them as a warning before its time limit."""
@@ -53,7 +57,7 @@ def name_for_exit(code: int | None) -> str:
 
 
 def is_second_ctrl_c(number: int, first_at: float) -> bool:
-    """Only that kills at once. A scheduler may repeat TERM, and `timeout` sends any signal twice in one instant."""
+    """No other signal kills at once: a scheduler may repeat TERM, and `timeout` sends each signal twice."""
     return number == signal.SIGINT and CLOCK.now() > first_at + _SAME_REQUEST
 
 
@@ -83,7 +87,10 @@ def _handled_in(frame: FrameType) -> int | None:
 
 
 def handled_outside_python() -> set[int]:
-    """As by `faulthandler.register`. Python calls those the default, and could not put them back. Only Linux tells."""
+    """Finds the signals that C code handles, as after `faulthandler.register`. Only Linux tells.
+
+    Python takes those for unhandled, and so could not put their handlers back.
+    """
     with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
         caught = next((int(line.split()[1], 16) for line in status if line.startswith(b"SigCgt:")), 0)
         return {n for n in signal.valid_signals() if caught >> (n - 1) & 1 and signal.getsignal(n) == signal.SIG_DFL}
@@ -100,6 +107,24 @@ def act_by_default(number: int) -> None:
         signal.raise_signal(number)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     signal.signal(number, handler)
+
+
+def send_to_main_thread(number: int) -> None:
+    if sys.platform == "win32":
+        _thread.interrupt_main(signal.Signals(number))
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def unblock_all() -> None:
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def kill_group(leader: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
 
 
 def is_in_foreground() -> bool:

@@ -1,11 +1,9 @@
 """Processes on Unix: each starts in a session of its own, and is signalled with its descendants."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import sys
-from collections.abc import Iterator
 
 from rankpump._os.process import Process, ProcessControl
 
@@ -102,27 +100,3 @@ class Child:
             if pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
         return self.returncode
-
-
-def inheritable_descriptors() -> list[int]:
-    """The descriptors that our own parent left open. A rank's daemon that got one could keep a pipeline from ending."""
-    found = []
-    with contextlib.suppress(OSError):
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with contextlib.suppress(OSError):
-                if descriptor > 2 and os.get_inheritable(descriptor):
-                    found.append(descriptor)
-    return found
-
-
-@contextlib.contextmanager
-def null_descriptors(count: int) -> Iterator[list[int]]:
-    """Descriptors of the null device. They are above 2, even if our own stdin, stdout or stderr is closed."""
-    found: list[int] = []
-    try:
-        with open(os.devnull, "r+b", buffering=0) as null:
-            found.extend(fcntl.fcntl(null, fcntl.F_DUPFD_CLOEXEC, 3) for _ in range(count))
-        yield found
-    finally:
-        for descriptor in found:
-            os.close(descriptor)

@@ -1,23 +1,21 @@
 """The watchdog: one shell for this whole process, which ends the ranks that we have started if we die.
 
+Windows has none, and all calls do nothing there: a rank's Job Object kills it when our handles close.
 It also signals the ranks that are more than one process. watchdog_script.py says what it can be told.
 """
 
-import sys
-
-assert sys.platform != "win32"
-
-import _socket  # `socket` takes ten times as long to import
 import contextlib
 import os
+import socket
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from rankpump._os.watchdog_script import FOR_THIS_HOST
-from rankpump._util import deferred
 
 _IDS_IN_A_LINE = 250  # a short line is sent in one piece, so threads and new ranks can share the socket without a lock
-_NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Watchdog:
@@ -26,16 +24,17 @@ class Watchdog:
     def __init__(self) -> None:
         self.usual_limit = ""  # from SIGTERM to SIGKILL, for a rank that is given no limit of its own
         self._lock = threading.Lock()
-        self._connection: _socket.socket | None = None
+        self._connection: socket.socket | None = None
         self._users = self._pid = 0
-        os.register_at_fork(after_in_child=self._leave_to_parent)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def acquire(self, limit: str) -> None:
         """Starts it, unless it runs. If that raises an `OSError`, the caller must still call `release`."""
         with self._lock:
             self._users += 1
-            if not self._connection:
-                theirs, ours = _socket.socketpair()
+            if not self._connection and sys.platform != "win32":
+                theirs, ours = socket.socketpair()
                 with contextlib.closing(theirs), contextlib.ExitStack() as undo:
                     undo.callback(ours.close)
                     ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
@@ -52,9 +51,9 @@ class Watchdog:
                 self.send_for_ranks("forget", ids)
             elif self._connection:
                 self.send_line("dismiss")
-                with contextlib.closing(self._connection) as socket, contextlib.suppress(OSError):
+                with contextlib.closing(self._connection) as connection, contextlib.suppress(OSError):
                     self._connection = None
-                    socket.shutdown(_socket.SHUT_WR)
+                    connection.shutdown(socket.SHUT_WR)
                 with contextlib.suppress(ChildProcessError):  # the launcher ignores SIGCHLD
                     os.waitpid(self._pid, 0)
 
@@ -77,7 +76,7 @@ class Watchdog:
                     copy.send(b"watch %d\n" % os.getpid(), _NO_SIGPIPE)
 
         # A copy, because the child closes the original as soon as it is forked.
-        copy = self._connection and _socket.socket(fileno=os.dup(self._connection.fileno()))
+        copy = self._connection and socket.socket(fileno=os.dup(self._connection.fileno()))
         try:
             yield greet
         finally:
@@ -95,9 +94,9 @@ class Watchdog:
         return all(self.send_line(f"{words} {line}") for line in lines)
 
     def send_line(self, line: str) -> bool:
-        if socket := self._connection:
+        if connection := self._connection:
             with contextlib.suppress(OSError):
-                socket.sendall(f"{line}\n".encode(), _NO_SIGPIPE)
+                connection.sendall(f"{line}\n".encode(), _NO_SIGPIPE)
                 return True
         return False
 
@@ -115,14 +114,10 @@ def _start_shell(stdin: int, limit: str) -> int:
     """
     args = ["/bin/sh", "-c", 'script=$WATCHDOG; unset WATCHDOG; eval "$script"']
     env = {"WATCHDOG": FOR_THIS_HOST, "usual_limit": limit, "PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"}
-    quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_WRONLY, 0) for descriptor in (1, 2)]
-    try:
-        return os.posix_spawn(args[0], args, env, file_actions=[(os.POSIX_SPAWN_DUP2, stdin, 0), *quiet], setsid=True)
-    except NotImplementedError:  # conda's Pythons lack `setsid` there
-        null = deferred.subprocess.DEVNULL
-        shell = deferred.subprocess.Popen(args, env=env, stdin=stdin, stdout=null, stderr=null, start_new_session=True)
-        shell.returncode = 0  # we reap it, so the `Popen` must not when it is collected
-        return shell.pid
+    null = subprocess.DEVNULL
+    shell = subprocess.Popen(args, env=env, stdin=stdin, stdout=null, stderr=null, start_new_session=True)
+    shell.returncode = 0  # we reap it, so the `Popen` must not when it is collected
+    return shell.pid
 
 
 WATCHDOG = Watchdog()

@@ -9,12 +9,13 @@ from rankpump._engine.interface import EVERYTHING
 from rankpump._model.events import Message
 from rankpump._model.node import Node
 from rankpump._model.sink import Sink
+from rankpump._os import threads
 from rankpump._pump.closing import Closer
 from rankpump._pump.engine_events import EngineEvents
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.flushing import Flusher
 from rankpump._pump.grace import GRACE, Grace
-from rankpump._pump.intake import Intake, Starter
+from rankpump._pump.intake import Intake
 from rankpump._pump.leaving import OPEN_PUMPS, Leaver
 from rankpump._pump.output_keeper import OutputKeeper
 from rankpump._pump.rank import PumpRank
@@ -23,6 +24,7 @@ from rankpump._pump.sink_set import SinkSet, unused_sinks
 from rankpump._pump.sources.files import Follower
 from rankpump._pump.sources.pipes import Pipes
 from rankpump._pump.sources.processes import Processes
+from rankpump._pump.starter import Starter
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import Stopper
 from rankpump._pump.stuck_sinks import StuckSinks
@@ -32,11 +34,11 @@ from rankpump._results.result import Result
 from rankpump._sinks.base import free_sink
 from rankpump._sinks.events import Said
 from rankpump._state.attempt import Stage
-from rankpump._state.facts import STREAMS
 from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import STREAMS
 from rankpump._state.table import RankTable
 from rankpump._text.kinds import MAX_LINE
-from rankpump._util import checks, threads
+from rankpump._util import checks
 from rankpump._util.waiting import Deadline
 
 if TYPE_CHECKING:

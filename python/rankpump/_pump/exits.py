@@ -60,7 +60,6 @@ class ExitWatcher:
         """Says whether it has exited."""
         if rank.control and rank.returncode is None and (code := rank.control.poll()) is not None:
             del self._running[rank.key]
-            rank.is_code_made_up = rank.control.is_code_lost
             rank.stopped |= rank.control.was_stopped_by_its_owner(code)
             self._table.record_exit(rank, code, self._noticed.pop(rank.key, 0) or next(self._order))
         return rank.returncode is not None

@@ -3,6 +3,7 @@
 import functools
 
 from rankpump._engine.interface import Engine
+from rankpump._os import pipe_holders
 from rankpump._os.process import ProcessControl
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
@@ -68,8 +69,6 @@ class Grace:
 
 def _find_holders(ranks: list[RankState]) -> dict[RankState, list[str]]:
     """It leaves out a rank whose pipes have no writer, and are open only because a sink is slow."""
-    from rankpump._os import pipe_holders  # deferred: few ranks leave a pipe open
-
     pipes = {rank: [stream.pipe for stream in rank.streams.values() if not stream.reason] for rank in ranks}
     writers = pipe_holders.find({pipe for own in pipes.values() for pipe in own if pipe})
     found = {

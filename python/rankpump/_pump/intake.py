@@ -1,90 +1,27 @@
 """How a rank gets into a pump: on the starter's thread it is numbered and routed, and then the loop adds it."""
 
-import contextlib
 import itertools
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from rankpump._engine.interface import Engine, Route
-from rankpump._model.errors import Error
 from rankpump._model.rank import Rank
+from rankpump._os.descriptors import pipe_inode
 from rankpump._os.files import hand_over
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.numbering import Numbering
 from rankpump._pump.output_keeper import OutputKeeper
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stdin import Stdin
-from rankpump._state.facts import StreamFacts
-from rankpump._state.loop import Loop
-from rankpump._state.pump_loop import Closing, PumpLoop
-from rankpump._state.rank_state import RankState, StreamState
+from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import RankState, StreamFacts, StreamState
 from rankpump._state.table import RankForgotten, RankTable
-from rankpump._util import checks, threads
-from rankpump._util.threads import Parker, Reply
-
-_T = TypeVar("_T")
-
-Cpus = set[int] | None
+from rankpump._util import checks
 
 Sources = dict[str, tuple[int | None, bytes]]
 """By name, with "stdin": a descriptor that we own, or None for a stream that is fed; and the bytes that come first."""
-
-
-class Starter:
-    """The thread on which ranks are started and made ready to add, since that can block.
-
-    It lives until the close, because Linux sends a child's parent-death signal when the thread that started it ends.
-    """
-
-    def __init__(self, loop: PumpLoop) -> None:
-        self._pump_loop, parker = loop, Parker()
-        self._own_loop = Loop(parker.park, parker.unpark)
-        self._first_start = threading.Lock()  # the caller that takes it starts the thread; nobody releases it
-        loop.subscribe(Closing, lambda _: self._own_loop.end())
-
-    def prepare(self) -> Cpus:
-        """The user's thread calls this before each start. It returns the processors that the ranks are to get.
-
-        A launcher pins a rank by pinning the thread that starts it. Ranks inherit the priority and the signal mask
-        too, so our thread is started by the user's, and as late as this.
-        """
-        self._pump_loop.check_open()
-        if not self._first_start.locked():
-            threads.start_detached(self._start_thread)
-        if sys.platform == "linux":
-            with contextlib.suppress(OSError):  # a sandbox may refuse this call and the one that sets them
-                return os.sched_getaffinity(0)
-        return None
-
-    def submit(self, work: Callable[[], _T], cpus: Cpus) -> Reply[_T]:
-        outcome: Reply[_T] = Reply()
-        self._own_loop.post(lambda: outcome.set_from(lambda: self._run_on(cpus, work)))
-        return outcome
-
-    def call(self, work: Callable[[], _T]) -> _T:
-        """If the wait is interrupted, it raises only once the work is over. So the rank is there, or never will be."""
-        cpus = self.prepare()
-        try:
-            return self.submit(work, cpus).get()
-        except BaseException:
-            with contextlib.suppress(Error):
-                self.submit(lambda: None, cpus).get()
-            raise
-
-    def _run_on(self, cpus: Cpus, work: Callable[[], _T]) -> _T:
-        self._pump_loop.check_open()
-        with contextlib.suppress(OSError):
-            if sys.platform == "linux" and cpus and cpus != os.sched_getaffinity(0):
-                os.sched_setaffinity(0, cpus)
-        return work()
-
-    def _start_thread(self) -> None:
-        if self._first_start.acquire(blocking=False):
-            self._pump_loop.start_helper_or_run_here("start", self._own_loop.serve, holds_up_waits=True)
 
 
 class Intake:
@@ -183,7 +120,7 @@ class Intake:
             for name, stream in rank.streams.items():
                 descriptor, head = sources[name]
                 stream.is_fed = descriptor is None
-                stream.pipe = 0 if descriptor is None or sys.platform != "linux" else os.fstat(descriptor).st_ino
+                stream.pipe = 0 if descriptor is None else pipe_inode(descriptor)
                 ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
                 file = None if descriptor is None else hand_over(descriptor)
                 self._engine.add_stream(stream.facts.key, file, ready, stream.keep, head)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import subprocess
 from collections.abc import AsyncIterator, Callable, Iterator
 from types import EllipsisType, TracebackType
 from typing import IO, Any, Literal, NoReturn
@@ -20,7 +21,7 @@ from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
 from rankpump._results.result import Result
 from rankpump._sinks.events import AddingRanks
-from rankpump._state.facts import Stream
+from rankpump._state.rank_state import Stream
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Deadline, Steps, pause
 
@@ -59,7 +60,7 @@ class Pump:
 
     def add(
         self,
-        process: deferred.subprocess.Popen[Any],
+        process: subprocess.Popen[Any],
         *,
         rank: int | None = None,
         label: str | None = None,

@@ -1,5 +1,6 @@
 """The `Rank` that a pump gives out. Its base class documents the methods."""
 
+import subprocess
 from typing import Any, cast
 
 from rankpump._model.errors import StateError
@@ -10,7 +11,7 @@ from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, finish_files
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
 from rankpump._state.table import RankTable
-from rankpump._util import checks, deferred
+from rankpump._util import checks
 from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
 
 _STDIN_CLOSING_TIME = 1.0
@@ -32,8 +33,8 @@ class PumpRank(Rank):
         return self._state.label
 
     @property
-    def process(self) -> "deferred.subprocess.Popen[Any] | None":
-        return cast("deferred.subprocess.Popen[Any]", self._state.control.process) if self._state.control else None
+    def process(self) -> subprocess.Popen[Any] | None:
+        return cast(subprocess.Popen[Any], self._state.control.process) if self._state.control else None
 
     @property
     def pid(self) -> int | None:

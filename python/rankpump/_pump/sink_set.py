@@ -24,10 +24,6 @@ _FILE_CHECK = 1.0
 class SinkFailed:
     """An event: one of a sink's queues has an error, and takes no more."""
 
-    def __init__(self, sink: BaseSink, queue: SinkQueue) -> None:
-        self.sink = sink
-        self.text = f"{sink!r} has failed, and loses the output from now on: {queue.describe_failure()}"
-
 
 def unused_sinks(given: Sequence[Sink]) -> list[BaseSink]:
     for sink in given:
@@ -61,8 +57,7 @@ class SinkSet:
         self._final_lost: dict[Sink, int] | None = None
         self._is_file_work_running = False  # a helper is checking the files or storing a result; only one may
         self._is_verdict_stored = False
-        self.tell_of_failure: Callable[[SinkFailed], object] = lambda event: loop.warn(event.text)
-        loop.subscribe(SinkFailed, lambda event: self.tell_of_failure(event))
+        self.is_quiet: Callable[[], bool] = lambda: False  # while this is true, a failure gets no warning
         loop.subscribe(RankAdded, self._on_added)
         loop.run_in_background(self._watch_files())
 
@@ -74,9 +69,12 @@ class SinkSet:
             self.files[sink] = outlet.files
 
     def _open_queue(self, sink: BaseSink, spec: QueueSpec) -> SinkQueue:
-        queue: SinkQueue = SinkQueue(
-            self._engine, spec, self._loop.post, lambda: self._loop.publish(SinkFailed(sink, queue))
-        )
+        def on_failure() -> None:
+            if not self.is_quiet():
+                self._loop.warn(f"{sink!r} has failed, and loses the output from now on: {queue.describe_failure()}")
+            self._loop.publish(SinkFailed())
+
+        queue: SinkQueue = SinkQueue(self._engine, spec, self._loop.post, on_failure)
         self.queues[queue] = sink
         if spec.consumer:
             self._loop.start_helper("sink", queue.feed_consumer, holds_up_waits=True)

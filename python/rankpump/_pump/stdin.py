@@ -4,19 +4,25 @@ Commands for that thread go through the pump's loop. That keeps them in order wi
 gets no earlier input. It also keeps the user's thread away from the lock that waking the stdin thread takes.
 """
 
+from __future__ import annotations
+
 import io
 import itertools
 import os
 import sys
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from rankpump._model.errors import StateError
-from rankpump._pump.feeder import ChooseReader, Feeder, Forwarder
+from rankpump._os.threads import Reply
 from rankpump._state.pump_loop import Drained, Forked, PumpLoop
 from rankpump._state.rank_input import RankInput
 from rankpump._state.table import RankEnded
-from rankpump._util.threads import Reply
+
+# The code for input is imported when a rank first needs it. It takes 3 ms, and most jobs give their ranks none.
+if TYPE_CHECKING:
+    from rankpump._pump.feeder import Feeder
+    from rankpump._pump.forwarder import ChooseReader, Forwarder
 
 # A send waits for the stdin thread if it is this large, or after this many that did not. So input cannot pile up.
 _LARGE_SEND, _MOST_UNCONFIRMED = 64 << 10, 64
@@ -60,7 +66,12 @@ class Stdin:
         """On the starter."""
         if self.forwarder:
             raise StateError("forward_stdin() has been called already")
-        self.forwarder = self._start_feeder().forward(sys.stdin if file is None else file, choose_reader)
+        from rankpump._pump.forwarder import Forwarder
+
+        feeder = self._start_feeder()
+        forwarder = Forwarder(sys.stdin if file is None else file, feeder, self._loop.warn, choose_reader)
+        feeder.start_thread("forward", forwarder.run, forwarder.release)
+        self.forwarder = forwarder
 
     def rewind(self) -> bool:
         """On the starter. If `sys.stdin` is a regular file, it ends the forwarding, so that it can begin afresh."""
@@ -99,6 +110,8 @@ class Stdin:
 
     def _start_feeder(self) -> Feeder:
         if not self._feeder:
+            from rankpump._pump.feeder import Feeder
+
             self._feeder = Feeder(self._loop)
             if self._is_closed:  # the close has come meanwhile, and may have missed the new thread
                 self._close()

@@ -51,10 +51,7 @@ class _Stop:
     def __init__(self, control: ProcessControl) -> None:
         self.control = control
         self.is_asked = False
-        self.given = (
-            math.inf,
-            math.inf,
-        )  # the earliest deadline that a caller has given, and its timeout
+        self.given = math.inf, math.inf  # the earliest deadline that a caller has given, and its timeout
         self.default_since = math.inf  # when the first stop with the default timeout began
         self.is_due = False  # it is being killed, or has been
         self.killed_with: list[RankState] = []  # if it had to be killed: all that had to at that moment

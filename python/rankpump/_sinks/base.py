@@ -11,9 +11,8 @@ from rankpump._model.sink import Sink
 from rankpump._sinks.line import Origin
 from rankpump._sinks.queue import QueueSpec, SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, choose_streams
-from rankpump._state.facts import StreamFacts
 from rankpump._state.pump_loop import PumpLoop
-from rankpump._state.rank_state import StreamState
+from rankpump._state.rank_state import StreamFacts, StreamState
 from rankpump._state.table import RankTable
 from rankpump._util import checks
 

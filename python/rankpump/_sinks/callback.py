@@ -7,8 +7,8 @@ from typing import Any, Literal, overload
 
 from rankpump._engine.interface import Record
 from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink
-from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.line import Block, Chunk, Line, Origin, Split
+from rankpump._sinks.queue import Consumer
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
 from rankpump._text.kinds import BYTES, END, LINES, MESSAGE
 from rankpump._util import checks
@@ -119,7 +119,7 @@ class Calls(Consumer):
         while True:
             output = make()
             try:
-                output.data, output.rank, output._origin = pop(), rank, origin
+                output.data, output.rank, output._origin = pop(), rank, origin  # noqa: SLF001
             except IndexError:
                 return
             try:

@@ -6,8 +6,7 @@ from rankpump._results.result import only_number
 from rankpump._sinks.base import BaseSink, Outlet
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._state.attempt import Attempt
-from rankpump._state.facts import STREAMS
-from rankpump._state.rank_state import StreamState
+from rankpump._state.rank_state import STREAMS, StreamState
 from rankpump._state.table import AttemptReplaced
 from rankpump._util import checks
 
@@ -54,15 +53,16 @@ class Capture(BaseSink):
         return rank.number if isinstance(rank, Rank) else rank
 
     def _bytes_until(self, attempt: Attempt, number: int, stream: str) -> bytes:
-        is_present = number in attempt.numbers and self._choice.has_rank(number, attempt.label_of(number))
+        rank = attempt.ranks.get(number)
+        is_present = rank and self._choice.has_rank(number, rank.label)
         if not is_present and (number, stream) not in self._earlier:
             raise KeyError(f"this capture has no rank {number!r}")
         data = self._earlier.get((number, stream), b"")
-        if is_present and stream in self._choice.streams:
-            data += attempt.kept_bytes(number, stream, self._bytes_to_keep)
+        if rank and is_present and stream in self._choice.streams and stream in rank.streams:
+            data += rank.streams[stream].inspect(self._bytes_to_keep)[2]
         return data[max(0, len(data) - self._bytes_to_keep) :]
 
     def _keep_bytes_of(self, earlier: Attempt) -> None:
-        for number in earlier.numbers:
-            for stream in STREAMS if self._choice.has_rank(number, earlier.label_of(number)) else ():
+        for number, rank in earlier.ranks.items():
+            for stream in STREAMS if self._choice.has_rank(number, rank.label) else ():
                 self._earlier[number, stream] = self._bytes_until(earlier, number, stream)

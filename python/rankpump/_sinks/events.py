@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rankpump._diagnosis.diagnosis import Diagnosis
-from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import StreamFacts
 from rankpump._util.waiting import Caller
 
 

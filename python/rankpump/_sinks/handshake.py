@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from rankpump._engine.interface import Record
 from rankpump._model.rank import Rank
 from rankpump._sinks.base import SPILL_LIMIT, Outlet, PulledSink
-from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.handshake_wait import HandshakeWait, Marker
 from rankpump._sinks.line import Block, Line
+from rankpump._sinks.queue import Consumer
 from rankpump._sinks.selection import Ranks, Selection, Streams
 from rankpump._state.arrivals import Arrivals
-from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import StreamFacts
 from rankpump._state.table import AttemptReplaced, RankAdded, RankForgotten
 from rankpump._text.kinds import END, MESSAGE
 from rankpump._util.waiting import Steps
@@ -155,4 +155,4 @@ class _Searcher(Consumer):
 
 def all_marked_lines(handshake: Handshake, timeout: float | None) -> Steps[dict[int, Line]]:
     """`Handshake.wait` as steps, for a job's driver, which runs on the loop."""
-    return handshake._new_wait(timeout).all_lines()
+    return handshake._new_wait(timeout).all_lines()  # noqa: SLF001

@@ -56,7 +56,7 @@ def _likely_cause(marker: str | re.Pattern[str], attempt: Attempt, job: JobEvide
     pattern = re.compile(re.escape(marker)) if isinstance(marker, str) else marker
     if any(text and pattern.search(visible(text).decode(errors="replace")) for text in unfinished):
         return ["The marker has come, but no newline after it."]
-    if absent := [path for rank in ranks for path in attempt.absent_files(rank.rank)]:
+    if absent := [path for rank in ranks for path in attempt.ranks[rank.rank].absent_files()]:
         return [f"{absent[0]} does not exist" + (f", nor do {len(absent) - 1} more files." if absent[1:] else ".")]
     if not ranks:
         return []

@@ -78,21 +78,21 @@ class HandshakeWait:
         attempt = self._pump.table.attempt
         is_job = attempt.stage != "open"
         is_changing = self._pump.table.expects_ranks and attempt.stage != "full"
-        if is_changing or (is_job and not attempt.numbers and self._ranks is not None):
+        if is_changing or (is_job and not attempt.ranks and self._ranks is not None):
             return False
         self._has_attempt, self._attempt = True, attempt
         self._latched = Arrivals() if attempt.stage == "retired" else self._present_lines()
         if self._ranks is None:
-            self._wanted = set(attempt.numbers)
+            self._wanted = set(attempt.ranks)
         if is_job:
-            self._wanted.intersection_update(attempt.numbers)
+            self._wanted.intersection_update(attempt.ranks)
             self._labels = set(filter(attempt.numbers_of, self._labels))
         self._pending = list(self._wanted)
         return True
 
     def _was_forgotten(self, number: int) -> bool:
         """A rank that is named may be added later, so it still counts."""
-        return self._ranks is None and number not in self._attempt.numbers
+        return self._ranks is None and number not in self._attempt.ranks
 
     def _is_decided(self) -> bool:
         if not self._choose_attempt():

@@ -9,12 +9,11 @@ from rankpump._engine.turns import turn_for
 from rankpump._os import files
 from rankpump._os.files import identify
 from rankpump._sinks.base import SPILL_LIMIT, FileWork, Outlet, Overflow, QueuedSink
-from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.log_files import Log, LogFiles
-from rankpump._sinks.queue import SinkQueue
+from rankpump._sinks.queue import Consumer, SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
-from rankpump._state.facts import StreamFacts
 from rankpump._state.pump_loop import Drained
+from rankpump._state.rank_state import StreamFacts
 from rankpump._text.format import json_lines
 from rankpump._text.kinds import END, LINES, MESSAGE, REDRAW
 
@@ -100,7 +99,7 @@ class JsonLog(QueuedSink):
         label = f', "label": {json.dumps(rank.label)}' if rank.label != str(rank.number) else ""
         fields = f', "attempt": {rank.attempt}, "rank": {rank.number}{label}{host}, "stream": "{stream.name}", "text": '
         if not self._transcoder:
-            return self._selection.route(self._queue.number, 0, "json", (fields.encode(),))
+            return self._selection.route(self._queue.number, 0, "json")._replace(prefix=(fields.encode(),))
         self._transcoder.fields[stream.key] = fields.encode()
         return self._selection.route(self._queue.number, stream.key, "lines")
 

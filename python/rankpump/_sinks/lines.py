@@ -68,7 +68,7 @@ class Lines(PulledSink):
                     # This repeats `Block.__iter__`, because `yield from` would slow every line down.
                     with contextlib.suppress(IndexError):
                         for line, line.data in block.popping():
-                            line.rank, line._origin = rank, origin
+                            line.rank, line._origin = rank, origin  # noqa: SLF001
                             yield line
 
     async def __aiter__(self) -> AsyncIterator[Line]:

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import stat
-import sys
 import threading
 from collections.abc import Callable
 
 from rankpump._os import files
+from rankpump._os.descriptors import is_deleted
 from rankpump._sinks.queue import SinkQueue
 
 
@@ -137,20 +137,11 @@ class LogFiles:
             is_done_with = self._queue.has_reached(position)
             size = max(counted, os.fstat(descriptor).st_size)
             log.bytes_before += size - counted
-            self.lost += size - counted if _is_deleted(descriptor) else 0
+            self.lost += size - counted if is_deleted(descriptor) else 0
             if is_done_with:
                 os.close(descriptor)
             else:
                 self._replaced.append((log, descriptor, position, size))
-
-
-def _is_deleted(descriptor: int) -> bool:
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            # NFS gives a deleted file such a name while it is open.
-            if os.path.basename(os.readlink(f"/proc/self/fd/{descriptor}")).startswith(".nfs"):
-                return True
-    return os.fstat(descriptor).st_nlink == 0
 
 
 def _is_renamed_nearby(log: Log, size: int) -> bool:

@@ -5,11 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from rankpump._os.host import keep_freed_memory
+from rankpump._os.threads import Parker
 from rankpump._sinks.line import Block, Origin, Split
 from rankpump._sinks.queue import SinkQueue
 from rankpump._text.kinds import END
-from rankpump._util import memory
-from rankpump._util.threads import Parker
 
 _MOST_AHEAD = 2 << 20
 _BLOCK_OVERHEAD = 400  # about what Python spends on a block besides its data
@@ -50,7 +50,7 @@ class Prefetcher:
 
     def run(self) -> None:
         """The work of its thread."""
-        memory.keep_freed()
+        keep_freed_memory()
         while not self._is_stopped:
             if self._size() >= _MOST_AHEAD // 2:
                 self._room.park()

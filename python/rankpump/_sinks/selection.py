@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rankpump._engine.interface import Record, Route
 from rankpump._model.rank import Rank
-from rankpump._state.facts import STREAMS, Stream, StreamFacts
+from rankpump._state.rank_state import STREAMS, Stream, StreamFacts
 from rankpump._text.filter import LineFilter, Matcher
 from rankpump._text.kinds import END, LINES, MESSAGE
 from rankpump._util import checks
@@ -112,19 +112,10 @@ class Selection:
         """A new filter for the sink's queue. None if the engine can do all the choosing."""
         return RecordFilter(self) if self._has_patterns else None
 
-    def route(
-        self,
-        queue: int,
-        tag: int,
-        form: str,
-        prefix: tuple[bytes, ...] = (),
-        newline: bytes = b"\n",
-        throttle: bool = False,
-        confines_colors: bool = False,
-    ) -> Route:
-        # Only one of the two may choose, since a filter must see every piece of a long line.
+    def route(self, queue: int, tag: int, form: str) -> Route:
+        """Gives the engine the texts, unless Python filters. Only one may, since it must see every piece of a line."""
         contains, exclude = ((), ()) if self._has_patterns else (self._contains.texts, self._exclude.texts)
-        return Route(queue, tag, form, prefix, newline, contains, exclude, throttle, None, confines_colors)
+        return Route(queue, tag, form, contains=contains, exclude=exclude)
 
     def new_filter(self) -> LineFilter:
         """For one stream."""

@@ -1,9 +1,9 @@
 """Templates such as "[{rank}] ", checked when they are given and filled when a rank is added."""
 
-from _string import formatter_parser  # type: ignore[import-not-found]  # `string.Formatter().parse`, a quicker import
+import string
 
 from rankpump._os import host
-from rankpump._state.facts import StreamFacts
+from rankpump._state.rank_state import StreamFacts
 
 _MOST_DIGITS = 6
 _SAMPLE: dict[str, object] = {"rank": 0, "local_rank": 0, "host": "", "label": "", "stream": "", "pid": 0}
@@ -13,7 +13,7 @@ class Template:
     def __init__(self, what: str, text: str, with_time: bool) -> None:
         known = [*_SAMPLE, "time"] if with_time else list(_SAMPLE)
         try:
-            parsed = list(formatter_parser(text))
+            parsed = list(string.Formatter().parse(text))
         except ValueError as error:
             raise ValueError(f"{what} {text!r} is no template ({error}): write a literal brace twice") from None
         self._pieces = [(literal, field, spec or "") for literal, field, spec, _ in parsed]

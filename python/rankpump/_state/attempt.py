@@ -40,10 +40,6 @@ class Attempt:
         self.planned_size: int | None = None  # how many ranks a job is starting here
         self.has_started = stage == "open"  # a job's has once all its ranks are ready
 
-    @property
-    def numbers(self) -> Collection[int]:
-        return self.ranks.keys()
-
     def numbers_of(self, label: str) -> Collection[int]:
         return self._by_label.get(label, ())
 
@@ -51,9 +47,6 @@ class Attempt:
         """False if that rank has been forgotten, even if another has its number now. Any thread may ask."""
         rank = self.ranks.get(handle.number)
         return self.stage != "open" or (rank is not None and rank.handle is handle)
-
-    def label_of(self, number: int) -> str:
-        return self.ranks[number].label
 
     def add(self, rank: RankState) -> None:
         self.ranks[rank.number] = self.unended[rank.number] = self._outside_ledger[rank.number] = rank
@@ -78,17 +71,6 @@ class Attempt:
         if self.ranks.get(rank.number) is rank:
             self._ledger.remove(rank.number)
             self._outside_ledger[rank.number] = rank
-
-    def kept_bytes(self, number: int, stream: str, limit: int) -> bytes:
-        found = self.ranks[number].streams.get(stream)
-        return found.inspect(limit)[2] if found else b""
-
-    def bytes_read(self, number: int, stream: str) -> int:
-        found = self.ranks[number].streams.get(stream) if number in self.ranks else None
-        return found.inspect(0)[0] if found else 0
-
-    def absent_files(self, number: int) -> list[str]:
-        return self.ranks[number].absent_files()
 
     def diagnosis(self, lost: dict[Sink, int] | None = None) -> Diagnosis:
         if self.stage == "open":  # only a plain pump uses the ledger: the evidence of a job's ranks can still change

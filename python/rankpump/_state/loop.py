@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rankpump._model.errors import Error, StateError
-from rankpump._util import deferred, threads
+from rankpump._os import threads
+from rankpump._os.threads import LONGEST_WAIT, Reply
+from rankpump._util import deferred
 from rankpump._util.clock import CLOCK
-from rankpump._util.threads import LONGEST_WAIT, Reply
 from rankpump._util.waiting import Caller, Steps, Until, pause
 
 _T = TypeVar("_T")

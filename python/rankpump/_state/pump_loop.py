@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from rankpump._model.errors import StateError
 from rankpump._model.events import Message
+from rankpump._os import threads
+from rankpump._os.threads import Reply
 from rankpump._state.loop import Loop
-from rankpump._util import deferred, threads
-from rankpump._util.threads import Reply
+from rankpump._util import deferred
 from rankpump._util.waiting import Caller, Steps, Until, UntilRead
 
 _T = TypeVar("_T")
@@ -31,13 +32,6 @@ class Forked:
     """An event, in a forked child: it must close its copies of the pipes whose readers wait for EOF."""
 
 
-class Warned:
-    """An event: there is a warning. If nobody has subscribed to it, it goes to `logging`."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-
 class PumpLoop(Loop):
     def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:
         super().__init__(sleep, interrupt_sleep)
@@ -47,6 +41,7 @@ class PumpLoop(Loop):
         self._this_thread = threading.local()
         self._unlogged: deque[str] = deque(maxlen=_MOST_WARNINGS)
         self._being_logged: list[str] = []
+        self.show_warning: Callable[[str], None] = self._unlogged.append  # by default it goes to `logging`
         self.run_in_background(self._log_warnings())
 
     def check_open(self) -> None:
@@ -119,9 +114,9 @@ class PumpLoop(Loop):
         self.helpers.discard(token)
 
     def warn(self, text: str) -> None:
-        """Any thread may call it."""
+        """Shows a warning, and records it. Any thread may call it."""
         self.post(lambda: self.publish(Message(text)))
-        self.post(lambda: self.publish(Warned(text)) if self._handlers[Warned] else self._unlogged.append(text))
+        self.post(lambda: self.show_warning(text))
 
     def has_logged_all(self) -> bool:
         return not (self._unlogged or self._being_logged)

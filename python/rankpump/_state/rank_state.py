@@ -5,14 +5,45 @@ The starter fills a rank in. From the moment that it is added, only the loop cha
 
 import time
 from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
 
 from rankpump._model.evidence import TAIL_SIZE, EndOfReading, Evidence, Killer, Output, Receipt, Stack
 from rankpump._model.rank import Rank
 from rankpump._os import signals
 from rankpump._os.process import ProcessControl
-from rankpump._state.facts import RankFacts, StreamFacts
 from rankpump._state.rank_input import RankInput
 from rankpump._util.waiting import Steps
+
+Stream = Literal["stdout", "stderr"]
+STREAMS = ("stdout", "stderr")
+
+
+class RankFacts(NamedTuple):
+    number: int
+    label: str
+    local_rank: int
+    host: str | None
+    attempt: int
+    pid: int | None
+    has_stdin: bool
+    handle: Rank
+    """The public object, to pass on to a user's prefix function."""
+    has_pty: bool = False
+    command: object = None
+    """The `args` of its process."""
+
+
+class StreamFacts(NamedTuple):
+    key: int
+    """Unique in the pump. It serves as the tag of the stream's records."""
+    name: str
+    rank: RankFacts
+
+    @property
+    def sibling_key(self) -> int:
+        """The key that the rank's other stream has, if there is one."""
+        return self.key ^ 1
+
 
 ReadReceipt = Callable[[int, int, bool], tuple[int, float, bytes]]
 """An engine's `receipt`."""
@@ -22,20 +53,6 @@ _NO_STACK = Stack()
 
 
 class StreamState:
-    __slots__ = (
-        "_final",
-        "_read_receipt",
-        "facts",
-        "is_fed",
-        "kept_for_errors",
-        "kept_for_sinks",
-        "log",
-        "old",
-        "pipe",
-        "reason",
-        "stop_began_at",
-    )
-
     def __init__(self, facts: StreamFacts, read_receipt: ReadReceipt) -> None:
         self.facts = facts
         self.is_fed = False  # a thread of ours reads it, and not the engine
@@ -102,7 +119,6 @@ class RankState:
         "handle",
         "has_pty",
         "host",
-        "is_code_made_up",
         "is_forgotten",
         "is_watched",
         "key",
@@ -147,7 +163,6 @@ class RankState:
         self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
         self.before_kill: Callable[[list[RankState]], Steps[None]] | None = None  # one call has all that share it
         self.returncode: int | None = None
-        self.is_code_made_up = False  # the system threw its code away, and 0 stands in for it
         self.exit_order = 0  # 1 for the pump's first rank to exit
         self.exited_at: float | None = None  # on the monotonic clock
         self.exited_at_unix: float | None = None
@@ -164,7 +179,7 @@ class RankState:
 
     @property
     def known_returncode(self) -> int | None:
-        return None if self.is_code_made_up else self.returncode
+        return None if self.control and self.control.is_code_lost else self.returncode  # 0 stands in for a lost one
 
     @property
     def pid(self) -> int | None:

@@ -1,9 +1,9 @@
 """Turns blocks of lines into the bytes that a descriptor gets."""
 
+import json
 import time
 
 from rankpump._text.kinds import LINES, PIECE, REDRAW, UNFINISHED
-from rankpump._util import deferred
 
 _JSON_ENDS = {LINES: ', "end": "\\n"}\n', REDRAW: ', "end": "\\r"}\n', PIECE: ', "end": ""}\n'}
 _JSON_ENDS[UNFINISHED] = _JSON_ENDS[PIECE]
@@ -22,6 +22,6 @@ def label(text: bytes, parts: tuple[bytes, ...], newline: bytes, repair: bool, w
 
 def json_lines(fields: bytes, text: str, kind: int, when: float) -> bytes:
     """An object a line. `fields` is the JSON between the time and the text."""
-    encode_basestring = deferred.json.encoder.encode_basestring
+    encode_basestring = json.encoder.encode_basestring
     opening, closing = f'{{"time": {when:.6f}{fields.decode()}', _JSON_ENDS[kind]
     return (opening + (closing + opening).join(map(encode_basestring, text.split("\n"))) + closing).encode()

@@ -1,17 +1,13 @@
-"""Standard modules that are slow to import. `deferred.asyncio` imports that one when it is first used."""
+"""Standard modules that take 5 ms or more to import, and that most runs never need. Each comes at its first use."""
 
 from typing import TYPE_CHECKING
 
-__all__ = ["asyncio", "fcntl", "json", "logging", "multiprocessing", "resource", "subprocess", "tempfile"]
+__all__ = ["asyncio", "logging", "multiprocessing", "tempfile"]
 
 if TYPE_CHECKING:
     import asyncio
-    import fcntl
-    import json
     import logging
     import multiprocessing.process
-    import resource
-    import subprocess
     import tempfile
 else:
 

@@ -1,16 +1,14 @@
 """What `torchrun --logs-specs rankpump` loads. It is the only module that imports torch, and no other imports it."""
 
-import sys
-
-assert sys.platform != "win32", "--logs-specs rankpump does not work on Windows: use `rankpump run`"
-
 import atexit
 import itertools
 import os
+import sys
 from typing import Any
 
 from torch.distributed.elastic.multiprocessing import api  # type: ignore[import-not-found]
 
+from rankpump._os.abilities import HAS_POSIX_SHELL
 from rankpump.compat._under_torchrun import LocalConsole, TorchrunPump
 
 _UNSUPPORTED = ("--run-path", "--duplicate-stdout-filters", "--duplicate-stderr-filters")
@@ -28,6 +26,8 @@ class LogsSpecs(api.LogsSpecs):  # type: ignore[misc]
         super().__init__(log_dir, redirects, tee, local_ranks_filter)
         self._log_dir = None if log_dir == os.devnull else log_dir
         self._pump: TorchrunPump | None = None
+        if not HAS_POSIX_SHELL:
+            sys.exit("rankpump: --logs-specs rankpump does not work on Windows: use `rankpump run`")
         _refuse_unsupported_flags()
 
     @property

@@ -8,6 +8,7 @@ from subprocess import Popen
 from typing import IO, Any
 
 from rankpump._os import buffers
+from rankpump._os.descriptors import blocking_mode_kept
 from rankpump._pump.pump import Pump
 from rankpump._sinks.lines import Lines
 
@@ -38,8 +39,7 @@ def copy_process_streams(process: Popen[Any], stdout: IO[str], stderr: IO[str], 
     with contextlib.ExitStack() as stack:
         for name, pipe in pipes.items():
             copy(name, buffers.unread(pipe))
-            if sys.platform != "win32":  # the copies that the pump reads share this flag
-                stack.callback(os.set_blocking, pipe.fileno(), os.get_blocking(pipe.fileno()))
+            stack.enter_context(blocking_mode_kept(pipe.fileno()))
         chunks = _Chunks()
         pump = stack.enter_context(Pump(chunks))
         stack.callback(chunks.close)

@@ -1,13 +1,8 @@
 """A pump for ranks that torchrun starts. All that torchrun takes from us is a path for each stream to write to."""
 
-import sys
-
-assert sys.platform != "win32"
-
-import contextlib
-import fcntl
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Mapping
 
@@ -18,9 +13,10 @@ from rankpump._model.node import node_by_master
 from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._os import host
+from rankpump._os.descriptors import make_named_pipe, shut_write_ends
 from rankpump._pump.assembly import Assembly
 from rankpump._sinks.events import AddingRanks
-from rankpump._state.facts import STREAMS, StreamFacts
+from rankpump._state.rank_state import STREAMS, StreamFacts
 from rankpump._util.waiting import NEVER, Steps, Until, UntilRead
 
 _LONGEST_ERROR = 8000
@@ -55,7 +51,7 @@ class TorchrunPump:
         self._write_ends: list[int] = []  # ours, which keep EOF away until torchrun has opened its own
 
     def path(self, local_rank: int, name: str) -> str:
-        """Of a stream's named pipe in the present attempt, or of another file of that rank's."""
+        """Gives the path of a stream's named pipe in the present attempt, or of another file of that rank's."""
         return os.path.join(self._folder, f"{local_rank}.{name}")
 
     def begin_attempt(self, envs: Mapping[int, Mapping[str, str]]) -> None:
@@ -70,7 +66,7 @@ class TorchrunPump:
             self._add(int(env["RANK"]), local_rank)
 
     def close(self) -> None:
-        """At the interpreter's exit."""
+        """Reads the last output and closes, at the interpreter's exit."""
         parts = self._parts
         if parts.loop.is_forked:
             return
@@ -89,23 +85,17 @@ class TorchrunPump:
     def _add(self, number: int, local_rank: int) -> None:
         read_ends = {}
         for name in STREAMS:
-            os.mkfifo(path := self.path(local_rank, name), 0o600)
-            read_ends[name] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            self._write_ends.append(os.open(path, os.O_WRONLY))
-            self._pipes.add(_identity(read_ends[name]))
+            read_ends[name], write_end = make_named_pipe(self.path(local_rank, name))
+            self._write_ends.append(write_end)
+            self._pipes.add(((status := os.fstat(write_end)).st_dev, status.st_ino))
         place = local_rank, host.name()
         self._ranks.append(
             self._parts.starter.call(lambda: self._parts.pipes.add(read_ends, number, None, None, place))
         )
 
     def _end_ranks(self) -> None:
-        """torchrun leaves its files for a dead rank open, so EOF would never come. So the null device replaces them."""
-        with open(os.devnull, "wb") as null:
-            for descriptor in map(int, os.listdir("/dev/fd")):
-                with contextlib.suppress(OSError):
-                    is_for_writing = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
-                    if is_for_writing and _identity(descriptor) in self._pipes:
-                        os.dup2(null.fileno(), descriptor, inheritable=False)
+        """Brings EOF to the ranks' pipes. torchrun leaves its own ends of them open, even for a dead rank."""
+        shut_write_ends(self._pipes)
         self._pipes.clear()
         while self._write_ends:
             os.close(self._write_ends.pop())
@@ -119,8 +109,3 @@ class TorchrunPump:
         earlier = parts.table.attempt
         parts.table.replace_attempt()  # first, so that a log folder does not take that one's result for the job's
         yield from parts.sinks.store(earlier)
-
-
-def _identity(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_dev, status.st_ino

@@ -11,8 +11,8 @@ from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.workers import writer
 from rankpump._engine.python.workers.reader import Reader
+from rankpump._os.host import keep_freed_memory
 from rankpump._text.format import label
-from rankpump._util import memory
 
 _STUCK_AFTER = 0.5
 _NOT_PLAIN = bytes([*range(9), *range(11, 32), 0x7F, 0xC2])  # in UTF-8, the controls beyond ASCII begin with 0xC2
@@ -20,7 +20,7 @@ _NOT_PLAIN = bytes([*range(9), *range(11, 32), 0x7F, 0xC2])  # in UTF-8, the con
 
 class Engine:
     def __init__(self, max_line: int, spill_folder: str, thread_reader: bool) -> None:
-        memory.keep_freed()
+        keep_freed_memory()
         self._max_line = max_line
         self._shared = Shared(sys.new_poller(thread_reader), spill_folder)
         self._shared.spawn("read", Reader(self._shared).run)

@@ -11,8 +11,8 @@ from rankpump._engine.python.stream import Stream
 from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.sys.poller import Poller
-from rankpump._util import threads
-from rankpump._util.threads import Parker
+from rankpump._os import threads
+from rankpump._os.threads import Parker
 from rankpump._util.waiting import Deadline
 
 

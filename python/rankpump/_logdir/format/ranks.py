@@ -7,7 +7,7 @@ from rankpump._diagnosis.diagnosis import examine
 from rankpump._diagnosis.quoting import whole_last_lines
 from rankpump._logdir.format.codec import Count, IfSet, Seconds, UnixTime
 from rankpump._model.evidence import Ending, EndOfReading, Evidence, FinalError, Killer, PeerFailure, Receipt, Stack
-from rankpump._state.facts import STREAMS
+from rankpump._state.rank_state import STREAMS
 
 Trimmed = Mapping[tuple[int, str], int]
 """For one attempt, the bytes that a limit has cut from the logs, by rank and stream."""

@@ -14,20 +14,6 @@ _FIRST_LOOK_BACK = 256
 class LogReader:
     """It keeps no file open, since a run can have more logs than a process can have files."""
 
-    __slots__ = (
-        "_ahead",
-        "_ahead_at",
-        "_gap",
-        "_gap_told",
-        "_launcher",
-        "_read_ahead",
-        "has_ended",
-        "info",
-        "named_end",
-        "position",
-        "skipped",
-    )
-
     def __init__(self, launcher: LauncherRecord, info: LogInfo, read_ahead: int) -> None:
         self.info, self._launcher, self._read_ahead = info, launcher, read_ahead
         self.position = info.offset  # of the next byte to show

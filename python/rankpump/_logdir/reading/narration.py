@@ -10,7 +10,7 @@ from rankpump._logdir.reading.moments import clock, date_and_clock
 from rankpump._logdir.reading.record import LauncherRecord, StoryEntry
 from rankpump._logdir.reading.run import StoredRun
 from rankpump._model.events import LauncherFailed, Message, Signalled, StopBegan
-from rankpump._model.exit_codes import describe_exit
+from rankpump._model.evidence import describe_exit
 from rankpump._model.time_index import TICKS_PER_SECOND
 from rankpump._text.plain import strip_controls_in_lines
 from rankpump._util import ranges

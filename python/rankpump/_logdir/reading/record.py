@@ -26,13 +26,13 @@ from rankpump._logdir.format.events import (
 )
 from rankpump._logdir.format.ranks import StoredReceipt
 from rankpump._logdir.format.result_file import newer_format
-from rankpump._logdir.format.sign import SILENT_AFTER, read_sign
 from rankpump._logdir.reading.folder import Folder
 from rankpump._logdir.secrets import Secrets, mask_line
+from rankpump._logdir.sign_of_life import SILENT_AFTER, read_sign
 from rankpump._model.events import LauncherFailed, Message, Signalled
 from rankpump._model.time_index import TICKS_PER_SECOND
 from rankpump._os import liveness
-from rankpump._state.facts import STREAMS
+from rankpump._state.rank_state import STREAMS
 
 LauncherState = Literal["running", "ended", "died", "silent"]
 """A silent launcher has given no sign of life for a minute, and is on a host whose processes we cannot see."""

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from rankpump._logdir.format import paths
 from rankpump._logdir.format.paths import EVENTS_FILE, RECORDS, RUN_FIELD, RUN_ID
 from rankpump._logdir.format.result_file import decode_result
+from rankpump._logdir.sign_of_life import SignOfLife, has_live_launcher
 from rankpump._logdir.writing import naming
-from rankpump._logdir.writing.signs import SignOfLife, has_live_launcher
 from rankpump._model.node import Node
 from rankpump._os import files
 

@@ -21,12 +21,10 @@ from rankpump._logdir.format.events import (
     encode_event,
 )
 from rankpump._logdir.format.ranks import StoredRank
-from rankpump._logdir.format.sign import SIGN_OF_LIFE
-from rankpump._logdir.writing.signs import SignOfLife
+from rankpump._logdir.sign_of_life import SIGN_OF_LIFE, SignOfLife
 from rankpump._model.events import LauncherFailed, Signalled
 from rankpump._os import files
-from rankpump._sinks.consumer import Consumer
-from rankpump._sinks.queue import SinkQueue
+from rankpump._sinks.queue import Consumer, SinkQueue
 from rankpump._util.clock import unix_time
 from rankpump._util.waiting import Deadline
 

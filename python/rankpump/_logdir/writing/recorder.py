@@ -21,7 +21,7 @@ from rankpump._logdir.writing.excerpts import Excerpts
 from rankpump._model.events import LauncherFailed, Message, PumpEvent
 from rankpump._model.evidence import Evidence
 from rankpump._os import host, liveness
-from rankpump._state.facts import RankFacts
+from rankpump._state.rank_state import RankFacts
 from rankpump._util.clock import unix_time
 from rankpump._version import VERSION
 

@@ -28,9 +28,8 @@ from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.queue import QueueSpec, SinkQueue, describe_error
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._sinks.template import Template
-from rankpump._state.facts import StreamFacts
 from rankpump._state.pump_loop import Drained
-from rankpump._state.rank_state import RankState, StreamState
+from rankpump._state.rank_state import RankState, StreamFacts, StreamState
 from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded, RankForgotten
 from rankpump._util import checks
 from rankpump._util.clock import unix_time
@@ -69,7 +68,7 @@ class LogDir(QueuedSink):
         self._owners: dict[str, StreamFacts] = {}  # of this attempt's files, by path
         self._paths: dict[int, str] = {}  # by tag
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
-        self._unopened: dict[int, StreamFacts] = {}  # by tag: the streams for whose logs there was no room
+        self._unopened: dict[int, StreamState] = {}  # by tag: the streams for whose logs there was no room
         self._refused: Counter[int] = Counter()  # by tag, the bytes in a log's gaps
         self._has_sequel = False  # another attempt is to follow the one whose result is being stored
         self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
@@ -164,10 +163,10 @@ class LogDir(QueuedSink):
             self._offsets[stream.key] = self._trimmer.admit(stream, path, descriptor)
             return Route(self._queue.number, stream.key, "exact")
         if descriptor is None:
-            self._offsets[stream.key], self._unopened[stream.key] = 0, stream
+            self._offsets[stream.key], self._unopened[stream.key] = 0, state
             descriptor = os.open(os.devnull, os.O_RDONLY)  # it refuses all writes, so the engine counts the gap
         else:
-            self._offsets[stream.key] = self._watch(path, descriptor, stream)
+            self._offsets[stream.key] = self._watch(path, descriptor, state)
         return Route(self._queue.number, stream.key, "exact", file=descriptor)
 
     def _open_log(self, path: str, stream: StreamFacts) -> int | None:
@@ -194,16 +193,16 @@ class LogDir(QueuedSink):
     def _until_written(self, position: int) -> Steps[None]:
         yield Until(lambda: self._queue.has_reached(position))
 
-    def _watch(self, path: str, descriptor: int, stream: StreamFacts) -> int:
+    def _watch(self, path: str, descriptor: int, stream: StreamState) -> int:
         """Has the log made again if it goes. Returns the offset at which the stream begins in it."""
-        loop, attempt, tag = self._pump.loop, self._pump.table.attempt, stream.key
+        tag = stream.facts.key
 
         def redirect(new_descriptor: int) -> None:
             files.seek(new_descriptor, offset)  # the engine may have written nothing yet, and so not know the offset
             self._queue.replace_file(tag, new_descriptor)
 
         def bytes_written() -> int:
-            return loop.call(lambda: attempt.bytes_read(stream.rank.number, stream.name) - self._refused[tag])
+            return self._pump.loop.call(lambda: stream.inspect(0)[0] - self._refused[tag])
 
         log = Log(path, descriptor, lambda: self._is_open(tag), redirect, bytes_written)
         if offset := log.opened.st_size:
@@ -318,4 +317,4 @@ class LogDir(QueuedSink):
 
 
 def may_have_earlier_run(sink: LogDir) -> bool:
-    return os.path.exists(naming.latest_folder(sink._template))
+    return os.path.exists(naming.latest_folder(sink._template))  # noqa: SLF001

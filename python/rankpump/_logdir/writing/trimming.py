@@ -13,10 +13,9 @@ from rankpump._engine.interface import INDEX_TAG, Record
 from rankpump._logdir.format import paths
 from rankpump._model.time_index import ENTRY, LENGTH_BITS, LONGEST_ENTRY, IndexEntries
 from rankpump._os import files
-from rankpump._sinks.consumer import Consumer
 from rankpump._sinks.log_files import Log, LogFiles
-from rankpump._sinks.queue import SinkQueue
-from rankpump._state.facts import StreamFacts
+from rankpump._sinks.queue import Consumer, SinkQueue
+from rankpump._state.rank_state import StreamFacts
 from rankpump._text.kinds import END, MESSAGE
 
 _LINE_END = re.compile(rb"\r?\n|\r")

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from rankpump._engine.interface import Engine
 from rankpump._model.rank import Rank
 from rankpump._os.followed_file import FollowedFile
+from rankpump._os.threads import Parker, Reply
 from rankpump._pump.flushing import Flushing
 from rankpump._pump.intake import Intake, Sources
 from rankpump._state.loop import Loop
 from rankpump._state.pump_loop import Drained, PumpLoop
-from rankpump._util.threads import Parker, Reply
 from rankpump._util.waiting import Steps, Until, pause
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.05, 1.0  # between two sweeps over all files

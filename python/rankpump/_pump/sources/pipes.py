@@ -1,26 +1,22 @@
 """Ranks that are only descriptors or file objects, with no process of ours."""
 
-import contextlib
 import functools
 import io
 import os
 import stat
-import sys
 from collections.abc import Callable, Mapping
 
 from rankpump._engine.interface import Engine
 from rankpump._model.rank import Rank
 from rankpump._os.buffers import take_files
+from rankpump._os.descriptors import access_mode, reader_for, suits_engine
 from rankpump._os.interruptible import CancellableReader
 from rankpump._os.process import Readable
 from rankpump._pump.flushing import Flushing
 from rankpump._pump.intake import Intake, Sources
-from rankpump._state.facts import StreamFacts
 from rankpump._state.pump_loop import PumpLoop
+from rankpump._state.rank_state import StreamFacts
 from rankpump._util import checks
-
-if sys.platform != "win32":
-    import fcntl
 
 _FULL_SINK_CHECK = 0.02
 
@@ -46,13 +42,13 @@ class Pipes:
         descriptors = {name: _descriptor_of(name, file) for name, file in files.items()}
         if len(set(descriptors.values())) < len(descriptors):
             raise ValueError("stdout and stderr are the same descriptor: give it once")
-        relayed = [name for name, descriptor in descriptors.items() if not _suits_engine(descriptor)]
+        relayed = [name for name, descriptor in descriptors.items() if not suits_engine(descriptor)]
         regular = [name for name in relayed if stat.S_ISREG(os.fstat(descriptors[name]).st_mode)]
         readers: dict[str, CancellableReader] = {}
 
         def take() -> Sources:
             taken = take_files(files)
-            readers.update((name, _reader_for(taken[name][0])) for name in relayed)
+            readers.update((name, reader_for(taken[name][0])) for name in relayed)
             return {name: (None if name in relayed else descriptor, head) for name, (descriptor, head) in taken.items()}
 
         def start_relays() -> None:
@@ -108,36 +104,6 @@ def _descriptor_of(name: str, file: Readable) -> int:
         os.fstat(descriptor)
     except (OSError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} has no open descriptor: {file!r} ({error})") from None
-    if sys.platform != "win32" and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
+    if access_mode(descriptor) == os.O_WRONLY:
         raise ValueError(f"{name} is open for writing only: give the pipe's other end")
     return descriptor
-
-
-def _suits_engine(descriptor: int) -> bool:
-    """An engine makes a descriptor non-blocking, which is useless for a file and not allowed for our own stdio."""
-    status = os.fstat(descriptor)
-    if sys.platform == "win32":
-        return stat.S_ISFIFO(status.st_mode)
-    else:
-        # On macOS, kqueue refuses a terminal, and never tells of a named FIFO's EOF.
-        defeats_kqueue = sys.platform == "darwin" and (os.isatty(descriptor) or _is_named_fifo(status))
-        is_stream = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(descriptor)
-        return is_stream and not defeats_kqueue and not _is_our_stdio(status)
-
-
-def _reader_for(descriptor: int) -> CancellableReader:
-    if sys.platform == "darwin" and _is_named_fifo(status := os.fstat(descriptor)) and not _is_our_stdio(status):
-        os.set_blocking(descriptor, False)  # so that the reader can try a read now and then, to find the EOF
-    return CancellableReader(descriptor)
-
-
-def _is_our_stdio(status: os.stat_result) -> bool:
-    for standard in range(3):
-        with contextlib.suppress(OSError):
-            if os.path.samestat(status, os.fstat(standard)):
-                return True
-    return False
-
-
-def _is_named_fifo(status: os.stat_result) -> bool:
-    return stat.S_ISFIFO(status.st_mode) and status.st_nlink > 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from rankpump._engine.interface import Engine
 from rankpump._model.rank import Rank
 from rankpump._pump.intake import Intake
-from rankpump._state.facts import RankFacts
+from rankpump._state.rank_state import RankFacts
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 0.05  # for room in a sink
 

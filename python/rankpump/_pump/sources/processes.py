@@ -4,22 +4,23 @@ import contextlib
 import errno
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rankpump._model.rank import Rank
 from rankpump._os import host
+from rankpump._os.abilities import HAS_POSIX_SHELL
 from rankpump._os.buffers import take_files
 from rankpump._os.descendants import start_rank
 from rankpump._os.files import folder_as_typed
 from rankpump._os.process import Command, ProcessControl
+from rankpump._os.terminals import new_ptys
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.watching import Watching
-from rankpump._state.facts import STREAMS
+from rankpump._sinks.events import TerminalsWanted
 from rankpump._state.pump_loop import Forked, PumpLoop
-from rankpump._state.rank_state import RankState
+from rankpump._state.rank_state import STREAMS, RankState, StreamFacts
 from rankpump._util import checks
 from rankpump._util.waiting import Steps, pause
 
@@ -64,7 +65,7 @@ class Processes:
             _check_command(args, options)
             self._watching.begin()
             rank.variables = rank.variables or options.get("env") or {}
-            if sys.platform != "win32" and (cwd := options.get("cwd")) is not None:
+            if HAS_POSIX_SHELL and (cwd := options.get("cwd")) is not None:
                 options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
             try:
                 if pty:
@@ -87,12 +88,11 @@ class Processes:
         return rank.handle
 
     def _new_ptys(self, rank: RankState) -> Any:
-        if sys.platform == "win32":
-            raise NotImplementedError("pty=True needs a pseudo-terminal of the Unix kind, which Windows lacks")
-        else:
-            from rankpump._pump.sources.ptys import Ptys  # deferred, like the other sources that few runs need
+        def ask_consoles(stream: str) -> tuple[list[int], int]:
+            self._loop.publish(question := TerminalsWanted(StreamFacts(0, stream, rank.facts()), [], []))
+            return question.terminals, max(question.margins, default=0)
 
-            return Ptys(rank, self._loop)
+        return new_ptys(ask_consoles, lambda number: rank.control.signal_group(number) if rank.control else None)
 
     def admit(
         self, rank: RankState, process: subprocess.Popen[Any], ptys: Any = None, first_input: bytes = b""

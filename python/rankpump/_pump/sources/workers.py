@@ -20,11 +20,11 @@ from rankpump._os.workers.joining import Answer, Request, WorkerListener
 from rankpump._os.workers.process import WorkerControl, WorkerProcess
 from rankpump._os.workers.starting import start_with_pipes
 from rankpump._pump.closing import RanksGone
-from rankpump._pump.intake import Intake, Starter
+from rankpump._pump.intake import Intake
+from rankpump._pump.starter import Starter
 from rankpump._sinks.events import AddingRanks
-from rankpump._state.facts import STREAMS
 from rankpump._state.pump_loop import Forked, PumpLoop
-from rankpump._state.rank_state import RankState
+from rankpump._state.rank_state import STREAMS, RankState
 from rankpump._state.table import RankTable
 from rankpump._util.waiting import Deadline, Steps, Until, pause
 

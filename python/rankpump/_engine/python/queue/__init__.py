@@ -11,8 +11,8 @@ from rankpump._engine.interface import Mishap
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue.batch import OVERHEAD, Batch
 from rankpump._engine.python.queue.spill_file import Extent
+from rankpump._os.threads import Parker
 from rankpump._text.kinds import MESSAGE
-from rankpump._util.threads import Parker
 
 _CAPACITY = 8 << 20
 _RELIEF = _CAPACITY // 2

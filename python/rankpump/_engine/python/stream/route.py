@@ -2,6 +2,7 @@
 
 from rankpump._engine import interface
 from rankpump._engine.python.queue import Queue
+from rankpump._text.colors import ColorState
 from rankpump._text.filter import LineFilter, Matcher
 from rankpump._text.format import json_lines, label
 from rankpump._text.framer import weight
@@ -22,8 +23,6 @@ class Route:
         self._throttle = Throttle() if spec.throttle else None
         self._colors = None
         if spec.confines_colors:
-            from rankpump._text.colors import ColorState  # deferred: few consoles need it
-
             self._colors = ColorState()
         self._position = _LINE_START  # so that a queue that drops loses whole lines of bytes too
         if spec.file is not None:

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rankpump._util import threads
+from rankpump._os import threads
 
 assert sys.platform == "win32"
 

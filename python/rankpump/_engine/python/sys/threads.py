@@ -5,8 +5,8 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rankpump._util import threads
-from rankpump._util.threads import Parker
+from rankpump._os import threads
+from rankpump._os.threads import Parker
 
 if sys.platform == "win32":
     from rankpump._engine.python.sys.exit_wait import ExitWatch

@@ -10,7 +10,7 @@ from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.workers import spiller
 from rankpump._engine.python.workers.gathering import Gathering
-from rankpump._util.threads import LONGEST_WAIT
+from rankpump._os.threads import LONGEST_WAIT
 
 
 class Reader:

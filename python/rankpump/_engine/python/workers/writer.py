@@ -87,8 +87,6 @@ class _Writer:
 
 
 def _new_index(path: str, start: float) -> "Index":
-    from rankpump._engine.python.workers.index import Index  # deferred: the folder's format imports json
-
     return Index(path, start)
 
 

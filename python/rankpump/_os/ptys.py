@@ -9,14 +9,11 @@ import subprocess
 import sys
 import termios
 import tty
+from collections.abc import Callable
 from typing import Any
 
 from rankpump._os.files import close_all
-from rankpump._os.pty_keeper import start_keeper
-from rankpump._sinks.events import TerminalsWanted
-from rankpump._state.facts import StreamFacts
-from rankpump._state.pump_loop import PumpLoop
-from rankpump._state.rank_state import RankState
+from rankpump._os.watchdog_script import TRAP
 from rankpump._util.waiting import Steps, pause
 
 assert sys.platform != "win32"
@@ -34,10 +31,13 @@ _DRAIN_CHECK = 0.02
 class Ptys:
     """One rank's pseudo-terminals, at the size of our terminal less the prefix. Each dictionary is by stream."""
 
-    def __init__(self, rank: RankState, loop: PumpLoop) -> None:
+    def __init__(
+        self, ask_consoles: Callable[[str], tuple[list[int], int]], signal_rank: Callable[[int], None]
+    ) -> None:
+        """`ask_consoles` gives the terminals that consoles draw on, and the width of a stream's prefix."""
         self.masters: dict[str, int] = {}  # until the engine has them
         self.slaves: dict[str, int] = {}
-        self._rank, self._loop = rank, loop
+        self._ask_consoles, self._signal_rank = ask_consoles, signal_rank
         self._terminals: list[int] = []  # those that consoles draw on
         self._spare_masters: dict[str, int] = {}  # our own copies, to set the size through
         self._margins: dict[str, int] = {}  # the columns that a console's prefix takes
@@ -51,7 +51,7 @@ class Ptys:
             self._spare_masters[name] = os.dup(self.masters[name])
             tty.setraw(self.slaves[name])  # or LF would become CRLF, and logs would not be exact
         with contextlib.suppress(OSError):  # without /bin/sh there is no watchdog either, and a warning says so
-            self._keeper = start_keeper(list(self.masters.values())) if names else None
+            self._keeper = _start_keeper(list(self.masters.values())) if names else None
         self._measure_margins()
         self.resize(self.our_size())
 
@@ -89,8 +89,8 @@ class Ptys:
             columns = max(_NARROWEST, size.columns - self._margins[name])
             fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", size.lines, columns, 0, 0))
         # The kernel sends SIGWINCH only for a controlling terminal, which not every rank has.
-        if self._size and self._spare_masters and self._rank.control and not self._is_controlling:
-            self._rank.control.signal_group(signal.SIGWINCH)
+        if self._size and self._spare_masters and not self._is_controlling:
+            self._signal_rank(signal.SIGWINCH)
         self._size = size
 
     def close_slaves_when_read(self) -> Steps[None]:
@@ -113,9 +113,8 @@ class Ptys:
             close_all(descriptors)
 
     def _measure_margins(self) -> None:
-        for stream in [StreamFacts(0, name, self._rank.facts()) for name in self.masters]:
-            self._loop.publish(question := TerminalsWanted(stream, [], []))
-            self._terminals, self._margins[stream.name] = question.terminals, max(question.margins, default=0)
+        for name in self.masters:
+            self._terminals, self._margins[name] = self._ask_consoles(name)
 
 
 def _take_as_controlling(terminal: int) -> None:
@@ -123,3 +122,26 @@ def _take_as_controlling(terminal: int) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+
+
+# The masters come as stdout and stderr. They are non-blocking, so `cat` also fails when there is just nothing to read.
+_KEEPER_SCRIPT = f"""{TRAP}
+exec 3<&1 4<&2 >/dev/null 2>&1; cd /; read -r _
+drain() {{
+  while :; do case $(LC_ALL=C cat 2>&1 >/dev/null) in *temporarily*) sleep 0.02 || sleep 1 ;; *) break ;; esac; done
+}}
+drain <&3 & drain <&4"""
+
+
+def _start_keeper(masters: list[int]) -> subprocess.Popen[bytes]:
+    """Starts a shell that reads one or two masters if we die, so that the rank can still print while it saves.
+
+    The watchdog cannot do that: unlike a pipe's other end, a terminal's master cannot be opened again.
+    """
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _KEEPER_SCRIPT],
+        stdin=subprocess.PIPE,
+        stdout=masters[0],
+        stderr=masters[-1],
+        start_new_session=True,
+    )

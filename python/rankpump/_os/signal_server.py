@@ -9,9 +9,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
+from rankpump._os import threads
 from rankpump._os.signals import ENDING, act_by_default, is_in_foreground
-from rankpump._util import threads
-from rankpump._util.threads import Reply
+from rankpump._os.threads import Reply
 
 _DONE = 0
 
@@ -19,8 +19,8 @@ _Arrival = tuple[int, bool]
 """A signal, and whether another program is known to have sent it."""
 
 
-def serve(work: Callable[[], int], handlers: Mapping[int, Callable[[int], None]]) -> int:
-    """Returns the exit status that `work` gives. After a typed Ctrl-C it dies of SIGINT, which ends a shell's loop."""
+def serve_signals(work: Callable[[], int], handlers: Mapping[int, Callable[[int], object]]) -> int:
+    """Runs `work` and gives its exit status. After a typed Ctrl-C it dies of SIGINT, which ends a shell's loop."""
     read_end, write_end = os.pipe()
     if sys.platform != "win32":
         os.set_blocking(write_end, False)
@@ -58,7 +58,7 @@ def _read_numbers(pipe: int) -> Iterator[int]:
 
 
 def _arrivals(pipe: int, numbers: list[int]) -> Iterator[_Arrival]:
-    """Until the work is done. Only Linux lets Python ask who has sent a signal."""
+    """Yields each signal until the work is done. Only Linux lets Python ask who has sent a signal."""
     if sys.platform == "linux":
         main, is_done = threading.get_ident(), threading.Event()
 
@@ -79,13 +79,3 @@ def _arrivals(pipe: int, numbers: list[int]) -> Iterator[_Arrival]:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     else:
         yield from ((number, False) for number in _read_numbers(pipe))
-
-
-if sys.platform != "win32":
-
-    def suspend_self() -> None:
-        """Returns when we are continued."""
-        from rankpump._console import screens  # deferred, like the rest of the terminal
-
-        screens.clear_all()
-        act_by_default(signal.SIGTSTP)

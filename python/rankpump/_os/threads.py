@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import os
 import signal
 import sys
 import threading
@@ -54,7 +55,7 @@ def block_io_signals() -> None:
 
 
 if sys.version_info >= (3, 13):
-    from _queue import Empty, SimpleQueue  # without the rest of `queue`, for a quicker start
+    from queue import Empty, SimpleQueue
 
     class Parker:
         """Lets one thread sleep until another wakes it, like Rust's `thread::park`.
@@ -158,3 +159,20 @@ class Reply(Generic[_T]):
         self.is_done = True
         for wake in self._wakers:
             wake()
+
+
+Cpus = set[int] | None
+
+
+def own_cpus() -> Cpus:
+    """Gives the processors that this thread may run on, or None if the system does not tell."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a sandbox may refuse this call and the one that sets them
+            return os.sched_getaffinity(0)
+    return None
+
+
+def move_to_cpus(cpus: Cpus) -> None:
+    if sys.platform == "linux" and cpus and cpus != own_cpus():
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, cpus)

@@ -18,11 +18,11 @@ _BETWEEN_LOGINS = 15.0
 _CANCEL_CHECK = 0.05
 
 
-class Doubt:
+class LostRanks:
     def __init__(
         self, ssh: list[str], numbers: list[int], places: dict[Host, tuple[str, list[int]]], killed_at: float
     ) -> None:
-        """`places` has each host's name for itself, and the ranks' sessions there. It kills them by `killed_at`."""
+        """`places` has each host's own name, and the ranks' sessions there. All are killed there by `killed_at`."""
         self._ssh, self._numbers, self._places = ssh, numbers, places
         self._sure_at = Deadline(killed_at + _MARGIN - CLOCK.now())
 
@@ -33,7 +33,7 @@ class Doubt:
         return f"{who} may still run; a rank that has lost its launcher ends by itself, within {seconds:.0f} s"
 
     def wait_until_sure(self, is_cancelled: Callable[[], bool]) -> None:
-        """It is over sooner if the hosts can be reached again, and confirm it."""
+        """Waits until the ranks must have ended, or until their hosts can be reached again and confirm it."""
 
         def is_over() -> bool:
             return is_cancelled() or self._sure_at.has_passed()

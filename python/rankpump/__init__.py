@@ -23,12 +23,12 @@ _HOMES = {
     "NotInitializedError": "_model.errors",
     "Pump": "_pump.pump",
     "Rank": "_model.rank",
-    "RankError": "_results.result",
-    "RankResult": "_results.rank_result",
+    "RankError": "_results",
+    "RankResult": "_results",
     "Receipt": "_model.evidence",
-    "Result": "_results.result",
+    "Result": "_results",
     "Sink": "_model.sink",
-    "SinkError": "_results.result",
+    "SinkError": "_results",
     "StateError": "_model.errors",
     "announce": "_os.announce",
     "open_logs": "_logdir.reading.logs",
@@ -52,10 +52,10 @@ if TYPE_CHECKING:
     from rankpump._model.sink import Sink as Sink
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
-    from rankpump._results.result import RankError as RankError
-    from rankpump._results.result import RankResult as RankResult
-    from rankpump._results.result import Result as Result
-    from rankpump._results.result import SinkError as SinkError
+    from rankpump._results import RankError as RankError
+    from rankpump._results import RankResult as RankResult
+    from rankpump._results import Result as Result
+    from rankpump._results import SinkError as SinkError
     from rankpump._sinks.callback import Callback as Callback
     from rankpump._sinks.capture import Capture as Capture
     from rankpump._sinks.handshake import Handshake as Handshake

@@ -1,5 +1,6 @@
 """`-n auto` on hosts whose GPUs cannot be counted. Files and the platform's name stand in for those hosts."""
 
+import glob
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,8 +17,7 @@ def _host_without_gpus(monkeypatch):
     os.mkdir("dev")
     monkeypatch.setenv("PATH", os.getcwd())
     monkeypatch.setattr(processors, "sys", SimpleNamespace(platform="freebsd"))
-    devices = {pattern.lstrip("/"): kind for pattern, kind in processors._DEVICE_FILES.items()}
-    monkeypatch.setattr(processors, "_DEVICE_FILES", devices)
+    monkeypatch.setattr(processors, "glob", SimpleNamespace(glob=lambda pattern: glob.glob(pattern.lstrip("/"))))
 
 
 def count(*flags):

@@ -3,6 +3,7 @@
 import io
 import os
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from rankpump import Capture, Pump
 from rankpump._pump import feeder
-from rankpump._pump.feeder import Feeder
+from rankpump._state.loop import Loop
 from support import PATIENCE, both_engines, command, eventually, numbered, popen, py, script, unix_only
 
 pytestmark = both_engines
@@ -101,12 +102,13 @@ def test_a_file_is_forwarded_from_where_it_stands(kind):
 
 
 def test_forwarded_input_cannot_overtake_a_rank_that_was_started_before_it(monkeypatch):
-    def slow_submit(*arguments):
-        time.sleep(0.05)  # the fault itself: a loop that is slow to pass commands on
-        submit(*arguments)
+    def slow_post(loop, action):
+        if threading.current_thread().name == "rankpump-loop" and not loop.is_own_thread():
+            time.sleep(0.05)  # the fault itself: a pump's loop that is slow to pass commands on
+        post(loop, action)
 
-    submit = Feeder.submit
-    monkeypatch.setattr(Feeder, "submit", slow_submit)
+    post = Loop.post
+    monkeypatch.setattr(Loop, "post", slow_post)
     with Pump(capture := Capture()) as pump:
         pump.spawn(CAT, **PIPE)
         pump.spawn(CAT, **PIPE)

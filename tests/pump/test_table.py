@@ -3,6 +3,7 @@
 import pytest
 
 from rankpump._os.process import ProcessControl
+from rankpump._results import Result
 from rankpump._state.rank_state import RankState, StreamFacts, StreamState
 from rankpump._state.table import RankTable
 
@@ -40,7 +41,7 @@ def test_a_rank_ends_when_it_has_exited_and_both_streams_have_ended(table, event
         assert not rank.ended
         step()
     assert (rank.ended, events) == (True, ["RankAdded", "RankExited", "RankEnded"])
-    assert (table.attempt.running_processes, table.attempt.result().complete) == (0, True)
+    assert (table.attempt.running_processes, Result(table.attempt.diagnosis()).complete) == (0, True)
 
 
 def test_a_rank_without_a_process_ends_with_its_stream_and_never_exits(table, events):
@@ -48,7 +49,7 @@ def test_a_rank_without_a_process_ends_with_its_stream_and_never_exits(table, ev
     table.record_exit(rank, 4, 1)
     assert rank.is_running
     table.end_stream(1, "eof")
-    assert (events, table.attempt.result().returncode) == (["RankAdded", "RankEnded"], 4)
+    assert (events, Result(table.attempt.diagnosis()).returncode) == (["RankAdded", "RankEnded"], 4)
 
 
 def test_a_hold_keeps_a_rank_from_ending(table):
@@ -83,7 +84,7 @@ def test_the_code_is_that_of_the_first_failure_that_we_did_not_cause(table, exit
     for order, (number, code, stopped) in enumerate(exits, 1):
         ranks[number].stopped = stopped
         table.record_exit(ranks[number], code, order)
-    assert table.attempt.result().returncode == blamed
+    assert Result(table.attempt.diagnosis()).returncode == blamed
 
 
 def test_a_close_ends_what_still_runs_and_a_later_exit_still_counts(table):
@@ -91,11 +92,11 @@ def test_a_close_ends_what_still_runs_and_a_later_exit_still_counts(table):
     table.end_stream(0, "eof")
     table.end_all()
     assert table.end_stream(1, "eof") is None
-    result = table.attempt.result()
+    result = Result(table.attempt.diagnosis())
     assert (rank.ended, result.returncode, result.complete) == (True, None, False)
     assert (result[0].stdout.reason, result[0].stderr.reason, result[0].stderr.tail) == ("eof", "closed", b"abc")
     table.record_exit(rank, 9, 1)
-    assert (table.attempt.result().returncode, list(table.attempt.ended)) == (9, [0])
+    assert (Result(table.attempt.diagnosis()).returncode, list(table.attempt.ended)) == (9, [0])
 
 
 def test_a_new_attempt_starts_empty_and_leaves_the_old_one_readable(table, events):

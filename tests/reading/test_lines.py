@@ -18,6 +18,7 @@ from rankpump import Job, Lines, LogDir, Pump, RankError, open_logs, run
 from rankpump._logdir.reading.replay import DATA, IDLE, Choice, Replay
 from rankpump._logdir.reading.run import open_run
 from rankpump._model.time_index import ENTRY, TICKS_PER_SECOND
+from rankpump._sinks.selection import Selection, StreamChoice
 from support import (
     RANKPUMP,
     await_files,
@@ -291,7 +292,9 @@ def test_a_follower_gets_bytes_that_come_after_their_entries():
     make_up([(1, 0, b"first\nlate\n")], has_ended=False)
     Path(f"logs/.rankpump/{RUN}/alive.txt").write_text(f"{time.time():.0f}")
     os.truncate("logs/rank-0.stdout.log", 6)
-    replay = iter(Replay(open_run("logs", None, print), Choice(follow=True)))
+    replay = iter(
+        Replay(open_run("logs", None, print), Choice(StreamChoice(), Selection("utf-8", None, None), follow=True))
+    )
     assert [data for kind, _, _, data in itertools.takewhile(lambda item: item[0] != IDLE, replay) if kind == DATA] == [
         b"first\n"
     ]

@@ -9,7 +9,7 @@ import pytest
 
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir
 from rankpump._model.node import Node
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.assembly import Assembly, PumpOwner
 from rankpump._sinks.events import CallersWait
 from rankpump._state.rank_state import STREAMS
 from rankpump._util.waiting import Caller
@@ -18,9 +18,9 @@ from support import Background, both_engines, eventually, numbered
 pytestmark = both_engines
 
 
-class FedPump:
+class FedPump(PumpOwner):
     def __init__(self, sink, node):
-        self.parts = Assembly([sink], None, node=node)
+        self.parts = self._parts = Assembly([sink], None, node=node)
         self.ranks = {}
 
     def add(self, number, label=None, **facts):
@@ -28,7 +28,7 @@ class FedPump:
         for name, value in facts.items():
             setattr(rank, name, value)
         self.parts.intake.admit(rank, STREAMS, lambda: dict.fromkeys(STREAMS, (None, b"")))
-        self.parts.flush(None)
+        self.flush()
 
     def feed(self, number, data, stream="stdout"):
         self.parts.engine.feed(self.ranks[number].stream_key(stream), data, False)
@@ -70,7 +70,7 @@ def test_a_group_shows_when_both_its_streams_have_ended():
             pump.feed(number, b"out\n")
             pump.feed(number, b"err\n", "stderr")
         pump.end(1)
-        pump.parts.flush(None)
+        pump.flush()
         assert shown.getvalue() == "[1] out\n[1] err\n"
         pump.end(0)
 

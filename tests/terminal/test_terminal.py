@@ -478,7 +478,7 @@ def test_a_terminal_whose_writes_block_as_on_macos_gets_every_line():
     launcher = script(f"""
         import types, rankpump
         from rankpump._os import terminals
-        destination.sys = types.SimpleNamespace(platform="darwin")
+        terminals.sys = types.SimpleNamespace(platform="darwin")
         rankpump.run({py("numbered(2000, 50)")!r})
     """)
     with Terminal(launcher) as terminal:

@@ -1,21 +1,21 @@
 """What the command does to its pump, beyond what any launcher can. Any thread may use it."""
 
 import signal
+import threading
 from collections.abc import Callable
 
 from rankpump._cli import output
-from rankpump._cli.console import CommandConsole
+from rankpump._cli.output import CommandConsole
 from rankpump._engine.choice import EngineName
 from rankpump._model.sink import Sink
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.pump import Pump
 from rankpump._pump.sink_set import SinkFailed
-from rankpump._pump.sources.playback import Playback
 from rankpump._pump.stopping import finish_files
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._sinks.queue import SinkQueue
 from rankpump._state.pump_loop import Drained
-from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead
+from rankpump._util.waiting import NEVER, Deadline, Steps, UntilRead
 
 _SINK_CHECK = 0.1
 _READING_CHECK = 0.5
@@ -49,7 +49,7 @@ class Controls:
 
     def hurry_after_signal(self, number: int) -> None:
         """Once the ranks are gone, gives up on any sink that is stuck, and after Ctrl-C on a terminal's backlog."""
-        self._is_hurried, stuck_sinks = True, self._parts.stuck_sinks
+        self._is_hurried, stuck_sinks = True, self._parts.closer.stuck_sinks
         self._parts.loop.post(stuck_sinks.cut_terminals if number == signal.SIGINT else stuck_sinks.watch)
 
     def hurry_after_timeout(self) -> None:
@@ -58,7 +58,7 @@ class Controls:
     def drop_console_backlog(self) -> None:
         """Drops what the console has yet to write, to a terminal or not, once the ranks are gone."""
         self.hurry_after_timeout()
-        self._parts.loop.run_in_background(self._parts.stuck_sinks.drop_backlog(self._console_queues(), delay=0))
+        self._parts.loop.run_in_background(self._parts.closer.stuck_sinks.drop_backlog(self._console_queues(), delay=0))
 
     def finish_files(self, is_cut_short: Callable[[], bool]) -> None:
         """Waits until the followed files are read, unless `is_cut_short`, and then until the sinks are written."""
@@ -89,7 +89,9 @@ class Controls:
     def _await_console(self, is_cut_short: Callable[[], bool]) -> None:
         queues = self._console_queues()
         while queues[1:] and any(map(SinkQueue.is_behind, queues)) and not is_cut_short():
-            self._parts.loop.run(_until_caught_up(queues))
+            self._parts.loop.wait_until(
+                lambda: all(queue.has_reached(queue.position_given()) for queue in queues), Deadline(_SINK_CHECK)
+            )
 
     def _show_warning(self, text: str) -> None:
         if self._is_console_closed:
@@ -107,8 +109,10 @@ class CommandPump(Pump):
     def __init__(self, sinks: list[Sink], console: CommandConsole, engine: EngineName | None) -> None:
         super().__init__(*sinks, engine=engine)
         self.controls = Controls(self._parts, console)
-        self.playback = Playback(self._parts.engine, self._parts.intake)
+        self.ending = threading.Event()  # a signal has come, or the reader of stdout has left
+        self.first_signal: int | None = None
+        self.controls.on_reader_left(self.ending.set)
 
-
-def _until_caught_up(queues: list[SinkQueue]) -> Steps[None]:
-    yield Until(lambda: all(queue.has_reached(queue.position_given()) for queue in queues), Deadline(_SINK_CHECK))
+    def end_for(self, signal: int) -> None:
+        self.first_signal = self.first_signal or signal
+        self.ending.set()

@@ -6,7 +6,6 @@ import glob
 import os
 import re
 import stat
-import threading
 
 from rankpump._cli import output
 from rankpump._cli.controls import CommandPump, Controls
@@ -31,17 +30,14 @@ def follow(options: argparse.Namespace) -> int:
             raise ValueError(f"{path} is not a regular file, so it cannot be followed")
     console, sinks = output.sinks_for(options)
     pump = CommandPump(sinks, console, options.engine)
-    controls, ending = pump.controls, threading.Event()
+    controls, ending = pump.controls, pump.ending
     finder = Finder(options.paths, options.log_dir, options.json)
-    controls.on_reader_left(ending.set)
-    interruptions: list[int] = []
 
     def interrupt(number: int) -> None:
-        if interruptions:
+        if pump.first_signal:
             controls.drop_console_backlog()
         controls.hurry_after_signal(number)
-        interruptions.append(number)
-        ending.set()
+        pump.end_for(number)
 
     def work() -> int:
         deadline, is_last = Deadline(0 if options.once else options.timeout), False
@@ -62,7 +58,7 @@ def follow(options: argparse.Namespace) -> int:
         finally:
             pump.close()
         status = _conclude(pump, controls, finder, options)
-        return 128 + interruptions[0] if interruptions else status
+        return 128 + pump.first_signal if pump.first_signal else status
 
     # The signals that `run` passes on have no rank to go to here. They must not end it in the middle of its logs.
     return serve_signals(work, {**dict.fromkeys(FORWARDED, lambda _: None), **dict.fromkeys(ENDING + QUIT, interrupt)})

@@ -1,17 +1,14 @@
 """`rankpump logs`: plays a log folder back through a pump, so that its lines show as they did in `run`."""
 
 import argparse
-import threading
 import time
 
 from rankpump._cli import output
 from rankpump._cli.controls import CommandPump
-from rankpump._logdir.reading.logs import choose
-from rankpump._logdir.reading.record import LogInfo
-from rankpump._logdir.reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Replay
+from rankpump._logdir.format.events import RankStarted
+from rankpump._logdir.reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Choice, Replay
 from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
 from rankpump._logdir.reading.unrecorded import UNRECORDED
-from rankpump._model.rank import Rank
 from rankpump._os.signal_server import serve_signals
 from rankpump._os.signals import ENDING, QUIT
 from rankpump._sinks.selection import Selection
@@ -20,6 +17,7 @@ from rankpump._text.plain import strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
 _NOT_WHOLE = 1
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 0.05  # for room in a sink
 
 
 def logs(options: argparse.Namespace) -> int:
@@ -27,30 +25,27 @@ def logs(options: argparse.Namespace) -> int:
     run = _await_run(options) if options.follow else open_run(options.folder, options.run, output.say)
     selection = Selection("utf-8", options.contains, options.exclude)
     times = options.since, options.until
-    replay = Replay(run, choose(run, console.choice, selection, *times, options.tail, options.attempt, options.follow))
+    replay = Replay(run, Choice(console.choice, selection, *times, options.tail, options.attempt, options.follow))
     console.is_stderr_for_messages = True
-    pump = CommandPump(sinks, console, options.engine)
-    controls, ending = pump.controls, threading.Event()
-    controls.on_reader_left(ending.set)
+    pump = _Player(sinks, console, options.engine)
+    controls = pump.controls
     run.folder.tell = controls.say
-    interruptions: list[int] = []
 
     def interrupt(number: int) -> None:
         controls.drop_console_backlog()
-        interruptions.append(number)
-        ending.set()
+        pump.end_for(number)
 
     def work() -> int:
         try:
             for note in _notes(run, console.choice.ranks):
                 controls.say(note)
-            _Player(pump, ending).play(replay)
-            controls.finish_files(ending.is_set)
+            pump.play(replay)
+            controls.finish_files(pump.ending.is_set)
         finally:
             pump.close()
         status = controls.say_last_words([])
         is_whole = not (run.folder.problems or replay.lacks_a_launcher or _has_lost_its_times(run))
-        return 128 + interruptions[0] if interruptions else status or _NOT_WHOLE * (not is_whole)
+        return 128 + pump.first_signal if pump.first_signal else status or _NOT_WHOLE * (not is_whole)
 
     return serve_signals(work, dict.fromkeys(ENDING + QUIT, interrupt))
 
@@ -87,39 +82,42 @@ def _notes(run: StoredRun, chosen: frozenset[int | str] | None) -> list[str]:
     return notes
 
 
-class _Player:
-    def __init__(self, pump: CommandPump, ending: threading.Event) -> None:
-        self._controls, self._playback, self._ending = pump.controls, pump.playback, ending
-        # The keys of each rank's streams, by its attempt, its number and that of its first log. A number can be reused.
-        self._ranks: dict[tuple[int, int, int], dict[str, int]] = {}
+class _Player(CommandPump):
+    """A pump whose ranks come from a log folder. One thread adds them, and feeds them bytes with their times."""
 
     def play(self, replay: Replay) -> None:
-        playback, is_ending, keys = self._playback, self._ending.is_set, dict[LogInfo, int]()
+        engine = self._parts.engine
+        # The key of each stream, by the identity of its rank's start and its name. A rank's number can be reused.
+        keys: dict[tuple[int, str], int] = {}
         for kind, log, when, data in replay:
-            if is_ending():
+            if self.ending.is_set():
                 break
             if log:
-                key = keys.get(log) or keys.setdefault(log, self._key_of(log))
+                if (stream := (id(log.rank), log.name)) not in keys:
+                    keys |= {(id(log.rank), name): key for name, key in self._add_rank(log.rank).items()}
                 if kind == DATA:
-                    playback.feed(key, data, when, is_ending)
+                    self._feed(keys[stream], data, when)
                 else:
-                    playback.break_line(key, when)
+                    engine.feed(keys[stream], b"", True, when)  # ends an unfinished line
                 if kind == END:
-                    playback.end([key])
+                    engine.end_streams([keys[stream]], "eof", 0, 0)
             if kind == IDLE:
-                self._ending.wait(POLL)
+                self.ending.wait(POLL)
             elif kind in (GAP, EVENT):
-                self._controls.say(data.decode(), is_ending)
-        playback.end([key for streams in self._ranks.values() for key in streams.values()])
+                self.controls.say(data.decode(), self.ending.is_set)
+        engine.end_streams(list(keys.values()), "eof", 0, 0)
 
-    def _key_of(self, log: LogInfo) -> int:
-        """It adds the log's rank, if that has not been added."""
-        rank, place = log.rank, (log.rank.attempt, log.rank.rank, log.rank.logs[0].number)
+    def _add_rank(self, start: RankStarted) -> dict[str, int]:
+        """Returns its streams' keys. The pump gives it a number of its own, since attempts repeat theirs."""
+        rank, names = self._parts.intake.reserve(None, None), [log.stream for log in start.logs]
+        label, host = strip_controls_in_lines(start.label), start.host and strip_controls_in_lines(start.host)
+        place = start.rank, label, start.local_rank, host, start.attempt
+        rank.recorded = RankFacts(*place, start.pid, has_stdin=False, handle=rank.handle)
+        self._parts.intake.admit(rank, names, lambda: dict.fromkeys(names, (None, b"")))
+        return {name: rank.stream_key(name) for name in names}
 
-        def facts(handle: Rank) -> RankFacts:
-            label, host = strip_controls_in_lines(rank.label), rank.host and strip_controls_in_lines(rank.host)
-            return RankFacts(rank.rank, label, rank.local_rank, host, rank.attempt, rank.pid, False, handle)
-
-        if log.name not in self._ranks.get(place, ()):
-            self._ranks[place] = self._playback.add(facts, dict.fromkeys(own.stream for own in rank.logs))
-        return self._ranks[place][log.name]
+    def _feed(self, stream: int, data: bytes, when: float) -> None:
+        """Delivers the bytes, and waits until the sinks have room for more."""
+        wait = _SHORTEST_WAIT
+        while not self._parts.engine.feed(stream, data, False, when) and not self.ending.wait(wait):
+            data, wait = b"", min(wait * 1.2, _LONGEST_WAIT)

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from collections.abc import Sequence
 
 from rankpump._cli import values
 from rankpump._cli.parser import Parser
@@ -31,13 +30,7 @@ _ADVICE = {
 
 
 class _Advise(argparse.Action):
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        options: object,
-        value: str | Sequence[object] | None,
-        flag: str | None = None,
-    ) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, _: object, value: object, flag: str | None = None) -> None:
         parser.error(f"{flag} is a flag of torchrun that rankpump lacks: {self.const}")
 
 

@@ -24,10 +24,6 @@ def pattern(text: str) -> re.Pattern[str]:
         ) from None
 
 
-def positive(text: str) -> int:
-    return natural(text, least=1)
-
-
 def seconds(text: str) -> float:
     try:
         if float(text) >= 0:
@@ -75,11 +71,11 @@ def rank_count(text: str) -> int | str:
 
 
 def node_count(text: str) -> int:
-    """torchrun also takes MIN:MAX, for nodes that come and go."""
+    """Reads a count of nodes. It refuses torchrun's MIN:MAX, which is for nodes that come and go."""
     least, colon, most = text.partition(":")
     if colon and least != most:
         raise argparse.ArgumentTypeError(f"{text!r} needs a rendezvous: use torchrun --logs-specs rankpump for that")
-    return positive(least)
+    return natural(least, 1)
 
 
 def port(text: str) -> int:

@@ -40,7 +40,8 @@ class Arrangement:
     """Shows lines as they come."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
-        self._show = show
+        self.next_due: float | None = None  # when `release` will have lines to show
+        self._show, self._held = show, 0
         # By place: whose long line waits there for its next piece. Any other output must end that line first.
         self._open_lines: dict[Hashable, Speaker] = {}
 
@@ -61,14 +62,11 @@ class Arrangement:
         """Shows the lines whose time has come. With `everything`, it does not wait for their time."""
 
     def held(self) -> int:
-        """About how many bytes it has been given and has not shown. Any thread may ask."""
-        return 0
-
-    def next_due(self) -> float | None:
-        return None
+        """Estimates how many bytes it has been given and has not shown. Any thread may ask."""
+        return self._held
 
     def _label(self, speaker: Speaker, block: str, when: float, is_piece: bool, place: Hashable) -> str:
-        """Without a prefix, nothing would show that a line continues the one before, so pieces get no newline."""
+        """Adds the prefix. If there is none, a long line's pieces get no newline, since nothing would join them."""
         line_break = "" if self._open_lines.pop(place, speaker) is speaker else "\n"
         if is_piece and speaker.prefix_parts == ("",):
             self._open_lines[place] = speaker
@@ -76,16 +74,19 @@ class Arrangement:
         return line_break + speaker.label(block, when)
 
 
-class Folding:
+class Folded(Arrangement):
     """Shows a line that several ranks print at about the same time once. The engine's `Fold` does the work."""
 
-    def __init__(self, show: Callable[[bytes], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
+    def __init__(self, show: Callable[[str], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
         """`count_ranks` gives the number of an attempt's ranks, or 0 if that is not known yet."""
-        self._show, self._fold, self._count_ranks = show, fold, count_ranks
-        self._attempt = 0
-        self.held, self.next_due = fold.status()
+        super().__init__(show)
+        self.show_encoded: Callable[[bytes], None] = lambda lines: show(_decode(lines))
+        self._fold, self._count_ranks, self._attempt = fold, count_ranks, 0
 
-    def add(self, speaker: Speaker, prefix: bytes, block: bytes, when: float) -> None:
+    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
+        self.add_encoded(speaker, _encode(speaker.prefix(when)), _encode(block), when)
+
+    def add_encoded(self, speaker: Speaker, prefix: bytes, block: bytes, when: float) -> None:
         if speaker.attempt != self._attempt:
             self.release(everything=True)
             self._attempt = speaker.attempt
@@ -100,28 +101,8 @@ class Folding:
     def _release(self, read_before: float) -> None:
         now, all_ranks = time.monotonic(), self._count_ranks(self._attempt)
         while lines := self._fold.release(now, read_before, all_ranks):
-            self._show(lines)
-        self.held, self.next_due = self._fold.status()
-
-
-class Folded(Arrangement):
-    """Shows lines folded. It passes them to `Folding`, which works on bytes."""
-
-    def __init__(self, show: Callable[[str], None], fold: interface.Fold, count_ranks: Callable[[int], int]) -> None:
-        super().__init__(show)
-        self._folding = Folding(lambda lines: show(_decode(lines)), fold, count_ranks)
-
-    def add(self, speaker: Speaker, block: str, when: float, is_piece: bool = False) -> None:
-        self._folding.add(speaker, _encode(speaker.prefix(when)), _encode(block), when)
-
-    def release(self, everything: bool) -> None:
-        self._folding.release(everything)
-
-    def held(self) -> int:
-        return self._folding.held
-
-    def next_due(self) -> float | None:
-        return self._folding.next_due
+            self.show_encoded(lines)
+        self._held, self.next_due = self._fold.status()
 
 
 class RankCount:
@@ -135,7 +116,7 @@ class RankCount:
         self._latest = attempt, self._latest[1] + 1 if attempt == self._latest[0] else 1
 
     def of(self, attempt: int) -> int:
-        """0 while more ranks may come."""
+        """Gives an attempt's count, or 0 while more ranks may come."""
         present, (latest, count) = self._table.attempt, self._latest
         return count if present.stage == "full" and present.number == latest == attempt else 0
 

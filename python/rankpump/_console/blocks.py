@@ -44,7 +44,7 @@ class Blocks:
             self.held -= len(piece)
 
     def _store(self, rank: Hashable) -> None:
-        """With no room on disk, the rank's block so far is shown early rather than lost."""
+        """Moves a rank's lines to disk. If there is no room, they are shown early rather than lost."""
         pieces = self._recent[rank]
         with contextlib.suppress(OSError):
             while pieces and self.held - self._in_memory < self._disk_limit:

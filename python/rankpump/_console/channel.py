@@ -1,7 +1,7 @@
 """A console's way to one destination."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rankpump._console.destination import ConsoleOptions, Destination
 from rankpump._engine.interface import Route
@@ -10,17 +10,17 @@ from rankpump._sinks.queue import QueueSpec
 from rankpump._state.rank_state import StreamFacts
 
 if TYPE_CHECKING:
-    from rankpump._console.painter import Painter
+    from rankpump._console.painters import Painter
 
 _DROPPED_BEFORE, _DROPPED_AFTER = b"rankpump: the console fell behind, and dropped ", b" bytes here"
 
 
 class Channel:
-    """It decides what the engine does, and what is left for a painter in Python."""
+    """Decides what the engine does for one destination, and what is left for a painter in Python."""
 
     def __init__(self, pump: PumpAccess, spec: QueueSpec, options: ConsoleOptions, destination: Destination) -> None:
         self.destination, self._options = destination, options
-        self._painter: Painter | None = None
+        self._painter: Painter[Any] | None = None
         is_drawn = destination.terminal is not None and not options.raw
         may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
         self._has_color = options.color == "always" or may_color
@@ -30,9 +30,7 @@ class Channel:
         if self._engine_labels and not (options.group or options.fold):
             spec = spec._replace(destination=destination.identity, descriptor=destination.duplicate())
         else:
-            from rankpump._console.painters import choose_painter  # deferred: with the emulator, they take 8 ms
-
-            self._painter = choose_painter(destination, options, pump, self._engine_labels, self._has_color, spec)
+            self._painter = self._new_painter(pump, spec.spill_limit)
         notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
         self.queue = pump.open_queue(
             spec._replace(consumer=self._painter, drop_notice=notice, python_filter=python_filter)
@@ -70,6 +68,18 @@ class Channel:
 
     def say(self, text: str) -> None:
         self.queue.put(self._encode_message(text), self._encode_message("\n") if self._options.raw else b"")
+
+    def _new_painter(self, pump: PumpAccess, disk_limit: int) -> "Painter[Any]":
+        from rankpump._console import line_painter, painters  # deferred: with the emulator, they take 8 ms
+
+        destination, options, encoding = self.destination, self._options, self._options.selection.encoding
+        if self._engine_labels and options.fold:
+            return painters.FoldPainter(destination, encoding, pump)
+        if self._engine_labels:
+            return painters.GroupPainter(destination, encoding, pump, disk_limit)
+        if options.raw:
+            return painters.RawPainter(destination, encoding, pump)
+        return line_painter.LinePainter(destination, options, self._has_color, pump, disk_limit)
 
     def _encode_message(self, text: str) -> bytes:
         """A painter takes messages in UTF-8. The engine writes them as they are."""

@@ -17,7 +17,8 @@ class Destination:
         if not callable(getattr(file, "write", None)):
             raise TypeError(f"{name} must be an object with a write() method, not {file!r}")
         checks.runs_when_called(f"{name}.write", file.write, "give a plain file")
-        if getattr(file, "closed", False) is True or (isinstance(file, io.IOBase) and _is_read_only(file)):
+        is_closed = getattr(file, "closed", False) is True
+        if is_closed or (isinstance(file, io.IOBase) and file.readable() and not file.writable()):
             raise ValueError(f"{name} is not open for writing: {file!r}")
         self.file = file
         self.encoding: str | None = None  # None for a binary file, and for an object that keeps text, such as StringIO
@@ -46,10 +47,6 @@ class Destination:
     def duplicate(self) -> int:
         assert self.descriptor is not None
         return reopen_to_write(self.descriptor, is_terminal=self.terminal is not None)
-
-
-def _is_read_only(file: io.IOBase) -> bool:
-    return file.readable() and not file.writable()
 
 
 class ConsoleOptions:

@@ -91,7 +91,7 @@ class Emulator:
         return block
 
     def begin_bypass(self) -> bool:
-        """True if plain whole lines would now come out as they are. The caller must then show them itself."""
+        """Says whether plain whole lines would come out as they are. If so, the caller must show them itself."""
         if may_skip := self._is_at_rest():
             self._grid.forget_finished()
         return may_skip
@@ -135,7 +135,7 @@ class Emulator:
         return self._take_finished()
 
     def live_rows(self, now: float) -> list[Row]:
-        """From the first that has something to show to the last."""
+        """Gives the rows from the first that has something to show to the last that has."""
         rows = [row for row in self._grid.rows if not row.is_answered]
         shown = [
             at for at, row in enumerate(rows) if row.has_text() and (row.is_bar or now >= row.began + _PREVIEW_AFTER)
@@ -187,7 +187,7 @@ class Emulator:
         return bool(self._held or self._decoder.getstate()[0])
 
     def _is_at_rest(self) -> bool:
-        """No row is live, and nothing from earlier reads would change a plain line."""
+        """Says whether no row is live, and nothing from earlier reads would change a plain line."""
         is_busy = self._grid.cursor or self._grid.has_moved or self._is_holding_lines() or self._has_leftover()
         return self._is_on_fresh_row() and not (is_busy or self._colors.sequence)
 

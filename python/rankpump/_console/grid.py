@@ -32,7 +32,7 @@ class Grid:
         self._saved = (0, 0)
 
     def row(self) -> Row:
-        """The cursor's, for a change."""
+        """Gives the cursor's row, to be changed. If that was finished already, it is recalled."""
         while self.cursor < 0:
             self._recall()
         return self.rows[self.cursor]
@@ -45,12 +45,12 @@ class Grid:
             self.add_finished(line)
 
     def add_finished(self, block: str) -> None:
-        """Lines that belong just above the rows."""
+        """Hands out lines that belong just above the rows."""
         self.finished.append(block)
         self.remember(block)
 
     def remember(self, block: str) -> None:
-        """The same, for lines that the caller hands out itself."""
+        """Keeps finished lines, so that they can be recalled."""
         lines = block[-_REMEMBERED_SIZE:].rsplit("\n", _MOST_REMEMBERED)
         if len(lines) > _MOST_REMEMBERED or len(block) > _REMEMBERED_SIZE:
             self.forget_finished()
@@ -60,7 +60,7 @@ class Grid:
             self._top += len(lines)
 
     def forget_finished(self) -> None:
-        """Many lines have passed, so the cursor can return to none of the earlier ones."""
+        """Puts the finished lines out of the cursor's reach, as after many lines have passed."""
         self._remembered.clear()
         self._top += _OUT_OF_REACH
 
@@ -112,7 +112,7 @@ class Grid:
         self.depth = max(0, self.depth - count)
 
     def _height(self) -> int:
-        """Of the cursor's row."""
+        """Counts the terminal's rows that the cursor's row is wrapped over."""
         return (
             self.rows[self.cursor].height if self.cursor >= 0 else self.height_of(width(self._remembered[self.cursor]))
         )

@@ -8,7 +8,7 @@ from rankpump._console import screens
 from rankpump._console.arrange import Arrangement, Folded, Group, RankCount, Speaker
 from rankpump._console.destination import ConsoleOptions, Destination
 from rankpump._console.emulator import Emulator, Piece
-from rankpump._console.painter import Painter
+from rankpump._console.painters import Painter
 from rankpump._console.screen import LiveRow, Screen
 from rankpump._engine.interface import Record
 from rankpump._sinks.base import PumpAccess
@@ -27,7 +27,7 @@ _WORTH_A_WRITE = 1 << 20  # this much text is written at once, without waiting f
 
 
 class _ShownStream:
-    """On a terminal a stream comes as bytes, for its emulator. Elsewhere it comes as lines."""
+    """What is kept of one stream. On a terminal it comes as bytes, for its emulator, and elsewhere as lines."""
 
     def __init__(self, speaker: Speaker, has_stdin: bool, emulator: Emulator | None, colors: ColorState | None) -> None:
         self.speaker, self.has_stdin, self.emulator, self.colors = speaker, has_stdin, emulator, colors
@@ -39,7 +39,7 @@ class _ShownStream:
         self.withheld: list[str] = []  # the last lines that were hidden, if none has been shown since
 
 
-class LinePainter(Painter):
+class LinePainter(Painter[_ShownStream]):
     """Shows lines behind their prefixes: in colour, folded or grouped, and on a terminal with live rows."""
 
     def __init__(
@@ -59,7 +59,6 @@ class LinePainter(Painter):
         self._held_in_rows = 0  # of earlier batches; it is lost if the console is given up on
         terminal = destination.terminal
         self._screen = None if terminal is None else screens.share(destination.identity, Screen(terminal))
-        self._streams: dict[int, _ShownStream] = {}  # by tag
         self._unsettled: dict[_ShownStream, Emulator] = {}  # the streams with rows that may still change
         self._output: list[str] = []
         self._output_size = self._columns = 0
@@ -86,9 +85,6 @@ class LinePainter(Painter):
             shown.sibling, sibling.sibling = sibling, shown
         else:
             self._rank_count.add(rank.attempt)
-
-    def withdraw(self, tag: int) -> None:
-        self._streams.pop(tag, None)
 
     def begin(self) -> None:
         super().begin()
@@ -125,7 +121,7 @@ class LinePainter(Painter):
 
     def next_timeout(self) -> float | None:
         now = time.monotonic()
-        times = [self._arrangement.next_due(), self._next_frame if self._frame_is_owed else None]
+        times = [self._arrangement.next_due, self._next_frame if self._frame_is_owed else None]
         times += (emulator.next_change(self._next_frame - _FRAME_TIME) for emulator in self._unsettled.values())
         due = min((time for time in times if time is not None), default=None)
         return None if due is None else max(0.005, due - now)
@@ -252,7 +248,7 @@ class LinePainter(Painter):
         return shown.is_selected and (not shown.filter or shown.filter.wants(self._as_written(line)))
 
     def _as_written(self, line: str) -> bytes:
-        """Filters work on the rank's bytes."""
+        """Encodes a line again, since filters work on the rank's bytes."""
         return line.encode(self._encoding.removesuffix("-sig"), "ignore")
 
     def _show(self, text: str) -> None:

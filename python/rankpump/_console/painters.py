@@ -1,51 +1,63 @@
-"""The painters that need no emulator, and the choice among all painters."""
+"""Painters write a console's output from Python, where the engine cannot. These are the ones with no emulator."""
 
 import codecs
 import time
+from typing import Generic, TypeVar
 
-from rankpump._console.arrange import Folding, RankCount, Speaker
+from rankpump._console.arrange import Folded, RankCount, Speaker
 from rankpump._console.blocks import Blocks
-from rankpump._console.destination import ConsoleOptions, Destination
-from rankpump._console.line_painter import LinePainter
-from rankpump._console.painter import Painter
+from rankpump._console.destination import Destination
+from rankpump._console.writer import Writer
 from rankpump._engine.interface import Record
+from rankpump._os import threads
+from rankpump._os.host import keep_freed_memory
 from rankpump._sinks.base import PumpAccess
-from rankpump._sinks.queue import QueueSpec
+from rankpump._sinks.queue import Consumer
 from rankpump._state.rank_state import StreamFacts
 from rankpump._text.kinds import END, MESSAGE
 
-
-def choose_painter(
-    destination: Destination,
-    options: ConsoleOptions,
-    pump: PumpAccess,
-    is_labelled: bool,
-    has_color: bool,
-    spec: QueueSpec,
-) -> Painter:
-    """If `is_labelled`, the engine filters and colours the lines for it."""
-    encoding = options.selection.encoding
-    if is_labelled and options.fold:
-        return FoldPainter(destination, encoding, pump)
-    if is_labelled:
-        return GroupPainter(destination, encoding, pump, spec.spill_limit)
-    if options.raw:
-        return RawPainter(destination, encoding, pump)
-    return LinePainter(destination, options, has_color, pump, spec.spill_limit)
+_Stream = TypeVar("_Stream")
 
 
-class RawPainter(Painter):
-    """Passes output on as it comes."""
+class Painter(Consumer, Generic[_Stream]):
+    """Writes one console's output to one destination. `_Stream` is what it remembers of each stream."""
+
+    rank_with_input: tuple[int, int] | None = None
+    """An attempt and a rank's number. No filter hides that rank. The pump's loop sets it."""
 
     def __init__(self, destination: Destination, encoding: str, pump: PumpAccess) -> None:
-        super().__init__(destination, encoding, pump)
-        self._decoders: dict[int, codecs.IncrementalDecoder] = {}
+        self._destination, self._encoding = destination, encoding
+        self._writer = Writer(destination, encoding, pump.engine)
+        self._streams: dict[int, _Stream] = {}  # by tag
+        self.draws_on_terminal = destination.terminal is not None
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
-        self._decoders[stream.key] = codecs.getincrementaldecoder(self._encoding)("replace")
+        raise NotImplementedError
 
     def withdraw(self, tag: int) -> None:
-        self._decoders.pop(tag, None)
+        self._streams.pop(tag, None)
+
+    def begin(self) -> None:
+        keep_freed_memory()
+        if self._destination.descriptor is not None:
+            threads.block_io_signals()
+
+    def progress(self) -> object:
+        return self._writer.written
+
+    def give_up(self) -> int:
+        self._writer.is_cancelled = True
+        return self.undelivered_bytes
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class RawPainter(Painter[codecs.IncrementalDecoder]):
+    """Passes output on as it comes."""
+
+    def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
+        self._streams[stream.key] = codecs.getincrementaldecoder(self._encoding)("replace")
 
     def deliver(self, records: list[Record]) -> None:
         for kind, tag, _, data in records:
@@ -54,14 +66,14 @@ class RawPainter(Painter):
             elif kind == MESSAGE:
                 self._writer.write(data.decode())
             else:
-                self._writer.write(self._decoders[tag].decode(data, kind == END), as_is=True)
+                self._writer.write(self._streams[tag].decode(data, kind == END), as_is=True)
             if kind == END:
                 self.withdraw(tag)
             elif kind != MESSAGE:
                 self.undelivered_bytes -= len(data)
 
 
-class GroupPainter(Painter):
+class GroupPainter(Painter[StreamFacts]):
     """Gets lines that the engine has labelled, and writes each rank's as one block when its streams have ended."""
 
     gets_labelled_lines = True
@@ -69,13 +81,9 @@ class GroupPainter(Painter):
     def __init__(self, destination: Destination, encoding: str, pump: PumpAccess, disk_limit: int) -> None:
         super().__init__(destination, encoding, pump)
         self._blocks = Blocks(self._writer.write_bytes, disk_limit)
-        self._streams: dict[int, StreamFacts] = {}  # by tag
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
         self._streams[stream.key] = stream
-
-    def withdraw(self, tag: int) -> None:
-        self._streams.pop(tag, None)
 
     def deliver(self, records: list[Record]) -> None:
         for kind, tag, _, data in records:
@@ -91,7 +99,7 @@ class GroupPainter(Painter):
         return super().give_up() + self._blocks.held
 
 
-class FoldPainter(Painter):
+class FoldPainter(Painter[Speaker]):
     """Folds lines as bytes, for a file or a pipe. It gets them in the destination's encoding, with no prefix."""
 
     gets_labelled_lines = True
@@ -99,27 +107,23 @@ class FoldPainter(Painter):
     def __init__(self, destination: Destination, encoding: str, pump: PumpAccess) -> None:
         super().__init__(destination, encoding, pump)
         self._rank_count = RankCount(pump.table)
-        self._folding = Folding(self._show, pump.engine.new_fold(), self._rank_count.of)
-        self._speakers: dict[int, Speaker] = {}  # by tag
+        self._folding = Folded(self._writer.write, pump.engine.new_fold(), self._rank_count.of)
+        self._folding.show_encoded = self._show
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
-        self._speakers[stream.key] = Speaker(stream.rank.number, stream.name, stream.rank.attempt, prefix)
-        if stream.sibling_key not in self._speakers:
+        self._streams[stream.key] = Speaker(stream.rank.number, stream.name, stream.rank.attempt, prefix)
+        if stream.sibling_key not in self._streams:
             self._rank_count.add(stream.rank.attempt)
-
-    def withdraw(self, tag: int) -> None:
-        self._speakers.pop(tag, None)
 
     def deliver(self, records: list[Record]) -> None:
         for kind, tag, when, data in records:
             if kind == MESSAGE:
-                self._folding.release(everything=True)
-                self._writer.write(data.decode())
+                self._folding.say(data.decode())
             elif kind == END:
                 self.withdraw(tag)
             else:
-                speaker = self._speakers[tag]
-                self._folding.add(speaker, self._writer.encode(speaker.prefix(when)), data[:-1], when)
+                speaker = self._streams[tag]
+                self._folding.add_encoded(speaker, self._writer.encode(speaker.prefix(when)), data[:-1], when)
         self._folding.release(everything=False)
 
     def next_timeout(self) -> float | None:
@@ -127,7 +131,7 @@ class FoldPainter(Painter):
         return None if due is None else max(0.005, due - time.monotonic())
 
     def give_up(self) -> int:
-        return super().give_up() + self._folding.held
+        return super().give_up() + self._folding.held()
 
     def _show(self, lines: bytes) -> None:
         newline = self._destination.newline

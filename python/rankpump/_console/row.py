@@ -17,19 +17,6 @@ _narrow = set(map(chr, range(32, 127)))  # and all other characters that have be
 class Row:
     """A wide character or a tab is one cell with the text, followed by cells that are empty strings."""
 
-    __slots__ = (
-        "_cells",
-        "_shown",
-        "_start",
-        "_start_size",
-        "_styles",
-        "began",
-        "height",
-        "is_answered",
-        "is_bar",
-        "left_at",
-    )
-
     def __init__(self) -> None:
         self.is_bar = False  # it was drawn after a CR or a move
         self.is_answered = False  # it was a prompt, and the terminal has echoed it as a line; any thread may set this
@@ -49,7 +36,7 @@ class Row:
         return self._start_size + len(self._cells)
 
     def has_text(self) -> bool:
-        """Apart from spaces."""
+        """Says whether it has anything but spaces."""
         return bool(self._start) or self._cells.count(" ") < len(self._cells)
 
     def has_colors(self) -> bool:
@@ -59,7 +46,7 @@ class Row:
         return "".join(self._start) + self.end_of_line()
 
     def end_of_line(self) -> str:
-        """Its cells, which is all of a row that a terminal has room for."""
+        """Renders its cells, which are all of a row that a terminal has room for."""
         if self._shown is None:
             self._shown = _render(self._cells, self._styles)
         return self._shown
@@ -85,7 +72,7 @@ class Row:
         return end - self._freeze(end - _KEPT_COLUMNS) if end > MOST_COLUMNS else end
 
     def erase(self, start: int, stop: int | None) -> None:
-        """With no `stop`, to the row's end."""
+        """Blanks these columns. With no `stop`, it erases to the row's end."""
         if not start:
             self._start, self._start_size = [], 0
         stop = len(self._cells) if stop is None else min(stop, len(self._cells))

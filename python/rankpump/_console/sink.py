@@ -70,6 +70,9 @@ class Console(QueuedSink):
         self._destinations: list[Destination] = []
         self._channels: dict[str, Channel] = {}  # by stream; two that lead to one place share a channel
 
+    def __repr__(self) -> str:
+        return "Console()"
+
     def _open(self) -> Outlet:
         self._options.follows_prompts = self._pump.follows_prompts and not self._options.raw
         files = {name: getattr(sys, name) if file is None else file for name, file in self._files.items()}

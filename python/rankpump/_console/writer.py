@@ -14,7 +14,7 @@ from rankpump._util import checks
 
 
 class Writer:
-    """It takes text. If a rank's bytes were decoded with `errors`, a binary destination gets them back unchanged."""
+    """Writes a console's output. A binary destination gets back the bad bytes of text decoded with `errors`."""
 
     def __init__(self, destination: Destination, source_encoding: str, engine: TextHelpers) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
@@ -28,7 +28,7 @@ class Writer:
 
     @functools.cached_property
     def _turn(self) -> contextlib.AbstractContextManager[object]:
-        """It is looked up on the thread that writes, since that takes a lock which Ctrl-C must not leave held."""
+        """The destination's lock. The writing thread looks it up, since Ctrl-C must not interrupt that."""
         return turn_for(self._destination.identity)
 
     def write(self, text: str, as_is: bool = False) -> None:
@@ -52,7 +52,7 @@ class Writer:
                 written, self.written = written + count, self.written + count
 
     def write_if_ready(self, text: str) -> None:
-        """Even after it is cancelled, for a few bytes that tidy a terminal. It waits 0.1 s at most for room."""
+        """Writes a few bytes that tidy a terminal, even after a cancel. It waits 0.1 s at most for room."""
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
                 parts = [memoryview(text.encode())]

@@ -10,10 +10,8 @@ from rankpump._text.plain import as_text, strip_controls
 
 _MOST_ERRORS = 20  # how far back in a stream it looks
 _FEW_LINES = 30  # more after a caught error show that the rank went on; exit handlers, such as wandb's, print fewer
-_LINES_BEFORE_AN_ABORT, _LAST_LINES = (
-    10,
-    3,
-)  # searched for a peer's peer_failure, since some libraries print it and just exit
+# These lines are searched for words about a lost peer, since some libraries print those and just exit.
+_LINES_BEFORE_AN_ABORT, _LAST_LINES = 10, 3
 # A stream was written until the rank's end if no other was written this much later, and the exit came this soon.
 _OTHER_STREAM_MARGIN, _LONGEST_EXIT = 1.0, 30.0
 _LONGEST_MESSAGE = 4000  # in characters; the frames that torch puts after the words are not searched
@@ -70,9 +68,8 @@ def _read_stream(output: Output, rank: Evidence, is_recent: bool) -> Ending:
 
 def _choose(errors: list[PrintedError], line_count: int, rank: Evidence, is_recent: bool) -> PrintedError | None:
     """`errors` has the last first. A fatal traceback wins over what follows it, such as a crash on the way out."""
-    script_ran_on = (
-        is_exiting(rank.stack) is False
-    )  # a later stack is still inside the script, so its tracebacks were caught
+    # If a later stack is still inside the script, its tracebacks were caught.
+    script_ran_on = is_exiting(rank.stack) is False
     other_lines, limit = 0, line_count  # those after this error that belong to no error
     fitting: list[PrintedError] = []
     for error in errors:
@@ -105,7 +102,7 @@ def _fits(error: PrintedError, rank: Evidence, is_last_word: bool) -> bool:
 
 
 def _has_crashed(rank: Evidence) -> bool:
-    """On Windows the code is then that of the exception, such as 0xC0000005."""
+    """Says whether a signal ended it, or on Windows an exception, whose code is such as 0xC0000005."""
     return not rank.stopped and (bool(rank.signal) or not 0 <= (rank.returncode or 0) < 1 << 31)
 
 

@@ -74,7 +74,7 @@ _PART_OF_JULIA = re.compile(r"\s|Stacktrace:|caused by: |in expression starting 
 
 
 def errors_in(text: str, lines: list[str]) -> Iterator[PrintedError]:
-    """The last comes first. `lines` is `text`, split at its newlines."""
+    """Yields the errors, the last one first. `lines` is `text`, split at its newlines."""
     starts, end = _find_starts(text, lines), len(lines)
     if not starts and (error := _read_syntax_error(lines)):
         yield error
@@ -119,7 +119,7 @@ def _find_starts(text: str, lines: list[str]) -> list[_Start]:
 
 
 def _is_quoted(lines: list[str], index: int) -> bool:
-    """The mark is in a line of source code, in one exception of an exception group, or in an exception's message."""
+    """Says whether the mark is inside source code, one exception of a group, or an exception's message."""
     before, line = (_TORCH_PREFIX.sub("", text[:200], count=1) for text in (lines[index - 1], lines[index]))
     is_message = index > 0 and before.startswith("  ") and _NAMED_ERROR.match(line)
     return bool(is_message) or (line.startswith("    ") and "%|" not in line)
@@ -129,13 +129,13 @@ def _is_quoted(lines: list[str], index: int) -> bool:
 
 
 def _is_linked(lines: list[str], start: int) -> bool:
-    """The traceback that begins at this line continues the one before."""
+    """Says whether the traceback that begins at this line continues the one before."""
     before = lines[max(0, start - 2) : start]
     return _is_nested(lines, start) or any(line.rstrip().endswith(_CHAIN_LINKS) for line in before)
 
 
 def _is_nested(lines: list[str], start: int) -> bool:
-    """It is part of the message before it. That is how torch passes on the error of a worker process."""
+    """Says whether a traceback is inside the message before it, as when torch passes on a worker's error."""
     return f"Original {_TRACEBACK}" in lines[start] or lines[start - 1].endswith("with the following error:")
 
 
@@ -204,7 +204,7 @@ def _end_of_traceback(piece: list[str], message_at: int) -> int:
 
 
 def _end_of_message(piece: list[str], second_line: int) -> int:
-    """Nothing marks the end of a message. It goes on until a line looks like a log's, or repeats but for numbers."""
+    """Guesses where a message ends: at a line that looks like a log's, or that repeats but for its numbers."""
     end, plain_lines = min(second_line, len(piece)), 0
     certain_end = end  # after the lines that are known to be part of a message; it is used if the rest never ends
     for index in range(second_line, len(piece)):
@@ -223,7 +223,7 @@ def _end_of_message(piece: list[str], second_line: int) -> int:
 
 
 def _read_syntax_error(lines: list[str]) -> PrintedError | None:
-    """One in the script itself comes without a traceback."""
+    """Reads a syntax error in the script itself, which comes without a traceback."""
     for start in range(max(0, len(lines) - 8), len(lines)):
         if lines[start].startswith('  File "'):
             piece = lines[start : start + 5]
@@ -302,12 +302,12 @@ def _end_of_run(piece: list[str], belongs: Callable[[str], object]) -> int:
 
 
 def _can_lead_to(first: PrintedError, second: PrintedError) -> bool:
-    """A process that has printed more after a dump that is not fatal has outlived it."""
+    """Says whether the second may be the first one's effect. A dump that is not fatal has been outlived."""
     return "traceback" not in (first.kind, second.kind) and (first.looks_fatal or first.kind != "dump")
 
 
 def _joined(first: PrintedError, second: PrintedError) -> PrintedError:
-    """Such as a C++ `terminate` and the dump of its abort, or a thread's panic and that of the thread that joins it."""
+    """Makes one error of two, such as a C++ `terminate` and its abort's dump, or a panic that is passed on."""
     return first._replace(
         end=second.end,
         lines=[*first.lines, "", *second.lines],

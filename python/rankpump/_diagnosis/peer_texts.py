@@ -75,9 +75,4 @@ def peer_failure_in(message: str) -> PeerFailure | None:
 
 def _has(patterns: tuple[str, ...], message: str) -> bool:
     # One search for each is several times faster than one for all, since each begins with plain text.
-    return any(pattern.search(message) for pattern in _compiled(patterns))
-
-
-@functools.cache
-def _compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
-    return list(map(re.compile, patterns))
+    return any(re.search(pattern, message) for pattern in patterns)

@@ -43,7 +43,7 @@ def whole_last_lines(tail: bytes, rows: int = QUOTED_ROWS) -> list[str]:
 
 
 def last_line_of_each(ranks: list[Evidence]) -> list[str]:
-    """Ranks with the same last line are grouped, the smallest set first: the odd one out is the one to look at."""
+    """Groups ranks by their last line. The smallest group comes first, as the one to look at."""
     by_line: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
         names = (name for name, _ in sorted(rank.receipts().items(), key=lambda named: named[1].idle))

@@ -100,7 +100,7 @@ def _failure(rank: Evidence, verdict: Verdict) -> list[str]:
 
 
 def _has_left_a_debugger(rank: Evidence) -> bool:
-    """From Python 3.14 on, pdb asks a question and exits, in place of raising `BdbQuit`."""
+    """Says whether it quit in pdb. From Python 3.14 on, pdb asks a question and raises no `BdbQuit`."""
     if error := rank.ending.error:
         return bool(re.match(r"(bdb\.)?BdbQuit\b", error.summary))
     return b"Quitting pdb will kill the process" in rank.tail_before_stop("stdout")[-_PDB_QUESTION_SIZE:]
@@ -156,7 +156,7 @@ def _victims(verdict: Verdict) -> list[str]:
 
 
 def _stacks(ranks: list[Evidence], is_hang: bool) -> list[str]:
-    """That a rank has no stack because it is no Python program is worth saying only in a hang."""
+    """Shows the stacks that were taken. That a rank is no Python program is said only in a hang."""
     taken = {rank.rank: rank.stack for rank in ranks if rank.stack.was_asked_for}
     shown = {number: stack for number, stack in taken.items() if is_hang or stack.why_none != stacks.NO_PYTHON}
     return stacks.show_grouped(shown, _MOST_OF_A_KIND)
@@ -179,7 +179,7 @@ def _others(ranks: list[Evidence], featured: Evidence | None) -> list[str]:
 
 
 def _kind_of_trouble(rank: Evidence) -> object:
-    """It is equal for ranks that ended alike, with errors that differ in nothing but numbers."""
+    """Gives a key that is equal for ranks that ended alike, with errors that differ only in numbers."""
     error = rank.ending.error
     return rank.returncode if rank.has_failed else _fate(rank), error and (mask_numbers(error.summary), _place(error))
 
@@ -210,7 +210,7 @@ def _trouble(alike: list[Evidence], featured: Evidence | None) -> list[str]:
 
 
 def _fate(rank: Evidence) -> str:
-    """Of a rank that has not failed by itself."""
+    """Says what became of a rank that has not failed by itself."""
     if rank.is_running:
         return _RUNNING
     if rank.stopped:

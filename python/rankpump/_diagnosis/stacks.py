@@ -70,7 +70,7 @@ def show(stack: Stack, most_frames: int | None = None, with_threads: bool = True
 
 
 def from_py_spy(output: str) -> Stack | None:
-    """From `py-spy dump --json`. With several processes in it, it takes the last, which is the deepest."""
+    """Reads the output of `py-spy dump --json`. Of several processes it takes the last, which is the deepest."""
     try:
         threads = [thread for thread in json.loads(output) if thread["frames"]]
         threads = [thread for thread in threads if thread["pid"] == threads[-1]["pid"]]
@@ -91,14 +91,14 @@ def _py_spy_frame(frame: Mapping[str, str]) -> Frame:
 
 
 def from_output(data: bytes) -> Stack | None:
-    """From the dump that SIGABRT makes Python print. A rank that lost a peer first prints a traceback instead."""
+    """Reads the dump that SIGABRT makes Python print, or the traceback of a rank that lost a peer before."""
     text = as_text(data)
     errors = (error for error in errors_in(text, text.split("\n")) if error.looks_fatal)
     return next(filter(None, map(_first_stack_in, errors)), None)
 
 
 def _first_stack_in(error: PrintedError) -> Stack | None:
-    """In a chain of tracebacks, the first says where the rank was. The later ones were raised while handling it."""
+    """Reads an error's stack. In a chain of tracebacks that is the first: the others came while handling it."""
     if error.kind != "traceback":
         return from_error(error.kind, error.lines)
     first = itertools.takewhile(lambda line: line.startswith(" "), error.lines[1:])
@@ -118,7 +118,7 @@ def from_error(kind: str, lines: Iterable[str]) -> Stack | None:
 
 
 def _from_threads(threads: list[tuple[str, list[Frame]]]) -> Stack | None:
-    """The main thread comes last, and each thread's innermost frame first."""
+    """Makes a stack. In `threads` the main one comes last, and each one's innermost frame first."""
     if not threads:
         return None
     *others, (_, main) = (
@@ -141,7 +141,7 @@ def _place_in(frames: Frames) -> int:
 
 
 def _show_frames(frames: Frames, most: int | None, source: str) -> list[str]:
-    """Past `most` frames the middle goes, but never the frame that is marked."""
+    """Lists the frames. Past `most` of them the middle goes, but never the frame that is marked."""
     place, lines, left_out = _place_in(frames), [], 0
     for index, (file, line, function) in enumerate(frames):
         if most and most // 4 <= index < len(frames) - (most - most // 4) and index != place:
@@ -161,7 +161,7 @@ def name_place(stack: Stack) -> str:
 
 
 def show_grouped(stacks: Mapping[int, Stack], most_groups: int) -> list[str]:
-    """Ranks that wait for no other come first, the smallest set first, since the others are waiting for those."""
+    """Shows equal stacks once. Ranks that wait for no other come first, since the rest are waiting for them."""
     groups: dict[Frames, list[int]] = defaultdict(list)
     without: dict[str, list[int]] = defaultdict(list)
     for rank, stack in stacks.items():

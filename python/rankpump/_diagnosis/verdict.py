@@ -32,13 +32,13 @@ def _was_uncaught(rank: Evidence) -> bool:
 
 
 def _were_told_to_end(first: Evidence, failed: list[Evidence]) -> bool:
-    """Several ranks got the same request from outside, as from Ctrl-C or a scheduler. That is no rank's fault."""
+    """Says whether several ranks died of one request from outside, such as Ctrl-C. That is no rank's fault."""
     alike = [rank for rank in failed if rank.returncode == first.returncode]
     return first.signal in _REQUESTS_TO_END and len(alike) > 1
 
 
 def _likely_cause(suspects: list[Evidence], has_hung: bool, has_other_nodes: bool, size: int) -> Evidence | None:
-    """Of ranks that never failed: the only one, or the only one that was not waiting for the others."""
+    """Picks among ranks that never failed: the only one, or the only one that was not waiting for the others."""
     not_waiting = [rank for rank in suspects if not waits_in(rank.stack)]
     if has_other_nodes:
         # The others here may be waiting for a rank elsewhere, so only a stack can speak against this one.

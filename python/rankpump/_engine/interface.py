@@ -133,7 +133,7 @@ class TextHelpers(Protocol):
 
 
 class Engine(TextHelpers, Protocol):
-    """Every `file` comes from `hand_over`, and belongs to the engine from the call on."""
+    """An engine's calls. Every `file` comes from `hand_over`, and belongs to the engine from the call on."""
 
     def open_queue(
         self,
@@ -180,11 +180,11 @@ class Engine(TextHelpers, Protocol):
     def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
         """Starts processes on Linux, each in a session of its own, with pipes, and watches their exits.
 
-        It stops at the first error, which is a `NotImplementedError` if this system must use `Popen`.
+        It stops at the first error, which is a `NotImplementedError` if the caller must use `Popen`.
         """
 
     def allow_long_pauses(self) -> None:
-        """No sink needs low latency, so small and frequent writes may stay in their pipes for 40 ms and not just 4."""
+        """Lets small and frequent writes stay in their pipes for 40 ms, not 4. It is for sinks that can wait."""
 
     def watch(self, process: int, pid: int) -> bool:
         """Reports the exit under the number `process`, without reaping. False if the system refuses."""
@@ -212,7 +212,7 @@ class Engine(TextHelpers, Protocol):
         """
 
     def take_mishaps(self, queue: int) -> list[Mishap]:
-        """Those of a writer that keeps trying, since the last call. An event says when there are some."""
+        """Gives what has befallen a queue's files since the last call. An event says when there is something."""
 
     def put(self, queue: int, message: bytes, line_break: bytes) -> None:
         """Queues a message, which is never dropped. `line_break` goes first if the bytes before it end mid-line."""
@@ -242,7 +242,7 @@ class Extension(Protocol):
     VERSION: str
 
     def Engine(self, max_line: int, spill_folder: str, thread_reader: bool, now: float) -> Engine:
-        """`now` is the facade's `unix_time`, which the times of reads go on from."""
+        """Starts an engine. `now` is the facade's `unix_time`, which the times of reads go on from."""
 
     def Turn(self, destination: str) -> AbstractContextManager[object]: ...
 
@@ -252,7 +252,7 @@ _ADVICE = "reinstall rankpump, or choose the Python engine with RANKPUMP_ENGINE=
 
 
 def load_extension() -> Extension | None:
-    """None if this installation has none. A broken or stale one is an error."""
+    """Imports the Rust engine. None if this installation has none; a broken or stale one is an error."""
     try:
         extension = __import__(_NAME, fromlist=["VERSION"])
     except ImportError as error:

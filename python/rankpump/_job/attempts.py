@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable, Iterator
 
 from rankpump._job.inherited_input import InheritedInput
+from rankpump._launch.commands import StartRequest
 from rankpump._launch.local import Launcher
-from rankpump._launch.request import StartRequest
 from rankpump._model.errors import KeywordError
 from rankpump._os import cgroup, signals
 from rankpump._os.threads import Cpus, Parker, Reply
@@ -143,7 +143,8 @@ class Attempts:
     def ranks_suspended(self) -> Iterator[None]:
         try:
             self._is_suspended = True
-            self._parts.loop.run(self._await_ranks_in_mid_start())
+            being_added = self._parts.intake.being_added
+            self._parts.loop.wait_until(lambda: not (self._is_mid_start or being_added), Deadline(_START_PATIENCE))
             # Not by SIGTSTP: the kernel drops that for a group in a session of its own.
             self._parts.loop.run(self._parts.signaller.signal_sessions(signals.STOP))
             self.launcher.flush_signals()
@@ -152,6 +153,3 @@ class Attempts:
             self._is_suspended = False
             self._resumed.unpark()
             self._parts.loop.run(self._parts.signaller.signal_sessions(signals.CONTINUE))
-
-    def _await_ranks_in_mid_start(self) -> Steps[None]:
-        yield Until(lambda: not (self._is_mid_start or self._parts.intake.being_added), Deadline(_START_PATIENCE))

@@ -61,7 +61,7 @@ class Driver:
         raise NotInitializedError("the job was stopped while its ranks were starting")
 
     def give_up(self, run: RunRequest, signal: int | None) -> Steps[None]:
-        """The caller of `reconfigure` has been interrupted. If its ranks are not ready yet, they are stopped."""
+        """Stops a run's ranks if they are not ready yet. It is for a `reconfigure` that has been interrupted."""
         if run is self._run and not (run.was_ready or run.is_over):
             if signal:
                 self._table.record_signal(signal)
@@ -69,7 +69,7 @@ class Driver:
             yield Until(lambda: run.is_over or self._state.phase == "restarting")
 
     def run_once(self, run: RunRequest) -> Steps[Attempt]:
-        """The only run of a job, to its end. Unlike in `reconfigure`, a start that is not ready uses up a restart."""
+        """Runs a job's only run to its end. Unlike in `reconfigure`, a start that is not ready uses up a restart."""
         self._begin(run, "run once")
         return (yield from self.finish(NEVER))
 
@@ -91,11 +91,11 @@ class Driver:
             raise NotInitializedError("the job is not initialized: a call of reconfigure() must succeed first")
 
     def has_no_ranks(self) -> bool:
-        """None runs, none has descendants that a stop waits for, and none is on its way."""
+        """Says whether no rank runs, has descendants that a stop waits for, or is on its way."""
         return not self._table.expects_ranks and bool(self._waiters.have_ended(self._table.attempt)())
 
     def was_ready(self) -> bool:
-        """The present attempt has been ready. Unlike `size`, this outlasts the close."""
+        """Says whether the present attempt has been ready. Unlike `size`, this outlasts the close."""
         return self._state.is_initialized
 
     def halt(self, kill_after: Timeout) -> None:
@@ -110,7 +110,7 @@ class Driver:
             yield from self._stopper.wait(self._table.ranks(), kill_after)
 
     def stop_for_signal(self, number: int, must_wait: bool = True) -> Steps[None]:
-        """The signal has come from outside."""
+        """Records a signal from outside, and stops the run."""
         self._table.record_signal(number)
         yield from self.stop(..., must_wait)
 
@@ -220,10 +220,12 @@ class Driver:
 
     def _watch_for_silence(self, attempt: Attempt) -> None:
         if self._options.warn_silent or self._options.hang_timeout:
-            from rankpump._job.silence import SilenceWatch  # deferred: it needs the diagnosis
+            from rankpump._job import silence  # deferred: it needs the diagnosis
 
-            watch = SilenceWatch(self._loop, self._sinks, self._options.warn_silent, self._options.hang_timeout)
-            self._loop.run_in_background(watch.watch(attempt, self._on_hang))
+            if limit := self._options.warn_silent:
+                self._loop.run_in_background(silence.warn_of_silence(self._loop, self._sinks, attempt, limit))
+            if limit := self._options.hang_timeout:
+                self._loop.run_in_background(silence.await_hang(self._sinks, attempt, limit, self._on_hang))
 
     def _record_error(self, error: BaseException | None) -> None:
         if error:
@@ -272,7 +274,7 @@ class Driver:
             self._check_for_last_exit()
 
     def _await_end(self, run: RunRequest, has_limit: bool) -> Steps[None]:
-        """A failed start has a limit, so that its error comes out even if a stuck sink keeps a rank from ending."""
+        """Waits for the ranks' end. After a failed start that has a limit, so that a stuck sink hides no error."""
         yield Until(lambda: not self._inquiry or self._inquiry.is_done)
         if has_limit:
             yield from self._stopper.wait(self._table.ranks(), self._kill_after)
@@ -297,7 +299,7 @@ class Driver:
 
 
 def _name_the_cause(error: HandshakeError, diagnosis: Diagnosis) -> None:
-    """The error is from the moment when the first rank ended. Its cause may have shown only since then."""
+    """Adds the report to the error, which was made when the first rank ended and before its cause showed."""
     if diagnosis.verdict.victims or (diagnosis.culprit and diagnosis.culprit.ending.error):
         headline = next(line for line in reversed(str(error).splitlines()) if not line.startswith(" "))
         error.args = (f"{diagnosis.report()}\n{headline}",)

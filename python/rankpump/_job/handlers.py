@@ -35,7 +35,7 @@ class Handlers:
             signal.signal(number, self._handle)
 
     def run_due_action(self) -> None:
-        """If a signal has stopped the job and the ranks have ended, the signal's earlier action follows now."""
+        """Runs the earlier action of the signal that stopped the job, if the ranks have ended by now."""
         if threading.current_thread() is not threading.main_thread() or self._loop.is_forked:
             return
         is_due = self._pending and (self._loop.crash or self._loop.call(self._cancel_resending))
@@ -86,7 +86,7 @@ class Handlers:
         return question.answers
 
     def _cancel_resending(self) -> bool:
-        """On the loop, so that the signal has either been sent again or never will be. False while ranks still run."""
+        """Keeps the signal from being sent again. It runs on the loop, and returns False while ranks still run."""
         if self._resending and self._driver.has_no_ranks():
             self._resending.is_cancelled = True
             return True

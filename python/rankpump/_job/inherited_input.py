@@ -8,7 +8,7 @@ from rankpump._os.descriptors import ReadWatch, unread_bytes
 
 
 class InheritedInput:
-    """Nothing is taken from it unless that rank reads. So a shell's `while read` loop around the command works."""
+    """Keeps track of that input. It reads none itself, so a shell's `while read` loop around the command works."""
 
     def __init__(self, warn: Callable[[str], None], may_restart: bool) -> None:
         self._warn = warn
@@ -31,7 +31,7 @@ class InheritedInput:
         return not is_rank_0_elsewhere
 
     def why_no_restart(self) -> str | None:
-        """With only the rest of its input, a restart could succeed without doing the job."""
+        """Gives a reason if rank 0 has used up input, since a restart could succeed without doing the job."""
         if self._reads and self._reads.has_been_read():
             return "rank 0 has read from stdin, and a pipe cannot be read again: give a file, or --stdin none"
         return None

@@ -6,17 +6,14 @@ peers fail first, and it would be terminated before it has printed its error.
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from rankpump._diagnosis.diagnosis import examine
+from rankpump._job.states import Occasion
 from rankpump._pump.stopping import mark_stopped
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
 from rankpump._util.waiting import Deadline, Steps, Until
-
-if TYPE_CHECKING:
-    from rankpump._job.stack_taking import Occasion
 
 Stop = Callable[[list[RankState]], Steps[None]]
 """Begins to stop these ranks, and returns when they have been asked."""
@@ -55,7 +52,7 @@ def _until_read(rank: RankState) -> Steps[None]:
     yield Until(lambda: not rank.open_stream_keys(), Deadline((rank.exited_at or 0) + lag - time.monotonic()))
 
 
-def record_stacks(loop: PumpLoop, attempt: Attempt, occasion: "Occasion", stop: Stop) -> Steps[None]:
+def record_stacks(loop: PumpLoop, attempt: Attempt, occasion: Occasion, stop: Stop) -> Steps[None]:
     """The ranks that still run count as stopped from now on, though the stop follows only after this."""
     if ranks := mark_stopped(list(attempt.ranks.values())):
         from rankpump._job import stack_taking  # deferred: it is slow to import, and most failures need no stacks

@@ -14,17 +14,17 @@ from rankpump._job.supervisor import Supervisor, listed_sinks
 from rankpump._launch.options import Args, Env, checked_size
 from rankpump._model.sink import Sink
 from rankpump._os import signals
+from rankpump._pump.assembly import PumpOwner
 from rankpump._pump.grace import GRACE
 from rankpump._pump.stopping import checked_timeout
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._sinks.handshake import Handshake
 from rankpump._sinks.handshake_wait import Marker
-from rankpump._state.rank_state import Stream
 from rankpump._util import checks
 from rankpump._util.waiting import NEVER, Deadline
 
 
-class Job:
+class Job(PumpOwner):
     """A set of ranks that you can replace with another set, of any size, while the sinks stay open.
 
     It starts nothing until you call `reconfigure`. It takes the same keywords as `run`: see `help(rankpump.run)`. Any
@@ -110,22 +110,6 @@ class Job:
             return self._parts.loop.wait("wait", self._supervisor.wait(Deadline(timeout)))
         finally:
             self._supervisor.run_due_signal_action()
-
-    def flush(self, timeout: float | None = None) -> None:
-        """Returns when all that the ranks wrote before this call has reached the sinks.
-
-        Raises `TimeoutError` if `timeout` runs out.
-
-        A sink of lines still holds back a line that has no ending yet.
-        """
-        self._parts.flush(timeout)
-
-    def say(self, text: str, stream: Stream = "stderr") -> None:
-        """Shows a line of the launcher's own on the consoles: whole, with no prefix, after all that was read so far.
-
-        A `LogDir` records it too. It does not wait for the line to be written.
-        """
-        self._parts.say(text, stream)
 
     def stop(self, timeout: float | EllipsisType | None = ..., *, wait: bool = True) -> None:
         """Asks the ranks to end, and kills those that are left after `timeout` seconds, by default `stop_timeout`.

@@ -37,7 +37,7 @@ class _Prompt(NamedTuple):
 
 
 class Prompts:
-    """All but `choose_reader` runs on the loop."""
+    """Follows the ranks' prompts. All but `choose_reader` runs on the loop."""
 
     def __init__(self, loop: PumpLoop, table: RankTable) -> None:
         self._loop, self._table = loop, table
@@ -52,14 +52,14 @@ class Prompts:
         loop.run_in_background(self._watch())
 
     def choose_reader(self, line: bytes, is_typed: bool) -> RankInput | None:
-        """On the thread that forwards. It blocks until a rank is to get the line, and gives None if the pump closes."""
+        """Waits, on the thread that forwards, until a rank is to get the line. None if the pump closes."""
         return self._loop.run(self._await_reader(line, is_typed))
 
     def _forget_streams(self, event: AttemptReplaced) -> None:
         self._offsets_at_answer, self._false_alarms = {}, set()
 
     def _watch(self) -> Steps[None]:
-        """The engines give no event for an unfinished line, so it looks at the end of each stream in turn."""
+        """Looks at the end of each stream in turn, since the engines give no event for an unfinished line."""
         while (yield Until(lambda: self._table.open_streams and not self._loop.is_closing)):
             self._look()
             yield from pause(_CHECK + _CHECK_FOR_A_RANK * len(self._table.attempt.unended))
@@ -104,7 +104,7 @@ class Prompts:
         self._loop.publish(InputMoved(shown))
 
     def _await_reader(self, line: bytes, is_typed: bool) -> Steps[RankInput | None]:
-        """Without a prompt, the line goes to the rank that had the last, since a program may read several."""
+        """Finds the line's reader. Without a prompt it is the last one, since a program may read several lines."""
 
         def is_asked() -> bool:
             return self._loop.is_closing or bool(self._open_prompt and self._open_prompt.rank.is_running)

@@ -18,52 +18,47 @@ _SHORTEST_CHECK, _LONGEST_CHECK = 0.05, 1.0
 _LATE_IF_SUSPENDED = 1.0  # a check that is this late shows that the launcher was suspended, and its ranks with it
 
 
-class SilenceWatch:
-    def __init__(self, loop: PumpLoop, sinks: SinkSet, warn_after: float | None, hang_after: float | None) -> None:
-        self._loop, self._sinks, self._warn_after, self._hang_after = loop, sinks, warn_after, hang_after
+def await_hang(sinks: SinkSet, attempt: Attempt, limit: float, on_hang: Callable[[float], None]) -> Steps[None]:
+    """Calls `on_hang` once no rank has printed for `limit` seconds."""
+    clock, quiet_since = _Clock(sinks, limit), time.monotonic()
+    while attempt.running_processes:
+        yield from clock.pause(quiet_since + limit - time.monotonic())
+        # Until the limit could have run out, there is no need to look at every stream.
+        if (now := time.monotonic()) >= quiet_since + limit:
+            quiet_since = now - clock.silence(min(_activity(rank)[1] for rank in attempt.ranks.values()))
+            if now >= quiet_since + limit and attempt.running_processes:
+                on_hang(limit)
+                return
 
-    def watch(self, attempt: Attempt, on_hang: Callable[[float], None]) -> Steps[None]:
-        if self._warn_after:
-            self._loop.run_in_background(self._warn_of_silence(attempt, self._warn_after))
-        if limit := self._hang_after:
-            clock, quiet_since = _Clock(self._sinks, limit), time.monotonic()
-            while attempt.running_processes:
-                yield from clock.pause(quiet_since + limit - time.monotonic())
-                # Until the limit could have run out, there is no need to look at every stream.
-                if (now := time.monotonic()) >= quiet_since + limit:
-                    quiet_since = now - clock.silence(min(_activity(rank)[1] for rank in attempt.ranks.values()))
-                    if now >= quiet_since + limit and attempt.running_processes:
-                        return on_hang(limit)
-        return None
 
-    def _warn_of_silence(self, attempt: Attempt, limit: float) -> Steps[None]:
-        clock = _Clock(self._sinks, limit)
-        warned_at: dict[RankState, int] = {}  # the bytes read at each warning, so that one silence gets one warning
-        all_warned_at = 0
-        while _running(attempt):
-            yield from clock.pause(limit / 4)
-            # Many jobs print on one rank only, so a rank that has never printed is not accused of silence.
-            activity = {rank: found for rank in _running(attempt) if (found := _activity(rank))[0]}
-            silences = {rank: clock.silence(idle) for rank, (_, idle) in activity.items()}
-            if not (silences and attempt.has_started):
-                continue
-            # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
-            # by which of them crosses the limit first.
-            if min(silences.values()) < limit / 2:
-                unwarned = {rank: idle for rank, idle in silences.items() if warned_at.get(rank) != activity[rank][0]}
-                if silent := _due_for_warning(unwarned, limit):
-                    warned_at.update((rank, activity[rank][0]) for rank in silent)
-                    who = name_ranks(rank.number for rank in silent)
-                    self._loop.warn("\n".join([f"{who}: silent for {limit:g} s while others print", *_quotes(silent)]))
-            elif min(silences.values()) >= limit and all_warned_at != (total := _bytes_read(attempt)):
-                all_warned_at, quotes = total, _quotes(list(silences))
-                taken = yield from stack_taking.take(self._loop, _running(attempt))
-                shown = (f"  {line}" for line in show_grouped(taken, _MOST_QUOTED))
-                self._loop.warn("\n".join([f"all running ranks have been silent for {limit:g} s", *quotes, *shown]))
+def warn_of_silence(loop: PumpLoop, sinks: SinkSet, attempt: Attempt, limit: float) -> Steps[None]:
+    clock = _Clock(sinks, limit)
+    warned_at: dict[RankState, int] = {}  # the bytes read at each warning, so that one silence gets one warning
+    all_warned_at = 0
+    while _running(attempt):
+        yield from clock.pause(limit / 4)
+        # Many jobs print on one rank only, so a rank that has never printed is not accused of silence.
+        activity = {rank: found for rank in _running(attempt) if (found := _activity(rank))[0]}
+        silences = {rank: clock.silence(idle) for rank, (_, idle) in activity.items()}
+        if not (silences and attempt.has_started):
+            continue
+        # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
+        # by which of them crosses the limit first.
+        if min(silences.values()) < limit / 2:
+            unwarned = {rank: idle for rank, idle in silences.items() if warned_at.get(rank) != activity[rank][0]}
+            if silent := _due_for_warning(unwarned, limit):
+                warned_at.update((rank, activity[rank][0]) for rank in silent)
+                who = name_ranks(rank.number for rank in silent)
+                loop.warn("\n".join([f"{who}: silent for {limit:g} s while others print", *_quotes(silent)]))
+        elif min(silences.values()) >= limit and all_warned_at != (total := _bytes_read(attempt)):
+            all_warned_at, quotes = total, _quotes(list(silences))
+            taken = yield from stack_taking.take(loop, _running(attempt))
+            shown = (f"  {line}" for line in show_grouped(taken, _MOST_QUOTED))
+            loop.warn("\n".join([f"all running ranks have been silent for {limit:g} s", *quotes, *shown]))
 
 
 class _Clock:
-    """Time counts as silence only while the ranks can print: not while a sink pauses them, or they are suspended."""
+    """Measures silence, without the times when ranks cannot print: a sink pauses them, or they are suspended."""
 
     def __init__(self, sinks: SinkSet, limit: float) -> None:
         self._sinks, self._excused_until = sinks, 0.0

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from typing import Literal
 
 from rankpump._diagnosis import stacks
+from rankpump._job.states import Occasion
 from rankpump._launch import pythons
 from rankpump._launch.pythons import Python, Target
 from rankpump._launch.remote_rank import RemoteRank
@@ -17,9 +17,6 @@ from rankpump._state.rank_state import RankState
 from rankpump._text.plain import strip_controls
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Deadline, Steps, Until
-
-Occasion = Literal["going on", "stopping", "hung"]
-"""What the job is doing. Only a hung one's ranks may be aborted, and a stop that is due must not wait long."""
 
 _SPYING_TIME: dict[Occasion, float] = {"going on": 10.0, "stopping": 1.5, "hung": 10.0}
 _ABORTING_TIME = 5.0
@@ -37,7 +34,7 @@ def describe(loop: PumpLoop, ranks: list[RankState]) -> Steps[str]:
 
 
 def take(loop: PumpLoop, ranks: list[RankState]) -> Steps[dict[int, Stack]]:
-    """By rank number. The ranks go on running, and a stack that could not be taken says why."""
+    """Takes stacks by rank number, and leaves the ranks running. One that could not be taken says why."""
     return (yield from _take(loop, {rank.number: rank for rank in ranks}, "going on"))[0]
 
 
@@ -66,7 +63,7 @@ def record(
 def _take(
     loop: PumpLoop, ranks: dict[int, RankState], occasion: Occasion
 ) -> Steps[tuple[dict[int, Stack], dict[int, Python]]]:
-    """By rank number: each stack, or why there is none; and the Pythons of which py-spy could take none."""
+    """Gives each stack or why there is none, and the Pythons that py-spy failed on. Both are by rank number."""
     if not HAS_POSIX_SHELL:
         why = "rankpump takes no stacks on Windows: run `py-spy dump --pid PID` while the job runs"
         return {number: Stack(why_none=why) for number in ranks if occasion != "stopping"}, {}

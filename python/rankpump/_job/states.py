@@ -21,6 +21,10 @@ Inquiry = Literal["stop once the cause is known", "take stacks and stop"]
 Action = Activity | Inquiry | Literal["stop ranks", "next attempt", "report ready", "report restart", "report end"]
 
 
+Occasion = Literal["going on", "stopping", "hung"]
+"""What the job is doing. Only a hung one's ranks may be aborted, and a stop that is due must not wait long."""
+
+
 class State(NamedTuple):
     keep_going: bool
     max_restarts: int
@@ -46,12 +50,12 @@ class State(NamedTuple):
         return (retries or has_broken) and self.restarts < self.max_restarts
 
     def expects_ranks(self) -> bool:
-        """Ranks are on their way, so a loop over the job's lines must not end."""
+        """Says whether ranks are on their way, so that a loop over the job's lines must not end."""
         is_changing = self.phase in ("starting", "awaiting ready", "restarting")
         return is_changing or (self.phase == "stopping" and self.will_restart())
 
     def may_reconfigure(self) -> bool:
-        """No earlier start is still waiting for its outcome."""
+        """Says whether no earlier start is still waiting for its outcome."""
         return self.is_initialized or self.phase in ("idle", "finished")
 
 

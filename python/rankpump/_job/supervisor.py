@@ -14,7 +14,7 @@ from rankpump._model.sink import Sink
 from rankpump._os import host, signals
 from rankpump._pump.assembly import Assembly
 from rankpump._pump.stopping import RanksKilled
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._state.attempt import Attempt
 from rankpump._text.kinds import MAX_LINE
 from rankpump._util.waiting import NEVER, Deadline, Steps

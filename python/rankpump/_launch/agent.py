@@ -61,14 +61,14 @@ class Agent:
         self._threads = [threads.start("agent", part) for part in work]
 
     def tell(self, verb: str, pid: int) -> None:
-        """watchdog_script.py has the verbs."""
+        """Sends the host an order about one rank. watchdog_script.py has the verbs."""
         self._commands.put((verb, pid))
 
     def say(self, line: str) -> None:
         self._commands.put(line)
 
     def start_script(self, script: str, is_cancelled: Callable[[], bool] = bool) -> Callable[[Deadline], shell.Answers]:
-        """As a `Shell`. It needs no further login."""
+        """Runs a script on the host, as `Shell` describes. It needs no further login."""
         name = str(next(self._script_names))
         last_line = (first_word := shell.ANSWER + name.encode()) + b"\n"
         output = self._scripts[first_word] = queue.SimpleQueue()
@@ -159,7 +159,7 @@ class Agent:
                 on_loss()
 
     def _read_lines(self, pipe: IO[bytes]) -> Iterator[bytes]:
-        """Until the end, or a silence. If we have been suspended, the beats' echoes are waiting in the pipe."""
+        """Yields lines until the end or a silence. If we were suspended, the beats' echoes wait in the pipe."""
         rest = b""
         with selectors.DefaultSelector() as selector:
             selector.register(pipe, selectors.EVENT_READ)
@@ -177,7 +177,7 @@ class Agent:
 
 
 def _lines(commands: list[tuple[str, int] | str]) -> Iterator[str]:
-    """It joins the same verb for several ranks, and leaves out a line that repeats the one before."""
+    """Makes lines of commands. It joins one verb's ranks, and leaves out a line that repeats the one before."""
 
     def verb_of(command: tuple[str, int] | str) -> str:
         return command if isinstance(command, str) else command[0]

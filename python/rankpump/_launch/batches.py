@@ -1,10 +1,9 @@
 """Has the engine start local ranks, many to a call. With thousands, `Popen` would cost more than their output does."""
 
 from rankpump._engine.interface import ProcessSpec, StartOptions
-from rankpump._launch.commands import RankCommand
+from rankpump._launch.commands import RankCommand, StartRequest
 from rankpump._launch.environment import Environment, own_variables
 from rankpump._launch.options import JobOptions
-from rankpump._launch.request import StartRequest
 from rankpump._model.errors import cannot_start
 from rankpump._os import programs
 from rankpump._os.abilities import ENGINE_STARTS_RANKS
@@ -22,22 +21,22 @@ class BatchStarter:
     def __init__(
         self, options: JobOptions, commands: list[RankCommand], environment: Environment, request: StartRequest
     ) -> None:
-        self._options, self._orders, self._environment, self._request = options, commands, environment, request
+        self._options, self._commands, self._environment, self._request = options, commands, environment, request
         try:
             self._programs = {key: programs.find(*key, options.cwd) for key in set(map(self._program_key, commands))}
         except OSError as error:
             raise cannot_start(error, error.filename) from None
 
     def start_all(self) -> bool:
-        """False, with none started, if these ranks need `Popen`."""
+        """Starts the ranks. It returns False, with none started, if they need `Popen`."""
         if not ENGINE_STARTS_RANKS or self._options.pty:
             return False
         options = self._options
         env, to_close = self._environment.shared, inheritable_descriptors()
         with null_descriptors(_SPARE_DESCRIPTORS) as spare:
             common = StartOptions(env, options.cwd, options.merge_stderr, to_close, spare, WATCHDOG.descriptor())
-            for first in range(0, len(self._orders), _AT_ONCE):
-                commands = self._orders[first : first + _AT_ONCE]
+            for first in range(0, len(self._commands), _AT_ONCE):
+                commands = self._commands[first : first + _AT_ONCE]
                 if self._request.may_start_more() and not self._start_batch(common, commands):
                     return False
         return True

@@ -3,6 +3,7 @@
 import os
 
 from rankpump._launch.local import Launcher
+from rankpump._launch.nodes import PlacedLauncher
 from rankpump._launch.options import JobOptions
 from rankpump._model.errors import KeywordError
 from rankpump._os import slurm_step
@@ -50,6 +51,4 @@ def _for_this_node(options: JobOptions, total: int | None, number: int | None) -
         return Launcher(options)
     if number is None:
         raise KeywordError(f"`nnodes` {total} needs `node_rank`: this node's number, from 0 to {total - 1}")
-    from rankpump._launch.nodes import PlacedLauncher
-
     return PlacedLauncher(options, number, total)

@@ -1,10 +1,12 @@
-"""What each rank is to run, where, and which ranks get input."""
+"""What a job asks of its launcher: what each rank is to run, where, and with which input."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from rankpump._engine.interface import Input
 from rankpump._launch.options import JobOptions, checked_variables, checked_words
+from rankpump._pump.assembly import Assembly
+from rankpump._state.rank_state import RankState
 
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
 
@@ -42,3 +44,24 @@ def commands_for(placements: list[Placement], options: JobOptions, is_stdin_inhe
         )
 
     return list(map(command_for, placements))
+
+
+class StartRequest(NamedTuple):
+    parts: Assembly
+    attempt: int
+    may_raise_limit: bool
+    """That on open files."""
+    is_stdin_inherited: bool
+    """Rank 0 gets the launcher's own stdin."""
+    is_cancelled: Callable[[], bool]
+    may_start_more: Callable[[], bool]
+    """To be asked before each start. It waits while the job is suspended, and is False if the start is cancelled."""
+
+    def reserve(self, command: RankCommand) -> RankState:
+        rank = self.parts.intake.reserve(command.placement.rank, None)
+        rank.local_rank, rank.host = command.placement.local_rank, command.placement.host
+        rank.variables = command.env
+        return rank
+
+    def note_remote_exit(self, rank: RankState) -> None:
+        self.parts.loop.post(lambda: self.parts.exits.notice(rank.key))

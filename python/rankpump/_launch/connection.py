@@ -28,7 +28,7 @@ class SessionSpec(NamedTuple):
 
 
 class Ssh:
-    """Its three standard streams are pipes."""
+    """An ssh process whose three standard streams are pipes."""
 
     def __init__(self, command: list[str]) -> None:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -40,7 +40,7 @@ class Ssh:
         self.said = b""  # the end of what ssh and the login have said on stderr
 
     def await_answer(self) -> bool:
-        """False if it has ended, or the deadline has passed."""
+        """Waits until the far side has answered. False if ssh has ended, or the deadline has passed."""
         raise NotImplementedError
 
     def login_text(self, most_lines: int) -> str:
@@ -53,7 +53,7 @@ class Ssh:
 
 
 class Session(Ssh):
-    """It runs one script on the host."""
+    """An ssh process that runs one script on the host."""
 
     def __init__(self, ssh: list[str], spec: SessionSpec) -> None:
         # The login shell may be csh or fish, which quote differently. All of them can run this, and the script follows.
@@ -68,7 +68,7 @@ class Session(Ssh):
         self.send(script)
 
     def send(self, text: str) -> None:
-        """If the connection is gone, ssh's exit says so."""
+        """Writes to the script's stdin. If the connection is gone, ssh's exit says so."""
         if (stdin := self.process.stdin) and not stdin.closed:
             with contextlib.suppress(OSError):
                 stdin.write(text.encode(errors="surrogateescape"))
@@ -98,7 +98,7 @@ class Session(Ssh):
 
 
 def cannot_start_on(host: str, code: int, message: str) -> OSError:
-    """`code` is that of an ssh session that ended before its rank began."""
+    """Makes the error for an ssh session that ended with `code` before its rank began."""
     message = message.strip() or f"ssh ended with code {code} and no message"
     if code == HAS_TERMINAL:
         return StartError(

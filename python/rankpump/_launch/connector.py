@@ -11,11 +11,11 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from rankpump._launch import openssh, sharing
+from rankpump._launch import openssh
 from rankpump._launch.connection import ANSWER_TIMEOUT, Session, SessionSpec, Ssh, cannot_start_on
 from rankpump._launch.hosts import Host
+from rankpump._launch.openssh import Master
 from rankpump._launch.scripts import SSH_FAILED
-from rankpump._launch.sharing import Master
 
 _Ssh = TypeVar("_Ssh", bound=Ssh)
 
@@ -28,7 +28,7 @@ _CLOSED = re.compile(r"Connection (reset|closed) by")  # a newer ssh prints it f
 
 
 class _GivenUpError(Exception):
-    """It ends the work of the other threads after an error or a cancellation."""
+    """Ends the work of the other threads, after an error or a cancellation."""
 
 
 class Connector:
@@ -36,7 +36,7 @@ class Connector:
         self.masters: list[Master] = []  # the caller aborts them when their sessions have ended
         version = openssh.version(ssh[0])
         self._ssh, self._is_cancelled = openssh.with_our_options(ssh, version) if version else ssh, is_cancelled
-        self._may_share = bool(version) and not sharing.is_turned_off(ssh)
+        self._may_share = bool(version) and not openssh.is_sharing_turned_off(ssh)
         self._sessions: dict[SessionSpec, Session] = {}
         self._login_slots = threading.Semaphore(_LOGINS_IN_ALL)
         self._lock = threading.Lock()
@@ -77,8 +77,8 @@ class Connector:
                 self._given_up.set()
 
     def _open_host(self, specs: list[SessionSpec]) -> None:
-        """It logs in once before it opens more, since dozens of refused logins could get the user banned."""
-        user_config = sharing.users_sharing(self._ssh, specs[0].host, self._ask) if self._may_share else None
+        """Opens one host's sessions. One login goes first, since dozens of refused ones could get a user banned."""
+        user_config = openssh.users_sharing(self._ssh, specs[0].host, self._ask) if self._may_share else None
         is_first = True
         if not user_config or user_config.is_in_use:
             # If the user's ssh shares connections, this session may become the master. It outlasts the ranks.
@@ -110,7 +110,7 @@ class Connector:
         host = specs[0].host
         try:
             master = self._log_in(host, lambda: Master(self._ssh, host), is_first)
-        except sharing.NoSocketError:
+        except openssh.NoSocketError:
             return specs
         self.masters.append(master)
         # The host's first session goes alone, so that it is sure to be the one that passes the login's banner on.
@@ -125,13 +125,13 @@ class Connector:
 
     def _ask(self, command: list[str]) -> str:
         """Gives what the command prints, or nothing if it fails. A master that has stalled can hold it up."""
-        if not self._has_answered(query := self._begin(lambda: sharing.Query(command))):
+        if not self._has_answered(query := self._begin(lambda: openssh.Query(command))):
             return ""
         return os.fsdecode(query.said)
 
     def _through(self, socket: str, specs: list[SessionSpec]) -> list[SessionSpec]:
         """Opens sessions through a master until it refuses one. Returns those that are left."""
-        command, refused = sharing.through_master(self._ssh, socket), list[SessionSpec]()
+        command, refused = openssh.through_master(self._ssh, socket), list[SessionSpec]()
         while specs and not refused:
             batch, specs = specs[:_SESSIONS_AT_ONCE], specs[_SESSIONS_AT_ONCE:]
             sessions = [self._begin(functools.partial(Session, command, spec)) for spec in batch]
@@ -153,7 +153,7 @@ class Connector:
                 if self._has_answered(ssh := self._begin(start)):
                     return ssh
             if isinstance(ssh, Master) and ssh.failed_to_make_socket():
-                raise sharing.NoSocketError
+                raise openssh.NoSocketError
             tries += 1
             if not _is_ssh_failure(ssh) or tries >= _tries_worth_making(ssh.login_text(5), is_first):
                 raise _error_of(ssh, host)
@@ -183,7 +183,7 @@ class Connector:
 
 
 def _is_ssh_failure(ssh: Ssh) -> bool:
-    """It has ended with an error of ssh's own, and not one of the script's or for lack of time."""
+    """Says whether it ended with an error of ssh's own, and not with the script's or for lack of time."""
     return ssh.process.returncode == SSH_FAILED and time.monotonic() < ssh.deadline
 
 

@@ -13,7 +13,7 @@ _PATH = r"/(?:dev|proc/self)/fd/([0-9]{1,9})\b"
 
 
 def named_by(command: RankCommand) -> set[int]:
-    """Those that our own parent gave us, and that stand in an argument or a variable."""
+    """Finds the descriptors that our own parent gave us, and that an argument or a variable names."""
     found: set[int] = set()
     for word in (*command.args, *command.env.values()):
         for descriptor in map(int, re.findall(_PATH, word)) if "/fd/" in word else ():

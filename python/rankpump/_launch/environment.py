@@ -30,7 +30,7 @@ class World(NamedTuple):
 
 
 def shared_variables(options: JobOptions, world: World, commands: list[RankCommand]) -> dict[str, str]:
-    """Those that are the same for all ranks."""
+    """Gives the variables that are the same for all ranks."""
     # In a job inside another's rank, the master that we have inherited is the outer job's.
     inherited = {} if "TORCHELASTIC_RUN_ID" in os.environ and world.is_ours_alone else dict(os.environ)
     address = options.master_addr or inherited.get("MASTER_ADDR", "")

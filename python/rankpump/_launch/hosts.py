@@ -138,7 +138,7 @@ def _parse_line(words: list[str]) -> list[Host]:
 
 
 def _has_count_column(words: list[str]) -> bool:
-    """As in `node01 4`. SGE adds the queue and the processors: `node01 4 all.q@node01 UNDEFINED`."""
+    """Says whether a line is like `node01 4`, or like SGE's `node01 4 all.q@node01 UNDEFINED`."""
     is_of_sge = len(words) in (3, 4) and ("@" in words[2] or words[-1] in ("UNDEFINED", "<NULL>"))
     return (len(words) == 2 or is_of_sge) and words[1].isdigit()
 
@@ -199,7 +199,7 @@ def _parse_count(text: str, context: str) -> int:
 
 
 def _add(found: dict[str, tuple[Host, str]], host: Host, place: str) -> None:
-    """Schedulers list a host once for each slot, or for each queue. Two counts of the user's own are a mistake."""
+    """Adds a host. Schedulers list one again for each slot or queue, but two counts of the user's are a mistake."""
     if (key := host.name.lower()) not in found:
         if len(found) == _MOST_HOSTS:
             raise ValueError(f"with {host.name!r} there are more than {_MOST_HOSTS:,} hosts")

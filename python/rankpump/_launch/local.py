@@ -1,18 +1,17 @@
 """Starts a job's ranks on this host."""
 
+import _socket  # as in _os/watchdog.py
 import contextlib
 import errno
 import os
-import socket
 import subprocess
 from collections.abc import Callable
 
 from rankpump._launch import descriptors
 from rankpump._launch.batches import BatchStarter
-from rankpump._launch.commands import Placement, RankCommand, commands_for
+from rankpump._launch.commands import Placement, RankCommand, StartRequest, commands_for
 from rankpump._launch.environment import Environment, World
 from rankpump._launch.options import JobOptions
-from rankpump._launch.request import StartRequest
 from rankpump._model.errors import cannot_start
 from rankpump._model.node import Node
 from rankpump._os import host
@@ -22,7 +21,7 @@ TORCHS_PORT = 29500
 
 
 class Launcher:
-    """Ranks on this host alone. The other launchers change where they sit, or how they start."""
+    """Starts ranks on this host alone. Its subclasses change where ranks are placed, or how they start."""
 
     node: Node | None = None
     is_remote = False
@@ -32,14 +31,14 @@ class Launcher:
         self._run_id = os.urandom(8).hex()
 
     def placements(self, n: int | None) -> list[Placement]:
-        """`n` is None if the user has given no number."""
+        """Gives each rank of this launcher its place. `n` is None if the user has given no number."""
         return [Placement(rank, rank, n or 1) for rank in range(n or 1)]
 
     def world_size(self, placements: list[Placement]) -> int:
         return len(placements)
 
     def start(self, placements: list[Placement], request: StartRequest) -> None:
-        """All that can be checked is checked before any rank starts."""
+        """Starts the ranks, after checking all that can be checked."""
         commands = commands_for(placements, self.options, request.is_stdin_inherited)
         self._make_room(commands, request)
         passing = list(filter(descriptors.named_by, commands))
@@ -76,7 +75,7 @@ class Launcher:
         return "127.0.0.1"
 
     def _master_port(self, attempt: int) -> int:
-        with contextlib.suppress(OSError), socket.socket() as probe:
+        with contextlib.suppress(OSError), contextlib.closing(_socket.socket()) as probe:
             probe.bind(("127.0.0.1", 0))
             return int(probe.getsockname()[1])
         return TORCHS_PORT  # in a sandbox without a network

@@ -27,7 +27,7 @@ class NodeLauncher(Launcher):
 
 
 class PlacedLauncher(NodeLauncher):
-    """For `nnodes` and `node_rank`."""
+    """A launcher that is told its place by `nnodes` and `node_rank`."""
 
     def __init__(self, options: JobOptions, number: int, total: int) -> None:
         if options.max_restarts:

@@ -13,13 +13,12 @@ from rankpump._state.rank_state import STREAMS
 from rankpump._util import checks
 
 MOST_RANKS = 1 << 18  # on one host
+MOST_NODES = 1 << 20
 HIGHEST_PORT = 65535
 STDIN_WORDS = ("none", "all", "prompt")
 Words = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Args = Words | Callable[[int], Words]
 Env = Mapping[str, str] | Callable[[int], Mapping[str, str]] | None
-
-MOST_NODES = 1 << 20
 
 
 class JobOptions:
@@ -33,7 +32,8 @@ class JobOptions:
         self.env = given["env"] if callable(given["env"]) else checked_variables(given["env"] or {})
         self.cwd: str | None = None if given["cwd"] is None else os.fspath(given["cwd"])
         self.stdin, self.pty = _readers(given["stdin"]), bool(given["pty"])
-        self.streams = STREAMS[:1] if given["merge_stderr"] else STREAMS
+        self.merge_stderr = bool(given["merge_stderr"])
+        self.streams = STREAMS[:1] if self.merge_stderr else STREAMS
         self.engine: str | None = given["engine"]
         self.keep_going, self.check = bool(given["keep_going"]), bool(given["check"])
 
@@ -64,10 +64,6 @@ class JobOptions:
         self.node_rank = _number_if_given("node_rank", given["node_rank"])
         self.master_addr = _master_address(given["master_addr"])
         self.master_port = _number_if_given("master_port", given["master_port"], 1, HIGHEST_PORT)
-
-    @property
-    def merge_stderr(self) -> bool:
-        return "stderr" not in self.streams
 
     def variable(self, name: str) -> str | None:
         """Gives a variable that all ranks get from the user, or inherit. None if only `env`'s function could tell."""

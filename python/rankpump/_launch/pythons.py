@@ -78,14 +78,14 @@ class Python(NamedTuple):
 
 
 def find(targets: Mapping[int, Target], deadline: Deadline) -> dict[int, Python | None]:
-    """For each rank's number, None if it has no Python. Ranks whose host has not answered are left out."""
+    """Finds each rank's Python, or None if it has none. Ranks whose host has not answered are left out."""
     answers = _ask_all({target.shell: f"{LIST}; echo | answer done" for target in targets.values()}, deadline)
     found = {shell: _choose(shell, answer) for shell, answer in answers.items() if "done" in answer}
     return {rank: found[shell].get(session) for rank, (shell, session) in targets.items() if shell in found}
 
 
 def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
-    """One Python of each session. It avoids workers, then wrappers that wait for a child, and takes the largest."""
+    """Picks one Python of each session: the largest, but not a worker or a waiting wrapper if there is another."""
     files: dict[str, dict[str, str]] = defaultdict(dict)
     for line in answers.get("proc", ()):
         path, _, text = line.partition(":")
@@ -141,7 +141,7 @@ def abort(pythons: Iterable[Python], deadline: Deadline) -> None:
 
 
 def read_lines(places: Mapping[int, tuple[Shell, str, int]], deadline: Deadline) -> dict[int, str]:
-    """For each rank, one line of a source file on its host."""
+    """Reads one line of a source file for each rank, on its host."""
     keys = {place: str(key) for key, place in enumerate(set(places.values()))}
 
     def script(wanted: list[tuple[Shell, str, int]]) -> str:
@@ -155,7 +155,7 @@ def read_lines(places: Mapping[int, tuple[Shell, str, int]], deadline: Deadline)
 def _ask_about(
     subjects: Iterable[tuple[Shell, _T]], script: Callable[[list[_T]], str], deadline: Deadline
 ) -> dict[Shell, Answers]:
-    """Each host gets one script, about all of its subjects."""
+    """Runs one script on each host, about all the subjects that are there."""
     by_host: dict[Shell, list[_T]] = defaultdict(list)
     for shell, subject in subjects:
         by_host[shell].append(subject)

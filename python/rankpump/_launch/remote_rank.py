@@ -10,7 +10,7 @@ from rankpump._os.signals import short_name
 
 
 class RemoteRank(ProcessControl):
-    """Its process is the local ssh. `session.answer` has the id of its remote session, and its pid."""
+    """A rank whose process here is its ssh. `session.answer` has the id of its remote session, and its pid."""
 
     is_ours = is_remote = True
     late_output = (3.0, 4 << 20)  # more than ssh's window
@@ -68,7 +68,7 @@ class RemoteRank(ProcessControl):
         return self.group not in self.agent.gone and (self.was_stopped or self._is_exit_unknown())
 
     def release(self) -> None:
-        """The rank has ended here. If its connection was lost, it may still run there, and must end."""
+        """Tells the host that the rank has ended here. If its connection was lost, the host ends it there."""
         if self._is_exit_unknown():
             self.agent.tell("abandon", self.group)
         else:

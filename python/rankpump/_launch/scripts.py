@@ -66,7 +66,7 @@ end
 
 
 def for_lost_ranks(token: str, sessions: list[int]) -> str:
-    """It only looks. It answers when these sessions are empty, or after half a minute that they are not."""
+    """Makes a script that answers when these sessions are empty, or after 30 s that they are not."""
     return f"""{{
 {FUNCTIONS}
 state=running looks=150
@@ -113,7 +113,7 @@ exit $status
 
 
 def environment_line(defaults: Mapping[str, str], variables: Mapping[str, str], ranks_on_host: int) -> str:
-    """It goes to the script's stdin, and not into a command line, where other users could read secrets."""
+    """Makes the line that sets a rank's variables. It goes by stdin, since others can read a command line."""
     # It must be one line, so a newline in a value is put together from a variable.
     newline = "newline=$(printf '\\nx'); newline=${newline%x}"
     unless_set = "".join(f'[ -n "${{{name}+set}}" ] || {name}={quote(value)}; ' for name, value in defaults.items())

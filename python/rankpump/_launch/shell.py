@@ -22,7 +22,7 @@ class Shell(Protocol):
 
 
 def wrap(script: str, name: str) -> str:
-    """Each line gets a write of its own, so that commands which run side by side do not tear each other's lines."""
+    """Gives a script its `answer`, which writes line by line so that parallel commands tear no line."""
     each_line = f"""while IFS= read -r line || [ -n "$line" ]; do printf '%s\\n' "={name} $1 $line"; done"""
     return f"answer() {{ {each_line}; }}; {{ {script}; }} </dev/null 2>/dev/null; wait; echo ={name}"
 

@@ -24,7 +24,7 @@ def _number(name: str) -> int:
 
 
 def _first_node() -> str:
-    """A heterogeneous step lists its nodes by name, but numbers them in the order of its components."""
+    """Names node 0. A heterogeneous step lists its nodes by name, but numbers them by its components."""
     nodes = expand(os.environ["SLURM_STEP_NODELIST"])
     for group in range(_number("SLURM_HET_SIZE") if "SLURM_HET_SIZE" in os.environ else 0):
         lists = (os.environ.get(f"SLURM_JOB_NODELIST_{word}_GROUP_{group}", "") for word in ("HET", "PACK"))
@@ -72,6 +72,6 @@ class SlurmLauncher(NodeLauncher):
         return name
 
     def _master_port(self, attempt: int) -> int:
-        """The nodes cannot talk, so each works out the same one. Steps that share a node get different ones."""
+        """Works out a port from the step's id, so that all nodes agree and steps on one node differ."""
         step = _number("SLURM_JOB_ID") * 101 + _number("SLURM_STEP_ID")
         return MASTER_PORTS[(step + 5003 * attempt) % len(MASTER_PORTS)]

@@ -11,17 +11,16 @@ from collections.abc import Callable
 
 from rankpump._launch import descriptors, scripts
 from rankpump._launch.agent import LEASE, Agent
-from rankpump._launch.commands import MASTER_PORTS, Placement, RankCommand, commands_for
+from rankpump._launch.commands import MASTER_PORTS, Placement, RankCommand, StartRequest, commands_for
 from rankpump._launch.connection import ANSWER_TIMEOUT, Session, SessionSpec, cannot_start_on
 from rankpump._launch.connector import Connector
 from rankpump._launch.environment import DEFAULTS, World, own_variables, shared_variables
 from rankpump._launch.hosts import Host, parse_file, parse_list, rank_counts
 from rankpump._launch.local import Launcher
 from rankpump._launch.lost_ranks import LostRanks
+from rankpump._launch.openssh import Master
 from rankpump._launch.options import JobOptions
 from rankpump._launch.remote_rank import RemoteRank
-from rankpump._launch.request import StartRequest
-from rankpump._launch.sharing import Master
 from rankpump._model.errors import KeywordError
 from rankpump._os.files import folder_as_typed
 from rankpump._os.host import name as own_host_name
@@ -36,7 +35,7 @@ _MOST_LOGIN_TEXTS, _MOST_LOGIN_LINES = 3, 20
 
 
 class SshLauncher(Launcher):
-    """No rank starts until all can."""
+    """Starts ranks over ssh. No rank starts until all can."""
 
     is_remote = True
 
@@ -195,7 +194,7 @@ class SshLauncher(Launcher):
             warn(f"the login to {names[0]}{others} said:\n  " + text.replace("\n", "\n  "))
 
     def _master_address_of(self, sessions: list[Session], request: StartRequest) -> str:
-        """From SSH_CONNECTION, since a host's name may be an alias that only our own ssh knows."""
+        """Reads the first host's address from SSH_CONNECTION, since its name may be an alias of our own ssh."""
         ends = [(session.answer[1], session.answer[3]) for session in sessions if len(session.answer) == 5]
         if len(ends) < len(sessions) or ends[0][1] == "UNKNOWN":  # what sshd says when it runs on a pipe
             return next(iter(self._hosts))

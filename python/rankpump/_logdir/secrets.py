@@ -60,7 +60,7 @@ class Secrets:
         self._known: tuple[str, ...] = ()  # the longest first
 
     def mask_command(self, words: list[str]) -> list[str]:
-        """After `env`, the values of all the variables go, whatever their names."""
+        """Masks the secrets in a command. After `env`, the values of all variables go, whatever their names."""
         masked = [self._mask_word(before, word) for before, word in zip(["", *words], words, strict=False)]
         if words and os.path.basename(words[0]) == "env":
             for place, word in enumerate(masked):
@@ -103,17 +103,17 @@ class Secrets:
 
 
 def mask_line(text: str) -> str:
-    """For an error of the launcher's, which may quote a command that never started."""
+    """Masks the secrets in a launcher's error, which may quote a command that never started."""
     return _mask_line(text)[0]
 
 
 def _is_script(before: str, word: str) -> bool:
-    """As in `sh -c 'API_KEY=x python train.py'`, where the value is not all that follows the name."""
+    """Says whether a word is a script, as in `sh -c 'KEY=x python a.py'`, where more than a value follows `=`."""
     return bool(re.fullmatch(r"-[a-z]*c", before) and _ANOTHER_COMMAND.search(word))
 
 
 def _mask_line(text: str) -> tuple[str, list[str]]:
-    """For text that may be a script of many words. It gives the secrets too."""
+    """Masks a text that may be a script of many words. It gives the secrets too."""
     spans = [found.span("value") for pattern in _UNNAMED for found in pattern.finditer(text)]
     spans += (span for before, value in _NAMED for span in _named_secrets(text, before, value))
     pieces, done = [], 0

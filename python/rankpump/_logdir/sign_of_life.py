@@ -23,11 +23,6 @@ class Sign(NamedTuple):
     process: str | None = None
 
 
-def encode_sign(sign: Sign) -> bytes:
-    """Every sign has the same length, since it is written over the one before."""
-    return f"{sign.time:014.3f} {sign.system_time:014.3f} {sign.process or ''}\n".encode()
-
-
 def read_sign(file: BinaryIO) -> Sign | None:
     words = file.read(_LONGEST_SIGN).decode(errors="replace").strip().split(" ", 2)
     with contextlib.suppress(ValueError):
@@ -44,7 +39,7 @@ class SignOfLife:
         files.write_atomically(self._path, self._text())
 
     def renew(self) -> None:
-        """In place, so that it works on a full disk, and makes no file in a folder that somebody is deleting."""
+        """Writes the time in place. So it works on a full disk, and makes no file in a folder that is being deleted."""
         with contextlib.suppress(OSError), open(self._path, "r+b") as file:
             file.write(self._text())
 
@@ -53,11 +48,12 @@ class SignOfLife:
             files.remove(self._path)
 
     def _text(self) -> bytes:
-        return encode_sign(Sign(unix_time(), time.time(), self._process))
+        """Makes a sign. All have the same length, since each is written over the one before."""
+        return f"{unix_time():014.3f} {time.time():014.3f} {self._process or ''}\n".encode()
 
 
 def has_live_launcher(root: str, run: str) -> bool:
-    """One on another host counts as alive until its sign is a minute old."""
+    """Says whether a launcher of this run is alive. One on another host is, until its sign is a minute old."""
     records, now = paths.records_path(root, run), None
     for name in filter(SIGN_FILE.fullmatch, files.names_in(records)):
         with (

@@ -36,7 +36,7 @@ class HandshakeError(Error):
 
 
 class KeywordError(ValueError):
-    """Its message has keywords between backticks, so that the command can name its flags in their place."""
+    """A bad argument. Its message has keywords in backticks, so that the command can name flags instead."""
 
     def with_flags(self) -> str:
         return re.sub(r"`([a-z_]+)`", lambda found: "--" + found[1].replace("_", "-"), str(self))

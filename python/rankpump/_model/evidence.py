@@ -101,7 +101,6 @@ _WINDOWS_CODES = {
     0xC0000374: "heap corruption",
     0xC0000409: "abort or stack buffer overrun",
 }
-_ON_EVERY_UNIX = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 8: "FPE", 9: "KILL", 11: "SEGV"}
 
 
 def describe_exit(code: int, signal: str) -> str:
@@ -114,7 +113,7 @@ def describe_exit(code: int, signal: str) -> str:
 
 
 class Evidence(NamedTuple):
-    """`RankResult` documents the fields that it shows."""
+    """What is known of one rank. `RankResult` documents the fields that it shows."""
 
     rank: int
     label: str
@@ -143,12 +142,12 @@ class Evidence(NamedTuple):
 
     @property
     def has_failed(self) -> bool:
-        """It has failed by itself, and not because it was stopped."""
+        """Says whether it has failed by itself, and not because it was stopped."""
         return bool(self.returncode) and not self.stopped
 
     @property
     def has_unknown_exit(self) -> bool:
-        """It has ended by itself, and nobody knows with which code."""
+        """Says whether it has ended by itself, with a code that nobody knows."""
         return self.returncode is None and not (self.stopped or self.is_running)
 
     def receipts(self) -> dict[str, Receipt]:

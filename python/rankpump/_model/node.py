@@ -15,6 +15,6 @@ class Node(NamedTuple):
 
 
 def node_by_master(number: int, total: int, address: str, port: object) -> Node:
-    """For a job whose launchers have nothing in common but the place where their ranks meet."""
+    """Names a job by its master, for launchers that have nothing else in common."""
     name = "".join(sign if sign.isalnum() or sign in ".-" else "_" for sign in f"{address}-{port}")
     return Node(number, total, name[-_LONGEST_JOB_NAME:], is_job_unique=False)

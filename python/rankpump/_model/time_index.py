@@ -26,5 +26,5 @@ class IndexEntries:
         self.unwritten += ENTRY.pack(self._tick, log, offset << LENGTH_BITS | length)
 
     def drop_torn_entry(self) -> None:
-        """For a new file. The start of the first entry may have gone into the old one."""
+        """Drops the rest of an entry whose start went into an earlier file."""
         del self.unwritten[: len(self.unwritten) % ENTRY.size]

@@ -63,7 +63,7 @@ def unwritten(file: Any) -> bytes:
 
 
 def take_files(files: Mapping[str, Readable]) -> dict[str, tuple[int, bytes]]:
-    """Each file's descriptor, now ours, and what its object had buffered. It takes all of them or none."""
+    """Takes over all the files or none. Gives each one's descriptor, and what its object had buffered."""
     objects = {name: file for name, file in files.items() if not isinstance(file, int)}
     taken = {name: (file, b"") for name, file in files.items() if isinstance(file, int)}
     with contextlib.ExitStack() as undo:

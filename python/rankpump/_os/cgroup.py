@@ -30,7 +30,7 @@ def cpu_quota() -> float:
 
 
 def _folders(controller: str) -> list[str]:
-    """Its own, then its parents'. A parent may hold the setting, and a container may see its group as the root."""
+    """Lists the cgroup's folder and its parents'. A parent may hold the setting, or be a container's root."""
     with contextlib.suppress(OSError, ValueError):
         for line in _lines_of("proc/self/cgroup"):
             _, controllers, group = line.split(":", 2)

@@ -8,20 +8,13 @@ import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
-from rankpump._os import programs
+from rankpump._os import liveness, programs
 from rankpump._os.process import Command, ProcessControl
 
-__all__ = [
-    "adopt_session",
-    "find_running",
-    "signal_programs",
-    "start_rank",
-    "start_with_descendants",
-    "terminate_sessions",
-]
-
 if sys.platform == "win32":
-    from rankpump._os.job_object import find_running, start_rank, start_with_descendants
+    from rankpump._os.job_object import find_running as find_running
+    from rankpump._os.job_object import start_rank as start_rank
+    from rankpump._os.job_object import start_with_descendants as start_with_descendants
 
     def adopt_session(args: list[str], pid: int) -> ProcessControl:
         raise NotImplementedError("Windows has no sessions")
@@ -42,7 +35,7 @@ else:
         return SessionLeader(Child(args, pid))
 
     def start_rank(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
-        """Like `start_with_descendants`. The watchdog can find the process, at whatever instant we die."""
+        """Starts a process as `start_with_descendants` does, so that the watchdog finds it whenever we die."""
         piped = [name for name in ("stdout", "stderr") if options.get(name) == subprocess.PIPE]
         if sys.platform != "linux" or not piped or "pipesize" in options:
             with WATCHDOG.self_registration() as greet:  # which takes a whole fork, and so is slower
@@ -141,8 +134,7 @@ else:
         return True
 
     def _is_zombie(pid: int) -> bool:
-        """A container without an init process never reaps them. One whose other threads still run does not count."""
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(1024).rpartition(b")")[2].split()
-            return fields[0] == b"Z" and fields[17] == b"1"
+        """Says whether all its threads have ended. A container without an init process never reaps zombies."""
+        with contextlib.suppress(OSError, IndexError):
+            return (fields := liveness.status_fields(pid))[0] == "Z" and fields[17] == "1"
         return False

@@ -41,14 +41,14 @@ def hand_over(descriptor: int) -> int:
 
 
 def close_all(descriptors: dict[str, int]) -> None:
-    """Empties the dictionary, so that a second call closes nothing twice."""
+    """Closes them and empties the dictionary, so that a second call closes nothing twice."""
     while descriptors:
         with contextlib.suppress(OSError):
             os.close(descriptors.popitem()[1])
 
 
 def open_to_read(path: str) -> int:
-    """Unlike `open`, on Windows it works while the file is renamed or deleted. It does not wait for a FIFO's writer."""
+    """Opens a file, without waiting for a FIFO's writer. On Windows it can be renamed or deleted meanwhile."""
     if sys.platform == "win32":
         return windows.open_shared(path)
     else:
@@ -56,7 +56,7 @@ def open_to_read(path: str) -> int:
 
 
 def open_to_append(path: str) -> int:
-    """Makes the file's folder too, if need be."""
+    """Opens a file, and makes its folder too if need be."""
     try:
         return _open(path)
     except FileNotFoundError:
@@ -74,14 +74,8 @@ def _open(path: str) -> int:
         return descriptor
 
 
-def write_all(descriptor: int, data: bytes | bytearray) -> None:
-    done = 0
-    while done < len(data):
-        done += os.write(descriptor, data[done:] if done else data)
-
-
 def write_from(descriptor: int, buffer: bytearray) -> None:
-    """Empties the buffer. After an error, it has what is yet to be written."""
+    """Writes the buffer and empties it. After an error, it has what is yet to be written."""
     while buffer:
         del buffer[: os.write(descriptor, buffer)]
 
@@ -94,7 +88,7 @@ def take_back(descriptor: int, count: int) -> None:
 
 
 def seek(descriptor: int, position: int) -> None:
-    """A pipe has no position."""
+    """Moves to a position, unless it is a pipe."""
     with contextlib.suppress(OSError):
         os.lseek(descriptor, position, os.SEEK_SET)
 
@@ -106,13 +100,13 @@ def is_out_of_room(error: OSError) -> bool:
 def append(path: str, data: bytes) -> None:
     descriptor = open_to_append(path)
     try:
-        write_all(descriptor, data)
+        write_from(descriptor, bytearray(data))
     finally:
         os.close(descriptor)
 
 
 def write_atomically(path: str, data: bytes) -> None:
-    """A reader finds either the old file or the whole new one."""
+    """Replaces a file, so that a reader finds either the old one or the whole new one."""
     scratch = scratch_path(os.path.dirname(path))
     try:
         append(scratch, data)
@@ -129,7 +123,7 @@ def scratch_path(folder: str) -> str:
 
 
 def time_now_in(folder: str) -> float:
-    """By the clock that stamps its files. That of a file server may differ from ours."""
+    """Gives the time by the clock that stamps the folder's files. A file server's may differ from ours."""
     append(scratch := scratch_path(folder), b"")
     try:
         return os.path.getmtime(scratch)
@@ -138,7 +132,7 @@ def time_now_in(folder: str) -> float:
 
 
 def link_to_folder(link: str, target: str) -> None:
-    """It replaces a link that is there."""
+    """Makes a link, or replaces the one that is there."""
     os.symlink(target, scratch := scratch_path(os.path.dirname(link)), target_is_directory=True)
     try:
         os.replace(scratch, link)
@@ -160,7 +154,7 @@ def remove(path: str) -> None:
 
 
 def _despite_readers(change: Callable[[], None]) -> None:
-    """Windows refuses to change a file's name while another program is reading it, so there it tries for a while."""
+    """Changes a file's name. Windows refuses that while another program reads it, so there it tries for 2 s."""
     for _ in range(_REPLACE_TRIES if sys.platform == "win32" else 0):
         with contextlib.suppress(PermissionError):
             return change()
@@ -169,7 +163,7 @@ def _despite_readers(change: Callable[[], None]) -> None:
 
 
 def names_in(folder: str) -> list[str]:
-    """Empty if it cannot be listed."""
+    """Lists a folder. The list is empty if that fails."""
     with contextlib.suppress(OSError):
         return os.listdir(folder)
     return []
@@ -192,7 +186,7 @@ def copy_of_our_output(path: str) -> int | None:
 
 
 def descriptor_named(path: str) -> int | None:
-    """N, for the paths /dev/fd/N and /proc/self/fd/N."""
+    """Gives N for the paths /dev/fd/N and /proc/self/fd/N, and None for any other."""
     folder, _, number = path.rpartition("/")
     return int(number) if folder in ("/dev/fd", "/proc/self/fd") and number.isdecimal() and len(number) < 10 else None
 

@@ -169,14 +169,14 @@ class FollowedFile:
         return data[known:]
 
     def _check_for_truncation(self, size_kept: int) -> None:
-        """`size_kept` is how much of what the file had at the last look can still be there."""
+        """Notes a gap if unread bytes have gone. `size_kept` is how much of the last look can still be there."""
         if self._seen_until > max(self._offset, size_kept):
             self._note_gap(_TRUNCATED)
         elif self.is_paused and not size_kept and self._offset:
             self._note_gap("was truncated while a full sink kept it from being read, so some lines may be missing")
 
     def _is_same_file(self, now: bytes) -> bool:
-        """`now` is what the file has where the fingerprint was. A NUL in that may have been filled in since."""
+        """Compares the fingerprint with what is `now` in its place. A NUL in it may have been filled in since."""
         if now == self._fingerprint or len(now) < len(self._fingerprint):
             return now == self._fingerprint
         if any(old and old != new for old, new in zip(self._fingerprint, now, strict=True)):
@@ -185,7 +185,7 @@ class FollowedFile:
         return True
 
     def _end_before_hole(self, data: bytes, start: int, size: int) -> int:
-        """On NFS a file's size can arrive before its data, which reads as NULs until then. So they are held back.
+        """Finds where NULs begin, to hold them back: on NFS a file's size can arrive before its data.
 
         At the file's end that lasts until it is finished. Elsewhere they count as data after a while.
         """

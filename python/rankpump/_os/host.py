@@ -13,12 +13,12 @@ _LONGEST_SOCKET_PARENT = 55  # a socket's whole path may have about 100 bytes, a
 
 
 def ignores_children() -> bool:
-    """With SIGCHLD ignored, the kernel throws every child's exit code away."""
+    """Says whether SIGCHLD is ignored. The kernel then throws every child's exit code away."""
     return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
 
 
 def refuse_patched(module: str) -> None:
-    """gevent and eventlet replace modules such as "threading" by versions that real threads cannot use."""
+    """Raises if gevent or eventlet has replaced this module, by a version that real threads cannot use."""
     gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
     eventlet_name = {"threading": "thread", "subprocess": None}.get(module, module)  # its subprocess does work
     if gevent and gevent.is_module_patched(module):
@@ -50,7 +50,7 @@ def temporary_folder() -> str:
 
 
 def make_socket_folder() -> str:
-    """Only our user can open it. Its path is short, as a socket's must be, and has nothing that ssh would expand."""
+    """Makes a private folder whose path is short enough for a socket, and has nothing that ssh would expand."""
     parent = temporary_folder()
     is_fit = len(parent) <= _LONGEST_SOCKET_PARENT and re.fullmatch(r"[\w./-]+", parent, re.ASCII)
     return deferred.tempfile.mkdtemp(prefix="rankpump-", dir=parent if is_fit else "/tmp")

@@ -42,7 +42,7 @@ class _Cancellable:
         os.close(self._descriptor)
 
     def pause(self, seconds: float) -> bool:
-        """False once it is cancelled."""
+        """Sleeps. It returns False once it is cancelled."""
         if not self._is_cancelled:
             self._parker.park(seconds)
         return not self._is_cancelled
@@ -55,10 +55,10 @@ if sys.platform == "win32":
     from rankpump._os import windows
 
     class CancellableReader(_Cancellable):
-        """It looks before it reads. A pending read would block all else that touches stdin, even `import numpy`."""
+        """Looks before it reads, since a pending read blocks all else that touches stdin, even `import numpy`."""
 
         def read(self) -> bytes:
-            """No bytes means EOF, or that it was cancelled."""
+            """Waits for bytes. It gives none at EOF, and when it is cancelled."""
             handle = msvcrt.get_osfhandle(self._descriptor)
             is_console = windows.console_mode(self._descriptor) is not None
             is_pipe = _winapi.GetFileType(handle) == _winapi.FILE_TYPE_PIPE
@@ -132,7 +132,7 @@ else:
             return self._read_end.fileno()
 
         def wake(self) -> None:
-            """After `close` it does nothing."""
+            """Wakes the thread. After `close` it does nothing."""
             with self._lock:
                 if not self._write_end.closed:
                     self._write_end.write(b"!")
@@ -155,7 +155,7 @@ else:
             self._poll.register(self._wakeup, select.POLLIN)
 
         def read(self) -> bytes:
-            """No bytes means EOF, or that it was cancelled."""
+            """Waits for bytes. It gives none at EOF, and when it is cancelled."""
             threads.block_io_signals()
             while not self._is_cancelled:
                 try:

@@ -70,7 +70,7 @@ class JobObject:
         _Terminate(self._handle, _KILLED)
 
     def is_empty(self) -> bool:
-        """It asks each process, since the job's own count may include one that has exited while we hold its handle."""
+        """Says whether none runs. It asks each process, since the job's own count may include one that has exited."""
         found = _ProcessList()
         _Query(self._handle, _PROCESS_LIST, ctypes.byref(found), ctypes.sizeof(found), None)
         return found.assigned <= found.listed and not any(map(_is_running, found.pids[: found.listed]))
@@ -119,12 +119,12 @@ def _shares_console(pid: int) -> bool:
 
 
 def find_running(suspects: Collection[ProcessControl]) -> set[ProcessControl]:
-    """Windows has no zombies and no groups to look for, so `may_have_survivors` was right about them all."""
+    """Returns them all: Windows has no zombies and no groups, so `may_have_survivors` was right."""
     return set(suspects)
 
 
 def start_rank(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
-    """Windows closes our handles however we end, and closing the Job Object's then kills the rank."""
+    """Starts a process that dies with us: Windows closes our handles however we end, the Job Object's too."""
     return start_with_descendants(args, options, dies_with_us=True)
 
 

@@ -5,14 +5,14 @@ import os
 
 
 def identity(pid: int | None = None) -> str | None:
-    """Of a process, or this one: its system since the boot, its pid and its start. None without Linux's /proc."""
+    """Names a process for good, by its system's boot, its pid and its start. None without Linux's /proc."""
     with contextlib.suppress(OSError):
         return f"{_system()} {pid or os.getpid()} {_start_of(str(pid or os.getpid()))}"
     return None
 
 
 def is_alive(process: str | None) -> bool | None:
-    """None if this system cannot tell, as for a process of another host or container."""
+    """Says whether the process with this identity runs. None if it is of another host or container."""
     with contextlib.suppress(OSError, ValueError):
         system, pid, start = (process or "").split(" ")
         if system == _system() and pid.isdecimal():
@@ -24,17 +24,26 @@ def is_alive(process: str | None) -> bool | None:
     return None
 
 
-def is_running(pid: int) -> bool:
-    """On Unix. Only on Linux can it tell a zombie from a process that runs."""
+def exists(pid: int) -> bool:
+    """Says whether a Unix process has this pid. A zombie counts."""
     try:
         os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def is_running(pid: int) -> bool:
+    """Says whether a Unix process exists, and is not known to be a zombie. Only Linux tells those apart."""
     with contextlib.suppress(OSError):
         return bool(_start_of(str(pid)))
-    return True
+    return exists(pid)
+
+
+def status_fields(pid: int | str) -> list[str]:
+    """Reads /proc/PID/stat from after the name: the state, the parent, the group, the session and so on."""
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return file.read(1024).rpartition(b")")[2].decode().split()
 
 
 def _system() -> str:
@@ -43,7 +52,6 @@ def _system() -> str:
 
 
 def _start_of(pid: str) -> str:
-    """A later process with the same pid has another start. A zombie has none."""
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        fields = file.read().rpartition(b")")[2].decode().split()
+    """Gives a process's start, which a later one with the same pid would not share. A zombie has none."""
+    fields = status_fields(pid)
     return "" if fields[0] == "Z" else fields[19]

@@ -6,13 +6,15 @@ import select
 import stat
 import sys
 
+from rankpump._os.files import names_in
+
 
 def find(inodes: set[int]) -> dict[int, list[str]]:
     """Names each pipe's writers. It leaves out the pipes of which it cannot tell: only Linux does, and not of all."""
     writers: dict[int, list[str]] = {}
     if sys.platform == "linux":
-        for pid in filter(str.isdecimal, _list("/proc")):
-            for descriptor in _list(f"/proc/{pid}/fd"):
+        for pid in filter(str.isdecimal, names_in("/proc")):
+            for descriptor in names_in(f"/proc/{pid}/fd"):
                 with contextlib.suppress(OSError):
                     target = os.readlink(path := f"/proc/{pid}/fd/{descriptor}")
                     if target.startswith("pipe:[") and (inode := int(target[6:-1])) in inodes:
@@ -21,13 +23,6 @@ def find(inodes: set[int]) -> dict[int, list[str]]:
                         elif int(pid) == os.getpid() and _has_no_writer(int(descriptor)):
                             writers[inode] = []
     return writers
-
-
-def _list(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:  # it has exited, or is another user's
-        return []
 
 
 def _describe(pid: str) -> str:

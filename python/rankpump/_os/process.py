@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from rankpump._os import host
@@ -21,7 +22,7 @@ Readable = int | _File
 
 
 class Process(Protocol):
-    """The part of `subprocess.Popen` that we use."""
+    """The part of `subprocess.Popen` that we use. Our own stand-ins for one inherit from it."""
 
     args: Any
     pid: int
@@ -30,8 +31,12 @@ class Process(Protocol):
     def poll(self) -> int | None: ...
     def wait(self) -> int: ...
     def send_signal(self, sig: int) -> None: ...
-    def terminate(self) -> None: ...
-    def kill(self) -> None: ...
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 class Initializer(Protocol):
@@ -48,7 +53,6 @@ class ProcessControl:
     """It is known to be in the launcher's process group, so a Ctrl-C reaches it too."""
     may_block = False
     """Signalling it runs the user's own code."""
-    custom_terminate: Callable[[], object] | None = None
     late_output = (0.0, 0)
     """The seconds and bytes that output may still be on its way to the pipe after the exit."""
     is_session = False
@@ -68,9 +72,7 @@ class ProcessControl:
         was_reaped_by_another = self.process.returncode is None and _is_reaped_behind_its_back(self.process)
         code = self.process.poll()
         self.is_code_lost |= code == 0 and (was_reaped_by_another or host.ignores_children())
-        self.is_code_lost |= (
-            getattr(self.process, "is_code_lost", False) is True
-        )  # our own stand-ins for a `Popen` know
+        self.is_code_lost |= getattr(self.process, "is_code_lost", False) is True  # our stand-ins for `Popen` know
         return code
 
     def was_stopped_by_its_owner(self, code: int) -> bool:
@@ -82,7 +84,7 @@ class ProcessControl:
             self.process.send_signal(number)
 
     def signal_program(self, number: int) -> None:
-        """If the process is a wrapper, such as a shell, whoever can see inside it signals the program there."""
+        """Signals the program inside a wrapper such as a shell, if it can see that, and else the process."""
         self.send_signal(number)
 
     def signal_group(self, number: int) -> None:
@@ -101,19 +103,19 @@ class ProcessControl:
         """Tells the system, if that would kill it when we die, not to."""
 
     def give_up(self) -> None:
-        """A remote one is out of reach. It counts as exited from now on, though it `may_still_run`."""
+        """Counts a remote rank that is out of reach as exited, though it `may_still_run`."""
 
     def may_still_run(self) -> bool:
-        """A remote one was to end, and its host has not confirmed that it has."""
+        """Says whether a remote rank was to end, and its host has not confirmed that it has."""
         return False
 
     def may_have_survivors(self) -> bool:
-        """The process has exited. Says whether descendants that a stop should wait for may be left."""
+        """Says whether a process that has exited may have left descendants that a stop should wait for."""
         return False
 
 
 def _is_reaped_behind_its_back(process: Process) -> bool:
-    """As by `os.wait()` in a handler of SIGCHLD. macOS lacks the call that tells, before Python 3.13."""
+    """Says whether `os.wait()` or the like has taken its exit code. Only Linux can tell in all Pythons."""
     if sys.platform == "linux" and (waiting := getattr(process, "_waitpid_lock", None)):
         try:
             os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)

@@ -20,7 +20,7 @@ _DEVICE_FILES = {"/dev/kfd": "AMD GPUs", "/dev/nvidia[0-9]*": "NVIDIA GPUs", "/d
 
 
 def usable_cores() -> int:
-    """Within the calling thread's affinity and the container's limit."""
+    """Counts the cores within the calling thread's affinity and the container's limit."""
     cores = os.cpu_count() or 1
     if sys.platform == "linux":
         with contextlib.suppress(OSError):

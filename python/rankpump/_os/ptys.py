@@ -101,7 +101,7 @@ class Ptys:
             yield from pause(_DRAIN_CHECK)
 
     def leave_keeper_to_parent(self) -> None:
-        """In a forked child, whose copy of the keeper's stdin would hide the launcher's death."""
+        """Closes a forked child's copy of the keeper's stdin, which would hide the launcher's death."""
         if self._keeper and self._keeper.stdin:
             self._keeper.stdin.close()
 
@@ -118,7 +118,7 @@ class Ptys:
 
 
 def _take_as_controlling(terminal: int) -> None:
-    """When the rank exits, the kernel will send SIGHUP to its descendants. They may still have output to pass on."""
+    """Makes it the child's /dev/tty. It ignores the SIGHUP at its exit, since descendants may still print."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)

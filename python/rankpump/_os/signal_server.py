@@ -50,7 +50,7 @@ def serve_signals(work: Callable[[], int], handlers: Mapping[int, Callable[[int]
 
 
 def _note(number: int, frame: object) -> None:
-    """It has nothing to do: Python has written the signal's number to the wakeup pipe already."""
+    """Does nothing, since Python has written the signal's number to the wakeup pipe already."""
 
 
 def _read_numbers(pipe: int) -> Iterator[int]:
@@ -63,7 +63,7 @@ def _arrivals(pipe: int, numbers: list[int]) -> Iterator[_Arrival]:
         main, is_done = threading.get_ident(), threading.Event()
 
         def relay() -> None:
-            """A signal that comes while the main thread is busy goes to another thread, and so into the pipe."""
+            """Hands the main thread the signals that other threads got while it was busy."""
             for number in _read_numbers(pipe):
                 signal.pthread_kill(main, number)
             is_done.set()

@@ -15,7 +15,7 @@ _SAME_REQUEST = 0.25
 
 
 def _named(*names: str) -> list[int]:
-    """Those that this system has."""
+    """Gives the numbers of those that this system has."""
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
@@ -57,7 +57,7 @@ def name_for_exit(code: int | None) -> str:
 
 
 def is_second_ctrl_c(number: int, first_at: float) -> bool:
-    """No other signal kills at once: a scheduler may repeat TERM, and `timeout` sends each signal twice."""
+    """Says whether to kill at once. Only INT does: schedulers repeat TERM, and `timeout` sends each twice."""
     return number == signal.SIGINT and CLOCK.now() > first_at + _SAME_REQUEST
 
 
@@ -128,7 +128,7 @@ def kill_group(leader: int) -> None:
 
 
 def is_in_foreground() -> bool:
-    """This process has a terminal, and Ctrl-C typed there would reach it."""
+    """Says whether this process has a terminal, and Ctrl-C typed there would reach it."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
@@ -136,7 +136,7 @@ def is_in_foreground() -> bool:
 
 
 def is_in_another_group(pid: int) -> bool:
-    """It is known that a Ctrl-C for this process does not reach that one."""
+    """Says whether it is known that a Ctrl-C for this process does not reach that one."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             return os.getpgid(pid) != os.getpgrp()

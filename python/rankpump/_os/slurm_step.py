@@ -8,13 +8,13 @@ _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # from here on: the batch script, salloc's she
 
 
 def is_task() -> bool:
-    """`srun` has started it, or the shell that it runs in."""
+    """Says whether `srun` has started this process, or the shell that it runs in."""
     step = os.environ.get("SLURM_STEP_ID", "")
     return step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP and not _is_batch_script()
 
 
 def is_typed_in_a_shell() -> bool:
-    """As in `srun --pty bash`, where a command runs on one node alone. Not if `srun --pty` was given our command."""
+    """Says whether we were typed in a shell such as that of `srun --pty bash`, and so run on one node alone."""
     task = os.environ.get("SLURM_TASK_PID", "")
     words = os.fsdecode(_read(task, "cmdline")).replace("\0", " ").split()
     is_named = not ({"rankpump", os.path.basename(sys.argv[0])} - {"", "-c"}).isdisjoint(map(os.path.basename, words))
@@ -22,7 +22,7 @@ def is_typed_in_a_shell() -> bool:
 
 
 def has_user_at_terminal() -> bool:
-    """`srun --pty` gives its first task a controlling terminal. A step begun in there inherits only the variable."""
+    """Says whether the task has the terminal of `srun --pty`. A step begun there inherits only the variable."""
     if "SLURM_PTY_PORT" not in os.environ:
         return False
     if fields := _status_fields(os.environ.get("SLURM_TASK_PID", "")) or _status_fields("self"):
@@ -31,7 +31,7 @@ def has_user_at_terminal() -> bool:
 
 
 def is_terminal_of_another_program(descriptor: int) -> bool:
-    """It is not the one that Slurm gave the task, but that of tmux or an editor which runs in the step."""
+    """Says whether it is the terminal of tmux or an editor in the step, and not the one that Slurm made."""
     with contextlib.suppress(OSError):
         of_task = [os.stat(f"/proc/{os.environ.get('SLURM_TASK_PID') or 'none'}/fd/{number}") for number in (1, 2)]
         return not any(os.path.samestat(status, os.fstat(descriptor)) for status in of_task)
@@ -39,7 +39,7 @@ def is_terminal_of_another_program(descriptor: int) -> bool:
 
 
 def _is_batch_script() -> bool:
-    """Before Slurm 26.05, a batch job keeps the variables of the step that submitted it."""
+    """Says whether the task is a batch script. Before Slurm 26.05, that keeps its submitting step's variables."""
     task = os.environ.get("SLURM_TASK_PID", "")
     daemon = _read(fields[1].decode(), "cmdline") if (fields := _status_fields(task)) else b""
     if daemon.startswith(b"slurmstepd"):
@@ -54,7 +54,7 @@ def _is_batch_script() -> bool:
 
 
 def _status_fields(pid: str) -> list[bytes]:
-    """Those after the name: the state, the parent, the group, the session, the terminal and so on."""
+    """Reads /proc/PID/stat from after the name: the state, the parent, the group, the session, the terminal."""
     return _read(pid, "stat").rpartition(b")")[2].split()
 
 
@@ -65,6 +65,6 @@ def _read(pid: str, name: str) -> bytes:
 
 
 def name() -> str:
-    """It is the same on all nodes of this step. srun's port tells steps apart if Slurm's numbers have begun afresh."""
+    """Names this step, alike on all nodes. srun's port tells steps apart if Slurm's numbers have begun afresh."""
     parts = (os.environ.get(f"SLURM_{part}", "") for part in ("JOB_ID", "STEP_ID", "RESTART_COUNT", "SRUN_COMM_PORT"))
     return "-".join(part if part.isdecimal() else "0" for part in parts)

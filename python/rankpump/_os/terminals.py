@@ -32,14 +32,14 @@ def drawable_descriptor(file: Any) -> int | None:
 
 
 def _may_end_in_a_file(descriptor: int) -> bool:
-    """`srun --unbuffered` gives a task a pseudo-terminal, wherever the output goes."""
+    """Says whether it may be the pseudo-terminal of `srun --unbuffered`, whose output can go anywhere."""
     if not slurm_step.is_task() or slurm_step.has_user_at_terminal():
         return False
     return not slurm_step.is_terminal_of_another_program(descriptor)
 
 
 def identify_terminal(descriptor: int) -> str:
-    """Like `files.identify`. A Windows process has one console, whose descriptors all look different."""
+    """Names a terminal as `files.identify` does. On Windows all descriptors lead to the one console."""
     return "console" if sys.platform == "win32" else identify(descriptor)
 
 

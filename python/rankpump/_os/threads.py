@@ -24,7 +24,7 @@ class _Thread(threading.Thread):
         self._work = work
 
     def run(self) -> None:
-        """ipykernel patches `Thread.run`, to keep a thread's output for ever under the cell that started it."""
+        """Replaces `Thread.run`, which ipykernel patches to keep a thread's output for ever."""
         try:
             self._work()
         finally:
@@ -32,7 +32,7 @@ class _Thread(threading.Thread):
 
 
 def start(name: str, work: Callable[[], object]) -> threading.Thread:
-    """A daemon thread: open pumps are closed at exit, which comes only after all other threads have ended."""
+    """Starts a daemon thread. Pumps are closed at exit, which comes only after all other threads have ended."""
     thread = _Thread(f"rankpump-{name}", work)
     thread.start()
     return thread

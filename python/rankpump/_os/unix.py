@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+from rankpump._os import liveness
 from rankpump._os.process import Process, ProcessControl
 
 assert sys.platform != "win32"
@@ -53,19 +54,11 @@ class SessionLeader(ProcessControl):
         return not self.is_pid_reused()
 
     def is_pid_reused(self) -> bool:
-        """The kernel reuses no pid while its session has members. So a session of that number is then a stranger's."""
-        return self.process.returncode is not None and _exists(self.process.pid)
+        """Says whether a stranger has the leader's pid. The kernel reuses none while its session has members."""
+        return self.process.returncode is not None and liveness.exists(self.process.pid)
 
 
-def _exists(pid: int) -> bool:
-    try:
-        os.getpgid(pid)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
-
-
-class Child:
+class Child(Process):
     """As much of a `Popen` as a rank needs. Only one thread may signal and reap it, or the two could race."""
 
     stdin = stdout = stderr = None
@@ -84,12 +77,6 @@ class Child:
     def send_signal(self, sig: int) -> None:
         if self.returncode is None:
             os.kill(self.pid, sig)
-
-    def terminate(self) -> None:
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
 
     def _reap(self, flags: int) -> int | None:
         if self.returncode is None:

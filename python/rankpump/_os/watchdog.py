@@ -4,9 +4,9 @@ Windows has none, and all calls do nothing there: a rank's Job Object kills it w
 It also signals the ranks that are more than one process. watchdog_script.py says what it can be told.
 """
 
+import _socket  # `socket` takes 3 ms more to import, and adds nothing that this needs
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -15,16 +15,16 @@ from collections.abc import Callable, Iterable, Iterator
 from rankpump._os.watchdog_script import FOR_THIS_HOST
 
 _IDS_IN_A_LINE = 250  # a short line is sent in one piece, so threads and new ranks can share the socket without a lock
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+_NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 
 class Watchdog:
-    """It runs while it has users. A shell starts in a fraction of the time that Python takes."""
+    """Keeps the shell running while it has users. A shell starts in a fraction of the time that Python takes."""
 
     def __init__(self) -> None:
         self.usual_limit = ""  # from SIGTERM to SIGKILL, for a rank that is given no limit of its own
         self._lock = threading.Lock()
-        self._connection: socket.socket | None = None
+        self._connection: _socket.socket | None = None
         self._users = self._pid = 0
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._leave_to_parent)
@@ -34,7 +34,7 @@ class Watchdog:
         with self._lock:
             self._users += 1
             if not self._connection and sys.platform != "win32":
-                theirs, ours = socket.socketpair()
+                theirs, ours = _socket.socketpair()
                 with contextlib.closing(theirs), contextlib.ExitStack() as undo:
                     undo.callback(ours.close)
                     ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
@@ -44,7 +44,7 @@ class Watchdog:
                     undo.pop_all()
 
     def release(self, ids: list[int]) -> None:
-        """These ranks may outlive us from now on. The last user ends the watchdog, and waits for that."""
+        """Lets these ranks outlive us from now on. The last user ends the watchdog, and waits for that."""
         with self._lock:
             self._users -= 1
             if self._users:
@@ -53,13 +53,13 @@ class Watchdog:
                 self.send_line("dismiss")
                 with contextlib.closing(self._connection) as connection, contextlib.suppress(OSError):
                     self._connection = None
-                    connection.shutdown(socket.SHUT_WR)
+                    connection.shutdown(_socket.SHUT_WR)
                 with contextlib.suppress(ChildProcessError):  # the launcher ignores SIGCHLD
                     os.waitpid(self._pid, 0)
 
     @contextlib.contextmanager
     def expecting(self, pipe: int) -> Iterator[None]:
-        """Around the start of a rank that writes to this pipe. If we die meanwhile, it is found by that, on Linux."""
+        """Announces a rank that will write to this pipe. If we die during its start, Linux finds it by that."""
         self.send_line(f"expect {(inode := os.fstat(pipe).st_ino)}")
         try:
             yield
@@ -76,7 +76,7 @@ class Watchdog:
                     copy.send(b"watch %d\n" % os.getpid(), _NO_SIGPIPE)
 
         # A copy, because the child closes the original as soon as it is forked.
-        copy = self._connection and socket.socket(fileno=os.dup(self._connection.fileno()))
+        copy = self._connection and _socket.socket(fileno=os.dup(self._connection.fileno()))
         try:
             yield greet
         finally:
@@ -84,7 +84,7 @@ class Watchdog:
                 copy.close()
 
     def descriptor(self) -> int | None:
-        """Its socket, on which a new process can say `watch` itself."""
+        """Gives its socket, on which a new process can say `watch` itself."""
         return self._connection.fileno() if self._connection else None
 
     def send_for_ranks(self, words: str, ids: Iterable[int]) -> bool:
@@ -101,14 +101,14 @@ class Watchdog:
         return False
 
     def _leave_to_parent(self) -> None:
-        """A forked child's copy of the socket would hide the launcher's death."""
+        """Closes a forked child's copy of the socket, which would hide the launcher's death."""
         if self._connection:
             self._connection.close()
         self._lock, self._connection, self._users = threading.Lock(), None, 0
 
 
 def _start_shell(stdin: int, limit: str) -> int:
-    """It gets a session of its own, so that it is spared by whatever kills the launcher's group or session.
+    """Starts it in a session of its own, so that it is spared by whatever kills the launcher's group.
 
     The script is in a variable, which keeps it out of `ps`, and `pkill -f python` from matching it.
     """

@@ -20,6 +20,7 @@ The variable `usual_limit` has the limit of a rank that is given none.
 """
 
 import math
+from shlex import quote
 
 from rankpump._os import tree_script
 from rankpump._util.clock import CLOCK
@@ -28,15 +29,11 @@ TRAP = "trap '' HUP INT QUIT TERM TSTP PIPE USR1 USR2 XCPU ALRM VTALRM PROF"
 """Ignores every signal that a scheduler may send to all of a job's processes."""
 
 
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "'\\''") + "'"
-
-
 # What it knows of a rank is in variables such as `limit123`, since the shell has no arrays.
 FUNCTIONS = rf"""{TRAP}
 all= expected=
-LIST={_quoted(tree_script.LIST)}
-TREE={_quoted(tree_script.PROGRAM)}
+LIST={quote(tree_script.LIST)}
+TREE={quote(tree_script.PROGRAM)}
 is() {{ eval "[ -n \"\$$1\" ]"; }}
 forget() {{ for id; do unset "limit$id" "asked$id" "stopping$id" "exited$id"; done; }}
 watch() {{ forget "$@"; all="$all $*"; for id; do eval "limit$id=$usual_limit"; done; }}

@@ -20,7 +20,7 @@ ENABLE_VIRTUAL_TERMINAL_PROCESSING = 0x4
 
 
 def function(name: str, result: Any, *arguments: Any, library: ctypes.CDLL = _kernel32) -> Any:
-    """Without these types, ctypes would cut a handle down to 32 bits."""
+    """Looks up a call and sets its types. Without them, ctypes would cut a handle down to 32 bits."""
     found = getattr(library, name)
     found.restype, found.argtypes = result, arguments
     return found
@@ -58,7 +58,7 @@ def cancel_io(handle: int) -> None:
 
 
 def read_console(handle: int) -> str:
-    """One line. No text means Ctrl-C, which Python's own console reader would pass off as EOF."""
+    """Reads one line. No text means Ctrl-C, which Python's own console reader would pass off as EOF."""
     buffer, count = ctypes.create_unicode_buffer(4096), _DWORD()
     checked(_ReadConsole(handle, buffer, len(buffer), ctypes.byref(count), None))
     return ctypes.wstring_at(buffer, count.value)
@@ -78,12 +78,12 @@ def open_shared(path: str) -> int:
 
 
 def open_to_append(path: str) -> int:
-    """Not by `O_APPEND`, which only the C runtime obeys. The engines write to the handle itself."""
+    """Opens a handle that itself appends. The engines write to that, and only the C runtime obeys `O_APPEND`."""
     return _open(path, _FILE_APPEND_DATA | _FILE_READ_ATTRIBUTES | _winapi.SYNCHRONIZE, _OPEN_ALWAYS, os.O_WRONLY)
 
 
 def console_mode(descriptor: int) -> int | None:
-    """None if it is no console. `isatty` will not do: it is true of NUL too."""
+    """Gives a console's mode, or None if it is no console. `isatty` will not do: it is true of NUL too."""
     mode = _DWORD()
     return mode.value if _GetConsoleMode(msvcrt.get_osfhandle(descriptor), ctypes.byref(mode)) else None
 
@@ -93,7 +93,7 @@ def set_console_mode(descriptor: int, mode: int) -> bool:
 
 
 class Event:
-    """Once set, it stays set."""
+    """A Win32 event. Once set, it stays set."""
 
     def __init__(self) -> None:
         self.handle = checked(_CreateEvent(None, True, False, None))

@@ -9,7 +9,6 @@ from rankpump._engine.interface import EVERYTHING
 from rankpump._model.events import Message
 from rankpump._model.node import Node
 from rankpump._model.sink import Sink
-from rankpump._os import threads
 from rankpump._pump.closing import Closer
 from rankpump._pump.engine_events import EngineEvents
 from rankpump._pump.exits import ExitWatcher
@@ -17,7 +16,6 @@ from rankpump._pump.flushing import Flusher
 from rankpump._pump.grace import GRACE, Grace
 from rankpump._pump.intake import Intake
 from rankpump._pump.leaving import OPEN_PUMPS, Leaver
-from rankpump._pump.output_keeper import OutputKeeper
 from rankpump._pump.rank import PumpRank
 from rankpump._pump.signalling import Signaller
 from rankpump._pump.sink_set import SinkSet, unused_sinks
@@ -27,19 +25,18 @@ from rankpump._pump.sources.processes import Processes
 from rankpump._pump.starter import Starter
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import Stopper
-from rankpump._pump.stuck_sinks import StuckSinks
 from rankpump._pump.waiters import Waiters
 from rankpump._pump.watching import Watching
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._sinks.base import free_sink
 from rankpump._sinks.events import Said
 from rankpump._state.attempt import Stage
 from rankpump._state.pump_loop import PumpLoop
-from rankpump._state.rank_state import STREAMS
+from rankpump._state.rank_state import STREAMS, Stream
 from rankpump._state.table import RankTable
 from rankpump._text.kinds import MAX_LINE
 from rankpump._util import checks
-from rankpump._util.waiting import Deadline
+from rankpump._util.waiting import Deadline, Steps
 
 if TYPE_CHECKING:
     from rankpump._pump.sources.workers import Workers
@@ -67,20 +64,18 @@ class Assembly:
         self.stopper = stopper = Stopper(loop, table, Grace(engine, loop, grace))
         self.signaller = Signaller(loop, table)
         self.watching = Watching(loop, table, stopper)
-        self.stuck_sinks = StuckSinks(loop, table, sinks)
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
-        self._flusher = Flusher(engine, loop, waiters)
+        self.flusher = Flusher(engine, loop, waiters)
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
-        self.intake = intake = Intake(engine, loop, table, sinks, exits, OutputKeeper(loop, table), stdin, new_handle)
+        self.intake = intake = Intake(engine, loop, table, sinks, exits, stdin, new_handle)
         self.processes = Processes(loop, intake, self.watching)
         self.pipes = Pipes(engine, loop, intake)
         self.follower = Follower(engine, loop, intake)
-        self.closer = Closer(engine, loop, table, sinks, intake, stopper, self.stuck_sinks)
-        events: EngineEvents = EngineEvents(engine, loop, table, sinks, exits, self._flusher)
-        thread = threads.start("loop", loop.serve)
-        self.leaver = Leaver(loop, thread, table, stopper, waiters, self.stuck_sinks, self.closer)
+        self.closer = Closer(engine, loop, table, sinks, intake, stopper)
+        events: EngineEvents = EngineEvents(engine, loop, table, sinks, exits, self.flusher)
+        self.leaver = Leaver(loop, table, stopper, waiters, self.closer)
         try:
             for sink in unopened:
                 sinks.open(sink, max_line, node, follows_prompts)
@@ -104,19 +99,36 @@ class Assembly:
     def snapshot(self) -> Result:
         return Result(self.loop.call(lambda: self.waiters.diagnosis(self.table.attempt)))
 
-    def flush(self, timeout: float | None) -> None:
-        self.loop.wait("flush", self._flusher.flush(Deadline(timeout)))
-
-    def say(self, text: str, stream: str) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"say() takes a string, not {text!r}")
-        checks.one_of("stream", stream, STREAMS)
-        self.loop.check_open()
-        line = text.removesuffix("\n")
-        self.loop.post(lambda: self.loop.publish(Message(line)))
-        self.loop.call(lambda: self.loop.publish(Said(line, stream)))
+    def final_result(self, timeout: float | None) -> Steps[Result]:
+        return self.waiters.final_result(self.table.attempt, Deadline(timeout))
 
     def raise_new_failures(self) -> None:
         """Raises a `SinkError` if a sink has failed since a `wait` last raised one."""
         if self.waiters.has_unraised_failure() and (error := self.sinks.error(self.snapshot())):
             raise error
+
+
+class PumpOwner:
+    """The calls that `Pump` and `Job` have in common."""
+
+    _parts: Assembly
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Returns when all that the ranks wrote before this call has reached the sinks.
+
+        Raises `TimeoutError` if `timeout` runs out. A sink of lines still holds back a line that has no ending yet.
+        """
+        self._parts.loop.wait("flush", self._parts.flusher.flush(Deadline(timeout)))
+
+    def say(self, text: str, stream: Stream = "stderr") -> None:
+        """Shows a line of the launcher's own on the consoles: whole, with no prefix, after all that was read so far.
+
+        A `LogDir` records it too. It does not wait for the line to be written.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"say() takes a string, not {text!r}")
+        checks.one_of("stream", stream, STREAMS)
+        loop, line = self._parts.loop, text.removesuffix("\n")
+        loop.check_open()
+        loop.post(lambda: loop.publish(Message(line)))
+        loop.call(lambda: loop.publish(Said(line, stream)))

@@ -28,17 +28,10 @@ class RanksGone:
 
 class Closer:
     def __init__(
-        self,
-        engine: Engine,
-        loop: PumpLoop,
-        table: RankTable,
-        sinks: SinkSet,
-        intake: Intake,
-        stopper: Stopper,
-        stuck_sinks: StuckSinks,
+        self, engine: Engine, loop: PumpLoop, table: RankTable, sinks: SinkSet, intake: Intake, stopper: Stopper
     ) -> None:
         self._engine, self._table, self._sinks, self._intake = engine, table, sinks, intake
-        self._loop, self._stopper, self._stuck_sinks = loop, stopper, stuck_sinks
+        self._loop, self._stopper, self.stuck_sinks = loop, stopper, StuckSinks(loop, table, sinks)
         self.tells_of_losses = True
         self._deadline = Deadline(None)
         self._is_under_way = self._is_hurried = False
@@ -48,12 +41,12 @@ class Closer:
         self._is_hurried, self._deadline.at = True, min(self._deadline.at, Deadline(_HEALTHY_TIME).at)
 
     def close(self, timeout: Timeout) -> Steps[None]:
-        """If a close is under way already, it waits for that one, which gets the earlier of the two deadlines.
+        """Closes the pump. If a close is under way, it waits for that one, which gets the earlier deadline.
 
         By default there is no deadline, and it gives up only on a sink that is stuck.
         """
         if timeout is ...:
-            self._stuck_sinks.watch()
+            self.stuck_sinks.watch()
             timeout = None
         timeout = _HEALTHY_TIME if self._is_hurried else timeout if timeout is None else max(timeout, _HEALTHY_TIME)
         self._deadline.at = min(Deadline(timeout).at, self._deadline.at if self._is_under_way else math.inf)
@@ -75,7 +68,7 @@ class Closer:
         self._loop.end()
 
     def _drain(self) -> Steps[None]:
-        """Afterwards each queue that a wait would wait for is either empty or dropped."""
+        """Reads and writes what is left. Afterwards each queue that empties itself is empty or dropped."""
         marks = {queue: queue.mark() for queue in self._sinks.queues if queue.empties_itself}
         for rank in self._table.ranks():
             if rank.finish_files:
@@ -115,7 +108,7 @@ class Closer:
         yield Until(lambda: not self._loop.helpers, Deadline(_HEALTHY_TIME))
 
     def _report(self) -> Steps[None]:
-        """After an exception, or at the interpreter's exit, nobody looks at the result. So losses are logged too."""
+        """Stores the result, and logs any loss: after an exception or at the exit, nobody looks at the result."""
         self._sinks.settle_losses()
         slow = {sink for queue, sink in self._sinks.queues.items() if queue.was_given_up}
         deadline = Deadline(_LOGGING_TIME)

@@ -25,25 +25,25 @@ class ExitWatcher:
         loop.subscribe(AttemptReplaced, lambda _: self._noticed.clear())
 
     def watch(self, rank: RankState) -> None:
-        """The starter calls it as early as it can, so that an exit before the rank is added keeps its order."""
+        """Has the engine watch for the exit. Call it early, so that an exit before the adding keeps its order."""
         # A process that has been reaped is not watched, since its pid may be another's by now.
         if rank.control and rank.control.process.returncode is None and not rank.is_watched:
             rank.is_watched = self._engine.watch(rank.key, rank.control.process.pid)
 
     def notice(self, key: int) -> None:
-        """The rank with this key has exited. It may not have been added yet."""
+        """Notes that the rank with this key has exited. It may not have been added yet."""
         self._noticed.setdefault(key, next(self._order))
         # `Popen.poll` gives None while another thread is in that Popen's `wait`.
         if (rank := self._running.get(key)) and not self._reap(rank):
             self._poll_for(rank)
 
     def finish(self, rank: RankState, returncode: int | None) -> None:
-        """For a rank that has no process of ours. The first code that it is given stands."""
+        """Records the exit of a rank that has no process of ours. The first code that it is given stands."""
         if rank.returncode is None:
             self._table.record_exit(rank, returncode, rank.exit_order or next(self._order))
 
     def reap_all(self) -> None:
-        """For a pump that is closed or about to be, where no event will come."""
+        """Polls all running ranks. It is for a pump that is closed or about to be, where no event will come."""
         for rank in list(self._running.values()):
             self._reap(rank)
 

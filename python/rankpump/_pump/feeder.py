@@ -6,7 +6,6 @@ from collections.abc import Callable
 from rankpump._os import threads
 from rankpump._os.host import temporary_folder
 from rankpump._os.interruptible import PipeWriters
-from rankpump._os.threads import Reply
 from rankpump._state.loop import Loop
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_input import PIECE_SIZE, RankInput
@@ -17,10 +16,10 @@ IN_MEMORY = 1 << 20
 
 
 class Feeder:
-    """It runs on the stdin thread. A rank that does not read holds no other up."""
+    """Writes the ranks' input, on the stdin thread. A rank that does not read holds no other up."""
 
     def __init__(self, pump_loop: PumpLoop) -> None:
-        self._writers, self._pump_loop = PipeWriters(), pump_loop
+        self._writers, self.pump_loop = PipeWriters(), pump_loop
         self.loop = Loop(self.handle_finished_writes, self._writers.wake)
         self.ranks: dict[io.FileIO, RankInput] = {}  # those whose pipe is open
         self._writing: set[RankInput] = set()  # those with a write under way
@@ -30,7 +29,7 @@ class Feeder:
 
     def start_thread(self, name: str, work: Callable[[], None], undo: Callable[[], None]) -> None:
         try:
-            self._pump_loop.start_helper(name, work)
+            self.pump_loop.start_helper(name, work)
         except RuntimeError:  # no thread could start
             undo()
             raise
@@ -42,15 +41,6 @@ class Feeder:
         self._writers.close()
         self.loop.check()
 
-    def submit(self, command: "Callable[[Feeder], object]", done: Reply[None]) -> None:
-        def run() -> None:
-            try:
-                command(self)
-            finally:
-                done.set(None)
-
-        self.loop.post(run)
-
     def open(self, rank: RankInput, head: bytes) -> None:
         self.ranks[rank.pipe] = rank
         rank.backlog.add(head)
@@ -58,7 +48,7 @@ class Feeder:
         self._write_next(rank)
 
     def send(self, data: bytes, to: RankInput | None = None) -> None:
-        """Without `to`, to every rank."""
+        """Queues input for one rank, or without `to` for every rank."""
         for start in range(0, len(data), PIECE_SIZE):
             piece = data[start : start + PIECE_SIZE]
             stored: dict[bytes, SpooledBytes] = {}  # ranks that are behind share one copy on disk
@@ -89,7 +79,7 @@ class Feeder:
             self._writers.cancel(rank.pipe)
             rank.backlog.clear()
             rank.pipe.close()
-            self._pump_loop.wake()
+            self.pump_loop.wake()
 
     def has_hungry_rank(self) -> bool:
         return any(not rank.is_ending and rank.backlog.size < IN_MEMORY // 2 for rank in self.ranks.values())
@@ -117,7 +107,7 @@ class Feeder:
                 if piece not in stored:
                     stored[piece] = self._spool.store(piece)
             except OSError as error:
-                self._pump_loop.warn(f"closed the stdin of rank {rank.number}, and dropped its backlog: {error}")
+                self.pump_loop.warn(f"closed the stdin of rank {rank.number}, and dropped its backlog: {error}")
                 self.close(rank)
                 return
             rank.backlog.replace_newest(stored[piece].copy())
@@ -129,7 +119,7 @@ class Feeder:
         try:
             piece = rank.backlog.pop()
         except OSError as error:
-            self._pump_loop.warn(f"closed the stdin of rank {rank.number}, whose backlog cannot be read: {error}")
+            self.pump_loop.warn(f"closed the stdin of rank {rank.number}, whose backlog cannot be read: {error}")
             self.close(rank)
             return
         if piece:

@@ -21,16 +21,9 @@ ChooseReader = Callable[[bytes, bool], RankInput | None]
 class Forwarder:
     """Copies the launcher's input to its ranks, as fast as the fastest of them reads."""
 
-    def __init__(
-        self,
-        file: IO[Any] | int | None,
-        feeder: Feeder,
-        warn: Callable[[str], None],
-        choose_reader: ChooseReader | None,
-    ) -> None:
+    def __init__(self, file: IO[Any] | int | None, feeder: Feeder, choose_reader: ChooseReader | None) -> None:
         """None, which `sys.stdin` is when descriptor 0 is closed, counts as an empty file."""
-        self._loop, self._feeder, self._warn = feeder.loop, feeder, warn
-        self._choose_reader = choose_reader
+        self._loop, self._feeder, self._choose_reader = feeder.loop, feeder, choose_reader
         self._amid_line: RankInput | None = None  # the chosen rank, while it has only a part of its line
         self._reader: CancellableReader | None = None
         self._read: Callable[[], bytes | str] = bytes
@@ -52,7 +45,7 @@ class Forwarder:
             raise TypeError(f"forward_stdin() takes a file object or a descriptor, not {file!r}")
 
     def hold(self, is_held: bool) -> None:
-        """On the stdin thread."""
+        """Pauses or resumes the forwarding. It runs on the stdin thread."""
         self._is_held = is_held
 
     def cancel(self) -> None:
@@ -74,7 +67,7 @@ class Forwarder:
                     screens.note_echo(data.decode(errors="replace").rstrip("\r\n"))
                 self._pass_on(data.encode() if isinstance(data, str) else bytes(data))
         except (OSError, ValueError) as error:
-            self._warn(f"stopped forwarding the input, which cannot be read: {error}")
+            self._feeder.pump_loop.warn(f"stopped forwarding the input, which cannot be read: {error}")
         finally:
             self.release()
         if not self._is_cancelled:
@@ -93,7 +86,7 @@ class Forwarder:
             self._loop.run(self._send(line, to))
 
     def _until_wanted(self) -> Steps[bool]:
-        """False once it is cancelled, or the stdin thread has ended."""
+        """Waits until a rank wants more. False once it is cancelled, or the stdin thread has ended."""
         is_wanted = yield Until(lambda: self._is_cancelled or (not self._is_held and self._feeder.has_hungry_rank()))
         return is_wanted and not self._is_cancelled
 

@@ -21,7 +21,7 @@ _ALLOWANCE = 1 << 20  # the grace's timer stops while a slow sink pauses the str
 
 
 class GraceBegan(RankEvent):
-    """It has exited, no stop is waiting for its descendants, and one of its streams is still open."""
+    """An event: a rank has exited, no stop waits for its descendants, and one of its streams is still open."""
 
 
 class Grace:
@@ -33,7 +33,7 @@ class Grace:
         loop.run_in_background(self._announce())
 
     def begin(self, rank: RankState, seconds: float | None) -> None:
-        """If it has begun already, the earlier end holds. A stream that we feed, such as a file, needs no grace."""
+        """Begins the grace, or moves its end earlier. A stream that we feed, such as a file, needs none."""
         keys = [stream.facts.key for stream in rank.streams.values() if not (stream.reason or stream.is_fed)]
         if rank.control and rank.control.may_still_run():
             seconds = 0  # its connection is lost, and only our own ssh holds the pipes
@@ -68,7 +68,7 @@ class Grace:
 
 
 def _find_holders(ranks: list[RankState]) -> dict[RankState, list[str]]:
-    """It leaves out a rank whose pipes have no writer, and are open only because a sink is slow."""
+    """Names the writers of each rank's open pipes. It leaves out a rank that only a slow sink keeps open."""
     pipes = {rank: [stream.pipe for stream in rank.streams.values() if not stream.reason] for rank in ranks}
     writers = pipe_holders.find({pipe for own in pipes.values() for pipe in own if pipe})
     found = {

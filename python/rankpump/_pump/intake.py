@@ -34,14 +34,13 @@ class Intake:
         table: RankTable,
         sinks: SinkSet,
         exits: ExitWatcher,
-        evidence: OutputKeeper,
         stdin: Stdin,
         new_handle: Callable[[RankState], Rank],
     ) -> None:
         # The ranks that have passed the check that the pump is open, and are not in the table yet. A close waits.
         self.being_added: set[RankState] = set()
         self._engine, self._loop, self._table, self._sinks = engine, loop, table, sinks
-        self.exits, self._evidence, self._stdin, self._new_handle = exits, evidence, stdin, new_handle
+        self.exits, self._keeper, self._stdin, self._new_handle = exits, OutputKeeper(loop, table), stdin, new_handle
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
         self._attempt, self._numbering = 0, Numbering()
@@ -49,7 +48,7 @@ class Intake:
         loop.subscribe(RankForgotten, lambda event: self._forgotten.append(event.rank.number))
 
     def reserve(self, number: int | None, label: str | None) -> RankState:
-        """A rank with its number set aside. Call `admit` or `withdraw` next."""
+        """Makes a rank, and sets its number aside. Call `admit` or `withdraw` next."""
         if self._attempt != self._table.attempt.number:
             self._attempt, self._numbering = self._table.attempt.number, Numbering()
         while self._forgotten:
@@ -86,7 +85,7 @@ class Intake:
                 stream_facts = StreamFacts(rank.stream_key(name), name, facts)
                 stream = rank.streams[name] = StreamState(stream_facts, self._engine.receipt)
                 self._sinks.add_routes(stream, found)
-            self._evidence.allot(rank)
+            self._keeper.allot(rank)
             self.being_added.add(rank)
             self._loop.check_open()
             sources = take()
@@ -126,7 +125,7 @@ class Intake:
                 self._engine.add_stream(stream.facts.key, file, ready, stream.keep, head)
 
     def _add(self, rank: RankState, then: Callable[[], None] | None) -> None:
-        """On the loop."""
+        """Puts the rank into the table, on the loop."""
         with self._starting_to_read:  # by now the engine has the streams
             self.being_added.discard(rank)
         if then:

@@ -6,15 +6,13 @@ import contextlib
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 
-from rankpump._os import signals
+from rankpump._os import signals, threads
 from rankpump._pump.closing import Closer
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, Timeout
-from rankpump._pump.stuck_sinks import StuckSinks
 from rankpump._pump.waiters import Waiters
-from rankpump._results.result import RankError
+from rankpump._results import RankError
 from rankpump._state.pump_loop import Forked, PumpLoop
 from rankpump._state.table import RankTable
 from rankpump._util.waiting import Steps
@@ -23,22 +21,14 @@ _THREAD_EXIT_TIME = 1.0
 
 
 class Leaver:
-    def __init__(
-        self,
-        loop: PumpLoop,
-        thread: threading.Thread,
-        table: RankTable,
-        stopper: Stopper,
-        waiters: Waiters,
-        stuck_sinks: StuckSinks,
-        closer: Closer,
-    ) -> None:
-        """`thread` is the loop's."""
+    def __init__(self, loop: PumpLoop, table: RankTable, stopper: Stopper, waiters: Waiters, closer: Closer) -> None:
+        """Starts the loop's thread, which `close` joins."""
         self.stop_ranks: Callable[[Timeout], Steps[None]] = self._stop_ours  # a job has its own way
         # If this promises to make the given call later, the pump stays open at the interpreter's exit until then.
         self.postpone_exit: Callable[[Callable[[], None]], bool] = lambda _: False
-        self._loop, self._thread, self._table, self._stopper = loop, thread, table, stopper
-        self._waiters, self._stuck_sinks, self._closer = waiters, stuck_sinks, closer
+        self._loop, self._table, self._stopper = loop, table, stopper
+        self._waiters, self._stuck_sinks, self._closer = waiters, closer.stuck_sinks, closer
+        self._thread = threads.start("loop", loop.serve)
 
     def disown(self) -> None:
         """Gives the pump up in a forked child, which has our descriptors but none of our threads."""
@@ -135,7 +125,7 @@ class Leaver:
 
 
 def _exit_status_after(error: BaseException | None) -> int:
-    """0 if it is no failure of the launcher's own. The error from `check()` only repeats what the result says."""
+    """Gives 0 unless the launcher itself has failed. The error of `check()` only repeats the result."""
     if isinstance(error, SystemExit):
         return error.code if isinstance(error.code, int) else int(error.code is not None)
     return int(not isinstance(error, RankError | GeneratorExit | None))
@@ -166,7 +156,7 @@ def close_open_pumps() -> None:
 
 
 def _release_import_lock() -> None:
-    """A Ctrl-C inside an import can leave this thread holding it. The pump's threads could then import nothing."""
+    """Frees the lock that a Ctrl-C inside an import can leave held, or the pump's threads could import nothing."""
     with contextlib.suppress(RuntimeError):  # this thread does not hold it, or no longer
         while True:
             _imp.release_lock()

@@ -28,7 +28,7 @@ class OutputKeeper:
         loop.run_in_background(self._note_old_output())
 
     def allot(self, rank: RankState) -> None:
-        """On the starter. Errors go to stdout too, if a wrapper has `2>&1`."""
+        """Sets how much of a new rank's streams is kept. Errors go to stdout too, if a wrapper has `2>&1`."""
         if rank.recorded:
             return
         if planned := self._table.attempt.planned_size:
@@ -47,7 +47,7 @@ class OutputKeeper:
                 stream.release_evidence()
 
     def _note_old_output(self) -> Steps[None]:
-        """The engines keep no times of bytes. Counting each stream's bytes once a minute is enough to tell old ones."""
+        """Counts each stream's bytes once a minute, to tell which are old. The engines keep no times of bytes."""
         counts: deque[list[tuple[StreamState, int]]] = deque()
         while (yield Until(lambda: self._table.open_streams)):
             yield from pause(_COUNT_EVERY)

@@ -15,20 +15,19 @@ from rankpump._model.sink import Sink
 from rankpump._os import signals
 from rankpump._os.files import absolute
 from rankpump._os.process import Command, Initializer, Readable
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.assembly import Assembly, PumpOwner
 from rankpump._pump.grace import GRACE
 from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._sinks.events import AddingRanks
-from rankpump._state.rank_state import Stream
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Deadline, Steps, pause
 
 _LARGEST_OFFSET = 1 << 62  # the system counts in 63 bits, and a read adds to it
 
 
-class Pump:
+class Pump(PumpOwner):
     """Reads the stdout and stderr of many processes to EOF, and hands the output to sinks. Any thread may use it.
 
     Each process is a rank. You can add one at any time, and reading starts at once. Every call that adds a rank takes
@@ -157,16 +156,12 @@ class Pump:
             SinkError: A sink has failed.
             TimeoutError: The time ran out. The pump is still usable.
         """
-        return self._parts.loop.wait(
-            "wait", self._parts.waiters.final_result(self._parts.table.attempt, Deadline(timeout))
-        )
+        return self._parts.loop.wait("wait", self._parts.final_result(timeout))
 
     async def wait_async(self, timeout: float | None = None) -> Result:
         """`wait` for asyncio. Cancelling it loses nothing."""
         self._parts.loop.check_may_wait("wait_async")
-        return await self._parts.loop.run_async(
-            self._parts.waiters.final_result(self._parts.table.attempt, Deadline(timeout))
-        )
+        return await self._parts.loop.run_async(self._parts.final_result(timeout))
 
     def as_completed(self, timeout: float | None = None, *, until: Milestone = "end") -> Iterator[Rank]:
         """Yields each rank as it ends, until none is left. `timeout` is for the whole loop, from this call.
@@ -180,22 +175,6 @@ class Pump:
     def as_completed_async(self, timeout: float | None = None, *, until: Milestone = "end") -> AsyncIterator[Rank]:
         """`as_completed` for `async for`."""
         return self._ranks_in_turn("as_completed_async", until, Deadline(timeout))
-
-    def flush(self, timeout: float | None = None) -> None:
-        """Returns when all that the ranks wrote before this call has reached the sinks.
-
-        Raises `TimeoutError` if `timeout` runs out.
-
-        A sink of lines still holds back a line that has no ending yet.
-        """
-        self._parts.flush(timeout)
-
-    def say(self, text: str, stream: Stream = "stderr") -> None:
-        """Shows a line of the launcher's own on the consoles: whole, with no prefix, after all that was read so far.
-
-        A `LogDir` records it too. It does not wait for the line to be written.
-        """
-        self._parts.say(text, stream)
 
     def broadcast(self, data: bytes | str) -> None:
         """Queues input for every rank whose stdin is open, without waiting for any. Text is sent as UTF-8.
@@ -291,7 +270,7 @@ class Pump:
         return self._parts.starter.call(work)
 
     def _finish(self) -> Steps[None]:
-        """Followed files are finished and the ranks' stdin is closed, or the wait would never end."""
+        """Waits for the ranks. It first finishes followed files and closes stdin, or the wait would never end."""
         finish_files(self._parts.table.ranks())
         if not self._parts.stdin.forwarder:
             self._parts.stdin.end()

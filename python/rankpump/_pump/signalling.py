@@ -30,7 +30,7 @@ class Signaller:
         self._is_sending = False
 
     def send_signal(self, number: int) -> Steps[None]:
-        """It also reaches a job's ranks whose start is under way. They may be running, but are not in the table yet."""
+        """Signals the ranks' programs, also of a job's ranks that are running but are not in the table yet."""
         self._loop.publish(Signalled(signals.name(number), "ranks", number, self._table.attempt.number))
         asked_at, attempt, known = time.monotonic(), self._table.attempt, self._table.ranks()
         was_filling = self._table.is_filling()
@@ -41,7 +41,7 @@ class Signaller:
             yield from self._send_signal_to([rank for rank in added_since if rank.reserved_at <= asked_at], number)
 
     def signal_sessions(self, number: int) -> Steps[None]:
-        """It goes to every process of each rank."""
+        """Signals every process of each rank."""
         controls = [rank.control for rank in self._table.ranks() if rank.control and not rank.ended]
         yield from scan_sessions(self._loop, controls)
         for control in controls:
@@ -72,6 +72,6 @@ class Signaller:
 
 
 def _has_later_rank(attempt: Attempt, moment: float) -> bool:
-    """Ranks are added in the order of their start, so then all those from before the moment are there."""
+    """Says whether a rank that started after the moment is there. Then all the earlier ones are there too."""
     newest = next(reversed(attempt.ranks.values()), None)
     return newest is not None and newest.reserved_at > moment

@@ -8,7 +8,7 @@ from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._engine.interface import Engine, Route
 from rankpump._model.node import Node
 from rankpump._model.sink import Sink
-from rankpump._results.result import Result, SinkError
+from rankpump._results import Result, SinkError
 from rankpump._sinks.base import BaseSink, FileWork, Outlet, PumpAccess, is_in_use, open_sink
 from rankpump._sinks.events import ResultTaken
 from rankpump._sinks.queue import QueueSpec, SinkQueue
@@ -81,7 +81,7 @@ class SinkSet:
         return queue
 
     def add_routes(self, stream: StreamState, routes: list[Route]) -> None:
-        """On the starter. It appends, so that after an error the caller has the files that were opened until then."""
+        """Appends a new stream's routes, so that after an error the caller has the files that were opened."""
         for outlet in self.outlets.values():
             if outlet.choice.has_stream(stream.facts) and (route := outlet.route(stream)):
                 routes.append(route)
@@ -105,7 +105,7 @@ class SinkSet:
         return lost
 
     def settle_losses(self) -> None:
-        """At the close. A write that is stuck may get through later, but the result no longer changes."""
+        """Fixes the counts at the close. A stuck write may get through later, but the result no longer changes."""
         self._final_lost = self.lost()
 
     def error(self, result: Result) -> SinkError | None:
@@ -139,7 +139,7 @@ class SinkSet:
         return diagnosis
 
     def _await_turn_at_files(self) -> Steps[bool]:
-        """False if there is nothing to do there."""
+        """Waits until no helper is at the files. False if there is nothing to do there."""
         yield Until(lambda: not self._is_file_work_running)
         return bool(self.files) and not (self._loop.is_closed or self._loop.crash)
 
@@ -154,9 +154,6 @@ class SinkSet:
         self._is_file_work_running = True
         yield from self._loop.on_helper("files", work_for_all)
 
-    def _withdraw_verdict(self) -> Steps[None]:
-        yield from self.store(self._table.attempt, is_final=False)
-
     def _watch_files(self) -> Steps[None]:
         while (yield Until(lambda: self._table.open_streams and self.files and not self._loop.is_closing)):
             yield from pause(_FILE_CHECK)
@@ -166,4 +163,4 @@ class SinkSet:
     def _on_added(self, event: RankAdded) -> None:
         if self._is_verdict_stored:
             self._is_verdict_stored = False
-            self._loop.run_in_background(self._withdraw_verdict())
+            self._loop.run_in_background(self.store(self._table.attempt, is_final=False))

@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 
 class Starter:
-    """It lives until the close, because Linux sends a child's parent-death signal when its starting thread ends."""
+    """That thread. It lives until the close, since Linux sends a child's parent-death signal when it ends."""
 
     def __init__(self, loop: PumpLoop) -> None:
         self._pump_loop, parker = loop, Parker()
@@ -40,7 +40,7 @@ class Starter:
         return outcome
 
     def call(self, work: Callable[[], _T]) -> _T:
-        """If the wait is interrupted, it raises only once the work is over. So the rank is there, or never will be."""
+        """Runs the work there. After a Ctrl-C it still waits for that, so the rank is there or never will be."""
         cpus = self.prepare()
         try:
             return self.submit(work, cpus).get()

@@ -4,25 +4,20 @@ Commands for that thread go through the pump's loop. That keeps them in order wi
 gets no earlier input. It also keeps the user's thread away from the lock that waking the stdin thread takes.
 """
 
-from __future__ import annotations
-
 import io
 import itertools
 import os
 import sys
 from collections.abc import Callable
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from rankpump._model.errors import StateError
 from rankpump._os.threads import Reply
+from rankpump._pump.feeder import Feeder
+from rankpump._pump.forwarder import ChooseReader, Forwarder
 from rankpump._state.pump_loop import Drained, Forked, PumpLoop
 from rankpump._state.rank_input import RankInput
 from rankpump._state.table import RankEnded
-
-# The code for input is imported when a rank first needs it. It takes 3 ms, and most jobs give their ranks none.
-if TYPE_CHECKING:
-    from rankpump._pump.feeder import Feeder
-    from rankpump._pump.forwarder import ChooseReader, Forwarder
 
 # A send waits for the stdin thread if it is this large, or after this many that did not. So input cannot pile up.
 _LARGE_SEND, _MOST_UNCONFIRMED = 64 << 10, 64
@@ -40,7 +35,7 @@ class Stdin:
         loop.subscribe(Drained, lambda _: self._close())
 
     def send(self, data: bytes | str, to: RankInput | None = None) -> None:
-        """Without `to`, to every rank."""
+        """Queues input for one rank, or without `to` for every rank."""
         try:
             raw = data.encode() if isinstance(data, str) else data if type(data) is bytes else bytes(memoryview(data))
         except TypeError:
@@ -58,23 +53,21 @@ class Stdin:
             self._submit(lambda _: forwarder.hold(is_held))
 
     def prepare(self, number: int) -> RankInput:
-        """On the starter."""
+        """Makes a new rank's input. Like `forward`, `rewind` and `open`, it runs on the starter's thread."""
         self._start_feeder()
         return RankInput(number)
 
     def forward(self, file: IO[Any] | int | None, choose_reader: ChooseReader | None = None) -> None:
-        """On the starter."""
+        """Begins to copy a file, by default `sys.stdin`, to the ranks."""
         if self.forwarder:
             raise StateError("forward_stdin() has been called already")
-        from rankpump._pump.forwarder import Forwarder
-
         feeder = self._start_feeder()
-        forwarder = Forwarder(sys.stdin if file is None else file, feeder, self._loop.warn, choose_reader)
+        forwarder = Forwarder(sys.stdin if file is None else file, feeder, choose_reader)
         feeder.start_thread("forward", forwarder.run, forwarder.release)
         self.forwarder = forwarder
 
     def rewind(self) -> bool:
-        """On the starter. If `sys.stdin` is a regular file, it ends the forwarding, so that it can begin afresh."""
+        """Ends the forwarding and seeks back, so that it can begin afresh. False unless stdin is a regular file."""
         if not (forwarder := self.forwarder) or forwarder.start is None:
             return False
         forwarder.cancel()
@@ -85,7 +78,7 @@ class Stdin:
         return True
 
     def open(self, rank: RankInput, descriptor: int, head: bytes) -> None:
-        """On the starter. It waits, because forwarded input skips the pump's loop and could overtake the rank."""
+        """Gives a rank's input its pipe. It waits, since forwarded input skips the loop and could overtake that."""
         rank.pipe = io.FileIO(descriptor, "w")
         self._submit(lambda feeder: feeder.open(rank, head)).get()
 
@@ -98,9 +91,15 @@ class Stdin:
             self._submit(lambda feeder: feeder.close(stdin))
 
     def _submit(self, command: Callable[[Feeder], object]) -> Reply[None]:
+        def run(feeder: Feeder) -> None:
+            try:
+                command(feeder)
+            finally:
+                done.set(None)
+
         def pass_on() -> None:
-            if self._feeder and not self._is_closed:
-                self._feeder.submit(command, done)
+            if (feeder := self._feeder) and not self._is_closed:
+                feeder.loop.post(lambda: run(feeder))
             else:
                 done.set(None)
 
@@ -110,8 +109,6 @@ class Stdin:
 
     def _start_feeder(self) -> Feeder:
         if not self._feeder:
-            from rankpump._pump.feeder import Feeder
-
             self._feeder = Feeder(self._loop)
             if self._is_closed:  # the close has come meanwhile, and may have missed the new thread
                 self._close()

@@ -96,7 +96,7 @@ class Stopper:
         return math.inf if self.users_timeout is None else self.users_timeout
 
     def timeouts_without_launcher(self) -> tuple[float, float]:
-        """If we die: for a rank that does not catch SIGTERM, and for one that does. A signal may be what killed us."""
+        """Gives the timeouts that hold if we die: for a rank that does not catch SIGTERM, and for one that does."""
         may_die_of_signal = self.users_timeout is ... and not self.hears_signals
         return self.timeout(), TIMEOUT_AFTER_SIGNAL if may_die_of_signal else self.timeout()
 
@@ -111,13 +111,13 @@ class Stopper:
         return not self._unasked
 
     def begin(self, ranks: list[RankState], timeout: Timeout) -> None:
-        """A rank that is being stopped already is not asked again, but gets the earlier of the two deadlines."""
+        """Begins to stop these ranks. One that is being stopped is not asked again, but gets the earlier deadline."""
         if self._loop.is_closed:
             return
         finish_files(ranks)
         fresh = {rank: _Stop(rank.control) for rank in ranks if rank.control and rank not in self._stops}
         # All are polled before any is signalled, so that a rank which dies of another's end is not blamed.
-        piped = [rank for rank in ranks if rank.terminate and not rank.exited]
+        piped = [rank for rank in ranks if not (rank.control or rank.exited) and rank.terminate]
         if running := mark_stopped(list(fresh)) + self._terminate_piped(piped):
             self._loop.publish(StopBegan([rank.number for rank in running]))
         if piped:
@@ -151,7 +151,7 @@ class Stopper:
             return self._loop.is_closing or all(self._stops[rank].killed_at for rank in filter(self.is_stopping, ranks))
 
         if ranks := [rank for rank in ranks if rank.control or rank.terminate]:
-            yield self._until_exited([rank for rank in ranks if rank.terminate], self._seconds(timeout))
+            yield self._until_exited([rank for rank in ranks if not rank.control], self._seconds(timeout))
             yield Until(are_killed)
             yield Until(have_gone, Deadline(_UNKILLABLE_AFTER))
             # The streams may be paused by a stuck sink, or by the very callback that is waiting here.
@@ -159,7 +159,7 @@ class Stopper:
             yield Until(lambda: all(rank.ended for rank in ranks), Deadline(reading_time))
 
     def kill_all(self) -> None:
-        """The pump is closing, so the deadlines that were set would never come."""
+        """Kills the ranks that have a deadline now, since the pump is closing and it would never come."""
         self._ask(self._unasked)
         self._unasked = []
         stops = {rank: stop for rank, stop in self._stops.items() if self._kill_at(stop) < math.inf}
@@ -169,7 +169,7 @@ class Stopper:
             self._end_stop(rank)
 
     def begin_grace(self, rank: RankState) -> None:
-        """For a rank with no process of ours, whose writer has exited or is given up on."""
+        """Begins the grace of a rank with no process of ours, whose writer has exited or is given up on."""
         self.grace.begin(rank, self.grace.after_stop if rank.stopped else self.grace.seconds)
 
     def _seconds(self, timeout: Timeout) -> float:
@@ -199,11 +199,11 @@ class Stopper:
             yield from wait_and_tell(Until(lambda: not self._stops), tell)
 
     def _terminate_piped(self, ranks: list[RankState]) -> list[RankState]:
-        """They have no process of ours, only their user's function. Returns those that had not been asked before."""
+        """Calls the user's function for ranks with no process of ours. Returns those that were not asked before."""
         fresh = [rank for rank in ranks if not rank.stopped]
         for rank in fresh:
             rank.mark_stopped()
-            self._signal(rank, functools.partial(self._call_users_function, rank, rank.terminate), may_block=True)
+            self._call_users_function(rank)
         return fresh
 
     def _give_up_on_piped(self, ranks: list[RankState], timeout: float) -> Steps[None]:
@@ -218,7 +218,7 @@ class Stopper:
         return Until(lambda: self._loop.is_closing or all(rank.exited for rank in ranks), Deadline(timeout))
 
     def _ask_sessions(self) -> Steps[None]:
-        """The scan comes first, or it could find a process that a rank's handler has just started to save with."""
+        """Scans sessions and then asks them to end. A later scan could find a process that is there to save."""
         while (yield Until(lambda: self._unasked)):
             ranks = list(self._unasked)
             yield from scan_sessions(self._loop, [self._stops[rank].control for rank in ranks])
@@ -230,24 +230,22 @@ class Stopper:
         for rank, stop in stops.items():
             stop.is_asked = self._has_new_exits = True  # it may have exited before now
             self._next_kill.at = min(self._next_kill.at, self._kill_at(stop))
-            if not stop.control.is_session:
-                self._terminate(rank, stop.control)
+            if rank.terminate and rank.returncode is None:
+                self._call_users_function(rank)
+            elif not stop.control.is_session:
+                self._signal(rank, stop.control.terminate, stop.control.may_block)
         descendants.terminate_sessions([stop.control for stop in stops.values()])
 
-    def _terminate(self, rank: RankState, control: ProcessControl) -> None:
-        if control.custom_terminate and rank.returncode is None:
-            self._signal(rank, lambda: self._call_users_function(rank, control.custom_terminate), may_block=True)
-        else:
-            self._signal(rank, control.terminate, control.may_block)
+    def _call_users_function(self, rank: RankState) -> None:
+        def call() -> None:
+            try:
+                checks.has_run("terminate", rank.terminate and rank.terminate())
+            except Exception as error:
+                self._loop.warn(f"the terminate function of rank {rank.number} failed: {error!r}")
+                if rank.control:
+                    rank.control.terminate()
 
-    def _call_users_function(self, rank: RankState, terminate: Callable[[], object] | None) -> None:
-        assert terminate
-        try:
-            checks.has_run("terminate", terminate())
-        except Exception as error:
-            self._loop.warn(f"the terminate function of rank {rank.number} failed: {error!r}")
-            if rank.control:
-                rank.control.terminate()
+        self._signal(rank, call, may_block=True)
 
     def _signal(self, rank: RankState, send: Callable[[], None], may_block: bool) -> None:
         def send_or_warn() -> None:
@@ -285,7 +283,7 @@ class Stopper:
                 alive.append(rank)
 
     def _end_stop(self, rank: RankState) -> None:
-        """Ranks that were killed together are announced together, when the last of them has gone."""
+        """Ends a rank's stop. Ranks that were killed together are announced when the last of them has gone."""
         stop = self._stops.pop(rank)
         if stop.killed_with and not stop.control.may_still_run():
             rank.killed = True

@@ -18,13 +18,13 @@ class StuckSinks:
         self._cuts_terminals = False
 
     def watch(self) -> None:
-        """From now on."""
+        """Gives up on any sink that is stuck, from now on."""
         if not self.is_watching:
             self.is_watching = True
             self._loop.run_in_background(self._drop_stuck())
 
     def cut_terminals(self) -> None:
-        """For Ctrl-C and timeouts. A terminal could take minutes to draw its backlog, and would keep none of it."""
+        """Also drops a terminal's backlog, which could take minutes to draw. It is for Ctrl-C and timeouts."""
         self.watch()
         if not self._cuts_terminals:
             self._cuts_terminals = True

@@ -9,7 +9,7 @@ from rankpump._os import signals
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stopping import Stopper
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
@@ -20,7 +20,7 @@ _READING_OF_OTHERS = 5.0  # after Ctrl-C, for ranks that did not get it; the lau
 
 
 def timeout_error(attempt: Attempt, otherwise: str) -> TimeoutError:
-    """It names the ranks that have not ended, or if there are none, `otherwise`."""
+    """Makes an error that names the ranks that have not ended, or `otherwise` if there are none."""
     return TimeoutError(f"timed out waiting for {name_ranks(attempt.unended) if attempt.unended else otherwise}")
 
 
@@ -87,7 +87,7 @@ class Waiters:
         return lambda: self._loop.is_closed or (are_written() and self._loop.has_logged_all())
 
     def read_after_ctrl_c(self, ranks: list[RankState]) -> Steps[None]:
-        """Ranks that share our terminal got the same Ctrl-C and may be saving their work. A closed pipe kills them."""
+        """Goes on reading ranks that got the same Ctrl-C. They may be saving, and a closed pipe would kill them."""
         piped = [rank for rank in ranks if not rank.finish_files and not _is_in_own_group(rank)]
         others = [rank for rank in piped if rank.pid and signals.is_in_another_group(rank.pid)]
         interrupted, deadline = set(piped).difference(others), Deadline(self._stopper.timeout())

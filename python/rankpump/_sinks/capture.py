@@ -2,7 +2,7 @@
 
 from rankpump._engine.interface import EVERYTHING
 from rankpump._model.rank import Rank
-from rankpump._results.result import only_number
+from rankpump._results import only_number
 from rankpump._sinks.base import BaseSink, Outlet
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._state.attempt import Attempt
@@ -45,7 +45,7 @@ class Capture(BaseSink):
         return self._pump.loop.call(lambda: self._bytes_until(self._pump.table.attempt, self._number_of(rank), stream))
 
     def _number_of(self, rank: int | str | Rank) -> int:
-        """On the pump's loop. Raises `KeyError` for a forgotten rank, and for a label that no rank has, or several."""
+        """Looks a rank up, on the loop. Raises `KeyError` for a forgotten one, or a label that is not one rank's."""
         if isinstance(rank, str):
             return only_number(rank, self._pump.table.attempt.numbers_of(rank))
         if isinstance(rank, Rank) and not self._pump.table.attempt.has(rank):

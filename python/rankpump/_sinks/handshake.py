@@ -128,7 +128,7 @@ class Handshake(PulledSink):
                 self._pump.loop.post(functools.partial(self._latch, tag, line))
 
     def _has_marker(self, line: Line) -> bool:
-        """For a string, the engine has let only lines with the marker through."""
+        """Checks a line against a pattern. For a string, the engine has let only lines with the marker through."""
         return isinstance(self._marker, str) or self._selection.wants_bytes(line.data)
 
     def _latch(self, tag: int, line: Line) -> None:

@@ -14,7 +14,7 @@ _MOST_QUOTED = 4
 def explain(
     marker: str | re.Pattern[str], attempt: Attempt, missing: list[int], failed: list[int], timeout: float | None
 ) -> list[str]:
-    """The ranks in `failed` ended without their line. `timeout` is given if it has run out."""
+    """Gives the message's lines. Ranks in `failed` ended without theirs. `timeout` is given if it has run out."""
     quoted, diagnosis = repr(getattr(marker, "pattern", marker)), attempt.diagnosis()
     job = diagnosis.job
     if timeout is not None:

@@ -91,7 +91,7 @@ class HandshakeWait:
         return True
 
     def _was_forgotten(self, number: int) -> bool:
-        """A rank that is named may be added later, so it still counts."""
+        """Says whether a rank no longer counts. One that is named in `ranks` may be added again, so it does."""
         return self._ranks is None and number not in self._attempt.ranks
 
     def _is_decided(self) -> bool:

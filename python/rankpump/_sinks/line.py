@@ -26,7 +26,7 @@ class Origin(NamedTuple):
 
 
 class _Output:
-    """It has no `__init__`. The loops that make lines set the slots themselves, since a call would double the cost."""
+    """The base of lines and chunks. Loops set its slots themselves, since an `__init__` would double the cost."""
 
     __slots__ = ("_origin", "data", "rank")
 
@@ -113,7 +113,7 @@ class Block:
 
     @property
     def lines(self) -> list[bytes]:
-        """Those that are left, the next one last. They are split as late as this, to be used while in the cache."""
+        """The lines that are left, the next one last. They are split this late, to be used while in the cache."""
         if not self._splits:
             self._splits.append(self._split(self._data))
         return self._splits[0]  # if two threads have split it at once, both use the first

@@ -137,7 +137,7 @@ class Lines(PulledSink):
         return self._is_closed or (self._is_over() and self._queue.has_reached(self._queue.mark()))
 
     def _is_over(self) -> bool:
-        """No more lines will come into the queue."""
+        """Says whether no more lines will come into the queue."""
         is_open = self._pump.table.attempt.stage in ("open", "filling")
         may_be_added = self._outlasts_ranks or (self._yet_to_come and is_open)
         return bool(self._queue.error) or not (self._running or self._pump.table.expects_ranks or may_be_added)

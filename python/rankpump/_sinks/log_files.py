@@ -35,7 +35,7 @@ class Log:
             return False
 
     def copy_descriptor(self) -> int | None:
-        """None if the writer has closed it. Its number may then be another file's, hence the checks."""
+        """Copies the descriptor. None if the writer has closed it: its number may then be another file's."""
         with contextlib.suppress(OSError):
             if self.is_open() and os.path.samestat(os.fstat(self.descriptor), self.opened):
                 copy = os.dup(self.descriptor)
@@ -46,7 +46,7 @@ class Log:
 
 
 class LogFiles:
-    """`add` may come from the starter. The other calls block, and come from one helper thread at a time."""
+    """Checks a sink's logs. `add` may come from the starter; the rest block, and come from one helper at a time."""
 
     def __init__(self, queue: SinkQueue, warn: Callable[[str], None]) -> None:
         self.lost = 0
@@ -66,7 +66,7 @@ class LogFiles:
         self._logs.get(os.path.dirname(path), {}).pop(path, None)
 
     def warn_of_refusal(self, path: str, error: OSError) -> None:
-        """Only the first call does. Any thread may make it."""
+        """Warns of the first write that is refused, and of no later one. Any thread may call it."""
         if self._first_refusal.acquire(blocking=False):
             cause = error.strerror or error
             self._warn(f"cannot write {path} ({cause}): the job goes on, and logging resumes as soon as it can")
@@ -102,7 +102,7 @@ class LogFiles:
             os.close(self._replaced.pop()[1])
 
     def _has_changed(self, folder: str) -> bool:
-        """Within the last two checks. One is not enough, since two changes in one clock tick have the same time."""
+        """Says whether a folder changed in the last two checks. Two changes in one clock tick have the same time."""
         stamp = None
         with contextlib.suppress(OSError):
             stamp = (status := os.stat(folder)).st_ino, status.st_mtime_ns, status.st_ctime_ns
@@ -111,7 +111,7 @@ class LogFiles:
         return earlier != [stamp, stamp]
 
     def _make_again(self, log: Log) -> bool:
-        """False if that has to wait for a later check."""
+        """Counts a log's loss, and reopens its path. False if that has to wait for a later check."""
         try:
             descriptor = files.open_to_append(log.path) if log.is_open() else None
         except OSError as error:
@@ -145,7 +145,7 @@ class LogFiles:
 
 
 def _is_renamed_nearby(log: Log, size: int) -> bool:
-    """For a file that is closed: it, or one of the two folders above it, has another name in the same place."""
+    """Says whether a closed log, or one of the two folders above it, has another name in the same place."""
     head = log.path
     rest: list[str] = []
     for _ in range(3):

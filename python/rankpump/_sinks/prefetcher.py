@@ -16,7 +16,7 @@ _BLOCK_OVERHEAD = 400  # about what Python spends on a block besides its data
 
 
 class Prefetcher:
-    """It takes them from the engine on a thread of its own.
+    """Takes lines from the engine, on a thread of its own.
 
     So the user's thread, where Ctrl-C can break in at any point, never holds a batch that it could lose, or a lock.
     """
@@ -33,7 +33,7 @@ class Prefetcher:
         self._is_stopped = self._is_discarded = False
 
     def next_block(self) -> Block | None:
-        """The oldest that has lines left. Any number of threads may call it."""
+        """Gives the oldest block that has lines left. Any number of threads may call it."""
         while (oldest := self._oldest()) and not oldest[1].lines:
             # Not `popleft`, which would take a fresh block if another thread has just removed this one.
             with contextlib.suppress(ValueError, IndexError):

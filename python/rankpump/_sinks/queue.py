@@ -29,7 +29,7 @@ class Consumer:
         return self.undelivered_bytes
 
     def deliver(self, records: list[Record]) -> None:
-        """Gets no records when its `next_timeout` has run out."""
+        """Delivers one batch. The batch is empty when its `next_timeout` has run out."""
         raise NotImplementedError
 
     def next_timeout(self) -> float | None:
@@ -88,13 +88,9 @@ class SinkQueue:
         self.error: BaseException | None = None
         self.failed_tag: int | None = None
         self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
-        self._python_filter, self._on_mishap, self._describe_error = (
-            spec.python_filter,
-            spec.on_mishap,
-            spec.describe_error,
-        )
+        self._spec = spec
         self._handing_over = threading.Lock()  # so that a batch is counted either as undelivered or as lost, never both
-        self._has_dropped_all = False
+        self.has_dropped_all = False  # nothing more is delivered; a queue that keeps trying can have an `error` before
         self._lost_undelivered = self._lost_in_gaps = 0  # by its consumer
         self._handed_size = self._handed_weight = 0  # of labelled lines: with the labels, and without
         self._lost_when_closed: int | None = None
@@ -104,7 +100,7 @@ class SinkQueue:
 
     def take(self, timeout: float | None) -> list[Record] | None:
         records = self._engine.take(self.number, timeout)
-        return self._python_filter(records) if records and self._python_filter else records
+        return self._spec.python_filter(records) if records and self._spec.python_filter else records
 
     def replace_file(self, tag: int, descriptor: int) -> None:
         self._engine.replace_file(self.number, tag, hand_over(descriptor))
@@ -125,11 +121,11 @@ class SinkQueue:
         return self._engine.progress(self.number, None)[0]
 
     def has_reached(self, position: int) -> bool:
-        """If it has not, the loop is woken when it does."""
+        """Says whether all before this position is done with. If not, the loop is woken when it is."""
         return self._engine.progress(self.number, position)[1] >= position
 
     def position_done(self) -> int:
-        """All before this position is written, taken or dropped."""
+        """Gives the position before which all is written, taken or dropped."""
         return self._engine.progress(self.number, None)[1]
 
     def progress(self) -> object:
@@ -145,7 +141,7 @@ class SinkQueue:
         return settled < accepted
 
     def is_blocked(self) -> bool:
-        """It is full and can neither spill nor drop, so its streams are paused until it is read."""
+        """Says whether it is full and can neither spill nor drop, so that its streams are paused."""
         return self._engine.progress(self.number, None)[3]
 
     def lost(self) -> int:
@@ -154,17 +150,12 @@ class SinkQueue:
         return self._engine.progress(self.number, None)[2] + self._lost_undelivered + self._lost_in_gaps
 
     @property
-    def has_dropped_all(self) -> bool:
-        """Nothing more is delivered. A queue that keeps trying can have an `error` without that."""
-        return self._has_dropped_all
-
-    @property
     def was_given_up(self) -> bool:
-        """Its backlog was dropped for being slow: it has not failed, and its user has not closed it."""
-        return self._has_dropped_all and not self.error and self._lost_when_closed is None
+        """Says whether its backlog was dropped for being slow, and not for a failure or by its user."""
+        return self.has_dropped_all and not self.error and self._lost_when_closed is None
 
     def describe_failure(self) -> str:
-        return self._describe_error(self.error) if self.error else ""
+        return self._spec.describe_error(self.error) if self.error else ""
 
     def refuse_new(self, error: BaseException | None = None) -> None:
         """Counts all that comes from now on as lost. What it holds can still be taken."""
@@ -176,23 +167,23 @@ class SinkQueue:
     def drop_all(self) -> None:
         """Counts all that it holds, and all that comes, as lost."""
         with self._handing_over:
-            if not self._has_dropped_all:
-                self._has_dropped_all = True
+            if not self.has_dropped_all:
+                self.has_dropped_all = True
                 self._engine.detach(self.number, True)
                 self._lost_undelivered = self._consumer.give_up() if self._consumer else 0
                 if self._handed_size:
                     self._lost_undelivered = math.ceil(self._lost_undelivered * self._handed_weight / self._handed_size)
 
     def close_unread(self) -> None:
-        """Its user wants no more, so nothing more counts as lost."""
+        """Drops everything, and counts none of that as lost, since its user wants no more."""
         self._lost_when_closed = self.lost()
         self.drop_all()
 
     def fail(self, error: BaseException, tag: int | None = None) -> None:
-        """Any thread may call it."""
+        """Ends the queue with an error. Any thread may call it."""
 
         def record() -> None:
-            if not self._has_dropped_all:
+            if not self.has_dropped_all:
                 self.error, self.failed_tag = error, tag
                 self.drop_all()
                 self._on_failure()
@@ -203,13 +194,13 @@ class SinkQueue:
         """Counts a gap. Its consumer calls it, when a file has refused so many of its undelivered bytes."""
         assert self._consumer
         with self._handing_over:
-            if not self._has_dropped_all:
+            if not self.has_dropped_all:
                 self._lost_in_gaps += size
                 self._consumer.undelivered_bytes = max(0, self._consumer.undelivered_bytes - size)
         self._post(lambda: self._handle(("refused", tag, offset, size, error)))
 
     def take_mishaps(self) -> None:
-        """On the pump's loop, when the engine has some."""
+        """Handles what the engine reports of the queue's files. It runs on the pump's loop."""
         for mishap in self._engine.take_mishaps(self.number):
             self._handle(mishap)
 
@@ -217,8 +208,8 @@ class SinkQueue:
         _, tag, _, _, error = mishap
         if error and tag != INDEX_TAG and not self.error:  # the index loses nothing by a refusal
             self.error, self.failed_tag = error, tag
-        if self._on_mishap:
-            self._on_mishap(mishap)
+        if self._spec.on_mishap:
+            self._spec.on_mishap(mishap)
 
     def feed_consumer(self) -> None:
         """The work of the consumer's thread. It returns when the queue has ended."""
@@ -241,7 +232,7 @@ class SinkQueue:
                     weight = self._engine.taken_weight(self.number) - self._handed_weight
                     self._handed_size += size
                     self._handed_weight += weight
-                if self._has_dropped_all:
+                if self.has_dropped_all:
                     self._lost_undelivered += weight
                     return
                 consumer.undelivered_bytes = size

@@ -22,7 +22,7 @@ _ASCII = bytes(range(128)) + rb"\u0041 +AEE- ~{" + b"\x1b$B"  # and what some en
 
 
 def numbers_and_labels(ranks: Ranks) -> frozenset[int | str] | None:
-    """None stands for all ranks."""
+    """Checks the argument `ranks`. It gives None for all ranks."""
     if ranks is None or (isinstance(ranks, str) and ranks == "all"):
         return None
     if isinstance(ranks, str) and not ranks.strip("0123456789,-* "):
@@ -68,29 +68,16 @@ def is_ascii_compatible(encoding: str) -> bool:
         return False
 
 
-class _Matcher(Matcher):
-    """What `contains` or `exclude` looks for: plain texts, as an engine does, and patterns."""
-
-    def __init__(self, name: str, given: Texts, encoding: str) -> None:
-        found = () if given is None else _several(given)
-        if not all(isinstance(getattr(item, "pattern", item), str) for item in found):
-            raise TypeError(f"{name} must be a string, a compiled pattern for text, or several, not {given!r}")
-        texts = [item for item in found if isinstance(item, str)]
-        if escaped := next((text for text in texts if "\x1b" in text), None):
-            raise ValueError(f"{escaped!r} would never match: lines are searched without their escape sequences")
-        super().__init__(tuple(text.encode(encoding.removesuffix("-sig"), "surrogateescape") for text in texts))
-        self.patterns: list[re.Pattern[str]] = [item for item in found if not isinstance(item, str)]
-        self.is_empty, self._encoding = not found, encoding
-
-    def is_in(self, line: bytes, is_line_start: bool = True) -> bool:
-        text = line.decode(self._encoding, "replace") if self.patterns else ""
-        start = 0 if is_line_start else 1  # `^` matches only at 0
-        return super().is_in(line) or any(pattern.search(text, start) for pattern in self.patterns)
-
-    def matching_lines(self, block: bytes) -> set[int]:
-        lines = [line.decode(self._encoding, "replace") for line in block.split(b"\n")] if self.patterns else []
-        found = (index for pattern in self.patterns for index, line in enumerate(lines) if pattern.search(line))
-        return super().matching_lines(block).union(found)
+def _matcher_for(name: str, given: Texts, encoding: str) -> Matcher:
+    """Checks the argument `contains` or `exclude`."""
+    found = () if given is None else _several(given)
+    if not all(isinstance(getattr(item, "pattern", item), str) for item in found):
+        raise TypeError(f"{name} must be a string, a compiled pattern for text, or several, not {given!r}")
+    texts = [item for item in found if isinstance(item, str)]
+    if escaped := next((text for text in texts if "\x1b" in text), None):
+        raise ValueError(f"{escaped!r} would never match: lines are searched without their escape sequences")
+    encoded = tuple(text.encode(encoding.removesuffix("-sig"), "surrogateescape") for text in texts)
+    return Matcher(encoded, [item for item in found if not isinstance(item, str)], encoding)
 
 
 class Selection:
@@ -100,8 +87,8 @@ class Selection:
         self.encoding = codecs.lookup(encoding).name
         if not is_ascii_compatible(encoding):
             raise ValueError(f"encoding {encoding!r} is not ASCII-compatible text, so its lines cannot be found")
-        self._contains = _Matcher("contains", contains, self.encoding)
-        self._exclude = _Matcher("exclude", exclude, self.encoding)
+        self._contains = _matcher_for("contains", contains, self.encoding)
+        self._exclude = _matcher_for("exclude", exclude, self.encoding)
         self.has_filter = not (self._contains.is_empty and self._exclude.is_empty)
         self._has_patterns = bool(self._contains.patterns or self._exclude.patterns)
         if raw and self.has_filter:
@@ -118,12 +105,12 @@ class Selection:
         return Route(queue, tag, form, contains=contains, exclude=exclude)
 
     def new_filter(self) -> LineFilter:
-        """For one stream."""
+        """Makes a filter for one stream."""
         return LineFilter(self._contains, self._exclude)
 
     def wants_bytes(self, line: bytes) -> bool:
-        """For one whole line, with or without its ending."""
-        return self.new_filter().wants(line.rstrip(b"\r\n"))
+        """Says whether a whole line, with or without its ending, is wanted."""
+        return not self.has_filter or self.new_filter().wants(line.rstrip(b"\r\n"))
 
 
 class RecordFilter:
@@ -145,5 +132,5 @@ class RecordFilter:
 
 
 def _several(value: object) -> tuple[Any, ...]:
-    """For an argument that may be one thing or several."""
+    """Makes a tuple of an argument that may be one thing or several."""
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)

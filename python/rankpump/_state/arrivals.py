@@ -13,7 +13,7 @@ class Arrivals(Mapping[int, _T]):
         self._items: dict[int, tuple[int, _T]] = {}  # each with the count before it came
 
     def add(self, number: int, item: _T) -> None:
-        """Nothing happens if the number is there already."""
+        """Adds an item, unless its number is there already."""
         if number not in self._items:
             self._items[number] = self.count, item
             self.count += 1

@@ -44,7 +44,7 @@ class Attempt:
         return self._by_label.get(label, ())
 
     def has(self, handle: Rank) -> bool:
-        """False if that rank has been forgotten, even if another has its number now. Any thread may ask."""
+        """Says whether that very rank is there, and has not been forgotten. Any thread may ask."""
         rank = self.ranks.get(handle.number)
         return self.stage != "open" or (rank is not None and rank.handle is handle)
 
@@ -55,7 +55,7 @@ class Attempt:
         self.last_key = max(self.last_key, rank.key)
 
     def remove(self, rank: RankState) -> None:
-        """It has ended."""
+        """Takes out a rank that has ended. Its outcome still counts."""
         del self.ranks[rank.number]
         self._forgotten = self._forgotten.including([rank.evidence()])
         self.exited.discard(rank.number)
@@ -67,7 +67,7 @@ class Attempt:
             del self._by_label[rank.label]
 
     def revise(self, rank: RankState) -> None:
-        """Call it when the result of a rank changes after its end."""
+        """Has a rank's evidence gathered again. Call it when that changes after the rank's end."""
         if self.ranks.get(rank.number) is rank:
             self._ledger.remove(rank.number)
             self._outside_ledger[rank.number] = rank

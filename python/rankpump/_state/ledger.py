@@ -19,33 +19,30 @@ class Ledger:
         self._entries: dict[int, _Entry] = {}
         self._failed: dict[int, Evidence] = {}
         self._first_failure: Evidence | None = None  # None if it has to be looked for again
-        self._incomplete: set[int] = set()
-        self._unknown: set[int] = set()
-        self._stopped: set[int] = set()
+        self._incomplete = self._unknown = self._stopped = 0
 
     def enter(self, rank: Evidence) -> None:
         self._entries[rank.rank] = rank, time.monotonic()
+        self._count(rank, +1)
         if rank.has_failed:
             self._failed[rank.rank] = rank
             self._first_failure = self._first_failure and first_to_fail([self._first_failure, rank])
-        if rank.has_unknown_exit:
-            self._unknown.add(rank.rank)
-        if rank.stopped:
-            self._stopped.add(rank.rank)
-        if not _is_complete(rank):
-            self._incomplete.add(rank.rank)
 
     def remove(self, number: int) -> None:
-        self._entries.pop(number, None)
-        for numbers in (self._incomplete, self._unknown, self._stopped):
-            numbers.discard(number)
+        if entry := self._entries.pop(number, None):
+            self._count(entry[0], -1)
         if self._failed.pop(number, None) is self._first_failure:
             self._first_failure = None
+
+    def _count(self, rank: Evidence, step: int) -> None:
+        self._incomplete += step * (not _is_complete(rank))
+        self._unknown += step * rank.has_unknown_exit
+        self._stopped += step * rank.stopped
 
     def sum_up(self, others: list[Evidence]) -> JobEvidence:
         """Combines the stored evidence with that of the other ranks."""
         self._first_failure = self._first_failure or first_to_fail(self._failed.values())
-        stored = Tally(self._first_failure, len(self._failed), unknown=len(self._unknown), stopped=len(self._stopped))
+        stored = Tally(self._first_failure, len(self._failed), unknown=self._unknown, stopped=self._stopped)
         ranks = _Ranks(self._entries.copy(), {rank.rank: rank for rank in others})
         is_complete = not self._incomplete and all(map(_is_complete, others))
         return JobEvidence(ranks, stored.including(others), complete=is_complete)

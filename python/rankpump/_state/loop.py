@@ -16,7 +16,7 @@ from rankpump._os import threads
 from rankpump._os.threads import LONGEST_WAIT, Reply
 from rankpump._util import deferred
 from rankpump._util.clock import CLOCK
-from rankpump._util.waiting import Caller, Steps, Until, pause
+from rankpump._util.waiting import NEVER, Caller, Condition, Deadline, Steps, Until, pause
 
 _T = TypeVar("_T")
 
@@ -112,7 +112,7 @@ class Loop:
         self.post(lambda: self._tasks.append(task))
         return task
 
-    def run_in_background(self, steps: Steps[None]) -> Task[None]:
+    def run_in_background(self, steps: Steps[_T]) -> Task[_T]:
         """Starts steps that nobody waits for. They are dropped when the loop ends."""
         return self.start_task(steps, is_background=True)
 
@@ -128,6 +128,12 @@ class Loop:
         finally:
             self._cancel(task)
 
+    def wait_until(self, condition: Condition, deadline: Deadline = NEVER) -> None:
+        def steps() -> Steps[None]:
+            yield Until(condition, deadline)
+
+        self.run(steps())
+
     async def run_async(self, steps: Steps[_T]) -> _T:
         self.check()
         task = Task(steps, Caller(deferred.asyncio.current_task()))
@@ -138,7 +144,7 @@ class Loop:
             self._cancel(task)
 
     def report_bug(self, error: BaseException) -> None:
-        """Another thread of ours has crashed. The loop then ends too, so that nobody is left waiting."""
+        """Ends the loop after another thread of ours has crashed, so that nobody is left waiting."""
 
         def raise_it() -> None:
             raise error
@@ -166,18 +172,18 @@ class Loop:
         self._serve_after_end()
 
     def nap(self, seconds: float) -> None:
-        """On the loop's thread, which must call `run_commands` before it next sleeps. Commands do not wake it."""
+        """Sleeps on the loop's thread, deaf to commands. Call `run_commands` before the next sleep."""
         self._is_napping = True
         time.sleep(seconds)
         self._is_napping = False
 
     def run_commands(self) -> None:
-        """On the loop's thread. Commands that come meanwhile are left for later, so they cannot starve the tasks."""
+        """Runs the waiting commands. Those that come meanwhile are left for later, so they cannot starve tasks."""
         for _ in range(len(self._commands)):
             self._commands.popleft()()
 
     def _begin_unless_crashed(self, task: Task[Any]) -> None:
-        """The crash may have come after the caller's own check."""
+        """Adds a task, or fails it after a crash, which may have come since the caller's own check."""
         if self.crash:
             task.fail(self._crash_error())
         else:

@@ -93,7 +93,7 @@ class PumpLoop(Loop):
         return token
 
     def start_helper_or_run_here(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
-        """In some Pythons no thread can start while the interpreter exits. It then does the work itself."""
+        """Starts a helper, or does the work itself: in some Pythons no thread can start during the exit."""
         try:
             return self.start_helper(name, work, holds_up_waits)
         except RuntimeError:
@@ -108,7 +108,7 @@ class PumpLoop(Loop):
         return reply.get()
 
     def _join(self, thread: threading.Thread, token: object) -> None:
-        """Its work is over, so this takes only the moment that a thread needs to leave."""
+        """Joins a helper whose work is over, which takes only a moment."""
         if thread.ident != threading.get_ident():
             thread.join()
         self.helpers.discard(token)

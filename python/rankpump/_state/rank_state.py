@@ -103,41 +103,14 @@ class StreamState:
 
 
 class RankState:
-    __slots__ = (
-        "absent_files",
-        "attempt",
-        "before_kill",
-        "cleanups",
-        "control",
-        "ended",
-        "exit_order",
-        "exited",
-        "exited_at",
-        "exited_at_unix",
-        "finish_files",
-        "given_pid",
-        "handle",
-        "has_pty",
-        "host",
-        "is_forgotten",
-        "is_watched",
-        "key",
-        "killed",
-        "killer",
-        "label",
-        "local_rank",
-        "number",
-        "recorded",
-        "reserved_at",
-        "returncode",
-        "stack",
-        "stdin",
-        "stopped",
-        "streams",
-        "terminate",
-        "unfinished_streams",
-        "variables",
-    )
+    # Few ranks have these. They are set only when needed, since an object with over 30 attributes is far larger.
+    terminate: Callable[[], object] | None = None  # the user's own way to ask it to end
+    given_pid: int | None = None  # for a rank with no `control`, if its process is known
+    recorded: RankFacts | None = None  # what sinks see of a rank that is played back from a log folder
+    absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
+    finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
+    before_kill: Callable[[list["RankState"]], Steps[None]] | None = None  # one call has all the ranks that share it
+    has_pty = is_forgotten = False
 
     handle: Rank
     """What its user gets."""
@@ -151,17 +124,10 @@ class RankState:
         self.host: str | None = None
         self.streams: dict[str, StreamState] = {}
         self.control: ProcessControl | None = None  # None for pipes and followed files
-        self.terminate: Callable[[], object] | None = None  # the user's way to stop a rank that has no `control`
-        self.given_pid: int | None = None  # for such a rank, if its process is known
         self.is_watched = False  # the engine will report its exit
         self.stdin: RankInput | None = None
-        self.has_pty = False
         self.variables: Mapping[str, str] = {}  # those that the user has given it
-        self.recorded: RankFacts | None = None  # what sinks see of a rank that is played back from a log folder
-        self.absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
-        self.finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
         self.cleanups: list[Callable[[], object]] = []  # they run on the loop when it has ended
-        self.before_kill: Callable[[list[RankState]], Steps[None]] | None = None  # one call has all that share it
         self.returncode: int | None = None
         self.exit_order = 0  # 1 for the pump's first rank to exit
         self.exited_at: float | None = None  # on the monotonic clock
@@ -171,7 +137,7 @@ class RankState:
         self.stopped = False  # it was still running when we told it to end
         self.killed = False  # it, or a descendant, did not end in time after that
         self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
-        self.exited = self.ended = self.is_forgotten = False
+        self.exited = self.ended = False
 
     @property
     def is_running(self) -> bool:
@@ -200,7 +166,7 @@ class RankState:
         return [stream.facts.key for stream in self.streams.values() if stream.reason is None]
 
     def mark_stopped(self) -> None:
-        """Nothing that it prints or does from now on is held against it."""
+        """Notes where the stop began. Nothing that the rank prints or does from now on is held against it."""
         if not self.stopped:
             self.stopped = True
             for stream in self.streams.values():

@@ -17,19 +17,19 @@ class RankEvent:
 
 
 class RankAdded(RankEvent):
-    """It is in the table, and its streams are being read."""
+    """An event: the rank is in the table, and its streams are being read."""
 
 
 class RankExited(RankEvent):
-    """Its process's exit code is known."""
+    """An event: the exit code of the rank's process is known."""
 
 
 class RankEnded(RankEvent):
-    """It has exited, and its streams are read."""
+    """An event: the rank has exited, and its streams are read."""
 
 
 class RankForgotten(RankEvent):
-    """It had ended, and has left the table. Its number is free."""
+    """An event: a rank that had ended has left the table, and its number is free."""
 
 
 class AttemptReplaced:
@@ -46,11 +46,11 @@ class RankTable:
         self._held: dict[int, RankState] = {}  # by the key of each stream that a sink has held
 
     def ranks(self) -> list[RankState]:
-        """Those of the present attempt."""
+        """Lists the present attempt's ranks."""
         return list(self.attempt.ranks.values())
 
     def is_filling(self) -> bool:
-        """A job is in the middle of starting its ranks."""
+        """Says whether a job is in the middle of starting its ranks."""
         return self.expects_ranks and self.attempt.stage == "filling"
 
     def add(self, rank: RankState) -> None:
@@ -62,7 +62,7 @@ class RankTable:
         self._end_if_done(rank)
 
     def record_exit(self, rank: RankState, returncode: int | None, order: int) -> None:
-        """If the rank has no process, its user may give it a code, or may not."""
+        """Records a rank's exit. One with no process has a code only if its user gives it one."""
         rank.returncode, rank.exit_order, rank.exited_at = returncode, order, time.monotonic()
         rank.exited_at_unix, rank.exited = unix_time(), True
         if not rank.is_forgotten:
@@ -74,21 +74,21 @@ class RankTable:
             self._end_if_done(rank)
 
     def record_signal(self, number: int) -> None:
-        """A signal from outside is making the launcher stop the job. The first one counts."""
+        """Records that a signal from outside is stopping the job. The first one counts."""
         attempt = self.attempt
         if not attempt.is_settled:
             attempt.launcher = attempt.launcher._replace(signal=attempt.launcher.signal or number)
             self._publish(Signalled(signals.name(number), "launcher", number, attempt.number))
 
     def record_error(self, text: str, code: int) -> None:
-        """The ranks did not start or get ready, or an exception has ended the launcher. The first error counts."""
+        """Records that the ranks did not start or get ready, or the launcher raised. The first error counts."""
         attempt = self.attempt
         if not (attempt.is_settled or attempt.launcher.error):
             attempt.launcher = attempt.launcher._replace(error=text, error_code=code)
             self._publish(LauncherFailed(attempt.number, text, code))
 
     def end_stream(self, key: int, reason: EndOfReading) -> StreamState | None:
-        """None if the stream has been ended already, by `end_all`."""
+        """Ends a stream and returns it. None if `end_all` has ended it already."""
         if key not in self.open_streams:
             return None
         rank, stream = self.open_streams.pop(key)
@@ -96,9 +96,6 @@ class RankTable:
         rank.unfinished_streams -= 1
         self._end_if_done(rank)
         return stream
-
-    def is_open(self, stream: int) -> bool:
-        return stream in self.open_streams
 
     def hold(self, stream: int) -> None:
         """Keeps an open stream's rank from ending until `release`."""
@@ -111,14 +108,14 @@ class RankTable:
         self._end_if_done(rank)
 
     def end_all(self) -> None:
-        """The pump is closing. A rank whose process still runs ends too, without an exit."""
+        """Ends all streams and ranks, for the close. A rank whose process still runs ends without an exit."""
         for key in list(self.open_streams):
             self.end_stream(key, "closed")
         for rank in list(self.attempt.unended.values()):
             self._end(rank)
 
     def forget(self, rank: RankState) -> None:
-        """It has ended."""
+        """Removes a rank that has ended."""
         if not rank.is_forgotten:
             rank.is_forgotten = True
             self.attempt.remove(rank)
@@ -127,7 +124,7 @@ class RankTable:
             self._publish(RankForgotten(rank))
 
     def replace_attempt(self) -> None:
-        """The present one's ranks must all have ended."""
+        """Begins the next attempt. The present one's ranks must all have ended."""
         earlier, self.attempt = self.attempt, Attempt(self.attempt.number + 1, "filling")
         self._held.clear()
         self._publish(AttemptReplaced(earlier))

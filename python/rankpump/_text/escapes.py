@@ -38,7 +38,7 @@ def width(text: str) -> int:
 
 
 def clip(text: str, columns: int, keep_end: bool = False) -> str:
-    """As much as fits, with all its colour codes, so that the colour is reset where it was."""
+    """Cuts text to fit. It keeps all the colour codes, so that the colour is reset where it was."""
     text = text.replace("\t", " ")
     if width(text) <= columns:
         return text

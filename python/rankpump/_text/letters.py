@@ -16,5 +16,5 @@ def letters(text: bytes) -> bytes:
 
 
 def replaces(new: bytes, old: bytes) -> bool:
-    """Takes the letters of two texts. A message that is printed while a tqdm bar runs lands behind a redraw of it."""
+    """Says, by their letters, whether a text covers a frame. It may be a tqdm bar with a message after it."""
     return new == old or (old.endswith(_STATISTICS) and new.startswith(old))

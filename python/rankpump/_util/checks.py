@@ -26,7 +26,7 @@ def whole_number(name: str, value: SupportsIndex, least: int = 0, most: int | No
 
 
 def seconds(name: str, value: float | None, is_time_left: bool = False) -> float | None:
-    """None and infinity both mean no limit.
+    """Checks a number of seconds. None and infinity both mean no limit.
 
     A wait's timeout `is_time_left`: callers work it out from a deadline of their own, so it may be below zero.
     """
@@ -69,7 +69,7 @@ def terminate_function(function: object) -> None:
 
 
 def runs_when_called(name: str, function: object, advice: str = "give a plain function") -> None:
-    """An async function or a generator does nothing when it is only called. `has_run` finds those in a wrapper."""
+    """Refuses an async function or a generator, which does nothing when called. `has_run` finds wrapped ones."""
     while isinstance(function, functools.partial):
         function = function.func
     for called in (function, type(function).__call__):

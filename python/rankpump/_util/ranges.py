@@ -24,7 +24,7 @@ def name_ranks(numbers: Iterable[int]) -> str:
 
 
 def expand(text: str) -> list[str]:
-    """Each number, as wide as the first of its range is written: 08-10 gives 08, 09 and 10."""
+    """Lists the numbers, each as wide as the first of its range is written: 08-10 gives 08, 09 and 10."""
     numbers: list[str] = []
     for part in text.split(","):
         first, dash, last = (piece.strip() for piece in part.partition("-"))

@@ -21,7 +21,7 @@ class _Segment:
         weakref.finalize(self, self.file.close).atexit = False
 
     def count_places(self, change: int) -> bool:
-        """False if the last place has been released already."""
+        """Changes the count, and closes the file at 0. False if it is closed already."""
         with self._counting:
             if self._places == 0:
                 return False
@@ -61,7 +61,7 @@ class SpooledBytes:
 
 
 class Spool:
-    """One thread stores. Any thread may use the places."""
+    """Stores bytes on disk. One thread stores, and any may read or release them."""
 
     def __init__(self, folder: str, expected_size: int) -> None:
         self._folder = folder

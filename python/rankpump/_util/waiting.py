@@ -39,7 +39,7 @@ NEVER = Deadline(None)
 
 
 class _Earliest(Deadline):
-    """It follows the deadlines when they are moved."""
+    """The earliest of some deadlines. It follows them when they are moved."""
 
     def __init__(self, *deadlines: Deadline) -> None:
         self._deadlines = deadlines

@@ -35,7 +35,7 @@ class LogsSpecs(api.LogsSpecs):  # type: ignore[misc]
         return self._log_dir or os.devnull
 
     def reify(self, envs: dict[int, dict[str, str]]) -> Any:
-        """torchrun calls it before each attempt, with the variables of each local rank."""
+        """Makes an attempt's pipes. torchrun calls it before each, with the variables of each local rank."""
         if not (pump := self._pump):
             try:
                 pump = self._pump = TorchrunPump(LocalConsole(self._shows), self._log_dir, envs[0])
@@ -51,7 +51,7 @@ class LogsSpecs(api.LogsSpecs):  # type: ignore[misc]
         return api.LogsDest(stdouts=stdouts, stderrs=stderrs, error_files=errors)
 
     def _shows(self, local_rank: int, stream: str) -> bool:
-        """Without a log folder, --redirects hides nothing, since the output would be lost."""
+        """Says whether a stream is shown. Without a log folder --redirects hides nothing, or it would be lost."""
         bit = api.Std.OUT if stream == "stdout" else api.Std.ERR
         is_redirected, is_teed = (
             api.to_map(flag, local_rank + 1)[local_rank] & bit for flag in (self._redirects, self._tee)
@@ -61,7 +61,7 @@ class LogsSpecs(api.LogsSpecs):  # type: ignore[misc]
 
 
 def _refuse_unsupported_flags() -> None:
-    """With these torchrun needs regular files. It does not pass them on, so they are looked for in its command line."""
+    """Exits if torchrun has a flag that needs regular files. Only its command line shows those flags."""
     own_words = itertools.takewhile(
         lambda word: not word.endswith(".py") and word not in _BEFORE_THE_SCRIPT, sys.argv[1:]
     )

@@ -23,21 +23,18 @@ _LONGEST_ERROR = 8000
 
 
 class LocalConsole(Console):
-    """It chooses streams by local rank, as torchrun does. Global numbers can change at a restart."""
+    """A console that chooses streams by local rank, as torchrun does. Global numbers can change at a restart."""
 
     def __init__(self, shows: Callable[[int, str], bool]) -> None:
         super().__init__()
         self._shows = shows
-
-    def __repr__(self) -> str:
-        return "Console()"
 
     def _channel_for(self, stream: StreamFacts) -> Channel | None:
         return super()._channel_for(stream) if self._shows(stream.rank.local_rank, stream.name) else None
 
 
 class TorchrunPump:
-    """We never learn exit codes. So the outcome is unknown, unless torchrun ends with an error."""
+    """Reads torchrun's ranks. It learns no exit code, so the outcome is unknown unless torchrun fails."""
 
     def __init__(self, console: Console, log_dir: str | None, env: Mapping[str, str]) -> None:
         """`env` is that of any of this node's ranks."""

@@ -12,6 +12,7 @@ from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.workers import writer
 from rankpump._engine.python.workers.reader import Reader
 from rankpump._os.host import keep_freed_memory
+from rankpump._text import fold
 from rankpump._text.format import label
 
 _STUCK_AFTER = 0.5
@@ -100,23 +101,12 @@ class Engine:
             return found.bytes_read, time.monotonic() - found.last_read, kept
 
     def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
-        from rankpump._engine.python.sys.spawn import spawn  # imported late, since only jobs need it
-
-        done: list[Started] = []
-        try:
-            for start in starts:
-                pid, pipes = spawn(common, start)
-                done.append((pid, self.watch(start.process, pid), pipes))
-        except Exception as error:
-            return done, error
-        return done, None
+        return [], NotImplementedError("Python has no quicker way than `Popen`, which the facade then uses")
 
     def allow_long_pauses(self) -> None:
         self._shared.allows_long_pauses = True
 
     def new_fold(self) -> Fold:
-        from rankpump._text import fold
-
         return fold.Fold()
 
     def is_plain(self, data: bytes) -> bool:

@@ -42,7 +42,7 @@ _FIELDS: dict[type, list[_Field]] = {}
 
 
 class _WrongValueError(ValueError):
-    """Its arguments are the names of the fields that lead to the value, the outermost first."""
+    """A value does not fit its type. The arguments name the fields that lead to it, the outermost first."""
 
     def __str__(self) -> str:
         return f"its field {'.'.join(self.args)!r} is missing or wrong" if self.args else "it is no JSON object"
@@ -68,7 +68,7 @@ def parse(text: bytes) -> object:
 
 
 def from_json(kind: type[_T], value: object) -> _T:
-    """Raises `ValueError` with the cause of any damage."""
+    """Reads a JSON value as this named tuple. Raises `ValueError` with the cause of any damage."""
     if type(value) is not dict:
         raise _WrongValueError
     fields, defaults = [], typing.cast(Any, kind)._field_defaults
@@ -128,7 +128,7 @@ def _reader_of(hint: Any) -> Callable[[Any], Any]:
 
 
 def _read_any_of(readers: list[Callable[[Any], object]], value: object) -> object:
-    """If no type fits, the error is that of the first."""
+    """Reads a value of a union. If no type fits, the error is that of the first."""
     for read in readers[1:]:
         with contextlib.suppress(_WrongValueError):
             return read(value)

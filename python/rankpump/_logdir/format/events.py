@@ -70,7 +70,7 @@ class LogEmptied(NamedTuple):
 
 
 class LogRemade(NamedTuple):
-    """Only format 1 has it."""
+    """A deleted log was made again, and its offsets began afresh. Only format 1 has this event."""
 
     number: Count
     event: Literal["remade"] = "remade"
@@ -124,6 +124,6 @@ def encode_event(event: StoredEvent) -> bytes:
 
 
 def decode_event(line: bytes) -> StoredEvent | None:
-    """None for an event that a later release has added. It raises `ValueError` with the cause of any damage."""
+    """Reads one line. None for an event of a later release. Raises `ValueError` with the cause of any damage."""
     name = codec.from_json(_Heading, fields := codec.parse(line)).event
     return codec.from_json(_BY_NAME[name], fields) if name in _BY_NAME else None

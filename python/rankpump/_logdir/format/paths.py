@@ -19,7 +19,7 @@ PART = re.compile(rf"(.+)\.({RUN_ID.pattern})\.([0-9]{{14}})", re.DOTALL)
 
 
 def run_id_at(when: float) -> str:
-    """A run's id is its start in UTC, to the microsecond."""
+    """Makes a run's id, which is its start in UTC, to the microsecond."""
     seconds, microseconds = divmod(round(when * 1e6), 10**6)
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{microseconds:06}"
 
@@ -61,7 +61,7 @@ def sign_path(root: str, run: str, node: int | None) -> str:
 
 
 def part_path(log: str, run: str, offset: int) -> str:
-    """A log with a limit goes on in parts. `offset` is where this one's first byte would have been in the log."""
+    """Names a part of a log with a limit. `offset` is where its first byte would be in the whole log."""
     return f"{log}.{run}.{offset:014}"
 
 

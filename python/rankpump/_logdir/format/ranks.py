@@ -43,7 +43,7 @@ class StoredRank(NamedTuple):
         return {name: receipt for name, receipt in (("stdout", self.stdout), ("stderr", self.stderr)) if receipt}
 
     def with_signal_of_format_1(self, is_from_linux: bool) -> "StoredRank":
-        """Format 1 stores no names. Unless the system is known, only the numbers that all Unixes share get one."""
+        """Adds the signal's name, which format 1 lacks. For an unknown system, only if all Unixes agree on it."""
         code = self.returncode or 0
         name = (_ON_LINUX if is_from_linux else _ON_EVERY_UNIX).get(-code if code < 0 else code - 128)
         return self._replace(signal=f"SIG{name}" if name else "")
@@ -90,7 +90,7 @@ def store_rank(rank: Evidence, trimmed: Trimmed) -> StoredRank:
 
 
 def store_diagnosis(rank: Evidence) -> StoredDiagnosis | None:
-    """None for a rank that runs or has succeeded."""
+    """Gives what a report needs of a rank, or None if it runs or has succeeded."""
     if not (rank := examine(rank)).last_output:
         return None
     stdout, stderr = ("\n".join(whole_last_lines(rank.tail_before_stop(name))) for name in STREAMS)
@@ -99,7 +99,7 @@ def store_diagnosis(rank: Evidence) -> StoredDiagnosis | None:
 
 
 def load_rank(stored: StoredRank, diagnosis: StoredDiagnosis | None = None) -> Evidence:
-    """The caller adds what only it knows, such as the order of the exits and the logs' paths."""
+    """Makes evidence of a stored rank. The caller adds the order of the exits and the logs' paths."""
     signal = stored.signal if stored.signal.isalnum() else ""
     rank = Evidence(stored.rank, stored.label, stored.host, stored.returncode, stored.stopped, stored.killed)
     rank = rank._replace(exited_at=stored.exited, signal=signal)

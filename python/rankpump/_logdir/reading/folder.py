@@ -26,14 +26,13 @@ class Folder:
         self._listings: dict[str, tuple[float, dict[tuple[str, str], list[int]]]] = {}  # by subfolder, with its time
 
     def complain(self, path: str, cause: str) -> None:
-        if (text := strip_controls_in_lines(f"{path}: {cause}")) not in self.problems and len(
-            self.problems
-        ) <= _MOST_PROBLEMS:
+        text = strip_controls_in_lines(f"{path}: {cause}")
+        if text not in self.problems and len(self.problems) <= _MOST_PROBLEMS:
             self.problems.add(text)
             self.tell(text if len(self.problems) <= _MOST_PROBLEMS else "there are more problems than these")
 
     def open(self, path: str) -> BinaryIO:
-        """It raises `OSError`, and has then complained already, unless the file does not exist."""
+        """Opens a file inside the folder. Before any `OSError` but a missing file's, it complains."""
         try:
             self.check(path)
             return open(open_to_read(path), "rb", buffering=0)
@@ -43,7 +42,7 @@ class Folder:
             raise
 
     def check(self, path: str) -> None:
-        """A name in a record, or a link, could lead anywhere. A FIFO would block its reader."""
+        """Refuses a path that leads outside the folder, or to anything but a regular file: a FIFO would block."""
         try:
             is_inside = self._has_inside(os.path.dirname(path))
             if is_inside and stat.S_ISLNK(mode := os.lstat(path).st_mode):

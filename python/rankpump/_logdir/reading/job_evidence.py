@@ -27,7 +27,7 @@ class StoredSink(Sink):
 
 
 def final_evidence(run: StoredRun, with_tails: bool = False) -> JobEvidence:
-    """That of the last attempt. It shows no success unless every launcher has recorded its end, in a whole record."""
+    """Gives the last attempt's evidence. It shows no success unless every launcher's record is whole and ended."""
     job = evidence_of(run, run.last_attempt(), with_tails)
     if run.is_running:
         return job.while_running()
@@ -84,7 +84,7 @@ def trimmed_of(run: StoredRun, attempt: int) -> Trimmed:
 
 
 def exited_at(event: RankFinished) -> float:
-    """A rank with no process has no time of exit, so the event's own stands in."""
+    """Gives the time of a rank's exit, or the event's own time for a rank with no process."""
     return event.end.exited or event.time
 
 

@@ -12,7 +12,7 @@ _FIRST_LOOK_BACK = 256
 
 
 class LogReader:
-    """It keeps no file open, since a run can have more logs than a process can have files."""
+    """Reads one log. It keeps no file open, since a run can have more logs than a process can have files."""
 
     def __init__(self, launcher: LauncherRecord, info: LogInfo, read_ahead: int) -> None:
         self.info, self._launcher, self._read_ahead = info, launcher, read_ahead
@@ -54,12 +54,12 @@ class LogReader:
             self._gap, self._gap_told = self._gap + 1, 0
 
     def next_gap(self, end: int) -> int:
-        """Its offset, or `end` if that comes first. Call it after `take_gaps`."""
+        """Gives the next gap's offset, or `end` if that comes first. Call it after `take_gaps`."""
         offset = self.info.gaps[self._gap].offset if self._gap < len(self.info.gaps) else end
         return offset if self.position < offset < end else end
 
     def read_before(self, end: int, size: int) -> bytes:
-        """Up to so many bytes that come just before `end`, with no gap in them."""
+        """Reads up to `size` bytes that come just before `end`, with no gap in them."""
         position, pieces = max(self.info.offset, end - size), list[bytes]()
         while position < end:
             found, data = self.read(position, end)
@@ -95,12 +95,12 @@ class LogReader:
         return self.info.offset
 
     def has_skipped_more_than_was_trimmed(self) -> bool:
-        """Then somebody has deleted a part. The launcher's count is final once it has ended."""
+        """Says whether somebody has deleted a part. That is known only once the launcher has ended."""
         receipt = self.info.receipt if self._launcher.state == "ended" and not self.info.is_forgotten else None
         return receipt is not None and self.skipped > receipt.trimmed
 
     def never_written(self) -> int:
-        """At its end: the bytes that the launcher has read, and has neither given offsets nor recorded as a gap."""
+        """Counts the bytes that the launcher has read, and that are neither in the log nor in a recorded gap."""
         info, has_ended = self.info, self._launcher.state == "ended"
         accounted = max(self.position, self.named_end) - info.offset + sum(gap.size for gap in info.gaps)
         return max(0, info.receipt.bytes_read - accounted) if has_ended and info.receipt else 0
@@ -110,7 +110,7 @@ class LogReader:
         return self._read_file(self.info.path, position, size if end is None else min(size, end - position))
 
     def _read_parts(self, start: int, size: int) -> tuple[int, bytes]:
-        """A listing may be out of date. But it then lacks only newer parts, and a part begins where the last ended."""
+        """Reads from the parts. An old listing lacks only newer ones, and each begins where the last ended."""
         parts = self._parts(is_growing=self._launcher.state == "running")
         later = bisect.bisect_right(parts, start)
         data = self._read_part(parts[later - 1], start, size) if later else self._read_head(start, size)

@@ -1,4 +1,4 @@
-"""`open_logs`, and the checks of what a caller chooses from a run."""
+"""`open_logs` and `Logs`: a log folder, as the library reads it."""
 
 import os
 import time
@@ -6,20 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rankpump._diagnosis.diagnosis import Diagnosis
-from rankpump._logdir.reading import moments
 from rankpump._logdir.reading.job_evidence import final_evidence
 from rankpump._logdir.reading.moments import Moment
 from rankpump._logdir.reading.record import LogInfo
 from rankpump._logdir.reading.replay import DATA, IDLE, POLL, Choice, Replay
 from rankpump._logdir.reading.run import StoredRun, open_run
 from rankpump._logdir.reading.summary import Summary
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._sinks.line import Block, Line, Origin
-from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, Texts, choose_streams
+from rankpump._sinks.selection import Ranks, Selection, Streams, Texts, choose_streams
 from rankpump._text.filter import LineFilter
 from rankpump._text.framer import Framer
 from rankpump._text.kinds import MAX_LINE
-from rankpump._util import checks, deferred
+from rankpump._util import deferred
 
 
 class Logs:
@@ -72,7 +71,7 @@ class Logs:
         """
         self._run.refresh()
         selection = Selection(encoding, contains, exclude)
-        choice = choose(self._run, choose_streams(ranks, streams), selection, since, until, tail, attempt, follow)
+        choice = Choice(choose_streams(ranks, streams), selection, since, until, tail, attempt, follow)
         return _lines(Replay(self._run, choice), selection)
 
 
@@ -83,37 +82,6 @@ def open_logs(path: str | os.PathLike[str], run: str | None = None) -> Logs:
     warnings, and whatever can still be read is given.
     """
     return Logs(open_run(path, run, lambda text: deferred.logging.getLogger("rankpump").warning("%s", text)))
-
-
-def choose(
-    run: StoredRun,
-    streams: StreamChoice,
-    selection: Selection,
-    since: Moment,
-    until: Moment,
-    tail: int | None,
-    attempt: int | None,
-    follow: bool,
-) -> Choice:
-    if attempt is not None and checks.whole_number("attempt", attempt) not in run.attempts():
-        raise ValueError(f"this run has no attempt {attempt}: its last is attempt {run.last_attempt()}")
-    if (since is not None or until is not None) and not any(map(run.has_times, run.launchers)):
-        raise ValueError(f"{run.folder.path} has no times, so lines cannot be chosen by time")
-    start, end = run.span()
-    first, last = moments.to_seconds("since", since, start, end), moments.to_seconds("until", until, start, end)
-    if first is not None and last is not None and first > last:
-        raise ValueError(
-            f"since ({moments.date_and_clock(first)}) is later than until ({moments.date_and_clock(last)})"
-        )
-    return Choice(
-        streams,
-        attempt,
-        first,
-        last,
-        None if tail is None else checks.whole_number("tail", tail),
-        selection.wants_bytes if selection.has_filter else None,
-        follow,
-    )
 
 
 def _lines(replay: Replay, selection: Selection) -> Iterator[Line]:

@@ -12,7 +12,7 @@ _CLOCK = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:\.[0-9]+)?))?")
 
 
 def to_seconds(name: str, moment: Moment, start: float, end: float) -> float | None:
-    """In Unix seconds. `start` and `end` are the run's."""
+    """Turns a moment into Unix seconds. `start` and `end` are the run's."""
     if isinstance(moment, datetime.datetime):
         return moment.timestamp()
     if not isinstance(moment, str):

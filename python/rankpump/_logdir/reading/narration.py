@@ -57,7 +57,7 @@ def command_of(event: AttemptBegan) -> str:
 
 
 def describe_absences(run: StoredRun) -> list[str]:
-    """Of the launchers that will record no end, or have recorded nothing."""
+    """Tells of the launchers that will record no end, or have recorded nothing."""
     fates = [fate for launcher in run.launchers if (fate := _fate(launcher, run))]
     lines = fates[:_MOST_FATES] + [f"so did {len(fates) - _MOST_FATES} more"] * (len(fates) > _MOST_FATES)
     if missing := run.missing_nodes():

@@ -6,7 +6,7 @@ from html import escape
 from rankpump._logdir.reading.narration import narrate
 from rankpump._logdir.reading.summary import AttemptSummary, Summary
 from rankpump._logdir.reading.timeline import MARKS, Timeline
-from rankpump._results.result import Result
+from rankpump._results import Result
 from rankpump._text.plain import mask_numbers, strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
@@ -74,7 +74,7 @@ def page(summary: Summary) -> str:
 
 
 def _attempt(attempt: AttemptSummary, summary: Summary) -> str:
-    """Its report, unless that stands at the top, and the errors and stacks that a report gives only in short."""
+    """Renders an attempt: its report, unless that stands at the top, and its errors and stacks in full."""
     result, parts = Result(attempt.diagnosis), []
     if attempt.diagnosis is not summary.diagnosis and result.outcome != "succeeded":
         parts.append(f"<pre>{_text(result.report())}</pre>")

@@ -190,7 +190,7 @@ class LauncherRecord:
                 self._add_log(LogInfo(event, log, self.folder))
 
     def _add_exit(self, event: RankFinished) -> None:
-        """A rank's second replaces its first, also in the story, so that a late `finish(code)` shows there."""
+        """Records an exit. A rank's second replaces its first, so that a late `finish(code)` shows."""
         record, rank = self.attempts[event.attempt], event.end.rank
         if self.header and self.header.format == 1:
             event = event._replace(end=event.end.with_signal_of_format_1(is_from_linux=bool(self.header.process)))
@@ -219,7 +219,7 @@ class LauncherRecord:
             earlier.end = log.first_position()
 
     def _add_log(self, log: LogInfo) -> None:
-        """If it begins before an earlier rank's end, the file was deleted in between, with that rank's bytes."""
+        """Adds a log. If it begins before an earlier rank's end, the file was deleted in between."""
         for earlier in reversed(self._logs_by_path[log.path]):
             if earlier.next_offset is not None and earlier.next_offset <= log.offset:
                 break
@@ -228,7 +228,7 @@ class LauncherRecord:
         self.logs[log.number] = log
 
     def _read_on(self) -> None:
-        """A last line without its end is being written, or was cut short. Either way it is left."""
+        """Reads the new events. It leaves a last line without an end, which is being written or was cut short."""
         with contextlib.suppress(OSError), io.BufferedReader(self.folder.open(self._path), _BLOCK) as file:  # type: ignore[type-var]
             file.seek(self._position - len(self._last_line))
             if file.read(len(self._last_line)) != self._last_line:  # the record was deleted, and has begun again

@@ -2,17 +2,19 @@
 
 import heapq
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from rankpump._logdir.format import paths
 from rankpump._logdir.reading.log_reader import LogReader
+from rankpump._logdir.reading.moments import Moment, date_and_clock, to_seconds
 from rankpump._logdir.reading.narration import EventLine, describe_absences, narrate
 from rankpump._logdir.reading.record import LauncherRecord, LogInfo
 from rankpump._logdir.reading.run import StoredRun
 from rankpump._logdir.reading.times import Entry, Times
 from rankpump._model.time_index import LENGTH_BITS, LONGEST_ENTRY, TICKS_PER_SECOND
-from rankpump._sinks.selection import StreamChoice
+from rankpump._sinks.selection import Selection, StreamChoice
+from rankpump._util import checks
 
 DATA, GAP, END, EVENT, IDLE = range(5)
 
@@ -29,12 +31,14 @@ _ALL_READ_AHEAD, _MOST_READ_AHEAD = 8 << 20, 32 << 10  # for all logs together, 
 
 
 class Choice(NamedTuple):
-    streams: StreamChoice = StreamChoice()
-    attempt: int | None = None
-    since: float | None = None
-    until: float | None = None
+    """Which lines to play. `Logs.lines` describes the fields."""
+
+    streams: StreamChoice
+    selection: Selection  # only `tail` uses it, to count; the caller does the filtering
+    since: Moment = None
+    until: Moment = None
     tail: int | None = None
-    wants_line: Callable[[bytes], bool] | None = None  # only `tail` asks it, to count; the caller does the filtering
+    attempt: int | None = None
     follow: bool = False
 
     def has(self, log: LogInfo) -> bool:
@@ -63,6 +67,7 @@ class _Events:
 class Replay:
     def __init__(self, run: StoredRun, choice: Choice) -> None:
         self._run, self._choice = run, choice
+        checks.whole_number("tail", 0 if choice.tail is None else choice.tail)
         self.lacks_a_launcher = False  # it has come to the end, and one has died or left no record
         self._times: list[Times] = []  # these two have an item for each of the run's launchers
         self._events_told: list[int] = []
@@ -84,7 +89,7 @@ class Replay:
         yield from self._finish(is_past_the_end)
 
     def _play_on(self) -> Generator[Item, None, bool]:
-        """All that the indexes have now. Says whether it has come to the end of the chosen time."""
+        """Plays all that the indexes have now. Returns whether it has come to the end of the chosen time."""
         launchers, readers, first, last_tick = self._run.launchers, self._readers, self._first, self._last_tick
         sources: list[Iterator[Entry]] = []
         for which, launcher in enumerate(launchers):
@@ -126,7 +131,7 @@ class Replay:
         return False
 
     def _catch_up(self, reader: LogReader, when: float, end: int | None = None) -> Iterator[Item]:
-        """By default up to what the index has named. Bytes that are not there yet, as on NFS, are tried again later."""
+        """Plays a log up to `end`, or what the index has named. Late bytes, as on NFS, are tried again later."""
         self._late.pop(reader, None)
         while reader.position < (stop := end or reader.named_end):
             if reader.info.gaps:
@@ -175,13 +180,13 @@ class Replay:
         return sorted(narrate(chosen, len(launchers) > 1), key=lambda told: told.tick)
 
     def _is_before_first_line(self, told: EventLine) -> bool:
-        """Within that line's own tick, only its attempt's start and the earlier attempts' events are known to be."""
+        """Says whether to skip an event. In the first line's tick, only starts and earlier attempts are skipped."""
         if told.tick != self._first[0]:
             return told.tick < self._first[0]
         return told.attempt < self._cut_attempt or (told.attempt == self._cut_attempt and told.is_start)
 
     def _new_reader(self, which: int, number: int, offset: int | None) -> LogReader | None:
-        """A replay that starts midway begins a log at the line that has `offset` in it."""
+        """Opens a log if it is chosen. A replay that starts midway begins at the line that has `offset` in it."""
         launcher = self._run.launchers[which]
         if (info := launcher.logs.get(number)) is None:
             if launcher.state != "running" and not launcher.is_damaged:
@@ -246,7 +251,7 @@ class Replay:
             for line in reversed(data.splitlines(keepends=True)):
                 end -= len(line)
                 is_shown = line.endswith((b"\n", b"\r")) or (is_last and not self._is_growing(which))
-                lines -= is_shown and line != b"\r" and (not self._choice.wants_line or self._choice.wants_line(line))
+                lines -= is_shown and line != b"\r" and self._choice.selection.wants_bytes(line)
                 if not lines:
                     self._first, self._cut_attempt = (tick, which, index), info.rank.attempt
                     self._readers[which, number] = reader
@@ -262,10 +267,18 @@ def _name_bytes(log: LogInfo, size: int) -> str:
 
 
 def _ticks_of(run: StoredRun, choice: Choice) -> tuple[int, int]:
-    """The first and the last that are chosen. An attempt lasts until the next begins."""
-    first = 0 if choice.since is None else int(choice.since * TICKS_PER_SECOND)
-    last = _NEVER if choice.until is None else int(choice.until * TICKS_PER_SECOND)
+    """Gives the first and the last tick that are chosen. An attempt lasts until the next begins."""
+    if (choice.since is not None or choice.until is not None) and not any(map(run.has_times, run.launchers)):
+        raise ValueError(f"{run.folder.path} has no times, so lines cannot be chosen by time")
+    start, end = run.span()
+    since, until = to_seconds("since", choice.since, start, end), to_seconds("until", choice.until, start, end)
+    if since is not None and until is not None and since > until:
+        raise ValueError(f"since ({date_and_clock(since)}) is later than until ({date_and_clock(until)})")
+    first = 0 if since is None else int(since * TICKS_PER_SECOND)
+    last = _NEVER if until is None else int(until * TICKS_PER_SECOND)
     if choice.attempt is not None:
+        if checks.whole_number("attempt", choice.attempt) not in run.attempts():
+            raise ValueError(f"this run has no attempt {choice.attempt}: its last is attempt {run.last_attempt()}")
         starts = [run.starts_of(number) for number in (choice.attempt, choice.attempt + 1)]
         if starts[0] and choice.attempt:
             first = max(first, int(min(starts[0]) * TICKS_PER_SECOND))

@@ -72,7 +72,7 @@ class StoredRun:
         return False
 
     def times(self, which: int) -> Times:
-        """Of `launchers[which]`. Without an index, one is made that has the logs one by one."""
+        """Opens the index of `launchers[which]`. If it has none, one is made up that has the logs one by one."""
         launcher = self.launchers[which]
         block = max(_SMALLEST_BLOCK, min(_LARGEST_BLOCK, _ENTRIES_IN_HAND // len(self.launchers)))
         open_index: Callable[[], BinaryIO]
@@ -84,20 +84,20 @@ class StoredRun:
         return Times(open_index, int(start * TICKS_PER_SECOND), which, block)
 
     def last_sign_of(self, launcher: LauncherRecord) -> float:
-        """Its last read counts too."""
+        """Gives the last time at which a launcher is known to have lived. Its last read counts too."""
         if launcher.state == "ended" or not self.has_times(launcher):
             return launcher.last_sign
         last_tick = self.times(self.launchers.index(launcher)).last_tick() or 0
         return max(launcher.last_sign, (last_tick + 1) / TICKS_PER_SECOND)
 
     def span(self) -> tuple[float, float]:
-        """From its start to now, or if it no longer runs, to the last that is known of it. In Unix seconds."""
+        """Gives the run's start and its end, or the present time while it runs, in Unix seconds."""
         start = min(launcher.header.time if launcher.header else launcher.last_sign for launcher in self.launchers)
         nows = (launcher.now() for launcher in self.launchers if launcher.state == "running")
         return start, max(*map(self.last_sign_of, self.launchers), *nows, start)
 
     def neighbours(self) -> list[str]:
-        """Words on the other runs that a reader of this one may be looking for."""
+        """Tells of the other runs that a reader of this one may be looking for."""
         path, lines = self.folder.path, []
         ids = [] if self.id == UNRECORDED else _runs_in(path)
         earlier = [other for other in ids if other < self.id]
@@ -111,7 +111,7 @@ class StoredRun:
         return lines
 
     def may_mix_tries(self) -> bool:
-        """A node may have joined the end of an earlier try, and so have kept its own peers out of the folder."""
+        """Says whether a node may have joined the end of an earlier try, and so kept its own peers out."""
         ends = [launcher.last_sign for launcher in self.launchers if launcher.state == "ended"]
         starts = [launcher.header.time for launcher in self.launchers if launcher.header]
         return bool(ends and starts and min(ends) < max(starts) and self._concurrent_folders())
@@ -125,7 +125,7 @@ class StoredRun:
 
 
 def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[str], None]) -> StoredRun:
-    """By default the last one. `tell` gets the folder's problems."""
+    """Opens the `wanted` run, by default the last one. `tell` gets the folder's problems."""
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise ValueError(f"{os.fspath(path)!r} is no path of a log folder")
     wanted = None if wanted == LATEST else wanted
@@ -151,7 +151,7 @@ def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[s
 
 
 def _find_folder(path: str, wanted: str | None) -> str:
-    """The path may also be that of a folder of runs that `{run}` has named, or have `{run}` in it."""
+    """Finds the run's folder. The path may have `{run}` in it, or be a folder of runs that were named so."""
     if RUN_FIELD in path:
         pattern = glob.escape(path).replace(RUN_FIELD, wanted if wanted and RUN_ID.fullmatch(wanted) else _ANY_ID)
         path = max(glob.glob(pattern), default=path)
@@ -185,7 +185,7 @@ def _nodes_of(folder: str, run: str) -> list[int | None]:
 
 
 def _leave_out_later_runs(run: StoredRun, later_ids: list[str]) -> None:
-    """They have appended to the same files. If one found a file empty, this run's bytes are no longer in it."""
+    """Ends each log where a later run's bytes begin. If that run found the file empty, nothing is left."""
     by_path = {log.path: log for launcher in run.launchers for log in launcher.logs.values()} if later_ids else {}
     for later_id in later_ids:
         (later := StoredRun(run.folder, later_id)).refresh()

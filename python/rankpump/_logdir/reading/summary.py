@@ -132,11 +132,11 @@ class Summary:
         return lines
 
     def why_unfinished(self) -> str:
-        """For a result that has no code."""
+        """Explains a result that has no code."""
         return "\n".join([self.verdict(), *self.remarks(), *filter(None, [self._error])])
 
     def report(self) -> str:
-        """Empty if there is nothing to add to a success."""
+        """Gives the last attempt's report. It is empty if there is nothing to add to a success."""
         if self._error and not self.job.tally.failed:
             return strip_controls_in_lines(self._error)
         is_needless = (self.has_succeeded and self.job.complete) or not self.job.ranks

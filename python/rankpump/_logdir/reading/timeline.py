@@ -61,7 +61,7 @@ class Timeline:
         return round(_LEFT + share * (_WIDTH - _LEFT - _RIGHT), 1)
 
     def _output(self) -> dict[int, bytearray]:
-        """For each rank, the columns in which it printed. It is the one thing here that reads the whole index."""
+        """Finds the columns in which each rank printed. It is the one thing here that reads the whole index."""
         run, columns = self._summary.run, defaultdict[int, bytearray](lambda: bytearray(_COLUMNS))
         first, per_tick = self._start * TICKS_PER_SECOND, _COLUMNS / (self._length * TICKS_PER_SECOND)
         for place, launcher in enumerate(run.launchers):
@@ -86,7 +86,7 @@ class Timeline:
             yield self._bar("silent", min(starts), max(ends), y)
 
     def _printing(self, ranks: list[bytearray], y: int) -> Iterator[str]:
-        """A band is paler where only some of its ranks printed."""
+        """Draws when a row's ranks printed. A band is paler where only some of them did."""
         styles = ("" if not any(column) else "output" if all(column) else "some" for column in zip(*ranks, strict=True))
         done, step = 0, self._length / _COLUMNS
         for style, alike in itertools.groupby(styles):
@@ -95,7 +95,7 @@ class Timeline:
                 yield self._bar(style, self._start + start * step, self._start + done * step, y)
 
     def _ends(self, attempt: AttemptSummary, row: list[int], y: int) -> Iterator[str]:
-        """One mark for each way in which ranks of the row ended, at the first of those ends. The gravest is on top."""
+        """Draws a mark for each way in which ranks of the row ended, at the first such end, the gravest on top."""
         kinds: dict[str, list[tuple[float, Evidence]]] = defaultdict(list)
         for record in self._summary.run.records_of(attempt.number).values():
             for number in record.exits.keys() & row:

@@ -13,7 +13,7 @@ the packed offset and length. Entries sort in the order in which they are shown.
 
 
 class Times:
-    """It keeps no file open, since a run can have more nodes than a process can have files."""
+    """Reads one index. It keeps no file open, since a run can have more nodes than a process can have files."""
 
     def __init__(self, open_index: Callable[[], BinaryIO], first_tick: int, launcher: int, block: int) -> None:
         """`block` is how many entries it reads at once."""
@@ -28,12 +28,12 @@ class Times:
         return None
 
     def seek(self, tick: int) -> None:
-        """To the first entry that is not before this tick."""
+        """Moves to the first entry that is not before this tick."""
         with contextlib.suppress(OSError), self._open() as file:
             self._seek(file, tick)
 
     def forward(self, known_logs: Container[int] | None = None) -> Iterator[Entry]:
-        """Until about the present end. It stops before a log that is not among those known, to go on from there later.
+        """Yields entries until about the present end, or until one whose log is not known yet.
 
         After the index has been replaced, the entries of one tick may come again.
         """
@@ -49,7 +49,7 @@ class Times:
                 yield first + tick, launcher, place, log, packed
 
     def backward(self, last_tick: int) -> Iterator[Entry]:
-        """From the last entry that is not after this tick. It does not move the place."""
+        """Yields entries backwards, from the last that is not after this tick. It does not move the place."""
         end: int | None = None
         following = b""  # the entry at `end`
         while end != 0:
@@ -88,7 +88,7 @@ def _count(file: BinaryIO) -> int:
 
 
 def _read(file: BinaryIO, place: int, count: int) -> bytes:
-    """A last entry that was cut short is left out."""
+    """Reads so many entries. A last one that was cut short is left out."""
     file.seek(place * ENTRY.size)
     data = file.read(count * ENTRY.size)
     return data[: len(data) - len(data) % ENTRY.size]

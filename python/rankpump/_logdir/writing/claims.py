@@ -24,8 +24,7 @@ _TOP, _SUBFOLDER = "top", "subfolder"
 class RunPlace(NamedTuple):
     run: str
     root: str
-    sign: SignOfLife
-    """It has been made."""
+    sign: SignOfLife  # its file is there already
     is_subfolder: bool = False
     """Another run has the folder that was asked for."""
     is_first: bool = False
@@ -33,7 +32,7 @@ class RunPlace(NamedTuple):
 
 
 def take_place(template: str, node: Node | None) -> RunPlace:
-    """The sign of life comes before the claim, so that whoever finds the claim finds its owner alive."""
+    """Joins or begins a run. The sign of life comes before the claim, so a claim's owner is never found dead."""
     job = node if node and node.total > 1 else None
     run, number = _join_run(template, job) if job else naming.new_run_id(template), node and node.number
     root = template.replace(RUN_FIELD, run)
@@ -76,7 +75,7 @@ def _owner(root: str) -> tuple[int, str]:
 
 
 def _rivals(root: str, run: str, owner: str) -> list[str]:
-    """If the folder was deleted under a run, that run has made its record again, but has no claim."""
+    """Names the runs that may be using the folder. One whose folder was deleted has a record, but no claim."""
     if owner:
         return [owner]
     others = (name for name in files.names_in(os.path.join(root, RECORDS)) if RUN_ID.fullmatch(name) and name != run)
@@ -84,7 +83,7 @@ def _rivals(root: str, run: str, owner: str) -> list[str]:
 
 
 def _join_run(template: str, node: Node) -> str:
-    """One name may serve for several runs. This node's is the first in which it has had no part, and can still have."""
+    """Finds this node's run: the first under the job's name that it has had no part in, and can still join."""
     shared = naming.shared_folder(template)
     for count in itertools.count():
         if not os.path.exists(claim := _claim_path(shared, "steps", f"{node.job}-{count}")):
@@ -103,7 +102,7 @@ def _join_run(template: str, node: Node) -> str:
 
 
 def _can_be_joined(root: str, run: str, claim: str) -> bool:
-    """False if the run is over without this node: its launchers have failed, have died, or are long gone."""
+    """Says whether a run goes on. It is over if its launchers have failed, have died, or are long gone."""
     names = _names_in_record(root, run)  # first, or a launcher that comes just now would seem to have died
     if has_live_launcher(root, run):
         return True
@@ -136,7 +135,7 @@ def _claim_path(folder: str, *names: str) -> str:
 
 
 def _propose(claim: str, answer: str) -> bool:
-    """Says whether it was the first. A folder cannot be renamed onto one that has a file in it, on NFS either."""
+    """Proposes an answer, and says whether it was the first. Even on NFS, no rename replaces a full folder."""
     ours = f"{claim}.{os.urandom(8).hex()}"
     files.append(os.path.join(ours, answer), b"")
     try:
@@ -149,5 +148,5 @@ def _propose(claim: str, answer: str) -> bool:
 
 
 def _answer(claim: str) -> str:
-    """Empty if the claim has lost its file, as in a copy that leaves empty files out."""
+    """Reads a claim. It is empty if the claim has lost its file, as in a copy that leaves empty files out."""
     return next((name for name in os.listdir(claim) if RUN_ID.fullmatch(name) or name in (_TOP, _SUBFOLDER)), "")

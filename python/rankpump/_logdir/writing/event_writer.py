@@ -33,18 +33,15 @@ _HURRIED_TIME = 0.01
 
 
 class EventWriter(Consumer):
-    """It is a consumer for the sake of the thread. Events wait in a list, and an empty message wakes that thread.
+    """Appends events to the record. They wait in a list, and an empty message to its queue wakes its thread.
 
     While the disk refuses them, they go on waiting.
     """
 
-    def __init__(
-        self,
-        path: str,
-        sign: SignOfLife,
-        on_refusal: Callable[[str, OSError], None],
-        open_queue: Callable[["EventWriter"], SinkQueue],
-    ) -> None:
+    queue: SinkQueue
+    """Set it before the first `add`."""
+
+    def __init__(self, path: str, sign: SignOfLife, on_refusal: Callable[[str, OSError], None]) -> None:
         self._path, self._sign, self._on_refusal = path, sign, on_refusal
         self._next_sign = Deadline(SIGN_OF_LIFE)
         self._pending: deque[tuple[float, StoredEvent | Callable[[], StoredEvent | None]]] = deque()
@@ -54,10 +51,9 @@ class EventWriter(Consumer):
         self.writing = threading.Lock()
         # The written events that a reader needs to rebuild this attempt, by their type and their rank or log.
         self._needed: dict[tuple[type, int | None], bytes] = {}
-        self.queue = open_queue(self)
 
     def add(self, event: StoredEvent | Callable[[], StoredEvent | None], is_urgent: bool = False) -> None:
-        """Any thread may call it. An event `is_urgent` if a reader needs it to show bytes that the logs have already.
+        """Queues an event, on any thread. It `is_urgent` if a reader needs it to show bytes that the logs have.
 
         One that takes work, such as finding an error, can be given as a function. That may return None to drop it.
         """
@@ -67,7 +63,7 @@ class EventWriter(Consumer):
             self.queue.put(b"")
 
     def deliver(self, records: list[Record]) -> None:
-        """It makes no file, so it cannot get in the way of somebody who is deleting the folder. `flush` does."""
+        """Writes what is due. Unlike `flush` it makes no file, which would hinder somebody deleting the folder."""
         if self._due and self._due.has_passed():
             self._due, self._delay = None, math.inf
             try:
@@ -89,7 +85,7 @@ class EventWriter(Consumer):
         return not os.path.exists(self._path)
 
     def flush(self) -> None:
-        """It blocks. A record that has been deleted begins again, with what a reader needs."""
+        """Writes all events now. A record that has been deleted begins again, with what a reader needs."""
         with self.writing:
             try:
                 self._append()
@@ -101,7 +97,7 @@ class EventWriter(Consumer):
                 raise OSError(error.errno, error.strerror, self._path) from None
 
     def _append(self) -> None:
-        """Events are encoded only once the earlier ones are written, so that those which can be merged still are."""
+        """Appends the events. They are encoded only once the earlier ones are written, so gaps can still merge."""
         with open(self._path, "r+b", buffering=0) as file:
             file.seek(0, os.SEEK_END)
             files.write_from(file.fileno(), self._unwritten)

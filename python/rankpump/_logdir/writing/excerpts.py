@@ -49,27 +49,27 @@ class Excerpts:
 
     def result(self, stored: ResultFile, diagnosis: Diagnosis) -> ResultFile:
         """Cuts and masks the errors in result.json. The culprit's gets its room first."""
-        taken: dict[int, int] = {}
+        room_used: dict[int, int] = {}
         errors: dict[int, str | None] = {}
         for number in sorted((rank.end.rank for rank in stored.ranks if rank.error), key=lambda n: n != stored.culprit):
-            quoted = self.diagnosis(diagnosis.ranks[number], taken)
+            quoted = self.diagnosis(diagnosis.ranks[number], room_used)
             errors[number] = quoted.error.text if quoted and quoted.error else None
         ranks = [rank._replace(error=errors.get(rank.end.rank)) for rank in stored.ranks]
         return stored._replace(ranks=ranks, error=stored.error and self.launchers_error(stored.error))
 
-    def diagnosis(self, rank: Evidence, taken: dict[int, int]) -> StoredDiagnosis | None:
-        """`taken` is how much room each rank of the attempt has taken for a long error. This one's is put there."""
+    def diagnosis(self, rank: Evidence, room_used: dict[int, int]) -> StoredDiagnosis | None:
+        """Cuts and masks a rank's diagnosis. It adds a long error's size to `room_used`, which is by rank."""
         if not (whole := self._secrets.mask_repeats(store_diagnosis(rank))):
             return None
         if left_out := [name for name in rank.receipts() if not self._choice.has(rank.rank, rank.label, name)]:
             whole = _without_output(whole, left_out, rank.has_failed)
         short = codec.map_texts(lambda text: _shorten(text, _SHORT_TEXT), whole)._replace(stack=whole.stack)
         if whole.error and short.error:
-            taken.pop(rank.rank, None)
+            room_used.pop(rank.rank, None)
             text = _shorten(whole.error.text, _LONGEST_TEXT)
             # The culprit may end after all its victims, so those leave the room to it.
-            if len(text) > _SHORT_TEXT and not whole.peer and sum(taken.values()) + len(text) <= self._room:
-                taken[rank.rank] = len(text)
+            if len(text) > _SHORT_TEXT and not whole.peer and sum(room_used.values()) + len(text) <= self._room:
+                room_used[rank.rank] = len(text)
                 return short._replace(error=short.error._replace(text=text))
         return short
 
@@ -89,7 +89,7 @@ def _without_output(diagnosis: StoredDiagnosis, streams: list[str], is_failure: 
 
 
 def _shorten(text: str, most: int) -> str:
-    """Long lines lose their middles first, so that an error with a huge message keeps its frames and its type."""
+    """Cuts a text. Long lines lose their middles first, so that a huge message leaves its error's frames."""
     if len(text) > most:
         text = "\n".join(_without_middle(line, most // 4) for line in text.split("\n"))
     return _without_middle(text, most)

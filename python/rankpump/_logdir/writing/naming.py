@@ -14,7 +14,7 @@ def shared_folder(template: str) -> str:
 
 
 def new_run_id(template: str) -> str:
-    """It sorts after those in the folder, even if the clock has been set back or is behind another host's."""
+    """Makes an id that sorts after those in the folder, even if the clock is set back or behind another's."""
     run, latest = run_id_at(unix_time()), _latest_run_id(shared_folder(template))
     with contextlib.suppress(ValueError, OverflowError, OSError):  # a name that only looks like an id
         if latest >= run:
@@ -30,7 +30,7 @@ def latest_folder(template: str) -> str:
 
 
 def link_latest(template: str, run: str) -> None:
-    """Beside the folder that has the id in its name. It is left out if it cannot be made."""
+    """Points `latest`, beside the folder that has the id in its name, to this run, if a link can be made."""
     before, _, after = template.partition(RUN_FIELD)
     parent, name = os.path.split(f"{before}{run}{after.partition(os.sep)[0]}".replace(RUN_FIELD, run))
     link = os.path.join(parent, LATEST)
@@ -40,7 +40,7 @@ def link_latest(template: str, run: str) -> None:
 
 
 def _is_linked_to_later_run(link: str, run: str) -> bool:
-    """As when a node comes late to its job."""
+    """Says whether a later run has the link, as when a node comes late to its job."""
     found = os.path.exists(link) and RUN_ID.search(os.readlink(link))
     return bool(found and found[0] > run)
 

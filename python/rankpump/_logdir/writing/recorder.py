@@ -27,7 +27,7 @@ from rankpump._version import VERSION
 
 
 class _Gap:
-    """It grows for as long as its log refuses writes. One event at a time waits for it, and has its latest size."""
+    """The bytes that a log has refused in a row. One event at a time waits for it, and gets its latest size."""
 
     def __init__(self, log: int, offset: int, cause: str) -> None:
         self.offset, self.size, self.has_event = offset, 0, False
@@ -39,7 +39,7 @@ class _Gap:
 
 
 class EventRecorder:
-    """Apart from `stream_opening`, only the pump's loop calls it. So the record has the order of the pump's table."""
+    """Makes the record's events. Only the loop calls it, apart from `stream_opening`, so they are in order."""
 
     def __init__(
         self, events: EventWriter, excerpts: Excerpts, run: str, nodes: int, start: int, limit: int | None
@@ -55,7 +55,7 @@ class EventRecorder:
         events.add(RunBegan(FORMAT, run, VERSION, host.name(), os.getpid(), liveness.identity(), nodes, start, limit))
 
     def stream_opening(self, attempt: int) -> None:
-        """An attempt is timed from here, since a rank's output can be read before the rank is added."""
+        """Notes an attempt's start. It is timed from here, since output can be read before its rank is added."""
         if attempt not in self._began:
             self._began = {attempt: unix_time()}
 
@@ -69,7 +69,7 @@ class EventRecorder:
         self._events.add(event, is_urgent=True)
 
     def rank_ended(self, attempt: int, rank: Evidence, trimmed: Trimmed) -> None:
-        """A rank's stack, or the kill of its descendants, may come after its end. It then gets a second event."""
+        """Records a rank's end, and again if its stack or the kill of its descendants has come since."""
         stored, long_errors = store_rank(rank, trimmed), self._long_errors
         facts = rank.returncode, rank.killed, rank.stack, [receipt.trimmed for receipt in stored.receipts().values()]
         if self._exits.get((attempt, rank.rank)) != facts:
@@ -104,7 +104,7 @@ class EventRecorder:
         self._events.add(lambda: self._result_if_changed(attempt, diagnosis))
 
     def _result_if_changed(self, attempt: int, diagnosis: Diagnosis) -> AttemptEnded | None:
-        """It runs on the thread that writes the record, since it reads the ranks' errors."""
+        """Makes the result's event, if it is new. It reads errors, so it runs on the record's own thread."""
         is_well = diagnosis.outcome == "succeeded" and diagnosis.job.complete
         report = None if is_well else self._excerpts.text(diagnosis.report_on_ranks())
         event = AttemptEnded(attempt, store_outcome(diagnosis), diagnosis.job.hung_after, report)
@@ -113,6 +113,6 @@ class EventRecorder:
 
 
 def _drop_rank(attempt: int, rank: int, long_errors: dict[int, int]) -> RankDropped:
-    """A service's one attempt never ends, so a rank that is forgotten gives its room for errors back."""
+    """Makes the event for a forgotten rank, and gives its room for errors back: a service's attempt never ends."""
     long_errors.pop(rank, None)
     return RankDropped(attempt, rank)

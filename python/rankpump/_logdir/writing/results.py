@@ -12,7 +12,7 @@ from rankpump._os import files
 
 
 class ResultFiles:
-    """Its calls block, and come from one thread at a time."""
+    """Keeps the result files up to date. Its calls block, and come from one thread at a time."""
 
     def __init__(self, root: str, node: int | None, encode: Callable[[Diagnosis, int], str]) -> None:
         """`encode` gives the text for an attempt's diagnosis and its number."""
@@ -23,32 +23,32 @@ class ResultFiles:
         self._latest: dict[str, str] = {}  # the texts of that attempt's files, by path
         self._unwritten: dict[str, str] = {}
 
-    def set(self, diagnosis: Diagnosis, attempt: int, has_sequel: bool) -> None:
-        """If another attempt is to follow, the run has no outcome yet, whatever this attempt's is."""
-        self._has_restarted |= has_sequel or attempt > 0
+    def set(self, diagnosis: Diagnosis, attempt: int, will_restart: bool) -> None:
+        """Sets what `write` will store. If another attempt is to follow, the run itself has no outcome yet."""
+        self._has_restarted |= will_restart or attempt > 0
         texts = {}
         if self._has_restarted:
             texts[paths.result_path(self._root, attempt, self._node)] = self._encode(diagnosis, attempt)
         if attempt >= self._attempt:
             texts[self.top] = self._encode(
-                Diagnosis(diagnosis.job.while_running()) if has_sequel else diagnosis, attempt
+                Diagnosis(diagnosis.job.while_running()) if will_restart else diagnosis, attempt
             )
             self._attempt, self._latest = attempt, texts
         self._unwritten |= texts
 
     def write(self) -> None:
-        """After an `OSError`, the next call tries again."""
+        """Writes the files that have changed. After an `OSError`, the next call tries again."""
         for path, text in list(self._unwritten.items()):
             files.write_atomically(path, text.replace("\n", os.linesep).encode())
             del self._unwritten[path]
 
     def note_deletion(self) -> None:
-        """The files may have been deleted, so the next `write` makes them again."""
+        """Makes the next `write` store the files again, since they may have been deleted."""
         self._unwritten |= self._latest
 
 
 def set_old_results_aside(root: str, run: str, nodes: range) -> None:
-    """An earlier run's would look like this run's. Those at the top are deleted if one of `nodes` will replace them."""
+    """Renames an earlier run's results to `.old`, or deletes those that one of `nodes` will replace."""
     for folder in ["", *filter(ATTEMPT_FOLDER.fullmatch, files.names_in(root))]:
         for found in filter(None, map(RESULT_FILE.fullmatch, files.names_in(os.path.join(root, folder)))):
             path = os.path.join(root, folder, found[0])

@@ -1,6 +1,7 @@
 """`LogDir`: a file of exact bytes for each stream, with a record of events, the times of reads and the result."""
 
 import contextlib
+import functools
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from rankpump._os import files
 from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, FileWork, Outlet, Overflow, QueuedSink
 from rankpump._sinks.events import AddingRanks, ResultTaken
 from rankpump._sinks.log_files import Log, LogFiles
-from rankpump._sinks.queue import QueueSpec, SinkQueue, describe_error
+from rankpump._sinks.queue import QueueSpec, describe_error
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._sinks.template import Template
 from rankpump._state.pump_loop import Drained
@@ -33,7 +34,6 @@ from rankpump._state.rank_state import RankState, StreamFacts, StreamState
 from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded, RankForgotten
 from rankpump._util import checks
 from rankpump._util.clock import unix_time
-from rankpump._util.waiting import Steps, Until
 
 
 class LogDir(QueuedSink):
@@ -70,7 +70,7 @@ class LogDir(QueuedSink):
         self._offsets: dict[int, int] = {}  # by tag, until its rank is added: the log's size before this run
         self._unopened: dict[int, StreamState] = {}  # by tag: the streams for whose logs there was no room
         self._refused: Counter[int] = Counter()  # by tag, the bytes in a log's gaps
-        self._has_sequel = False  # another attempt is to follow the one whose result is being stored
+        self._will_restart = False  # another attempt is to follow the one whose result is being stored
         self._forgotten_until = 0  # the queue's position after the last output of any rank that has been forgotten
         self._is_closing = False
 
@@ -122,16 +122,16 @@ class LogDir(QueuedSink):
             self._files = LogFiles(self._queue, self._pump.loop.warn)
             self._queue.keep_index(self._index, self._start)
         record = paths.events_path(self._root, self._run, self._node)
-        self._events = EventWriter(record, self._sign, self._files.warn_of_refusal, self._open_record_queue)
+        self._events = EventWriter(record, self._sign, self._files.warn_of_refusal)
+        self._events.queue = self._pump.open_queue(
+            QueueSpec("block", 0, consumer=self._events, describe_error=self._describe_error)
+        )
         self._excerpts, nodes = Excerpts(self._choice, self._limit), node.total if node else 1
         self._recorder = EventRecorder(self._events, self._excerpts, self._run, nodes, self._start, self._limit)
         self._results = ResultFiles(self._root, self._node, self._encode_result)
         self._events.flush()  # first, so that a reader finds the run that the result names
-        self._results.set(Diagnosis(JobEvidence().while_running()), 0, has_sequel=False)
+        self._results.set(Diagnosis(JobEvidence().while_running()), 0, will_restart=False)
         self._results.write()
-
-    def _open_record_queue(self, writer: EventWriter) -> SinkQueue:
-        return self._pump.open_queue(QueueSpec("block", 0, consumer=writer, describe_error=self._describe_error))
 
     def _tell_of_subfolder(self) -> None:
         """Warns once that the run writes to a subfolder. At the opening, nobody has said where warnings go yet."""
@@ -157,7 +157,7 @@ class LogDir(QueuedSink):
             )
         self._paths[stream.key], state.log = path, paths.describe_log(path, bool(self._limit))
         if not self._queue.has_reached(self._forgotten_until):  # this rank may go on where a forgotten one ended
-            self._pump.loop.run(self._until_written(self._forgotten_until))
+            self._pump.loop.wait_until(functools.partial(self._queue.has_reached, self._forgotten_until))
         descriptor = self._open_log(path, stream)
         if self._trimmer:
             self._offsets[stream.key] = self._trimmer.admit(stream, path, descriptor)
@@ -170,7 +170,7 @@ class LogDir(QueuedSink):
         return Route(self._queue.number, stream.key, "exact", file=descriptor)
 
     def _open_log(self, path: str, stream: StreamFacts) -> int | None:
-        """None if there is no room for a new file. That must not cost a job its restart."""
+        """Opens a log. It gives None if there is no room for a new file, which must not cost a job its restart."""
         try:
             return files.open_to_append(path)
         except OSError as error:
@@ -190,11 +190,8 @@ class LogDir(QueuedSink):
                     self._queue.replace_file(tag, descriptor)
                 self._unopened.pop(tag, None)
 
-    def _until_written(self, position: int) -> Steps[None]:
-        yield Until(lambda: self._queue.has_reached(position))
-
     def _watch(self, path: str, descriptor: int, stream: StreamState) -> int:
-        """Has the log made again if it goes. Returns the offset at which the stream begins in it."""
+        """Arranges for the log to be made again if it is deleted. Returns the stream's first offset in it."""
         tag = stream.facts.key
 
         def redirect(new_descriptor: int) -> None:
@@ -211,7 +208,7 @@ class LogDir(QueuedSink):
         return offset
 
     def _is_open(self, tag: int) -> bool:
-        return tag in self._offsets or self._pump.table.is_open(tag)
+        return tag in self._offsets or tag in self._pump.table.open_streams
 
     def _on_mishap(self, mishap: Mishap) -> None:
         _, tag, offset, number, error = mishap
@@ -257,7 +254,7 @@ class LogDir(QueuedSink):
 
     def _on_result(self, event: ResultTaken) -> None:
         table = self._pump.table
-        self._has_sequel = not self._is_closing and (table.expects_ranks or event.attempt < table.attempt.number)
+        self._will_restart = not self._is_closing and (table.expects_ranks or event.attempt < table.attempt.number)
         if event.diagnosis.returncode is not None or self._is_closing:
             self._recorder.result_known(event.attempt, event.diagnosis, self._trimmed(event.attempt))
 
@@ -288,7 +285,7 @@ class LogDir(QueuedSink):
         self._try_to(self._results.write)
 
     def _store(self, diagnosis: Diagnosis, attempt: int, is_final: bool) -> None:
-        self._results.set(diagnosis, attempt, is_final and self._has_sequel)
+        self._results.set(diagnosis, attempt, is_final and self._will_restart)
         of_results = self._try_to(self._results.write)
         if is_last := is_final and self._is_closing:
             self._events.add(RunEnded())

@@ -41,8 +41,6 @@ class _Piece:
 class _IndexedRead:
     """An entry for the index. It shrinks if its bytes are refused."""
 
-    __slots__ = ("is_end", "length", "offset", "tag", "time")
-
     def __init__(self, time: float, tag: int, offset: int, length: int) -> None:
         self.time, self.tag, self.offset, self.length, self.is_end = time, tag, offset, length, not length
 
@@ -128,7 +126,7 @@ class Trimmer(Consumer):
                 log.current.descriptor = None
 
     def _reopen(self, log: _TrimmedLog) -> None:
-        """If its newest file is full or has gone, the next output begins a new part."""
+        """Goes on in a log's newest file. If that is full or has gone, the next output begins a new part."""
         piece = log.current
         with contextlib.suppress(OSError):
             if piece.descriptor is None and piece.cost() < self._usual_size and os.path.exists(piece.path):
@@ -160,7 +158,7 @@ class Trimmer(Consumer):
                 self._finish(log)
 
     def _leave_if_changed(self, log: _TrimmedLog) -> None:
-        """A file's name says where it begins. So if somebody has emptied it, the output must go on in a new part."""
+        """Leaves a file that somebody has emptied. Its name says where it begins, so a new part must follow."""
         piece = log.current
         with contextlib.suppress(OSError):
             size = log.end if piece is log.head else piece.size
@@ -169,7 +167,7 @@ class Trimmer(Consumer):
                 self._finish(log)
 
     def _skip_surplus(self, log: _TrimmedLog, data: bytes, done: int) -> int:
-        """What would be trimmed before the end of this very read is not written at all."""
+        """Skips what would be trimmed before the end of this very read, and returns where to go on."""
         line_end = len(data) - done > self._room and _LINE_END.search(data, len(data) - self._room, len(data) - 1)
         if not line_end:
             return done
@@ -199,7 +197,7 @@ class Trimmer(Consumer):
         counts[key] = counts.get(key, 0) + size
 
     def _write(self, log: _TrimmedLog) -> bool:
-        """False if the file has refused some of the bytes. Those are left out, and the next get their offsets."""
+        """Writes what waits. False if some was refused: that is left out, and the next bytes get its offsets."""
         piece, reads, log.reads = log.current, log.reads, []
         try:
             if piece.descriptor is not None:
@@ -224,7 +222,7 @@ class Trimmer(Consumer):
             self.queue.skip(log.stream.key, log.end, 0, error.with_traceback(None))
 
     def _write_index(self) -> None:
-        """What is refused waits for the next call."""
+        """Appends the new entries to the index. What is refused waits for the next call."""
         reads, self._reads = [read for read in self._reads if read.length or read.is_end], []
         for read in reads:
             self._entries.add(read.time, read.tag, read.offset, read.length)
@@ -242,7 +240,7 @@ class Trimmer(Consumer):
 
     def _watch(self, piece: _Piece) -> _Piece:
         def give_up(new_descriptor: int) -> None:
-            """It has been deleted. Its name says where it begins, so the output must go on in a new part."""
+            """Leaves a deleted file. Its name says where it begins, so the output must go on in a new part."""
             for descriptor in (new_descriptor, piece.descriptor):
                 if descriptor is not None:
                     os.close(descriptor)

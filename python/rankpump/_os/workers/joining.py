@@ -118,7 +118,7 @@ class WorkerListener:
         self.initializer = WorkerInitializer(self._address, self._secret)
 
     def accept_all(self, on_connection: Callable[[Any], object]) -> None:
-        """It blocks until `close`."""
+        """Hands each new connection over, until `close`."""
         while not self._is_closed:
             try:
                 on_connection(self._listener.accept())
@@ -127,7 +127,7 @@ class WorkerListener:
         self.close_socket()
 
     def serve(self, connection: Any, admit: Callable[[Request, dict[str, int]], Answer]) -> None:
-        """`admit` takes out of the dictionary those pipes that it keeps."""
+        """Answers one worker. `admit` takes out of the dictionary those pipes that it keeps."""
         read_ends: dict[str, int] = {}
         with connection, contextlib.suppress(OSError, EOFError, RuntimeError):  # the worker has died, or is no worker
             try:
@@ -146,7 +146,7 @@ class WorkerListener:
         self._remove_folder()
 
     def close_socket(self) -> None:
-        """In a forked child this closes its copy, and leaves the socket's file."""
+        """Closes the socket. In a forked child it closes the copy, and leaves the socket's file."""
         with contextlib.suppress(OSError):
             self._listener.close()
 

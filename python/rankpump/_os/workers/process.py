@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from rankpump._os import liveness
-from rankpump._os.process import ProcessControl
+from rankpump._os.process import Process, ProcessControl
 
 if sys.platform != "win32":
     from rankpump._os.workers.shared_exit import share
@@ -21,8 +21,8 @@ _LATE_CODE = 1.0  # the seconds to wait for another thread to store the exit cod
 _POLL_INTERVAL = 0.01
 
 
-class WorkerProcess:
-    """It has the methods of a `subprocess.Popen` that need no pipe."""
+class WorkerProcess(Process):
+    """A worker, with those methods of a `subprocess.Popen` that need no pipe."""
 
     stdin = stdout = stderr = None
 
@@ -60,12 +60,6 @@ class WorkerProcess:
                 raise ValueError(f"a worker of multiprocessing on Windows can get only SIGTERM, not signal {sig}")
             else:
                 os.kill(popen.pid, sig)
-
-    def terminate(self) -> None:
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self) -> None:
-        self.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
 
     def _code_of(self, popen: Any) -> int | None:
         if sys.platform == "win32":
@@ -106,7 +100,7 @@ class WorkerControl(ProcessControl):
                 self._descendants.send_signal(signal.SIGKILL)
 
         def may_have_survivors(self) -> bool:
-            """The worker has exited, and needs its descendants no more. So they are asked to end now."""
+            """Asks the descendants of a worker that has exited to end, and says whether any still runs."""
             if self._descendants and not self._are_descendants_asked:
                 self._are_descendants_asked = True
                 self._descendants.send_signal(signal.SIGTERM)

@@ -13,7 +13,7 @@ _replaced: list[object] = []
 
 
 class _PromptWriter(io.BufferedWriter):
-    """So that bytes given to `sys.stdout.buffer` are not held back either."""
+    """Flushes each write, so that bytes given to `sys.stdout.buffer` are not held back either."""
 
     def write(self, data: Any) -> int:
         count = super().write(data)
@@ -22,7 +22,7 @@ class _PromptWriter(io.BufferedWriter):
 
 
 def redirect(stdout: int, stderr: int) -> None:
-    """It takes over the two descriptors."""
+    """Makes these two descriptors the stdout and stderr, and closes them."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
@@ -41,7 +41,7 @@ def redirect(stdout: int, stderr: int) -> None:
 
 
 def flush_c_stdout(disable_buffer: bool = False) -> None:
-    """The buffer is disabled and not set to lines: Windows lacks that mode, and glibc does not switch to it at once."""
+    """Flushes C's stdout. It can turn the buffer off; line mode is missing on Windows, and late in glibc."""
     with contextlib.suppress(ImportError, OSError, ValueError):  # a Python without ctypes, or linked statically
         import ctypes
 
@@ -58,7 +58,7 @@ def flush_c_stdout(disable_buffer: bool = False) -> None:
 
 
 def reset_buffers_after_fork() -> None:
-    """A sink's thread may have been printing at the fork. The child would wait for ever for that thread's lock."""
+    """Gives stdout and stderr new locks, since a sink's thread may have held the old ones at the fork."""
     for original in (sys.__stdout__, sys.__stderr__):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             if original and type(buffer := original.buffer) is io.BufferedWriter:
@@ -66,7 +66,7 @@ def reset_buffers_after_fork() -> None:
 
 
 def _above_standard(descriptor: int) -> int:
-    """A pipe gets one of the three standard numbers if the launcher runs with that one closed."""
+    """Moves a descriptor above 2. A pipe gets a lower number if the launcher runs with that one closed."""
     if descriptor > 2:
         return descriptor
     copy = _above_standard(os.dup(descriptor))

@@ -20,7 +20,7 @@ _POLL_INTERVAL = 0.005
 
 
 class SharedExit:
-    """It is mixed into the class of a `Process._popen`."""
+    """Collects the exit code under a lock. It is mixed into the class of a `Process._popen`."""
 
     pid: int
     sentinel: int
@@ -36,7 +36,7 @@ class SharedExit:
 
     @returncode.setter
     def returncode(self, code: int | None) -> None:
-        """For a thread that was inside the original `poll`. If we took the code first, that thread has a false one."""
+        """Takes the code from a thread inside the original `poll`, unless we came first: then it is false."""
         with self._lock:
             if self.code is None:
                 self.code = code
@@ -54,7 +54,7 @@ class SharedExit:
         super()._send_signal(sig)  # type: ignore[misc]
 
     def collect_unless_busy(self) -> None:
-        """For the pump's loop, which must not wait for a user's thread."""
+        """Collects the code if the lock is free. The pump's loop must not wait for a user's thread."""
         if self._lock.acquire(blocking=False):
             try:
                 self._collect()

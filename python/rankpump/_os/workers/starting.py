@@ -40,7 +40,7 @@ if sys.platform != "win32":
 
 
 def start_with_pipes(process: Any, read_ends: dict[str, int]) -> None:
-    """It puts the pipes into `read_ends`. The caller closes those, even if this raises."""
+    """Starts the process, and puts its pipes into `read_ends`. The caller closes those, even if this raises."""
     write_ends: dict[str, int] = {}
 
     def make_popen(_: object) -> object:
@@ -67,20 +67,20 @@ class _StandIn:
         return getattr(self._process, name)
 
     def _bootstrap(self, *args: object, **keywords: object) -> object:
-        """In a forked child."""
+        """Redirects a forked child, and then runs its process."""
         close_all(self._read_ends)
         redirect(*self._write_ends.values())
         return self._process._bootstrap(*args, **keywords)
 
     @property
     def _name(self) -> object:
-        """A new interpreter unpickles the name before it imports the main module, whose output we want too."""
+        """Redirects a new interpreter. That unpickles the name before the main module, whose output we want too."""
         pipes = [_SentDescriptor(descriptor) for descriptor in self._write_ends.values()]
         redirecting = _Call(exec, _REDIRECT, {"folder": _PACKAGE_PARENT, "pipes": pipes})
         return _Call(operator.getitem, (redirecting, self._process._name), 1)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Through a file. If a child dies early, `start` would block for ever on writing more than its pipe holds."""
+        """Sends the process in a file. If a child died early, `start` would block on its full pipe for ever."""
         file: IO[bytes] = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
         reduction.dump(self._process, file)
         file.seek(0)

@@ -34,7 +34,7 @@ class _Flush:
 
 
 class Follower:
-    """Its state belongs to its own loop, which the polling thread runs."""
+    """Polls followed files. Its state belongs to its own loop, which the polling thread runs."""
 
     def __init__(self, engine: Engine, loop: PumpLoop, intake: Intake) -> None:
         self._engine, self._pump_loop, self._intake, parker = engine, loop, intake, Parker()
@@ -51,7 +51,7 @@ class Follower:
         loop.subscribe(Flushing, self._on_flushing)
 
     def follow(self, paths: dict[str, str], offset: int, number: int | None, label: str | None) -> Rank:
-        """On the starter."""
+        """Adds a rank of files, on the starter's thread."""
         if len(set(paths.values())) < len(paths):
             raise ValueError("stdout and stderr are the same file: give it once")
 
@@ -86,7 +86,7 @@ class Follower:
             self._urgent.add(key)
 
     def _on_flushing(self, event: Flushing) -> None:
-        """On the pump's loop."""
+        """Makes a flush wait until the files are read to their present ends. It runs on the pump's loop."""
 
         def begin() -> None:
             flush.owed = dict.fromkeys(self._files)
@@ -155,5 +155,5 @@ class Follower:
         self._engine.end_streams([key], reason, 0, 0)
 
     def _next_look(self, file: FollowedFile) -> float:
-        """Each look is a call to the server of a shared file system."""
+        """Says when to poll a file again. Idle ones rest, since each look may be a call to a file server."""
         return file.last_look + min((file.last_look - file.last_news) * _IDLE_FACTOR, self.longest_rest)

@@ -51,13 +51,13 @@ class Processes:
         checks.terminate_function(terminate)
         rank = self._intake.reserve(number, label)
         rank.control = control = ProcessControl(process)
-        control.custom_terminate = terminate
+        rank.terminate = terminate
         control.may_block = type(process) is not subprocess.Popen or any(name in vars(process) for name in _SIGNALLING)
         self.admit(rank, process)
         return rank.handle
 
     def spawn(self, rank: RankState, args: Command, pty: bool, options: dict[str, Any]) -> Rank:
-        """If it fails, the rank is withdrawn and nothing runs."""
+        """Starts a process and adds it. If that fails, the rank is withdrawn and nothing runs."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}
         with contextlib.ExitStack() as undo:
             undo.callback(self._intake.withdraw, rank)
@@ -115,11 +115,11 @@ class Processes:
         self._intake.admit(rank, files, take, then=(lambda: self._keep(rank, ptys)) if ptys else None)
 
     def leave_size_to_caller(self) -> None:
-        """The command calls `follow_size` at each SIGWINCH. The library sets no handler, so it has to poll."""
+        """Turns the polling of the terminal's size off. The command calls `follow_size` at each SIGWINCH."""
         self._is_size_followed = True
 
     def follow_size(self) -> None:
-        """On the loop, like the rest below. It passes our terminal's size on to the ranks, if that has changed."""
+        """Passes our terminal's size on to the ranks. It runs on the loop, like the methods below."""
         size = next((ptys.our_size() for ptys in self._ptys.values()), None)
         for ptys in self._ptys.values():
             ptys.resize(size)
@@ -144,7 +144,7 @@ class Processes:
 
 
 def _what_takes(given: object) -> str:
-    """Advice for something that was given to `add`."""
+    """Says which call takes the thing that was wrongly given to `add`."""
     packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     if "multiprocessing" in packages:
         return ": call pump.start(process) in place of process.start()"
@@ -164,6 +164,6 @@ def _check_command(args: Command, options: dict[str, Any]) -> None:
 
 
 def _with_pwd(env: Mapping[str, str] | None, cwd: str) -> Mapping[str, str]:
-    """Ours would be stale there. One that the user has set or left out stays so."""
+    """Sets PWD for `cwd`, where ours would be stale. One that the user has set or left out stays so."""
     is_ours = env is None or ("PWD" in env and env["PWD"] == os.environ.get("PWD"))
     return {**(os.environ if env is None else env), **({"PWD": folder_as_typed(cwd)} if is_ours else {})}

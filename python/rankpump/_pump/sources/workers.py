@@ -44,7 +44,7 @@ class Workers:
         loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._close_listener))
 
     def start(self, process: Any, number: int | None, label: str | None) -> Rank:
-        """On the caller's thread, since a forked child goes on as the thread that forked it, with its local state."""
+        """Starts a worker on the caller's thread, since a forked child goes on with that thread's local state."""
         _check_unstarted(process)
         rank, read_ends = self._starter.call(lambda: self._reserve(number, label)), dict[str, int]()
         try:
@@ -63,7 +63,7 @@ class Workers:
         return rank.handle
 
     def initializer(self) -> Initializer:
-        """Runs on the starter's thread."""
+        """Begins to listen for workers, on the starter's thread, and gives the function that they call."""
         if not self._listener:
             self._listener = listener = WorkerListener()
             self._loop.start_helper("accept", lambda: listener.accept_all(functools.partial(self._serve, listener)))
@@ -74,7 +74,7 @@ class Workers:
 
     @staticmethod
     def call_after_last_join(function: Callable[[], None]) -> bool:
-        """At the interpreter's exit, `multiprocessing` joins its workers. False if it has done that already."""
+        """Has `multiprocessing` call it at exit, after joining its workers. False if it has joined them already."""
         if multiprocessing.util.is_exiting():
             return False
         multiprocessing.util.Finalize(None, function, exitpriority=_AFTER_ALL_FINALIZERS)
@@ -97,7 +97,7 @@ class Workers:
                 self._starter.call(lambda: self._intake.withdraw(rank))
 
     def _serve(self, listener: WorkerListener, connection: object) -> None:
-        """Each has a thread, so a worker that stalls holds up no other."""
+        """Gives a connection a thread of its own, so that a worker that stalls holds up no other."""
         self._loop.start_helper("join", lambda: listener.serve(connection, self._answer))
 
     def _answer(self, request: Request, read_ends: dict[str, int]) -> Answer:
@@ -148,7 +148,7 @@ def _check_unstarted(process: object) -> None:
 
 
 def _find_child(pid: int) -> WorkerProcess | None:
-    """`active_children()` would poll them all, and so could spoil an exit code for another thread."""
+    """Finds our child with this pid. `active_children()` would poll them all, and could spoil an exit code."""
     deadline = Deadline(_START_TIME)
     while not deadline.has_passed():
         for child in multiprocessing.process._children.copy():  # type: ignore[attr-defined]
@@ -159,7 +159,7 @@ def _find_child(pid: int) -> WorkerProcess | None:
 
 
 def _is_same_process(request: Request) -> bool:
-    """Its pid means the same process here, and not one of another container or a later one."""
+    """Says whether its pid means the same process here, and not one of another container or a later one."""
     return request.identity is None or bool(liveness.is_alive(request.identity))
 
 

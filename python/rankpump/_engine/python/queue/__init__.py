@@ -146,7 +146,7 @@ class Queue:
         return self._batches.popleft()
 
     def end_spill(self, batch: Batch, extent: Extent | None) -> None:
-        """Without an extent the batch goes back, and the queue blocks until the sink has caught up."""
+        """Records a batch's place on disk. With none, the batch goes back and the queue blocks until it is read."""
         self._moving = False
         if self.discarded:
             if extent:

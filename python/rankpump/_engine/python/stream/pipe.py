@@ -14,7 +14,7 @@ class Pipe:
         return self.is_paused and self.allowance > 0
 
     def is_spent(self) -> bool:
-        """Its time and its allowance are both used up, so it ends even if it still holds data."""
+        """Says whether its time and its allowance are both used up. It then ends even if it still holds data."""
         return bool(self.overdue) and self.allowance <= 0
 
     def pause(self, is_paused: bool) -> None:

@@ -21,9 +21,7 @@ class Route:
         has_filter = spec.contains or spec.exclude
         self._filter = LineFilter(Matcher(spec.contains), Matcher(spec.exclude)) if has_filter else None
         self._throttle = Throttle() if spec.throttle else None
-        self._colors = None
-        if spec.confines_colors:
-            self._colors = ColorState()
+        self._colors = ColorState() if spec.confines_colors else None
         self._position = _LINE_START  # so that a queue that drops loses whole lines of bytes too
         if spec.file is not None:
             queue.attach(spec.tag, spec.file)

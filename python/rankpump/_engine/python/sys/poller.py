@@ -8,7 +8,7 @@ class Source(Protocol):
     """How much can gather in it, and then be had by one read. Zero for terminals and sockets."""
 
     def read(self, certain: bool) -> bytes | None:
-        """Never waits. With `certain`, None means that the pipe is empty; without, only that a signal will come."""
+        """Reads without waiting. With `certain`, None means that it is empty; without, that a signal will come."""
 
     def waiting(self) -> int:
         """How many bytes are in the pipe, where that can be known."""
@@ -20,7 +20,7 @@ class Source(Protocol):
 
 
 class Poller(Protocol):
-    """All but `wait` are called with the engine's lock."""
+    """Waits for many pipes and exits at once. All but `wait` are called with the engine's lock."""
 
     def open(self, number: int, descriptor: int) -> Source:
         """Owns the descriptor, even if it fails."""

@@ -6,11 +6,11 @@ import fcntl
 import os
 import selectors
 import sys
-import termios
 
 assert sys.platform != "win32"
 
 from rankpump._engine.python.sys.unix import USUAL_SIZE, capacity, read_if_ready
+from rankpump._os.descriptors import unread_bytes
 from rankpump._os.interruptible import WakeupPipe
 
 if sys.platform == "linux":
@@ -59,9 +59,7 @@ class Registered:
                 (_grown.add if wanted == _GROWN_SIZE else _grown.discard)(self)
 
     def waiting(self) -> int:
-        with contextlib.suppress(OSError):
-            return int.from_bytes(fcntl.ioctl(self._descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
-        return 0
+        return unread_bytes(self._descriptor)
 
     def listen(self, wanted: bool) -> None:
         if wanted and not self._listening:

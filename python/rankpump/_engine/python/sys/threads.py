@@ -18,7 +18,7 @@ _CANCEL_AGAIN = 0.001  # a cancel that comes between two reads is lost
 
 
 class Relayed:
-    """Its thread reads one chunk ahead, then waits until the reader has taken it."""
+    """A pipe with a thread, which reads one chunk ahead and then waits until the reader has taken it."""
 
     capacity = 0
 
@@ -45,7 +45,7 @@ class Relayed:
         return outcome
 
     def waiting(self) -> int:
-        """Asking a pipe while another thread reads it can block, and the allowance covers its size."""
+        """Gives a pipe's usual size, since asking a pipe can block while another thread reads it."""
         return 64 << 10
 
     def listen(self, wanted: bool) -> None:

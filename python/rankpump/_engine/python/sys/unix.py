@@ -54,7 +54,7 @@ def blocks_on_reader(descriptor: int) -> bool:
 
 
 def write_once(descriptor: int, parts: list[memoryview]) -> int:
-    """One write. If the descriptor is non-blocking and full, it waits a little for room and returns 0."""
+    """Makes one write. If the descriptor is non-blocking and full, it waits a little for room and returns 0."""
     try:
         return os.writev(descriptor, parts)
     except BlockingIOError:
@@ -74,7 +74,7 @@ class BlockingPipe:
         self._cancels = WakeupPipe()
 
     def read(self) -> bytes | None:
-        """None when it is cancelled."""
+        """Waits for bytes. It returns None when it is cancelled."""
         asked = select.poll()
         asked.register(self._descriptor, select.POLLIN)
         asked.register(self._cancels, select.POLLIN)

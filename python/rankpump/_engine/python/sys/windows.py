@@ -23,7 +23,7 @@ def blocks_on_reader(descriptor: int) -> bool:
 
 
 def write_once(descriptor: int, parts: list[memoryview]) -> int:
-    """Not `os.write`: the C runtime may translate newlines, and calls a pipe without a reader an invalid argument."""
+    """Makes one write. `os.write` may translate newlines, and calls a pipe with no reader an invalid argument."""
     return _winapi.WriteFile(msvcrt.get_osfhandle(descriptor), b"".join(parts))[0]
 
 
@@ -35,7 +35,7 @@ class BlockingPipe:
         self._handle = msvcrt.get_osfhandle(descriptor)
 
     def read(self) -> bytes | None:
-        """None when it is cancelled, or when a write of no bytes gave a read of none."""
+        """Waits for bytes. It returns None when it is cancelled, or when the writer has written no bytes."""
         try:
             return _winapi.ReadFile(self._handle, _READ_SIZE)[0] or None
         except BrokenPipeError:
@@ -46,7 +46,7 @@ class BlockingPipe:
             raise
 
     def read_if_ready(self) -> bytes | None:
-        """Only while no other thread reads the pipe: the peek would wait for that read."""
+        """Reads without waiting. No other thread may be reading the pipe, or the peek would wait for that."""
         try:
             while _winapi.PeekNamedPipe(self._handle)[0]:
                 if (data := self.read()) is not None:

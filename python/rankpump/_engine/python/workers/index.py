@@ -19,13 +19,13 @@ class Index:
         self._places: dict[int, tuple[int, int]] = {}
 
     def offset(self, tag: int, file: io.FileIO) -> int:
-        """Of the log's next byte. Call it before each write: a log begins where its file then stands."""
+        """Gives the offset of a log's next byte. Call it before each write: a log begins where its file stands."""
         if tag not in self._places:
             self._places[tag] = (position := _position(file)), position
         return self._places[tag][0]
 
     def add(self, records: list[Weighted], length: int, file: io.FileIO) -> Mishap | None:
-        """So many of the records' bytes have been appended to `file`. It says if that lacks the log's earlier ones."""
+        """Notes that `length` of the records' bytes went into `file`. It reports a file that has been emptied."""
         kind, tag, time, _, _ = records[0]
         offset, expected = self._places[tag]
         if kind == END:
@@ -42,7 +42,7 @@ class Index:
         return ("emptied", tag, start, position, None) if position < expected else None
 
     def write(self) -> None:
-        """What is refused waits for the next call. While its file is missing, entries are dropped."""
+        """Writes the entries. What is refused waits for the next call, and is dropped if the file is missing."""
         if self._descriptor is None and self.is_behind() and os.path.exists(self._path):
             self._descriptor = files.open_to_append(self._path)
         if self._descriptor is not None:
@@ -53,19 +53,19 @@ class Index:
         return bool(self._entries.unwritten)
 
     def close(self) -> None:
-        """The next write opens its path again."""
+        """Closes the file. The next write opens its path again."""
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
 
     def restart(self) -> None:
-        """The facade has made its file again."""
+        """Begins afresh, after the facade has made the file again."""
         self.close()
         self._entries.drop_torn_entry()
 
 
 def _position(file: io.FileIO) -> int:
-    """0 for a device or a pipe."""
+    """Gives a file's position, or 0 for a device or a pipe."""
     with contextlib.suppress(OSError):
         return file.tell()
     return 0

@@ -3,19 +3,16 @@
 import contextlib
 import io
 import itertools
-from typing import TYPE_CHECKING
 
 from rankpump._engine.interface import INDEX_TAG, Mishap
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Batch, Weighted
 from rankpump._engine.python.shared import Shared
+from rankpump._engine.python.workers.index import Index
 from rankpump._engine.turns import turn_for
 from rankpump._os.files import take_back
 from rankpump._text.kinds import END
-
-if TYPE_CHECKING:
-    from rankpump._engine.python.workers.index import Index
 
 _MOST_PARTS = 1024  # IOV_MAX
 _INDEX_RETRY = 0.2
@@ -51,7 +48,7 @@ class _Writer:
         """The index is written last, so that it never names bytes that are not there yet."""
         mishaps: list[Mishap] = []
         if self._queue.index is not self._asked and (asked := self._queue.index):
-            self._asked, self._index = asked, self._index or _new_index(*asked)
+            self._asked, self._index = asked, self._index or Index(*asked)
             self._index.restart()
         for (tag, _), group in itertools.groupby(batch.records, lambda r: (r[1], r[0] == END)):
             mishaps += self._deliver(tag, list(group))
@@ -84,10 +81,6 @@ class _Writer:
         if error:
             mishaps.append(("refused", tag, offset + written, weight - (queue.delivered_weight - before), error))
         return mishaps
-
-
-def _new_index(path: str, start: float) -> "Index":
-    return Index(path, start)
 
 
 def _close(file: io.FileIO) -> tuple[int, OSError | None]:

@@ -1,4 +1,4 @@
-"""`Result`, and the exceptions that carry one."""
+"""What a launcher gets back: `Result`, as a read-only view of the evidence, and the exceptions that carry one."""
 
 import functools
 import subprocess

@@ -4,11 +4,14 @@ import graphlib
 import inspect
 import re
 import typing
+from collections import Counter
 
 import pytest
 
 import rankpump
 from rankpump import compat
+from rankpump._cli.arguments import parse
+from rankpump._launch.options import JobOptions
 from support import ROOT
 
 PUBLIC = {name: getattr(module, name) for module in (rankpump, compat) for name in module.__all__}
@@ -72,3 +75,45 @@ def test_no_rust_files_import_each_other():
     graph = rust_imports(ROOT / "src")
     assert ("queue", "batch") in graph[("shared",)]
     graphlib.TopologicalSorter(graph).prepare()
+
+
+SOURCES = {
+    path.relative_to(ROOT / "python/rankpump").as_posix(): path.read_text("utf-8")
+    for path in (ROOT / "python/rankpump").rglob("*.py")
+}
+
+
+def test_only_the_lowest_layers_ask_which_system_this_is():
+    asking = {name for name, text in SOURCES.items() if re.search(r"sys\.platform|os\.name\b|import platform", text)}
+    assert "_os/files.py" in asking
+    assert {name for name in asking if not name.startswith(("_os/", "_engine/python/sys/"))} == set()
+
+
+def test_no_two_classes_of_the_facade_have_one_name():
+    facade = (text for name, text in SOURCES.items() if not name.startswith("_engine/"))
+    names = Counter(name for text in facade for name in re.findall(r"^class ([A-Z]\w+)", text, re.MULTILINE))
+    assert names["Pump"] == 1
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def keywords_of(function):
+    parameters = inspect.signature(function).parameters.items()
+    return {name: (one.default, one.annotation) for name, one in parameters if name not in ("self", "n")}
+
+
+def test_run_and_job_have_the_same_keywords():
+    assert keywords_of(rankpump.run) == keywords_of(rankpump.Job.__init__)
+
+
+def test_every_keyword_reaches_the_options_and_has_a_value_in_the_command():
+    keywords = keywords_of(rankpump.run)
+    given = {name: default for name, (default, _) in keywords.items()} | {"args": ["true"]}
+    assert vars(JobOptions(given)).keys() >= keywords.keys() - {"sinks"}
+    assert vars(parse(["run", "true"])).keys() >= keywords.keys() - {"args", "sinks"}
+
+
+def test_the_reference_links_each_name_to_the_file_that_defines_it():
+    page = (ROOT / "docs/reference.md").read_text("utf-8")
+    files = dict(re.findall(r"\[`(\w+)`\]\(\.\./python/rankpump/(.+?)\)", page))
+    assert files.keys() == set(rankpump.__all__)
+    assert [name for name, file in files.items() if not re.search(rf"(?m)^(class|def) {name}\b", SOURCES[file])] == []

@@ -105,3 +105,26 @@ def test_pyright_does_too():
 def test_every_public_name_has_a_docstring_that_needs_no_other_file():
     docstrings = {name: value.__doc__ or "" for name, value in (PUBLIC | MEMBERS).items()}
     assert [name for name, text in docstrings.items() if not text or ".md" in text or "docs/" in text] == []
+
+
+def test_mypy_refuses_a_mistyped_field_of_an_event_or_of_the_evidence():
+    right = [
+        "from rankpump._logdir.format.events import RankFinished",
+        "from rankpump._model.events import StopBegan",
+        "from rankpump._model.evidence import Evidence",
+        "event: RankFinished",
+        "rank: Evidence",
+        "print(StopBegan(ranks=[1]), event.end.returncode, rank._replace(stopped=True).ending.peer_failure)",
+    ]
+    wrong = [
+        "StopBegan(rank=[1])",
+        "StopBegan(ranks='1')",
+        "event.end.return_code",
+        "rank._replace(stoped=True)",
+        "rank._replace(killer='oom')",
+        "rank.ending.peer_failure == 'gone'",
+    ]
+    Path("fields.py").write_text("\n".join(right + wrong))
+    command = [sys.executable, "-m", "mypy", "--strict", "fields.py"]
+    lines = subprocess.run(command, capture_output=True, text=True, timeout=4 * PATIENCE).stdout.splitlines()
+    assert [(right + wrong)[int(line.split(":")[1]) - 1] for line in lines if ": error:" in line] == wrong

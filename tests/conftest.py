@@ -29,17 +29,19 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(config, items):
-    """With TEST_ONE_ENGINE=1, each test above the engines' layer runs on one engine, which its name chooses."""
+    """Thins out the tests above the engines' layer, if TEST_ONE_ENGINE or TEST_HALF says so. A test's name decides."""
 
     def is_left_out(item):
-        engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
-        if engine not in ENGINES or item.path.parent.name in ("engine", "os"):
+        if item.path.parent.name in ("engine", "os"):
             return False
-        return engine != ENGINES[zlib.crc32(item.originalname.encode()) % len(ENGINES)]
+        rest, engine_number = divmod(zlib.crc32(item.originalname.encode()), len(ENGINES))
+        engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+        if os.environ.get("TEST_ONE_ENGINE") and engine in ENGINES and engine != ENGINES[engine_number]:
+            return True
+        return os.environ.get("TEST_HALF") not in (None, str(1 + rest % 2))
 
-    if os.environ.get("TEST_ONE_ENGINE"):
-        config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
-        items[:] = [item for item in items if not is_left_out(item)]
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -62,7 +62,8 @@ def test_the_fixture_attaches_only_the_failing_tests_output():
 @both_engines
 def test_the_demo():
     done = command("run", "-n", 3, sys.executable, ROOT / "examples" / "train.py")
-    assert (done.returncode, done.stdout.count("the slope is 3.000\n")) == (0, 3)
+    assert done.returncode == 0
+    assert done.stdout.count("the slope is 3.000\n") == 3
 
 
 @pytest.mark.parametrize(("language", "code", "shown"), BLOCKS)

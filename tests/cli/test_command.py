@@ -21,7 +21,8 @@ def test_version_names_the_engine(engine):
 @pytest.mark.long
 def test_help_is_there(args):
     done = command(*args, "--help")
-    assert (done.returncode, done.stdout.startswith(" ".join(["usage: rankpump", *args]))) == (0, True)
+    assert done.returncode == 0
+    assert done.stdout.startswith(" ".join(["usage: rankpump", *args])) is True
 
 
 @pytest.mark.parametrize("separator", [(), ("--",)])
@@ -37,7 +38,8 @@ def test_filters_are_for_the_console_and_logs_get_everything():
     done = command("run", "-n", 4, *flags, "--log-dir", "logs", "--json", "json", *program)
     assert sorted(done.stdout.split()) == [f"{rank}:stdout|a" for rank in (0, 2, 3)]
     assert sorted(done.stderr.split()) == [f"{rank}:stderr|b█" for rank in (0, 2, 3)]
-    assert (Path("logs/rank-1.stdout.log").read_text(), Path("json").read_bytes().count(b"\n")) == ("a\nab\nc\n", 16)
+    assert Path("logs/rank-1.stdout.log").read_text() == "a\nab\nc\n"
+    assert Path("json").read_bytes().count(b"\n") == 16
 
 
 def test_variables_can_be_set_and_passed_on(monkeypatch):
@@ -48,7 +50,8 @@ def test_variables_can_be_set_and_passed_on(monkeypatch):
 
 def test_a_timeout_is_status_124():
     done = command("run", "--timeout", 0.3, *py("hang()"))
-    assert (done.returncode, done.stderr.splitlines()[0]) == (124, "rankpump: the job timed out")
+    assert done.returncode == 124
+    assert done.stderr.splitlines()[0] == "rankpump: the job timed out"
 
 
 def test_restarts_are_announced_between_the_attempts_lines():
@@ -69,7 +72,8 @@ def test_a_windows_crash_code_is_passed_on_and_explained():
 @pytest.mark.parametrize(("flags", "message"), [(["--pty"], "Windows lacks"), (["--hosts", "a"], "Linux or macOS")])
 def test_what_windows_lacks_is_a_clear_error(flags, message):
     done = command("run", *flags, *py("pass"))
-    assert (done.returncode, message in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert message in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -97,7 +101,9 @@ def test_what_windows_lacks_is_a_clear_error(flags, message):
 @pytest.mark.long
 def test_bad_usage_is_status_2_and_starts_nothing(args, message):
     done = command("run", *args, *py("touch('started')"))
-    assert (done.returncode, done.stdout, os.path.exists("started")) == (2, "", False)
+    assert done.returncode == 2
+    assert done.stdout == ""
+    assert os.path.exists("started") is False
     assert message in done.stderr
 
 
@@ -109,7 +115,8 @@ def test_an_incomplete_command_line_is_status_2(args):
 
 def test_a_missing_program_is_status_127():
     done = command("run", "-n", 2, "no-such-program")
-    assert (done.returncode, done.stderr.startswith("rankpump: no-such-program: cannot start")) == (127, True)
+    assert done.returncode == 127
+    assert done.stderr.startswith("rankpump: no-such-program: cannot start") is True
 
 
 @pytest.mark.parametrize("mode", [0o644, 0o755])
@@ -122,7 +129,8 @@ def test_a_file_that_is_no_program_is_status_126(mode):
 @unix_only("preexec_fn")
 def test_a_closed_stdout_is_no_error():
     done = command("run", "--log-dir", "logs", sys.executable, "-c", "print(1)", preexec_fn=lambda: os.close(1))
-    assert (done.returncode, Path("logs/rank-0.stdout.log").read_text()) == (0, "1\n")
+    assert done.returncode == 0
+    assert Path("logs/rank-0.stdout.log").read_text() == "1\n"
 
 
 @unix_only("/dev/stdout")
@@ -130,7 +138,5 @@ def test_a_json_log_and_the_console_can_share_a_file():
     with open("both", "wb") as file:
         command("run", "--json", "/dev/stdout", *py("numbered(3, 2)"), stdout=file)
     lines = sorted(Path("both").read_text().splitlines())
-    assert (lines[:3], sorted(json.loads(line)["text"] for line in lines[3:])) == (
-        ["[0] 0", "[0] 1", "[0] 2"],
-        list("012"),
-    )
+    assert lines[:3] == ["[0] 0", "[0] 1", "[0] 2"]
+    assert sorted(json.loads(line)["text"] for line in lines[3:]) == list("012")

@@ -50,7 +50,8 @@ def test_n_counts_gpus_or_cores(monkeypatch):
     assert command("run", "--nproc_per_node=gpu", *SHOW_SIZE).stdout == "[0] 2\n"
     assert command("run", "-n", "auto", "--env", "CUDA_VISIBLE_DEVICES=0,1,2", *SHOW_SIZE).stdout == "[0] 3\n"
     none = command("run", "-n", "gpu", "--env", "CUDA_VISIBLE_DEVICES=", *SHOW_SIZE)
-    assert (none.returncode, "-n gpu finds no GPU (CUDA_VISIBLE_DEVICES is '')" in none.stderr) == (2, True)
+    assert none.returncode == 2
+    assert "-n gpu finds no GPU (CUDA_VISIBLE_DEVICES is '')" in none.stderr
     if sys.platform == "linux":
         one = {min(os.sched_getaffinity(0))}
         assert (

@@ -68,7 +68,8 @@ def test_ranks_say_goodbye_when_the_command_is_told_to_end(name):
         pids("pid")
         launcher.send_signal(number := getattr(signal, name))
         assert launcher.wait() == 128 + number
-        assert (sorted(launcher.stdout), launcher.stderr.read()) == ([b"[0] bye\n", b"[1] bye\n"], b"")
+        assert sorted(launcher.stdout) == [b"[0] bye\n", b"[1] bye\n"]
+        assert launcher.stderr.read() == b""
 
 
 @has_signals
@@ -131,7 +132,8 @@ def test_usr1_is_passed_on_once_and_the_job_goes_on():
         launcher.send_signal(signal.SIGUSR1)
         assert {launcher.stdout.readline(), launcher.stdout.readline()} == {b"[0] saved\n", b"[1] saved\n"}
         Path("go").touch()
-        assert (launcher.wait(), launcher.stdout.read()) == (0, b"")
+        assert launcher.wait() == 0
+        assert launcher.stdout.read() == b""
 
 
 @has_signals
@@ -202,4 +204,5 @@ def test_ranks_outlive_the_thread_that_started_them_and_get_its_cpus():
     with Pump() as pump:
         Background(start).result()
         Path("go").touch()
-        assert (pump.wait().returncode, Path("cpus").read_text()) == (0, str({cpu}))
+        assert pump.wait().returncode == 0
+        assert Path("cpus").read_text() == str({cpu})

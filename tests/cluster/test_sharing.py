@@ -86,9 +86,11 @@ def test_a_users_own_master_is_used_and_lives_on(sockets, how):
     with started([*shlex.split(ssh), "-M", "-N", "node1"]) as master:
         eventually(lambda: os.listdir(sockets))
         ssh += " -o ControlMaster=auto" * (how == "auto")
-        assert (logins_of(8, ssh), logins_of(12, ssh)) == (0, 1)
+        assert logins_of(8, ssh) == 0
+        assert logins_of(12, ssh) == 1
         check = subprocess.run([*shlex.split(ssh), "-O", "check", "node1"], capture_output=True, check=False)
-        assert (check.returncode, master.poll()) == (0, None)
+        assert check.returncode == 0
+        assert master.poll() is None
 
 
 @pytest.mark.parametrize("name", ["remote", "ssh"])
@@ -136,7 +138,8 @@ def test_ranks_that_flood_one_connection_lose_nothing(monkeypatch):
     os.mkdir(odd := "a 100% ${long} folder")
     monkeypatch.setenv("TMPDIR", os.path.abspath(odd))
     result = run(py("numbered(50_000)"), 4, hosts="node1", ssh=f"{SSH} -vvv", sinks=[capture := Capture()])
-    assert (result.complete, {capture.stdout(rank) for rank in range(4)} == {numbered(50_000)}) == (True, True)
+    assert result.complete is True
+    assert {capture.stdout(rank) for rank in range(4)} == {numbered(50_000)}
 
 
 def test_a_schedulers_file_gives_the_ranks_and_each_host_shares_its_own_cores():
@@ -152,7 +155,8 @@ def test_a_remote_breakpoint_can_be_driven():
     done = command(
         "run", "-n", 2, "--hosts", "node1", "--ssh", SSH, "--stdin", "prompt", *program, input="p RANK + 41\nc\n"
     )
-    assert (done.returncode, "[1] (Pdb) 42\n" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "[1] (Pdb) 42\n" in done.stdout
 
 
 def test_the_report_has_the_masters_reason_for_a_lost_connection():

@@ -54,10 +54,8 @@ def test_a_batch_script_without_srun_is_a_local_run():
         f"#!/bin/sh\n{sys.executable} -m rankpump run -n 2 --log-dir logs sh -c 'echo $WORLD_SIZE'\n"
     )
     assert slurm("sbatch", "--wait", "-N2", "-o", "out", "job").returncode == 0
-    assert (sorted(Path("out").read_text().splitlines()), os.path.exists("logs/result.json")) == (
-        ["[0] 2", "[1] 2"],
-        True,
-    )
+    assert sorted(Path("out").read_text().splitlines()) == ["[0] 2", "[1] 2"]
+    assert os.path.exists("logs/result.json") is True
 
 
 def test_the_example_script_runs_and_its_files_can_be_followed(monkeypatch):
@@ -73,7 +71,9 @@ def test_the_example_script_runs_and_its_files_can_be_followed(monkeypatch):
 )
 def test_what_cannot_work_is_refused(srun, flags, message):
     done = slurm("srun", *srun, *RANKPUMP, "run", *flags, "touch", "started")
-    assert (done.returncode, message in done.stderr, os.path.exists("started")) == (2, True, False)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert os.path.exists("started") is False
 
 
 def test_scancel_lets_ranks_save_for_ten_seconds():

@@ -58,7 +58,10 @@ def test_ranks_get_their_place_and_everything_as_typed(monkeypatch):
     )
     assert [(rank.host, rank.returncode) for rank in result] == [("node1", 0), ("node2", 0), ("node2", 0)]
     (_, first, _), _, (argv, env, cwd) = (json.loads(capture.stdout(rank)) for rank in range(3))
-    assert (argv, cwd, capture.stderr(2), result.complete) == (words, os.path.abspath(folder), b"apart", True)
+    assert argv == words
+    assert cwd == os.path.abspath(folder)
+    assert capture.stderr(2) == b"apart"
+    assert result.complete is True
     expected = {"RANK": "2", "LOCAL_RANK": "1", "WORLD_SIZE": "3", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
     expected |= {"MASTER_PORT": first["MASTER_PORT"], "PYTHONUNBUFFERED": "1", "V": value, "NOT_PASSED": None}
     assert {name: env.get(name) for name in expected} == expected
@@ -66,7 +69,9 @@ def test_ranks_get_their_place_and_everything_as_typed(monkeypatch):
 
 def test_40_ranks_all_start_once():
     done = command("run", "-n", 20, *REMOTE, "sh", "-c", "echo $RANK >> started; echo up")
-    assert (done.returncode, done.stdout.count("up\n"), done.stderr) == (0, 40, "")
+    assert done.returncode == 0
+    assert done.stdout.count("up\n") == 40
+    assert done.stderr == ""
     assert sorted(map(int, Path("started").read_text().split())) == list(range(40))
 
 
@@ -74,13 +79,15 @@ def test_a_connection_that_is_reset_is_tried_again():
     reset = 'echo "kex_exchange_identification: Connection reset" >&2; exit 255'
     Path("flaky").write_text(f'if mkdir first 2>/dev/null; then {reset}; fi\nexec {SSH} "$@"')
     done = command("run", "--hosts", "node1", "--ssh", "sh flaky", "sh", "-c", "echo once >> started")
-    assert (done.returncode, Path("started").read_text()) == (0, "once\n")
+    assert done.returncode == 0
+    assert Path("started").read_text() == "once\n"
 
 
 def test_the_host_shows_in_prefixes_logs_and_the_report():
     program = py("out('hi\\n'); os.kill(os.getpid(), 9) if RANK == 3 else hang()")
     done = command("run", "-n", 2, *REMOTE, "--prefix", "{host}/{local_rank} ", "--json", "json", *program)
-    assert (done.returncode, "node2/1 hi\n" in done.stdout) == (137, True)
+    assert done.returncode == 137
+    assert "node2/1 hi\n" in done.stdout
     assert done.stderr.startswith("rankpump: rank 3 on node2 failed first: exit code 137 (a shell's code for SIGKILL)")
     assert {entry["rank"]: entry["host"] for entry in map(json.loads, Path("json").read_text().splitlines())}[
         3
@@ -93,14 +100,16 @@ def test_an_unreachable_host_is_reported_and_no_rank_starts():
         config = f"Host down\n HostName 127.0.0.1\n Port {closed.getsockname()[1]}\n"
         Path("config").write_text(config + Path(os.environ["TEST_SSH_CONFIG"]).read_text())
         done = command("run", "--hosts", "node1,down", "--ssh", "ssh -F config", "touch", "started")
-    assert (done.returncode, os.path.exists("started")) == (126, False)
+    assert done.returncode == 126
+    assert os.path.exists("started") is False
     assert done.stderr.startswith("rankpump: cannot reach down: ssh: connect to host 127.0.0.1")
 
 
 def test_a_missing_program_or_folder_is_named():
     for program in ("no-such-program", "./no-such-program"):
         done = command("run", *REMOTE, program)
-        assert (done.returncode, "no-such-program: not found" in done.stderr) == (127, True)
+        assert done.returncode == 127
+        assert "no-such-program: not found" in done.stderr
     with pytest.raises(OSError, match=r"(?s)cannot start on node1.*working directory"):
         run(["true"], hosts="node1", ssh=SSH, cwd="nowhere")
 
@@ -111,7 +120,8 @@ def test_nothing_stays_running_on_the_hosts(name):
         pids = everyone()
         launcher.send_signal(getattr(signal, name))
         if name == "SIGINT":
-            assert (sorted(launcher.stdout), launcher.wait()) == ([b"[0] bye\n", b"[1] bye\n"], 130)
+            assert sorted(launcher.stdout) == [b"[0] bye\n", b"[1] bye\n"]
+            assert launcher.wait() == 130
     eventually(lambda: not any(map(is_alive, pids)))
 
 
@@ -144,13 +154,16 @@ def test_usr1_and_ctrl_z_reach_remote_ranks():
 def test_input_and_output_are_exact():
     data = numbered(30_000).decode()
     done = command("run", *REMOTE, "--stdin", 0, "--merge-stderr", "--prefix", "", "sh", "-c", "cat >&2", input=data)
-    assert (done.stdout == data, done.stderr) == (True, "")
+    assert done.stdout == data
+    assert done.stderr == ""
 
 
 def test_a_remote_descendant_that_holds_the_pipe_is_left_after_the_grace():
     program = with_descendant("await_file('go'); touch('survived')", "out('hi'); os._exit(0)")
     result = run(program, hosts="node1", ssh=SSH, grace=0, sinks=[capture := Capture()])
-    assert (result.returncode, result[0].stdout.reason, capture.stdout(0)) == (0, "grace", b"hi")
+    assert result.returncode == 0
+    assert result[0].stdout.reason == "grace"
+    assert capture.stdout(0) == b"hi"
     Path("go").touch()
     await_files("survived")
 
@@ -190,7 +203,9 @@ def test_the_children_of_the_rank_that_failed_are_ended():
 
 def test_a_remote_terminal_is_refused_before_any_secret_is_sent():
     done = command("run", "--hosts", "node1", "--ssh", f"{SSH} -tt", "--env", "TOKEN=s3cret", "true")
-    assert (done.returncode, "gave it a terminal" in done.stderr, "s3cret" in done.stdout) == (126, True, False)
+    assert done.returncode == 126
+    assert "gave it a terminal" in done.stderr
+    assert ("s3cret" in done.stdout) is False
 
 
 def test_a_stop_over_ssh_gives_a_whole_session_the_time_to_save():
@@ -200,7 +215,9 @@ def test_a_stop_over_ssh_gives_a_whole_session_the_time_to_save():
         await_files("up0", "up1")
         launcher.terminate()
         said = launcher.stderr.read()
-        assert (launcher.wait(), b"waiting up to" in said, b"killed" in said) == (143, True, False)
+        assert launcher.wait() == 143
+        assert b"waiting up to" in said
+        assert (b"killed" in said) is False
     assert [Path(f"log{rank}").read_text() for rank in range(2)] == ["saved\n"] * 2
 
 
@@ -217,7 +234,8 @@ def test_a_remote_script_with_crlf_has_its_cause_named():
     Path("program").write_bytes(b"#!/bin/sh\r\n")
     os.chmod("program", 0o755)
     done = command("run", *REMOTE, "./program")
-    assert (done.returncode, "ends in CRLF" in done.stderr) == (127, True)
+    assert done.returncode == 127
+    assert "ends in CRLF" in done.stderr
 
 
 def test_ranks_go_on_when_the_first_on_a_shared_connection_ends():
@@ -231,7 +249,8 @@ def test_ranks_go_on_when_the_first_on_a_shared_connection_ends():
                 eventually(lambda: job._parts.table.attempt.ranks[rank].ended)  # noqa: B023
                 Path(f"ended{rank}").touch()
             result = job.wait()
-    assert (result.returncode, result.complete) == (0, True)
+    assert result.returncode == 0
+    assert result.complete is True
     assert {(capture.stdout(rank), capture.stderr(rank)) for rank in range(12)} == {(b"ok", b"")}
 
 
@@ -240,7 +259,8 @@ def test_a_login_that_pam_refuses_is_tried_twice_at_most():
     Path("pam/sshd").write_text("account required pam_deny.so\nauth required pam_permit.so\n")
     in_private = """unshare --mount sh -c 'mount --bind pam /etc/pam.d && exec "$@"' -"""
     done = command("run", "-n", 8, "--hosts", "node1", "--ssh", own_server("UsePAM=yes", before=in_private), "true")
-    assert (done.returncode, done.stderr.startswith("rankpump: cannot reach node1: Connection closed")) == (126, True)
+    assert done.returncode == 126
+    assert done.stderr.startswith("rankpump: cannot reach node1: Connection closed") is True
     assert Path("logins").read_text() == "\n\n"
 
 
@@ -257,7 +277,8 @@ def test_a_banner_shows_once_and_is_no_ranks_output():
 
 def test_hosts_that_are_all_reached_on_loopback_get_a_warning():
     done = command("run", "--hosts", "node[1-2]", "--ssh", SSH, "true")
-    assert (done.returncode, "MASTER_ADDR=127.0.0.1 may not lead there" in done.stderr) == (0, True)
+    assert done.returncode == 0
+    assert "MASTER_ADDR=127.0.0.1 may not lead there" in done.stderr
     assert command("run", "-n", 2, "--hosts", "node1", "--ssh", SSH, "true").stderr == ""
 
 
@@ -267,7 +288,8 @@ def test_a_start_fails_in_time_while_another_process_holds_the_pipes_of_ssh():
         done = command("run", "--hosts", "node1", "--ssh", "sh wrapper", "true")
     finally:
         Path("go").touch()
-    assert (done.returncode, done.stderr) == (126, "rankpump: cannot reach node1: no route\n")
+    assert done.returncode == 126
+    assert done.stderr == "rankpump: cannot reach node1: no route\n"
 
 
 def test_many_ranks_on_a_host_are_all_asked_to_end_before_any_is_killed():

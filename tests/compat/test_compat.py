@@ -33,7 +33,9 @@ def test_streams_are_copied_as_they_are(verbose, capsys):
     stdout, stderr = Recorder(newline=""), Recorder()
     with popen(program) as process:
         copy_process_streams(process, stdout, stderr, verbose)
-        assert (process.poll(), process.stdout.read(), process.stderr.closed) == (None, b"", False)
+        assert process.poll() is None
+        assert process.stdout.read() == b""
+        assert process.stderr.closed is False
         Path("go").touch()
     expected = "a\r\n🙂\ufffd", "e" * 200_000 + "\ufffd"
     assert (stdout.flushed, stderr.flushed) == expected
@@ -61,7 +63,8 @@ def test_logs_are_tailed_in_whole_lines():
     tail = TailLog(
         "w", files, shown, {7: "{literal}%s "}, log_line_filter=lambda line: filtered.append(line) or "no" not in line
     )
-    assert (tail.start(), tail.stopped()) == (tail, False)
+    assert tail.start() == tail
+    assert tail.stopped() is False
     with open("0.log", "wb", buffering=0) as first:
         first.write(b"a\nno\nunfin")
         eventually(lambda: filtered == ["a\n", "no\n"])
@@ -70,7 +73,8 @@ def test_logs_are_tailed_in_whole_lines():
         first.write(b"ished\nlast")
     tail.stop()
     tail.stop()
-    assert (shown.getvalue(), tail.stopped()) == ("[w0]:a\n{literal}%s b\n[w0]:unfinished\n[w0]:last\n", True)
+    assert shown.getvalue() == "[w0]:a\n{literal}%s b\n[w0]:unfinished\n[w0]:last\n"
+    assert tail.stopped() is True
 
 
 def test_a_tail_needs_no_thread_for_each_file_and_may_stop_before_it_starts():

@@ -22,9 +22,11 @@ def test_under_gevent_or_eventlet_a_job_works_or_is_refused_by_name(patch):
     program = script(f"{patch}\nimport rankpump; rankpump.run(['echo', 'hi'], timeout=30, cwd='.')")
     done = subprocess.run(program, capture_output=True, text=True, timeout=PATIENCE, check=False)
     if name := PATCHES[patch]:
-        assert (done.returncode, f"which {name} has replaced" in done.stderr.splitlines()[-1]) == (1, True)
+        assert done.returncode == 1
+        assert f"which {name} has replaced" in done.stderr.splitlines()[-1]
     else:
-        assert (done.returncode, done.stdout) == (0, "[0] hi\n")
+        assert done.returncode == 0
+        assert done.stdout == "[0] hi\n"
 
 
 @pytest.mark.parametrize("patch", PATCHES)
@@ -40,7 +42,8 @@ def test_under_gevent_or_eventlet_workers_work_or_are_refused_by_name(patch):
     """)
     done = subprocess.run(program, capture_output=True, text=True, timeout=PATIENCE, check=False)
     name = "gevent" if "gevent" in patch else "eventlet"
-    assert (done.returncode, f"which {name} has replaced" in done.stderr.splitlines()[-1]) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert f"which {name} has replaced" in done.stderr.splitlines()[-1], done.stderr
     assert done.stdout == ("" if PATCHES[patch] else "[0] hi\n")
 
 

@@ -113,7 +113,8 @@ def test_other_encodings_are_read_and_written():
     with open("narrow", "w", encoding="cp1252") as narrow, open("wide", "w", encoding="utf-16") as wide:
         with Pump(Console("", narrow), Console("", wide), capture := Capture()) as pump:
             send_in_reads(pump, ["█é\n".encode(), b"more\n"])
-    assert (Path("narrow").read_text("cp1252"), Path("wide").read_text("utf-16")) == ("?é\nmore\n", "█é\nmore\n")
+    assert Path("narrow").read_text("cp1252") == "?é\nmore\n"
+    assert Path("wide").read_text("utf-16") == "█é\nmore\n"
     assert capture.stdout(0).decode() == "█é\nmore\n"
     with Pump(JsonLog("log", encoding="cp1252")) as pump:
         send_in_reads(pump, [b"caf\xe9\n"])
@@ -150,8 +151,12 @@ def test_a_popen_may_lack_pipes():
         pump.add(popen(py("out('a'); err('b'); out('c')"), stderr=subprocess.STDOUT))
         pump.add(popen(py("os._exit(2)"), stdout=None, stderr=None))
         result = pump.wait()
-    assert (capture.stdout(0), capture.stderr(0), result[0].stderr) == (b"abc", b"", None)
-    assert (result[1].stdout, result[1].returncode, result.complete) == (None, 2, True)
+    assert capture.stdout(0) == b"abc"
+    assert capture.stderr(0) == b""
+    assert result[0].stderr is None
+    assert result[1].stdout is None
+    assert result[1].returncode == 2
+    assert result.complete is True
 
 
 @both_engines
@@ -243,5 +248,6 @@ def test_hiding_takes_out_the_first_marked_line_and_nothing_else(engines, chunks
     for engine in engines:
         handshake = Handshake("GO", hide=True)
         lines, raw, _ = through_every_sink(engine, chunks, 1 << 20, handshake)
-        assert (lines, raw) == (reference_lines(shown, 1 << 20), shown)
+        assert lines == reference_lines(shown, 1 << 20)
+        assert raw == shown
         assert (line := handshake.get(0)) is marked is None or line.data == marked[0].rstrip(b"\r\n")

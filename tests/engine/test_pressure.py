@@ -67,7 +67,8 @@ def test_ranks_finish_while_nobody_reads_stdout():
             rank = int(line[1:2])
             assert int(line[4:]) == counts[rank]
             counts[rank] += 1
-        assert (launcher.wait(), counts) == (0, [50_000 * ROOMY] * 4)
+        assert launcher.wait() == 0
+        assert counts == [50_000 * ROOMY] * 4
 
 
 def test_the_timeout_stops_ranks_while_nobody_reads_stdout():
@@ -105,7 +106,8 @@ def test_a_dropping_console_drops_whole_lines_and_says_how_many(unread_pipe, raw
     assert kept == numbered(len(kept) // 100)
     assert result.lost == {console: 20_000_000 - len(kept)}
     assert sum(map(int, re.findall(notice, shown.result()))) == result.lost[console] > 0
-    assert (capture.stdout(0), result.complete) == (numbered(200_000), False)
+    assert capture.stdout(0) == numbered(200_000)
+    assert result.complete is False
 
 
 @pytest.mark.parametrize("obstacle", ["limit", "no folder"])
@@ -160,7 +162,8 @@ def test_a_reader_that_leaves_stops_the_ranks():
         pids = [read_pid(f"pid{rank}") for rank in range(4)]
         launcher.stdout.readline()
         launcher.stdout.close()
-        assert (launcher.wait(), launcher.stderr.read()) == (141, b"")
+        assert launcher.wait() == 141
+        assert launcher.stderr.read() == b""
     assert not any(map(is_alive, pids))
 
 
@@ -173,7 +176,9 @@ def test_a_log_on_a_full_device_fails_alone():
         with pytest.raises(SinkError, match=r"lost 1,000,000 bytes: .*rank-0.stdout.log: No space left") as caught:
             pump.wait()
     result = caught.value.result
-    assert (result.returncode, result.lost, capture.stdout(0)) == (0, {logs: 1_000_000}, numbered(10_000))
+    assert result.returncode == 0
+    assert result.lost == {logs: 1_000_000}
+    assert capture.stdout(0) == numbered(10_000)
     assert isinstance(caught.value.__cause__, OSError)
 
 
@@ -185,7 +190,8 @@ def test_a_log_past_the_file_size_limit_gives_one_error_and_status_74():
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 
     done = command("run", "--log-dir", "logs", *py("numbered(10_000)"), preexec_fn=limit)
-    assert (done.returncode, done.stdout.count("\n")) == (74, 10_000)
+    assert done.returncode == 74
+    assert done.stdout.count("\n") == 10_000
     assert re.fullmatch(
         r"rankpump: cannot write .*stdout.log \(File too large\): .*\n"
         r"rankpump: LogDir\('logs'\) failed and lost 700,000 bytes: .*stdout.log: File too large\n",
@@ -198,7 +204,9 @@ def test_a_callback_that_raises_is_detached_and_the_rest_go_on():
     broken = Callback(lambda line: calls.append(line) or 1 / (3 - len(calls)))
     with pytest.raises(SinkError, match="ZeroDivisionError") as caught, Pump(broken, capture := Capture()) as pump:
         pump.spawn(py("numbered(10_000)"))
-    assert (len(calls), caught.value.result.lost, caught.value.sink) == (3, {broken: 999_800}, broken)
+    assert len(calls) == 3
+    assert caught.value.result.lost == {broken: 999_800}
+    assert caught.value.sink == broken
     assert capture.stdout(0) == numbered(10_000)
 
 

@@ -84,7 +84,9 @@ def test_a_gloo_hang_is_shown_by_py_spy_and_then_restarted(py_spy):
         "run", "-n", 3, "--hang-timeout", 2, "--max-restarts", 1, *hanging(PYTHON, "gloo_job.py", "hang", "2")
     )
     check_hang_report(done.stderr, "rank 2")
-    assert (done.returncode, "restart 1 of 1" in done.stderr, "Aborted" in done.stderr) == (0, True, False)
+    assert done.returncode == 0
+    assert "restart 1 of 1" in done.stderr
+    assert ("Aborted" in done.stderr) is False
 
 
 @pytest.mark.parametrize("has_py_spy", [False, True])
@@ -92,7 +94,9 @@ def test_a_gloo_hang_is_shown_over_ssh(has_py_spy):
     path = ["--env", f"PATH={SPY_FOLDER}:/usr/bin:/bin"] * has_py_spy
     done = command("run", *SSH, *path, "--hang-timeout", 2, *hanging(PYTHON, "gloo_job.py", "hang", "2"))
     check_hang_report(done.stderr, "rank 2 on node2")
-    assert (done.returncode, "Aborted" in done.stderr, list(Path().glob("core*"))) == (124, not has_py_spy, [])
+    assert done.returncode == 124
+    assert ("Aborted" in done.stderr) == (not has_py_spy)
+    assert list(Path().glob("core*")) == []
 
 
 def test_a_gloo_hang_is_shown_without_py_spy_to_a_user_with_no_privilege():
@@ -107,7 +111,8 @@ def test_a_gloo_hang_is_shown_without_py_spy_to_a_user_with_no_privilege():
         args = [*mounted, *AS_NOBODY, *launcher, *hanging(python, "gloo_job.py", "hang", "2")]
         done = subprocess.run(args, cwd=folder, capture_output=True, text=True, timeout=PATIENCE)
         check_hang_report(done.stderr, "rank 2")
-        assert (Path(folder, "stuck").stat().st_uid, list(Path(folder).glob("core*"))) == (65534, [])
+        assert Path(folder, "stuck").stat().st_uid == 65534
+        assert list(Path(folder).glob("core*")) == []
 
 
 def test_a_py_spy_that_may_not_trace_is_explained(monkeypatch):
@@ -208,11 +213,14 @@ def test_a_torch_jobs_folder_on_two_slurm_nodes_names_the_culprit_and_has_one_or
     subprocess.run(["srun", "-N2", "--overlap", *job], capture_output=True, timeout=PATIENCE * 2)
     report = command("report", "logs/latest")
     assert "\n\nrank 3 on n2 caused the failure: exit code 1\n  Traceback" in report.stdout
-    assert (report.returncode, SHAPES in report.stdout, "4 ranks on n1, n2" in report.stdout) == (1, True, True)
+    assert report.returncode == 1
+    assert SHAPES in report.stdout
+    assert "4 ranks on n1, n2" in report.stdout
     rows = [line.split() for line in command("logs", "logs", "--prefix", "{time} {host} ").stdout.splitlines()]
     assert sorted(row[1] for row in rows if row[2:] == ["step", "2"]) == ["n1", "n1", "n2", "n2"]
     times = [line.time for line in rankpump.open_logs("logs").lines()]
-    assert (len(times), times) == (len(rows), sorted(times))
+    assert len(times) == len(rows)
+    assert times == sorted(times)
 
 
 @pytest.mark.parametrize("mode", ["well", "crash"])

@@ -77,7 +77,9 @@ def test_under_torchrun_a_killed_ranks_last_words_survive_a_restart(installed):
     """)
     flags = "--standalone", "--nproc-per-node=3", "--max-restarts=1", "--local-ranks-filter=0,1"
     done = finish([*PLUGGED, *flags, *rank])
-    assert (done.returncode, done.stdout.count("\n"), "[2] " in done.stdout + done.stderr) == (1, 8000, False)
+    assert done.returncode == 1
+    assert done.stdout.count("\n") == 8000
+    assert ("[2] " in done.stdout + done.stderr) is False
     assert {f"[{rank}] last of {rank} in {attempt}" for rank in (0, 1) for attempt in (0, 1)} <= set(
         done.stderr.split("\n")
     )
@@ -89,7 +91,8 @@ def test_under_torchrun_a_killed_ranks_last_words_survive_a_restart(installed):
     assert command("logs", "logs").stdout.count("\n") == 12006
     assert open_logs("logs").result().outcome == "failed"
     report = command("report", "logs")
-    assert (report.returncode, "torchrun ended with ChildFailedError" in report.stdout) == (1, True)
+    assert report.returncode == 1
+    assert "torchrun ended with ChildFailedError" in report.stdout
 
 
 def test_two_torchruns_write_one_run_that_claims_no_success(installed):
@@ -97,7 +100,9 @@ def test_two_torchruns_write_one_run_that_claims_no_success(installed):
     program = py("out(f'{RANK}\\n')")
     with started([*PLUGGED, *place, "--node-rank=1", *program]) as second:
         first = finish([*PLUGGED, *place, "--node-rank=0", *program])
-        assert (first.stdout, second.communicate(timeout=PATIENCE)[0], second.returncode) == ("[0] 0\n", b"[2] 2\n", 0)
+        assert first.stdout == "[0] 0\n"
+        assert second.communicate(timeout=PATIENCE)[0] == b"[2] 2\n"
+        assert second.returncode == 0
     assert sorted(command("logs", "logs", "--prefix", "{local_rank}:").stdout.split()) == ["0:0", "0:2", "1:1", "1:3"]
     assert command("report", "logs").stdout.startswith("the job is not known to have succeeded")
     assert json.loads(Path("logs/result.node-0.json").read_text())["returncode"] is None

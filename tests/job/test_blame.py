@@ -40,19 +40,22 @@ def test_the_stop_waits_for_a_culprit_that_cleans_up_before_it_prints(endless_ho
         eventually(lambda: clock.jump(0.01) or "a rank has lost a peer: waiting" in caplog.text)
         Path("go").touch()
         result = job.wait()
-    assert (result.culprit.rank, result.culprit.stopped) == (1, False)
+    assert result.culprit.rank == 1
+    assert result.culprit.stopped is False
     assert result.culprit.error.endswith("ZeroDivisionError: division by zero")
 
 
 def test_a_failure_that_is_a_ranks_own_stops_the_others_at_once(endless_hold):
     for failure in ("1 / 0", "os._exit(3)"):
         result = run(py(f"hang() if RANK else {failure}"), 3, sinks=[])
-        assert (result.culprit.rank, [rank.stopped for rank in result]) == (0, [False, True, True])
+        assert result.culprit.rank == 0
+        assert [rank.stopped for rank in result] == [False, True, True]
 
 
 def test_the_hold_ends_with_the_culprits_failure_though_others_still_run(endless_hold):
     result = run(lambda rank: py("hang()") if rank == 3 else among_victims("1 / 0"), 4, sinks=[])
-    assert (result.culprit.rank, result[3].stopped) == (1, True)
+    assert result.culprit.rank == 1
+    assert result[3].stopped is True
 
 
 def test_a_stop_or_a_timeout_cuts_the_hold_short(endless_hold, clock, caplog):
@@ -68,7 +71,8 @@ def test_a_stop_or_a_timeout_cuts_the_hold_short(endless_hold, clock, caplog):
 def test_a_culprit_whose_exit_handler_chatters_on_is_stopped_and_blamed(short_hold, merge_stderr):
     upload = "import atexit; atexit.register(lambda: (err('uploading a part\\n' * 900), touch('up1'), hang()))"
     result = run(py(f"{VICTIMS}{upload}\n1 / 0"), 3, sinks=[], merge_stderr=merge_stderr)
-    assert (result.culprit.rank, result.culprit.stopped) == (1, True)
+    assert result.culprit.rank == 1
+    assert result.culprit.stopped is True
     assert result.culprit.error.endswith("ZeroDivisionError: division by zero")
 
 
@@ -89,7 +93,9 @@ def test_an_error_that_our_own_stop_caused_makes_no_culprit(short_hold, on_term)
         touch(f'up{{RANK}}'); hang()
     """
     result = run(py(program), 3, sinks=[])
-    assert (result[1].returncode, result[1].error, result.culprit) == (1, None, None)
+    assert result[1].returncode == 1
+    assert result[1].error is None
+    assert result.culprit is None
 
 
 def test_a_traceback_from_minutes_ago_is_not_why_a_rank_failed(clock):
@@ -158,4 +164,5 @@ def test_1000_failed_ranks_keep_at_most_32_mib_of_text():
     Path("said").write_text("a line of a rank that says a lot\n" * 2000)
     result = run(["sh", "-c", "cat said said; cat said said >&2; exit 1"], 1000, sinks=[], keep_going=True)
     kept = [len(output[0]) for rank in result._job.ranks.values() for output in rank.outputs.values()]
-    assert (len(kept), 16 << 20 < sum(kept) <= 32 << 20) == (2000, True)
+    assert len(kept) == 2000
+    assert 16 << 20 < sum(kept) <= 32 << 20

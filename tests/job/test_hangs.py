@@ -67,18 +67,22 @@ def test_a_hang_under_a_shell_names_the_stuck_rank_and_leaves_no_core(train, mer
         f"rank 1 is the likely cause: it was stuck at {place}",
     ]
     assert "ranks 0,2 at " in result.report()
-    assert (result.timed_out, result.culprit.rank, result.culprit.error) == (True, 1, None)
+    assert result.timed_out is True
+    assert result.culprit.rank == 1
+    assert result.culprit.error is None
     assert result[1].stack.endswith(
         f'> File "{os.path.abspath("train.py")}", line 7, in load_batch\n    time.sleep(100)'
     )
-    assert (list(Path().glob("core*")), os.path.exists("next")) == ([], False)
+    assert list(Path().glob("core*")) == []
+    assert os.path.exists("next") is False
     with pytest.raises(RankError, match=r"^the job hung"):
         result.check()
 
 
 def test_a_hang_gives_status_124(train):
     done = command("run", "-n", 3, "--hang-timeout", HANG_TIMEOUT, *train)
-    assert (done.returncode, "rankpump: the job hung: no rank printed for 1 s" in done.stderr) == (124, True)
+    assert done.returncode == 124
+    assert "rankpump: the job hung: no rank printed for 1 s" in done.stderr
 
 
 @pytest.mark.parametrize("ready", [None, "READY"], ids=["running", "not yet ready"])
@@ -90,7 +94,9 @@ def test_a_hang_uses_a_restart(caplog, ready):
         return py("out('READY\\n')") if attempts[1:] else py("hang()")
 
     result = run(program, sinks=[], hang_timeout=3 * SLOW, max_restarts=1, ready=ready)
-    assert (result.returncode, result.timed_out, len(attempts)) == (0, False, 2)
+    assert result.returncode == 0
+    assert result.timed_out is False
+    assert len(attempts) == 2
     assert "the job hung" in caplog.text
 
 
@@ -124,7 +130,9 @@ def test_a_plain_timeout_sends_no_abort_and_says_what_to_install():
     with Job(program, sinks=[capture := Capture()], timeout=2) as job:
         job.reconfigure(1)
         result = job.wait()
-    assert (capture.stdout(0), capture.stderr(0), result[0].stack) == (b"saved", b"", None)
+    assert capture.stdout(0) == b"saved"
+    assert capture.stderr(0) == b""
+    assert result[0].stack is None
     assert "py-spy is not installed: pip install 'rankpump[stacks]'" in result.report()
 
 
@@ -134,7 +142,8 @@ def test_a_rank_without_a_fault_handler_or_without_python_is_not_aborted(train):
         return ["sh", "-c", "touch up2; sleep 100"] if rank == 2 else train
 
     result = run(program, 3, sinks=[], hang_timeout=HANG_TIMEOUT, env={"PYTHONFAULTHANDLER": ""})
-    assert ([rank.returncode for rank in result], result.culprit) == ([-signal.SIGTERM] * 3, None)
+    assert [rank.returncode for rank in result] == [-signal.SIGTERM] * 3
+    assert result.culprit is None
     assert "no stack of ranks 0-1: Python's fault handler is off, and py-spy is not installed" in result.report()
     assert "no stack of rank 2: stacks are taken only of Python programs" in result.report()
 
@@ -144,7 +153,8 @@ def test_a_look_at_the_stacks_says_why_there_are_none_and_the_job_goes_on():
         assert job.stacks() == "no rank is running"
         job.reconfigure(1)
         await_files("up")
-        assert (job.stacks().startswith("no stack of rank 0: "), "py-spy" in job.stacks()) == (True, True)
+        assert job.stacks().startswith("no stack of rank 0: ") is True
+        assert "py-spy" in job.stacks()
         Path("go").touch()
         assert job.wait().returncode == 0
 
@@ -168,7 +178,8 @@ def test_a_warning_comes_when_all_are_silent_and_accuses_no_rank_that_never_prin
         job.reconfigure(3)
         eventually(lambda: "all running ranks have been silent for 0.2 s" in caplog.text)
         Path("go").touch()
-    assert (caplog.text.count("silent"), caplog.text.count("last line")) == (1, 1)
+    assert caplog.text.count("silent") == 1
+    assert caplog.text.count("last line") == 1
     assert "rank 0: last line: step 1" in caplog.text
 
 

@@ -64,7 +64,8 @@ def test_ranks_get_their_place_arguments_and_environment(cwd, monkeypatch):
         cwd=cwd,
     )
     (_, first, _), (argv, env, folder) = (json.loads(capture.stdout(rank)) for rank in range(2))
-    assert (argv, os.path.samefile(folder, cwd or ".")) == ([*words, "1"], True)
+    assert argv == [*words, "1"]
+    assert os.path.samefile(folder, cwd or ".") is True
     expected = {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
     expected |= {"MASTER_PORT": first["MASTER_PORT"], "PYTHONUNBUFFERED": "1", "OWN": "v1", "INHERITED": "yes"}
     assert {name: env[name] for name in expected} == expected
@@ -79,7 +80,8 @@ def test_what_the_user_has_set_is_kept(monkeypatch):
 
 def test_merged_streams_keep_their_order():
     result = run(py("out('a'); err('b'); out('c')"), sinks=[capture := Capture()], merge_stderr=True)
-    assert (capture.stdout(0), result[0].stderr) == (b"abc", None)
+    assert capture.stdout(0) == b"abc"
+    assert result[0].stderr is None
 
 
 def test_keep_going_lets_the_others_finish():
@@ -108,17 +110,20 @@ def test_a_job_is_initialized_only_between_a_success_and_the_next_call():
         for size in (2, 3):
             changing = Background(lambda size=size: job.reconfigure(size))
             await_files(f"up{size - 1}")
-            assert (job.is_initialized, job.size) == (False, 0)
+            assert job.is_initialized is False
+            assert job.size == 0
             for call in (job.wait, lambda: job.send_signal(15)):
                 with pytest.raises(NotInitializedError):
                     call()
             Path("go").touch()
             changing.result()
-            assert (job.is_initialized, job.size) == (True, size)
+            assert job.is_initialized is True
+            assert job.size == size
             os.remove("go")
         job.stop()
         assert [rank.stopped for rank in job.wait()] == [True] * 3
-    assert (job.is_initialized, len(job.wait())) == (False, 3)
+    assert job.is_initialized is False
+    assert len(job.wait()) == 3
 
 
 def test_an_older_marker_never_counts_and_a_failure_stops_the_new_ranks():
@@ -133,7 +138,8 @@ def test_an_older_marker_never_counts_and_a_failure_stops_the_new_ranks():
         Path("fail").touch()
         with pytest.raises(HandshakeError):
             changing.result()
-        assert (job.size, is_alive(pid)) == (0, False)
+        assert job.size == 0
+        assert is_alive(pid) is False
 
 
 def test_stop_ends_a_reconfigure_that_waits():
@@ -201,7 +207,8 @@ def test_an_exception_stops_a_job():
         job.reconfigure(1)
         pid = read_pid("pid")
         raise KeyError
-    assert (is_alive(pid), threading.active_count() <= threads) == (False, True)
+    assert is_alive(pid) is False
+    assert threading.active_count() <= threads
 
 
 @linux_only
@@ -274,7 +281,8 @@ def test_a_wait_keeps_its_timeout_during_a_restart():
         await_files("again")
         with pytest.raises(TimeoutError):
             job.wait(0.05)
-        assert (job.is_initialized, ready.get(0)) == (False, None)
+        assert job.is_initialized is False
+        assert ready.get(0) is None
         Path("go").touch()
         assert job.wait().returncode == 0
 

@@ -24,14 +24,17 @@ def test_a_script_of_answers_reaches_a_rank_that_every_filter_hides():
     """)
     flags = "-n", 3, "--stdin", "prompt", "--ranks", 0, "--contains", "end", "--exclude", "42"
     done = command("run", *flags, *program, input="p RANK * 42\nc\n")
-    assert (done.returncode, done.stderr) == (0, 'rankpump: input goes to rank 1, which shows "(Pdb)"\n')
+    assert done.returncode == 0
+    assert done.stderr == 'rankpump: input goes to rank 1, which shows "(Pdb)"\n'
     shown = [line for line in done.stdout.splitlines() if not line.startswith(("[1] > ", "[1] -> "))]
-    assert (sorted(shown), "[1] > <string>(" in done.stdout) == (["[0] end", "[1] (Pdb) 42", "[1] (Pdb) end"], True)
+    assert sorted(shown) == ["[0] end", "[1] (Pdb) 42", "[1] (Pdb) end"]
+    assert "[1] > <string>(" in done.stdout
 
 
 def test_each_line_goes_to_a_rank_that_asks():
     done = command("run", "-n", 3, "--stdin", "prompt", *py("touch(input('name? '), RANK)"), input="a\nb\nc\n")
-    assert (done.returncode, sorted(Path(name).read_text() for name in "abc")) == (0, ["0", "1", "2"])
+    assert done.returncode == 0
+    assert sorted(Path(name).read_text() for name in "abc") == ["0", "1", "2"]
 
 
 @pytest.mark.long
@@ -49,7 +52,9 @@ def test_neither_a_bar_nor_a_doubtful_line_takes_the_input_from_a_prompt():
     with started([*RANKPUMP, "run", "-n", "3", "--stdin", "prompt", *program], stdin=subprocess.PIPE) as launcher:
         next(line for line in launcher.stderr if b"input goes to rank 0" in line)
         said = launcher.communicate(b"yes\n")[1]
-    assert (launcher.returncode, Path("answer").read_text(), b"rank 1," in said) == (0, "yes", False)
+    assert launcher.returncode == 0
+    assert Path("answer").read_text() == "yes"
+    assert (b"rank 1," in said) is False
 
 
 @pytest.mark.long
@@ -60,7 +65,8 @@ def test_a_debugger_keeps_the_input_through_a_slow_command_and_another_ranks_que
     """)
     answers = "touch('asked'); time.sleep(1)\np RANK + 41\nc\n"
     done = command("run", "-n", 2, "--stdin", "prompt", *program, input=answers)
-    assert (done.returncode, "(Pdb) 42\n" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "(Pdb) 42\n" in done.stdout
 
 
 def test_input_that_no_rank_asks_for_hangs_nothing():
@@ -70,5 +76,6 @@ def test_input_that_no_rank_asks_for_hangs_nothing():
 
 def test_a_breakpoint_without_input_gets_a_hint():
     done = command("run", *script("breakpoint()\nprint(1)"))
-    assert (done.returncode, "--stdin prompt lets you type at a breakpoint" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "--stdin prompt lets you type at a breakpoint" in done.stderr
     assert "--stdin" not in command("run", *py("1 / 0")).stderr

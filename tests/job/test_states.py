@@ -58,7 +58,8 @@ UP = "reconfigure, started, ready"
 )
 def test_what_follows_from_a_history(events, options, phase, actions):
     state, called_for = play(events, **options)
-    assert (state.phase, called_for) == (phase, actions)
+    assert state.phase == phase
+    assert called_for == actions
 
 
 def test_restarts_run_out_and_begin_afresh_with_a_reconfigure():

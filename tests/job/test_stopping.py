@@ -48,10 +48,13 @@ def test_ranks_get_the_stop_timeout_to_save(seconds):
         await_files("pid0", "pid1")
         launcher.terminate()
         notice = launcher.stderr.readline().decode()
-        assert (notice.startswith("rankpump: waiting"), notice.endswith("for ranks 0-1 to end\n")) == (True, True)
+        assert notice.startswith("rankpump: waiting") is True
+        assert notice.endswith("for ranks 0-1 to end\n") is True
         assert ("up to 2" in notice) == (seconds == "30")
         Path("go").touch()
-        assert (launcher.wait(), launcher.stdout.read().count(b"saved"), launcher.stderr.read()) == (143, 2, b"")
+        assert launcher.wait() == 143
+        assert launcher.stdout.read().count(b"saved") == 2
+        assert launcher.stderr.read() == b""
 
 
 def test_a_kill_is_announced_and_recorded():
@@ -88,7 +91,8 @@ def test_a_killed_descendant_counts_and_a_rank_that_obeys_does_not():
         worker = read_pid("pid0")
         job.stop(0.5)
         result = job.wait()
-    assert ([rank.killed for rank in result], is_alive(worker)) == ([True, False], False)
+    assert [rank.killed for rank in result] == [True, False]
+    assert is_alive(worker) is False
     assert "rank 0: stopped by the launcher, and killed for not ending in time" in result.report()
 
 
@@ -102,7 +106,8 @@ def test_a_stop_reaches_and_awaits_the_whole_session():
         assert stopping.is_alive()
         Path("go").touch()
         stopping.result()
-    assert (capture.stdout(0), is_alive(worker)) == (b"saving\nsaved\n", False)
+    assert capture.stdout(0) == b"saving\nsaved\n"
+    assert is_alive(worker) is False
 
 
 def test_a_process_that_a_handler_starts_to_save_with_is_not_asked_to_end():
@@ -150,7 +155,8 @@ def test_the_command_hears_a_signal_that_was_blocked_at_its_start():
     with started([*RANKPUMP, "run", *SAVER], preexec_fn=block) as launcher:
         await_files("pid0")
         launcher.terminate()
-        assert (launcher.wait(), launcher.stdout.read()) == (143, b"[0] saving\n[0] saved\n")
+        assert launcher.wait() == 143
+        assert launcher.stdout.read() == b"[0] saving\n[0] saved\n"
 
 
 def test_a_schedulers_warnings_go_to_the_ranks_and_quit_does_no_harm():
@@ -210,7 +216,9 @@ def test_with_handle_signals_ranks_save_and_the_signal_then_takes_its_course(kin
         await_files("asked0", "asked1")
         Path("go").touch()
         output = launcher.stdout.read()
-        assert (launcher.wait(), output.count(b"saved\n"), b"went on" in output) == (-number, 2, False)
+        assert launcher.wait() == -number
+        assert output.count(b"saved\n") == 2
+        assert (b"went on" in output) is False
 
 
 def test_an_earlier_handler_runs_once_after_the_stop_and_is_put_back():
@@ -220,7 +228,8 @@ def test_an_earlier_handler_runs_once_after_the_stop_and_is_put_back():
     with started(launcher_with(body, before)) as launcher:
         await_files("pid0")
         launcher.terminate()
-        assert (launcher.stdout.read(), launcher.wait()) == (b"[0] saving\n[0] saved\nearlier\nTrue True\n", 0)
+        assert launcher.stdout.read() == b"[0] saving\n[0] saved\nearlier\nTrue True\n"
+        assert launcher.wait() == 0
 
 
 def test_with_handle_signals_a_second_ctrl_c_kills_and_usr1_is_passed_on():
@@ -231,12 +240,14 @@ def test_with_handle_signals_a_second_ctrl_c_kills_and_usr1_is_passed_on():
         await_files("asked0")
         time.sleep(0.3)  # a Ctrl-C that comes sooner counts as the same one
         launcher.send_signal(signal.SIGINT)
-        assert (launcher.wait(), is_alive(rank)) == (-signal.SIGINT, False)
+        assert launcher.wait() == -signal.SIGINT
+        assert is_alive(rank) is False
     os.unlink("pid0")
     with started(launcher_with("print(rankpump.run(args, handle_signals=True).returncode)", before)) as launcher:
         await_files("pid0")
         launcher.send_signal(signal.SIGUSR1)
-        assert (int(launcher.stdout.read()), os.path.exists("heard")) == (-signal.SIGUSR1, True)
+        assert int(launcher.stdout.read()) == -signal.SIGUSR1
+        assert os.path.exists("heard") is True
 
 
 def test_a_signal_reaches_a_rank_that_runs_but_is_not_added_yet():
@@ -350,7 +361,8 @@ def test_the_reading_after_ctrl_c_has_a_limit(clock, caplog):
     with started(py("hang()")) as process, pytest.raises(KeyboardInterrupt), Pump() as pump:
         pump.add(process)
         raise KeyboardInterrupt
-    assert (pump.snapshot()[0].stdout.reason, pump.snapshot()[0].stopped) == ("closed", False)
+    assert pump.snapshot()[0].stdout.reason == "closed"
+    assert pump.snapshot()[0].stopped is False
     assert "for rank 0 to end; another Ctrl-C ends the wait" in caplog.text
 
 
@@ -365,7 +377,8 @@ def test_a_signal_that_is_sent_twice_at_once_is_one_request():
         Path("sent").touch()
         assert launcher.stderr.readline().startswith(b"rankpump: waiting")
         Path("go").touch()
-        assert (launcher.wait(), launcher.stdout.read()) == (130, b"[0] saving\n[0] saved\n")
+        assert launcher.wait() == 130
+        assert launcher.stdout.read() == b"[0] saving\n[0] saved\n"
 
 
 @linux_only
@@ -390,7 +403,8 @@ def test_with_handle_signals_a_slow_loop_gets_all_the_last_lines():
     with started(launcher_with(body, before)) as launcher:
         await_files("up", "looping")
         launcher.terminate()
-        assert (len(launcher.stdout.readlines()), launcher.wait()) == (60, -signal.SIGTERM)
+        assert len(launcher.stdout.readlines()) == 60
+        assert launcher.wait() == -signal.SIGTERM
 
 
 @linux_only

@@ -97,7 +97,8 @@ def sizes(text, n):
 @unix_only("ssh launcher")
 @pytest.mark.parametrize("kind", SCHEDULERS)
 def test_a_schedulers_slots_count_unless_n_is_given(kind):
-    assert (sizes(SCHEDULERS[kind], None), sizes(SCHEDULERS[kind], 1)) == ([(0, 3), (1, 2)], [(0, 1), (1, 1)])
+    assert sizes(SCHEDULERS[kind], None) == [(0, 3), (1, 2)]
+    assert sizes(SCHEDULERS[kind], 1) == [(0, 1), (1, 1)]
 
 
 @unix_only("ssh launcher")

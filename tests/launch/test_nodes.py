@@ -29,12 +29,14 @@ def test_a_rank_on_the_second_of_three_nodes_gets_torchruns_variables(monkeypatc
     expected = """RANK=3 LOCAL_RANK=1 WORLD_SIZE=6 LOCAL_WORLD_SIZE=2 GROUP_RANK=1 GROUP_WORLD_SIZE=3 ROLE_NAME=default
         ROLE_RANK=3 ROLE_WORLD_SIZE=6 MASTER_ADDR=first MASTER_PORT=1234 RANKPUMP_ATTEMPT=0 TORCHELASTIC_MAX_RESTARTS=0
         TORCHELASTIC_RESTART_COUNT=0 TORCHELASTIC_USE_AGENT_STORE=False TORCH_NCCL_ASYNC_ERROR_HANDLING=1"""
-    assert (list(ranks), set(expected.split()) - set(map("=".join, ranks[3].items()))) == ([2, 3], set())
+    assert list(ranks) == [2, 3]
+    assert set(expected.split()) - set(map("=".join, ranks[3].items())) == set()
     assert ranks[3]["TORCHELASTIC_RUN_ID"] == first["TORCHELASTIC_RUN_ID"]
 
 
 def test_threads_are_set_only_for_several_ranks_and_only_if_the_user_has_not(monkeypatch):
-    assert ("OMP_NUM_THREADS" in variables(1)[0], int(variables(2)[0]["OMP_NUM_THREADS"]) >= 1) == (False, True)
+    assert ("OMP_NUM_THREADS" in variables(1)[0]) is False
+    assert int(variables(2)[0]["OMP_NUM_THREADS"]) >= 1
     monkeypatch.setenv("OMP_NUM_THREADS", "77")
     assert variables(2)[0]["OMP_NUM_THREADS"] == "77"
 
@@ -44,7 +46,9 @@ def test_a_restart_has_the_next_attempt_and_the_same_run_id_after_the_delay():
     program = py(f"print(time.time(), *map(os.environ.get, {names})); sys.exit(1)")
     run(program, sinks=[capture := Capture()], max_restarts=1, restart_delay=1)
     first, second = (line.split() for line in capture.stdout(0).decode().splitlines())
-    assert (first[1:4], second[1:4], first[4]) == (["0", "0", "1"], ["1", "1", "1"], second[4])
+    assert first[1:4] == ["0", "0", "1"]
+    assert second[1:4] == ["1", "1", "1"]
+    assert first[4] == second[4]
     assert float(second[0]) - float(first[0]) > 0.9
 
 
@@ -74,10 +78,8 @@ def test_nodes_that_share_a_folder_write_one_run_each_time():
     for order in ((0, 1), (1, 0)):
         for number in order:
             as_node(number)
-        assert (open_logs("logs").result().returncode, [line.rank for line in open_logs("logs").lines()]) == (
-            0,
-            list(order),
-        )
+        assert open_logs("logs").result().returncode == 0
+        assert [line.rank for line in open_logs("logs").lines()] == list(order)
 
 
 @pytest.mark.long

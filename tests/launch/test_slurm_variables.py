@@ -48,7 +48,8 @@ def test_a_heterogeneous_steps_master_is_in_its_first_component(launch, word):
 @pytest.mark.long
 def test_a_step_whose_first_node_is_not_known_is_refused_unless_it_is_named(launch):
     done = launch(NODEID="0")
-    assert (done.returncode, "Set MASTER_ADDR" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "Set MASTER_ADDR" in done.stderr
     assert launch(NODEID="0", flags=["--env", "MASTER_ADDR=there"]).stdout == "0 2 there\n"
 
 

@@ -61,7 +61,8 @@ def test_a_program_that_is_not_executable_or_a_broken_link_is_named():
 def test_the_report_explains_crlf_behind_env():
     make_program(b"#!/usr/bin/env sh\r\necho hi\r\n")
     done = command("run", "./program")
-    assert (done.returncode, "CRLF line endings" in done.stderr) == (127, True)
+    assert done.returncode == 127
+    assert "CRLF line endings" in done.stderr
 
 
 @unix_only("PWD")
@@ -114,7 +115,8 @@ def test_one_rank_reads_a_process_substitution(arguments):
 )
 def test_a_process_substitution_that_cannot_work_is_refused(arguments, message):
     done = in_bash(f"{arguments} <(echo lr=3)")
-    assert (done.returncode, message in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert message in done.stderr
 
 
 @unix_only("process substitution")

@@ -55,7 +55,8 @@ def test_a_sigkill_of_our_own_is_not_put_down_to_memory():
         job.reconfigure(1)
         job.send_signal(9)
         report = job.wait().report()
-    assert ("the launcher sent that signal" in report, "memory" in report) == (True, False)
+    assert "the launcher sent that signal" in report
+    assert ("memory" in report) is False
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,9 @@ def test_what_is_typed_is_forwarded_until_ctrl_z():
         out(capture.stdout(0))
     """)
     done = subprocess.run(launcher, creationflags=subprocess.CREATE_NO_WINDOW, capture_output=True, timeout=PATIENCE)
-    assert (done.returncode, done.stderr, done.stdout.decode()) == (0, b"", "héЖ\r\n")
+    assert done.returncode == 0
+    assert done.stderr == b""
+    assert done.stdout.decode() == "héЖ\r\n"
 
 
 def test_a_job_has_survivors_only_while_one_runs():
@@ -79,8 +81,11 @@ def test_a_log_folder_is_read_while_its_files_are_being_replaced():
     command("run", "--log-dir", "logs", *py("out('last words\\n'); sys.exit(3)"))
     with held_as_by_a_rename(filter(Path.is_file, Path("logs").rglob("*"))):
         shown, report = command("logs", "logs"), command("report", "logs")
-    assert ("exit code 3" in report.stdout, report.stderr) == (True, "")
-    assert (shown.returncode, "[0] last words" in shown.stdout, "denied" in shown.stderr) == (0, True, False)
+    assert "exit code 3" in report.stdout
+    assert report.stderr == ""
+    assert shown.returncode == 0
+    assert "[0] last words" in shown.stdout
+    assert ("denied" in shown.stderr) is False
 
 
 def test_a_pid_is_read_in_the_instant_that_it_appears():

@@ -39,14 +39,16 @@ def test_mlx_launch_runs_a_ring_and_passes_input_on():
         print(RANK, input(), mx.distributed.all_sum(mx.array([RANK + 1])).item())
     """)
     done = finished(mlx_launch(3, rank), input="sum\n")
-    assert (done.returncode, sorted(done.stdout.splitlines())) == (0, [f"{rank} sum 6" for rank in range(3)])
+    assert done.returncode == 0
+    assert sorted(done.stdout.splitlines()) == [f"{rank} sum 6" for rank in range(3)]
 
 
 def test_mlx_launch_loses_no_line_and_stops_the_others_when_a_rank_fails():
     rank = py("numbered(20000); touch(f'up{RANK}')\nif RANK: hang()\nawait_file('up1'); raise OSError('no disk')")
     done = finished(mlx_launch(2, rank))
     assert sorted(done.stdout.splitlines()) == sorted([f"{number:099}" for number in range(20000)] * 2)
-    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "rank 1: stopped by the launcher")
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1] == "rank 1: stopped by the launcher"
     assert "rank 0 caused the failure" in done.stderr
 
 

@@ -59,7 +59,8 @@ def test_a_restart_resumes_from_the_checkpoint_and_reaches_the_same_model(where)
     unbroken = places_in(lines_of([[*launcher, str(SCRIPTS / "ddp.py")]]))
     os.remove("output")
     lines = lines_of([[*launcher, "--max-restarts=1", "--restart-delay=1", str(SCRIPTS / "ddp.py"), "--crash"]])
-    assert (places_in(lines), sum("resumed at step 3" in line for line in lines)) == (unbroken, 4)
+    assert places_in(lines) == unbroken
+    assert sum("resumed at step 3" in line for line in lines) == 4
     assert any(line.startswith("rankpump: rank 1") and "caused the failure" in line for line in lines)
 
 

@@ -56,7 +56,8 @@ def test_last_lines_before_a_hard_exit_reach_every_sink(how):
         assert called == [line.data for line in lines] == expected.splitlines()
         assert console.getvalue() == capture.stdout(0) == Path("logs/rank-0.stdout.log").read_bytes() == expected
         assert Path("log.json").read_bytes().count(b"\n") == 20_001
-    assert (result.returncode, result.complete) == (3, True)
+    assert result.returncode == 3
+    assert result.complete is True
 
 
 @pytest.mark.parametrize("is_reaped", [False, True])
@@ -91,7 +92,8 @@ def test_a_loop_that_stops_at_poll_loses_that_line():
                 seen += process.stdout.read(4096)
                 Path("go").touch()
                 process.wait()  # the reader is held back until the rank has printed and exited
-        assert (seen, process.stdout.read()) == (b"first\n", b"last\n")
+        assert seen == b"first\n"
+        assert process.stdout.read() == b"last\n"
 
 
 @pytest.mark.parametrize("descendant", ["await_file('end')", "await_file('go')\nwhile True: out('y\\n' * 999)"])
@@ -102,7 +104,9 @@ def test_a_descendant_that_holds_the_pipe_is_left_after_the_grace(descendant, ca
         result = pump.wait(PATIENCE)
     Path("end").touch()
     assert [line.text for line in lines] == ["hi"]
-    assert (result.returncode, result[0].stdout.reason, result.complete) == (0, "grace", False)
+    assert result.returncode == 0
+    assert result[0].stdout.reason == "grace"
+    assert result.complete is False
     assert "held the pipe open" in caplog.text
 
 
@@ -144,7 +148,8 @@ def test_eof_is_seen_without_waiting_for_the_grace(code):
 
 def test_a_full_stderr_does_not_block_stdout():
     run(py("err(b'e' * 1_000_000); out('done\\n')"), sinks=[capture := Capture()], check=True)
-    assert (capture.stderr(0), capture.stdout(0)) == (b"e" * 1_000_000, b"done\n")
+    assert capture.stderr(0) == b"e" * 1_000_000
+    assert capture.stdout(0) == b"done\n"
 
 
 def test_output_shows_at_once_through_a_pipe():
@@ -158,7 +163,8 @@ def test_output_shows_at_once_through_a_pipe():
 @pytest.mark.parametrize("options", [{}, {"cwd": "."}], ids=["here", "cwd"])
 def test_ranks_start_with_default_signals(options):
     run(["sh", "-c", "yes | head -1"], sinks=[capture := Capture()], check=True, **options)
-    assert (capture.stdout(0), capture.stderr(0)) == (b"y\n", b"")
+    assert capture.stdout(0) == b"y\n"
+    assert capture.stderr(0) == b""
     run(py("import signal; out(repr(signal.pthread_sigmask(0, [])))"), sinks=[capture := Capture()], **options)
     assert capture.stdout(0) == b"set()"
 
@@ -246,7 +252,9 @@ def test_close_reads_what_waits_and_sends_no_signal():
     pump.close()
     pump.close()
     result = pump.wait()
-    assert (capture.stdout(0), result[0].stdout.reason, result.returncode) == (b"a\nb", "closed", None)
+    assert capture.stdout(0) == b"a\nb"
+    assert result[0].stdout.reason == "closed"
+    assert result.returncode is None
     Path("go").touch()
     assert process.wait() == pump.snapshot().returncode == 0
 

@@ -46,7 +46,8 @@ def test_a_flush_reads_followed_and_regular_files():
         for count in range(1, 6):
             growing.write(numbered(6000))
             pump.flush(PATIENCE)
-            assert (capture.stdout(0), capture.stdout(1)) == (numbered(6000) * count, numbered(30_000))
+            assert capture.stdout(0) == numbered(6000) * count
+            assert capture.stdout(1) == numbered(30_000)
 
 
 def test_flushes_from_many_threads_end_beside_a_rank_that_floods():
@@ -118,7 +119,8 @@ def test_say_chooses_its_stream_and_a_log_folder_keeps_it():
         job.say("to \udc80 stderr")
         job.say("to stdout", stream="stdout")
         job.flush()
-        assert (out.getvalue(), err.getvalue()) == ("to stdout\n", "to ? stderr\n")
+        assert out.getvalue() == "to stdout\n"
+        assert err.getvalue() == "to ? stderr\n"
         job.reconfigure(1)
     assert [line.text for line in lines] == [json.loads(Path("json").read_text())["text"]] == ["x"]
     assert "to stdout" in command("logs", "logs", stderr=subprocess.STDOUT).stdout

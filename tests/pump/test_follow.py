@@ -62,7 +62,9 @@ def test_a_file_is_followed_through_its_whole_life():
         rank.finish(4)
         assert rank.wait(PATIENCE) == 4
         result = pump.wait()
-    assert (capture.stdout(0), result.returncode, result.complete) == (expected + b"just before the stop", 4, True)
+    assert capture.stdout(0) == expected + b"just before the stop"
+    assert result.returncode == 4
+    assert result.complete is True
 
 
 def test_leaving_with_finishes_files_and_tells_of_missing_ones():
@@ -71,7 +73,9 @@ def test_leaving_with_finishes_files_and_tells_of_missing_ones():
         pump.follow("out", "never", offset=4)
     result = pump.snapshot()
     assert capture.stdout(0) == numbered(20_000)
-    assert (result[0].stdout.reason, result[0].stderr.reason, result.complete) == ("eof", "missing", False)
+    assert result[0].stdout.reason == "eof"
+    assert result[0].stderr.reason == "missing"
+    assert result.complete is False
 
 
 def test_a_file_that_never_stops_growing_still_finishes():
@@ -203,10 +207,12 @@ def test_the_command_reads_once():
     for number in (10, 9):
         append(f"job-{number}.out", b"a\nb")
     done = command("follow", "job-*.out", "--once", "--json", "job-json.out", "--exclude", "b")
-    assert (done.returncode, sorted(done.stdout.splitlines())) == (0, ["[job-10.out] a", "[job-9.out] a"])
+    assert done.returncode == 0
+    assert sorted(done.stdout.splitlines()) == ["[job-10.out] a", "[job-9.out] a"]
     assert sorted(json.loads(line)["rank"] for line in Path("job-json.out").read_text().splitlines()) == [0, 0, 1, 1]
     done = command("follow", "--once", "absent", "none-*")
-    assert (done.returncode, done.stderr) == (1, "rankpump: absent: no such file\nrankpump: none-*: no such file\n")
+    assert done.returncode == 1
+    assert done.stderr == "rankpump: absent: no such file\nrankpump: none-*: no such file\n"
     assert command("follow", "--timeout", 0, "job-9.out").returncode == 0
 
 
@@ -223,7 +229,8 @@ def test_the_command_picks_up_later_files_but_not_rotated_ones():
         if not WINDOWS:
             append("a.log", b"3")
             launcher.send_signal(signal.SIGINT)
-            assert (launcher.stdout.read(), launcher.wait()) == (b"[a.log] 3\n", 130)
+            assert launcher.stdout.read() == b"[a.log] 3\n"
+            assert launcher.wait() == 130
 
 
 def test_a_rewritten_file_begins_a_new_line_even_past_an_offset():
@@ -241,7 +248,8 @@ def test_the_command_skips_its_own_output_and_nothing_else():
     append("job[1].out", b"hi\n")
     with open("all.out", "wb") as own:
         done = command("follow", "--timeout", 0.7, "--log-dir", ".", "*", stdout=own)
-    assert (done.returncode, Path("all.out").read_text()) == (0, "[job[1].out] hi\n")
+    assert done.returncode == 0
+    assert Path("all.out").read_text() == "[job[1].out] hi\n"
 
 
 @pytest.mark.parametrize("after", [b"", b"three\n"])
@@ -263,7 +271,8 @@ def test_nuls_that_stay_are_data_and_a_late_filling_repeats_nothing(clock, caplo
         eventually(lambda: clock.jump(1) or b"three" in capture.stdout(0))
         with open("log", "r+b") as file:
             file.write(b"one\ntwo\nthree\nfour\n\0\0")
-    assert (capture.stdout(0), "filled in too late" in caplog.text) == (b"one\n\0\0\0\0three\nfour\n\0\0", True)
+    assert capture.stdout(0) == b"one\n\0\0\0\0three\nfour\n\0\0"
+    assert "filled in too late" in caplog.text
     assert not pump.snapshot().complete
 
 

@@ -89,11 +89,13 @@ def test_the_command_raises_the_soft_limit_or_says_what_it_needs():
 
     args = "run", "-n", 100, "--log-dir", "logs", "sh", "-c", "echo; touch started"
     done = command(*args, preexec_fn=limits(64))
-    assert (done.returncode, os.path.exists("started")) == (2, False)
+    assert done.returncode == 2
+    assert os.path.exists("started") is False
     needed = int(done.stderr.split("needs ")[1].split()[0])
     if not THREAD_READER:  # which on Unix has descriptors of its own
         done = command(*args, preexec_fn=limits(needed))
-        assert (done.returncode, done.stdout.count("\n")) == (0, 100)
+        assert done.returncode == 0
+        assert done.stdout.count("\n") == 100
 
 
 @unix_only("limit on descriptors")

@@ -28,7 +28,8 @@ def test_a_broadcast_is_held_up_by_nobody():
         pump.spawn(py("pass"))
         pump.broadcast(data)
         pump.close_stdin()
-        assert (cat.wait(PATIENCE), late.returncode) == (0, None)
+        assert cat.wait(PATIENCE) == 0
+        assert late.returncode is None
         Path("go").touch()
     assert capture.stdout(0) == capture.stdout(1) == data
 
@@ -128,7 +129,9 @@ def test_any_kind_of_stdin_works(kind):
     with open("input" if kind == "file" else os.devnull) as file:
         options = {"preexec_fn": lambda: os.close(0)} if kind == "closed" else {}
         done = command("run", "--stdin", "all", *CAT, stdin=file, **options)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "[0] hi\n" * (kind == "file"), "")
+    assert done.returncode == 0
+    assert done.stdout == "[0] hi\n" * (kind == "file")
+    assert done.stderr == ""
 
 
 def test_input_after_the_close_is_the_launchers_again():

@@ -293,7 +293,8 @@ def test_a_signal_handler_may_close_the_pump_at_any_point(call, monkeypatch):
         try:
             interrupt(calls[call], pump.close)
         except Error as error:
-            assert (call in ("spill", "spawn"), str(error)) == (True, "the pump is closed")
+            assert call in ("spill", "spawn")
+            assert str(error) == "the pump is closed"
         pump.close()
         assert [line.data for line in [*seen, *lines]] == [b"up"]
         for rank in ranks:
@@ -311,7 +312,8 @@ def test_a_job_can_be_closed_again_after_an_interrupt():
         job.reconfigure(1)
         interrupt(job.close)
         elsewhere(job.close)
-        assert (job.is_initialized, [is_alive(int(line.data)) for line in lines]) == (False, [False])
+        assert job.is_initialized is False
+        assert [is_alive(int(line.data)) for line in lines] == [False]
 
     at_every_point(scenario)
 

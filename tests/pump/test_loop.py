@@ -33,7 +33,8 @@ def test_commands_run_in_order_on_one_thread(loop):
     for number in range(100):
         loop.post(lambda number=number: seen.append((number, threading.get_ident())))
     owner = loop.call(threading.get_ident)
-    assert (seen, owner != threading.get_ident()) == ([(number, owner) for number in range(100)], True)
+    assert seen == [(number, owner) for number in range(100)]
+    assert owner != threading.get_ident()
     with pytest.raises(ZeroDivisionError):
         loop.call(lambda: 1 / 0)
     assert loop.crash is None
@@ -50,7 +51,8 @@ def test_one_tasks_step_wakes_an_earlier_task_and_a_deadline_ends_a_wait(loop):
 def test_after_the_end_calls_still_work_and_no_wait_lasts(loop):
     pending = loop.start_task(waiting_for(set(), "never"))
     loop.end()
-    assert (pending.get(), loop.run(waiting_for(set(), "never"))) == (False, False)
+    assert pending.get() is False
+    assert loop.run(waiting_for(set(), "never")) is False
     assert loop.call(threading.get_ident) != threading.get_ident()
 
 

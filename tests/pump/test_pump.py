@@ -35,7 +35,8 @@ IGNORES_TERM = "import signal; signal.signal(getattr(signal, 'SIGBREAK', signal.
 
 def test_the_engine_is_the_one_asked_for(engine):
     with Pump() as chosen, Pump(engine="python") as pure:
-        assert (chosen.engine, pure.engine) == (engine, "python")
+        assert chosen.engine == engine
+        assert pure.engine == "python"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,9 @@ def test_a_snapshot_tells_of_a_running_rank():
         result = pump.snapshot()
         Path("go").touch()
     receipt = result[0].stdout
-    assert (result.returncode, result.complete, receipt.reason) == (None, False, None)
+    assert result.returncode is None
+    assert result.complete is False
+    assert receipt.reason is None
     assert receipt.tail == b"x" * 4093 + b"end"
     assert 0 <= receipt.idle <= result[0].stderr.idle < PATIENCE
     with pytest.raises(AttributeError):
@@ -100,7 +103,10 @@ def test_check_raises_an_error_that_is_a_called_process_error():
         result.check()
     error = pickle.loads(pickle.dumps(caught.value))
     assert isinstance(error, RankError | rankpump.Error)
-    assert (error.returncode, error.cmd, error.stderr, error.result) == (3, args, b"why\n", result)
+    assert error.returncode == 3
+    assert error.cmd == args
+    assert error.stderr == b"why\n"
+    assert error.result == result
     assert str(error) == result.report()
 
 
@@ -119,7 +125,8 @@ def test_stop_kills_a_whole_group_that_ignores_the_request():
         pump.stop(timeout=0.2)
         assert not is_alive(descendant)
         result = pump.wait()
-    assert (result[0].stopped, result.complete) == (True, True)
+    assert result[0].stopped is True
+    assert result.complete is True
     assert result[0].returncode
 
 
@@ -137,7 +144,8 @@ def test_one_rank_can_be_stopped_and_is_not_blamed():
     with Pump() as pump:
         stopped, other = pump.spawn(py("hang()")), pump.spawn(py("await_file('go'); os._exit(9)"))
         stopped.stop()
-        assert (bool(stopped.returncode), other.returncode) == (True, None)
+        assert bool(stopped.returncode) is True
+        assert other.returncode is None
         Path("go").touch()
         assert pump.wait().returncode == 9
 
@@ -163,7 +171,8 @@ def test_an_exception_stops_spawned_ranks_but_not_added_ones():
         pump.add(added)
         spawned = pump.spawn(py("hang()"))
         raise KeyError
-    assert (bool(spawned.returncode), added.poll()) == (True, None)
+    assert bool(spawned.returncode) is True
+    assert added.poll() is None
     Path("go").touch()
     assert added.wait() == 0
 
@@ -176,7 +185,9 @@ def test_a_signal_reaches_the_rank_but_not_its_helpers():
         await_files("ready")
         pump.send_signal(signal.SIGUSR1)
         result = pump.wait()
-    assert (capture.stdout(0), result.returncode, result[0].stopped) == (b"None", 0, False)
+    assert capture.stdout(0) == b"None"
+    assert result.returncode == 0
+    assert result[0].stopped is False
 
 
 def test_pipes_files_and_sockets_can_be_added():
@@ -195,8 +206,11 @@ def test_pipes_files_and_sockets_can_be_added():
             pump.add_pipes(ours).wait()
             assert capture.stdout(1) == b"from a socket"
         result = pump.wait()
-    assert (capture.stdout(0), capture.stderr(0)) == (b"from a file", b"from a pipe")
-    assert (result.returncode, result[0].returncode, result.complete) == (None, None, True)
+    assert capture.stdout(0) == b"from a file"
+    assert capture.stderr(0) == b"from a pipe"
+    assert result.returncode is None
+    assert result[0].returncode is None
+    assert result.complete is True
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,12 @@ def test_a_forgotten_rank_leaves_results_and_frees_its_number_and_label():
         before = pump.wait()
         old.forget()
         old.forget()
-        assert ([rank.label for rank in pump.wait()], pump.wait().returncode) == (["db"], 3)
-        assert (before[old].returncode, before.returncode, old.returncode, old.wait()) == (3, 3, 3, 3)
+        assert [rank.label for rank in pump.wait()] == ["db"]
+        assert pump.wait().returncode == 3
+        assert before[old].returncode == 3
+        assert before.returncode == 3
+        assert old.returncode == 3
+        assert old.wait() == 3
         assert ready.get(0) is None
         new = piped(pump, b"up 2\n", 0, label="web")
         assert (new.number, capture.stdout("web"), ready.get("web").text, ready.get(new).text) == (
@@ -47,7 +51,9 @@ def test_a_forgotten_rank_leaves_results_and_frees_its_number_and_label():
             b"up 2\n",
             *["up 2"] * 2,
         )
-        assert (old in pump.wait(), new in pump.wait(), "web" in pump.wait()) == (False, True, True)
+        assert (old in pump.wait()) is False
+        assert new in pump.wait()
+        assert "web" in pump.wait()
         with pytest.raises(KeyError, match="forgotten"):
             capture.stdout(old)
         assert list(pump.as_completed()) == [other, new]
@@ -102,10 +108,13 @@ def test_a_wait_makes_no_result_twice_and_old_ones_stay_true(monkeypatch):
         assert pump.wait().returncode == 5
         ranks[3].finish(6)  # it had exited before rank 7
         for number, code in ((3, 6), (7, 5)):
-            assert (pump.wait().returncode, pump.wait().culprit.rank) == (code, number)
+            assert pump.wait().returncode == code
+            assert pump.wait().culprit.rank == number
             ranks[number].forget()
         result = pump.wait()
-    assert (result.returncode, len(result), pickle.loads(pickle.dumps(result))) == (6, 18, result)
+    assert result.returncode == 6
+    assert len(result) == 18
+    assert pickle.loads(pickle.dumps(result)) == result
     assert b"ledger" not in pickle.dumps(result)
 
 
@@ -142,8 +151,11 @@ def test_labels_choose_ranks_for_sinks_and_results():
         reading, waiting = Background(lambda: [line.label for line in lines]), Background(ready.wait)
         for label in ("db", "web", None, "twin", "twin"):
             piped(pump, b"up\n", label=label)
-        assert (reading.result(), list(waiting.result())) == (["web", "2"], [1])
-        assert (capture.stdout("db"), pump.wait()["db"].rank, pump.wait()["2"].rank) == (b"up\n", 0, 2)
+        assert reading.result() == ["web", "2"]
+        assert list(waiting.result()) == [1]
+        assert capture.stdout("db") == b"up\n"
+        assert pump.wait()["db"].rank == 0
+        assert pump.wait()["2"].rank == 2
         for lookup in (capture.stdout, pump.wait().__getitem__):
             with pytest.raises(KeyError, match="ranks 3-4 have the label 'twin'"):
                 lookup("twin")
@@ -181,7 +193,8 @@ def test_a_stop_need_not_be_waited_for():
         pump.stop(None, wait=False)
         may_end.set()
         assert [rank.stopped for rank in pump.wait(PATIENCE)] == [True, True]
-        assert (pump.snapshot()[0].returncode, rank.pid) == (process.returncode, None)
+        assert pump.snapshot()[0].returncode == process.returncode
+        assert rank.pid is None
     with rankpump.Job(py("hang()")) as job:
         job.reconfigure(1)
         job.stop(wait=False)
@@ -192,7 +205,8 @@ def test_a_stop_need_not_be_waited_for():
 def test_an_exit_is_seen_while_a_descendant_holds_the_pipe():
     with Pump(capture := Capture(), grace=None) as pump:
         rank = pump.spawn(with_descendant("await_file('go'); out('late')", "sys.exit(4)"))
-        assert (list(pump.as_completed(PATIENCE, until="exit")), rank.wait(PATIENCE, until="exit")) == ([rank], 4)
+        assert list(pump.as_completed(PATIENCE, until="exit")) == [rank]
+        assert rank.wait(PATIENCE, until="exit") == 4
         assert asyncio.run(rank.wait_async(PATIENCE, until="exit")) == 4
         with pytest.raises(TimeoutError):
             rank.wait(0)
@@ -219,7 +233,9 @@ def test_children_of_asyncio_get_a_stop_and_a_code():
             return await pump.wait_async()
 
     result = asyncio.run(main())
-    assert (result.returncode, result[0].stopped, result[1].stopped) == (3, False, True)
+    assert result.returncode == 3
+    assert result[0].stopped is False
+    assert result[1].stopped is True
     assert result[1].returncode not in (0, None)
 
 

@@ -40,8 +40,10 @@ def test_a_rank_ends_when_it_has_exited_and_both_streams_have_ended(table, event
     for step in steps:
         assert not rank.ended
         step()
-    assert (rank.ended, events) == (True, ["RankAdded", "RankExited", "RankEnded"])
-    assert (table.attempt.running_processes, Result(table.attempt.diagnosis()).complete) == (0, True)
+    assert rank.ended is True
+    assert events == ["RankAdded", "RankExited", "RankEnded"]
+    assert table.attempt.running_processes == 0
+    assert Result(table.attempt.diagnosis()).complete is True
 
 
 def test_a_rank_without_a_process_ends_with_its_stream_and_never_exits(table, events):
@@ -49,7 +51,8 @@ def test_a_rank_without_a_process_ends_with_its_stream_and_never_exits(table, ev
     table.record_exit(rank, 4, 1)
     assert rank.is_running
     table.end_stream(1, "eof")
-    assert (events, Result(table.attempt.diagnosis()).returncode) == (["RankAdded", "RankEnded"], 4)
+    assert events == ["RankAdded", "RankEnded"]
+    assert Result(table.attempt.diagnosis()).returncode == 4
 
 
 def test_a_hold_keeps_a_rank_from_ending(table):
@@ -93,15 +96,23 @@ def test_a_close_ends_what_still_runs_and_a_later_exit_still_counts(table):
     table.end_all()
     assert table.end_stream(1, "eof") is None
     result = Result(table.attempt.diagnosis())
-    assert (rank.ended, result.returncode, result.complete) == (True, None, False)
-    assert (result[0].stdout.reason, result[0].stderr.reason, result[0].stderr.tail) == ("eof", "closed", b"abc")
+    assert rank.ended is True
+    assert result.returncode is None
+    assert result.complete is False
+    assert result[0].stdout.reason == "eof"
+    assert result[0].stderr.reason == "closed"
+    assert result[0].stderr.tail == b"abc"
     table.record_exit(rank, 9, 1)
-    assert (Result(table.attempt.diagnosis()).returncode, list(table.attempt.ended)) == (9, [0])
+    assert Result(table.attempt.diagnosis()).returncode == 9
+    assert list(table.attempt.ended) == [0]
 
 
 def test_a_new_attempt_starts_empty_and_leaves_the_old_one_readable(table, events):
     add(table, 0, has_process=False, streams=[])
     earlier = table.attempt
     table.replace_attempt()
-    assert (table.attempt.number, table.attempt.stage, table.ranks()) == (1, "filling", [])
-    assert (list(earlier.ranks), events[-1]) == ([0], "AttemptReplaced")
+    assert table.attempt.number == 1
+    assert table.attempt.stage == "filling"
+    assert table.ranks() == []
+    assert list(earlier.ranks) == [0]
+    assert events[-1] == "AttemptReplaced"

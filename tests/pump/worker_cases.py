@@ -101,7 +101,9 @@ def every_write(context):
         expected = ["print é", "buffer", "descriptor", "C", "grandchild", "original"]
         assert capture.stdout(0).decode().splitlines() == expected, capture.stdout(0)
         assert capture.stderr(0).splitlines() == [b"error"]
-        assert (process.exitcode, result.returncode, result.complete) == (3, 3, True)
+        assert process.exitcode == 3
+        assert result.returncode == 3
+        assert result.complete is True
         assert result[0].label == ("0" if how == "start" else "worker")
 
 
@@ -122,7 +124,9 @@ def exit_codes(context):
                     time.sleep(0.005)
                 (rank,) = pump.as_completed(PATIENCE)
                 process.join()
-                assert (rank.returncode, process.exitcode, rank.pid) == (run % 200 + 1, run % 200 + 1, process.pid)
+                assert rank.returncode == run % 200 + 1
+                assert process.exitcode == run % 200 + 1
+                assert rank.pid == process.pid
                 rank.forget()
                 process.close()
 
@@ -192,7 +196,9 @@ def never_starts(context):
         if context.get_start_method() == "spawn":
             os.environ["BREAK_IMPORT"] = "1"
             rank = pump.start(process := context.Process(target=print, args=[bytes(10**7)]))
-            assert (rank.number, rank.wait(PATIENCE), process.exitcode) == (0, 1, 1)
+            assert rank.number == 0
+            assert rank.wait(PATIENCE) == 1
+            assert process.exitcode == 1
             assert pump.snapshot()[rank].error.endswith("no module for you")
             rank.forget()
             del os.environ["BREAK_IMPORT"]
@@ -269,7 +275,9 @@ def exit_handlers_keep_their_order(context):
 
 
 def check_streams():
-    assert (sys.stdout.name, sys.stdout.mode, sys.stderr.name) == ("<stdout>", "w", "<stderr>")
+    assert sys.stdout.name == "<stdout>"
+    assert sys.stdout.mode == "w"
+    assert sys.stderr.name == "<stderr>"
 
 
 def started_by_many_threads(context):
@@ -294,7 +302,8 @@ def stranger(_):
         Path("forged").write_bytes(pickle.dumps(ticket))
         program = "import pickle, sys, time; n = pickle.load(open(sys.argv[1], 'rb'))(label='guest'); print('ready', n)"
         refused = subprocess.run([sys.executable, "-c", program, "forged"], capture_output=True, text=True, check=True)
-        assert (refused.stdout, len(pump.snapshot())) == ("ready None\n", 0)
+        assert refused.stdout == "ready None\n"
+        assert len(pump.snapshot()) == 0
         assert "is not a rank" in refused.stderr
         if not WINDOWS:
             assert os.stat(os.path.dirname(ticket._address)).st_mode & 0o777 == 0o700
@@ -302,7 +311,8 @@ def stranger(_):
             assert ready.wait(PATIENCE)[0].text == "ready 0"
             pump.stop()
         assert process.returncode in (-15, 15)
-        assert (pump.wait()["guest"].stopped, pump.wait()["guest"].returncode) == (True, None)
+        assert pump.wait()["guest"].stopped is True
+        assert pump.wait()["guest"].returncode is None
     assert WINDOWS or not os.path.exists(os.path.dirname(ticket._address))
     assert [thread.name for thread in threading.enumerate()] == ["MainThread"]
 

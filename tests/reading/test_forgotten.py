@@ -31,11 +31,13 @@ def test_ranks_that_share_a_log_in_turn_are_told_apart(limit):
     assert [(line.label, line.text) for line in open_logs("logs").lines()] == expected
     assert [line.text for line in open_logs("logs").lines(ranks="task7")] == ["line 7", "open"]
     shown = command("logs", "logs", "--prefix", "{label} ", "--ranks", 0)
-    assert (shown.returncode, shown.stdout.splitlines()) == (0, [" ".join(pair) for pair in expected])
+    assert shown.returncode == 0
+    assert shown.stdout.splitlines() == [" ".join(pair) for pair in expected]
     assert "exit unknown" not in shown.stderr
     assert "--ranks names" not in shown.stderr
     report = command("report", "logs", "--html", "page.html")
-    assert (report.returncode, report.stdout.splitlines()[0]) == (0, "the job succeeded")
+    assert report.returncode == 0
+    assert report.stdout.splitlines()[0] == "the job succeeded"
     assert "30 ranks" in report.stdout
 
 
@@ -46,7 +48,9 @@ def test_a_failure_that_was_forgotten_still_counts():
             if rank.wait(PATIENCE):
                 rank.forget()
     result = open_logs("logs").result()
-    assert (result.returncode, len(result), result["web"].stdout.tail) == (1, 1, b"fine")
+    assert result.returncode == 1
+    assert len(result) == 1
+    assert result["web"].stdout.tail == b"fine"
     assert json.loads(Path("logs/result.json").read_text())["returncode"] == 1
     report = command("report", "logs")
     assert report.returncode == 1
@@ -61,9 +65,11 @@ def test_ranks_that_share_a_log_share_its_limit():
     assert sum(path.stat().st_size for path in Path("logs").glob("rank-0*")) <= 20_000
     lines = list(open_logs("logs").lines())
     assert all(int(line.text) == int(line.label) for line in lines)
-    assert (lines[0].label, [line.label for line in lines[-15:]]) == ("0", ["59"] * 15)
+    assert lines[0].label == "0"
+    assert [line.label for line in lines[-15:]] == ["59"] * 15
     shown = command("logs", "logs")
-    assert (shown.returncode, len(shown.stdout.splitlines())) == (0, len(lines))
+    assert shown.returncode == 0
+    assert len(shown.stdout.splitlines()) == len(lines)
     assert "were trimmed here" in shown.stderr
 
 

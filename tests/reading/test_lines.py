@@ -107,13 +107,15 @@ def test_the_command_shows_lines_on_stdout_and_events_between_them_on_stderr(is_
     if is_all_in_one_tick:
         put_all_in_one_tick()
     apart = command("logs", "logs")
-    assert (apart.returncode, apart.stdout) == (0, "[0] try\n[0] failing\n[0] try\n")
+    assert apart.returncode == 0
+    assert apart.stdout == "[0] try\n[0] failing\n[0] try\n"
     together = command("logs", "logs", stderr=subprocess.STDOUT).stdout
     assert re.findall(r"(?<=\n\[0)\] \w+|attempt \d began|ended: exit code \d|restart 1", together) == [
         *("attempt 0 began", "] try", "] failing", "ended: exit code 3", "restart 1"),
         *("attempt 1 began", "] try", "ended: exit code 0"),
     ]
-    assert (texts(attempt=0), texts(attempt=1)) == (["try", "failing"], ["try"])
+    assert texts(attempt=0) == ["try", "failing"]
+    assert texts(attempt=1) == ["try"]
     assert "its last is attempt 1" in command("logs", "logs", "--attempt", 2).stderr
 
     def told(*flags):
@@ -161,7 +163,9 @@ def test_the_command_takes_the_output_flags_of_run():
 def test_nodes_are_merged_by_time():
     make_up([(1, 0, b"a\n"), (3, 1, b"c\n"), (5, 0, b"e\n")], node=0, nodes=2)
     make_up([(2, 2, b"b\n"), (4, 2, b"d\n")], node=1, nodes=2)
-    assert (texts(), texts(tail=3), texts(ranks=2)) == (list("abcde"), list("cde"), list("bd"))
+    assert texts() == list("abcde")
+    assert texts(tail=3) == list("cde")
+    assert texts(ranks=2) == list("bd")
 
 
 def test_since_and_until_take_the_times_that_people_type():
@@ -202,7 +206,9 @@ def test_tail_since_and_the_result_do_not_read_a_long_folder_whole():
     make_up([(n / 100, 0, numbered(10)) for n in range(20_000)])
     texts(tail=1), open_logs("logs").result()  # for the imports
     before = bytes_read()
-    assert (len(texts(tail=20)), len(texts(since=START + 199.9)), len(open_logs("logs").result())) == (20, 100, 1)
+    assert len(texts(tail=20)) == 20
+    assert len(texts(since=START + 199.9)) == 100
+    assert len(open_logs("logs").result()) == 1
     assert bytes_read() - before < 200_000  # the index alone has 320,000
 
 
@@ -210,7 +216,8 @@ def test_tail_since_and_the_result_do_not_read_a_long_folder_whole():
 def test_many_more_logs_than_open_files_can_be_read():
     make_up([(turn, rank, b"line\n") for turn in range(2) for rank in range(300)])
     done = subprocess.run(["sh", "-c", 'ulimit -n 40; "$@"', "sh", *RANKPUMP, "logs", "logs"], capture_output=True)
-    assert (done.returncode, done.stdout) == (0, b"".join(b"[%d] line\n" % rank for rank in range(300)) * 2)
+    assert done.returncode == 0
+    assert done.stdout == b"".join(b"[%d] line\n" % rank for rank in range(300)) * 2
 
 
 @both_engines
@@ -219,7 +226,8 @@ def test_a_rerun_is_appended_and_told_apart():
         write(word)
     first, _ = runs_in()
     assert Path("logs/rank-0.stdout.log").read_bytes() == b"first\nsecond\n"
-    assert (texts(), texts(run=first)) == (["second"], ["first"])
+    assert texts() == ["second"]
+    assert texts(run=first) == ["first"]
     assert first in command("logs", "logs", "--run", "nonsense").stderr
 
 
@@ -228,7 +236,8 @@ def test_an_earlier_run_is_not_shown_with_the_bytes_of_a_later_one(caplog):
     (first,) = runs_in()
     os.unlink("logs/rank-0.stdout.log")
     write(b"second\n")
-    assert (texts(run=first), "6 bytes of this run are not there" in caplog.text) == ([], True)
+    assert texts(run=first) == []
+    assert "6 bytes of this run are not there" in caplog.text
 
 
 @both_engines
@@ -244,7 +253,10 @@ def test_a_folder_that_is_deleted_in_mid_run_tells_the_rest(limit):
         eventually(lambda: list(Path().glob("logs/.rankpump/*/events.jsonl")) and job._parts.snapshot().lost)
         Path("go").touch()
     result = open_logs("logs").result()
-    assert (texts(), result.returncode, result.complete, list(result.lost.values())) == (["after"], 0, False, [7])
+    assert texts() == ["after"]
+    assert result.returncode == 0
+    assert result.complete is False
+    assert list(result.lost.values()) == [7]
 
 
 @both_engines
@@ -266,7 +278,9 @@ def test_following_goes_through_a_restart_and_trims_and_ends_with_the_job():
             job.wait()
             job.close()
             rest, events = follower.communicate()
-    assert (follower.returncode, rest, "restart 1 of 1" in events) == (0, "", True)
+    assert follower.returncode == 0
+    assert rest == ""
+    assert "restart 1 of 1" in events
     assert json.loads(Path("logs/result.json").read_text())["ranks"][0]["stdout"]["trimmed"] > 50_000
 
 
@@ -284,7 +298,8 @@ def test_a_follower_that_falls_behind_the_trimming_gets_lines_in_order_and_none_
                 numbers.append(int(line.data))
             else:  # it had read the start of a line whose rest was then trimmed
                 assert line.data.isdigit() and len(line.data) < 100
-    assert (numbers == sorted(set(numbers)), list(lines)) == (True, [])
+    assert numbers == sorted(set(numbers))
+    assert list(lines) == []
 
 
 def test_a_follower_gets_bytes_that_come_after_their_entries():
@@ -328,7 +343,8 @@ def test_after_a_kill_at_any_instant_at_most_the_last_second_is_missing(seed):
     with pytest.raises(RankError, match="died before"):
         open_logs("logs").result().check()
     done = command("report", "logs")
-    assert (done.returncode, "died before it could record an end" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "died before it could record an end" in done.stdout
     assert "died" in command("logs", "logs", "--follow", "--tail", 1).stderr
 
 
@@ -342,7 +358,8 @@ def test_reading_never_writes_to_the_folder():
     before = state()
     for words in (["logs", "--follow"], ["logs", "--tail", 3], ["report", "--json", "--html", "page"]):
         command(words[0], "logs", *words[1:], stdout=subprocess.DEVNULL)
-    assert (state(), events_of()[-1]["event"]) == (before, "end")
+    assert state() == before
+    assert events_of()[-1]["event"] == "end"
 
 
 @both_engines
@@ -352,7 +369,8 @@ def test_a_reader_that_leaves_ends_the_command_quietly():
     with started([*RANKPUMP, "logs", "logs"]) as process:
         process.stdout.readline()
         process.stdout.close()
-        assert (process.wait(), b"Traceback" in process.stderr.read()) == (141, False)
+        assert process.wait() == 141
+        assert (b"Traceback" in process.stderr.read()) is False
 
 
 @both_engines

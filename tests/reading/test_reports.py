@@ -37,10 +37,14 @@ FAILING = py("""
 def test_the_report_is_the_launchers_own():
     live = run(FAILING, 3, sinks=[LogDir("logs")], cwd=".")
     done, read = command("report", os.path.abspath("logs")), open_logs(os.path.abspath("logs")).result()
-    assert (done.returncode, done.stdout.startswith("the job failed\n")) == (1, True)
+    assert done.returncode == 1
+    assert done.stdout.startswith("the job failed\n") is True
     assert done.stdout.endswith(f"\n\n{live.report()}\n")
-    assert (read.report(), read.culprit.rank, read[1].error) == (live.report(), 1, live[1].error)
-    assert (read[1].stdout.tail, pickle.loads(pickle.dumps(read)).report()) == (b"step\n", live.report())
+    assert read.report() == live.report()
+    assert read.culprit.rank == 1
+    assert read[1].error == live[1].error
+    assert read[1].stdout.tail == b"step\n"
+    assert pickle.loads(pickle.dumps(read)).report() == live.report()
 
 
 @linux_only
@@ -48,13 +52,15 @@ def test_a_hangs_stacks_are_in_the_report():
     program = py("def all_reduce(): time.sleep(99)\nout('up\\n'); all_reduce() if RANK else time.sleep(99)")
     live = run(program, 2, sinks=[LogDir("logs")], hang_timeout=2)
     read = open_logs(os.path.abspath("logs")).result()
-    assert (read.report(), read.culprit.stack) == (live.report(), live[0].stack)
+    assert read.report() == live.report()
+    assert read.culprit.stack == live[0].stack
 
 
 def test_a_job_that_succeeded_after_restarts_says_so_with_each_attempts_outcome():
     command("run", "--log-dir", "logs", "--max-restarts", 1, *py("os.path.exists('again') or touch('again') or 1 / 0"))
     done = command("report", "logs")
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "the job succeeded, in attempt 1")
+    assert done.returncode == 0
+    assert done.stdout.splitlines()[0] == "the job succeeded, in attempt 1"
     assert re.search(r"attempt 0 \(.*\): rank 0 caused .*ZeroDivisionError.*\nattempt 1 \(.*\): succeeded", done.stdout)
     printed = json.loads(command("report", "logs", "--json").stdout)
     on_disk = json.loads(Path("logs/result.json").read_text())
@@ -78,7 +84,9 @@ def test_a_job_that_succeeded_after_restarts_says_so_with_each_attempts_outcome(
 def test_a_job_in_which_no_rank_failed_is_not_called_a_success(args, words):
     command("run", "--log-dir", "logs", *args)
     done = command("report", "logs")
-    assert (done.returncode, words in done.stdout.partition("\n\n")[2], "succeeded" in done.stdout) == (1, True, False)
+    assert done.returncode == 1
+    assert words in done.stdout.partition("\n\n")[2]
+    assert ("succeeded" in done.stdout) is False
 
 
 def test_a_launcher_that_an_exception_ended_has_not_succeeded():
@@ -86,7 +94,8 @@ def test_a_launcher_that_an_exception_ended_has_not_succeeded():
         pump.spawn(py("pass")).wait()
         raise KeyError
     done = command("report", "logs")
-    assert (done.returncode, "the launcher was ended by KeyError" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "the launcher was ended by KeyError" in done.stdout
 
 
 def test_a_launcher_renews_its_sign_of_life_and_removes_it_at_its_end(clock):
@@ -104,20 +113,24 @@ def test_a_newer_result_whose_record_was_not_copied_wins_over_an_older_success()
     run(py("numbered(500); os._exit(3)"), sinks=[LogDir("logs", max_bytes=9000)])
     for path in Path("logs").glob("r*"):
         shutil.copyfile(path, Path("backup", path.name))
-    assert (open_logs("backup").result().returncode, texts("backup")) == (3, texts())
+    assert open_logs("backup").result().returncode == 3
+    assert texts("backup") == texts()
 
 
 def test_a_part_that_somebody_deleted_is_not_called_trimmed():
     write(numbered(500), max_bytes=9000)
     os.unlink(sorted(Path("logs").glob("rank-0.stdout.log.*"))[1])
     done = command("logs", "logs")
-    assert (done.returncode, done.stderr.count("trimmed here"), done.stderr.count("missing here")) == (1, 1, 1)
+    assert done.returncode == 1
+    assert done.stderr.count("trimmed here") == 1
+    assert done.stderr.count("missing here") == 1
 
 
 def test_ranks_whose_exits_are_unknown_are_not_called_a_success():
     write(b"from a pipe\n")
     done = command("report", "logs")
-    assert (done.returncode, done.stdout.splitlines()[0]) == (1, "the job is not known to have succeeded")
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[0] == "the job is not known to have succeeded"
 
 
 def test_a_launcher_on_another_host_is_judged_by_its_signs_of_life():
@@ -147,11 +160,9 @@ def test_the_page_needs_no_network_or_script_and_markup_stays_text():
     command("run", "-n", 3, "--log-dir", "logs", *FAILING, "<img src=x>")
     assert command("report", "logs", "--html", "page.html").returncode == 1
     found = Page(Path("page.html").read_text("utf-8"))
-    assert ({"script", "img", "link"} & found.tags, {"src", "href"} & found.attributes, "svg" in found.tags) == (
-        set(),
-        set(),
-        True,
-    )
+    assert {"script", "img", "link"} & found.tags == set()
+    assert {"src", "href"} & found.attributes == set()
+    assert "svg" in found.tags
     assert "KeyError: '</pre><script>alert(1)</script>'" in found.text
     assert all(words in found.text for words in ("rank 0: victim", "rank 1: failed", "rank 2: stopped"))
     assert "cannot write the page" in command("report", "logs", "--html", "no/such/folder").stderr
@@ -162,11 +173,9 @@ def test_the_picture_of_1000_ranks_has_few_rows_and_shows_a_silence():
         [(seconds / 2, rank, b".") for seconds in (0, 1, 200) for rank in range(1000) if rank != 700 or not seconds]
     )
     drawn = page(Summary(open_run("logs", None, print)))
-    assert (drawn.count('class="label"'), drawn.count('<rect class="some"'), drawn.count('<rect class="output"')) == (
-        32,
-        1,
-        63,
-    )
+    assert drawn.count('class="label"') == 32
+    assert drawn.count('<rect class="some"') == 1
+    assert drawn.count('<rect class="output"') == 63
 
 
 # What releases have stored:
@@ -190,8 +199,10 @@ def test_a_folder_of_version_0_1_0_opens_whole(name):
 def test_the_results_of_version_0_1_0_are_read():
     shutil.copytree(STORED / "0.1.0", "old", copy_function=shutil.copyfile)
     finished, restarted, nodes = (open_logs(f"old/{name}").result() for name in ("finished", "restarted", "two-nodes"))
-    assert (finished.returncode, [rank.host for rank in nodes]) == (0, ["n1", "n1", "n2", "n2"])
-    assert (restarted.returncode, restarted.culprit.error.splitlines()[-1]) == (1, "MemoryError: no room for the batch")
+    assert finished.returncode == 0
+    assert [rank.host for rank in nodes] == ["n1", "n1", "n2", "n2"]
+    assert restarted.returncode == 1
+    assert restarted.culprit.error.splitlines()[-1] == "MemoryError: no room for the batch"
     assert [command("report", f"old/{name}").returncode for name in ("finished", "restarted")] == [0, 1]
     os.unlink("old/two-nodes/result.node-1.json")
     assert command("report", "old/two-nodes").returncode == 1
@@ -208,15 +219,19 @@ def test_an_old_folder_can_still_be_read_after_a_new_run_in_it():
     shutil.copytree(STORED / "0.1.0" / "finished", "logs", copy_function=shutil.copyfile)
     before = texts()
     write(b"new\n")
-    assert (texts(), texts(run="unrecorded")) == (["new"], before)
+    assert texts() == ["new"]
+    assert texts(run="unrecorded") == before
 
 
 def test_a_stored_folder_with_a_record_and_a_limit_opens_whole():
     logs = open_logs(STORED / "recorded")
-    assert (logs.result().returncode, logs.result().culprit.error.splitlines()[-1]) == (1, "KeyError: 'weights'")
+    assert logs.result().returncode == 1
+    assert logs.result().culprit.error.splitlines()[-1] == "KeyError: 'weights'"
     for attempt in range(2):
         shown = texts(STORED / "recorded", ranks=1, streams="stdout", attempt=attempt)
-        assert (shown[0], shown[-1], 100 < len(shown) < 1000) == ("step 0", "step 999", True)
+        assert shown[0] == "step 0"
+        assert shown[-1] == "step 999"
+        assert 100 < len(shown) < 1000
 
 
 # Damage:
@@ -229,7 +244,9 @@ def test_a_stored_folder_with_a_record_and_a_limit_opens_whole():
 def test_what_is_no_log_folder_is_named(action, path, words):
     Path("file").touch()
     done = command(action, path)
-    assert (done.returncode, words in done.stderr, done.stdout) == (2, True, "")
+    assert done.returncode == 2
+    assert words in done.stderr
+    assert done.stdout == ""
 
 
 @pytest.fixture
@@ -242,7 +259,9 @@ def lines():
 def test_a_newer_format_is_named_and_what_can_be_read_is_shown(lines):
     record_of().write_bytes(b"".join(lines).replace(b'"format": 2', b'"format": 3'))
     shown, report = command("logs", "logs"), command("report", "logs")
-    assert (shown.returncode, shown.stdout, report.returncode) == (1, "[0] one\n[0] two\n", 1)
+    assert shown.returncode == 1
+    assert shown.stdout == "[0] one\n[0] two\n"
+    assert report.returncode == 1
     assert "events.jsonl: it is of format 3" in shown.stderr
 
 
@@ -250,7 +269,9 @@ def test_events_and_fields_that_a_later_release_adds_are_ignored(lines, caplog):
     record_of().write_bytes(
         b"".join([lines[0].replace(b"{", b'{"more": 1, '), b'{"time": 2e9, "event": "new"}\n', *lines[1:]])
     )
-    assert (texts(), open_logs("logs").result().returncode, caplog.text) == (["one", "two"], 0, "")
+    assert texts() == ["one", "two"]
+    assert open_logs("logs").result().returncode == 0
+    assert caplog.text == ""
 
 
 def test_words_that_a_later_release_adds_keep_no_exit_from_being_read(caplog):
@@ -258,14 +279,18 @@ def test_words_that_a_later_release_adds_keep_no_exit_from_being_read(caplog):
     record_of().write_text(
         record_of().read_text().replace('"killer": null', '"killer": "new"').replace('"eof"', '"new"')
     )
-    assert ("KeyError: 'weights'" in open_logs("logs").result().report(), caplog.text) == (True, "")
+    assert "KeyError: 'weights'" in open_logs("logs").result().report()
+    assert caplog.text == ""
 
 
 def test_a_damaged_line_is_named_and_a_last_one_that_was_cut_short_is_not(lines, caplog):
     record_of().write_bytes(b"".join(lines)[:-5])
-    assert (texts(), open_logs("logs").result().returncode, caplog.text) == (["one", "two"], None, "")
+    assert texts() == ["one", "two"]
+    assert open_logs("logs").result().returncode is None
+    assert caplog.text == ""
     record_of().write_bytes(b"".join([lines[0], b"\0\0garbage\n", *lines[2:]]))
-    assert (texts(), "events.jsonl: line 2 is damaged: it is not JSON" in caplog.text) == (["one", "two"], True)
+    assert texts() == ["one", "two"]
+    assert "events.jsonl: line 2 is damaged: it is not JSON" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -285,7 +310,8 @@ def test_a_name_in_a_record_never_leads_outside_the_folder(lines, where, caplog)
     os.symlink("..", "logs/folder")
     name = json.dumps(where.replace("{absolute}", os.path.abspath("secret"))).encode()
     record_of().write_bytes(b"".join(lines).replace(b'"rank-0.stdout.log"', name))
-    assert (texts(), open_logs("logs").result()[0].stdout.tail) == ([], b"")
+    assert texts() == []
+    assert open_logs("logs").result()[0].stdout.tail == b""
     assert re.search("it leads outside the folder|no file can have that name", caplog.text)
 
 
@@ -293,7 +319,8 @@ def test_a_name_in_a_record_never_leads_outside_the_folder(lines, where, caplog)
 def test_a_fifo_in_place_of_a_log_is_not_waited_for(lines, caplog):
     os.unlink("logs/rank-0.stdout.log")
     os.mkfifo("logs/rank-0.stdout.log")
-    assert (texts(), "it is no regular file" in caplog.text) == ([], True)
+    assert texts() == []
+    assert "it is no regular file" in caplog.text
 
 
 def test_any_value_anywhere_in_a_record_gives_harmless_text_and_no_exception():
@@ -315,4 +342,6 @@ def test_any_value_anywhere_in_a_record_gives_harmless_text_and_no_exception():
         record_of().write_text("".join(f"{json.dumps(event)}\n" for event in events))
         summary = Summary(open_run("logs", None, len))
         shown = summary.text() + page(summary) + str(len(texts(tail=3)))
-        assert ("\x1b" in shown, "<b>" in page(summary), shown.encode() > b"") == (False, False, True)
+        assert ("\x1b" in shown) is False
+        assert ("<b>" in page(summary)) is False
+        assert shown.encode() > b""

@@ -65,7 +65,8 @@ def test_run_in_the_path_gives_each_run_a_folder_that_sorts_by_time():
     for word in (b"first\n", b"second\n"):
         write(word, path="logs/job-{run}/out")
     first, second = sorted(Path("logs").glob("job-*"))
-    assert (texts(first / "out"), texts(second / "out")) == (["first"], ["second"])
+    assert texts(first / "out") == ["first"]
+    assert texts(second / "out") == ["second"]
     assert second.name == f"job-{stored(second / 'out/result.json')['run']}"
     assert texts() == texts("logs/job-{run}/out") == ["second"]
     if os.name == "posix":
@@ -77,7 +78,8 @@ def test_a_folder_of_runs_opens_as_its_last_and_a_file_named_latest_is_left_alon
     Path("logs/latest").write_text("mine")
     for word in (b"first\n", b"second\n"):
         write(word, path="logs/{run}")
-    assert (texts(), texts(run=min(Path("logs").glob("2*")).name)) == (["second"], ["first"])
+    assert texts() == ["second"]
+    assert texts(run=min(Path("logs").glob("2*")).name) == ["first"]
     assert Path("logs/latest").read_text() == "mine"
 
 
@@ -92,7 +94,8 @@ def test_the_nodes_of_a_slurm_step_agree_on_each_runs_id(monkeypatch, path):
         command("run", "--log-dir", path, *py(f"out('{word}')"), start_new_session=True)
         if (node, word) == (1, "second"):
             done = command("report", "logs")
-            assert (done.returncode, "there is no record from node 0" in done.stdout) == (1, True)
+            assert done.returncode == 1
+            assert "there is no record from node 0" in done.stdout
     assert [(line.rank, line.text) for line in open_logs("logs").lines()] == [(1, "second"), (0, "second")]
     assert command("report", "logs").returncode == 0
 
@@ -106,11 +109,15 @@ def test_a_limit_keeps_the_start_and_the_newest_and_counts_the_rest(size):
     """)
     done = command("run", "--log-dir", "logs", "--log-limit", "4M", "--contains", "nothing", *program)
     result, pieces = stored(), kept()
-    assert (done.returncode, result["complete"], result["lost"]) == (0, True, {})
+    assert done.returncode == 0
+    assert result["complete"] is True
+    assert result["lost"] == {}
     assert 2_000_000 < sum(path.stat().st_size for path in Path("logs").rglob("*")) <= 4_000_000
     receipt = result["ranks"][0]["stdout"]
     assert sum(map(len, pieces)) + receipt["trimmed"] == receipt["bytes_read"] == size + 105
-    assert (pieces[0][:5], pieces[-1][-5:], {len(piece) % 100 for piece in pieces[:-1]}) == (b"first", b"last\n", {0})
+    assert pieces[0][:5] == b"first"
+    assert pieces[-1][-5:] == b"last\n"
+    assert {len(piece) % 100 for piece in pieces[:-1]} == {0}
     shown = command("logs", "logs", "--prefix", "")
     assert shown.stdout == b"".join(pieces).decode()
     assert f"{receipt['trimmed']:,} bytes of rank 0's stdout were trimmed here" in shown.stderr
@@ -127,7 +134,8 @@ def test_a_limit_holds_for_any_reads_with_their_index(seed):
     pieces, whole = kept(), b"".join(chunks)
     assert sum(map(len, pieces)) + index_of().stat().st_size <= limit
     assert sum(map(len, pieces)) + stored()["ranks"][0]["stdout"]["trimmed"] == len(whole)
-    assert (whole.startswith(pieces[0]), whole.endswith(b"".join(pieces[1:]))) == (True, True)
+    assert whole.startswith(pieces[0]) is True
+    assert whole.endswith(b"".join(pieces[1:])) is True
     assert open_logs("logs").result()[0].stdout.tail == b"".join(pieces[1:])
     assert "".join(texts()).encode() == re.sub(rb"[\r\n]", b"", b"".join(pieces))
 
@@ -136,12 +144,14 @@ def test_a_rerun_with_a_limit_leaves_the_earlier_run_readable():
     write(numbered(300), max_bytes=5000)
     (first,), before = runs_in(), texts()
     write(b"again\n" * 3000, max_bytes=5000)
-    assert (texts(run=first), set(texts())) == (before, {"again"})
+    assert texts(run=first) == before
+    assert set(texts()) == {"again"}
 
 
 def test_a_limit_that_is_not_reached_changes_no_file():
     write(b"a\n", b"b", max_bytes="1M")
-    assert (kept(), "trimmed" in stored()["ranks"][0]["stdout"]) == ([b"a\nb"], False)
+    assert kept() == [b"a\nb"]
+    assert ("trimmed" in stored()["ranks"][0]["stdout"]) is False
 
 
 def test_a_limit_is_a_size_as_people_write_it():

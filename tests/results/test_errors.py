@@ -120,7 +120,9 @@ def test_past_40_frames_the_middle_goes_from_the_report_and_no_line_is_cut():
     failed = result(rank(text := traceback(frames + (message := "ValueError: " + "x" * 3000))))
     assert failed[0].error == text.rstrip()
     report = failed.report()
-    assert (report.count('File "'), "... 62 more frames ..." in report, message in report) == (40, True, True)
+    assert report.count('File "') == 40
+    assert "... 62 more frames ..." in report
+    assert message in report
     assert all(words in report for words in ("in <module>", "in level99"))
 
 

@@ -86,7 +86,8 @@ def test_a_cause_is_not_taken_for_a_victim(kind):
     guilty, words = CAUSES[kind]
     report = result(VICTIM, VICTIM, guilty).report()
     assert report.startswith("rank 2 caused the failure")
-    assert (words in report, report.splitlines()[-1]) == (True, "ranks 0-1 then lost their connection to it")
+    assert words in report
+    assert report.splitlines()[-1] == "ranks 0-1 then lost their connection to it"
 
 
 def test_the_report_leads_with_the_culprit_and_the_code_is_the_culprits():
@@ -97,7 +98,8 @@ def test_the_report_leads_with_the_culprit_and_the_code_is_the_culprits():
         "ranks 0-1,3 then lost their connection to it",
     ]
     failed = result(rank(traceback(PEER_CLOSED), 3), GUILTY)
-    assert (failed.returncode, failed.culprit.rank) == (1, 1)
+    assert failed.returncode == 1
+    assert failed.culprit.rank == 1
 
 
 def test_nccls_own_number_for_a_rank_is_not_taken_for_the_global_one():
@@ -137,7 +139,8 @@ def test_a_hang_with_no_stacks_shows_the_last_lines_with_the_odd_one_first():
 
 def test_a_traceback_is_no_cause_if_the_stack_shows_that_the_script_went_on():
     failed = result(VICTIM, stopped(traceback(SHAPES), stack=at("step")), stopped())
-    assert (failed.culprit, failed[1].error) == (None, None)
+    assert failed.culprit is None
+    assert failed[1].error is None
 
 
 def test_the_only_rank_that_never_failed_is_the_likely_cause():
@@ -178,7 +181,8 @@ def test_a_signal_that_several_ranks_got_from_outside_is_no_ranks_fault():
 
 def test_a_launcher_that_sees_one_node_says_that_the_cause_may_be_on_another():
     failed = result(VICTIM, stopped(), has_other_nodes=True)
-    assert (failed.culprit, "the cause may be on another" in failed.report()) == (None, True)
+    assert failed.culprit is None
+    assert "the cause may be on another" in failed.report()
     assert "another" not in result(VICTIM, GUILTY, has_other_nodes=True).report()
 
 
@@ -223,4 +227,5 @@ def test_1000_ranks_that_all_differ_fit_two_screens():
 def test_a_diagnosis_survives_a_pickle():
     failed = result(WAITER, stopped(stack=at("load")))
     report, stored = failed.report(), pickle.dumps(failed)
-    assert (pickle.loads(stored).report(), pickle.loads(stored).culprit.stack) == (report, failed[1].stack)
+    assert pickle.loads(stored).report() == report
+    assert pickle.loads(stored).culprit.stack == failed[1].stack

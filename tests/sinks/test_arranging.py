@@ -49,11 +49,9 @@ def test_only_identical_lines_fold_and_logs_stay_exact(clock):
     at_once(Console(stdout=(shown := io.StringIO()), fold=True), outputs, LogDir("logs"))
     lines = shown.getvalue().splitlines()
     assert sorted(lines[:5]) == [f"[{rank}] I am {rank}" for rank in range(5)]
-    assert (lines[5], set(lines[6:8]), lines[8:]) == (
-        "[0-4] loaded",
-        {"[0-1,3-4] loss 0.5", "[2] loss 9e30"},
-        ["[0-4] done"],
-    )
+    assert lines[5] == "[0-4] loaded"
+    assert set(lines[6:8]) == {"[0-1,3-4] loss 0.5", "[2] loss 9e30"}
+    assert lines[8:] == ["[0-4] done"]
     assert Path("logs/rank-2.stdout.log").read_text() == outputs[2]
 
 
@@ -95,7 +93,8 @@ def test_unfolding_gives_each_rank_its_lines_in_order(seed, new_folds):
     for ranks, text in (line[1:].split("] ") for line in shown):
         for rank in ranges.expand(ranks):
             unfolded[int(rank)].append(text)
-    assert (unfolded, fold.held()) == (said, 0)
+    assert unfolded == said
+    assert fold.held() == 0
     assert len(shown) < 300
 
 

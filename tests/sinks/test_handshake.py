@@ -87,11 +87,9 @@ def test_a_hidden_line_stays_only_in_exact_sinks():
     first, shown, raw = Handshake("", streams="stdout", hide=True), io.StringIO(), io.BytesIO()
     with Pump(first, Console(stdout=shown), Console(stdout=raw, raw=True), capture := Capture()) as pump:
         send_in_reads(pump, [b"/tmp/p", b"id\r\nrest\r\n", b"prompt"])
-    assert (first.get(0).text, shown.getvalue(), raw.getvalue()) == (
-        "/tmp/pid",
-        "[0] rest\n[0] prompt\n",
-        b"rest\r\nprompt",
-    )
+    assert first.get(0).text == "/tmp/pid"
+    assert shown.getvalue() == "[0] rest\n[0] prompt\n"
+    assert raw.getvalue() == b"rest\r\nprompt"
     assert capture.stdout(0) == b"/tmp/pid\r\nrest\r\nprompt"
 
 
@@ -119,7 +117,8 @@ def test_announce_syncs_a_file_and_nothing_else(monkeypatch):
         for monkeypatched in (file, pipe, io.StringIO()):
             monkeypatch.setattr(sys, "stdout", monkeypatched)
             rankpump.announce("here")
-        assert (synced, Path("out").read_text()) == ([file.fileno()], "here\n")
+        assert synced == [file.fileno()]
+        assert Path("out").read_text() == "here\n"
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,8 @@ def test_match_filters_a_run_and_its_logs():
     assert done.stdout == "[0] step 20\n[0] warm\n"
     assert command("logs", "logs", "--prefix", "", "--match", "[12]$", "--tail", 1).stdout == "step 1\n"
     wrong = command("run", "--match", "(", *rank)
-    assert (wrong.returncode, "'(' is no regular expression" in wrong.stderr) == (2, True)
+    assert wrong.returncode == 2
+    assert "'(' is no regular expression" in wrong.stderr
     with pytest.raises(TypeError, match="pattern for text"):
         Lines(contains=re.compile(b"x"))
 

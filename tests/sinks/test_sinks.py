@@ -74,7 +74,10 @@ def test_a_raw_callback_gets_chunks():
 def test_a_capture_with_a_limit_keeps_the_last_bytes():
     small, none, errors = Capture(5), Capture(0), Capture(streams="stderr", ranks=0)
     run(py("numbered(9999, 5); err('e')"), 2, sinks=[small, none, errors])
-    assert (small.stdout(1), none.stdout(1), errors.stdout(0), errors.stderr(0)) == (b"9998\n", b"", b"", b"e")
+    assert small.stdout(1) == b"9998\n"
+    assert none.stdout(1) == b""
+    assert errors.stdout(0) == b""
+    assert errors.stderr(0) == b"e"
     with pytest.raises(KeyError, match="no rank 1"):
         errors.stderr(1)
 

@@ -68,7 +68,9 @@ def test_a_log_that_goes_is_made_again_and_its_loss_counted(remove, lost, caplog
         Path("go").touch()
         result = pump.wait()
     assert Path("logs/rank-0.stdout.log").read_text() == "after\n"
-    assert (result.lost, result.complete, stored()["complete"]) == ({logs: lost} if lost else {}, not lost, not lost)
+    assert result.lost == ({logs: lost} if lost else {})
+    assert result.complete == (not lost)
+    assert stored()["complete"] == (not lost)
 
 
 def while_no_check_runs(pump, work):
@@ -109,7 +111,8 @@ def test_a_json_log_is_made_again_too(encoding, caplog):
         os.unlink("log")
         eventually(lambda: "goes on in a new file" in caplog.text)
         Path("go").touch()
-        assert (pump.wait().lost, stored("log")["text"]) == ({log: size}, "after")
+        assert pump.wait().lost == {log: size}
+        assert stored("log")["text"] == "after"
 
 
 @can_remove_open_files
@@ -117,7 +120,8 @@ def test_the_command_says_that_its_logs_were_deleted():
     done = command(
         "run", "--log-dir", "logs", "sh", "-c", "echo hi; until [ -s logs/*out.log ]; do :; done; rm -r logs"
     )
-    assert ("3 bytes count as lost" in done.stderr, "LogDir('logs') lost 3 bytes" in done.stderr) == (True, True)
+    assert "3 bytes count as lost" in done.stderr
+    assert "LogDir('logs') lost 3 bytes" in done.stderr
 
 
 def test_a_killed_run_leaves_no_verdict_of_an_earlier_one():
@@ -127,11 +131,10 @@ def test_a_killed_run_leaves_no_verdict_of_an_earlier_one():
     with started([*RANKPUMP, "run", "--log-dir", "logs", *py("touch('up'); await_file('go')")]):
         await_files("up")
     Path("go").touch()
-    assert (stored()["returncode"], stored()["complete"]) == (None, False)
-    assert (os.path.exists("logs/attempt-1/result.json"), stored("logs/attempt-1/result.json.old")["returncode"]) == (
-        False,
-        0,
-    )
+    assert stored()["returncode"] is None
+    assert stored()["complete"] is False
+    assert os.path.exists("logs/attempt-1/result.json") is False
+    assert stored("logs/attempt-1/result.json.old")["returncode"] == 0
 
 
 def test_a_verdict_is_withdrawn_when_another_rank_is_added():
@@ -141,7 +144,8 @@ def test_a_verdict_is_withdrawn_when_another_rank_is_added():
 
     with Pump(LogDir("logs")) as pump:
         pump.spawn(py("pass"))
-        assert (pump.wait().returncode, stored()["returncode"]) == (0, 0)
+        assert pump.wait().returncode == 0
+        assert stored()["returncode"] == 0
         pump.spawn(py("await_file('go')"))
         eventually(is_withdrawn)
         Path("go").touch()
@@ -198,7 +202,8 @@ def test_a_function_that_a_call_would_not_run_is_refused(function):
         pump.add(process, terminate=function)
     with pytest.raises(SinkError) as raised:
         run(py("out('a\\n')"), sinks=[Callback(lambda line: function(line))])
-    assert (type(raised.value.__cause__), list(raised.value.result.lost.values())) == (TypeError, [2])
+    assert type(raised.value.__cause__) == TypeError
+    assert list(raised.value.result.lost.values()) == [2]
 
 
 def test_a_console_refuses_an_async_file():
@@ -221,10 +226,8 @@ def test_a_json_log_can_go_to_a_socket(path):
 
 def test_a_choice_of_ranks_that_do_not_exist_gets_a_warning(caplog):
     done = command("run", "-n", 2, "--ranks", "1,7", *py("out('hi')"))
-    assert (done.stdout, done.stderr) == (
-        "[1] hi\n",
-        "rankpump: --ranks names rank 7, but the job has only ranks 0-1\n",
-    )
+    assert done.stdout == "[1] hi\n"
+    assert done.stderr == "rankpump: --ranks names rank 7, but the job has only ranks 0-1\n"
     assert (
         "--ranks names rank 1, but the number of files is 1"
         in command("follow", "--once", "--ranks", 1, __file__).stderr
@@ -259,4 +262,5 @@ def test_a_run_that_was_stopped_says_so_though_its_ranks_gave_0():
         pump.spawn(py("import signal; signal.signal(15, lambda *_: os._exit(0)); touch('up'); hang()"))
         await_files("up")
         pump.stop()
-    assert (stored()["returncode"], stored()["stopped"]) == (0, True)
+    assert stored()["returncode"] == 0
+    assert stored()["stopped"] is True

@@ -122,7 +122,8 @@ def test_a_display_is_redrawn_in_place_where_no_line_can_be_erased(kind):
     display = Display(cannot_erase=True).feed(first, 0.25)
     for number in range(1, 10):
         display.feed(later.format(number), 0 if number < 3 else 0.25 if number < 6 else 60)
-        assert (display.finished, display.live()) == ([], [f"A {number}", f"B {number}"])
+        assert display.finished == []
+        assert display.live() == [f"A {number}", f"B {number}"]
     assert display.feed("\x1b[?25h\nafter\nwards\n", 2).finished[:2] == ["A 9", "B 9"]
     assert display.feed("plain\n").finished[-1] == "plain"
 
@@ -138,7 +139,8 @@ def test_lines_that_a_display_prints_above_itself_scroll():
     display = Display(cannot_erase=True).feed(FRAMES["rich"][0], 0.1)
     for number in range(100):
         display.feed(f"\r\x1b[2K\x1b[1A\x1b[2Klog {number}\nA\nB", 2)
-    assert (display.finished, display.live()) == ([f"log {number}" for number in range(100)], ["A", "B"])
+    assert display.finished == [f"log {number}" for number in range(100)]
+    assert display.live() == ["A", "B"]
 
 
 @pytest.mark.parametrize(

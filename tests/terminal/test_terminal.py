@@ -82,7 +82,9 @@ def test_nested_tqdm_bars_are_live_and_leave_their_final_state():
 def test_nested_tqdm_bars_are_thinned_out_in_a_file():
     step("go")
     lines = command("run", *script(NESTED)).stderr.splitlines()
-    assert (lines[0], lines[-1], len(lines) <= 5) == ("[0] epoch 0/3", "[0] epoch 3/3", True)
+    assert lines[0] == "[0] epoch 0/3"
+    assert lines[-1] == "[0] epoch 3/3"
+    assert len(lines) <= 5
 
 
 def test_live_rows_stay_within_the_screen():
@@ -136,7 +138,8 @@ def test_a_ranks_colour_carries_across_its_lines_and_tints_no_other():
 def test_colour_can_be_refused_or_forced(flags, env, colour):
     with running(py("out('a\\n')"), *flags, **env) as terminal:
         terminal.finish()
-        assert (terminal.lines(), terminal.colours(0)[0]) == (["[0] a"], colour)
+        assert terminal.lines() == ["[0] a"]
+        assert terminal.colours(0)[0] == colour
 
 
 def test_a_prompt_shows_before_the_answer_and_a_debugger_can_be_driven():
@@ -148,7 +151,8 @@ def test_a_prompt_shows_before_the_answer_and_a_debugger_can_be_driven():
         terminal.await_text("[0] (Pdb) p secret\n[0] 'yes'\n[0] (Pdb)")
         terminal.type("c\n")
         assert terminal.finish() == 0
-        assert (terminal.lines()[0], terminal.lines()[-2:]) == ("[0] go? yes", ["[0] (Pdb) c", "[0] bye"])
+        assert terminal.lines()[0] == "[0] go? yes"
+        assert terminal.lines()[-2:] == ["[0] (Pdb) c", "[0] bye"]
 
 
 def test_two_hidden_ranks_at_breakpoints_take_turns():
@@ -198,8 +202,10 @@ def test_ctrl_c_ends_a_flood_and_leaves_the_terminal_as_it_was():
             tail = (tail + terminal.read())[-2000:]
         terminal._stream.feed(tail)
         terminal.lines()
-        assert (terminal.process.returncode, is_alive(pid)) == (-signal.SIGINT, False)
-        assert (terminal.screen.cursor.hidden, terminal.screen.cursor.attrs.fg) == (False, "default")
+        assert terminal.process.returncode == -signal.SIGINT
+        assert is_alive(pid) is False
+        assert terminal.screen.cursor.hidden is False
+        assert terminal.screen.cursor.attrs.fg == "default"
         assert sys.platform == "darwin" or termios.tcgetattr(terminal.slave) == terminal.settings
 
 
@@ -239,7 +245,9 @@ def test_a_pty_gives_exact_separate_streams_and_then_eof(as_on_macos, monkeypatc
             py("numbered(5000); err(f'{os.isatty(1)} {os.isatty(2)} {min(os.get_terminal_size(2)) > 0}\\n')"), pty=True
         )
         assert pump.wait().complete
-    assert (capture.stdout(0), capture.stdout(1), capture.stderr(1)) == (b"hi", numbered(5000), b"True True True\n")
+    assert capture.stdout(0) == b"hi"
+    assert capture.stdout(1) == numbered(5000)
+    assert capture.stderr(1) == b"True True True\n"
 
 
 @pytest.mark.parametrize("launcher", ["command", "library"])
@@ -299,7 +307,8 @@ def test_a_typed_ctrl_c_ends_a_shells_loop_and_a_sent_one_gives_130():
     ) as terminal:
         terminal.expect("[0] up")
         terminal.type("\x03")
-        assert (terminal.finish(), "status" in "".join(terminal.lines())) == (-signal.SIGINT, False)
+        assert terminal.finish() == -signal.SIGINT
+        assert ("status" in "".join(terminal.lines())) is False
     with running(rank) as terminal:
         terminal.expect("[0] up")
         terminal.process.send_signal(signal.SIGINT)
@@ -328,7 +337,9 @@ def test_richs_display_keeps_its_rows(launcher):
             expected = [*(f"step {number}" for number in range(count)), *(f"{name} {count}" for name in "ABC")]
             eventually(lambda: of_rank(0) == of_rank(1) == expected, terminal.lines)  # noqa: B023
             step(f"go{count - 1}")
-        assert (terminal.finish(), of_rank(0), of_rank(1)) == (0, expected, expected)
+        assert terminal.finish() == 0
+        assert of_rank(0) == expected
+        assert of_rank(1) == expected
 
 
 @pytest.mark.parametrize("flags", [[], ["--prefix", "{time} "], ["--exclude", "hidden"]])
@@ -346,10 +357,8 @@ def test_the_command_takes_back_finished_lines_that_a_rank_redraws(flags):
         terminal.await_text("other")
         step("b")
         terminal.finish()
-        assert ([text[:5] for text in texts()], "".join(terminal.lines()).count("x")) == (
-            ["kept", "other", "A 1", "B 1"],
-            90,
-        )
+        assert [text[:5] for text in texts()] == ["kept", "other", "A 1", "B 1"]
+        assert "".join(terminal.lines()).count("x") == 90
 
 
 def test_a_library_never_erases_what_its_launcher_has_printed():
@@ -376,7 +385,8 @@ def test_a_terminals_backlog_does_not_hold_up_a_timeout():
         while terminal.process.poll() is None:  # at this pace the 20 MB would take minutes
             said += terminal.read()
             time.sleep(0.05)
-    assert (terminal.process.returncode, len(said) < 10_000_000) == (124, True)
+    assert terminal.process.returncode == 124
+    assert len(said) < 10_000_000
     stored = json.loads(Path("logs/result.json").read_text())
     assert (
         stored["lost"]["Console()"] >= sum(rank["stdout"]["bytes_read"] for rank in stored["ranks"]) - len(said) - 1e5
@@ -397,7 +407,8 @@ def test_a_pty_rank_has_a_terminal_of_its_own_and_its_descendants_outlast_it():
     words = "echo hi >/dev/tty; stty size </dev/tty; cat /dev/tty; (while kill -0 $$; do :; done 2>&-; echo late) &"
     with Pump(capture := Capture(), grace=None) as pump:
         pump.spawn(["sh", "-c", words], pty=True)
-    assert (capture.stderr(0), capture.stdout(0).split()[2:]) == (b"hi\n", [b"late"])
+    assert capture.stderr(0) == b"hi\n"
+    assert capture.stdout(0).split()[2:] == [b"late"]
 
 
 def test_getpass_still_reads_the_input_of_a_pty_rank():

@@ -11,6 +11,7 @@ import pytest
 import rankpump
 from rankpump import compat
 from rankpump._cli.arguments import parse
+from rankpump._job.job import DEFAULT_OPTIONS
 from rankpump._launch.options import JobOptions
 from support import ROOT
 
@@ -84,7 +85,11 @@ SOURCES = {
 
 
 def test_only_the_lowest_layers_ask_which_system_this_is():
-    asking = {name for name, text in SOURCES.items() if re.search(r"sys\.platform|os\.name\b|import platform", text)}
+    asking = {
+        name
+        for name, text in SOURCES.items()
+        if re.search(r"sys\.platform|os\.name\b|import platform|hasattr\((os|signal),", text)
+    }
     assert "_os/files.py" in asking
     assert {name for name in asking if not name.startswith(("_os/", "_engine/python/sys/"))} == set()
 
@@ -105,11 +110,10 @@ def test_run_and_job_have_the_same_keywords():
     assert keywords_of(rankpump.run) == keywords_of(rankpump.Job.__init__)
 
 
-def test_every_keyword_reaches_the_options_and_has_a_value_in_the_command():
-    keywords = keywords_of(rankpump.run)
-    given = {name: default for name, (default, _) in keywords.items()} | {"args": ["true"]}
-    assert vars(JobOptions(given)).keys() >= keywords.keys() - {"sinks"}
-    assert vars(parse(["run", "true"])).keys() >= keywords.keys() - {"args", "sinks"}
+def test_every_keyword_reaches_the_options_and_most_have_a_flag():
+    keywords = keywords_of(rankpump.run).keys() - {"args", "sinks"}
+    assert vars(JobOptions(DEFAULT_OPTIONS | {"args": ["true"]})).keys() >= keywords
+    assert keywords - vars(parse(["run", "true"])).keys() == {"cwd", "check", "handle_signals"}
 
 
 def test_the_reference_links_each_name_to_the_file_that_defines_it():

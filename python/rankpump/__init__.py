@@ -25,7 +25,7 @@ _HOMES = {
     "Rank": "_model.rank",
     "RankError": "_results",
     "RankResult": "_results",
-    "Receipt": "_model.evidence",
+    "Receipt": "_results",
     "Result": "_results",
     "Sink": "_model.sink",
     "SinkError": "_results",
@@ -47,13 +47,13 @@ if TYPE_CHECKING:
     from rankpump._model.errors import HandshakeError as HandshakeError
     from rankpump._model.errors import NotInitializedError as NotInitializedError
     from rankpump._model.errors import StateError as StateError
-    from rankpump._model.evidence import Receipt as Receipt
     from rankpump._model.rank import Rank as Rank
     from rankpump._model.sink import Sink as Sink
     from rankpump._os.announce import announce as announce
     from rankpump._pump.pump import Pump as Pump
     from rankpump._results import RankError as RankError
     from rankpump._results import RankResult as RankResult
+    from rankpump._results import Receipt as Receipt
     from rankpump._results import Result as Result
     from rankpump._results import SinkError as SinkError
     from rankpump._sinks.callback import Callback as Callback

@@ -3,24 +3,32 @@
 import functools
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from rankpump._diagnosis.diagnosis import Diagnosis, examine
 from rankpump._model.errors import Error
-from rankpump._model.evidence import Evidence, Receipt
-from rankpump._model.outcome import Outcome
+from rankpump._model.evidence import EndOfReading, Evidence, ReceiptData
+from rankpump._model.outcome import JobEvidence, Outcome
 from rankpump._model.rank import Rank, key_of
 from rankpump._model.sink import Sink
 from rankpump._util.ranges import name_ranks
 
 
 class _View:
-    """Shows some data through properties, so that it is read-only. `_shown` names those for `==` and `repr`."""
+    """Shows some data to users, read-only. `_shown` names the attributes for `==` and `repr`."""
 
     _shown: tuple[str, ...]
 
+    def _copy_fields(self, data: object) -> None:
+        vars(self).update((name, getattr(data, name)) for name in self._shown)
+
     def _values(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self._shown}
+
+    def __setattr__(self, name: str, value: object = None) -> None:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed")
+
+    __delattr__ = __setattr__
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self._values() == other._values()
@@ -29,63 +37,66 @@ class _View:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._values().items())})"
 
 
+class Receipt(_View):
+    """What was read from one stream."""
+
+    __module__ = "rankpump"
+    _shown = ReceiptData._fields
+    bytes_read: int
+    """How many bytes were read in all."""
+    tail: bytes
+    """The last 4 KiB."""
+    idle: float
+    """Seconds since the last byte, or since the rank was added."""
+    reason: EndOfReading | None
+    """Why reading ended, or None while it goes on.
+
+    - "eof": every writer closed the pipe, or a followed file was finished.
+    - "grace": a descendant still held the pipe open when the grace ran out.
+    - "closed": the pump was closed.
+    - "missing": a followed file never appeared.
+    - "gap": a followed file was finished, but had been truncated or replaced before all of it was known to be read.
+    - "error": a read failed, and a warning says why.
+    """
+
+    def __init__(self, data: ReceiptData) -> None:
+        self._copy_fields(data)
+
+
 class RankResult(_View):
     """One rank's part of a `Result`."""
 
     __module__ = "rankpump"
     _shown = ("rank", "label", "host", "returncode", "stopped", "killed", "stdout", "stderr")
+    rank: int
+    """Its number."""
+    label: str
+    """The label that it was given, else its number."""
+    host: str | None
+    """Where it ran. None if the job has only this machine."""
+    returncode: int | None
+    """Its exit code, or -N if signal N killed it. None if that is not known."""
+    stopped: bool
+    """It was still running when its launcher told it to end. So code 0 does not say that its work is done."""
+    killed: bool
+    """It, or a descendant of it, had not ended when the stop's time ran out, and so got SIGKILL."""
+    stdout: Receipt | None
+    """What was read from its stdout. None if the pump did not get that stream."""
+    stderr: Receipt | None
+    """What was read from its stderr. None if the pump did not get that stream, or it was merged into stdout."""
+    _evidence: Evidence
 
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+        self._copy_fields(evidence)
+        vars(self).update({name: Receipt(data) for name, data in evidence.receipts().items()}, _evidence=evidence)
 
-    @property
-    def rank(self) -> int:
-        """Its number."""
-        return self._evidence.rank
-
-    @property
-    def label(self) -> str:
-        """The label that it was given, else its number."""
-        return self._evidence.label
-
-    @property
-    def host(self) -> str | None:
-        """Where it ran. None if the job has only this machine."""
-        return self._evidence.host
-
-    @property
-    def returncode(self) -> int | None:
-        """Its exit code, or -N if signal N killed it. None if that is not known."""
-        return self._evidence.returncode
-
-    @property
-    def stopped(self) -> bool:
-        """It was still running when its launcher told it to end. So code 0 does not say that its work is done."""
-        return self._evidence.stopped
-
-    @property
-    def killed(self) -> bool:
-        """It, or a descendant of it, had not ended when the stop's time ran out, and so got SIGKILL."""
-        return self._evidence.killed
-
-    @property
-    def stdout(self) -> Receipt | None:
-        """What was read from its stdout. None if the pump did not get that stream."""
-        return self._evidence.stdout
-
-    @property
-    def stderr(self) -> Receipt | None:
-        """What was read from its stderr. None if the pump did not get that stream, or it was merged into stdout."""
-        return self._evidence.stderr
-
-    @property
+    @functools.cached_property
     def error(self) -> str | None:
         """The error that it ended with, whole: a traceback, a fatal signal's dump, a C++ `terminate`, a Rust panic or a
         Julia error. None if it printed none, succeeded or still runs. For a stopped rank, only an error that it printed
         before the stop counts.
         """
-        self._evidence = examine(self._evidence)
-        return error.text if (error := self._evidence.ending.error) else None
+        return error.text if (error := examine(self._evidence).ending.error) else None
 
     @property
     def stack(self) -> str | None:
@@ -113,10 +124,12 @@ class Result(_View):
 
     __module__ = "rankpump"
     _shown = ("outcome", "returncode", "timed_out", "complete", "lost")
+    _diagnosis: Diagnosis
+    _job: JobEvidence
+    _ranks: dict[int, RankResult]  # those that have been asked for
 
     def __init__(self, diagnosis: Diagnosis) -> None:
-        self._diagnosis, self._job = diagnosis, diagnosis.job
-        self._ranks: dict[int, RankResult] = {}  # those that have been asked for
+        vars(self).update(_diagnosis=diagnosis, _job=diagnosis.job, _ranks={})
 
     @property
     def outcome(self) -> Outcome:
@@ -166,7 +179,7 @@ class Result(_View):
     def check(self, complete: bool = False) -> None:
         """Raises `RankError` unless `returncode` is 0; with `complete`, also if output is missing."""
         if self.returncode != 0 or (complete and not self.complete):
-            raise RankError(self, self._diagnosis.blamed)
+            raise RankError(self)
 
     def report(self) -> str:
         """Which rank caused a failure and why, what became of the others, and what output is missing."""
@@ -214,10 +227,11 @@ class RankError(Error, subprocess.CalledProcessError):
 
     __module__ = "rankpump"
 
-    def __init__(self, result: Result, blamed: Evidence | None = None) -> None:
+    def __init__(self, result: Result) -> None:
+        blamed = result._diagnosis.blamed  # noqa: SLF001
         tails = [receipt.tail if receipt else None for receipt in (blamed.stdout, blamed.stderr)] if blamed else []
         code = 1 if result.returncode is None else result.returncode
-        subprocess.CalledProcessError.__init__(self, code, blamed.command if blamed else "", *tails)
+        subprocess.CalledProcessError.__init__(self, code, cast(Any, blamed.command if blamed else ""), *tails)
         self.result = result
 
     def __str__(self) -> str:

@@ -6,15 +6,16 @@ from typing import get_args
 import pytest
 
 from rankpump._logdir.format import events
+from rankpump._logdir.format.codec import map_texts
 from rankpump._logdir.format.events import decode_event, encode_event
-from rankpump._logdir.format.ranks import LastLines, StoredDiagnosis, StoredRank, StoredReceipt
+from rankpump._logdir.format.ranks import LastLines, StoredEvidence, StoredRank, StoredReceipt
 from rankpump._logdir.format.result_file import StoredOutcome
 from rankpump._model.events import LauncherFailed, Message, Signalled, StopBegan
 from rankpump._model.evidence import FinalError, Stack
 
 NOW = 1.8e9
 RANK = StoredRank(3, "w", "n2", -9, False, StoredReceipt(5, 0.5, "eof", 2), None, True, NOW, "SIGKILL")
-DIAGNOSIS = StoredDiagnosis(
+DIAGNOSIS = StoredEvidence(
     error=FinalError("traceback", "Traceback\nKeyError: 1", "KeyError: 1", "surely"),
     last_lines_after=("bye",),
     peer="went away",
@@ -72,4 +73,9 @@ def test_a_wrong_field_is_named(fields, name):
 def test_damage_to_a_diagnosis_costs_only_that_field():
     read = decode_event(changed(events.RankFinished(0, RANK, 1, None), diagnosis={"error": 5, "remark": "kept"}))
     assert read.end == RANK
-    assert read.diagnosis == StoredDiagnosis(remark="kept")
+    assert read.diagnosis == StoredEvidence(remark="kept")
+
+
+def test_masking_changes_every_text_of_an_event_but_not_its_kind():
+    assert map_texts(str.upper, Signalled("sigterm", "launcher")) == Signalled("SIGTERM", "launcher")
+    assert map_texts(str.upper, DIAGNOSIS).stack.threads == (("WORKER", (("B.PY", 2, "RUN"),)),)

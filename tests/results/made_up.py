@@ -1,8 +1,8 @@
 """Results made from plain data, with no process."""
 
-from rankpump import Receipt, Result
+from rankpump import Result
 from rankpump._diagnosis.diagnosis import Diagnosis
-from rankpump._model.evidence import Evidence, Output, Stack
+from rankpump._model.evidence import Evidence, ReceiptData, Stack, StreamTail
 from rankpump._model.outcome import JobEvidence, Tally
 from rankpump._os import signals
 
@@ -15,11 +15,11 @@ def rank(stderr="", code=1, stopped=False, old=0, quiet=0.0, stack=None, running
         label="",
         returncode=None if running else code,
         stopped=stopped,
-        stderr=Receipt(bytes_read=len(data), tail=data[-4096:], idle=quiet, reason="eof"),
+        stderr=ReceiptData(bytes_read=len(data), tail=data[-4096:], idle=quiet, reason="eof"),
         is_running=running,
         signal=signals.name_for_exit(code),
         stack=stack or Stack(),
-        outputs={"stderr": Output(data, old, quiet)} if stopped or (code and not running) else {},
+        outputs={"stderr": StreamTail(data, old, quiet)} if stopped or (code and not running) else {},
     )
     return evidence._replace(**fields)
 

@@ -8,6 +8,7 @@ from rankpump import LogDir, Pump, run
 from rankpump._diagnosis.quoting import last_lines
 from rankpump._model.evidence import describe_exit
 from rankpump._os import signals
+from rankpump._results import RankError
 from support import both_engines, py, unix_only
 
 
@@ -60,3 +61,23 @@ def test_windows_codes_are_readable(code, text):
 
 def test_quoted_lines_are_as_a_terminal_left_them():
     assert last_lines(b"a\r\n\n10%\r99%\r\n\x1b]0;title\x07b\x00", 2) == ["99%", "b"]
+
+
+def test_a_rank_error_shows_only_its_result_and_can_be_made_from_that():
+    with pytest.raises(RankError) as raised:
+        run([*py("out('said'); sys.exit(3)"), "--token=hunter2hunter2"], sinks=[], check=True)
+    error, again = raised.value, RankError(raised.value.result)
+    assert repr(error) == f"RankError({error.result!r})"
+    assert again.cmd == error.cmd
+    assert again.output == b"said"
+
+
+def test_results_and_their_parts_are_read_only_and_no_tuples():
+    result = run(py("pass"), sinks=[])
+    for part, field in ((result, "returncode"), (result[0], "returncode"), (result[0].stdout, "tail")):
+        assert not isinstance(part, tuple)
+        for name in (field, "mistyped"):
+            with pytest.raises(AttributeError, match="cannot be changed"):
+                setattr(part, name, 1)
+        with pytest.raises(AttributeError, match="cannot be changed"):
+            delattr(part, field)

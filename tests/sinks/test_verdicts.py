@@ -202,7 +202,7 @@ def test_a_function_that_a_call_would_not_run_is_refused(function):
         pump.add(process, terminate=function)
     with pytest.raises(SinkError) as raised:
         run(py("out('a\\n')"), sinks=[Callback(lambda line: function(line))])
-    assert type(raised.value.__cause__) == TypeError
+    assert type(raised.value.__cause__) is TypeError
     assert list(raised.value.result.lost.values()) == [2]
 
 

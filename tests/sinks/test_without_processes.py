@@ -9,7 +9,7 @@ import pytest
 
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir
 from rankpump._model.node import Node
-from rankpump._pump.assembly import Assembly, PumpOwner
+from rankpump._pump.parts import PumpOwner, PumpParts
 from rankpump._sinks.events import CallersWait
 from rankpump._state.rank_state import STREAMS
 from rankpump._util.waiting import Caller
@@ -20,7 +20,7 @@ pytestmark = both_engines
 
 class FedPump(PumpOwner):
     def __init__(self, sink, node):
-        self.parts = self._parts = Assembly([sink], None, node=node)
+        self.parts = self._parts = PumpParts([sink], None, node=node)
         self.ranks = {}
 
     def add(self, number, label=None, **facts):

@@ -8,7 +8,7 @@ from rankpump._cli import output
 from rankpump._cli.output import CommandConsole
 from rankpump._engine.choice import EngineName
 from rankpump._model.sink import Sink
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.parts import PumpParts
 from rankpump._pump.pump import Pump
 from rankpump._pump.sink_set import SinkFailed
 from rankpump._pump.stopping import finish_files
@@ -22,7 +22,7 @@ _READING_CHECK = 0.5
 
 
 class Controls:
-    def __init__(self, parts: Assembly, console: CommandConsole) -> None:
+    def __init__(self, parts: PumpParts, console: CommandConsole) -> None:
         """From now on warnings go to the console, between the ranks' lines."""
         self._parts = parts
         self._is_hurried = False  # the command must end, even if nobody reads what it says

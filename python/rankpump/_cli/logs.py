@@ -16,7 +16,7 @@ from rankpump._state.rank_state import RankFacts
 from rankpump._text.plain import strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
-_NOT_WHOLE = 1
+_INCOMPLETE_STATUS = 1
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 0.05  # for room in a sink
 
 
@@ -45,13 +45,13 @@ def logs(options: argparse.Namespace) -> int:
             pump.close()
         status = controls.say_last_words([])
         is_whole = not (run.folder.problems or replay.lacks_a_launcher or _has_lost_its_times(run))
-        return 128 + pump.first_signal if pump.first_signal else status or _NOT_WHOLE * (not is_whole)
+        return 128 + pump.first_signal if pump.first_signal else status or (0 if is_whole else _INCOMPLETE_STATUS)
 
     return serve_signals(work, dict.fromkeys(ENDING + QUIT, interrupt))
 
 
 def _await_run(options: argparse.Namespace) -> StoredRun:
-    """The job may still be in a scheduler's queue."""
+    """Waits until the folder has a run. The job may still be in a scheduler's queue."""
     has_told = False
     while True:
         try:
@@ -68,7 +68,7 @@ def _has_lost_its_times(run: StoredRun) -> bool:
 
 
 def _notes(run: StoredRun, chosen: frozenset[int | str] | None) -> list[str]:
-    notes = run.neighbours()
+    notes = run.notes_on_other_runs()
     if not all(map(run.has_times, run.launchers)):
         notes.append(f"{run.folder.path} has no times for this run, so its logs are shown rank by rank")
     records = [record for launcher in run.launchers for record in launcher.attempts.values()]

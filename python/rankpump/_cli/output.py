@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from rankpump._console.channel import Channel
 from rankpump._console.sink import Console
-from rankpump._model.errors import KeywordError
+from rankpump._model.errors import OptionError
 from rankpump._model.sink import Sink
 from rankpump._os import stdio, threads
 from rankpump._sinks.base import Outlet
@@ -80,7 +80,7 @@ def print_all(text: str) -> int:
 
 def describe(error: Exception) -> str:
     if not isinstance(error, OSError):
-        return error.with_flags() if isinstance(error, KeywordError) else str(error)
+        return error.with_flags() if isinstance(error, OptionError) else str(error)
     cause = error.strerror or str(error)
     return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str | bytes) else cause
 

@@ -13,6 +13,7 @@ from rankpump._job import refusal
 from rankpump._job.attempts import RunRequest
 from rankpump._job.driver import JobTimedOut
 from rankpump._job.inherited_input import InheritedInput
+from rankpump._job.job import DEFAULT_OPTIONS
 from rankpump._job.supervisor import Supervisor
 from rankpump._model.errors import BAD_USAGE, Error
 from rankpump._model.sink import Sink
@@ -53,15 +54,16 @@ class RunCommand:
             if options.group and options.stdin not in (None, "none") and os.isatty(0):
                 raise ValueError("--group would hold back the prompts that --stdin is to answer")
             console, sinks = output.sinks_for(options)
-        args, env = ranks_to_run.command(options), dict(options.env)
-        self._supervisor = Supervisor(vars(options) | {"args": args, "env": env, "sinks": sinks}, is_command=True)
+        given = {name: value for name, value in vars(options).items() if value is not None}
+        given.update(args=ranks_to_run.command(options), env=dict(options.env), sinks=sinks)
+        self._supervisor = Supervisor(DEFAULT_OPTIONS | given, is_command=True)
         self._parts, self._loop = self._supervisor.parts, self._supervisor.parts.loop
         self._controls = Controls(self._parts, console)
         self._start_error: Exception | None = None  # why the ranks did not start or get ready
         self._interrupted_at: float | None = None
         self._is_taking_stacks = False
         if options.stdin is None and InheritedInput.is_there():
-            self._supervisor.attempts.inherited_input = InheritedInput(self._loop.warn, options.max_restarts > 0)
+            self._supervisor.attempts.inherited_input = InheritedInput(self._loop.warn, bool(options.max_restarts))
         self._parts.processes.leave_size_to_caller()
         self._controls.on_reader_left(lambda: self._halt(output.READER_LEFT - 128, ...))  # as if by SIGPIPE
         self._loop.subscribe(JobTimedOut, lambda _: self._controls.hurry_after_timeout())
@@ -76,7 +78,7 @@ class RunCommand:
         return serve_signals(self._work, handlers)
 
     def _work(self) -> int:
-        self._supervisor.close(self._run_job(self._supervisor.new_run(self._n, is_only=True)), None)
+        self._supervisor.close(self._run_job(self._supervisor.new_run(self._n, is_only_run=True)), None)
         result = self._parts.snapshot()
         has_failure = result.timed_out or any(rank.returncode and not rank.stopped for rank in result)
         words = [output.describe(self._start_error)] if self._start_error else []

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from rankpump._cli import torchrun_flags, values
 from rankpump._cli.parser import Parser, add_output_flags
-from rankpump._pump.grace import GRACE
 
 _DESCRIPTION = """\
 Starts N ranks (processes) of a command and shows all their output. If one fails, it stops the
@@ -45,8 +44,6 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--restart-delay is the wait before a restart, so give --max-restarts too")
     if options.merge_stderr and options.stderr_ranks is not None:
         parser.error("--stderr-ranks and --merge-stderr cannot be used together: the ranks would have no stderr")
-    options.max_restarts = options.max_restarts or 0
-    options.stop_timeout = ... if options.stop_timeout is None else options.stop_timeout
     return options
 
 
@@ -55,7 +52,6 @@ def build_parser() -> Parser:
         "rankpump run", "rankpump run -n N [options] [--] COMMAND...", _DESCRIPTION, _EPILOG, lists_help=False
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    parser.set_defaults(cwd=None, check=False, handle_signals=False)  # the keywords of `run` that have no flag
     seconds = {"type": values.seconds, "metavar": "SECONDS"}
 
     add = add_main = parser.group("main options")
@@ -107,12 +103,7 @@ def build_parser() -> Parser:
         **seconds,
         help="for ranks to save before SIGKILL; inf waits (default: 30; 600 after a signal)",
     )
-    add(
-        "--grace",
-        **seconds,
-        default=GRACE,
-        help="how long to read on if a rank's child outlives it; inf waits (default: 10)",
-    )
+    add("--grace", **seconds, help="how long to read on if a rank's child outlives it; inf waits (default: 10)")
 
     add = parser.group("other hosts, by ssh")
     add("--hostfile", metavar="FILE", help="as --hosts, from a file of yours or of PBS, LSF, SGE or MPI")

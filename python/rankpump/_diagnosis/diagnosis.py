@@ -72,8 +72,8 @@ class Diagnosis:
         job, launcher = self.job, self.job.launcher
         if job.why_unfinished:
             return job.why_unfinished
-        if launcher.signal:
-            return f"the job was stopped by {signals.name(launcher.signal)}"
+        if launcher.signal_number:
+            return f"the job was stopped by {signals.name(launcher.signal_number)}"
         if job.tally.failed:
             return ""
         if rank := job.forgotten.first_failure:

@@ -5,7 +5,7 @@ import itertools
 from rankpump._diagnosis.errors import PrintedError, errors_in
 from rankpump._diagnosis.peer_texts import peer_failure_in
 from rankpump._diagnosis.stacks import is_exiting
-from rankpump._model.evidence import Ending, Evidence, Output
+from rankpump._model.evidence import Ending, Evidence, StreamTail
 from rankpump._text.plain import as_text, strip_controls
 
 _MOST_ERRORS = 20  # how far back in a stream it looks
@@ -34,7 +34,7 @@ def read_ending(rank: Evidence) -> Ending:
     return max(endings, key=lambda ending: bool(ending.old_error), default=Ending())
 
 
-def _read_stream(output: Output, rank: Evidence, is_recent: bool) -> Ending:
+def _read_stream(output: StreamTail, rank: Evidence, is_recent: bool) -> Ending:
     # A stop can come in the middle of a traceback, and half of one does not say whether a peer was lost.
     text = (as_text(output.data).rpartition("\n")[0] if rank.stopped else as_text(output.data)).rstrip()
     lines = text.split("\n")

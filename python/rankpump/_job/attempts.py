@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from rankpump._job.inherited_input import InheritedInput
 from rankpump._launch.commands import StartRequest
 from rankpump._launch.local import Launcher
-from rankpump._model.errors import KeywordError
+from rankpump._model.errors import OptionError
 from rankpump._os import cgroup, signals
 from rankpump._os.threads import Cpus, Parker, Reply
-from rankpump._pump.assembly import Assembly
 from rankpump._pump.closing import RanksGone
+from rankpump._pump.parts import PumpParts
 from rankpump._sinks.events import AddingRanks
 from rankpump._state.attempt import Attempt
 from rankpump._state.table import RankExited
@@ -28,15 +28,15 @@ class RunRequest:
     attempt: Attempt
     """The run's latest attempt."""
 
-    def __init__(self, n: int | None, ready_timeout: float | None, cpus: Cpus, is_only: bool) -> None:
+    def __init__(self, n: int | None, ready_timeout: float | None, cpus: Cpus, is_only_run: bool) -> None:
         self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
-        self.is_only = is_only  # no other will follow, as with `run` and the command
+        self.is_only_run = is_only_run  # no other will follow, as with `run` and the command
         self.was_ready = self.is_over = self.has_timed_out = False
         self.error: BaseException | None = None  # why its latest start failed, until a caller has raised that
 
 
 class Attempts:
-    def __init__(self, parts: Assembly, launcher: Launcher, is_command: bool) -> None:
+    def __init__(self, parts: PumpParts, launcher: Launcher, is_command: bool) -> None:
         self.launcher = launcher
         self._is_command = is_command  # then messages name flags, and the limit on open files may be raised
         self.inherited_input: InheritedInput | None = None  # only the command has one
@@ -64,7 +64,7 @@ class Attempts:
         parts, launcher, placements = self._parts, self.launcher, self.launcher.placements(run.n)
         size, reader = launcher.world_size(placements), launcher.options.stdin
         if isinstance(reader, int) and reader >= size:
-            raise KeywordError(f"`stdin` names rank {reader}, but the job has only {name_ranks(range(size))}")
+            raise OptionError(f"`stdin` names rank {reader}, but the job has only {name_ranks(range(size))}")
         inherited, is_rank_0_elsewhere = self.inherited_input, launcher.is_remote or placements[0].rank != 0
         is_inherited = bool(inherited and inherited.prepare(run.attempt.number, is_rank_0_elsewhere))
         may_start_more = functools.partial(self._may_start_more, is_cancelled)
@@ -73,11 +73,11 @@ class Attempts:
         self._memory_kills = None if launcher.is_remote else cgroup.count_memory_kills()
         parts.loop.publish(AddingRanks())
         if not launcher.is_remote:
-            parts.watching.begin()
+            parts.watchdog.begin()
         if parts.stdin.forwarder and reader != "prompt":
-            self._repeat_input(is_restart=run.is_only or run.was_ready)
+            self._repeat_input(is_restart=run.is_only_run or run.was_ready)
         parts.stdin.hold_forwarding(True)  # or the first ranks would get input that the last do not
-        if run.is_only and not run.attempt.number:
+        if run.is_only_run and not run.attempt.number:
             self._warn_of_absent_ranks(size)
         try:
             launcher.start(placements, request)

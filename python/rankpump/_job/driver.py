@@ -7,7 +7,7 @@ from rankpump._job.states import Action, Event, State
 from rankpump._launch.options import JobOptions
 from rankpump._model.errors import HandshakeError, NotInitializedError, StateError, exit_status_for
 from rankpump._model.events import Message
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.parts import PumpParts
 from rankpump._pump.stopping import Timeout
 from rankpump._pump.waiters import timeout_error
 from rankpump._sinks.handshake import all_marked_lines
@@ -24,7 +24,7 @@ class JobTimedOut:
 
 
 class Driver:
-    def __init__(self, parts: Assembly, options: JobOptions, attempts: Attempts) -> None:
+    def __init__(self, parts: PumpParts, options: JobOptions, attempts: Attempts) -> None:
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
         self._loop = loop = parts.loop
         self._table, self._stopper, self._waiters, self._sinks = parts.table, parts.stopper, parts.waiters, parts.sinks
@@ -202,7 +202,7 @@ class Driver:
                 self._table.replace_attempt()
                 run.attempt, self._inquiry, self._failed = self._table.attempt, None, []
             case "report ready":
-                run.was_ready = run.attempt.has_started = True
+                run.was_ready = run.attempt.was_ready = True
             case "report restart":
                 error, run.error = run.error, None
                 why = error or self._waiters.diagnosis(run.attempt).report()

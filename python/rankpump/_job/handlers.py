@@ -7,7 +7,7 @@ from types import FrameType
 from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver
 from rankpump._os import signals
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.parts import PumpParts
 from rankpump._sinks.events import UnreadLines
 from rankpump._state.loop import Task
 from rankpump._util import deferred
@@ -23,7 +23,7 @@ class Handlers:
     That happens when the main thread next leaves a call of the job. If it makes none, the signal is sent to it again.
     """
 
-    def __init__(self, parts: Assembly, driver: Driver, attempts: Attempts) -> None:
+    def __init__(self, parts: PumpParts, driver: Driver, attempts: Attempts) -> None:
         self._loop, self._signaller, self._leaver = parts.loop, parts.signaller, parts.leaver
         self._driver, self._attempts = driver, attempts
         self._pending: int | None = None  # the signal whose earlier action is yet to follow

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from types import EllipsisType, TracebackType
-from typing import Literal
+from typing import Any, Literal
 
 from rankpump._engine.choice import EngineName
 from rankpump._job import refusal
@@ -14,8 +14,8 @@ from rankpump._job.supervisor import Supervisor, listed_sinks
 from rankpump._launch.options import Args, Env, checked_size
 from rankpump._model.sink import Sink
 from rankpump._os import signals
-from rankpump._pump.assembly import PumpOwner
 from rankpump._pump.grace import GRACE
+from rankpump._pump.parts import PumpOwner
 from rankpump._pump.stopping import checked_timeout
 from rankpump._results import Result
 from rankpump._sinks.handshake import Handshake
@@ -216,5 +216,9 @@ def run(
     with refusal.recorded_in(sinks):
         n = checked_size(n)
     with (supervisor := Supervisor(locals())):
-        attempt = supervisor.parts.loop.run(supervisor.driver.run_once(supervisor.new_run(n, is_only=True)))
-        return supervisor.parts.loop.run(supervisor.conclude(attempt, NEVER))
+        attempt = supervisor.parts.loop.run(supervisor.driver.run_once(supervisor.new_run(n, is_only_run=True)))
+        return supervisor.parts.loop.run(supervisor.checked_result(attempt, NEVER))
+
+
+DEFAULT_OPTIONS: dict[str, Any] = run.__kwdefaults__ or {}
+"""The command has these too, for each flag that is not given."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rankpump._model.errors import exit_status_for
 from rankpump._model.sink import Sink
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.parts import PumpParts
 from rankpump._sinks.base import free_sink, is_in_use
 
 
@@ -17,7 +17,7 @@ def record(sinks: Iterable[Sink], text: str, exit_status: int) -> None:
     for sink in sinks:
         if isinstance(sink, LogDir) and not is_in_use(sink) and may_have_earlier_run(sink):
             with contextlib.suppress(Exception):  # the refusal is the error to tell of
-                parts = Assembly([sink], "python", stage="filling")
+                parts = PumpParts([sink], "python", stage="filling")
                 parts.loop.post(functools.partial(parts.table.record_error, text, exit_status))
                 parts.leaver.close(...)
                 free_sink(sink)

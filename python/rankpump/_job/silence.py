@@ -40,7 +40,7 @@ def warn_of_silence(loop: PumpLoop, sinks: SinkSet, attempt: Attempt, limit: flo
         # Many jobs print on one rank only, so a rank that has never printed is not accused of silence.
         activity = {rank: found for rank in _running(attempt) if (found := _activity(rank))[0]}
         silences = {rank: clock.silence(idle) for rank, (_, idle) in activity.items()}
-        if not (silences and attempt.has_started):
+        if not (silences and attempt.was_ready):
             continue
         # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
         # by which of them crosses the limit first.

@@ -12,7 +12,7 @@ from rankpump._launch.choice import choose_launcher
 from rankpump._launch.options import JobOptions
 from rankpump._model.sink import Sink
 from rankpump._os import host, signals
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.parts import PumpParts
 from rankpump._pump.stopping import RanksKilled
 from rankpump._results import Result
 from rankpump._state.attempt import Attempt
@@ -29,7 +29,7 @@ class Supervisor:
             host.refuse_patched("subprocess")
             launcher = choose_launcher(options)
             sinks += [options.ready] if options.ready and options.ready not in sinks else []
-            self.parts = parts = Assembly(
+            self.parts = parts = PumpParts(
                 sinks, options.engine, options.grace, MAX_LINE, "filling", launcher.node, options.stdin == "prompt"
             )
         self.attempts = Attempts(parts, launcher, is_command)
@@ -42,16 +42,16 @@ class Supervisor:
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
         self._handlers = Handlers(parts, self.driver, self.attempts) if options.handle_signals else None
 
-    def new_run(self, n: int | None, ready_timeout: float | None = None, is_only: bool = False) -> RunRequest:
+    def new_run(self, n: int | None, ready_timeout: float | None = None, is_only_run: bool = False) -> RunRequest:
         limit = self.options.ready_timeout if ready_timeout is None else ready_timeout
-        return RunRequest(n, limit, self.parts.starter.prepare(), is_only)
+        return RunRequest(n, limit, self.parts.starter.prepare(), is_only_run)
 
     def wait(self, deadline: Deadline) -> Steps[Result]:
         self.driver.check_initialized(or_restarting=True)
         attempt = yield from self.driver.finish(deadline)
-        return (yield from self.conclude(attempt, deadline))
+        return (yield from self.checked_result(attempt, deadline))
 
-    def conclude(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
+    def checked_result(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
         result = yield from self.parts.waiters.final_result(attempt, deadline)
         if self.options.check:
             self._checked = attempt

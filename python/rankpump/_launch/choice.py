@@ -5,7 +5,7 @@ import os
 from rankpump._launch.local import Launcher
 from rankpump._launch.nodes import PlacedLauncher
 from rankpump._launch.options import JobOptions
-from rankpump._model.errors import KeywordError
+from rankpump._model.errors import OptionError
 from rankpump._os import slurm_step
 from rankpump._os.abilities import HAS_POSIX_SHELL
 
@@ -15,12 +15,12 @@ def choose_launcher(options: JobOptions) -> Launcher:
     hosts, hostfile, nnodes, node_rank = options.hosts, options.hostfile, options.nnodes, options.node_rank
     if hosts is None and hostfile is None:
         if options.ssh is not None:
-            raise KeywordError("`ssh` needs `hosts` or `hostfile`: give hosts too")
+            raise OptionError("`ssh` needs `hosts` or `hostfile`: give hosts too")
         return _for_this_node(options, nnodes, node_rank)
     if hosts is not None and hostfile is not None:
-        raise KeywordError("give `hosts` or `hostfile`, not both")
+        raise OptionError("give `hosts` or `hostfile`, not both")
     if nnodes is not None or node_rank is not None:
-        raise KeywordError(
+        raise OptionError(
             f"`{'node_rank' if nnodes is None else 'nnodes'}` and `{'hosts' if hostfile is None else 'hostfile'}` "
             "cannot be used together: one is for a launcher on each node, the other starts all nodes from here"
         )
@@ -46,9 +46,9 @@ def _for_this_node(options: JobOptions, total: int | None, number: int | None) -
         total = total or (int(nodes) if nodes.isdecimal() else None)
     if number and number >= (total or 1):
         reason = f"`nnodes` is {total}, and nodes count from 0" if total else "give `nnodes` too"
-        raise KeywordError(f"`node_rank` {number} is out of range: {reason}")
+        raise OptionError(f"`node_rank` {number} is out of range: {reason}")
     if not total or total == 1:
         return Launcher(options)
     if number is None:
-        raise KeywordError(f"`nnodes` {total} needs `node_rank`: this node's number, from 0 to {total - 1}")
+        raise OptionError(f"`nnodes` {total} needs `node_rank`: this node's number, from 0 to {total - 1}")
     return PlacedLauncher(options, number, total)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rankpump._engine.interface import Input
 from rankpump._launch.options import JobOptions, checked_variables, checked_words
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.parts import PumpParts
 from rankpump._state.rank_state import RankState
 
 MASTER_PORTS = range(20000, 30000)  # for a master on another host; below those that Linux hands out by itself
@@ -47,7 +47,7 @@ def commands_for(placements: list[Placement], options: JobOptions, is_stdin_inhe
 
 
 class StartRequest(NamedTuple):
-    parts: Assembly
+    parts: PumpParts
     attempt: int
     may_raise_limit: bool
     """That on open files."""

@@ -3,7 +3,7 @@
 from rankpump._launch.commands import Placement
 from rankpump._launch.local import TORCHS_PORT, Launcher
 from rankpump._launch.options import JobOptions
-from rankpump._model.errors import KeywordError
+from rankpump._model.errors import OptionError
 from rankpump._model.node import Node, node_by_master
 from rankpump._os import host
 
@@ -31,7 +31,7 @@ class PlacedLauncher(NodeLauncher):
 
     def __init__(self, options: JobOptions, number: int, total: int) -> None:
         if options.max_restarts:
-            raise KeywordError(
+            raise OptionError(
                 f"`max_restarts` cannot be used with `nnodes` {total}, since the nodes cannot restart together: "
                 "let the scheduler start the job again, or use torchrun --logs-specs rankpump"
             )
@@ -44,8 +44,8 @@ class PlacedLauncher(NodeLauncher):
     def _master_address(self) -> str:
         raise self._no_master()  # a function for `env` has not given one after all
 
-    def _no_master(self) -> KeywordError:
-        return KeywordError(f"`nnodes` {self.node.total} needs `master_addr`: the name or address of node 0")
+    def _no_master(self) -> OptionError:
+        return OptionError(f"`nnodes` {self.node.total} needs `master_addr`: the name or address of node 0")
 
     def _master_port(self, attempt: int) -> int:
         return TORCHS_PORT

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from rankpump._model.errors import KeywordError
+from rankpump._model.errors import OptionError
 from rankpump._pump.stopping import checked_timeout
 from rankpump._sinks.handshake import Handshake
 from rankpump._state.rank_state import STREAMS
@@ -45,12 +45,12 @@ class JobOptions:
 
         self.max_restarts = checks.whole_number("max_restarts", given["max_restarts"])
         if (delay := checks.seconds("restart_delay", given["restart_delay"] or 0)) is None:
-            raise KeywordError("`restart_delay` must be finite")
+            raise OptionError("`restart_delay` must be finite")
         self.restart_delay = delay
 
         ready, self.ready_timeout = given["ready"], checks.seconds("ready_timeout", given["ready_timeout"])
         if ready is None and given["ready_timeout"] is not None:
-            raise KeywordError("`ready_timeout` needs `ready`: give ready too, as the marker to wait for")
+            raise OptionError("`ready_timeout` needs `ready`: give ready too, as the marker to wait for")
         self.ready = ready if ready is None or isinstance(ready, Handshake) else Handshake(ready)
 
         self.handle_signals = bool(given["handle_signals"])
@@ -88,7 +88,7 @@ def _master_address(address: str | None) -> str | None:
     if not isinstance(address, str | None):
         raise TypeError(f"master_addr must be a string, not {address!r}")
     if address is not None and (address.count(":") == 1 or not re.fullmatch(r"[\w.:%\[\]-]+", address)):
-        raise KeywordError(
+        raise OptionError(
             f"`master_addr` must be a host's name or address, not {address!r}: give a port by `master_port`"
         )
     return address

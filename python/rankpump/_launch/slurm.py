@@ -9,7 +9,7 @@ from rankpump._launch.commands import MASTER_PORTS
 from rankpump._launch.hosts import expand
 from rankpump._launch.nodes import NodeLauncher
 from rankpump._launch.options import JobOptions
-from rankpump._model.errors import KeywordError
+from rankpump._model.errors import OptionError
 from rankpump._model.node import Node
 from rankpump._os import host, slurm_step
 
@@ -43,7 +43,7 @@ class SlurmLauncher(NodeLauncher):
                 "use `srun --ntasks-per-node=1`"
             )
         if options.max_restarts and nodes > 1:
-            raise KeywordError(
+            raise OptionError(
                 "the nodes of a Slurm step cannot restart together: loop over srun in place of `max_restarts`"
             )
         node = Node(_number("SLURM_NODEID"), nodes, slurm_step.name(), is_job_unique=True)

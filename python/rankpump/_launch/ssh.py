@@ -21,7 +21,7 @@ from rankpump._launch.lost_ranks import LostRanks
 from rankpump._launch.openssh import Master
 from rankpump._launch.options import JobOptions
 from rankpump._launch.remote_rank import RemoteRank
-from rankpump._model.errors import KeywordError
+from rankpump._model.errors import OptionError
 from rankpump._os.files import folder_as_typed
 from rankpump._os.host import name as own_host_name
 from rankpump._os.watchdog_script import limit_word
@@ -44,7 +44,7 @@ class SshLauncher(Launcher):
         ssh = options.ssh
         listed = parse_list(options.hosts or []) if options.hostfile is None else parse_file(options.hostfile)
         if options.pty:
-            raise KeywordError(
+            raise OptionError(
                 "`pty` cannot be used with hosts, by `hosts` or `hostfile`: "
                 "a remote terminal would merge stdout and stderr"
             )

@@ -35,7 +35,7 @@ class HandshakeError(Error):
     """True if the time ran out, and False if a rank ended first."""
 
 
-class KeywordError(ValueError):
+class OptionError(ValueError):
     """A bad argument. Its message has keywords in backticks, so that the command can name flags instead."""
 
     def with_flags(self) -> str:
@@ -63,8 +63,8 @@ _EXIT_STATUSES = {ProgramNotFoundError: 127, StartError: 126, HandshakeError: 1}
 
 
 def exit_status_for(error: BaseException) -> int:
-    """Gives the status of a job whose ranks did not start or get ready."""
-    return next((status for kind, status in _EXIT_STATUSES.items() if isinstance(error, kind)), BAD_USAGE)
+    """Gives the status of a job whose ranks did not start or get ready. The nearest listed class decides."""
+    return next((_EXIT_STATUSES[kind] for kind in type(error).__mro__ if kind in _EXIT_STATUSES), BAD_USAGE)
 
 
 def cannot_start(error: OSError, program: str) -> StartError:

@@ -16,7 +16,7 @@ class Message(NamedTuple):
 
 class Signalled(NamedTuple):
     signal: str  # its name
-    to: str  # "launcher" if it came from outside, or "ranks" if the launcher passed it on
+    to: Literal["launcher", "ranks"]  # it came from outside, or the launcher passed it on
     number: int | None = None  # format 1 lacks these two
     attempt: int | None = None
     event: Literal["signal"] = "signal"

@@ -1,7 +1,7 @@
 """`Evidence`: all that the diagnosis knows of one rank, whether that comes from a live job or from a log folder."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 TAIL_SIZE = 4096
 ORDER_UNKNOWN = -1
@@ -19,31 +19,16 @@ Frames = tuple[Frame, ...]
 EndOfReading = Literal["eof", "grace", "closed", "missing", "gap", "error"]
 
 
-class Receipt(NamedTuple):
-    """What was read from one stream."""
+class ReceiptData(NamedTuple):
+    """What was read from one stream. `Receipt` shows it to users, and documents the fields."""
 
     bytes_read: int
-    """How many bytes were read in all."""
     tail: bytes
-    """The last 4 KiB."""
     idle: float
-    """Seconds since the last byte, or since the rank was added."""
     reason: EndOfReading | None
-    """Why reading ended, or None while it goes on.
-
-    - "eof": every writer closed the pipe, or a followed file was finished.
-    - "grace": a descendant still held the pipe open when the grace ran out.
-    - "closed": the pump was closed.
-    - "missing": a followed file never appeared.
-    - "gap": a followed file was finished, but had been truncated or replaced before all of it was known to be read.
-    - "error": a read failed, and a warning says why.
-    """
 
 
-Receipt.__module__ = "rankpump"
-
-
-class Output(NamedTuple):
+class StreamTail(NamedTuple):
     """The end of one stream. For a rank that was stopped, it ends where the stop began."""
 
     data: bytes
@@ -121,11 +106,11 @@ class Evidence(NamedTuple):
     returncode: int | None = None
     stopped: bool = False
     killed: bool = False
-    stdout: Receipt | None = None
-    stderr: Receipt | None = None
+    stdout: ReceiptData | None = None
+    stderr: ReceiptData | None = None
 
-    key: int = 0  # that of its `Rank`; 0 if it comes from a log folder
-    command: Any = ""  # the `args` of its process
+    key: int = 0  # tells apart ranks that reuse a number; 0 if it comes from a log folder
+    command: object = ""  # the `args` of its process
     logs: Mapping[str, str] = {}  # the path of each stream's log file
     is_running: bool = False
     exit_order: int = 0  # 1 for the rank that exited first; 0 if it has not exited
@@ -135,8 +120,8 @@ class Evidence(NamedTuple):
     remark: str = ""  # what the report adds to the exit code
     stack: Stack = Stack()
 
-    # The diagnosis's `examine` turns `outputs` into the other two. All are empty if the rank runs or has succeeded.
-    outputs: Mapping[str, Output] = {}
+    # The diagnosis's `examine` turns `outputs` into `ending` and `last_output`. All are empty unless it ended badly.
+    outputs: Mapping[str, StreamTail] = {}
     ending: Ending = Ending()
     last_output: Mapping[str, bytes] = {}  # the end of each stream, up to any stop
 
@@ -150,10 +135,10 @@ class Evidence(NamedTuple):
         """Says whether it has ended by itself, with a code that nobody knows."""
         return self.returncode is None and not (self.stopped or self.is_running)
 
-    def receipts(self) -> dict[str, Receipt]:
+    def receipts(self) -> dict[str, ReceiptData]:
         return {name: receipt for name, receipt in (("stdout", self.stdout), ("stderr", self.stderr)) if receipt}
 
-    def with_receipts(self, receipts: Mapping[str, Receipt]) -> "Evidence":
+    def with_receipts(self, receipts: Mapping[str, ReceiptData]) -> "Evidence":
         return self._replace(stdout=receipts.get("stdout", self.stdout), stderr=receipts.get("stderr", self.stderr))
 
     def tail_before_stop(self, stream: str) -> bytes:

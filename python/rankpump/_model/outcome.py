@@ -38,7 +38,7 @@ class Tally(NamedTuple):
 class LauncherFacts(NamedTuple):
     """What the ranks' own exits do not tell."""
 
-    signal: int | None = None  # one from outside, that made the launcher stop the job
+    signal_number: int | None = None  # one from outside, that made the launcher stop the job
     error: str | None = None  # why the ranks did not start or get ready, or which exception ended the launcher
     error_code: int = 1
     is_running: bool = False  # it may yet start or restart ranks, so that no exit is final
@@ -49,8 +49,8 @@ class JobEvidence(NamedTuple):
     """All that is known of one attempt's ranks at one moment. `Result` documents the fields that it shows."""
 
     ranks: Mapping[int, Evidence] = {}
-    tally: Tally = Tally()  # of those
-    forgotten: Tally = Tally()  # of the ranks that have left them
+    tally: Tally = Tally()  # counts `ranks`
+    forgotten: Tally = Tally()  # counts the forgotten ranks, which are not in `ranks`
     launcher: LauncherFacts = LauncherFacts()
     complete: bool = False
     lost: Mapping[Sink, int] = {}
@@ -79,8 +79,8 @@ def decide(job: JobEvidence, culprit: Callable[[], Evidence | None]) -> tuple[Ou
     launcher, ranks, forgotten = job.launcher, job.tally, job.forgotten
     if launcher.is_running:
         return "running", None
-    if launcher.signal:  # before any failure, since the same signal often reaches the ranks first
-        return "stopped", 128 + launcher.signal
+    if launcher.signal_number:  # before any failure, since the same signal often reaches the ranks first
+        return "stopped", 128 + launcher.signal_number
     if job.timed_out:
         return "timed out", TIMED_OUT_CODE
     if first := ranks.first_failure or forgotten.first_failure:

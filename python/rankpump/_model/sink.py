@@ -1,4 +1,4 @@
-"""`Sink`, the public base of all sinks. Results name sinks, so it is this far down."""
+"""`Sink`, the public base of all sinks. It is in this layer because `Result.lost` is keyed by sinks."""
 
 
 class Sink:

@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
+from rankpump._os.threads import after_each_fork
 from rankpump._os.watchdog_script import FOR_THIS_HOST
 
 _IDS_IN_A_LINE = 250  # a short line is sent in one piece, so threads and new ranks can share the socket without a lock
@@ -26,8 +27,7 @@ class Watchdog:
         self._lock = threading.Lock()
         self._connection: _socket.socket | None = None
         self._users = self._pid = 0
-        if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._leave_to_parent)
+        after_each_fork(self._leave_to_parent)
 
     def acquire(self, limit: str) -> None:
         """Starts it, unless it runs. If that raises an `OSError`, the caller must still call `release`."""

@@ -29,7 +29,7 @@ class EngineEvents:
         # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
         is_starting_many = self._table.is_filling() and len(self._table.attempt.ranks) > _MANY_RANKS
         if is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
-            self._loop.nap(_GATHERING_TIME)
+            self._loop.sleep_uninterrupted(_GATHERING_TIME)
             timeout = 0
         events, exited, held_open, warn = self._engine.events(timeout), [], [], self._loop.warn
         self._loop.run_commands()  # they may add the ranks that the events are about

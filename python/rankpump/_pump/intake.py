@@ -122,7 +122,7 @@ class Intake:
                 stream.pipe = 0 if descriptor is None else pipe_inode(descriptor)
                 ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
                 file = None if descriptor is None else hand_over(descriptor)
-                self._engine.add_stream(stream.facts.key, file, ready, stream.keep, head)
+                self._engine.add_stream(stream.facts.key, file, ready, stream.bytes_to_keep, head)
 
     def _add(self, rank: RankState, then: Callable[[], None] | None) -> None:
         """Puts the rank into the table, on the loop."""

@@ -3,7 +3,6 @@
 import _imp
 import atexit
 import contextlib
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -71,7 +70,7 @@ class Leaver:
         yield from self.stop_ranks(timeout)
 
     def _has_had_ctrl_c(self) -> bool:
-        return self._table.attempt.launcher.signal == signal.SIGINT
+        return self._table.attempt.launcher.signal_number == signal.SIGINT
 
     def _stop_ours(self, timeout: Timeout) -> Steps[None]:
         """Stops the ranks that we have started. A worker that got the same Ctrl-C first has time to act on that."""
@@ -173,5 +172,4 @@ def _disown_all() -> None:
         OPEN_PUMPS.pop().disown()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+threads.after_each_fork(_disown_all)

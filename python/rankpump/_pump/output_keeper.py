@@ -54,4 +54,4 @@ class OutputKeeper:
             counts.append([(stream, stream.inspect(0)[0]) for _, stream in self._table.open_streams.values()])
             for stream, count in counts.popleft() if len(counts) > _COUNTS_UNTIL_OLD else ():
                 if stream.reason is None and stream.stop_began_at is None:
-                    stream.old = count
+                    stream.old_bytes = count

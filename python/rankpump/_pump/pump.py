@@ -15,8 +15,8 @@ from rankpump._model.sink import Sink
 from rankpump._os import signals
 from rankpump._os.files import absolute
 from rankpump._os.process import Command, Initializer, Readable
-from rankpump._pump.assembly import Assembly, PumpOwner
 from rankpump._pump.grace import GRACE
+from rankpump._pump.parts import PumpOwner, PumpParts
 from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
 from rankpump._results import Result
@@ -50,7 +50,7 @@ class Pump(PumpOwner):
     def __init__(
         self, *sinks: Sink, engine: EngineName | None = None, grace: float | None = GRACE, max_line: int = 1 << 20
     ) -> None:
-        self._parts = Assembly(sinks, engine, grace, max_line)
+        self._parts = PumpParts(sinks, engine, grace, max_line)
 
     @property
     def engine(self) -> Literal["rust", "python"]:

@@ -92,7 +92,9 @@ class Stopper:
     def timeout(self) -> float:
         """The default, as of now. A signal from outside also gives a stop that is under way more time."""
         if self.users_timeout is ...:
-            return TIMEOUT_AFTER_SIGNAL if self._table.attempt.launcher.signal in signals.ENDING else STOP_TIMEOUT
+            return (
+                TIMEOUT_AFTER_SIGNAL if self._table.attempt.launcher.signal_number in signals.ENDING else STOP_TIMEOUT
+            )
         return math.inf if self.users_timeout is None else self.users_timeout
 
     def timeouts_without_launcher(self) -> tuple[float, float]:
@@ -192,7 +194,9 @@ class Stopper:
             waited_for = {rank.number: self._kill_at(stop) for rank, stop in self._stops.items() if not stop.is_due}
             (deadline := Deadline(None)).at = min(waited_for.values(), default=0)
             if deadline.at >= CLOCK.now() + 1:
-                advice = "; another Ctrl-C kills at once" * (self._table.attempt.launcher.signal == signal.SIGINT)
+                advice = "; another Ctrl-C kills at once" * (
+                    self._table.attempt.launcher.signal_number == signal.SIGINT
+                )
                 self._loop.warn(f"waiting{deadline.describe_left()} for {name_ranks(waited_for)} to end{advice}")
 
         while (yield Until(lambda: self._stops)):
@@ -287,7 +291,7 @@ class Stopper:
         stop = self._stops.pop(rank)
         if stop.killed_with and not stop.control.may_still_run():
             rank.killed = True
-            self._table.attempt.revise(rank)
+            self._table.attempt.invalidate_evidence(rank)
         is_last = not any(map(self.is_stopping, reversed(stop.killed_with)))
         if is_last and (killed := [other.number for other in stop.killed_with if other.killed]):
             self._loop.publish(RanksKilled(killed, self._timeout_of(stop), stop.had_exited))

@@ -22,7 +22,7 @@ SMALLEST_LOG_LIMIT = 1000
 
 
 class PumpAccess(NamedTuple):
-    """All that a sink sees of its pump. It hears what happens by `loop.subscribe`, and its state is the loop's too."""
+    """All that a sink sees of its pump. It hears events by `loop.subscribe`, and changes its state on the loop."""
 
     loop: PumpLoop
     table: RankTable
@@ -74,7 +74,7 @@ class BaseSink(Sink):
         raise NotImplementedError
 
 
-# Users must not see these three calls, so they are no methods.
+# These are functions and not methods, so that `help()` does not list them for users.
 
 
 def is_in_use(sink: BaseSink) -> bool:

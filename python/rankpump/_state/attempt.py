@@ -8,7 +8,7 @@ from rankpump._model.outcome import LauncherFacts, Tally
 from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._state.arrivals import Arrivals
-from rankpump._state.ledger import Ledger
+from rankpump._state.evidence_cache import EvidenceCache
 from rankpump._state.rank_state import RankState
 
 Stage = Literal["open", "filling", "full", "retired"]
@@ -28,8 +28,8 @@ class Attempt:
         self.unended: dict[int, RankState] = {}
         self.last_key = 0  # the highest of any rank that has been added
         self._by_label: dict[str, set[int]] = {}
-        self._ledger = Ledger()
-        self._outside_ledger: dict[int, RankState] = {}
+        self._cache = EvidenceCache()
+        self._uncached: dict[int, RankState] = {}
         self._forgotten = Tally()
         self.running_processes = 0
         self.launcher = LauncherFacts()
@@ -38,7 +38,7 @@ class Attempt:
         self.hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
         self.has_other_nodes = False  # other launchers have the rest of the job's ranks
         self.planned_size: int | None = None  # how many ranks a job is starting here
-        self.has_started = stage == "open"  # a job's has once all its ranks are ready
+        self.was_ready = stage == "open"  # all its ranks got ready; a plain pump's need not
 
     def numbers_of(self, label: str) -> Collection[int]:
         return self._by_label.get(label, ())
@@ -49,7 +49,7 @@ class Attempt:
         return self.stage != "open" or (rank is not None and rank.handle is handle)
 
     def add(self, rank: RankState) -> None:
-        self.ranks[rank.number] = self.unended[rank.number] = self._outside_ledger[rank.number] = rank
+        self.ranks[rank.number] = self.unended[rank.number] = self._uncached[rank.number] = rank
         self._by_label.setdefault(rank.label, set()).add(rank.number)
         self.running_processes += rank.control is not None
         self.last_key = max(self.last_key, rank.key)
@@ -60,34 +60,34 @@ class Attempt:
         self._forgotten = self._forgotten.including([rank.evidence()])
         self.exited.discard(rank.number)
         self.ended.discard(rank.number)
-        self._ledger.remove(rank.number)
-        self._outside_ledger.pop(rank.number, None)
+        self._cache.remove(rank.number)
+        self._uncached.pop(rank.number, None)
         self._by_label[rank.label].remove(rank.number)
         if not self._by_label[rank.label]:
             del self._by_label[rank.label]
 
-    def revise(self, rank: RankState) -> None:
-        """Has a rank's evidence gathered again. Call it when that changes after the rank's end."""
+    def invalidate_evidence(self, rank: RankState) -> None:
+        """Drops a rank's cached evidence. Call it when that changes after the rank's end."""
         if self.ranks.get(rank.number) is rank:
-            self._ledger.remove(rank.number)
-            self._outside_ledger[rank.number] = rank
+            self._cache.remove(rank.number)
+            self._uncached[rank.number] = rank
 
     def diagnosis(self, lost: dict[Sink, int] | None = None) -> Diagnosis:
-        if self.stage == "open":  # only a plain pump uses the ledger: the evidence of a job's ranks can still change
-            ranks, self._outside_ledger = self._outside_ledger, {}
+        if self.stage == "open":  # only a plain pump uses the cache: the evidence of a job's ranks can still change
+            ranks, self._uncached = self._uncached, {}
             for number, rank in ranks.items():
                 if rank.ended and not rank.is_running:
-                    self._ledger.enter(rank.evidence())
+                    self._cache.add(rank.evidence())
                 else:
-                    self._outside_ledger[number] = rank
-        total = self._ledger.sum_up([rank.evidence() for rank in self._outside_ledger.values()])
+                    self._uncached[number] = rank
+        total = self._cache.job_evidence([rank.evidence() for rank in self._uncached.values()])
         # Ranks that were never all ready have not done the job, even if those that did start have exited with 0.
-        is_unfinished = not (self.has_started or total.tally.running or total.tally.stopped)
+        is_unfinished = not (self.was_ready or total.tally.running or total.tally.stopped)
         is_unfinished |= self.is_settled and total.tally.running > 0  # nobody will record their exits
         job = total._replace(
             forgotten=self._forgotten,
             launcher=self.launcher._replace(is_unfinished=is_unfinished),
-            complete=total.complete and self.has_started and not lost,
+            complete=total.complete and self.was_ready and not lost,
             lost=lost or {},
             timed_out=self.timed_out,
             hung_after=self.hung_after,

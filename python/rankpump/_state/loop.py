@@ -65,7 +65,7 @@ class Loop:
         self._tasks: list[Task[Any]] = []
         self._owner: int | None = None  # the thread that may touch the state now
         self.is_ending = self._has_ended = False
-        self._is_napping = False
+        self._ignores_wake_ups = False
         self._after_end = threading.RLock()  # held by the owner from the end on
 
     def check(self) -> None:
@@ -91,7 +91,7 @@ class Loop:
         elif not self.is_forked:
             self._commands.append(action)
             if not self._has_ended:
-                if not self._is_napping:
+                if not self._ignores_wake_ups:
                     self._interrupt_sleep()
                 return
             try:
@@ -160,10 +160,10 @@ class Loop:
         self._owner = threading.get_ident()
         CLOCK.sleepers.add(self.wake)
         try:
-            self._settle()
+            self._run_until_idle()
             while not self.is_ending:
                 self._sleep(self._time_to_next_deadline())
-                self._settle()
+                self._run_until_idle()
         except BaseException as error:
             self._record_crash(error)
         CLOCK.sleepers.discard(self.wake)
@@ -171,11 +171,11 @@ class Loop:
         self._has_ended = True
         self._serve_after_end()
 
-    def nap(self, seconds: float) -> None:
+    def sleep_uninterrupted(self, seconds: float) -> None:
         """Sleeps on the loop's thread, deaf to commands. Call `run_commands` before the next sleep."""
-        self._is_napping = True
+        self._ignores_wake_ups = True
         time.sleep(seconds)
-        self._is_napping = False
+        self._ignores_wake_ups = False
 
     def run_commands(self) -> None:
         """Runs the waiting commands. Those that come meanwhile are left for later, so they cannot starve tasks."""
@@ -194,7 +194,7 @@ class Loop:
             task.is_cancelled = True
             self.wake()
 
-    def _settle(self) -> None:
+    def _run_until_idle(self) -> None:
         """Runs commands and tasks until none can go on. One task's step may be what another is waiting for."""
         has_changed = True
         while has_changed:
@@ -219,7 +219,7 @@ class Loop:
             self._owner = threading.get_ident()
             while self._commands or self._tasks:
                 try:
-                    self._settle()
+                    self._run_until_idle()
                 except BaseException as error:
                     self._record_crash(error)
             self._owner = None

@@ -74,7 +74,7 @@ class PumpLoop(Loop):
             handler(event)
 
     def start_helper(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
-        """Returns its token in `helpers`. If the thread `holds_up_waits`, a `wait` that it made would never end."""
+        """Returns the thread's token in `helpers`. If it `holds_up_waits`, it is not allowed to call `wait`."""
 
         def run() -> None:
             self._this_thread.holds_up_waits = holds_up_waits

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
-from rankpump._model.evidence import TAIL_SIZE, EndOfReading, Evidence, Killer, Output, Receipt, Stack
+from rankpump._model.evidence import TAIL_SIZE, EndOfReading, Evidence, Killer, ReceiptData, Stack, StreamTail
 from rankpump._model.rank import Rank
 from rankpump._os import signals
 from rankpump._os.process import ProcessControl
@@ -57,7 +57,7 @@ class StreamState:
         self.facts = facts
         self.is_fed = False  # a thread of ours reads it, and not the engine
         self.kept_for_sinks = self.kept_for_errors = TAIL_SIZE  # how many of its last bytes are kept for each
-        self.old = 0  # so many of its first bytes were read minutes ago
+        self.old_bytes = 0  # so many of its first bytes were read minutes ago
         self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
         self.log: str | None = None  # the path of its log file
         self.pipe = 0  # the inode of its pipe, by which its writers can be found
@@ -66,12 +66,12 @@ class StreamState:
         self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept
 
     @property
-    def keep(self) -> int:
+    def bytes_to_keep(self) -> int:
         """How many of its last bytes the engine keeps."""
         return max(self.kept_for_sinks, self.kept_for_errors)
 
     def end(self, reason: EndOfReading) -> None:
-        bytes_read, idle, kept = self._read_receipt(self.facts.key, self.keep, True)
+        bytes_read, idle, kept = self._read_receipt(self.facts.key, self.bytes_to_keep, True)
         self.reason, self._final = reason, (bytes_read, time.monotonic() - idle, kept)
 
     def inspect(self, limit: int) -> tuple[int, float, bytes]:
@@ -86,24 +86,24 @@ class StreamState:
         bytes_read, last_read, kept = self._final
         self._final = bytes_read, last_read, kept[-self.kept_for_sinks :]
 
-    def output(self, exited_at: float | None) -> Output:
+    def output(self, exited_at: float | None) -> StreamTail:
         bytes_read, idle, kept = self.inspect(self.kept_for_errors)
         first = bytes_read - len(kept)
         data = kept if self.stop_began_at is None else kept[: max(0, self.stop_began_at - first)]
         quiet = 0.0 if exited_at is None else max(0.0, exited_at - (time.monotonic() - idle))
-        return Output(data, max(0, self.old - first), quiet)
+        return StreamTail(data, max(0, self.old_bytes - first), quiet)
 
     def since_stop(self) -> bytes:
         bytes_read, _, kept = self.inspect(self.kept_for_errors)
         return kept[max(0, len(kept) - (bytes_read - (self.stop_began_at or 0))) :]
 
-    def receipt(self) -> Receipt:
+    def receipt(self) -> ReceiptData:
         bytes_read, idle, tail = self.inspect(TAIL_SIZE)
-        return Receipt(bytes_read=bytes_read, tail=tail, idle=idle, reason=self.reason)
+        return ReceiptData(bytes_read=bytes_read, tail=tail, idle=idle, reason=self.reason)
 
 
 class RankState:
-    # Few ranks have these. They are set only when needed, since an object with over 30 attributes is far larger.
+    # Few ranks have these. They are set only when needed: past 30 attributes, CPython stops sharing their keys.
     terminate: Callable[[], object] | None = None  # the user's own way to ask it to end
     given_pid: int | None = None  # for a rank with no `control`, if its process is known
     recorded: RankFacts | None = None  # what sinks see of a rank that is played back from a log folder

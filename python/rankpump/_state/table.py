@@ -67,7 +67,7 @@ class RankTable:
         rank.exited_at_unix, rank.exited = unix_time(), True
         if not rank.is_forgotten:
             self.attempt.exited.add(rank.number, rank)
-            self.attempt.revise(rank)
+            self.attempt.invalidate_evidence(rank)
         if rank.control:
             self.attempt.running_processes -= 1
             self._publish(RankExited(rank))
@@ -77,7 +77,7 @@ class RankTable:
         """Records that a signal from outside is stopping the job. The first one counts."""
         attempt = self.attempt
         if not attempt.is_settled:
-            attempt.launcher = attempt.launcher._replace(signal=attempt.launcher.signal or number)
+            attempt.launcher = attempt.launcher._replace(signal_number=attempt.launcher.signal_number or number)
             self._publish(Signalled(signals.name(number), "launcher", number, attempt.number))
 
     def record_error(self, text: str, code: int) -> None:

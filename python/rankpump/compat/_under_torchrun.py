@@ -14,7 +14,7 @@ from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._os.descriptors import make_named_pipe, shut_write_ends
-from rankpump._pump.assembly import Assembly
+from rankpump._pump.parts import PumpParts
 from rankpump._sinks.events import AddingRanks
 from rankpump._state.rank_state import STREAMS, StreamFacts
 from rankpump._util.waiting import NEVER, Steps, Until, UntilRead
@@ -41,7 +41,7 @@ class TorchrunPump:
         total, master = int(env["GROUP_WORLD_SIZE"]), (env["MASTER_ADDR"], env["MASTER_PORT"])
         node = node_by_master(int(env["GROUP_RANK"]), total, *master) if total > 1 else None
         sinks: list[Sink] = [console, LogDir(log_dir)] if log_dir else [console]
-        self._parts = Assembly(sinks, None, stage="filling", node=node)
+        self._parts = PumpParts(sinks, None, stage="filling", node=node)
         self._root = self._folder = tempfile.mkdtemp(prefix="rankpump-")
         self._ranks: list[Rank] = []
         self._pipes: set[tuple[int, int]] = set()  # the device and inode of each

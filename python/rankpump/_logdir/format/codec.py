@@ -36,6 +36,7 @@ class _Field(NamedTuple):
     name: str
     read: Callable[[Any], object]
     marks: tuple[object, ...]
+    is_literal: bool
 
 
 _FIELDS: dict[type, list[_Field]] = {}
@@ -72,24 +73,26 @@ def from_json(kind: type[_T], value: object) -> _T:
     if type(value) is not dict:
         raise _WrongValueError
     fields, defaults = [], typing.cast(Any, kind)._field_defaults
-    for name, read, marks in _fields_of(kind):
+    for name, read, marks, _ in _fields_of(kind):
         try:
             fields.append(read(value if "inline" in marks else value.get(name, ...)))
         except _WrongValueError as error:
             if name not in defaults:
-                raise _WrongValueError(*[name] * ("inline" not in marks), *error.args) from None
+                raise (error if "inline" in marks else _WrongValueError(name, *error.args)) from None
             fields.append(defaults[name])
     return kind(*fields)
 
 
 def map_texts(change: Callable[[str], str], value: _T) -> _T:
-    """Gives a copy of the value in which every string has gone through `change`."""
+    """Gives a copy of the value in which every string has gone through `change`, except a `Literal` field's."""
     changed: Any = value
     if isinstance(value, str):
         changed = change(value)
+    elif _is_record(type(value)):
+        pairs = zip(_fields_of(type(value)), changed, strict=True)
+        changed = type(value)(*(item if field.is_literal else map_texts(change, item) for field, item in pairs))
     elif isinstance(value, list | tuple):
-        items = [map_texts(change, item) for item in value]
-        changed = type(value)(*items) if _is_record(type(value)) else type(value)(items)
+        changed = type(value)(map_texts(change, item) for item in value)
     return typing.cast(_T, changed)
 
 
@@ -100,7 +103,10 @@ def _is_record(kind: object) -> bool:
 def _fields_of(kind: type) -> list[_Field]:
     if kind not in _FIELDS:
         hints = typing.get_type_hints(kind, include_extras=True).items()
-        _FIELDS[kind] = [_Field(name, _reader_of(hint), getattr(hint, "__metadata__", ())) for name, hint in hints]
+        _FIELDS[kind] = [
+            _Field(name, _reader_of(hint), getattr(hint, "__metadata__", ()), typing.get_origin(hint) is Literal)
+            for name, hint in hints
+        ]
     return _FIELDS[kind]
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from rankpump._logdir.format import codec
 from rankpump._logdir.format.codec import Count, IfSet, Inline, Seconds, UnixTime
-from rankpump._logdir.format.ranks import StoredDiagnosis, StoredRank
+from rankpump._logdir.format.ranks import StoredEvidence, StoredRank
 from rankpump._logdir.format.result_file import StoredOutcome
 from rankpump._model.events import PumpEvent
 
@@ -63,8 +63,8 @@ class WriteRefused(NamedTuple):
 
 class LogEmptied(NamedTuple):
     number: Count
-    offset: Count
-    position: Count
+    offset: Count  # in the stream: that of the first byte that the file still has
+    position: Count  # where that byte is in the file
     event: Literal["emptied"] = "emptied"
     time: float = 0.0
 
@@ -81,7 +81,7 @@ class RankFinished(NamedTuple):
     attempt: Count
     end: Inline[StoredRank]
     order: Count
-    diagnosis: StoredDiagnosis | None
+    diagnosis: StoredEvidence | None
     event: Literal["exit"] = "exit"
     time: float = 0.0
 

@@ -25,7 +25,6 @@ def run_id_at(when: float) -> str:
 
 
 def time_of_run_id(run: str) -> float:
-
     return datetime.datetime.strptime(f"{run}+0000", "%Y%m%d-%H%M%S-%f%z").timestamp()
 
 

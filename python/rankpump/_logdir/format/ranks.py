@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from rankpump._diagnosis.diagnosis import examine
 from rankpump._diagnosis.quoting import whole_last_lines
 from rankpump._logdir.format.codec import Count, IfSet, Seconds, UnixTime
-from rankpump._model.evidence import Ending, EndOfReading, Evidence, FinalError, Killer, PeerFailure, Receipt, Stack
+from rankpump._model.evidence import Ending, EndOfReading, Evidence, FinalError, Killer, PeerFailure, ReceiptData, Stack
 from rankpump._state.rank_state import STREAMS
 
 Trimmed = Mapping[tuple[int, str], int]
@@ -23,8 +23,8 @@ class StoredReceipt(NamedTuple):
     reason: str | None  # any text, since a later release may add reasons
     trimmed: IfSet[Count] = 0
 
-    def receipt(self) -> Receipt:
-        return Receipt(self.bytes_read, b"", self.idle, cast(EndOfReading | None, self.reason))
+    def receipt(self) -> ReceiptData:
+        return ReceiptData(self.bytes_read, b"", self.idle, cast(EndOfReading | None, self.reason))
 
 
 class StoredRank(NamedTuple):
@@ -54,7 +54,7 @@ class LastLines(NamedTuple):
     stderr: str = ""
 
 
-class StoredDiagnosis(NamedTuple):
+class StoredEvidence(NamedTuple):
     """All that a report says of a rank, so that it needs no log. Damage here never keeps an exit from being read."""
 
     error: FinalError | None = None
@@ -89,16 +89,16 @@ def store_rank(rank: Evidence, trimmed: Trimmed) -> StoredRank:
     )
 
 
-def store_diagnosis(rank: Evidence) -> StoredDiagnosis | None:
+def store_diagnosis(rank: Evidence) -> StoredEvidence | None:
     """Gives what a report needs of a rank, or None if it runs or has succeeded."""
     if not (rank := examine(rank)).last_output:
         return None
     stdout, stderr = ("\n".join(whole_last_lines(rank.tail_before_stop(name))) for name in STREAMS)
     stack = rank.stack if rank.stack.was_asked_for else None
-    return StoredDiagnosis(*rank.ending, rank.killer, rank.remark, LastLines(stdout, stderr), stack)
+    return StoredEvidence(*rank.ending, rank.killer, rank.remark, LastLines(stdout, stderr), stack)
 
 
-def load_rank(stored: StoredRank, diagnosis: StoredDiagnosis | None = None) -> Evidence:
+def load_rank(stored: StoredRank, diagnosis: StoredEvidence | None = None) -> Evidence:
     """Makes evidence of a stored rank. The caller adds the order of the exits and the logs' paths."""
     signal = stored.signal if stored.signal.isalnum() else ""
     rank = Evidence(stored.rank, stored.label, stored.host, stored.returncode, stored.stopped, stored.killed)

@@ -65,7 +65,7 @@ def store_result(diagnosis: Diagnosis, run: str | None, attempt: int, trimmed: T
 
 
 def encode_result(result: ResultFile) -> str:
-    fields = codec.to_json(result)
+    fields = dict.fromkeys(("format", "run", "attempt", "outcome")) | codec.to_json(result)  # these come first
     fields["ranks"] = fields.pop("ranks")  # last, so that `run_named_in` need not read them
     return json.dumps(fields) + "\n"
 

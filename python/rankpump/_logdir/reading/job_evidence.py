@@ -100,7 +100,7 @@ def _launcher_facts(records: list[AttemptRecord]) -> LauncherFacts:
     has_own_trouble = any(not record.signal and record.result and record.result.end.returncode for record in records)
     signalled = next((record.signal for record in records if record.signal), None)
     if signalled and not has_own_trouble:
-        facts = facts._replace(signal=signalled.number or _ENDING_SIGNALS.get(signalled.signal))
+        facts = facts._replace(signal_number=signalled.number or _ENDING_SIGNALS.get(signalled.signal))
     return facts
 
 

@@ -96,7 +96,7 @@ class StoredRun:
         nows = (launcher.now() for launcher in self.launchers if launcher.state == "running")
         return start, max(*map(self.last_sign_of, self.launchers), *nows, start)
 
-    def neighbours(self) -> list[str]:
+    def notes_on_other_runs(self) -> list[str]:
         """Tells of the other runs that a reader of this one may be looking for."""
         path, lines = self.folder.path, []
         ids = [] if self.id == UNRECORDED else _runs_in(path)

@@ -100,7 +100,7 @@ class Summary:
 
     def remarks(self) -> list[str]:
         """What keeps the story from being whole, and what explains a job in which no rank failed."""
-        run, lines = self.run, describe_absences(self.run) + self.run.neighbours()
+        run, lines = self.run, describe_absences(self.run) + self.run.notes_on_other_runs()
         records = (record for launcher in run.launchers for record in launcher.attempts.values())
         if first := min(filter(None, (record.signal for record in records)), key=lambda e: e.time, default=None):
             lines.append(f"the launcher got {first.signal} at {clock(first.time)}")

@@ -16,7 +16,7 @@ from rankpump._logdir.reading.folder import Folder
 from rankpump._logdir.reading.log_reader import LogReader
 from rankpump._logdir.reading.record import LauncherRecord
 from rankpump._model.events import LauncherFailed, Signalled
-from rankpump._model.evidence import Output
+from rankpump._model.evidence import StreamTail
 from rankpump._os.files import names_in
 
 UNRECORDED = "unrecorded"
@@ -117,7 +117,7 @@ def _apply_results(launcher: LauncherRecord, attempt: int, results: list[ResultF
     for rank in ranks:
         # Nothing says where a stop began in a rank's output, so only the errors of ranks that failed are looked for.
         outputs = {
-            log.name: Output(LogReader(launcher, log, 0).read_end(min(size, receipt.bytes_read)))
+            log.name: StreamTail(LogReader(launcher, log, 0).read_end(min(size, receipt.bytes_read)))
             for log in launcher.logs_of(attempt, rank.rank)
             if rank.rank in failed and (receipt := rank.receipts().get(log.name))
         }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._logdir.format import codec
-from rankpump._logdir.format.ranks import LastLines, StoredDiagnosis, store_diagnosis
+from rankpump._logdir.format.ranks import LastLines, StoredEvidence, store_diagnosis
 from rankpump._logdir.format.result_file import ResultFile
 from rankpump._logdir.secrets import Secrets, mask_line
 from rankpump._model.evidence import Evidence
@@ -57,7 +57,7 @@ class Excerpts:
         ranks = [rank._replace(error=errors.get(rank.end.rank)) for rank in stored.ranks]
         return stored._replace(ranks=ranks, error=stored.error and self.launchers_error(stored.error))
 
-    def diagnosis(self, rank: Evidence, room_used: dict[int, int]) -> StoredDiagnosis | None:
+    def diagnosis(self, rank: Evidence, room_used: dict[int, int]) -> StoredEvidence | None:
         """Cuts and masks a rank's diagnosis. It adds a long error's size to `room_used`, which is by rank."""
         if not (whole := self._secrets.mask_repeats(store_diagnosis(rank))):
             return None
@@ -74,7 +74,7 @@ class Excerpts:
         return short
 
 
-def _without_output(diagnosis: StoredDiagnosis, streams: list[str], is_failure: bool) -> StoredDiagnosis:
+def _without_output(diagnosis: StoredEvidence, streams: list[str], is_failure: bool) -> StoredEvidence:
     """Removes what is quoted from streams that are not logged, except the error of a rank that has failed."""
     keeps_error = is_failure or (diagnosis.error and diagnosis.error.looks_fatal)  # a stop may have come just after it
     last_lines = diagnosis.last_lines._asdict()

@@ -4,6 +4,7 @@ import functools
 import os
 
 from rankpump._diagnosis.diagnosis import Diagnosis
+from rankpump._logdir.format import codec
 from rankpump._logdir.format.events import (
     AttemptBegan,
     AttemptEnded,
@@ -18,7 +19,7 @@ from rankpump._logdir.format.ranks import Trimmed, store_rank
 from rankpump._logdir.format.result_file import FORMAT, store_outcome
 from rankpump._logdir.writing.event_writer import EventWriter
 from rankpump._logdir.writing.excerpts import Excerpts
-from rankpump._model.events import LauncherFailed, Message, PumpEvent
+from rankpump._model.events import LauncherFailed, PumpEvent
 from rankpump._model.evidence import Evidence
 from rankpump._os import host, liveness
 from rankpump._state.rank_state import RankFacts
@@ -49,7 +50,7 @@ class EventRecorder:
         self._attempt, self._command = -1, object()  # those of the last `AttemptBegan`
         # When the latest attempt's first stream was opened. The thread that starts ranks replaces it whole.
         self._began: dict[int, float] = {}
-        self._exits: dict[tuple[int, int], object] = {}  # for each `RankFinished`, what calls for another if it changes
+        self._exits: dict[tuple[int, int], object] = {}  # by attempt and rank: the facts last recorded
         self._gaps: dict[int, _Gap] = {}  # each log's last
         self._last_result: AttemptEnded | None = None
         events.add(RunBegan(FORMAT, run, VERSION, host.name(), os.getpid(), liveness.identity(), nodes, start, limit))
@@ -83,11 +84,8 @@ class EventRecorder:
         self._events.add(functools.partial(_drop_rank, attempt, rank.rank, self._long_errors))
 
     def add(self, event: PumpEvent) -> None:
-        if isinstance(event, Message):
-            event = event._replace(text=self._excerpts.text(event.text))
-        elif isinstance(event, LauncherFailed):
-            event = event._replace(text=self._excerpts.launchers_error(event.text))
-        self._events.add(event)
+        mask = self._excerpts.launchers_error if isinstance(event, LauncherFailed) else self._excerpts.text
+        self._events.add(codec.map_texts(mask, event))
 
     def write_refused(self, log: int, offset: int, size: int, cause: str) -> None:
         if (gap := self._gaps.get(log)) is None or gap.offset != offset:

@@ -16,6 +16,7 @@ from multiprocessing import reduction
 from typing import IO, Any
 
 from rankpump._os.files import close_all
+from rankpump._os.threads import after_each_fork
 from rankpump._os.workers.redirection import flush_c_stdout, redirect
 
 if sys.platform == "win32":
@@ -35,8 +36,7 @@ def _renew_lock() -> None:
     _one_at_a_time = threading.RLock()
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_renew_lock)
+after_each_fork(_renew_lock)
 
 
 def start_with_pipes(process: Any, read_ends: dict[str, int]) -> None:

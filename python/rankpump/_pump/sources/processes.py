@@ -17,7 +17,7 @@ from rankpump._os.process import Command, ProcessControl
 from rankpump._os.terminals import new_ptys
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.watching import Watching
+from rankpump._pump.watchdog_link import WatchdogLink
 from rankpump._sinks.events import TerminalsWanted
 from rankpump._state.pump_loop import Forked, PumpLoop
 from rankpump._state.rank_state import STREAMS, RankState, StreamFacts
@@ -32,9 +32,9 @@ _SIZE_CHECK = 0.25
 
 
 class Processes:
-    def __init__(self, loop: PumpLoop, intake: Intake, watching: Watching) -> None:
+    def __init__(self, loop: PumpLoop, intake: Intake, watchdog: WatchdogLink) -> None:
         self._is_size_followed = False
-        self._loop, self._intake, self._watching = loop, intake, watching
+        self._loop, self._intake, self._watchdog = loop, intake, watchdog
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
         loop.subscribe(GraceBegan, self._on_grace)
         loop.subscribe(Forked, lambda _: [ptys.leave_keeper_to_parent() for ptys in self._ptys.values()])
@@ -63,7 +63,7 @@ class Processes:
             undo.callback(self._intake.withdraw, rank)
             ptys = None
             _check_command(args, options)
-            self._watching.begin()
+            self._watchdog.begin()
             rank.variables = rank.variables or options.get("env") or {}
             if HAS_POSIX_SHELL and (cwd := options.get("cwd")) is not None:
                 options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))

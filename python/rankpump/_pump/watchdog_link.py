@@ -12,7 +12,7 @@ from rankpump._util.waiting import Steps, Until, pause
 _SWEEPING_DELAY = 1.0  # the watchdog hears of the ranks that end within this time all at once
 
 
-class Watching:
+class WatchdogLink:
     """The watchdog hears of each rank as that starts. This tells it of their limits and their ends."""
 
     def __init__(self, loop: PumpLoop, table: RankTable, stopper: Stopper) -> None:

@@ -14,14 +14,14 @@ def _is_complete(rank: Evidence) -> bool:
     return all(receipt.reason == "eof" for receipt in rank.receipts().values())
 
 
-class Ledger:
+class EvidenceCache:
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
         self._failed: dict[int, Evidence] = {}
         self._first_failure: Evidence | None = None  # None if it has to be looked for again
         self._incomplete = self._unknown = self._stopped = 0
 
-    def enter(self, rank: Evidence) -> None:
+    def add(self, rank: Evidence) -> None:
         self._entries[rank.rank] = rank, time.monotonic()
         self._count(rank, +1)
         if rank.has_failed:
@@ -39,7 +39,7 @@ class Ledger:
         self._unknown += step * rank.has_unknown_exit
         self._stopped += step * rank.stopped
 
-    def sum_up(self, others: list[Evidence]) -> JobEvidence:
+    def job_evidence(self, others: list[Evidence]) -> JobEvidence:
         """Combines the stored evidence with that of the other ranks."""
         self._first_failure = self._first_failure or first_to_fail(self._failed.values())
         stored = Tally(self._first_failure, len(self._failed), unknown=self._unknown, stopped=self._stopped)
@@ -49,7 +49,7 @@ class Ledger:
 
 
 class _Ranks(Mapping[int, Evidence]):
-    """The ledger's receipts have an old `idle`. That is put right when the rank is first looked at."""
+    """The cached receipts have an old `idle`. That is put right when the rank is first looked at."""
 
     def __init__(self, entries: dict[int, _Entry], current: dict[int, Evidence]) -> None:
         self._entries, self._current, self._time = entries, current, time.monotonic()

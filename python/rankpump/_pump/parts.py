@@ -26,7 +26,7 @@ from rankpump._pump.starter import Starter
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import Stopper
 from rankpump._pump.waiters import Waiters
-from rankpump._pump.watching import Watching
+from rankpump._pump.watchdog_link import WatchdogLink
 from rankpump._results import Result
 from rankpump._sinks.base import free_sink
 from rankpump._sinks.events import Said
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from rankpump._pump.sources.workers import Workers
 
 
-class Assembly:
+class PumpParts:
     def __init__(
         self,
         given: Sequence[Sink],
@@ -63,14 +63,14 @@ class Assembly:
         self.exits = exits = ExitWatcher(engine, loop, table)
         self.stopper = stopper = Stopper(loop, table, Grace(engine, loop, grace))
         self.signaller = Signaller(loop, table)
-        self.watching = Watching(loop, table, stopper)
+        self.watchdog = WatchdogLink(loop, table, stopper)
         self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
         self.flusher = Flusher(engine, loop, waiters)
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
         self.intake = intake = Intake(engine, loop, table, sinks, exits, stdin, new_handle)
-        self.processes = Processes(loop, intake, self.watching)
+        self.processes = Processes(loop, intake, self.watchdog)
         self.pipes = Pipes(engine, loop, intake)
         self.follower = Follower(engine, loop, intake)
         self.closer = Closer(engine, loop, table, sinks, intake, stopper)
@@ -111,7 +111,7 @@ class Assembly:
 class PumpOwner:
     """The calls that `Pump` and `Job` have in common."""
 
-    _parts: Assembly
+    _parts: PumpParts
 
     def flush(self, timeout: float | None = None) -> None:
         """Returns when all that the ranks wrote before this call has reached the sinks.
@@ -130,5 +130,5 @@ class PumpOwner:
         checks.one_of("stream", stream, STREAMS)
         loop, line = self._parts.loop, text.removesuffix("\n")
         loop.check_open()
-        loop.post(lambda: loop.publish(Message(line)))
-        loop.call(lambda: loop.publish(Said(line, stream)))
+        loop.post(lambda: loop.publish(Message(line)))  # for a log folder's record
+        loop.call(lambda: loop.publish(Said(line, stream)))  # for the consoles

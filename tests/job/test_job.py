@@ -298,17 +298,20 @@ def test_leaving_a_job_checks_it_if_asked():
         job.reconfigure(1)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems add each rank as it starts")
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS cannot watch a process that has exited already")
 @pytest.mark.skipif(THREAD_READER, reason="on Linux it polls for exits")
-def test_blame_goes_by_exits_even_before_the_ranks_are_added():
+@pytest.mark.parametrize("pty", [False, True])
+def test_blame_goes_by_exits_even_before_the_ranks_are_added(pty):
     def prefix(rank):
-        await_files("pid0")
-        eventually(lambda: not is_alive(read_pid("pid0")))
+        if rank.number == 1 and rank.pid:
+            await_files("pid0")
+            eventually(lambda: not is_alive(read_pid("pid0")))
         return ""
 
     waits = 'while ps -o state= -p "$(cat pid1 || echo $$)" | grep -qv Z; do sleep 0.01; done'
     args = [f"{waits}; echo $$ > new0; mv new0 pid0; exit 1", "echo $$ > new1; mv new1 pid1; exit 7"]
-    assert run(lambda rank: ["sh", "-c", args[rank]], 2, sinks=[Console(prefix)], keep_going=True).returncode == 7
+    result = run(lambda rank: ["sh", "-c", args[rank]], 2, sinks=[Console(prefix)], keep_going=True, pty=pty)
+    assert result.returncode == 7
 
 
 def test_the_ranks_that_ran_before_a_start_failed_are_logged():

@@ -81,6 +81,7 @@ class Processes:
                 raise
             undo.enter_context(process)
             undo.callback(rank.control.kill)
+            self._intake.exits.watch(rank)
             if ptys:
                 ptys.started()
             self.admit(rank, process, ptys)

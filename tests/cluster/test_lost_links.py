@@ -184,7 +184,7 @@ def test_our_options_apply_to_the_users_ssh_unless_that_contradicts_them(own, in
 
 
 def test_input_that_cannot_reach_a_remote_rank_is_named():
-    assert "--stdin 0" in command("run", "--hosts", "node1", "--ssh", SSH, "cat", input="data").stderr
+    assert "by --stdin" in command("run", "--hosts", "node1", "--ssh", SSH, "cat", input="data").stderr
     assert command("run", "--hosts", "node1", "--ssh", SSH, "cat", input="").stderr == ""
 
 

@@ -15,7 +15,7 @@ import pytest
 
 import rankpump
 from rankpump import Callback, Capture, Console, Handshake, HandshakeError, Lines, Logging, Pump
-from rankpump._pump.numbering import Numbering
+from rankpump._pump.intake import Numbering
 from rankpump._state.rank_state import RankState
 from support import PATIENCE, Background, both_engines, eventually, py, with_descendant
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rankpump._cli import output, ranks_to_run
 from rankpump._cli.controls import Controls
-from rankpump._console import screens
 from rankpump._job import refusal
 from rankpump._job.attempts import RunRequest
 from rankpump._job.driver import JobTimedOut
@@ -120,8 +119,10 @@ class RunCommand:
             self._is_taking_stacks = False
 
     def _suspend(self, number: int) -> None:
+        from rankpump._console.screen import clear_screens  # deferred, like the painters that draw there
+
         with self._supervisor.attempts.ranks_suspended():
-            screens.clear_all()
+            clear_screens()
             act_by_default(number)  # which returns when we are continued
 
 

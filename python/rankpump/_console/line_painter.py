@@ -4,12 +4,11 @@ import functools
 import re
 import time
 
-from rankpump._console import screens
 from rankpump._console.arrange import Arrangement, Folded, Group, RankCount, Speaker
 from rankpump._console.destination import ConsoleOptions, Destination
 from rankpump._console.emulator import Emulator, Piece
 from rankpump._console.painters import Painter
-from rankpump._console.screen import LiveRow, Screen
+from rankpump._console.screen import LiveRow, screen_of
 from rankpump._engine.interface import Record
 from rankpump._sinks.base import PumpAccess
 from rankpump._state.rank_state import StreamFacts
@@ -58,7 +57,7 @@ class LinePainter(Painter[_ShownStream]):
         self._may_retract = options.is_only_writer and not options.group
         self._held_in_rows = 0  # of earlier batches; it is lost if the console is given up on
         terminal = destination.terminal
-        self._screen = None if terminal is None else screens.share(destination.identity, Screen(terminal))
+        self._screen = None if terminal is None else screen_of(destination.identity, terminal)
         self._unsettled: dict[_ShownStream, Emulator] = {}  # the streams with rows that may still change
         self._output: list[str] = []
         self._output_size = self._columns = 0

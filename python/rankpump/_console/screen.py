@@ -10,6 +10,7 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -196,3 +197,21 @@ def _fit(row: LiveRow, columns: int) -> str:
     if not row.is_prompt or width(row.text) <= room or room < 3:
         return prefix + clip(row.text, room)
     return f"{prefix}...{clip(row.text, room - 3, keep_end=True)}"
+
+
+_screens: weakref.WeakValueDictionary[str, Screen] = weakref.WeakValueDictionary()
+
+
+def screen_of(identity: str, descriptor: int) -> Screen:
+    """Gives the screen that this terminal has already, or else a new one."""
+    return _screens.setdefault(identity, Screen(descriptor))
+
+
+def note_echo(typed: str) -> None:
+    for screen in list(_screens.values()):
+        screen.note_echo(typed)
+
+
+def clear_screens() -> None:
+    for screen in list(_screens.values()):
+        screen.clear()

@@ -6,8 +6,6 @@ import stat
 import sys
 from collections.abc import Iterator
 
-from rankpump._os.interruptible import CancellableReader
-
 if sys.platform != "win32":
     import fcntl
     import termios
@@ -51,36 +49,6 @@ def is_deleted(descriptor: int) -> bool:
             if os.path.basename(os.readlink(f"/proc/self/fd/{descriptor}")).startswith(".nfs"):
                 return True
     return os.fstat(descriptor).st_nlink == 0
-
-
-def suits_engine(descriptor: int) -> bool:
-    """Says whether an engine can read it. That makes it non-blocking, which a file ignores and our stdio forbids."""
-    status = os.fstat(descriptor)
-    if sys.platform == "win32":
-        return stat.S_ISFIFO(status.st_mode)
-    else:
-        # On macOS, kqueue refuses a terminal, and never tells of a named FIFO's EOF.
-        defeats_kqueue = sys.platform == "darwin" and (os.isatty(descriptor) or _is_named_fifo(status))
-        is_stream = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(descriptor)
-        return is_stream and not defeats_kqueue and not _is_our_stdio(status)
-
-
-def reader_for(descriptor: int) -> CancellableReader:
-    if sys.platform == "darwin" and _is_named_fifo(status := os.fstat(descriptor)) and not _is_our_stdio(status):
-        os.set_blocking(descriptor, False)  # so that the reader can try a read now and then, to find the EOF
-    return CancellableReader(descriptor)
-
-
-def _is_our_stdio(status: os.stat_result) -> bool:
-    for standard in range(3):
-        with contextlib.suppress(OSError):
-            if os.path.samestat(status, os.fstat(standard)):
-                return True
-    return False
-
-
-def _is_named_fifo(status: os.stat_result) -> bool:
-    return stat.S_ISFIFO(status.st_mode) and status.st_nlink > 0
 
 
 @contextlib.contextmanager

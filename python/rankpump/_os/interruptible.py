@@ -7,11 +7,13 @@ A `CancellableReader` reads a descriptor that we must leave blocking, such as ou
 thread makes all these calls; another may `wake` it.
 """
 
+import contextlib
 import errno
 import io
 import os
 import select
 import selectors
+import stat
 import sys
 import threading
 from typing import IO, Any
@@ -240,3 +242,33 @@ def readable_descriptor(file: IO[Any]) -> int | None:
     if sys.platform == "win32" and file is sys.__stdin__:
         return file.fileno()  # a console's is not a plain file, but the reader knows how to read it
     return plain_descriptor(file)
+
+
+def suits_engine(descriptor: int) -> bool:
+    """Says whether an engine can read it. That makes it non-blocking, which a file ignores and our stdio forbids."""
+    status = os.fstat(descriptor)
+    if sys.platform == "win32":
+        return stat.S_ISFIFO(status.st_mode)
+    else:
+        # On macOS, kqueue refuses a terminal, and never tells of a named FIFO's EOF.
+        defeats_kqueue = sys.platform == "darwin" and (os.isatty(descriptor) or _is_named_fifo(status))
+        is_stream = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode) or os.isatty(descriptor)
+        return is_stream and not defeats_kqueue and not _is_our_stdio(status)
+
+
+def reader_for(descriptor: int) -> CancellableReader:
+    if sys.platform == "darwin" and _is_named_fifo(status := os.fstat(descriptor)) and not _is_our_stdio(status):
+        os.set_blocking(descriptor, False)  # so that the reader can try a read now and then, to find the EOF
+    return CancellableReader(descriptor)
+
+
+def _is_our_stdio(status: os.stat_result) -> bool:
+    for standard in range(3):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.fstat(standard)):
+                return True
+    return False
+
+
+def _is_named_fifo(status: os.stat_result) -> bool:
+    return stat.S_ISFIFO(status.st_mode) and status.st_nlink > 0

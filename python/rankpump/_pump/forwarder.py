@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable
 from typing import IO, Any
 
-from rankpump._console import screens
+from rankpump._console.screen import note_echo
 from rankpump._os import buffers
 from rankpump._os.interruptible import CancellableReader, readable_descriptor
 from rankpump._os.threads import Reply
@@ -64,7 +64,7 @@ class Forwarder:
             while self._loop.run(self._until_wanted()) and (data := self._head or self._read()):
                 self._head = b""
                 if self.is_terminal and isinstance(data, bytes) and data.endswith(b"\n"):
-                    screens.note_echo(data.decode(errors="replace").rstrip("\r\n"))
+                    note_echo(data.decode(errors="replace").rstrip("\r\n"))
                 self._pass_on(data.encode() if isinstance(data, str) else bytes(data))
         except (OSError, ValueError) as error:
             self._feeder.pump_loop.warn(f"stopped forwarding the input, which cannot be read: {error}")

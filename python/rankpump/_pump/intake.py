@@ -1,5 +1,6 @@
 """How a rank gets into a pump: on the starter's thread it is numbered and routed, and then the loop adds it."""
 
+import heapq
 import itertools
 import os
 import threading
@@ -11,7 +12,6 @@ from rankpump._model.rank import Rank
 from rankpump._os.descriptors import pipe_inode
 from rankpump._os.files import hand_over
 from rankpump._pump.exits import ExitWatcher
-from rankpump._pump.numbering import Numbering
 from rankpump._pump.output_keeper import OutputKeeper
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stdin import Stdin
@@ -22,6 +22,34 @@ from rankpump._util import checks
 
 Sources = dict[str, tuple[int | None, bytes]]
 """By name, with "stdin": a descriptor that we own, or None for a stream that is fed; and the bytes that come first."""
+
+
+class Numbering:
+    """Hands out the numbers of one attempt's ranks."""
+
+    def __init__(self) -> None:
+        self._claimed: set[int] = set()
+        self._next = 0  # each free number below it is in `_gaps`
+        self._gaps: list[int] = []  # a heap; some of its numbers may have been claimed again
+        self._in_gaps: set[int] = set()
+
+    def lowest_free(self) -> int:
+        while self._gaps and self._gaps[0] in self._claimed:
+            self._in_gaps.remove(heapq.heappop(self._gaps))
+        while self._next in self._claimed:
+            self._next += 1
+        return self._gaps[0] if self._gaps else self._next
+
+    def claim(self, number: int) -> None:
+        if number in self._claimed:
+            raise ValueError(f"rank {number} has been added already: give another, or forget() it once it has ended")
+        self._claimed.add(number)
+
+    def free(self, number: int) -> None:
+        self._claimed.discard(number)
+        if number < self._next and number not in self._in_gaps:
+            self._in_gaps.add(number)
+            heapq.heappush(self._gaps, number)
 
 
 class Intake:

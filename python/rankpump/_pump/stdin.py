@@ -9,15 +9,17 @@ import itertools
 import os
 import sys
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from rankpump._model.errors import StateError
 from rankpump._os.threads import Reply
-from rankpump._pump.feeder import Feeder
-from rankpump._pump.forwarder import ChooseReader, Forwarder
 from rankpump._state.pump_loop import Drained, Forked, PumpLoop
 from rankpump._state.rank_input import RankInput
 from rankpump._state.table import RankEnded
+
+if TYPE_CHECKING:  # most jobs give their ranks no input, and these take 3 ms to import
+    from rankpump._pump.feeder import Feeder
+    from rankpump._pump.forwarder import ChooseReader, Forwarder
 
 # A send waits for the stdin thread if it is this large, or after this many that did not. So input cannot pile up.
 _LARGE_SEND, _MOST_UNCONFIRMED = 64 << 10, 64
@@ -57,10 +59,12 @@ class Stdin:
         self._start_feeder()
         return RankInput(number)
 
-    def forward(self, file: IO[Any] | int | None, choose_reader: ChooseReader | None = None) -> None:
+    def forward(self, file: IO[Any] | int | None, choose_reader: "ChooseReader | None" = None) -> None:
         """Begins to copy a file, by default `sys.stdin`, to the ranks."""
         if self.forwarder:
             raise StateError("forward_stdin() has been called already")
+        from rankpump._pump.forwarder import Forwarder
+
         feeder = self._start_feeder()
         forwarder = Forwarder(sys.stdin if file is None else file, feeder, choose_reader)
         feeder.start_thread("forward", forwarder.run, forwarder.release)
@@ -90,8 +94,8 @@ class Stdin:
         if stdin := event.rank.stdin:
             self._submit(lambda feeder: feeder.close(stdin))
 
-    def _submit(self, command: Callable[[Feeder], object]) -> Reply[None]:
-        def run(feeder: Feeder) -> None:
+    def _submit(self, command: Callable[["Feeder"], object]) -> Reply[None]:
+        def run(feeder: "Feeder") -> None:
             try:
                 command(feeder)
             finally:
@@ -107,8 +111,10 @@ class Stdin:
         self._loop.post(pass_on)
         return done
 
-    def _start_feeder(self) -> Feeder:
+    def _start_feeder(self) -> "Feeder":
         if not self._feeder:
+            from rankpump._pump.feeder import Feeder
+
             self._feeder = Feeder(self._loop)
             if self._is_closed:  # the close has come meanwhile, and may have missed the new thread
                 self._close()

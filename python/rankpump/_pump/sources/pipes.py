@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from rankpump._engine.interface import Engine
 from rankpump._model.rank import Rank
 from rankpump._os.buffers import take_files
-from rankpump._os.descriptors import access_mode, reader_for, suits_engine
-from rankpump._os.interruptible import CancellableReader
+from rankpump._os.descriptors import access_mode
+from rankpump._os.interruptible import CancellableReader, reader_for, suits_engine
 from rankpump._os.process import Readable
 from rankpump._pump.flushing import Flushing
 from rankpump._pump.intake import Intake, Sources

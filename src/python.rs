@@ -240,6 +240,12 @@ impl Engine {
         (done, outcome.err().map(os_error))
     }
 
+    /// It keeps the GIL. Beside a busy thread, getting that back would take 5 ms for each rank.
+    #[cfg(target_os = "linux")]
+    fn reap(&self, pid: i32) -> PyResult<Option<i32>> {
+        crate::sys::spawn::reap(pid).map_err(os_error)
+    }
+
     fn allow_long_pauses(&self) {
         self.0.allow_long_pauses();
     }

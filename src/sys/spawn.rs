@@ -33,6 +33,14 @@ pub struct Spawner {
     watchdog: Option<c_int>,
 }
 
+/// Collects a child's wait status if it has exited. It never waits.
+pub fn reap(pid: c_int) -> io::Result<Option<c_int>> {
+    let mut status = 0;
+    // SAFETY: it writes only to `status`.
+    let reaped = unsafe { libc::waitpid(pid, &mut status, libc::WNOHANG) };
+    child::check(reaped).map(|()| (reaped != 0).then_some(status))
+}
+
 /// A process, and our ends of its pipes.
 pub struct Started {
     pub pid: u32,

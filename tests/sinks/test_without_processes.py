@@ -10,7 +10,7 @@ import pytest
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir
 from rankpump._model.node import Node
 from rankpump._pump.parts import PumpOwner, PumpParts
-from rankpump._sinks.events import CallersWait
+from rankpump._sinks.base import CallersWait
 from rankpump._state.rank_state import STREAMS
 from rankpump._util.waiting import Caller
 from support import Background, both_engines, eventually, numbered

@@ -84,12 +84,7 @@ def build_parser() -> Parser:
     add("--merge-stderr", action="store_true", help="send each rank's stderr into its stdout, in exact order")
 
     add = parser.group("failures and hangs")
-    add(
-        "--hang-timeout",
-        type=values.some_seconds,
-        metavar="SECONDS",
-        help="when no rank prints for this long, show their stacks and stop them",
-    )
+    add("--hang-timeout", **seconds, help="when no rank prints for this long, show their stacks and stop them")
     add("--warn-silent", **seconds, help="warn of ranks that have stopped printing for this long")
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
     add("--restart-delay", **seconds, help="wait this long before each restart")

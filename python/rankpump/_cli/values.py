@@ -33,12 +33,6 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"must be 0 or more seconds, not {text!r}")
 
 
-def some_seconds(text: str) -> float:
-    if not (number := seconds(text)):
-        raise argparse.ArgumentTypeError("must be more than 0 seconds")
-    return number
-
-
 def size(text: str) -> int:
     try:
         return checks.size("the limit", text, SMALLEST_LOG_LIMIT)

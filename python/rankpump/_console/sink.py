@@ -9,8 +9,16 @@ from rankpump._console.channel import Channel
 from rankpump._console.destination import ConsoleOptions, Destination
 from rankpump._engine.interface import Route
 from rankpump._model.rank import Rank
-from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, QueuedSink
-from rankpump._sinks.events import AddingRanks, InputMoved, Said, TerminalsWanted
+from rankpump._sinks.base import (
+    SPILL_LIMIT,
+    AddingRanks,
+    InputMoved,
+    Outlet,
+    Overflow,
+    QueuedSink,
+    Said,
+    TerminalsWanted,
+)
 from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, Texts, numbers_and_labels
 from rankpump._sinks.template import Template
 from rankpump._state.rank_state import STREAMS, StreamFacts, StreamState

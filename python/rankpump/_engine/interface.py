@@ -183,6 +183,9 @@ class Engine(TextHelpers, Protocol):
         It stops at the first error, which is a `NotImplementedError` if the caller must use `Popen`.
         """
 
+    def reap(self, pid: int) -> int | None:
+        """Collects the wait status of a process from `start`, or None if it still runs. It keeps the GIL."""
+
     def allow_long_pauses(self) -> None:
         """Lets small and frequent writes stay in their pipes for 40 ms, not 4. It is for sinks that can wait."""
 

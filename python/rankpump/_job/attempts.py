@@ -12,7 +12,7 @@ from rankpump._os import cgroup, signals
 from rankpump._os.threads import Cpus, Parker, Reply
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.parts import PumpParts
-from rankpump._sinks.events import AddingRanks
+from rankpump._sinks.base import AddingRanks
 from rankpump._state.attempt import Attempt
 from rankpump._state.table import RankExited
 from rankpump._util.ranges import name_ranks

@@ -8,7 +8,7 @@ from rankpump._job.attempts import Attempts
 from rankpump._job.driver import Driver
 from rankpump._os import signals
 from rankpump._pump.parts import PumpParts
-from rankpump._sinks.events import UnreadLines
+from rankpump._sinks.base import UnreadLines
 from rankpump._state.loop import Task
 from rankpump._util import deferred
 from rankpump._util.clock import CLOCK

@@ -4,7 +4,7 @@ import re
 import time
 from typing import NamedTuple
 
-from rankpump._sinks.events import InputMoved
+from rankpump._sinks.base import InputMoved
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_input import RankInput
 from rankpump._state.rank_state import RankState, StreamState

@@ -61,7 +61,7 @@ class BatchStarter:
         # Even after an error, each rank that has started is added, so that its output is not lost.
         failures: list[BaseException] = []
         for rank, command, (pid, is_watched, pipes) in zip(ranks, commands, started, strict=False):
-            rank.control, rank.is_watched = adopt_session(command.args, pid), is_watched
+            rank.control, rank.is_watched = adopt_session(command.args, pid, request.parts.engine.reap), is_watched
             try:
                 self._admit(rank, pipes)
             except BaseException as failure:

@@ -80,7 +80,7 @@ def _number_if_given(name: str, value: int | None, least: int = 0, most: int | N
 
 def _some_seconds(name: str, value: float | None) -> float | None:
     if (seconds := checks.seconds(name, value)) == 0:
-        raise ValueError(f"{name} must be more than 0 seconds")
+        raise OptionError(f"`{name}` must be more than 0 seconds")
     return seconds
 
 

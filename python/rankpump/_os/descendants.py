@@ -16,7 +16,7 @@ if sys.platform == "win32":
     from rankpump._os.job_object import start_rank as start_rank
     from rankpump._os.job_object import start_with_descendants as start_with_descendants
 
-    def adopt_session(args: list[str], pid: int) -> ProcessControl:
+    def adopt_session(args: list[str], pid: int, reap: Callable[[int], int | None]) -> ProcessControl:
         raise NotImplementedError("Windows has no sessions")
 
     def terminate_sessions(controls: Collection[ProcessControl]) -> None:
@@ -30,9 +30,9 @@ else:
     from rankpump._os.unix import Child, SessionLeader
     from rankpump._os.watchdog import WATCHDOG
 
-    def adopt_session(args: list[str], pid: int) -> ProcessControl:
+    def adopt_session(args: list[str], pid: int, reap: Callable[[int], int | None]) -> ProcessControl:
         """Takes charge of a process that the engine has started."""
-        return SessionLeader(Child(args, pid))
+        return SessionLeader(Child(args, pid, reap))
 
     def start_rank(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
         """Starts a process as `start_with_descendants` does, so that the watchdog finds it whenever we die."""
@@ -108,7 +108,7 @@ else:
         except OSError:  # such as too many open files
             for session in sessions.values():
                 session.members = None
-            return {control for control in suspects if not control.is_session or _has_group(control.process.pid)}
+            return {control for control in suspects if not control.is_session or liveness.exists(-control.process.pid)}
         for pid in pids:
             with contextlib.suppress(OSError):
                 if (leader := os.getsid(pid)) in sessions and not _is_zombie(pid):
@@ -125,13 +125,6 @@ else:
         if str(os.getpid()) not in names:  # `ps` has failed, or this /proc is another container's
             raise ProcessLookupError("the processes cannot be listed")
         return [int(name) for name in names if name.isdigit() and name != "0"]
-
-    def _has_group(leader: int) -> bool:
-        try:
-            os.killpg(leader, 0)
-        except OSError:
-            return False
-        return True
 
     def _is_zombie(pid: int) -> bool:
         """Says whether all its threads have ended. A container without an init process never reaps zombies."""

@@ -29,9 +29,12 @@ def is_pipe_to_read(descriptor: int) -> bool:
     return is_pipe(descriptor) and access_mode(descriptor) == os.O_RDONLY
 
 
-def pipe_inode(descriptor: int) -> int:
+def pipe_inode(descriptor: int | None) -> int:
     """Gives the number by which `pipe_holders` finds a pipe's writers, or 0 if it cannot."""
-    return os.fstat(descriptor).st_ino if sys.platform == "linux" else 0
+    if descriptor is not None and sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return os.fstat(descriptor).st_ino
+    return 0
 
 
 def unread_bytes(descriptor: int) -> int:

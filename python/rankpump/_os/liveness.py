@@ -25,7 +25,7 @@ def is_alive(process: str | None) -> bool | None:
 
 
 def exists(pid: int) -> bool:
-    """Says whether a Unix process has this pid. A zombie counts."""
+    """Says whether a Unix process has this pid, or for a negative one is in that group. A zombie counts."""
     try:
         os.kill(pid, 0)
     except OSError as error:

@@ -3,12 +3,15 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 from rankpump._os import host
 
+_POLL_INTERVAL = 0.01
 _Word = str | bytes | os.PathLike[str]
 Command = _Word | Sequence[_Word]
 
@@ -29,8 +32,15 @@ class Process(Protocol):
     returncode: Any
 
     def poll(self) -> int | None: ...
-    def wait(self) -> int: ...
     def send_signal(self, sig: int) -> None: ...
+
+    def wait(self, timeout: float | None = None) -> int:
+        start = time.monotonic()
+        while (code := self.poll()) is None:
+            if timeout is not None and time.monotonic() - start >= timeout:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            time.sleep(_POLL_INTERVAL)
+        return code
 
     def terminate(self) -> None:
         self.send_signal(signal.SIGTERM)

@@ -4,6 +4,8 @@ import contextlib
 import os
 import signal
 import sys
+import threading
+from collections.abc import Callable
 
 from rankpump._os import liveness
 from rankpump._os.process import Process, ProcessControl
@@ -59,31 +61,24 @@ class SessionLeader(ProcessControl):
 
 
 class Child(Process):
-    """As much of a `Popen` as a rank needs. Only one thread may signal and reap it, or the two could race."""
+    """As much of a `Popen` as a rank needs."""
 
     stdin = stdout = stderr = None
 
-    def __init__(self, args: list[str], pid: int) -> None:
-        self.args, self.pid = args, pid
+    def __init__(self, args: list[str], pid: int, reap: Callable[[int], int | None]) -> None:
+        self.args, self.pid, self._reap = args, pid, reap
         self.returncode: int | None = None
-        self.is_code_lost = False
+        self.is_code_lost, self._reaping = False, threading.RLock()  # its user may poll it too
 
     def poll(self) -> int | None:
-        return self._reap(os.WNOHANG)
-
-    def wait(self) -> int:
-        return self._reap(0) or 0
+        try:
+            with self._reaping:
+                if self.returncode is None and (status := self._reap(self.pid)) is not None:
+                    self.returncode = os.waitstatus_to_exitcode(status)
+        except ChildProcessError:  # the host ignores SIGCHLD, or has reaped it; Popen says 0 too
+            self.returncode, self.is_code_lost = 0, True
+        return self.returncode
 
     def send_signal(self, sig: int) -> None:
         if self.returncode is None:
             os.kill(self.pid, sig)
-
-    def _reap(self, flags: int) -> int | None:
-        if self.returncode is None:
-            try:
-                pid, status = os.waitpid(self.pid, flags)
-            except ChildProcessError:  # the host ignores SIGCHLD, or has reaped it; Popen says 0 too
-                pid, status, self.is_code_lost = self.pid, 0, True
-            if pid:
-                self.returncode = os.waitstatus_to_exitcode(status)
-        return self.returncode

@@ -7,7 +7,7 @@ from rankpump._model.evidence import EndOfReading
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.flushing import Flusher
 from rankpump._pump.sink_set import SinkSet
-from rankpump._sinks.events import CallersWait
+from rankpump._sinks.base import CallersWait
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.table import RankTable
 from rankpump._util.ranges import name_ranks

@@ -4,6 +4,7 @@ import functools
 
 from rankpump._engine.interface import Engine
 from rankpump._os import pipe_holders
+from rankpump._os.descriptors import pipe_inode
 from rankpump._os.process import ProcessControl
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
@@ -34,7 +35,7 @@ class Grace:
 
     def begin(self, rank: RankState, seconds: float | None) -> None:
         """Begins the grace, or moves its end earlier. A stream that we feed, such as a file, needs none."""
-        keys = [stream.facts.key for stream in rank.streams.values() if not (stream.reason or stream.is_fed)]
+        keys = [one.facts.key for one in rank.streams.values() if not (one.reason or one.descriptor is None)]
         if rank.control and rank.control.may_still_run():
             seconds = 0  # its connection is lost, and only our own ssh holds the pipes
         if keys and not self._loop.is_closing:
@@ -69,7 +70,7 @@ class Grace:
 
 def _find_holders(ranks: list[RankState]) -> dict[RankState, list[str]]:
     """Names the writers of each rank's open pipes. It leaves out a rank that only a slow sink keeps open."""
-    pipes = {rank: [stream.pipe for stream in rank.streams.values() if not stream.reason] for rank in ranks}
+    pipes = {rank: [pipe_inode(one.descriptor) for one in rank.streams.values() if not one.reason] for rank in ranks}
     writers = pipe_holders.find({pipe for own in pipes.values() for pipe in own if pipe})
     found = {
         rank: ["a process on its host"]

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 
 from rankpump._engine.interface import Engine, Route
 from rankpump._model.rank import Rank
-from rankpump._os.descriptors import pipe_inode
 from rankpump._os.files import hand_over
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.output_keeper import OutputKeeper
@@ -146,8 +145,7 @@ class Intake:
             self._loop.post(lambda: self._add(rank, then))
             for name, stream in rank.streams.items():
                 descriptor, head = sources[name]
-                stream.is_fed = descriptor is None
-                stream.pipe = 0 if descriptor is None else pipe_inode(descriptor)
+                stream.descriptor = descriptor
                 ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
                 file = None if descriptor is None else hand_over(descriptor)
                 self._engine.add_stream(stream.facts.key, file, ready, stream.bytes_to_keep, head)

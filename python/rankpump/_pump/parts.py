@@ -26,8 +26,7 @@ from rankpump._pump.stopping import Stopper
 from rankpump._pump.waiters import Waiters
 from rankpump._pump.watchdog_link import WatchdogLink
 from rankpump._results import Result
-from rankpump._sinks.base import free_sink
-from rankpump._sinks.events import Said
+from rankpump._sinks.base import Said, free_sink
 from rankpump._state.attempt import Stage
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import STREAMS, Stream

@@ -20,7 +20,7 @@ from rankpump._pump.parts import PumpOwner, PumpParts
 from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
 from rankpump._results import Result
-from rankpump._sinks.events import AddingRanks
+from rankpump._sinks.base import AddingRanks
 from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Deadline, Steps, pause
 

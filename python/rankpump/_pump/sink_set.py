@@ -9,8 +9,7 @@ from rankpump._engine.interface import Engine, Route
 from rankpump._model.node import Node
 from rankpump._model.sink import Sink
 from rankpump._results import Result, SinkError
-from rankpump._sinks.base import BaseSink, FileWork, Outlet, PumpAccess, is_in_use, open_sink
-from rankpump._sinks.events import ResultTaken
+from rankpump._sinks.base import BaseSink, FileWork, Outlet, PumpAccess, ResultTaken, is_in_use, open_sink
 from rankpump._sinks.queue import QueueSpec, SinkQueue
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop

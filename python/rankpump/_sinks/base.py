@@ -15,6 +15,7 @@ from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import StreamFacts, StreamState
 from rankpump._state.table import RankTable
 from rankpump._util import checks
+from rankpump._util.waiting import Caller
 
 Overflow = Literal["spill", "block", "drop"]
 SPILL_LIMIT = 1 << 30
@@ -56,6 +57,51 @@ class Outlet(NamedTuple):
     """A person or the launcher's own code may be waiting for the next line. Files and pipes can take longer."""
     files: FileWork | None = None
     files_per_stream: int = 0
+
+
+# A pump publishes these events for the sake of its sinks. They also hear those of the table and the loop.
+class AddingRanks:
+    """One rank, or all of a job's, are about to be added. It comes on the starter, so a handler may block."""
+
+
+class Said(NamedTuple):
+    """The launcher has a line of its own for the consoles."""
+
+    text: str
+    stream: str
+
+
+class InputMoved(NamedTuple):
+    """Another rank, or none, has the launcher's input now. A console must show it, whatever its filters say."""
+
+    attempt_and_rank: tuple[int, int] | None
+
+
+class CallersWait(NamedTuple):
+    """These callers are waiting for ranks. A sink that they alone could empty must not keep those ranks paused."""
+
+    callers: list[Caller]
+
+
+class ResultTaken(NamedTuple):
+    """A result is about to be stored. No rank has been added or forgotten since it was made."""
+
+    diagnosis: Diagnosis
+    attempt: int
+
+
+class UnreadLines(NamedTuple):
+    """A question, on any thread. A sink whose user has yet to take some lines adds a value that changes with them."""
+
+    answers: list[object]
+
+
+class TerminalsWanted(NamedTuple):
+    """A question for a new pty, on the starter. A console adds its terminals, and the width of the stream's prefix."""
+
+    stream: StreamFacts
+    terminals: list[int]
+    margins: list[int]
 
 
 class BaseSink(Sink):

@@ -55,9 +55,7 @@ class Handshake(PulledSink):
         return f"Handshake({self._marker!r})"
 
     def get(self, rank: int | str | Rank) -> Line | None:
-        """The marked line of the rank with this number or label, or None if it has not come. It never waits or
-        raises.
-        """
+        """Gives a rank's marked line, by its number or label, or None if it has not come. It never waits or raises."""
         if line := self._find(rank):
             attempt = self._pump.table.attempt
             return line if line.attempt == attempt.number and attempt.stage != "retired" else None

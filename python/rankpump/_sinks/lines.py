@@ -6,8 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Literal
 
 from rankpump._model.errors import Error
-from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink
-from rankpump._sinks.events import CallersWait, UnreadLines
+from rankpump._sinks.base import SPILL_LIMIT, CallersWait, Outlet, Overflow, PulledSink, UnreadLines
 from rankpump._sinks.line import Line
 from rankpump._sinks.prefetcher import Prefetcher
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
@@ -16,7 +15,7 @@ from rankpump._state.rank_state import RankState
 from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded
 from rankpump._util import checks, deferred
 from rankpump._util.clock import CLOCK
-from rankpump._util.waiting import Caller, Steps, UntilRead
+from rankpump._util.waiting import Caller, Steps, UntilRead, pause
 
 _UNREAD_PATIENCE = 1.0  # the user's `for` may be just about to begin, or be between two runs
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
@@ -149,6 +148,6 @@ class Lines(PulledSink):
             self._unread_since = None
         elif self._unread_since is None:
             self._unread_since = CLOCK.now()
-            self._pump.loop.wake(_UNREAD_PATIENCE)
+            self._pump.loop.run_in_background(pause(_UNREAD_PATIENCE))  # so that the loop looks again then
         elif CLOCK.now() - self._unread_since >= _UNREAD_PATIENCE:
             self._queue.refuse_new(Error("it was full, and nothing looped over it while the ranks were waited for"))

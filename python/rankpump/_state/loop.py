@@ -16,7 +16,7 @@ from rankpump._os import threads
 from rankpump._os.threads import LONGEST_WAIT, Reply
 from rankpump._util import deferred
 from rankpump._util.clock import CLOCK
-from rankpump._util.waiting import NEVER, Caller, Condition, Deadline, Steps, Until, pause
+from rankpump._util.waiting import NEVER, Caller, Condition, Deadline, Steps, Until
 
 _T = TypeVar("_T")
 
@@ -77,10 +77,8 @@ class Loop:
     def is_own_thread(self) -> bool:
         return threading.get_ident() == self._owner
 
-    def wake(self, delay: float = 0) -> None:
+    def wake(self) -> None:
         """Makes it check again what its tasks are waiting for."""
-        if delay:
-            self.run_in_background(pause(delay))
         if not self.is_forked:
             self._interrupt_sleep()
 

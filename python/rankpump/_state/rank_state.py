@@ -55,12 +55,11 @@ _NO_STACK = Stack()
 class StreamState:
     def __init__(self, facts: StreamFacts, read_receipt: ReadReceipt) -> None:
         self.facts = facts
-        self.is_fed = False  # a thread of ours reads it, and not the engine
+        self.descriptor: int | None = None  # the engine's, until it ends; None if a thread of ours feeds it
         self.kept_for_sinks = self.kept_for_errors = TAIL_SIZE  # how many of its last bytes are kept for each
         self.old_bytes = 0  # so many of its first bytes were read minutes ago
         self.stop_began_at: int | None = None  # the bytes that had been read when its rank was stopped
         self.log: str | None = None  # the path of its log file
-        self.pipe = 0  # the inode of its pipe, by which its writers can be found
         self.reason: EndOfReading | None = None  # why reading ended
         self._read_receipt = read_receipt
         self._final = (0, 0.0, b"")  # once it has ended: bytes read, when the last came, and those kept

@@ -15,7 +15,7 @@ from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._os.descriptors import make_named_pipe, shut_write_ends
 from rankpump._pump.parts import PumpParts
-from rankpump._sinks.events import AddingRanks
+from rankpump._sinks.base import AddingRanks
 from rankpump._state.rank_state import STREAMS, StreamFacts
 from rankpump._util.waiting import NEVER, Steps, Until, UntilRead
 

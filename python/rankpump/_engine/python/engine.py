@@ -103,6 +103,9 @@ class Engine:
     def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
         return [], NotImplementedError("Python has no quicker way than `Popen`, which the facade then uses")
 
+    def reap(self, pid: int) -> int | None:
+        raise ChildProcessError("this engine starts no process")
+
     def allow_long_pauses(self) -> None:
         self._shared.allows_long_pauses = True
 

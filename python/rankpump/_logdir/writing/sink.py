@@ -23,8 +23,16 @@ from rankpump._logdir.writing.trimming import Trimmer
 from rankpump._model.events import PumpEvent
 from rankpump._model.outcome import JobEvidence
 from rankpump._os import files
-from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, FileWork, Outlet, Overflow, QueuedSink
-from rankpump._sinks.events import AddingRanks, ResultTaken
+from rankpump._sinks.base import (
+    SMALLEST_LOG_LIMIT,
+    SPILL_LIMIT,
+    AddingRanks,
+    FileWork,
+    Outlet,
+    Overflow,
+    QueuedSink,
+    ResultTaken,
+)
 from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.queue import QueueSpec, describe_error
 from rankpump._sinks.selection import Ranks, Streams

@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import subprocess
 import sys
 import time
 from typing import Any
@@ -18,7 +17,6 @@ if sys.platform == "linux":
     from rankpump._os.workers.children import Descendants
 
 _LATE_CODE = 1.0  # the seconds to wait for another thread to store the exit code that it has collected
-_POLL_INTERVAL = 0.01
 
 
 class WorkerProcess(Process):
@@ -43,14 +41,6 @@ class WorkerProcess(Process):
             self.was_terminated = sys.platform == "win32" or -code in popen.signals_sent
             self.returncode, self._popen = code, None  # its descriptors are closed when nobody has it any more
         return self.returncode
-
-    def wait(self, timeout: float | None = None) -> int:
-        start = time.monotonic()
-        while (code := self.poll()) is None:
-            if timeout is not None and time.monotonic() - start >= timeout:
-                raise subprocess.TimeoutExpired(self.args, timeout)
-            time.sleep(_POLL_INTERVAL)
-        return code
 
     def send_signal(self, sig: int) -> None:
         if self.poll() is None and (popen := self._popen) and self._give_up_at == math.inf:

@@ -18,7 +18,7 @@ from rankpump._os.terminals import new_ptys
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.watchdog_link import WatchdogLink
-from rankpump._sinks.events import TerminalsWanted
+from rankpump._sinks.base import TerminalsWanted
 from rankpump._state.pump_loop import Forked, PumpLoop
 from rankpump._state.rank_state import STREAMS, RankState, StreamFacts
 from rankpump._util import checks

@@ -22,7 +22,7 @@ from rankpump._os.workers.starting import start_with_pipes
 from rankpump._pump.closing import RanksGone
 from rankpump._pump.intake import Intake
 from rankpump._pump.starter import Starter
-from rankpump._sinks.events import AddingRanks
+from rankpump._sinks.base import AddingRanks
 from rankpump._state.pump_loop import Forked, PumpLoop
 from rankpump._state.rank_state import STREAMS, RankState
 from rankpump._state.table import RankTable

@@ -233,3 +233,12 @@ class Background(threading.Thread):
         if self._error:
             raise self._error
         return self._value
+
+
+def command_lines():
+    """Those of all processes, by pid. It uses no glob, which raises if a process ends at the wrong moment."""
+    found = {}
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            found[int(pid)] = Path(f"/proc/{pid}/cmdline").read_bytes()
+    return found

@@ -1,6 +1,5 @@
 """How often a job logs in to a real sshd, and what it leaves behind."""
 
-import contextlib
 import os
 import re
 import shlex
@@ -21,6 +20,7 @@ from support import (
     await_files,
     both_engines,
     command,
+    command_lines,
     eventually,
     is_alive,
     numbered,
@@ -52,11 +52,7 @@ def logins_of(n, ssh):
 
 
 def processes_naming(text):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            found += [int(path.parent.name)] * (str(text).encode() in path.read_bytes())
-    return found
+    return [pid for pid, words in command_lines().items() if str(text).encode() in words]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from support import (
     RANKPUMP,
     await_files,
     both_engines,
+    command_lines,
     eventually,
     fast_clock,
     fast_rankpump,
@@ -156,13 +157,7 @@ def test_one_watchdog_serves_all_pumps_and_ends_with_the_last():
 
 
 def processes_with(word):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [path.parent.name] * (path.read_bytes() == b"sleep\0%s\0" % word.encode())
-        except OSError:
-            continue
-    return found
+    return [pid for pid, words in command_lines().items() if words == b"sleep\0%s\0" % word.encode()]
 
 
 @linux_only

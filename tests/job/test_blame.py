@@ -104,7 +104,7 @@ def test_a_traceback_from_minutes_ago_is_not_why_a_rank_failed(clock):
         pump.spawn(py(program))
         stream = eventually(pump._parts.table.ranks)[0].streams["stderr"]
         eventually(lambda: b"by zero" in stream.receipt().tail)
-        eventually(lambda: clock.jump(60) or stream.old == stream.receipt().bytes_read)
+        eventually(lambda: clock.jump(60) or stream.old_bytes == stream.receipt().bytes_read)
         Path("go").touch()
         assert pump.wait()[0].error is None
 

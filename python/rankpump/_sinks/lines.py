@@ -149,5 +149,6 @@ class Lines(PulledSink):
         elif self._unread_since is None:
             self._unread_since = CLOCK.now()
             self._pump.loop.run_in_background(pause(_UNREAD_PATIENCE))  # so that the loop looks again then
+            self._pump.loop.wake()
         elif CLOCK.now() - self._unread_since >= _UNREAD_PATIENCE:
             self._queue.refuse_new(Error("it was full, and nothing looped over it while the ranks were waited for"))

@@ -1,5 +1,6 @@
 """The engine's operations. `rankpump._engine.interface.Engine` says what each of them means."""
 
+import contextlib
 import time
 
 from rankpump._engine.interface import Event, Fold, Mishap, ProcessSpec, Record, Route, Started, StartOptions
@@ -122,12 +123,11 @@ class Engine:
         return sys.write_some(descriptor, [memoryview(data)[start:]])
 
     def watch(self, process: int, pid: int) -> bool:
-        try:
-            with self._shared.locked():
+        with self._shared.locked(), contextlib.suppress(OSError):
+            if not self._shared.closed:
                 self._shared.poller.watch(process, pid)
-        except OSError:
-            return False
-        return True
+                return True
+        return False
 
     def events(self, timeout: float | None) -> list[Event]:
         shared = self._shared

@@ -3,7 +3,7 @@
 from rankpump import Result
 from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._model.evidence import Evidence, ReceiptData, Stack, StreamTail
-from rankpump._model.outcome import JobEvidence, Tally
+from rankpump._model.outcome import JobEvidence, Silence, Tally
 from rankpump._os import signals
 
 
@@ -34,8 +34,22 @@ def at(function, line=19, inside=None):
     return Stack((("train.py", 40, "<module>"), ("train.py", line, function), *library))
 
 
-def result(*ranks, hung_after=None, has_other_nodes=False):
-    """The ranks exited in the order of their numbers."""
-    made = {n: rank._replace(rank=n, label=str(n), exit_order=n + 1) for n, rank in enumerate(ranks)}
-    job = JobEvidence(made, Tally().including(made.values()), complete=True, has_other_nodes=has_other_nodes)
-    return Result(Diagnosis(job._replace(timed_out=bool(hung_after), hung_after=hung_after)))
+def result(*ranks, hung_after=None, order=None, **fields):
+    """`order` has the ranks' numbers in the order of their exits. By default they rise."""
+    order = list(order or range(len(ranks)))
+    made = {n: rank._replace(rank=n, label=str(n), exit_order=order.index(n) + 1) for n, rank in enumerate(ranks)}
+    job = JobEvidence(made, Tally().including(made.values()), complete=True, **fields)
+    return Result(Diagnosis(job._replace(timed_out=True, silence=Silence(hung_after, True)) if hung_after else job))
+
+
+def from_case(entry):
+    """A rank of a case in failures/."""
+    code, texts = entry["exit"], {name: entry.get(name, "").encode() for name in ("stdout", "stderr")}
+    made = stopped() if code is None else rank(code=code)
+    # The cases are from Linux, whose signals Windows lacks.
+    signal = {6: "SIGABRT", 9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}.get(
+        -code if (code := code or 0) < 0 else code - 128
+    )
+    receipts = {name: ReceiptData(len(data), data[-4096:], 0.0, "eof") for name, data in texts.items()}
+    outputs = {name: StreamTail(data) for name, data in texts.items() if made.outputs}
+    return made._replace(outputs=outputs, signal=signal or made.signal, **receipts)

@@ -41,10 +41,10 @@ VICTIMS = {
     "JAX, heartbeat": raised("XlaRuntimeError: UNAVAILABLE: task 2 had a heartbeat timeout"),
     "mlx, lost": raised("RuntimeError: [ring] connection to a peer was lost"),
     "mlx, closed": rank("[ring] Socket 4 was closed by the peer\n"),
-    "mlx, errors": rank("[ring] Too many send/recv errors. Aborting...\n"),
+    "mlx, errors": rank("[ring] Sending to socket 5 failed with errno 32\n[ring] Too many send/recv errors.\n"),
     "Julia, exited": rank(samples.julia("ProcessExitedException(3)")),
     "Julia, terminated": rank("Worker 37 terminated.\n"),
-    "Python": raised("threading.BrokenBarrierError"),
+    "a failure after it has said so": rank(caught(PEER_CLOSED) + traceback(SHAPES)),
     "wrapped": rank(
         traceback(PEER_CLOSED)
         + "\nThe above exception was the direct cause of the following exception:\n\n"
@@ -54,16 +54,22 @@ VICTIMS = {
 
 CAUSES = {
     "a CUDA fault in NCCL's words": (rank(samples.CUDA_ASSERT, ABORTED), "CUDA error: device-side assert triggered"),
-    "a reset by a service": (raised("ConnectionResetError: [Errno 104] Connection reset by peer"), "Errno 104"),
-    "a store's client": (raised("redis.exceptions.ConnectionError: Connection closed by peer"), "redis"),
-    "a service's heartbeat": (raised("TimeoutError: license server heartbeat timeout"), "license"),
     "a port that is taken": (raised("DistNetworkError: The server socket has failed to listen on port 1"), "listen"),
-    "MPI_ABORT": (rank(samples.MPI_ABORT, 7), "MPI_ABORT was invoked on rank 2"),
     "a panic's next line": (rank(samples.RUST_PANIC, 101), "the shard has 3 rows"),
     "what()": (rank(terminate("std::out_of_range", "9 >= 3"), ABORTED), "what():  9 >= 3"),
     "Julia": (rank(samples.julia("DomainError with -1.0")), "DomainError with -1.0"),
-    "a peer's loss that it got over": (rank(caught(PEER_CLOSED) + "retrying\n" + traceback(SHAPES)), SHAPES),
+    "a peer's loss that it got over": (rank(caught(PEER_CLOSED) + "step\n" * 50 + traceback(SHAPES)), SHAPES),
     "a peer's words in its source": (rank(traceback('    check("Connection closed by peer")\n' + SHAPES)), SHAPES),
+}
+
+LIKELY_CAUSES = {
+    "a reset by a service": (raised("ConnectionResetError: [Errno 104] Connection reset by peer"), "Errno 104"),
+    "a store's client": (raised("redis.exceptions.ConnectionError: Connection closed by peer"), "redis"),
+    "a service's heartbeat": (raised("TimeoutError: license server heartbeat timeout"), "license"),
+    "MPI_ABORT": (rank(samples.MPI_ABORT, 7), "MPI_ABORT was invoked on rank 2"),
+    "a barrier of its own threads": (raised("threading.BrokenBarrierError"), "BrokenBarrierError"),
+    "a bare abort": (rank(samples.dump(), ABORTED), "Aborted"),
+    "a plain exit": (rank("bye\n", 3), "bye"),
     "a peer's loss in its clean-up": (
         rank(
             traceback(SHAPES)
@@ -88,6 +94,14 @@ def test_a_cause_is_not_taken_for_a_victim(kind):
     assert report.startswith("rank 2 caused the failure")
     assert words in report
     assert report.splitlines()[-1] == "ranks 0-1 then lost their connection to it"
+
+
+@pytest.mark.parametrize("kind", LIKELY_CAUSES)
+def test_an_unclear_end_among_victims_is_only_the_likely_cause(kind):
+    suspect, words = LIKELY_CAUSES[kind]
+    report = result(VICTIM, VICTIM, suspect).report()
+    assert report.startswith("rank 2 is the likely cause")
+    assert words in report
 
 
 def test_the_report_leads_with_the_culprit_and_the_code_is_the_culprits():

@@ -19,6 +19,7 @@ from rankpump._model.sink import Sink
 from rankpump._os.signal_server import serve_signals
 from rankpump._os.signals import ENDING, FORWARDED, QUIT, RESIZE, SUSPENDING, act_by_default, is_second_ctrl_c
 from rankpump._pump.stopping import Timeout
+from rankpump._results import Result
 from rankpump._util.clock import CLOCK
 from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Steps
@@ -78,10 +79,9 @@ class RunCommand:
 
     def _work(self) -> int:
         self._supervisor.close(self._run_job(self._supervisor.new_run(self._n, is_only_run=True)), None)
-        result = self._parts.snapshot()
-        has_failure = result.timed_out or any(rank.returncode and not rank.stopped for rank in result)
+        result = Result(diagnosis := self._parts.diagnosis())
         words = [output.describe(self._start_error)] if self._start_error else []
-        if not words and (has_failure or self._controls.has_unexplained_loss(result)):
+        if not words and (diagnosis.has_news or self._controls.has_unexplained_loss(result)):
             words.append(result.report())
         sink_status = self._controls.say_last_words(words)
         return _as_status(result.returncode) or sink_status

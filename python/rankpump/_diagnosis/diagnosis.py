@@ -5,8 +5,8 @@ The modules that read errors are imported only then, since a healthy job needs n
 
 import functools
 
-from rankpump._model.evidence import Evidence
-from rankpump._model.outcome import JobEvidence, Outcome, Verdict, decide
+from rankpump._model.evidence import REQUESTS_TO_END, Evidence
+from rankpump._model.outcome import Cause, JobEvidence, Outcome, Verdict, decide
 from rankpump._os import signals
 
 _HOW_TO_GIVE_A_CODE = (
@@ -38,7 +38,8 @@ class Diagnosis:
     def verdict(self) -> Verdict:
         from rankpump._diagnosis.verdict import judge
 
-        return judge(list(self.ranks.values()), self.job.hung_after is not None, self.job.has_other_nodes)
+        has_hung = self.job.timed_out and self.job.silence is not None
+        return judge(list(self.ranks.values()), has_hung, self.job.has_other_nodes)
 
     @property
     def culprit(self) -> Evidence | None:
@@ -50,6 +51,21 @@ class Diagnosis:
         if (culprit := self.culprit) and culprit.has_failed:
             return culprit
         return self.job.tally.first_failure or self.job.forgotten.first_failure
+
+    @property
+    def cause(self) -> Cause:
+        from rankpump._diagnosis.patterns import cause_of
+
+        return cause_of(self.culprit)
+
+    @property
+    def has_news(self) -> bool:
+        """Says whether the report tells of trouble, and not only of a success or a stop that went well."""
+        job = self.job
+        if job.tally.failed or job.timed_out or job.silence:
+            return True
+        odd_ends = (rank for rank in job.ranks.values() if rank.stopped and rank.signal not in REQUESTS_TO_END)
+        return any(rank.returncode and examine(rank).ending.crash_in_stop for rank in odd_ends)
 
     @property
     def outcome(self) -> Outcome:

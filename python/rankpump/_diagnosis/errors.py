@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from rankpump._model.evidence import ErrorKind, FinalError
+from rankpump._diagnosis.origin import Raised
+from rankpump._model.evidence import TAIL_SIZE, ErrorKind, FinalError
 from rankpump._text.plain import mask_numbers, strip_controls
 
 
@@ -18,7 +19,7 @@ class PrintedError(NamedTuple):
     start: int  # the index of its first line in the output
     end: int  # and of the line after its last
     lines: list[str]
-    messages: list[str]  # one for each exception of a chain, the original first; a dump has none
+    raised: list[Raised]  # the exceptions of a chain, the original first; a dump has none
     summary: str  # the one line that says most
     looks_fatal: bool  # False if it seems to have been caught, or to be from a thread or a child that the rank outlives
     is_surely_fatal: bool = False  # its text could not have come from an error that was caught
@@ -53,6 +54,7 @@ _JULIA_MESSAGE_LINES = 30
 
 _CHAIN_LINKS = ("was the direct cause of the following exception:", "another exception occurred:")
 _TORCH_PREFIX = re.compile(r"\[rank\d{1,9}\]: ")
+_FRAME_AT_START = re.compile(r'(?:.{0,500}\n){1,3}?(\[rank\d{1,9}\]: |)  File ".{1,500}", line \d{1,9}, in ')
 _GROUP_LINE = re.compile(r" {2,40}[|+]")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>()]*(?::|$)")
 _NAMED_ERROR = re.compile(r"[\w.]+(?:Error|Exception): ")
@@ -62,15 +64,24 @@ _NOT_FATAL = re.compile(
 )
 _PART_OF_MESSAGE = re.compile(
     r"\s|frame #\d|Exception raised from |CUDA kernel errors |For debugging consider |Compile with `|Search for `"
-    r"|nccl[A-Z]\w+: |Last error:|stack backtrace:|note: |C\+\+ CapturedTraceback|#\d+ "
+    r"|nccl[A-Z]\w+: |Last error:|stack backtrace:|note: |C\+\+ CapturedTraceback|#\d+ |/job:"
 )
 _OTHER_OUTPUT = re.compile(
-    r"\[?\d\d+[-:/]\d\d|\[rank\d+\]:|\[?[IWEF]\d{4} |\[?(?:DEBUG|INFO|WARNING|ERROR)\b|\S+:\d+: \w*Warning: |.{0,80}%\|"
+    r"\[?\d\d+[-:/]\d\d|\[rank\d+\]:|\[?[IWEF]\d{3,4} |\[?(?:DEBUG|INFO|WARNING|ERROR)\b|\S+:\d+: \w*Warning: "
+    r"|.{0,80}%\|"
     r"|(?:\S+: line \d+: +\d+ )?(?:Aborted|Segmentation fault|Killed)\b|make(?:\[\d+\])?: |Exception (?:ignored|in) "
 )
 _PART_OF_DUMP = re.compile(r"\s|$|(?:Current t|T)hread|Stack \(|Python runtime state|<")
 _JULIA_START = re.compile(r"ERROR: |(?:\[\d+\] )?signal \(?\d+")
 _PART_OF_JULIA = re.compile(r"\s|Stacktrace:|caused by: |in expression starting at |\.\.\.and \d+ more")
+
+
+def with_lost_heading(text: str) -> str:
+    """Gives a traceback a heading again, if it is so long that only its end was kept. A `RecursionError`'s can be."""
+    if len(text) < TAIL_SIZE // 2 or not (frame := _FRAME_AT_START.match(text)) or _TRACEBACK in frame[0]:
+        return text
+    prefix = frame[1] or ""
+    return f"{prefix}{_TRACEBACK}:\n{prefix}  ...\n{prefix}  (its first frames were not kept)\n{text[frame.start(1) :]}"
 
 
 def errors_in(text: str, lines: list[str]) -> Iterator[PrintedError]:
@@ -135,14 +146,15 @@ def _is_linked(lines: list[str], start: int) -> bool:
 
 
 def _is_nested(lines: list[str], start: int) -> bool:
-    """Says whether a traceback is inside the message before it, as when torch passes on a worker's error."""
-    return f"Original {_TRACEBACK}" in lines[start] or lines[start - 1].endswith("with the following error:")
+    """Says whether a traceback is inside the message before it, as when torch passes on another process's error."""
+    is_marked = f"Original {_TRACEBACK}" in lines[start] or f"{_TRACEBACK}: (RANK " in lines[start]
+    return is_marked or lines[start - 1].endswith("with the following error:")
 
 
 def _read_traceback(lines: list[str], starts: list[int], end: int) -> PrintedError:
     """`starts` has the first line of each traceback of a chain."""
     shown: list[str] = []
-    messages: list[str] = []
+    raised: list[Raised] = []
     summary, looks_fatal = "", False
     for start, limit in itertools.pairwise([*starts, end]):
         piece, is_from_torch = _without_prefix(lines[start:limit])
@@ -152,17 +164,18 @@ def _read_traceback(lines: list[str], starts: list[int], end: int) -> PrintedErr
         shown += piece
         message = piece[message_at:]
         summary = message[0].lstrip(" |") if message else summary
-        if messages and _is_nested(lines, start):
-            messages[-1] += "\n".join(message)
+        words = "\n".join(line for line in message if not line.startswith(("    |   ", "  |   ")))
+        if raised and _is_nested(lines, start):
+            raised[-1] = Raised(raised[-1].frames + piece[:message_at], f"{words}\n{piece[0]}\n{raised[-1].message}")
             continue
-        messages.append("\n".join(line for line in message if not line.startswith(("    |   ", "  |   "))))
+        raised.append(Raised(piece[:message_at], words))
         # Only an uncaught exception gets torch's prefix. One that reaches the outermost frame is probably uncaught too,
         # though a `try` at the top of a script prints the same.
         first_frame = next((line for line in piece[1:3] if 'File "' in line), _OUTERMOST_FRAMES[0])
         is_logged = starts[0] > 0 and _NOT_FATAL.search(lines[starts[0] - 1][:500])
         looks_fatal = is_from_torch or (first_frame.endswith(_OUTERMOST_FRAMES) and not is_logged)
     end, summary = start + len(piece), summary or shown[0]
-    return PrintedError("traceback", starts[0], end, shown, messages, summary, looks_fatal, is_from_torch)
+    return PrintedError("traceback", starts[0], end, shown, raised, summary, looks_fatal, is_from_torch)
 
 
 def _without_prefix(piece: list[str]) -> tuple[list[str], bool]:
@@ -229,7 +242,8 @@ def _read_syntax_error(lines: list[str]) -> PrintedError | None:
             piece = lines[start : start + 5]
             piece = piece[: _find_message(piece) + 1]
             if piece[-1].startswith(("SyntaxError: ", "IndentationError: ", "TabError: ")):
-                return PrintedError("traceback", start, start + len(piece), piece, piece[-1:], piece[-1], True)
+                raised = [Raised([], piece[-1])]
+                return PrintedError("traceback", start, start + len(piece), piece, raised, piece[-1], True)
     return None
 
 
@@ -247,8 +261,8 @@ def _read_native(piece: list[str], start: int, kind: ErrorKind) -> PrintedError:
     may_be_handled = lines[0].startswith(_WINDOWS_EXCEPTION)
     looks_fatal = lines[0].startswith("thread 'main'") if kind == "panic" else not may_be_handled
     summary = (message or lines)[0].strip()
-    messages = ["\n".join(message)] if message else []
-    return PrintedError(kind, start, start + end, lines, messages, summary, looks_fatal, is_surely_fatal=looks_fatal)
+    raised = [Raised([], "\n".join(message))] if message else []
+    return PrintedError(kind, start, start + end, lines, raised, summary, looks_fatal, is_surely_fatal=looks_fatal)
 
 
 def _read_dump(piece: list[str]) -> tuple[int, list[str]]:
@@ -280,7 +294,7 @@ def _read_julia(piece: list[str]) -> tuple[int, list[str]]:
 
 
 def _read_mpi(piece: list[str]) -> tuple[int, list[str]]:
-    return (end := _end_of_run(piece[:4], lambda line: line and not line.startswith(("NOTE", "---")))), piece[:end]
+    return _end_of_run(piece[:4], lambda line: line and not line.startswith(("NOTE", "---"))), []
 
 
 _READERS: dict[ErrorKind, Callable[[list[str]], tuple[int, list[str]]]] = {
@@ -311,6 +325,6 @@ def _joined(first: PrintedError, second: PrintedError) -> PrintedError:
     return first._replace(
         end=second.end,
         lines=[*first.lines, "", *second.lines],
-        messages=first.messages + second.messages,
+        raised=first.raised + second.raised,
         looks_fatal=first.looks_fatal or second.looks_fatal,
     )

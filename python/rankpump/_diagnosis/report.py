@@ -4,16 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from rankpump._diagnosis import stacks
+from rankpump._diagnosis import patterns, stacks
+from rankpump._diagnosis.comparison import place_of_wait
 from rankpump._diagnosis.quoting import QUOTED_ROWS, cut, last_line_of_each, shortened, whole_last_lines
 from rankpump._model.evidence import ORDER_UNKNOWN, Evidence, FinalError
-from rankpump._model.outcome import JobEvidence, Verdict
+from rankpump._model.outcome import JobEvidence, Silence, Verdict
 from rankpump._model.sink import Sink
 from rankpump._text.plain import mask_numbers, strip_controls
 from rankpump._util.ranges import name_ranks
 
 _MOST_OF_A_KIND = 3
-_FEWER_ROWS = 3
+_FEWER_ROWS, _CLUE_ROWS = 3, 6
 _PDB_QUESTION_SIZE = 80
 _FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
     "stopped by the launcher",
@@ -42,41 +43,70 @@ _SHORT_READS = {
 
 
 def report(ranks: list[Evidence], verdict: Verdict, job: JobEvidence) -> str:
-    hung_after = job.hung_after
-    victims = {rank.rank for rank in verdict.victims}
-    failed = [rank for rank in ranks if rank.has_failed and rank.rank not in victims]
+    # The ranks that get lines of their own, and so are not among "the others".
+    told_of = {rank.rank for rank in (*verdict.victims, *verdict.ended_from_outside)}
+    failed = [rank for rank in ranks if rank.has_failed and rank.rank not in told_of]
     # The rank that the report begins with.
     featured = verdict.culprit or min(failed, key=lambda rank: rank.exit_order, default=None)
-    lines = [
-        f"the job hung: no rank printed for {hung_after:g} s" if hung_after else "the job timed out"
-    ] * job.timed_out
-    if featured and verdict.basis == "never failed":
-        lines += [_likely_cause(featured, verdict.victims), *_last_words(featured, _FEWER_ROWS)]
-    elif featured:
-        lines += _failure(featured, verdict)
-    elif victims:
-        lines.append("the cause of the failure is not known: the ranks that failed say only that they lost a peer")
-    elif hung_after:
-        lines += ["the cause is not known: no single rank stands out", *last_line_of_each(ranks)]
-    lines += _victims(verdict)
-    if job.has_other_nodes and verdict.basis in (None, "never failed") and (victims or hung_after):
+    lines = _why_stopped(verdict, job) + _cause(featured, verdict, ranks, job.has_hung)
+    lines += _sides(verdict) + _victims(verdict)
+    if job.has_other_nodes and not verdict.is_certain and (verdict.victims or job.has_hung or _is_unclear(featured)):
         lines.append("this launcher sees only the ranks of its own node: the cause may be on another")
-    lines += _stacks(ranks, is_hang=bool(hung_after) or _have_timed_out(verdict.victims))
-    lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in victims], featured)
-    lines += _missing_output(ranks, job.lost)
+    lines += patterns.remarks(ranks, verdict.culprit, job.earlier_causes)
+    lines += _stacks(ranks, is_hang=job.has_hung or _have_timed_out(verdict.victims))
+    lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in told_of], featured)
+    lines += _crashes_in_stop(ranks) + _missing_output(ranks, job.lost)
     return "\n".join(lines) or "there are no ranks"
 
 
-def _failure(rank: Evidence, verdict: Verdict) -> list[str]:
+def describe_silence(silence: Silence) -> str:
+    lines = f" a line that matches {strip_controls(silence.progress)}" if silence.progress else ""
+    return f"no rank printed{lines} for {silence.seconds:g} s"
+
+
+def _why_stopped(verdict: Verdict, job: JobEvidence) -> list[str]:
+    if told := verdict.ended_from_outside:
+        who, signals = name_ranks(rank.rank for rank in told), " or ".join(sorted({rank.signal for rank in told}))
+        return [f"the job was ended from outside: {who} died of {signals}, which rankpump had not sent"]
+    if job.silence and job.has_hung:
+        return [f"the job hung: {describe_silence(job.silence)}"]
+    before_stop = [f"before the stop, {describe_silence(job.silence)}"] if job.silence else []
+    return ["the job timed out"] * job.timed_out + before_stop
+
+
+def _is_unclear(rank: Evidence | None) -> bool:
+    return bool(rank and rank.ending.fault in ("unexplained", "probably a peer's"))
+
+
+def _cause(featured: Evidence | None, verdict: Verdict, ranks: list[Evidence], has_hung: bool) -> list[str]:
+    if featured and verdict.basis not in (None, "failed", "printed its error"):
+        lines = [
+            _likely_cause(featured, verdict),
+            *_last_words(featured, _FEWER_ROWS) * (not featured.ending.peer_failure),
+        ]
+        others = name_ranks(rank.rank for rank in verdict.also_suspect)
+        return lines + [f"the same goes for {others}"] * bool(verdict.also_suspect)
+    if featured:
+        doubt = "the cause of the failure is not known: the ranks that failed may only have been waiting for another"
+        is_first = all(rank.exit_order >= featured.exit_order for rank in ranks if rank.has_failed)
+        return [doubt] * (not verdict.culprit and _is_unclear(featured)) + _failure(featured, verdict, is_first)
+    if verdict.ended_from_outside or verdict.sides:
+        return []
+    if verdict.victims:
+        return ["the cause of the failure is not known: the ranks that failed say only that they lost a peer"]
+    return ["the cause is not known: no single rank stands out", *last_line_of_each(ranks)] * has_hung
+
+
+def _failure(rank: Evidence, verdict: Verdict, is_first: bool) -> list[str]:
     ending, how = rank.ending, rank.describe_exit() + rank.remark
     if verdict.basis == "printed its error":
         how = "it printed this error, " + ("and was stopped before it had exited" if rank.stopped else "and ended")
-    # With neither an error nor a victim, the order of the exits is all that is known.
-    is_cause = verdict.culprit and (ending.error or verdict.victims)
-    if is_cause:
-        verb = "caused the failure" if verdict.is_certain else "is the likely cause"
-    else:
-        verb = "failed" if rank.exit_order == ORDER_UNKNOWN else "failed first"
+    if verdict.is_certain and (ending.error or verdict.victims):
+        verb = "caused the failure"
+    elif verdict.culprit and (ending.error or not is_first or ending.fault not in ("own", "plain exit")):
+        verb = "is the likely cause"
+    else:  # the order of the exits is all that is known
+        verb = "failed first" if is_first and rank.exit_order != ORDER_UNKNOWN else "failed"
     lines = [f"{rank.describe()} {verb}: {how}"]
     if rank.signal == "SIGKILL" and not rank.stopped:
         lines.append(f"  {_KILLERS[rank.killer]}")
@@ -84,12 +114,20 @@ def _failure(rank: Evidence, verdict: Verdict) -> list[str]:
         lines.append(
             "  it quit in a debugger; if that was for lack of input, --stdin prompt lets you type at a breakpoint"
         )
-    if not ending.error:
-        if ending.old_error:
-            lines.append(f"  earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
-        return lines + _last_words(rank, QUOTED_ROWS)
-    if not ending.error.looks_fatal:
-        lines.append("  it seems to have caught this error, which is the last that it printed:")
+    words = _error(rank) if ending.error else _last_words(rank, QUOTED_ROWS)
+    if ending.old_error:
+        lines.append(f"  earlier it printed an error, which may not be why: {cut(ending.old_error, 3)}")
+    if ending.clue and not any(ending.clue in line for line in words):
+        lines.append(f"  before that it printed: {cut(ending.clue, _CLUE_ROWS)}")
+    return lines + words
+
+
+def _error(rank: Evidence) -> list[str]:
+    ending = rank.ending
+    assert ending.error
+    lines = ["  it seems to have caught this error, which is the last that it printed:"] * (
+        not ending.error.looks_fatal
+    )
     lines += (f"  {line}".rstrip() for line in shortened(ending.error.text))
     if count := ending.lines_after:
         # If the error was caught after all, these have the real reason.
@@ -117,42 +155,84 @@ def _last_words(rank: Evidence, rows: int) -> list[str]:
     if rank.returncode in (2, 126, 127) and rank.stderr and re.search(_STRAY_CR, rank.stderr.tail):
         lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
     if not errors and not output:
-        lines.append("  it printed nothing" + "".join(f" (log: {log})" for log in list(rank.logs.values())[-1:]))
+        has_printed = not rank.stopped and any(one.bytes_read > len(one.tail) for one in rank.receipts().values())
+        what = "its last lines are not at hand" if has_printed else "it printed nothing"
+        lines.append(f"  {what}" + "".join(f" (log: {log})" for log in list(rank.logs.values())[-1:]))
     return lines
 
 
-def _likely_cause(rank: Evidence, victims: list[Evidence]) -> str:
-    if not rank.stopped:
+def _likely_cause(rank: Evidence, verdict: Verdict) -> str:
+    has_timeouts = _have_timed_out(verdict.victims)
+    if verdict.basis == "is behind":
+        what = "by its count of collectives, it never began the one that the others waited in"
+    elif verdict.basis == "went on":
+        what = f"it alone went on when the others had finished{_at(place_of_wait(rank))}"
+    elif verdict.basis == "waited elsewhere":
+        what = "it alone waited in another collective than the rest"
+    elif not rank.stopped:
         what = "it ended without failing, while other ranks still needed it"
     elif rank.stack.frames:
-        what = f"it was {'stuck ' * (not victims or _have_timed_out(victims))}at {stacks.name_place(rank.stack)}"
+        what = f"it was {'stuck ' * (not verdict.victims or has_timeouts)}at {stacks.name_place(rank.stack)}"
     else:
         what = "it never failed, and ran until it was stopped"
-    return f"{rank.describe()} is the likely cause{' of a hang' * _have_timed_out(victims)}: {what}"
+    named = "its peers' errors name it; " * (verdict.basis == "is named")
+    return f"{rank.describe()} is the likely cause{' of a hang' * has_timeouts}: {named}{what}"
+
+
+def _at(place: str) -> str:
+    return f", at {place}" if place else ""
 
 
 def _have_timed_out(victims: list[Evidence]) -> bool:
     return any(rank.ending.peer_failure == "did not answer" for rank in victims)
 
 
+def _sides(verdict: Verdict) -> list[str]:
+    if not verdict.sides:
+        return []
+    is_said = any(rank.ending.peer_failure == "disagreed" for rank in verdict.victims)
+    lines = [f"the ranks {'' if is_said else 'seem to '}disagree on a collective:"]
+    for side in verdict.sides[:_MOST_OF_A_KIND]:
+        rank, place = side[0], place_of_wait(side[0])
+        call = f", in {rank.ending.waiting.call}" if rank.ending.waiting.call else ""
+        code = next(filter(None, (one.ending.waiting.code or one.stack.source for one in side)), "")
+        lines += [f"  {name_ranks(one.rank for one in side)}{_at(place)}{call}", *[f"    {cut(code, 1)}"] * bool(code)]
+    if rest := [rank.rank for side in verdict.sides[_MOST_OF_A_KIND:] for rank in side]:
+        lines.append(f"  {name_ranks(rest)}, in yet others")
+    return lines
+
+
 def _victims(verdict: Verdict) -> list[str]:
     if not (victims := verdict.victims):
         return []
-    whom, their = "it" if verdict.culprit else "a peer", "their" if victims[1:] else "its"
-    if not _have_timed_out(victims):
-        what = f"{'then ' * verdict.is_certain}lost {their} connection to {whom}"
-    elif all(rank.ending.peer_failure == "did not answer" for rank in victims):
-        what = f"timed out waiting for {whom}"
-    else:
-        what = f"timed out waiting for {whom}, or then lost {their} connection"
-    lines = [f"{name_ranks(rank.rank for rank in victims)} {what}"]
+    is_culprit_apart = verdict.culprit and not verdict.culprit.ending.peer_failure
+    whom, their = "it" if is_culprit_apart else "a peer", "their" if victims[1:] else "its"
+    deeds = {
+        "disagreed": f"found that {whom} had made another call, or given another size",
+        "did not answer": f"timed out waiting for {whom}",
+        "went away": f"{'then ' * verdict.is_certain}lost {their} connection to {whom}",
+    }
+    kinds = [kind for kind in deeds if any(rank.ending.peer_failure == kind for rank in victims)]
+    if kinds[1:]:
+        deeds["went away"] = f"then lost {their} connection"
+    lines = [f"{name_ranks(rank.rank for rank in victims)} {', or '.join(deeds[kind] for kind in kinds)}"]
     if not verdict.is_certain:  # then the reader should be able to check that these are victims
-        first = min(
-            victims, key=lambda rank: (rank.ending.peer_failure != "did not answer", rank.stopped, rank.exit_order)
-        )
-        lines.append(f"  {first.describe()} said: {cut(first.ending.peer_words.strip(), QUOTED_ROWS)}")
+        first = min(victims, key=lambda rank: (rank.ending.peer_failure != kinds[0], rank.stopped, rank.exit_order))
+        said, *more = first.ending.peer_words.split("\n")
+        lines.append(f"  {first.describe()} said: {cut(said, _CLUE_ROWS)}")
+        lines += (f"  and: {cut(line, _CLUE_ROWS)}" for line in more)
         lines += (f"  and last: {cut(line, _FEWER_ROWS)}" for line in first.ending.last_lines[-1:])
     return lines
+
+
+def _crashes_in_stop(ranks: list[Evidence]) -> list[str]:
+    if not (crashed := [rank for rank in ranks if rank.ending.crash_in_stop]):
+        return []
+    who = name_ranks(rank.rank for rank in crashed)
+    return [
+        f"{who} crashed during the stop, so a checkpoint from then may be broken",
+        f"  {crashed[0].describe()}: {cut(crashed[0].ending.crash_in_stop, _FEWER_ROWS)}",
+    ]
 
 
 def _stacks(ranks: list[Evidence], is_hang: bool) -> list[str]:
@@ -197,13 +277,15 @@ def _trouble(alike: list[Evidence], featured: Evidence | None) -> list[str]:
         line = f"{who} {'also failed' if featured else 'failed'}: {rank.describe_exit()}"
     else:
         line = f"{who}: {_fate(rank)}, after an error"
+    clue = [f"  {cut(rank.ending.clue, _FEWER_ROWS)}"] * bool(rank.ending.clue)
     if not error:
-        return [line]
+        return [line, *clue]
     leading = featured.ending.error if featured else None
     if leading and (mask_numbers(leading.summary), _place(leading)) == (mask_numbers(error.summary), _place(error)):
         return [f"{line}, with the same error" if rank.has_failed else f"{who}: {_fate(rank)}, after the same error"]
     return [
         line,
+        *clue,
         f"  {cut(strip_controls(error.summary), 3)}",
         *(f"  at {place}" for place in [_place(error)] if place),
     ]

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from rankpump._diagnosis.errors import PrintedError, errors_in
-from rankpump._model.evidence import Frame, Frames, Stack
+from rankpump._diagnosis.origin import COLLECTIVE, INSTALLED
+from rankpump._model.evidence import INTO_WORKER, Frame, Frames, Stack
 from rankpump._text.plain import as_text, strip_controls
 from rankpump._util.ranges import name_ranks
 
@@ -21,16 +22,18 @@ _MOST_REASONS = 3
 
 _FRAME = re.compile(r' +File "(.{1,4096}?)", line (\d{1,9}),? in (.*)')
 _THREAD = re.compile(r"(?:Current t|T)hread (0x[0-9a-f]+(?: \[.{0,64}\])?) \(most|Stack \(most")
-_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]|/lib(?:64)?/python\d[\d.t]*/|\\Lib\\|^<frozen ")
-_COLLECTIVE = (
-    r"all_?(?:reduce|gather|sum|max|min)\w{0,20}|all_?to_?all\w{0,20}|reduce_scatter\w{0,20}|broadcast(?:_object_list)?"
-    r"|(?:monitored_)?barrier|bcast|init_process_group|sync_global_devices"
+_WAITS = (
+    COLLECTIVE
     # A GPU runs a collective in the background, so a rank waits for it at the next call that needs the result.
-    r"|synchronize|block_until_ready|_engine_run_backward"
+    + r"|synchronize|block_until_ready|_engine_run_backward"
 )
-_WAITING_FUNCTION = re.compile(_COLLECTIVE, re.IGNORECASE)
-_WAITING_CALL = re.compile(rf"\b({_COLLECTIVE}|mx\.eval|(?<=\.)item)\(", re.IGNORECASE)
-_WAITING_FILE = re.compile(r"[/\\]torch[/\\](?:distributed[/\\](?!checkpoint|elastic)|nn[/\\]parallel[/\\])")
+_WAITING_FUNCTION = re.compile(_WAITS, re.IGNORECASE)
+_WAITING_CALL = re.compile(rf"\b({_WAITS}|mx\.eval|(?<=\.)item)\(", re.IGNORECASE)
+_WAITING_FILE = re.compile(
+    r"[/\\]torch[/\\](?:distributed[/\\](?!checkpoint|elastic)|nn[/\\]parallel[/\\])"
+    r"|/jax/_src/(?:array|distributed|pjit|pmap|interpreters/pxla)\.py"
+)
+_WAITS_FOR_WORKER = re.compile(r"/multiprocessing/|/concurrent/futures/|/torch/utils/data/dataloader\.py")
 
 
 def place_of(stack: Stack) -> Frame:
@@ -60,6 +63,26 @@ def waits_in(stack: Stack) -> str | None:
     # A call into an extension, such as mlx's, leaves no frame. Only the line of code shows it.
     call = _WAITING_CALL.search(stack.source) if len(inner) == 1 else None
     return call[1] if call else None
+
+
+def waits_for_worker(stack: Stack) -> bool:
+    """Says whether the rank is in a call that waits for a process of its own, such as a data loader's."""
+    inner = stack.frames[_place_in(stack.frames) :] if stack.frames else ()
+    return any(_WAITS_FOR_WORKER.search(file) for file, _, _ in inner) and not waits_in(stack)
+
+
+def with_worker(stack: Stack, workers: Iterable[Stack]) -> Stack:
+    """Continues a rank's stack with that of a worker that is in the user's code, and so not waiting for work."""
+    busy = []
+    for worker in workers:
+        # A forked worker begins with copies of its parent's frames.
+        starts = (
+            index for index, frame in enumerate(worker.frames) if frame[0].endswith("/multiprocessing/process.py")
+        )
+        if any(map(_is_own, frames := worker.frames[max(starts, default=-1) + 1 :])):
+            busy.append(frames)
+    frames = min(busy, key=lambda frames: "/multiprocessing/" in frames[-1][0], default=())
+    return stack._replace(frames=(*stack.frames, INTO_WORKER, *frames)) if frames else stack
 
 
 def show(stack: Stack, most_frames: int | None = None, with_threads: bool = True) -> str:
@@ -95,6 +118,12 @@ def from_output(data: bytes) -> Stack | None:
     text = as_text(data)
     errors = (error for error in errors_in(text, text.split("\n")) if error.looks_fatal)
     return next(filter(None, map(_first_stack_in, errors)), None)
+
+
+def from_dumps(data: bytes) -> list[Stack]:
+    """Reads the dumps that several processes have printed, one after another."""
+    dumps = as_text(data).split("Fatal Python error: ")[1:]
+    return list(filter(None, (from_error("dump", dump.split("\n")) for dump in dumps)))
 
 
 def _first_stack_in(error: PrintedError) -> Stack | None:
@@ -133,7 +162,7 @@ def _from_threads(threads: list[tuple[str, list[Frame]]]) -> Stack | None:
 
 
 def _is_own(frame: Frame) -> bool:
-    return not _INSTALLED.search(frame[0])
+    return not INSTALLED.search(frame[0])
 
 
 def _place_in(frames: Frames) -> int:
@@ -144,11 +173,19 @@ def _show_frames(frames: Frames, most: int | None, source: str) -> list[str]:
     """Lists the frames. Past `most` of them the middle goes, but never the frame that is marked."""
     place, lines, left_out = _place_in(frames), [], 0
     for index, (file, line, function) in enumerate(frames):
-        if most and most // 4 <= index < len(frames) - (most - most // 4) and index != place:
+        if (
+            most
+            and most // 4 <= index < len(frames) - (most - most // 4)
+            and index != place
+            and frames[index] != INTO_WORKER
+        ):
             left_out += 1
             continue
         if left_out:
             lines.append(f"  ... {left_out} more frame{'s' * (left_out > 1)} ...")
+        if frames[index] == INTO_WORKER:
+            lines, left_out = [*lines, "  it waits for a worker process, which is at:"], 0
+            continue
         mark, left_out = ">" if index == place and _is_own(frames[index]) else " ", 0
         lines.append(f'{mark} File "{file}", line {line}, in {function}')
         lines += [f"    {source}"] if index == place and source else []
@@ -157,7 +194,7 @@ def _show_frames(frames: Frames, most: int | None, source: str) -> list[str]:
 
 def name_place(stack: Stack) -> str:
     file, line, function = place_of(stack)
-    return f"{file}:{line} in {function}"
+    return f"{file}:{line} in {function}" + ", in a worker process" * (INTO_WORKER in stack.frames)
 
 
 def show_grouped(stacks: Mapping[int, Stack], most_groups: int) -> list[str]:

@@ -1,14 +1,16 @@
 """Feeds a job's table of states with what happens in its pump, and carries the actions out. It runs on the loop."""
 
 from rankpump._diagnosis.diagnosis import Diagnosis
-from rankpump._job import inquiry, states
+from rankpump._job import inquiry, lingering, states
 from rankpump._job.attempts import Attempts, RunRequest
 from rankpump._job.states import Action, Event, State
+from rankpump._job.watches import RecordStacks, Watches
 from rankpump._launch.options import JobOptions
 from rankpump._model.errors import HandshakeError, NotInitializedError, StateError, exit_status_for
 from rankpump._model.events import Message
+from rankpump._model.outcome import MOST_EARLIER_CAUSES, Cause, Silence
 from rankpump._pump.parts import PumpParts
-from rankpump._pump.stopping import Timeout
+from rankpump._pump.stopping import Timeout, mark_stopped
 from rankpump._pump.waiters import timeout_error
 from rankpump._sinks.handshake import all_marked_lines
 from rankpump._state.attempt import Attempt
@@ -16,6 +18,7 @@ from rankpump._state.loop import Task
 from rankpump._state.pump_loop import Closing
 from rankpump._state.rank_state import RankState
 from rankpump._state.table import RankAdded, RankExited
+from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import NEVER, Deadline, Steps, Until, UntilRead, pause
 
 
@@ -24,11 +27,11 @@ class JobTimedOut:
 
 
 class Driver:
-    def __init__(self, parts: PumpParts, options: JobOptions, attempts: Attempts) -> None:
+    def __init__(self, parts: PumpParts, options: JobOptions, attempts: Attempts, watches: Watches) -> None:
         self.size = 0  # 0 until ready; `Job.size` and `is_initialized` both read it, so they always agree
         self._loop = loop = parts.loop
         self._table, self._stopper, self._waiters, self._sinks = parts.table, parts.stopper, parts.waiters, parts.sinks
-        self._options, self._attempts = options, attempts
+        self._options, self._attempts, self._watches = options, attempts, watches
         self._state = State(options.keep_going, options.max_restarts)
         self._run: RunRequest | None = None
         self._world_size = 0
@@ -38,6 +41,8 @@ class Driver:
         self._timer: Task[None] | None = None
         self._inquiry: Task[None] | None = None  # it ends by stopping the ranks; an attempt has at most one
         self._failed: list[RankState] = []  # the attempt's ranks that have failed by themselves
+        self._record_stacks: RecordStacks | None = None  # set when the attempt has hung
+        self._causes: tuple[Cause, ...] = ()  # of the run's last attempts
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(RankExited, self._on_exited)
         loop.subscribe(Closing, lambda _: self._handle("close"))
@@ -56,7 +61,7 @@ class Driver:
             raise run.error
         if run.has_timed_out:
             raise TimeoutError("the job's timeout ran out while its ranks were starting")
-        if run.attempt.hung_after:
+        if run.attempt.has_hung:
             raise TimeoutError(self._waiters.diagnosis(run.attempt).report())
         raise NotInitializedError("the job was stopped while its ranks were starting")
 
@@ -102,11 +107,12 @@ class Driver:
         """Begins to stop the run, wherever it is."""
         if not self._loop.is_closing:
             self._kill_after = kill_after
-            self._handle("halt")
+            self._handle("halt in silence" if kill_after != 0 and self._note_silence() else "halt")
 
     def stop(self, kill_after: Timeout, must_wait: bool = True) -> Steps[None]:
         self.halt(kill_after)
         if must_wait:
+            yield Until(self._has_no_inquiry)
             yield from self._stopper.wait(self._table.ranks(), kill_after)
 
     def stop_for_signal(self, number: int, must_wait: bool = True) -> Steps[None]:
@@ -119,7 +125,7 @@ class Driver:
         self._is_leaving = True
         if not (has_waited and self._state.phase in ("idle", "finished")):
             self.halt(kill_after)
-            yield Until(lambda: self._state.phase != "starting")
+            yield Until(lambda: self._state.phase != "starting" and self._has_no_inquiry())
             yield from self._stopper.stop(kill_after)
 
     # Events:
@@ -137,7 +143,7 @@ class Driver:
             raise StateError("the pump is closed")
         if self._run:
             self._run.is_over = True
-        self._run, run.attempt, self._kill_after = run, self._table.attempt, ...
+        self._run, run.attempt, self._kill_after, self._causes = run, self._table.attempt, ..., ()
         if self._timer:
             self._timer.is_cancelled = True
         if self._options.timeout is not None:
@@ -166,14 +172,37 @@ class Driver:
         if is_busy and not state.is_halted():
             run.has_timed_out = attempt.timed_out = True
             self._loop.publish(Message(f"the job's timeout of {timeout:g} s has run out"))
+            self._note_silence()
             self._handle("timed out")
         self._loop.publish(JobTimedOut())
 
-    def _on_hang(self, limit: float) -> None:
-        if self._state.phase in ("awaiting ready", "running") and not self._inquiry:
-            self._loop.warn(f"no rank has printed for {limit:g} s: taking the ranks' stacks, and stopping them")
-            self._table.attempt.timed_out, self._table.attempt.hung_after = True, limit
+    def _on_hang(self, silence: Silence, record_stacks: RecordStacks) -> None:
+        if self._is_undisturbed():
+            self._loop.warn("the job has hung: stopping the ranks")
+            self._table.attempt.timed_out, self._table.attempt.silence = True, silence
+            self._record_stacks = record_stacks
             self._handle("hung")
+
+    def _on_death(self, ranks: list[RankState]) -> None:
+        """Fails ranks that have raised an uncaught exception and not exited."""
+        if self._is_undisturbed():
+            who = name_ranks(rank.number for rank in ranks)
+            self._loop.warn(f"{who} raised an uncaught exception, and did not exit within {lingering.PATIENCE:g} s")
+            for rank in mark_stopped(ranks):
+                rank.has_died = self._table.attempt.has_dead_rank = True
+                self._failed.append(rank)
+            self._handle("rank failed")
+            self._stopper.begin(ranks, self._kill_after)
+
+    def _is_undisturbed(self) -> bool:
+        """Says whether the ranks run, and no stop is on its way."""
+        return self._state.phase in ("awaiting ready", "running") and not self._inquiry
+
+    def _note_silence(self) -> bool:
+        """Records a long silence, for a stop that is about to begin. Says whether there is one."""
+        if silence := self._is_undisturbed() and self._watches.long_silence(self._table.attempt):
+            self._table.attempt.silence = silence
+        return bool(silence)
 
     # Actions:
 
@@ -182,7 +211,7 @@ class Driver:
             case "start":
                 self._set_activity(self._start(run))
             case "await ready":
-                self._watch_for_silence(run.attempt)
+                self._watches.begin(run.attempt, self._on_hang, self._on_death)
                 self._set_activity(self._await_ready(run))
             case "await end" | "await end with limit":
                 self._set_activity(self._await_end(run, has_limit=action == "await end with limit"))
@@ -201,11 +230,13 @@ class Driver:
             case "next attempt":
                 self._table.replace_attempt()
                 run.attempt, self._inquiry, self._failed = self._table.attempt, None, []
+                run.attempt.earlier_causes, self._record_stacks = self._causes, None
             case "report ready":
                 run.was_ready = run.attempt.was_ready = True
             case "report restart":
                 error, run.error = run.error, None
-                why = error or self._waiters.diagnosis(run.attempt).report()
+                diagnosis = self._waiters.diagnosis(run.attempt)
+                why, self._causes = error or diagnosis.report(), (*self._causes, diagnosis.cause)[-MOST_EARLIER_CAUSES:]
                 when = f" in {self._options.restart_delay:g} s" if self._options.restart_delay else ""
                 count = f"restart {self._state.restarts} of {self._state.max_restarts}"
                 self._loop.warn(f"{why}\nstarting again{when}: {count}")
@@ -217,15 +248,6 @@ class Driver:
                 run.is_over = True
                 self._cut_inquiry_short()
                 self._set_activity(None)
-
-    def _watch_for_silence(self, attempt: Attempt) -> None:
-        if self._options.warn_silent or self._options.hang_timeout:
-            from rankpump._job import silence  # deferred: it needs the diagnosis
-
-            if limit := self._options.warn_silent:
-                self._loop.run_in_background(silence.warn_of_silence(self._loop, self._sinks, attempt, limit))
-            if limit := self._options.hang_timeout:
-                self._loop.run_in_background(silence.await_hang(self._sinks, attempt, limit, self._on_hang))
 
     def _record_error(self, error: BaseException | None) -> None:
         if error:
@@ -242,11 +264,16 @@ class Driver:
             self._stopper.begin(ranks, self._kill_after)
             yield Until(self._stopper.has_asked_all)
 
-        if action == "take stacks and stop":
-            yield from inquiry.record_stacks(self._loop, attempt, "hung" if attempt.hung_after else "stopping", stop)
+        if self._record_stacks:
+            yield from self._record_stacks(stop)
+        elif action == "take stacks and stop":
+            yield from inquiry.record_stacks(self._loop, attempt, "stopping", stop)
         elif self._failed:
             yield from inquiry.await_cause(self._loop, attempt, self._failed, stop)
         self._stopper.begin(self._table.ranks(), self._kill_after)
+
+    def _has_no_inquiry(self) -> bool:
+        return not self._inquiry or self._inquiry.is_done
 
     def _cut_inquiry_short(self) -> None:
         if self._inquiry:
@@ -275,7 +302,7 @@ class Driver:
 
     def _await_end(self, run: RunRequest, has_limit: bool) -> Steps[None]:
         """Waits for the ranks' end. After a failed start that has a limit, so that a stuck sink hides no error."""
-        yield Until(lambda: not self._inquiry or self._inquiry.is_done)
+        yield Until(self._has_no_inquiry)
         if has_limit:
             yield from self._stopper.wait(self._table.ranks(), self._kill_after)
         else:

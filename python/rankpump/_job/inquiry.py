@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from rankpump._diagnosis.diagnosis import examine
 from rankpump._job.states import Occasion
+from rankpump._model.evidence import Ending
 from rankpump._pump.stopping import mark_stopped
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
@@ -19,32 +20,40 @@ Stop = Callable[[list[RankState]], Steps[None]]
 """Begins to stop these ranks, and returns when they have been asked."""
 
 _HOLD = 10.0
-"""How long the stop waits after a victim's failure."""
+"""How long the stop waits after a failure that may be a victim's."""
 
 _NOTICE_AFTER = 1.5
+_SIGNAL_LAG = 1.0  # how far apart the ranks may die of one signal from outside
 _PIPE_LAG, _SSH_LAG = 0.05, 0.5  # how long after an exit its last lines may come, if a descendant delays the EOF
 
 
 def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop: Stop) -> Steps[None]:
     """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`."""
     end, notice = Deadline(_HOLD), Deadline(_NOTICE_AFTER)
-    victims, has_timed_out, has_warned = 0, False, False  # the first so many of `failed` are known to be victims
+    endings: list[Ending] = []  # those of the first so many of `failed`; none of them is known to be the cause
+    has_warned = False
     while attempt.running_processes:
-        if victims < len(failed):
-            yield from _until_read(failed[victims])
-            ending = examine(failed[victims].evidence()).ending
-            if not (ending.peer_failure or ending.also_lost_a_peer):
+        if len(endings) < len(failed):
+            yield from _until_read(rank := failed[len(endings)])
+            evidence = examine(rank.evidence())
+            if evidence.was_told_to_end:
+                # If it came from outside, the other ranks are about to get it too.
+                yield Until(lambda: not attempt.running_processes, Deadline(_SIGNAL_LAG))
                 return
-            victims, has_timed_out = victims + 1, has_timed_out or ending.peer_failure == "did not answer"
+            if evidence.ending.fault in ("own", "plain exit"):
+                return
+            endings.append(evidence.ending)
         elif end.has_passed():
-            yield from record_stacks(loop, attempt, "hung" if has_timed_out else "stopping", stop)
+            has_hung = any(ending.peer_failure == "did not answer" for ending in endings)
+            yield from record_stacks(loop, attempt, "hung" if has_hung else "stopping", stop)
             return
         elif notice.has_passed() and not has_warned:
-            loop.warn(f"a rank has lost a peer: waiting up to {_HOLD:g} s for the one at fault to show its error")
+            what = "has lost" if any(ending.peer_failure for ending in endings) else "may have lost"
+            loop.warn(f"a rank {what} a peer: waiting up to {_HOLD:g} s for the one at fault to show its error")
             has_warned = True
         else:
             deadline = end if has_warned or end.at < notice.at else notice
-            yield Until(lambda: victims < len(failed) or not attempt.running_processes, deadline)  # noqa: B023
+            yield Until(lambda: len(endings) < len(failed) or not attempt.running_processes, deadline)
 
 
 def _until_read(rank: RankState) -> Steps[None]:
@@ -57,4 +66,5 @@ def record_stacks(loop: PumpLoop, attempt: Attempt, occasion: Occasion, stop: St
     if ranks := mark_stopped(list(attempt.ranks.values())):
         from rankpump._job import stack_taking  # deferred: it is slow to import, and most failures need no stacks
 
-        yield from stack_taking.record(loop, ranks, occasion, stop)
+        taken = yield from stack_taking.take(loop, ranks, occasion)
+        yield from stack_taking.record(loop, ranks, taken, stop if occasion == "hung" else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from types import EllipsisType, TracebackType
@@ -64,6 +65,7 @@ class Job(PumpOwner):
         master_addr: str | None = None,
         master_port: int | None = None,
         restart_delay: float = 0,
+        progress: str | re.Pattern[str] | None = None,
     ) -> None:
         self._supervisor = supervisor = Supervisor(locals())
         self._parts, self._driver = supervisor.parts, supervisor.driver
@@ -175,6 +177,7 @@ def run(
     master_addr: str | None = None,
     master_port: int | None = None,
     restart_delay: float = 0,
+    progress: str | re.Pattern[str] | None = None,
 ) -> Result:
     """Runs `n` ranks of a command (on each host) to their end, by default showing their output on a `Console`.
 
@@ -211,6 +214,7 @@ def run(
         master_addr: The ranks' MASTER_ADDR: the name or address of node 0.
         master_port: The ranks' MASTER_PORT.
         restart_delay: How many seconds to wait before each restart.
+        progress: A regular expression. Only lines that have a match count for `hang_timeout` and `warn_silent`.
     """
     sinks = listed_sinks(sinks)
     with refusal.recorded_in(sinks):

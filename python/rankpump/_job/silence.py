@@ -4,8 +4,12 @@ import time
 from collections.abc import Callable
 
 from rankpump._diagnosis.quoting import last_line_of_each
+from rankpump._diagnosis.report import describe_silence
 from rankpump._diagnosis.stacks import show_grouped
 from rankpump._job import stack_taking
+from rankpump._job.signs_of_life import SignsOfLife
+from rankpump._job.stack_taking import Taken
+from rankpump._model.outcome import Silence
 from rankpump._pump.sink_set import SinkSet
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
@@ -18,43 +22,60 @@ _SHORTEST_CHECK, _LONGEST_CHECK = 0.05, 1.0
 _LATE_IF_SUSPENDED = 1.0  # a check that is this late shows that the launcher was suspended, and its ranks with it
 
 
-def await_hang(sinks: SinkSet, attempt: Attempt, limit: float, on_hang: Callable[[float], None]) -> Steps[None]:
-    """Calls `on_hang` once no rank has printed for `limit` seconds."""
-    clock, quiet_since = _Clock(sinks, limit), time.monotonic()
-    while attempt.running_processes:
-        yield from clock.pause(quiet_since + limit - time.monotonic())
-        # Until the limit could have run out, there is no need to look at every stream.
-        if (now := time.monotonic()) >= quiet_since + limit:
-            quiet_since = now - clock.silence(min(_activity(rank)[1] for rank in attempt.ranks.values()))
-            if now >= quiet_since + limit and attempt.running_processes:
-                on_hang(limit)
-                return
+class SilenceWatch:
+    def __init__(self, loop: PumpLoop, sinks: SinkSet, attempt: Attempt, life: SignsOfLife) -> None:
+        self._loop, self._sinks, self._attempt, self._life = loop, sinks, attempt, life
 
+    def await_hang(self, limit: float, on_hang: Callable[[Silence, Taken], None]) -> Steps[None]:
+        """Calls `on_hang` with the ranks' stacks, once no rank has shown a sign of life for `limit` seconds."""
+        clock, quiet_since, attempt = _Clock(self._sinks, limit), time.monotonic(), self._attempt
+        silence = Silence(limit, is_hang=True, progress=self._life.pattern)
+        while self._running():
+            yield from clock.pause(quiet_since + limit - time.monotonic())
+            # Until the limit could have run out, there is no need to look at every stream.
+            if (now := time.monotonic()) < quiet_since + limit:
+                continue
+            before = self._life.of_all(attempt)
+            quiet_since = now - clock.silence(before.idle)
+            if now >= quiet_since + limit and (running := self._running()):
+                self._loop.warn(f"{describe_silence(silence)}: taking the ranks' stacks")
+                taken = yield from stack_taking.take(self._loop, running, "hung")
+                if self._life.of_all(attempt).signs != before.signs:
+                    self._loop.warn("the output has resumed, so the job goes on")
+                elif self._running():
+                    on_hang(silence, taken)
+                    return
 
-def warn_of_silence(loop: PumpLoop, sinks: SinkSet, attempt: Attempt, limit: float) -> Steps[None]:
-    clock = _Clock(sinks, limit)
-    warned_at: dict[RankState, int] = {}  # the bytes read at each warning, so that one silence gets one warning
-    all_warned_at = 0
-    while _running(attempt):
-        yield from clock.pause(limit / 4)
-        # Many jobs print on one rank only, so a rank that has never printed is not accused of silence.
-        activity = {rank: found for rank in _running(attempt) if (found := _activity(rank))[0]}
-        silences = {rank: clock.silence(idle) for rank, (_, idle) in activity.items()}
-        if not (silences and attempt.was_ready):
-            continue
-        # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
-        # by which of them crosses the limit first.
-        if min(silences.values()) < limit / 2:
-            unwarned = {rank: idle for rank, idle in silences.items() if warned_at.get(rank) != activity[rank][0]}
-            if silent := _due_for_warning(unwarned, limit):
-                warned_at.update((rank, activity[rank][0]) for rank in silent)
-                who = name_ranks(rank.number for rank in silent)
-                loop.warn("\n".join([f"{who}: silent for {limit:g} s while others print", *_quotes(silent)]))
-        elif min(silences.values()) >= limit and all_warned_at != (total := _bytes_read(attempt)):
-            all_warned_at, quotes = total, _quotes(list(silences))
-            taken = yield from stack_taking.take(loop, _running(attempt))
-            shown = (f"  {line}" for line in show_grouped(taken, _MOST_QUOTED))
-            loop.warn("\n".join([f"all running ranks have been silent for {limit:g} s", *quotes, *shown]))
+    def warn_of_silence(self, limit: float) -> Steps[None]:
+        clock, warn = _Clock(self._sinks, limit), self._loop.warn
+        warned_at: dict[RankState, int] = {}  # the signs of life at each warning, so that one silence gets one warning
+        all_warned_at = 0
+        silent_for = f"{'without progress' if self._life.pattern else 'silent'} for {limit:g} s"
+        while self._running():
+            yield from clock.pause(limit / 4)
+            # Many jobs print on one rank only, so a rank that has never printed is not accused of silence.
+            activity = {rank: found for rank in self._running() if (found := self._life.of(rank)).signs}
+            silences = {rank: clock.silence(idle) for rank, (_, idle) in activity.items()}
+            if not (silences and self._attempt.was_ready):
+                continue
+            # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
+            # by which of them crosses the limit first.
+            if min(silences.values()) < limit / 2:
+                unwarned = {
+                    rank: idle for rank, idle in silences.items() if warned_at.get(rank) != activity[rank].signs
+                }
+                if silent := _due_for_warning(unwarned, limit):
+                    warned_at.update((rank, activity[rank].signs) for rank in silent)
+                    who = name_ranks(rank.number for rank in silent)
+                    warn("\n".join([f"{who}: {silent_for} while others print", *_quotes(silent)]))
+            elif min(silences.values()) >= limit and all_warned_at != (total := self._life.of_all(self._attempt).signs):
+                all_warned_at, quotes = total, _quotes(list(silences))
+                taken = yield from stack_taking.take(self._loop, self._running())
+                shown = (f"  {line}" for line in show_grouped(taken.stacks, _MOST_QUOTED))
+                warn("\n".join([f"all running ranks have been {silent_for}", *quotes, *shown]))
+
+    def _running(self) -> list[RankState]:
+        return [rank for rank in self._attempt.ranks.values() if rank.is_running and not rank.stopped]
 
 
 class _Clock:
@@ -74,20 +95,6 @@ class _Clock:
 
     def silence(self, idle: float) -> float:
         return min(idle, time.monotonic() - self._excused_until)
-
-
-def _running(attempt: Attempt) -> list[RankState]:
-    return [rank for rank in attempt.ranks.values() if rank.is_running and not rank.stopped]
-
-
-def _activity(rank: RankState) -> tuple[int, float]:
-    """The bytes read from it, and the seconds since the last."""
-    receipts = [stream.inspect(0) for stream in rank.streams.values()]
-    return sum(receipt[0] for receipt in receipts), min(receipt[1] for receipt in receipts)
-
-
-def _bytes_read(attempt: Attempt) -> int:
-    return sum(_activity(rank)[0] for rank in attempt.ranks.values())
 
 
 def _due_for_warning(idle_times: dict[RankState, float], limit: float) -> list[RankState]:

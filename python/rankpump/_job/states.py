@@ -1,8 +1,9 @@
 """A job as a table of states: a pure function from a state and an event to the next state and what to do.
 
 A run is what one `reconfigure` begins: an attempt, and the restarts that follow it. driver.py carries the actions out.
-A halt is a request to stop the run for good, as by `Job.stop`; the timeout is one too. To retire an attempt is to
-wait until its ranks and their descendants are gone, and to store its result, so that the next attempt can start.
+A halt is a request to stop the run for good, as by `Job.stop`; the timeout is one too. A halt in silence comes
+when no rank has printed for a long time. To retire an attempt is to wait until its ranks and their descendants are
+gone, and to store its result, so that the next attempt can start.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Literal, NamedTuple
 
 Phase = Literal["idle", "starting", "awaiting ready", "running", "stopping", "restarting", "finished"]
 
-Request = Literal["reconfigure", "run once", "halt", "close"]
+Request = Literal["reconfigure", "run once", "halt", "halt in silence", "close"]
 Trouble = Literal["rank failed", "hung", "not ready", "start failed", "halt"]
 Event = Request | Trouble | Literal["timed out", "started", "ready", "all exited", "all ended", "retired"]
 
@@ -70,6 +71,7 @@ class Rule(NamedTuple):
 _UNFINISHED: list[Phase] = ["idle", "starting", "awaiting ready", "running", "stopping", "restarting"]
 
 _FIND_CAUSE: Action = "stop once the cause is known"
+_WITH_STACKS: list[Event] = ["hung", "timed out", "halt in silence"]
 
 RULES = [
     # The command may get a signal just before it starts its ranks.
@@ -83,14 +85,14 @@ RULES = [
     Rule(["starting"], ["start failed"], "stopping", ["stop ranks", "await end with limit"]),
     Rule(["awaiting ready"], ["start failed", "halt"], "stopping", ["stop ranks", "await end with limit"]),
     Rule(["awaiting ready"], ["not ready"], "stopping", [_FIND_CAUSE, "await end with limit"]),
-    Rule(["awaiting ready"], ["hung", "timed out"], "stopping", ["take stacks and stop", "await end with limit"]),
+    Rule(["awaiting ready"], _WITH_STACKS, "stopping", ["take stacks and stop", "await end with limit"]),
     Rule(["awaiting ready"], ["rank failed"], None, [_FIND_CAUSE], only_if=State.stops_others),
     Rule(["awaiting ready"], ["ready"], "stopping", ["report ready", "await end"], only_if=State.stops_others),
     Rule(["awaiting ready"], ["ready"], "running", ["report ready"]),
     Rule(["running"], ["rank failed"], "stopping", [_FIND_CAUSE, "await end"], only_if=State.stops_others),
     Rule(["awaiting ready", "running"], ["rank failed"], None, []),
     Rule(["running"], ["halt"], "stopping", ["stop ranks", "await end"]),
-    Rule(["running"], ["hung", "timed out"], "stopping", ["take stacks and stop", "await end"]),
+    Rule(["running"], _WITH_STACKS, "stopping", ["take stacks and stop", "await end"]),
     # What the ranks have left running ends with a job that has failed, even one that kept going.
     Rule(["running"], ["all exited"], "stopping", ["stop ranks", "await end"], only_if=State.has_failed),
     Rule(["running"], ["all exited"], "stopping", ["await end"]),
@@ -125,7 +127,7 @@ def _note(state: State, event: Event) -> State:
             return state._replace(is_only_run=True)
         case "ready":
             return state._replace(is_initialized=True)
-        case "halt" | "timed out" | "close":
+        case "halt" | "halt in silence" | "timed out" | "close":
             return state._replace(trouble="halt")
         case "rank failed" | "hung" | "not ready" | "start failed" if not state.is_halted():
             return state._replace(trouble=event)

@@ -8,6 +8,8 @@ from rankpump._job import refusal
 from rankpump._job.attempts import Attempts, RunRequest
 from rankpump._job.driver import Driver
 from rankpump._job.handlers import Handlers
+from rankpump._job.signs_of_life import SignsOfLife
+from rankpump._job.watches import Watches
 from rankpump._launch.choice import choose_launcher
 from rankpump._launch.options import JobOptions
 from rankpump._model.sink import Sink
@@ -29,11 +31,18 @@ class Supervisor:
             host.refuse_patched("subprocess")
             launcher = choose_launcher(options)
             sinks += [options.ready] if options.ready and options.ready not in sinks else []
+            sinks += (life := SignsOfLife(options.progress)).sinks
             self.parts = parts = PumpParts(
-                sinks, options.engine, options.grace, MAX_LINE, "filling", launcher.node, options.stdin == "prompt"
+                sinks,
+                options.engine,
+                options.grace,
+                MAX_LINE,
+                "filling",
+                launcher.node,
+                options.stdin == "prompt",
             )
         self.attempts = Attempts(parts, launcher, is_command)
-        self.driver = Driver(parts, options, self.attempts)
+        self.driver = Driver(parts, options, self.attempts, Watches(parts, options, life))
         self._is_command = is_command
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
         parts.stopper.users_timeout = options.stop_timeout

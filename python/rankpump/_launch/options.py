@@ -42,6 +42,9 @@ class JobOptions:
         self.stop_timeout = checked_timeout("stop_timeout", given["stop_timeout"])
         self.warn_silent = _some_seconds("warn_silent", given["warn_silent"])
         self.hang_timeout = _some_seconds("hang_timeout", given["hang_timeout"])
+        self.progress = _pattern("progress", given["progress"])
+        if self.progress and given["hang_timeout"] is None and given["warn_silent"] is None:
+            raise OptionError("`progress` says which lines count for `hang_timeout` or `warn_silent`: give one too")
 
         self.max_restarts = checks.whole_number("max_restarts", given["max_restarts"])
         if (delay := checks.seconds("restart_delay", given["restart_delay"] or 0)) is None:
@@ -82,6 +85,15 @@ def _some_seconds(name: str, value: float | None) -> float | None:
     if (seconds := checks.seconds(name, value)) == 0:
         raise OptionError(f"`{name}` must be more than 0 seconds")
     return seconds
+
+
+def _pattern(name: str, value: str | re.Pattern[str] | None) -> re.Pattern[str] | None:
+    if value is not None and not isinstance(getattr(value, "pattern", value), str):
+        raise TypeError(f"{name} must be a regular expression for text, not {value!r}")
+    try:
+        return None if value is None else re.compile(value)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise OptionError(f"`{name}` is no regular expression ({error}): {value!r}") from None
 
 
 def _master_address(address: str | None) -> str | None:

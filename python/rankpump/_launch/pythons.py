@@ -18,6 +18,7 @@ from rankpump._util.waiting import Deadline
 _T = TypeVar("_T")
 
 _AT_ONCE = 8  # copies of py-spy on one host
+_MOST_WORKERS = 64  # of one rank
 _IS_PYTHON = re.compile(r"(?:python|pypy)[^/]*$", re.IGNORECASE)
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
 _SIGABRT_BIT, _SIGTERM_BIT = 1 << 5, 1 << 14  # in a mask of signals
@@ -30,7 +31,8 @@ _LIST_FROM_PROC = (
     'each() { for pid in $pids; do echo "$pid/$1"; done; }; '
     "grep -a '' /dev/null $(each stat) $(each wchan) | answer proc; "
     "grep -E 'Sig(Cgt|Blk)' /dev/null $(each status) | sed s/status:// | answer proc; "
-    "grep -l 'from multiprocessing' /dev/null $(each cmdline) | answer proc"
+    "grep -l 'from multiprocessing' /dev/null $(each cmdline) | answer proc; "
+    "grep -l resource_tracker /dev/null $(each cmdline) | sed s/cmdline/tracker/ | answer proc"
 )
 _LIST_FROM_PS = "ps -A -o pid= -o pgid= -o rss= -o comm= | answer ps; ulimit -c | answer cores"
 LIST = f"if [ -r /proc/self/stat ]; then {_LIST_FROM_PROC}; else {_LIST_FROM_PS}; fi"
@@ -44,6 +46,11 @@ _SPY = (
     "command -v py-spy >/dev/null || { echo missing; return; }; "
     'dump() { RUST_BACKTRACE=0 py-spy dump --json --full-filenames --pid "$@" 2>&1; }; '
     """found=$(dump $1 --nonblocking) || found=$(dump $1); printf '%s\\n' "$found"; }"""
+)
+
+_ARGS_AND_FILE = (
+    r"args() { tr '\0' '\n' </proc/$1/cmdline || ps -o args= -p $1 | tr ' ' '\n'; }; "
+    """read_file() { [ -f "$1" ] && sed 20000q <"$1"; }"""
 )
 
 # A limit of 1 byte also keeps the kernel from piping a core to a program such as apport, which 0 does not.
@@ -75,6 +82,15 @@ class Python(NamedTuple):
     pid: int
     dumps_on_abort: bool
     may_catch_term: bool
+    workers: tuple["Python", ...] = ()  # the other Pythons of its session that were forked, or are multiprocessing's
+
+
+class Program(NamedTuple):
+    """What a rank runs at present."""
+
+    name: str = ""  # of its first process
+    python_args: tuple[str, ...] = ()  # empty if it has no Python
+    source: str = ""  # of the file that was asked for
 
 
 def find(targets: Mapping[int, Target], deadline: Deadline) -> dict[int, Python | None]:
@@ -91,25 +107,53 @@ def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
         path, _, text = line.partition(":")
         files[path.partition("/")[0]][path.partition("/")[2]] = text
     scored: list[tuple[tuple[int, ...], int, Python]] = []
+    workers: dict[int, list[Python]] = defaultdict(list)
     for pid, of in files.items():
-        if pid.isdecimal() and len(stat := of.get("stat", "").rpartition(") ")[2].split()) > 21:
+        # multiprocessing's resource tracker runs none of the user's code, and must live to clean up.
+        if pid.isdecimal() and "tracker" not in of and len(stat := of.get("stat", "").rpartition(") ")[2].split()) > 21:
             # LIST names a "cmdline" only if multiprocessing has started that process.
             is_worker = int(stat[6]) & _FORKED_WITHOUT_EXEC or "cmdline" in of
             caught, blocked = (int(of.get(mask, "0"), 16) for mask in ("SigCgt", "SigBlk"))
             # Where the system does not tell, as under gVisor, it goes by our default, which turns the fault handler on.
             dumps, may_catch = (caught & _SIGABRT_BIT, (caught | blocked) & _SIGTERM_BIT) if "SigCgt" in of else (1, 1)
             score = not is_worker, of.get("wchan") != "do_wait", int(stat[21])
-            scored.append((score, int(stat[3]), Python(shell, int(pid), bool(dumps), bool(may_catch))))
+            scored.append((score, int(stat[3]), python := Python(shell, int(pid), bool(dumps), bool(may_catch))))
+            workers[int(stat[3])] += [python] * bool(is_worker)
     for row in (line.split(None, 3) for line in answers.get("ps", ())):
         if len(row) == 4 and _IS_PYTHON.match(os.path.basename(row[3])):
             # Without /proc, a process's limit on cores cannot be changed, and its group stands in for its session.
             python = Python(shell, int(row[0]), dumps_on_abort=answers.get("cores") == ["0"], may_catch_term=True)
             scored.append(((int(row[2]),), int(row[1]), python))
-    return {session: python for _, session, python in sorted(scored, key=lambda entry: entry[0])}
+    chosen = {session: python for _, session, python in sorted(scored, key=lambda entry: entry[0])}
+    return {
+        session: python._replace(workers=tuple(workers[session][:_MOST_WORKERS])) for session, python in chosen.items()
+    }
 
 
-def spy(pythons: Mapping[int, Python], deadline: Deadline) -> dict[int, str]:
-    """What py-spy has printed for each rank: "missing" if there is no py-spy, and nothing if the time ran out."""
+def programs(targets: Mapping[int, Target], files: Mapping[int, str], deadline: Deadline) -> dict[int, Program]:
+    """Says what each rank runs, and reads one file for it. Ranks whose host has not answered are left out."""
+    found = find(targets, deadline)
+    keys = {file: f"file{key}" for key, file in enumerate(set(files.values()))}
+
+    def script(ranks: list[int]) -> str:
+        pids = {targets[rank].session for rank in ranks} | {python.pid for rank in ranks if (python := found[rank])}
+        reads = (f"read_file {quote(file)} | answer {keys[file]}" for file in {files[rank] for rank in ranks})
+        return "; ".join(
+            [_ARGS_AND_FILE, *(f"args {pid} | answer {pid}" for pid in pids), *reads, "echo | answer done"]
+        )
+
+    def program(rank: int, python: Python | None, answer: Answers) -> Program:
+        name = "".join(answer.get(str(targets[rank].session), ())[:1])
+        args = answer.get(str(python.pid), ()) if python else ()
+        return Program(name, tuple(args), "\n".join(answer.get(keys[files[rank]], ())))
+
+    answers = _ask_about(((targets[rank].shell, rank) for rank in found), script, deadline)
+    of_ranks = {rank: answers[targets[rank].shell] for rank in found}
+    return {rank: program(rank, found[rank], answer) for rank, answer in of_ranks.items() if "done" in answer}
+
+
+def spy(pythons: Mapping[_T, Python], deadline: Deadline) -> dict[_T, str]:
+    """What py-spy has printed for each: "missing" if there is no py-spy, and nothing if the time ran out."""
 
     def script(pids: list[int]) -> str:
         lanes = (" ".join(map(str, pids[lane::_AT_ONCE])) for lane in range(min(_AT_ONCE, len(pids))))

@@ -4,13 +4,19 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 TAIL_SIZE = 4096
+REQUESTS_TO_END = ("SIGHUP", "SIGINT", "SIGTERM")
 ORDER_UNKNOWN = -1
 """The `exit_order` of a rank from a folder that has no record of events."""
 
 Killer = Literal["memory", "launcher"]
 """Who is known to have sent a SIGKILL that was not part of a stop."""
-PeerFailure = Literal["went away", "did not answer"]
+PeerFailure = Literal["went away", "did not answer", "disagreed"]
 """What a victim says of its peer."""
+Fault = Literal["own", "plain exit", "probably own", "unexplained", "probably a peer's", "a peer's"]
+"""Whose fault a rank's end is, by its own output and exit alone. A "plain exit" shows no sign either way.
+
+Only "own" allows a certain verdict, and "a peer's" makes the rank a victim. The three before that are unclear ends.
+"""
 ErrorKind = Literal["traceback", "dump", "terminate", "panic", "julia", "mpi"]
 Frame = tuple[str, int, str]
 """File, line and function."""
@@ -34,6 +40,7 @@ class StreamTail(NamedTuple):
     data: bytes
     old_bytes: int = 0  # so many of its first bytes came minutes before the rank's end
     quiet: float = 0.0  # the seconds from its last byte to the rank's end
+    after_stop: bytes = b""  # what came once the stop had begun
 
 
 class FinalError(NamedTuple):
@@ -49,6 +56,17 @@ class FinalError(NamedTuple):
         return self.fatal != "no"
 
 
+class Waiting(NamedTuple):
+    """Where a rank was among its collectives, as far as its last output says."""
+
+    place: str = ""  # the file, line and function in the user's own code
+    code: str = ""  # that line's text
+    call: str = ""  # the collective that timed out, in its library's words
+    group: str = ""  # the process group that the two counts are of
+    entered: int | None = None  # how many collectives it had begun
+    completed: int | None = None
+
+
 class Ending(NamedTuple):
     """What a rank's last output says of its end."""
 
@@ -56,9 +74,17 @@ class Ending(NamedTuple):
     lines_after: int = 0  # how many followed that error in its stream
     last_lines: tuple[str, ...] = ()  # the last few of those
     peer_failure: PeerFailure | None = None  # set if the rank is a victim
-    peer_words: str = ""  # the line that says so
-    also_lost_a_peer: bool = False  # it raised an error of its own, and lost a peer while it handled that
+    peer_words: str = ""  # the lines that say so
     old_error: str = ""  # the summary of an error that is too old, or too far from the end, to be called the reason
+    fault: Fault = "plain exit"
+    clue: str = ""  # a line from outside of `error` that may say more than it does
+    named_ranks: tuple[int, ...] = ()  # those that its error accuses
+    waiting: Waiting = Waiting()
+    crash_in_stop: str = ""  # how it crashed while it was being stopped
+
+
+INTO_WORKER: Frame = ("<worker>", 0, "")
+"""In the stack of a rank that waits for a worker process of its own, this comes before the worker's frames."""
 
 
 class Stack(NamedTuple):
@@ -119,6 +145,7 @@ class Evidence(NamedTuple):
     killer: Killer | None = None
     remark: str = ""  # what the report adds to the exit code
     stack: Stack = Stack()
+    has_died: bool = False  # it was stopped because it had raised an uncaught exception, and then did not exit
 
     # The diagnosis's `examine` turns `outputs` into `ending` and `last_output`. All are empty unless it ended badly.
     outputs: Mapping[str, StreamTail] = {}
@@ -128,7 +155,17 @@ class Evidence(NamedTuple):
     @property
     def has_failed(self) -> bool:
         """Says whether it has failed by itself, and not because it was stopped."""
-        return bool(self.returncode) and not self.stopped
+        return self.has_died or (bool(self.returncode) and not self.stopped)
+
+    @property
+    def failure_code(self) -> int | None:
+        """The code that its failure gives a job. Python would have exited with 1 after an uncaught exception."""
+        return 1 if self.has_died else self.returncode
+
+    @property
+    def was_told_to_end(self) -> bool:
+        """Says whether it died of a signal that asks a program to end, which its launcher had not sent."""
+        return self.signal in REQUESTS_TO_END and not self.stopped
 
     @property
     def has_unknown_exit(self) -> bool:
@@ -153,4 +190,6 @@ class Evidence(NamedTuple):
         return f"rank {self.rank}{label}" + (f" on {self.host}" if self.host else "")
 
     def describe_exit(self) -> str:
+        if self.has_died:
+            return "it raised an uncaught exception, did not exit, and was stopped"
         return describe_exit(self.returncode or 0, self.signal)

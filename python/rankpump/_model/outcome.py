@@ -1,6 +1,6 @@
 """The one place that decides how a job has turned out. Every code, check, exit status and report follows from it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from rankpump._model.evidence import Evidence
@@ -9,6 +9,7 @@ from rankpump._model.sink import Sink
 Outcome = Literal["succeeded", "failed", "timed out", "stopped", "running", "unknown"]
 
 TIMED_OUT_CODE = 124
+MOST_EARLIER_CAUSES = 20
 
 
 def first_to_fail(ranks: Iterable[Evidence]) -> Evidence | None:
@@ -45,6 +46,21 @@ class LauncherFacts(NamedTuple):
     is_unfinished: bool = False  # the job is not known to have run to its end, as when its launcher has died
 
 
+class Silence(NamedTuple):
+    """How long no rank had shown a sign of life when the stop began."""
+
+    seconds: float
+    is_hang: bool  # it is why the job was stopped
+    progress: str = ""  # the pattern that a sign of life had to match, if any
+
+
+class Cause(NamedTuple):
+    """What ended one attempt, in a form that can be compared with another attempt's."""
+
+    error: str = ""  # the culprit's, without its numbers
+    host: str | None = None  # the culprit's
+
+
 class JobEvidence(NamedTuple):
     """All that is known of one attempt's ranks at one moment. `Result` documents the fields that it shows."""
 
@@ -55,20 +71,32 @@ class JobEvidence(NamedTuple):
     complete: bool = False
     lost: Mapping[Sink, int] = {}
     timed_out: bool = False
-    hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
+    silence: Silence | None = None
     has_other_nodes: bool = False  # other launchers have the rest of the job's ranks
     why_unfinished: str = ""  # if it comes from a log folder: what is missing from the record
+    earlier_causes: tuple[Cause, ...] = ()  # of the last attempts before this one, the oldest first
+
+    @property
+    def has_hung(self) -> bool:
+        return bool(self.silence and self.silence.is_hang)
 
     def while_running(self) -> "JobEvidence":
         """The same, from a launcher that will start more ranks."""
         return self._replace(complete=False, launcher=self.launcher._replace(is_running=True))
 
 
+Basis = Literal["failed", "printed its error", "is behind", "is named", "never failed", "went on", "waited elsewhere"]
+"""What singles a culprit out."""
+
+
 class Verdict(NamedTuple):
     victims: list[Evidence]
     culprit: Evidence | None = None
-    basis: Literal["failed", "printed its error", "never failed"] | None = None  # what the culprit did
+    basis: Basis | None = None
     is_certain: bool = False  # otherwise the culprit is only likely
+    also_suspect: Sequence[Evidence] = ()  # the same basis fits these
+    sides: Sequence[Sequence[Evidence]] = ()  # if ranks disagree on a collective: those that agree with each other
+    ended_from_outside: Sequence[Evidence] = ()
 
 
 def decide(job: JobEvidence, culprit: Callable[[], Evidence | None]) -> tuple[Outcome, int | None]:
@@ -85,7 +113,7 @@ def decide(job: JobEvidence, culprit: Callable[[], Evidence | None]) -> tuple[Ou
         return "timed out", TIMED_OUT_CODE
     if first := ranks.first_failure or forgotten.first_failure:
         at_fault = culprit() if ranks.failed > 1 else None
-        return "failed", (at_fault if at_fault and at_fault.has_failed else first).returncode
+        return "failed", (at_fault if at_fault and at_fault.has_failed else first).failure_code
     if launcher.error:
         return "failed", launcher.error_code
     if launcher.is_unfinished:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._engine import choice
 from rankpump._engine.interface import EVERYTHING
 from rankpump._model.events import Message
@@ -107,7 +108,10 @@ class PumpParts:
         return Workers(self.loop, self.table, self.starter, self.intake)
 
     def snapshot(self) -> Result:
-        return Result(self.loop.call(lambda: self.waiters.diagnosis(self.table.attempt)))
+        return Result(self.diagnosis())
+
+    def diagnosis(self) -> Diagnosis:
+        return self.loop.call(lambda: self.waiters.diagnosis(self.table.attempt))
 
     def final_result(self, timeout: float | None) -> Steps[Result]:
         return self.waiters.final_result(self.table.attempt, Deadline(timeout))

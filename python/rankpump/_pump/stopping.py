@@ -23,6 +23,8 @@ STOP_TIMEOUT = 30.0
 """From SIGTERM to SIGKILL by default, in a stop that we begin."""
 TIMEOUT_AFTER_SIGNAL = 600.0
 """The same after a signal from outside. It is long, because the sender has a deadline of its own."""
+TIMEOUT_AFTER_DEATH = 20.0
+"""The same after a rank has died and not exited. JAX ignores SIGTERM, and its job is to end within a minute."""
 
 Timeout = float | EllipsisType | None
 """Seconds, None for no limit, or `...` for the default."""
@@ -91,11 +93,11 @@ class Stopper:
 
     def timeout(self) -> float:
         """The default, as of now. A signal from outside also gives a stop that is under way more time."""
-        if self.users_timeout is ...:
-            return (
-                TIMEOUT_AFTER_SIGNAL if self._table.attempt.launcher.signal_number in signals.ENDING else STOP_TIMEOUT
-            )
-        return math.inf if self.users_timeout is None else self.users_timeout
+        if self.users_timeout is not ...:
+            return math.inf if self.users_timeout is None else self.users_timeout
+        if self._table.attempt.launcher.signal_number in signals.ENDING:
+            return TIMEOUT_AFTER_SIGNAL
+        return TIMEOUT_AFTER_DEATH if self._table.attempt.has_dead_rank else STOP_TIMEOUT
 
     def timeouts_without_launcher(self) -> tuple[float, float]:
         """Gives the timeouts that hold if we die: for a rank that does not catch SIGTERM, and for one that does."""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from rankpump._diagnosis.diagnosis import Diagnosis
-from rankpump._model.outcome import LauncherFacts, Tally
+from rankpump._model.outcome import Cause, LauncherFacts, Silence, Tally
 from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._state.arrivals import Arrivals
@@ -35,10 +35,16 @@ class Attempt:
         self.launcher = LauncherFacts()
         self.is_settled = False  # its last result has been stored, so a signal that comes now has stopped nothing
         self.timed_out = False
-        self.hung_after: float | None = None  # the `hang_timeout`, if that is why it timed out
+        self.has_dead_rank = False  # one has raised an uncaught exception and not exited
+        self.silence: Silence | None = None
+        self.earlier_causes: tuple[Cause, ...] = ()
         self.has_other_nodes = False  # other launchers have the rest of the job's ranks
         self.planned_size: int | None = None  # how many ranks a job is starting here
         self.was_ready = stage == "open"  # all its ranks got ready; a plain pump's need not
+
+    @property
+    def has_hung(self) -> bool:
+        return bool(self.silence and self.silence.is_hang)
 
     def numbers_of(self, label: str) -> Collection[int]:
         return self._by_label.get(label, ())
@@ -90,7 +96,8 @@ class Attempt:
             complete=total.complete and self.was_ready and not lost,
             lost=lost or {},
             timed_out=self.timed_out,
-            hung_after=self.hung_after,
+            silence=self.silence,
+            earlier_causes=self.earlier_causes,
             has_other_nodes=self.has_other_nodes,
         )
         return Diagnosis(job)

@@ -88,13 +88,14 @@ class StreamState:
     def output(self, exited_at: float | None) -> StreamTail:
         bytes_read, idle, kept = self.inspect(self.kept_for_errors)
         first = bytes_read - len(kept)
-        data = kept if self.stop_began_at is None else kept[: max(0, self.stop_began_at - first)]
+        stop = len(kept) if self.stop_began_at is None else max(0, self.stop_began_at - first)
         quiet = 0.0 if exited_at is None else max(0.0, exited_at - (time.monotonic() - idle))
-        return StreamTail(data, max(0, self.old_bytes - first), quiet)
+        return StreamTail(kept[:stop], max(0, self.old_bytes - first), quiet, kept[stop:])
 
-    def since_stop(self) -> bytes:
+    def since(self, count: int) -> bytes:
+        """Gives what has been read after the first `count` bytes, as far as it is kept."""
         bytes_read, _, kept = self.inspect(self.kept_for_errors)
-        return kept[max(0, len(kept) - (bytes_read - (self.stop_began_at or 0))) :]
+        return kept[max(0, len(kept) - (bytes_read - count)) :]
 
     def receipt(self) -> ReceiptData:
         bytes_read, idle, tail = self.inspect(TAIL_SIZE)
@@ -109,7 +110,7 @@ class RankState:
     absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
     finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
     before_kill: Callable[[list["RankState"]], Steps[None]] | None = None  # one call has all the ranks that share it
-    has_pty = is_forgotten = False
+    has_pty = is_forgotten = has_died = False
 
     handle: Rank
     """What its user gets."""
@@ -171,8 +172,8 @@ class RankState:
             for stream in self.streams.values():
                 stream.stop_began_at = stream.inspect(0)[0]
 
-    def evidence(self) -> Evidence:
-        may_have_error = self.stopped or not (self.is_running or self.known_returncode == 0)
+    def evidence(self, with_outputs: bool = False) -> Evidence:
+        may_have_error = with_outputs or self.stopped or not (self.is_running or self.known_returncode == 0)
         stdout, stderr = self.streams.get("stdout"), self.streams.get("stderr")
         return Evidence(
             rank=self.number,
@@ -193,5 +194,6 @@ class RankState:
             killer=self.killer,
             remark=self.control.remark if self.control else "",
             stack=self.stack,
+            has_died=self.has_died,
             outputs={name: stream.output(self.exited_at) for name, stream in self.streams.items() if may_have_error},
         )

@@ -9,6 +9,7 @@ from rankpump._logdir.format.codec import Count, IfSet, Inline, Seconds, UnixTim
 from rankpump._logdir.format.ranks import StoredEvidence, StoredRank
 from rankpump._logdir.format.result_file import StoredOutcome
 from rankpump._model.events import PumpEvent
+from rankpump._model.outcome import Silence
 
 
 class RunBegan(NamedTuple):
@@ -98,8 +99,14 @@ class AttemptEnded(NamedTuple):
     end: Inline[StoredOutcome]
     hung_after: Seconds | None
     report: str | None
+    silent_for: IfSet[Seconds | None] = None  # before a stop that had another reason
+    progress: IfSet[str] = ""
     event: Literal["result"] = "result"
     time: float = 0.0
+
+    def silence(self) -> Silence | None:
+        seconds = self.hung_after or self.silent_for
+        return Silence(seconds, bool(self.hung_after), self.progress) if seconds else None
 
 
 class RunEnded(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._logdir.format import paths
 from rankpump._logdir.format.events import RankFinished
 from rankpump._logdir.format.ranks import Trimmed, load_rank
@@ -10,7 +11,7 @@ from rankpump._logdir.reading.record import AttemptRecord, LauncherRecord
 from rankpump._logdir.reading.run import StoredRun
 from rankpump._logdir.reading.unrecorded import UNRECORDED
 from rankpump._model.evidence import ORDER_UNKNOWN, TAIL_SIZE, Evidence
-from rankpump._model.outcome import JobEvidence, LauncherFacts, Tally
+from rankpump._model.outcome import MOST_EARLIER_CAUSES, JobEvidence, LauncherFacts, Tally
 from rankpump._model.sink import Sink
 
 _ENDING_SIGNALS = {"SIGHUP": 1, "SIGINT": 2, "SIGTERM": 15, "SIGBREAK": 21}  # format 1 has only their names
@@ -29,6 +30,9 @@ class StoredSink(Sink):
 def final_evidence(run: StoredRun, with_tails: bool = False) -> JobEvidence:
     """Gives the last attempt's evidence. It shows no success unless every launcher's record is whole and ended."""
     job = evidence_of(run, run.last_attempt(), with_tails)
+    if job.tally.failed or job.timed_out:
+        earlier = [number for number in run.attempts() if number < run.last_attempt()][-MOST_EARLIER_CAUSES:]
+        job = job._replace(earlier_causes=tuple(Diagnosis(evidence_of(run, number)).cause for number in earlier))
     if run.is_running:
         return job.while_running()
     is_whole = all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers)
@@ -73,7 +77,7 @@ def evidence_of(run: StoredRun, attempt: int, with_tails: bool = False) -> JobEv
         complete=is_whole and all(result.end.complete for result in results),
         lost={StoredSink(name): count for name, count in lost.items()},
         timed_out=any(result.end.timed_out for result in results),
-        hung_after=next((result.hung_after for result in results if result.hung_after), None),
+        silence=max(filter(None, (result.silence() for result in results)), key=lambda one: one.is_hang, default=None),
         has_other_nodes=bool(run.missing_nodes()),
     )
 

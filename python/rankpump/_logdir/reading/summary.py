@@ -41,7 +41,7 @@ class AttemptSummary(NamedTuple):
         if diagnosis.outcome == "succeeded":
             return "succeeded"
         lines = diagnosis.report_on_ranks().split("\n")
-        if job.hung_after and diagnosis.culprit:
+        if job.has_hung and diagnosis.culprit:
             return f"{lines[0]}; {lines[1]}"
         if diagnosis.culprit and (error := diagnosis.culprit.ending.error):
             return f"{lines[job.timed_out]}: {cut(error.summary, 2)}"
@@ -52,6 +52,8 @@ class Summary:
     def __init__(self, run: StoredRun) -> None:
         self.run, self.job = run, final_evidence(run)
         self.diagnosis = Diagnosis(self.job)
+        if (culprit := self.diagnosis.culprit) and not culprit.last_output:  # it exited with 0, so none was recorded
+            self.diagnosis = Diagnosis(final_evidence(run, with_tails=True))
         self._forgotten = forgotten_of(run, run.last_attempt())
         self.has_succeeded = self.diagnosis.outcome == "succeeded"
         self._logs = [log for launcher in run.launchers for log in launcher.logs.values()]
@@ -72,7 +74,7 @@ class Summary:
                 when = f", in attempt {restarts}" if restarts else ""
                 return f"the job succeeded{when}{'' if has_ranks else ', with no ranks'}"
             case "timed out":
-                return "the job hung" if job.hung_after else "the job timed out"
+                return "the job hung" if job.has_hung else "the job timed out"
             case "failed" if job.tally.failed:
                 return "the job failed"
             case "failed" if job.forgotten.failed:

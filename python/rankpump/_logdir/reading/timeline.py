@@ -133,9 +133,9 @@ class Timeline:
 
 
 def _kind_of_end(rank: Evidence) -> str:
-    if rank.stopped:
-        return "stopped"
-    return "succeeded" if not rank.returncode else "victim" if rank.ending.peer_failure else "failed"
+    if rank.has_failed:
+        return "victim" if rank.ending.peer_failure else "failed"
+    return "stopped" if rank.stopped else "succeeded"
 
 
 def _ranks_at_fault(attempts: list[AttemptSummary]) -> list[int]:

@@ -112,7 +112,7 @@ def _apply_results(launcher: LauncherRecord, attempt: int, results: list[ResultF
         for result in results
         for rank in result.ranks
     ]
-    failed = {rank.rank for rank in ranks if rank.returncode and not rank.stopped}
+    failed = {rank.rank for rank in ranks if load_rank(rank).has_failed}
     size = min(_MOST_FOR_A_RANK, _MOST_FOR_ALL // max(1, len(failed)))
     for rank in ranks:
         # Nothing says where a stop began in a rank's output, so only the errors of ranks that failed are looked for.
@@ -141,7 +141,7 @@ def _cause_outside_the_ranks(attempt: int, result: ResultFile) -> Signalled | La
     code = result.end.returncode
     if code and result.end.outcome == "stopped":
         return Signalled(f"signal {code - 128}", "launcher", code - 128, attempt)
-    if not code or result.end.timed_out or any(rank.end.returncode and not rank.end.stopped for rank in result.ranks):
+    if not code or result.end.timed_out or any(load_rank(rank.end).has_failed for rank in result.ranks):
         return None
     text = result.error or f"the job ended with code {code}, which none of its remaining ranks has"
     return LauncherFailed(attempt, text, code)

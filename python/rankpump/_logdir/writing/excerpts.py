@@ -84,6 +84,8 @@ def _without_output(diagnosis: StoredEvidence, streams: list[str], is_failure: b
         last_lines_after=(),
         peer_words=diagnosis.peer_words if keeps_error else diagnosis.peer_words and _NOT_RECORDED,
         old_error="",
+        clue="",
+        waiting=diagnosis.waiting._replace(code=""),
         last_lines=LastLines(**last_lines | {name: _NOT_RECORDED for name in streams if last_lines[name]}),
     )
 

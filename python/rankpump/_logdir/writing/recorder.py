@@ -105,7 +105,14 @@ class EventRecorder:
         """Makes the result's event, if it is new. It reads errors, so it runs on the record's own thread."""
         is_well = diagnosis.outcome == "succeeded" and diagnosis.job.complete
         report = None if is_well else self._excerpts.text(diagnosis.report_on_ranks())
-        event = AttemptEnded(attempt, store_outcome(diagnosis), diagnosis.job.hung_after, report)
+        event = AttemptEnded(attempt, store_outcome(diagnosis), None, report)
+        if silence := diagnosis.job.silence:
+            event = event._replace(progress=self._excerpts.text(silence.progress))
+            event = (
+                event._replace(hung_after=silence.seconds)
+                if silence.is_hang
+                else event._replace(silent_for=silence.seconds)
+            )
         earlier, self._last_result = self._last_result, event
         return None if event == earlier else event
 

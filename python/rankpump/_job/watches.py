@@ -1,0 +1,60 @@
+"""Watches a job's ranks for trouble that no exit announces: silence, a hang, and a death without an exit."""
+
+import functools
+from collections.abc import Callable
+
+from rankpump._job import lingering
+from rankpump._job.inquiry import Stop
+from rankpump._job.signs_of_life import SignsOfLife
+from rankpump._launch.options import JobOptions
+from rankpump._model.outcome import Silence
+from rankpump._pump.parts import PumpParts
+from rankpump._pump.stopping import mark_stopped
+from rankpump._state.attempt import Attempt
+from rankpump._state.rank_state import RankState
+from rankpump._util.clock import CLOCK
+from rankpump._util.waiting import Steps
+
+RecordStacks = Callable[[Stop], Steps[None]]
+"""Gives the ranks the stacks that were taken in a hang."""
+
+_LONG_SILENCE = 60.0
+
+
+class Watches:
+    def __init__(self, parts: PumpParts, options: JobOptions, life: SignsOfLife) -> None:
+        self._loop, self._sinks, self._options, self._life = parts.loop, parts.sinks, options, life
+
+    def begin(
+        self,
+        attempt: Attempt,
+        on_hang: Callable[[Silence, RecordStacks], None],
+        on_death: Callable[[list[RankState]], None],
+    ) -> None:
+        """Begins the watches of an attempt whose ranks have all started. They end when those do."""
+        loop, options = self._loop, self._options
+        loop.run_in_background(lingering.watch(loop, attempt, on_death))
+        if not (options.warn_silent or options.hang_timeout):
+            return
+        from rankpump._job import stack_taking  # deferred, like the next: they need the diagnosis
+        from rankpump._job.silence import SilenceWatch
+
+        def record(taken: stack_taking.Taken, stop: Stop) -> Steps[None]:
+            return stack_taking.record(loop, mark_stopped(list(attempt.ranks.values())), taken, stop)
+
+        watch = SilenceWatch(loop, self._sinks, attempt, self._life)
+        if options.warn_silent:
+            loop.run_in_background(watch.warn_of_silence(options.warn_silent))
+        if limit := options.hang_timeout:
+            loop.run_in_background(
+                watch.await_hang(limit, lambda silence, taken: on_hang(silence, functools.partial(record, taken)))
+            )
+
+    def long_silence(self, attempt: Attempt) -> Silence | None:
+        """Gives the present silence, if it is long enough to be recorded at a stop."""
+        least = CLOCK.real_seconds(_LONG_SILENCE)
+        if not attempt.running_processes or any(self._life.of(rank).idle < least for rank in attempt.ranks.values()):
+            return None
+        if any(queue.is_blocked() for queue in self._sinks.queues):  # then the ranks cannot print
+            return None
+        return Silence(round(self._life.of_all(attempt).idle / CLOCK.real_seconds(1)), False, self._life.pattern)

@@ -11,7 +11,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test test-long build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages windows-packages test-frameworks blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-smoke dist picture docs
+	cluster-packages windows-packages test-frameworks test-verdicts blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-smoke dist picture docs
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -73,7 +73,7 @@ test-embedded: build .venv/embedded.stamp
 # py-spy has a folder of its own, so that a test can run with it or without it.
 FRAMEWORKS := $(CACHE)/frameworks
 $(FRAMEWORKS)/stamp: requirements/frameworks.txt
-	scripts/conda-env frameworks python=3.12 pytorch-cpu pip
+	scripts/conda-env frameworks python=3.13 'pytorch-cpu>=2.14' pip
 	$(FRAMEWORKS)/bin/python -m pip install --quiet --root-user-action ignore -r $<
 	$(FRAMEWORKS)/bin/python -m pip install --quiet --root-user-action ignore --upgrade --target $(FRAMEWORKS)/spy py-spy
 	@touch $@
@@ -81,6 +81,11 @@ $(FRAMEWORKS)/stamp: requirements/frameworks.txt
 test-frameworks: build cluster-packages $(FRAMEWORKS)/stamp
 	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin \
 		scripts/with-sshd scripts/with-slurm $(PYTEST) -n 4 tests/frameworks
+
+# Each fault of tests/frameworks/gloo_training.py, ten times on each engine.
+test-verdicts: build $(FRAMEWORKS)/stamp
+	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin TEST_VERDICT_RUNS=10 \
+		$(PYTEST) -n 4 tests/frameworks/test_real_verdicts.py -k gloo
 
 blame: build $(FRAMEWORKS)/stamp
 	PYTHONPATH=$(CURDIR)/python $(FRAMEWORKS)/bin/python benches/blame.py 20

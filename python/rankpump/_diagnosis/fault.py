@@ -45,11 +45,12 @@ def find_fault(rank: Evidence, error: PrintedError | None, before: list[list[str
         finding = Finding("plain exit")
     else:
         finding = Finding(_weigh_exit(rank, error, last_lines))
+    if finding.peer_failure in ("went away", "did not answer"):
+        return finding
 
     # After it has lost a peer, a rank may read an unfilled buffer or kill itself. So any later failure is an effect.
     said = [line for lines in before for line in lines if may_have_signs(line) and _loss_in_output(signs_in(line))]
-    signs = signs_in_all(said)
-    if said and finding.peer_failure in (None, "disagreed"):
+    if signs := signs_in_all(said):
         if finding.fault == "own" and signs.isdisjoint(_PHRASES):  # general words alone may be a coincidence
             return Finding("probably a peer's")
         return _victim(peer_failure_in(signs) or "went away", said)

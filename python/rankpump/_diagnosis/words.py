@@ -88,25 +88,12 @@ _TOPICS: dict[Topic, str] = {
 }
 _PATTERNS = {topic: re.compile(pattern) for topic, pattern in _TOPICS.items()}
 
-# A line with none of these has no sign that matters outside of an error. Looking for them is far quicker than the rest.
-_STEMS = (
-    *("err", "fail", "fatal", "abort", "exce", "severe", "panic", "cannot", "unable", "n't", "not ", "no ", "never"),
-    *(
-        "time",
-        "timing",
-        "dead",
-        "stuck",
-        "stall",
-        "hang",
-        "hung",
-        " up",
-        "wait",
-        "expired",
-        "respons",
-        "connect",
-        "sock",
-    ),
-    *("link", "broken", "reach", "peer", "remote", "rank ", "terminated", "shut", "memory", "fault", "free", "corrupt"),
+# Ordinary lines seldom have one of these, and a line that has none is not worth the patterns, which are far slower.
+_ALARMING_STEMS = (
+    *("err", "fail", "fatal", "abort", "exce", "severe", "panic", "cannot", "unable", "n't ", "not ", "never", "no re"),
+    *("no a", "no pro", "no hea", "timed", "timeout", "time out", "timing", "dead", "stuck", "stall", " hang", "hung"),
+    *("ve up", "ng up", "wait", "expired", "respons", "connect", "sock", "link", "broken", "reach", "lost", "peer"),
+    *("remote", "terminated", "shut", "of memory", "fault", "double free", "corrupt", "no space", "illegal", "trunc"),
 )
 
 # Linux and macOS number these differently.
@@ -134,7 +121,7 @@ def signs_in_all(lines: Iterable[str]) -> Signs:
 
 def may_have_signs(line: str) -> bool:
     """A quick test, for the many lines of ordinary output."""
-    return any(map(line[:_LONGEST_LINE].lower().__contains__, _STEMS))
+    return any(map(line[:_LONGEST_LINE].lower().__contains__, _ALARMING_STEMS))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -151,6 +151,7 @@ def test_a_disk_with_no_room_for_a_new_log_does_not_cost_a_job_its_restart(limit
             with contextlib.suppress(OSError):
                 for count in itertools.count(): touch(f'disk/filler{count}')
             os._exit(3)
+        sys.stdin.read()  # which ends only after the launcher has tried to open the logs
         for name in glob.glob('disk/filler*'): os.unlink(name)
         for count in itertools.count(1):
             out('again\\n'); time.sleep(0.01)
@@ -161,8 +162,9 @@ def test_a_disk_with_no_room_for_a_new_log_does_not_cost_a_job_its_restart(limit
     private = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "mount", "-t", "tmpfs", "none", "disk"]).returncode:
         pytest.skip("needs a private mount")
-    args = [*RANKPUMP, "run", "--log-dir", "disk/logs", "--max-restarts", "1", *limit, *program]
-    done = subprocess.run([*private, "sh", "-c", on_small_disk, "sh", *args], capture_output=True, timeout=PATIENCE)
+    args = [*RANKPUMP, "run", "--log-dir", "disk/logs", "--max-restarts", "1", "--stdin", "0", *limit, *program]
+    args = [*private, "sh", "-c", on_small_disk, "sh", *args]
+    done = subprocess.run(args, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE)
     assert done.returncode == 74
     assert stored()["outcome"] == "succeeded"
     assert stored("logs/attempt-0/result.json")["returncode"] == 3

@@ -79,11 +79,22 @@ class Shield:
     def __enter__(self): pass
     def __exit__(self, *error): return not traceback.print_exception(*error)
 """
+LOGS_WHOLE_STACK = r"""
+def step():
+    try: 1 / 0
+    except Exception:
+        stack = "".join(traceback.format_stack())
+        sys.stderr.write(f"Traceback (most recent call last):\n{stack}ZeroDivisionError: division by zero\n")
+step()
+"""
 SURVIVORS = {
     "a try at the top": CAUGHT + UNTIL_GO,
     "a with at the top": f"{SHIELD}with Shield(): 1 / 0\n{UNTIL_GO}",
     "a thread goes on with the work": f"threading.Thread(target=exec, args=[{UNTIL_GO!r}]).start()\n{CAUGHT}",
     "its child died": f"subprocess.run([sys.executable, 'child.py'])\n{UNTIL_GO}",
+    "its fork died": f"import os\nos.wait() if os.fork() else 1 / 0\nthreading.Event().wait(5)\n{UNTIL_GO}",
+    "it logs the whole stack": f"{LOGS_WHOLE_STACK}threading.Event().wait(5)\n{UNTIL_GO}",
+    "it calls the hook": f"{TORCHS_HOOK}try: 1 / 0\nexcept Exception: sys.excepthook(*sys.exc_info())\n{UNTIL_GO}",
     "a shell went on": None,
 }
 
@@ -128,8 +139,16 @@ def test_progress_counts_for_the_warning_too(caplog):
         job.stop()
 
 
+def test_a_progress_that_no_line_matches_is_pointed_out(caplog):
+    with Job(py(CHATTER), sinks=[], warn_silent=0.2, progress="stpe") as job:
+        job.reconfigure(1)
+        eventually(lambda: "no line has matched stpe" in caplog.text)
+        job.stop()
+
+
 @pytest.mark.parametrize(
-    ("flags", "words"), [("step", "--hang-timeout or --warn-silent"), ("( --hang-timeout 9", "--progress is no reg")]
+    ("flags", "words"),
+    [("step", "--hang-timeout or --warn-silent"), ("( --hang-timeout 9", "--progress is not a valid")],
 )
 def test_a_progress_that_cannot_work_is_refused(flags, words):
     done = command("run", "--progress", *flags.split(), *py("touch('ran')"))

@@ -46,6 +46,7 @@ def test_the_cases_are_there():
 def test_the_verdict_is_right_and_shows_the_cause(name):
     for is_right, report in verdicts(CASES[name]):
         assert is_right, report
+        assert "caused the failure" in report or not CASES[name].get("is_certain"), report
         assert (CASES[name]["cause"] or "") in report
 
 

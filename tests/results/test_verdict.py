@@ -139,7 +139,7 @@ def test_a_victim_that_logs_its_error_and_exits_is_still_a_victim():
 
 def test_a_likely_cause_comes_with_a_victims_words_to_check_it_by():
     report = result(rank(traceback(PEER_CLOSED) + "ERROR: the loss is NaN\n"), stopped()).report()
-    assert f"rank 0 lost its connection to it\n  rank 0 said: {PEER_CLOSED}\n  and last: ERROR: the" in report
+    assert f"rank 0 lost its connection to it\n  rank 0 said: {PEER_CLOSED}\n  its last line: ERROR: the" in report
 
 
 def test_a_hang_with_no_stacks_shows_the_last_lines_with_the_odd_one_first():

@@ -81,7 +81,7 @@ class RunCommand:
         self._supervisor.close(self._run_job(self._supervisor.new_run(self._n, is_only_run=True)), None)
         result = Result(diagnosis := self._parts.diagnosis())
         words = [output.describe(self._start_error)] if self._start_error else []
-        if not words and (diagnosis.has_news or self._controls.has_unexplained_loss(result)):
+        if not words and (diagnosis.has_trouble_to_report or self._controls.has_unexplained_loss(result)):
             words.append(result.report())
         sink_status = self._controls.say_last_words(words)
         return _as_status(result.returncode) or sink_status

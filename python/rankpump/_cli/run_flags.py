@@ -86,7 +86,7 @@ def build_parser() -> Parser:
     add = parser.group("failures and hangs")
     add("--hang-timeout", **seconds, help="when no rank prints for this long, show their stacks and stop them")
     add("--warn-silent", **seconds, help="warn of ranks that have stopped printing for this long")
-    add("--progress", metavar="REGEX", help="for those two, only lines that match count as printing")
+    add("--progress", metavar="REGEX", help="only lines that match count for --hang-timeout and --warn-silent")
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
     add("--restart-delay", **seconds, help="wait this long before each restart")
 

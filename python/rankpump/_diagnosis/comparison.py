@@ -55,8 +55,7 @@ def not_waiting(quiet: list[Evidence], ranks: list[Evidence], has_hung: bool, ne
     return found if len(found) == 1 and (not needs_stack or (found[0].stack.frames and ranks[1:])) else []
 
 
-def are_all_accounted_for(quiet: list[Evidence]) -> bool:
-    """Says whether each of these ranks is known to have finished, or to have waited for others."""
+def have_all_finished_or_waited(quiet: list[Evidence]) -> bool:
     return all((rank.returncode == 0 and not rank.stopped) or waits_in(rank.stack) for rank in quiet)
 
 

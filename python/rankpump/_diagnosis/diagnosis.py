@@ -54,12 +54,12 @@ class Diagnosis:
 
     @property
     def cause(self) -> Cause:
-        from rankpump._diagnosis.patterns import cause_of
+        from rankpump._diagnosis.code_or_host import cause_of
 
         return cause_of(self.culprit)
 
     @property
-    def has_news(self) -> bool:
+    def has_trouble_to_report(self) -> bool:
         """Says whether the report tells of trouble, and not only of a success or a stop that went well."""
         job = self.job
         if job.tally.failed or job.timed_out or job.silence:

@@ -9,7 +9,7 @@ from rankpump._diagnosis.errors import PrintedError, errors_in, with_lost_headin
 from rankpump._diagnosis.fault import find_fault, peer_failure_in
 from rankpump._diagnosis.origin import code_lines
 from rankpump._diagnosis.stacks import is_exiting
-from rankpump._diagnosis.words import may_have_signs, signs_in
+from rankpump._diagnosis.words import may_tell_of_trouble, signs_in
 from rankpump._model.evidence import REQUESTS_TO_END, Ending, Evidence, StreamTail, describe_exit
 from rankpump._text.plain import as_text, strip_controls
 
@@ -33,7 +33,7 @@ _POINTS_ELSEWHERE = re.compile(
     r"|(?:[Ww]orker|[Cc]hild|[Ee]ngine|[Ss]ubprocess) ?(?:process |core )?(?:\d+ )?(?:died|exited|failed|Dead)"
 )
 # A program may answer a request to end with one of these. That is no crash.
-_ANSWER_TO_STOP = re.compile(r"KeyboardInterrupt|SystemExit|CancelledError|[Ss]ignal|SIG(?:TERM|INT)|Terminat")
+_ANSWER_TO_STOP = re.compile(r"KeyboardInterrupt|SystemExit|CancelledError|SignalException|SIGTERM|signal:? \(?15\b")
 
 
 class _Stream(NamedTuple):
@@ -77,7 +77,7 @@ def read_ending(rank: Evidence) -> Ending:
         error=error.as_final(),
         lines_after=len(after),
         last_lines=tuple(after[-_LAST_LINES:]),
-        clue=strip_controls(child.summary) if child else _clue(error, before),
+        clue=strip_controls(child.summary) if child else "" if finding.peer_failure else _clue(error, before),
         waiting=read_waiting(frames, [*itertools.chain(*before), error.summary]),
         **finding._asdict(),
     )
@@ -98,14 +98,14 @@ def _read_stream(output: StreamTail, rank: Evidence, is_recent: bool) -> _Stream
 
 def _without_error(rank: Evidence, streams: list[_Stream]) -> Ending:
     before = [stream.leading_lines() for stream in streams]
-    # A rank that was stopped has got over all but its last words.
+    # A rank that ran on until the stop has survived any loss that it told of before its last lines.
     finding = find_fault(rank, None, [lines[-_LAST_LINES:] for lines in before] if rank.stopped else before)
     waiting = read_waiting([], list(itertools.chain(*before)))
     if rank.stopped:
         return Ending(waiting=waiting, **finding._asdict())
     errors = [error for stream in streams for error in stream.errors if rank.returncode == 1]
     old_error = strip_controls(errors[0].summary) if errors and not finding.peer_failure else ""
-    clue = "" if old_error or rank.signal == "SIGKILL" else _clue(None, before)
+    clue = "" if old_error or finding.peer_failure or rank.signal == "SIGKILL" else _clue(None, before)
     return Ending(old_error=old_error, clue=clue, waiting=waiting, **finding._asdict())
 
 
@@ -128,7 +128,7 @@ def _clue(error: PrintedError | None, before: list[list[str]]) -> str:
     """Picks the line that may say more than the error: a hard fault, or for an end with no message any trouble."""
     words = error.summary.removeprefix("what():").strip() if error and error.raised else None
     lines = [line for lines in before for line in lines[: -_CLUE_LINES - 1 : -1] if not (words and words in line)]
-    alarming = [line for line in lines if may_have_signs(line) and "notice" not in signs_in(line)]
+    alarming = [line for line in lines if may_tell_of_trouble(line) and "notice" not in signs_in(line)]
     found = [line for line in alarming if "hard fault" in signs_in(line)]
     if not words:
         found += (line for line in alarming if "trouble" in signs_in(line))

@@ -6,7 +6,7 @@ tried on the line with a 0 in place of each digit. Add one only if the general w
 
 from typing import Literal
 
-Meaning = Literal["peer went away", "peer did not answer", "peer disagreed", "own fault", "nothing"]
+Meaning = Literal["peer went away", "peer did not answer", "peer disagreed", "surely own", "to be ignored"]
 
 PHRASES: dict[Meaning, tuple[str, ...]] = {
     "peer went away": (
@@ -52,13 +52,13 @@ PHRASES: dict[Meaning, tuple[str, ...]] = {
         r"DDP expects same model across all ranks",
         r"Message truncated|MPI_ERR_TRUNCATE",
     ),
-    "own fault": (
+    "surely own": (
         r"CUDA error during end event query",
         r"The server socket has failed to listen",
         r"DataLoader worker \(pid",
     ),
     # Ranks print these whether they are at fault or not.
-    "nothing": (
+    "to be ignored": (
         r"Some NCCL operations have failed or timed out",
         r"To avoid data inconsistency, we are taking the entire process down",
         r"dump signal",

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from rankpump._diagnosis import patterns, stacks
+from rankpump._diagnosis import code_or_host, stacks
 from rankpump._diagnosis.comparison import place_of_wait
 from rankpump._diagnosis.quoting import QUOTED_ROWS, cut, last_line_of_each, shortened, whole_last_lines
 from rankpump._model.evidence import ORDER_UNKNOWN, Evidence, FinalError
@@ -43,18 +43,17 @@ _SHORT_READS = {
 
 
 def report(ranks: list[Evidence], verdict: Verdict, job: JobEvidence) -> str:
-    # The ranks that get lines of their own, and so are not among "the others".
-    told_of = {rank.rank for rank in (*verdict.victims, *verdict.ended_from_outside)}
-    failed = [rank for rank in ranks if rank.has_failed and rank.rank not in told_of]
+    with_own_lines = {rank.rank for rank in (*verdict.victims, *verdict.ended_from_outside)}
+    failed = [rank for rank in ranks if rank.has_failed and rank.rank not in with_own_lines]
     # The rank that the report begins with.
     featured = verdict.culprit or min(failed, key=lambda rank: rank.exit_order, default=None)
     lines = _why_stopped(verdict, job) + _cause(featured, verdict, ranks, job.has_hung)
     lines += _sides(verdict) + _victims(verdict)
     if job.has_other_nodes and not verdict.is_certain and (verdict.victims or job.has_hung or _is_unclear(featured)):
         lines.append("this launcher sees only the ranks of its own node: the cause may be on another")
-    lines += patterns.remarks(ranks, verdict.culprit, job.earlier_causes)
+    lines += code_or_host.remarks(ranks, verdict.culprit, job.earlier_causes)
     lines += _stacks(ranks, is_hang=job.has_hung or _have_timed_out(verdict.victims))
-    lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in told_of], featured)
+    lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in with_own_lines], featured)
     lines += _crashes_in_stop(ranks) + _missing_output(ranks, job.lost)
     return "\n".join(lines) or "there are no ranks"
 
@@ -198,7 +197,7 @@ def _sides(verdict: Verdict) -> list[str]:
         code = next(filter(None, (one.ending.waiting.code or one.stack.source for one in side)), "")
         lines += [f"  {name_ranks(one.rank for one in side)}{_at(place)}{call}", *[f"    {cut(code, 1)}"] * bool(code)]
     if rest := [rank.rank for side in verdict.sides[_MOST_OF_A_KIND:] for rank in side]:
-        lines.append(f"  {name_ranks(rest)}, in yet others")
+        lines.append(f"  {name_ranks(rest)}, in other collectives")
     return lines
 
 
@@ -214,14 +213,16 @@ def _victims(verdict: Verdict) -> list[str]:
     }
     kinds = [kind for kind in deeds if any(rank.ending.peer_failure == kind for rank in victims)]
     if kinds[1:]:
-        deeds["went away"] = f"then lost {their} connection"
+        deeds["went away"] = f"lost {their} connection after that"
     lines = [f"{name_ranks(rank.rank for rank in victims)} {', or '.join(deeds[kind] for kind in kinds)}"]
     if not verdict.is_certain:  # then the reader should be able to check that these are victims
         first = min(victims, key=lambda rank: (rank.ending.peer_failure != kinds[0], rank.stopped, rank.exit_order))
         said, *more = first.ending.peer_words.split("\n")
+        killed = [rank.rank for rank in victims if rank.signal == "SIGKILL" and not rank.stopped]
+        lines += [f"  {name_ranks(killed)} then died of SIGKILL"] * bool(killed)
         lines.append(f"  {first.describe()} said: {cut(said, _CLUE_ROWS)}")
         lines += (f"  and: {cut(line, _CLUE_ROWS)}" for line in more)
-        lines += (f"  and last: {cut(line, _FEWER_ROWS)}" for line in first.ending.last_lines[-1:])
+        lines += (f"  its last line: {cut(line, _FEWER_ROWS)}" for line in first.ending.last_lines[-1:])
     return lines
 
 

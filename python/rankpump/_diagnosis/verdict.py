@@ -24,7 +24,7 @@ def judge(ranks: list[Evidence], has_hung: bool, has_other_nodes: bool) -> Verdi
 
 
 def _told_to_end(failed: list[Evidence]) -> list[Evidence]:
-    """Gives the ranks that died of one request from outside, such as Ctrl-C. A single one may have sent its own."""
+    """Gives the ranks that died of one request from outside, such as Ctrl-C. It takes at least two to show that."""
     told = [rank for rank in failed if rank.was_told_to_end]
     return told if told[1:] else []
 
@@ -75,11 +75,12 @@ def _by_comparison(
         ("printed its error", _only(printed)),
     ]
     if not (printed or any(rank.ending.peer_failure == "disagreed" for rank in ranks)):
-        # One unclear end is too little to accuse a silent rank with, unless that one's stack speaks against it.
-        is_lone_trouble = len(unclear) == 1 == len(ranks) - len(quiet)
+        # Being silent is no sign of guilt if there are ranks that we cannot see, or if just one rank has failed and
+        # may have done so by itself. Then it takes a stack to show that the silent rank was not waiting.
+        needs_stack = has_other_nodes or len(unclear) == 1 == len(ranks) - len(quiet)
         tests += [
-            ("never failed", comparison.not_waiting(quiet, ranks, has_hung, has_other_nodes or is_lone_trouble)),
-            ("failed", _only(unclear) if comparison.are_all_accounted_for(quiet) else []),
+            ("never failed", comparison.not_waiting(quiet, ranks, has_hung, needs_stack)),
+            ("failed", _only(unclear) if comparison.have_all_finished_or_waited(quiet) else []),
         ]
     if not has_other_nodes:
         tests += [("went on", comparison.went_on(ranks)), ("waited elsewhere", comparison.odd_one_out(sides))]

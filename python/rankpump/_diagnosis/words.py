@@ -11,16 +11,17 @@ Topic = Literal[
     "trouble",
     "notice",
     "no answer",
-    "timeout",
+    "long wait",
     "lost connection",
     "gone",
     "mismatch",
     "other ranks",
     "collectives",
-    "network",
+    "outside",
+    "data ended",
     "service",
     "hard fault",
-    "own work",
+    "local matter",
     "status code",
 ]
 Signs = frozenset[Topic | Meaning]
@@ -36,49 +37,62 @@ _TOPICS: dict[Topic, str] = {
     # NCCL calls its errors warnings.
     "notice": r"\[w0* |^w0{4} |(?<!nccl )\bwarn(?:ing)?\b|\binfo\b|\bdebug\b|retrying|will retry|retry loop",
     "no answer": (
-        r"tim(?:ed|ing) ?out|deadline|unresponsive|\bstuck\b|\bstall(?:ed)?\b|\bh[au]ng(?:s|ing)?\b(?! up)"
+        r"tim(?:ed|ing) ?out|deadline|unresponsive|no (?:response|answer|reply|heartbeat|ack)"
+        r"|(?:timer|lease|wait) expired"
         r"|(?:not|n't|never) (?:respond|answer|arriv|repl[yi]|join|acknowledg|reach|show up|check in|report)"
-        r"|no (?:response|answer|reply|progress|heartbeat|ack)|(?:gave|giving) up|waited|(?:timer|lease|wait) expired"
     ),
-    # As a noun it is a failure only in an error, and not where a value is set.
-    "timeout": r"time ?out(?!\W{0,2}(?:ms\W)? ?[=:] ?0)",
+    # Healthy ranks print these too, so they count only in an error. A timeout with a value is a setting.
+    "long wait": (
+        r"time ?out(?!(?:\(ms\)| is| of| to)?\W{1,4}0)|\bstuck\b|\bstall(?:ed)?\b|\bh[au]ng(?:s|ing)?\b(?! up)"
+        r"|no progress|(?:gave|giving) up|waited"
+    ),
     "lost connection": (
         r"(?:connection|socket|link|channel|endpoint)\b.{0,40}\b(?:closed|reset|refused|lost|abort|broke|drop|down\b)"
         r"|(?:closed|lost|dropped|broken) .{0,30}(?:connection|link|socket|contact|channel)|connection error"
         r"|broken pipe|unreachable|no route|disconnect|not connected|h[au]ng ?up|retry (?:count )?exceeded"
-        r"|^eof error$|unexpected eof|(?:n't|not|unable to|failed to) (?:connect|reach)\b"
+        r"|(?:n't|not|unable to|failed to) (?:connect|reach)\b"
     ),
     # These are a loss only if they are said of another rank.
     "gone": (
         r"\b(?:gone|went away|vanished|died|dead|left(?! on)|lost|exited|departed|crashed|aborted|shut ?down"
-        r"|unavailable|closed|evicted|dropped|offline|missing)\b"
+        r"|unavailable|closed|evicted|dropped|offline|missing|no longer)\b"
     ),
     "mismatch": r"mismatch|inconsistent|(?:not|n't) match|disagree|desync|out of sync",
     "other ranks": (
-        r"(?<!reset by )\bpeers?\b|\bremote\b(?! (?:code|traceback|file|end))|neighbou?r"
-        r"|\b(?:leader|coordinator|partner|quorum)\b|(?:with|from|to|waiting for) (?:rank|node|replica)s? \W?0"
-        r"|(?:other|one of the|some|master) (?:rank|process|task|worker|node|host|replica|member|participant)"
+        r"(?<!reset by )\bpeers?\b|\b(?:neighbou?r|leader|coordinator|partner|quorum)\b"
+        r"|\b(?:member|replica) (?:0|group)"
+        r"|(?:with|from|to|waiting for) (?:rank|node|replica)s? \W?0|remote (?:error|side|call|target|memory)"
+        r"|(?:other|one|one of the|some|master|remote) (?:rank|process|task|worker|node|host|replica|member|partic)"
     ),
     "collectives": (
         r"collective|\ball ?(?:reduce|gather|to ?all)|reduce ?scatter|barrier|\bbcast|communicat|\bcomms?\b|rendezvous"
-        r"|ccl\b|gloo|\bc00d\b|\bp?mpi|\buc[xc]\b|rdma|infiniband|shmem|horovod|\[ring\]|\bg?rpc\b|coordination"
+        r"|ccl\b|gloo|\bc00d\b|\bp?mpi|\buc[xc]\b|rdma|infiniband|shmem|horovod|\[ring\]|\brpc\b|coordination"
         r"|process ?group|distributed[. ](?:dist|service|runtime)|watchdog|heartbeat|\bi?recv\b"
         r"|launch failure"  # a kernel that gives up waiting for a peer ends like this
     ),
-    "network": r"socket|connect|network|time ?out|expired|\b(?:tcp|link|transport|fabric|endpoint|handshake)\b",
+    # These leave open whether something outside the rank has brought its error about.
+    "outside": (
+        r"socket|connection|network (?:error|is|fail|issue)|time ?out|expired|after 0+ ?(?:s|sec\w*|ms|min\w*)\b"
+        r"|\b(?:tcp|link|transport|endpoint|handshake|world(?! size)|cancell?ed|revoked|poison\w*|torn down)\b"
+    ),
+    "data ended": (
+        r"\beof\b|end of (?:file|stream)|ran out of input|short read|incomplete read|prematurely|requires a buffer"
+        r"|was truncated|expecting value: line 0 column 0 \(char 0\)"
+    ),
     "service": r"\bhttps?\b(?!://)|\burl\b|download|upload|\bssl\b|database|license server",
     "hard fault": (
         r"out.of.(?:\w+ )?memory|\boom\b|(?:not|n't|failed to|unable to) allocate|bad alloc|memory error"
         r"|resource exhausted|no space left|quota exceeded|input/output error|too many open files"
         r"|\becc\b|\bxid\b|off the bus|hardware|illegal (?:memory|instruction|address)|misaligned|memory access fault"
-        r"|device.side assert|assertion (?:.{1,300} )?fail|segmentation|segfault|sig(?:segv|bus|fpe|ill)|bus error"
+        r"|device.side assert\b|assertion (?:.{1,300} )?fail|segmentation|segfault|sig(?:segv|bus|fpe|ill)|bus error"
         r"|double free|invalid pointer|stack smashing|corrupted (?:size|double|top)"
     ),
-    "own work": (
-        r"\b(?:shapes?|dim(?:ension)?s?|dtype|index|indices|bounds?|nan|overflow|divi[sd]\w+|gradients?"
-        r"|files?|directory|path|permission|data ?set|tokeniz\w+|pars(?:e|er|ing)|decod\w+|syntax|validation"
-        r"|argument|usage|config\w*|import|cuda|cudnn|cublas|hip|gpu|triton|compil\w+"
-        r"|bad address|in use|out of range|not found|not exist|unsupported|not (?:supported|implemented))\b"
+    # What a rank deals with by itself: its tensors, files, settings and device.
+    "local matter": (
+        r"\b(?:shapes?|dim(?:ension)?s?|dtype|index|indices|bounds?|nan|finite|overflow|divi[sd]\w+|grad(?:ients?)?"
+        r"|(?<!end of )files?|directory|path|permission|data ?set|tokeniz\w+|pars(?:e|er|ing)|syntax|validation"
+        r"|argument|parameter|usage|(?:mis)?config\w*|import|cuda error|cudnn|cublas|hip error|triton|compil\w+"
+        r"|bad address|in use|out of range|unsupported|not (?:supported|implemented))\b"
     ),
     # A library's tag, or a bare number, in place of an explanation.
     "status code": (
@@ -88,12 +102,16 @@ _TOPICS: dict[Topic, str] = {
 }
 _PATTERNS = {topic: re.compile(pattern) for topic, pattern in _TOPICS.items()}
 
-# Ordinary lines seldom have one of these, and a line that has none is not worth the patterns, which are far slower.
-_ALARMING_STEMS = (
-    *("err", "fail", "fatal", "abort", "exce", "severe", "panic", "cannot", "unable", "n't ", "not ", "never", "no re"),
-    *("no a", "no pro", "no hea", "timed", "timeout", "time out", "timing", "dead", "stuck", "stall", " hang", "hung"),
-    *("ve up", "ng up", "wait", "expired", "respons", "connect", "sock", "link", "broken", "reach", "lost", "peer"),
-    *("remote", "terminated", "shut", "of memory", "fault", "double free", "corrupt", "no space", "illegal", "trunc"),
+# The patterns are slow. So a line of ordinary output is tried only if it has one of these, which few do.
+_LOSS_STEMS = (
+    *("timed", "timeout", "time out", "timing out", "deadline", "respon", "answer", "heartbeat", "stuck", "expired"),
+    *("connect", "socket", "broken", "unreach", "errno", "lost", "peer", "remote", "terminated", "shut", "died"),
+    *("abort", "mismatch", "truncat", "failed", "exited", "no longer"),
+)
+_TROUBLE_STEMS = (
+    *_LOSS_STEMS,
+    *("err", "fail", "fatal", "exce", "severe", "panic", "cannot", "unable", "n't ", "did not", "of memory", "fault"),
+    *("double free", "corrupt", "no space", "illegal", "link"),
 )
 
 # Linux and macOS number these differently.
@@ -119,16 +137,19 @@ def signs_in_all(lines: Iterable[str]) -> Signs:
     return frozenset().union(*map(signs_in, lines))
 
 
-def may_have_signs(line: str) -> bool:
-    """A quick test, for the many lines of ordinary output."""
-    return any(map(line[:_LONGEST_LINE].lower().__contains__, _ALARMING_STEMS))
+def may_tell_of_loss(line: str) -> bool:
+    return any(map(line[:_LONGEST_LINE].lower().__contains__, _LOSS_STEMS))
+
+
+def may_tell_of_trouble(line: str) -> bool:
+    return any(map(line[:_LONGEST_LINE].lower().__contains__, _TROUBLE_STEMS))
 
 
 @functools.lru_cache(maxsize=1024)
 def signs_in_masked(line: str) -> Signs:
     """The lines of a job's ranks mostly differ only in digits, so this seldom has to work."""
     meanings = {meaning for meaning, phrases in PHRASES.items() if any(re.search(one, line) for one in phrases)}
-    if "nothing" in meanings:
+    if "to be ignored" in meanings:
         return frozenset()
     words = _WORD_BREAK.sub(" ", line).lower().strip()
     return frozenset({*meanings, *(topic for topic, pattern in _PATTERNS.items() if pattern.search(words))})

@@ -187,7 +187,9 @@ class Driver:
         """Fails ranks that have raised an uncaught exception and not exited."""
         if self._is_undisturbed():
             who = name_ranks(rank.number for rank in ranks)
-            self._loop.warn(f"{who} raised an uncaught exception, and did not exit within {lingering.PATIENCE:g} s")
+            self._loop.warn(
+                f"{who} raised an uncaught exception, and did not exit within {lingering.LONGEST_SILENCE:g} s"
+            )
             for rank in mark_stopped(ranks):
                 rank.has_died = self._table.attempt.has_dead_rank = True
                 self._failed.append(rank)

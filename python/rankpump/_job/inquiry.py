@@ -30,7 +30,7 @@ _PIPE_LAG, _SSH_LAG = 0.05, 0.5  # how long after an exit its last lines may com
 def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop: Stop) -> Steps[None]:
     """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`."""
     end, notice = Deadline(_HOLD), Deadline(_NOTICE_AFTER)
-    endings: list[Ending] = []  # those of the first so many of `failed`; none of them is known to be the cause
+    endings: list[Ending] = []  # one for each rank in `failed` that has been looked at
     has_warned = False
     while attempt.running_processes:
         if len(endings) < len(failed):

@@ -13,14 +13,14 @@ from rankpump._state.rank_state import RankState
 from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import Steps, pause
 
-PATIENCE = 30.0
+LONGEST_SILENCE = 30.0
 """How long such a rank may stay without output."""
 _SHORTEST_PAUSE = 0.5
 
 
 def watch(loop: PumpLoop, attempt: Attempt, on_death: Callable[[list[RankState]], None]) -> Steps[None]:
     """Looks into each rank's output once in each long silence. A rank that prints is looked at every 30 s."""
-    due = dict.fromkeys(attempt.ranks.values(), CLOCK.now() + PATIENCE)
+    due = dict.fromkeys(attempt.ranks.values(), CLOCK.now() + LONGEST_SILENCE)
     looked_at: dict[RankState, int] = {}  # the bytes that had been read then
     while due:
         yield from pause(max(min(due.values()) - CLOCK.now(), _SHORTEST_PAUSE))
@@ -28,14 +28,14 @@ def watch(loop: PumpLoop, attempt: Attempt, on_death: Callable[[list[RankState]]
         now, suspects = CLOCK.now(), []
         for rank in [rank for rank, when in due.items() if when <= now]:
             count, idle = output_of(rank)
-            left = PATIENCE - idle / CLOCK.real_seconds(1)
-            due[rank] = now + (left if left > 0 else PATIENCE)
+            left = LONGEST_SILENCE - idle / CLOCK.real_seconds(1)
+            due[rank] = now + (left if left > 0 else LONGEST_SILENCE)
             if left <= 0 and looked_at.get(rank, 0) != count:
                 looked_at[rank] = count
                 suspects += [rank] * any(b"Traceback" in stream.since(0) for stream in rank.streams.values())
         if suspects:
             from rankpump._job.uncaught import find_dead  # deferred: it needs the diagnosis
 
-            dead = yield from find_dead(loop, suspects, PATIENCE)
-            if dead := [rank for rank in dead if output_of(rank).signs == looked_at[rank]]:
+            dead = yield from find_dead(loop, suspects, LONGEST_SILENCE)
+            if dead := [rank for rank in dead if output_of(rank).counter == looked_at[rank]]:
                 on_death(dead)

@@ -16,7 +16,7 @@ _LONGEST_LINE = 1 << 16  # of a line that comes in pieces, so many of its last b
 
 
 class Activity(NamedTuple):
-    signs: int  # it rises with each sign of life
+    counter: int  # it rises with each sign of life
     idle: float  # the seconds since the last, or since the rank's start
 
 
@@ -36,7 +36,7 @@ class SignsOfLife:
 
     def of_all(self, attempt: Attempt) -> Activity:
         each = list(map(self.of, attempt.ranks.values()))
-        return Activity(sum(one.signs for one in each), min((one.idle for one in each), default=0))
+        return Activity(sum(one.counter for one in each), min((one.idle for one in each), default=0))
 
 
 class _Progress:
@@ -58,7 +58,7 @@ class _Progress:
         if any(map(self._pattern.search, filter(None, as_text(data).split("\n")))):
             self._matches += 1
             self._last[chunk.rank] = chunk.attempt, self._matches, time.monotonic()
-            if self._pattern.search(as_text(unended)):  # or whatever is added to that line would count again
+            if self._pattern.search(as_text(unended)):  # drop it, or each later piece of that line would match again
                 unended = b""
         self._unended[chunk.rank, chunk.stream] = unended
 

@@ -40,7 +40,7 @@ class SilenceWatch:
             if now >= quiet_since + limit and (running := self._running()):
                 self._loop.warn(f"{describe_silence(silence)}: taking the ranks' stacks")
                 taken = yield from stack_taking.take(self._loop, running, "hung")
-                if self._life.of_all(attempt).signs != before.signs:
+                if self._life.of_all(attempt).counter != before.counter:
                     self._loop.warn("the output has resumed, so the job goes on")
                 elif self._running():
                     on_hang(silence, taken)
@@ -49,26 +49,31 @@ class SilenceWatch:
     def warn_of_silence(self, limit: float) -> Steps[None]:
         clock, warn = _Clock(self._sinks, limit), self._loop.warn
         warned_at: dict[RankState, int] = {}  # the signs of life at each warning, so that one silence gets one warning
-        all_warned_at = 0
+        all_warned_at, has_doubted = 0, False
         silent_for = f"{'without progress' if self._life.pattern else 'silent'} for {limit:g} s"
         while self._running():
             yield from clock.pause(limit / 4)
             # Many jobs print on one rank only, so a rank that has never printed is not accused of silence.
-            activity = {rank: found for rank in self._running() if (found := self._life.of(rank)).signs}
+            activity = {rank: found for rank in self._running() if (found := self._life.of(rank)).counter}
             silences = {rank: clock.silence(idle) for rank, (_, idle) in activity.items()}
+            if self._life.pattern and not (activity or has_doubted) and self._life.of_all(self._attempt).idle >= limit:
+                has_doubted = True
+                warn(f"no line has matched {self._life.pattern} in the first {limit:g} s")
             if not (silences and self._attempt.was_ready):
                 continue
             # Somebody must have printed within half the limit. Otherwise ranks that pause together would be told apart
             # by which of them crosses the limit first.
             if min(silences.values()) < limit / 2:
                 unwarned = {
-                    rank: idle for rank, idle in silences.items() if warned_at.get(rank) != activity[rank].signs
+                    rank: idle for rank, idle in silences.items() if warned_at.get(rank) != activity[rank].counter
                 }
                 if silent := _due_for_warning(unwarned, limit):
-                    warned_at.update((rank, activity[rank].signs) for rank in silent)
+                    warned_at.update((rank, activity[rank].counter) for rank in silent)
                     who = name_ranks(rank.number for rank in silent)
                     warn("\n".join([f"{who}: {silent_for} while others print", *_quotes(silent)]))
-            elif min(silences.values()) >= limit and all_warned_at != (total := self._life.of_all(self._attempt).signs):
+            elif min(silences.values()) >= limit and all_warned_at != (
+                total := self._life.of_all(self._attempt).counter
+            ):
                 all_warned_at, quotes = total, _quotes(list(silences))
                 taken = yield from stack_taking.take(self._loop, self._running())
                 shown = (f"  {line}" for line in show_grouped(taken.stacks, _MOST_QUOTED))

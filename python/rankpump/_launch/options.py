@@ -93,7 +93,7 @@ def _pattern(name: str, value: str | re.Pattern[str] | None) -> re.Pattern[str] 
     try:
         return None if value is None else re.compile(value)
     except (re.error, OverflowError, RecursionError) as error:
-        raise OptionError(f"`{name}` is no regular expression ({error}): {value!r}") from None
+        raise OptionError(f"`{name}` is not a valid regular expression ({error}): {value!r}") from None
 
 
 def _master_address(address: str | None) -> str | None:

@@ -82,6 +82,7 @@ class Python(NamedTuple):
     pid: int
     dumps_on_abort: bool
     may_catch_term: bool
+    is_busy: bool = False  # as in `Program`
     workers: tuple["Python", ...] = ()  # the other Pythons of its session that were forked, or are multiprocessing's
 
 
@@ -90,7 +91,8 @@ class Program(NamedTuple):
 
     name: str = ""  # of its first process
     python_args: tuple[str, ...] = ()  # empty if it has no Python
-    source: str = ""  # of the file that was asked for
+    sources: Mapping[str, str] = {}  # of the files that were asked for
+    is_main_thread_busy: bool = False  # it computes or sleeps for a time, and so waits for no other thread
 
 
 def find(targets: Mapping[int, Target], deadline: Deadline) -> dict[int, Python | None]:
@@ -116,8 +118,10 @@ def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
             caught, blocked = (int(of.get(mask, "0"), 16) for mask in ("SigCgt", "SigBlk"))
             # Where the system does not tell, as under gVisor, it goes by our default, which turns the fault handler on.
             dumps, may_catch = (caught & _SIGABRT_BIT, (caught | blocked) & _SIGTERM_BIT) if "SigCgt" in of else (1, 1)
+            is_busy = stat[0] in "RD" or "nanosleep" in of.get("wchan", "")
+            python = Python(shell, int(pid), bool(dumps), bool(may_catch), is_busy)
             score = not is_worker, of.get("wchan") != "do_wait", int(stat[21])
-            scored.append((score, int(stat[3]), python := Python(shell, int(pid), bool(dumps), bool(may_catch))))
+            scored.append((score, int(stat[3]), python))
             workers[int(stat[3])] += [python] * bool(is_worker)
     for row in (line.split(None, 3) for line in answers.get("ps", ())):
         if len(row) == 4 and _IS_PYTHON.match(os.path.basename(row[3])):
@@ -130,22 +134,23 @@ def _choose(shell: Shell, answers: Answers) -> dict[int, Python]:
     }
 
 
-def programs(targets: Mapping[int, Target], files: Mapping[int, str], deadline: Deadline) -> dict[int, Program]:
-    """Says what each rank runs, and reads one file for it. Ranks whose host has not answered are left out."""
+def programs(targets: Mapping[int, Target], files: Mapping[int, list[str]], deadline: Deadline) -> dict[int, Program]:
+    """Says what each rank runs, and reads files for it. Ranks whose host has not answered are left out."""
     found = find(targets, deadline)
-    keys = {file: f"file{key}" for key, file in enumerate(set(files.values()))}
+    keys = {file: f"file{key}" for key, file in enumerate({file for own in files.values() for file in own})}
 
     def script(ranks: list[int]) -> str:
         pids = {targets[rank].session for rank in ranks} | {python.pid for rank in ranks if (python := found[rank])}
-        reads = (f"read_file {quote(file)} | answer {keys[file]}" for file in {files[rank] for rank in ranks})
-        return "; ".join(
-            [_ARGS_AND_FILE, *(f"args {pid} | answer {pid}" for pid in pids), *reads, "echo | answer done"]
-        )
+        lists = (f"args {pid} | answer {pid}" for pid in pids)
+        wanted = {file for rank in ranks for file in files[rank]}
+        reads = (f"read_file {quote(file)} | answer {keys[file]}" for file in wanted)
+        return "; ".join([_ARGS_AND_FILE, *lists, *reads, "echo | answer done"])
 
     def program(rank: int, python: Python | None, answer: Answers) -> Program:
         name = "".join(answer.get(str(targets[rank].session), ())[:1])
         args = answer.get(str(python.pid), ()) if python else ()
-        return Program(name, tuple(args), "\n".join(answer.get(keys[files[rank]], ())))
+        sources = {file: "\n".join(answer.get(keys[file], ())) for file in files[rank]}
+        return Program(name, tuple(args), sources, bool(python and python.is_busy))
 
     answers = _ask_about(((targets[rank].shell, rank) for rank in found), script, deadline)
     of_ranks = {rank: answers[targets[rank].shell] for rank in found}

@@ -1,4 +1,4 @@
-"""Says whether a failure points to the code or to a machine, by which ranks and attempts it has struck."""
+"""Says whether a failure points to the code or to a machine, by which ranks and attempts have had it."""
 
 import itertools
 
@@ -29,14 +29,14 @@ def remarks(ranks: list[Evidence], culprit: Evidence | None, earlier: tuple[Caus
 
 
 def _across_ranks(ranks: list[Evidence], host_count: int) -> str:
-    struck = [rank for rank in ranks if (rank.has_failed or rank.ending.error) and not rank.ending.peer_failure]
-    if len(struck) < 2 or any(rank.ending.named_ranks for rank in struck):  # then one rank's error was passed on
+    failed = [rank for rank in ranks if (rank.has_failed or rank.ending.error) and not rank.ending.peer_failure]
+    if len(failed) < 2 or any(rank.ending.named_ranks for rank in failed):  # then one rank's error was passed on
         return ""
-    if len(struck) == len(ranks) and len(grouped(struck, _error_key)) == 1 and _error_key(struck[0]):
-        is_own = all(rank.ending.fault in ("own", "probably own") for rank in struck)
+    if len(failed) == len(ranks) and len(grouped(failed, _error_key)) == 1 and _error_key(failed[0]):
+        is_own = all(rank.ending.fault in ("own", "probably own") for rank in failed)
         return "every rank had the same error" + ", which points to the code, its input or its settings" * is_own
-    host = struck[0].host
-    if host and host_count > 1 and struck == [rank for rank in ranks if rank.host == host]:
+    host = failed[0].host
+    if host and host_count > 1 and failed == [rank for rank in ranks if rank.host == host]:
         return (
             f"all the ranks on {strip_controls(host)} failed by themselves and no other did, which points to that host"
         )

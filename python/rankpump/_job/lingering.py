@@ -11,7 +11,7 @@ from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
 from rankpump._util.clock import CLOCK
-from rankpump._util.waiting import Steps, pause
+from rankpump._util.waiting import Deadline, Steps, Until
 
 LONGEST_SILENCE = 30.0
 """How long such a rank may stay without output."""
@@ -23,7 +23,8 @@ def watch(loop: PumpLoop, attempt: Attempt, on_death: Callable[[list[RankState]]
     due = dict.fromkeys(attempt.ranks.values(), CLOCK.now() + LONGEST_SILENCE)
     looked_at: dict[RankState, int] = {}  # the bytes that had been read then
     while due:
-        yield from pause(max(min(due.values()) - CLOCK.now(), _SHORTEST_PAUSE))
+        next_look = Deadline(max(min(due.values()) - CLOCK.now(), _SHORTEST_PAUSE))
+        yield Until(lambda: not attempt.running_processes, next_look)
         due = {rank: when for rank, when in due.items() if rank.is_running and not rank.stopped}
         now, suspects = CLOCK.now(), []
         for rank in [rank for rank, when in due.items() if when <= now]:

@@ -5,13 +5,14 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankpump
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -q
+FRAMEWORKS := $(CACHE)/frameworks
 HAS_CARGO := $(shell command -v cargo)
 # Never "auto", which would hide a compile error.
 export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
-.PHONY: demo test test-long build lint lint-targets test-threads test-windows test-cluster test-embedded test-peers test-pythons \
-	cluster-packages windows-packages test-frameworks test-verdicts blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-smoke dist picture docs
+.PHONY: demo test test-long build lint lint-targets test-threads test-windows test-cluster test-slurm test-embedded test-peers test-pythons \
+	cluster-packages windows-packages test-frameworks test-verdicts blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-slurm bench-smoke dist picture docs
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -67,11 +68,13 @@ cluster-packages:
 test-cluster: build cluster-packages
 	scripts/with-sshd scripts/with-slurm $(PYTEST) tests/cluster
 
+test-slurm: build cluster-packages $(FRAMEWORKS)/stamp
+	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin NODES=8 scripts/with-slurm $(PYTEST) -n 4 tests/slurm
+
 test-embedded: build .venv/embedded.stamp
 	$(PYTEST) -n 2 tests/embedded
 
 # py-spy has a folder of its own, so that a test can run with it or without it.
-FRAMEWORKS := $(CACHE)/frameworks
 $(FRAMEWORKS)/stamp: requirements/frameworks.txt
 	scripts/conda-env frameworks python=3.13 'pytorch-cpu>=2.14' pip
 	$(FRAMEWORKS)/bin/python -m pip install --quiet --root-user-action ignore -r $<
@@ -129,6 +132,9 @@ bench: build .venv/tools.stamp .venv/bench.stamp
 
 bench-ssh: build cluster-packages
 	scripts/with-sshd $(BIN)/python benches/ssh_start.py 5
+
+bench-slurm: build cluster-packages
+	NODES=8 scripts/with-slurm $(BIN)/python benches/slurm.py
 
 bench-smoke: build .venv/tools.stamp
 	$(BIN)/python benches/run.py --tiny

@@ -53,6 +53,7 @@ nav:
       - console.md
       - diagnosis.md
       - log-folders.md
+      - slurm.md
       - hosts.md
   - Writing a launcher:
       - api.md

@@ -1,8 +1,6 @@
 #!/bin/bash
 #SBATCH --nodes=2
-#SBATCH --ntasks-per-node=1
 
-# One launcher on each node, with two ranks each. A failure on one node ends the others.
-# After SIGTERM the ranks have as long to save as Slurm allows (KillWait, 30 s by default).
-srun --kill-on-bad-exit --output='train-%j-node%n.out' \
-  rankpump run -n 2 --log-dir "logs-$SLURM_JOB_ID" "$@"
+# One launcher for the whole allocation, with two ranks on each node. On GPUs, use `-n gpu`.
+# With `exec`, Slurm's signals reach rankpump and not this shell.
+exec rankpump run --slurm -n 2 --max-restarts 2 --hang-timeout 1800 --log-dir "logs-$SLURM_JOB_ID" "$@"

@@ -13,11 +13,9 @@ from emulated_terminal import Terminal
 from support import (
     PATIENCE,
     RANKPUMP,
-    ROOT,
     SAVING_FOR_TEN_SECONDS,
     await_files,
     both_engines,
-    command,
     eventually,
     py,
     started,
@@ -56,13 +54,6 @@ def test_a_batch_script_without_srun_is_a_local_run():
     assert slurm("sbatch", "--wait", "-N2", "-o", "out", "job").returncode == 0
     assert sorted(Path("out").read_text().splitlines()) == ["[0] 2", "[1] 2"]
     assert os.path.exists("logs/result.json") is True
-
-
-def test_the_example_script_runs_and_its_files_can_be_followed(monkeypatch):
-    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    examples = ROOT / "examples"
-    assert slurm("sbatch", "--wait", examples / "train.sbatch", sys.executable, examples / "train.py").returncode == 0
-    assert command("follow", "--once", "train-*.out").stdout.count("the slope is 3.000") == 4
 
 
 @pytest.mark.parametrize(

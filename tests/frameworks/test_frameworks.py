@@ -155,6 +155,16 @@ def test_ctrl_backslash_shows_stacks_and_the_job_goes_on(py_spy, waiting):
         assert launcher.wait() == 0
 
 
+def test_the_stacks_command_asks_through_the_folder_and_the_job_goes_on(py_spy, waiting):
+    with started([*RANKPUMP, "run", "-n", "2", "--log-dir", "logs", *waiting]) as launcher:
+        await_files("up0", "up1")
+        shown = command("stacks", "logs")
+        Path("go").touch()
+        assert launcher.wait() == 0
+    assert "waiting.py:4 in wait_for_go" in shown.stdout
+    assert shown.returncode == 0
+
+
 def test_a_silence_and_a_timeout_come_with_stacks(py_spy, waiting, caplog):
     result = run(waiting, 2, sinks=[], warn_silent=1, timeout=5)
     assert "ranks 0-1 at " in caplog.text.partition("all running ranks have been silent")[2]

@@ -10,7 +10,7 @@ from rankpump._logdir.format.codec import map_texts
 from rankpump._logdir.format.events import decode_event, encode_event
 from rankpump._logdir.format.ranks import LastLines, StoredEvidence, StoredRank, StoredReceipt
 from rankpump._logdir.format.result_file import StoredOutcome
-from rankpump._model.events import LauncherFailed, Message, Signalled, StopBegan
+from rankpump._model.events import LauncherFailed, Message, SchedulerSaid, Signalled, StopBegan
 from rankpump._model.evidence import FinalError, Stack
 
 NOW = 1.8e9
@@ -26,6 +26,7 @@ SAMPLES = [
     Message("caf\xe9 \udcff"),
     Signalled("SIGTERM", "launcher", 15, 0),
     StopBegan([0, 2]),
+    SchedulerSaid(0, "Slurm job 7 was cancelled"),
     LauncherFailed(1, "no such program", 127),
     events.RunBegan(2, "20270115-080000-000000", "0.2.0", "n2", 7, None, 1, NOW, None),
     events.AttemptBegan(0, ["train.py"]),

@@ -23,13 +23,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _parse_top_level(argv: Sequence[str]) -> NoReturn:
     parser = Parser(
         "rankpump",
-        "rankpump {run,follow,logs,report} ...",
+        "rankpump {run,follow,logs,report,stacks} ...",
         "Shows the output of many processes in whole labelled lines, and loses none of it.",
         "commands:\n"
         "  run     start ranks, here or on other hosts\n"
         "  follow  show files as they grow\n"
         "  logs    show a log folder's lines, in order of time\n"
-        "  report  say how the job in a log folder has ended, and why\n\n"
+        "  report  say how the job in a log folder has ended, and why\n"
+        "  stacks  show where the ranks of a running job are, by its log folder\n\n"
         "`rankpump COMMAND --help` lists a command's options.",
     )
     parser.add_argument("--version", action="store_true", help="show the version and the engine")
@@ -85,6 +86,18 @@ def _report_parser() -> Parser:
     return parser
 
 
+def _stacks_parser() -> Parser:
+    parser = _folder_parser(
+        "stacks",
+        "Asks the launchers of a running job where its Python ranks are, through the job's log folder. So it works\n"
+        "from any host that can write to that. The nodes need py-spy. The job goes on.",
+        "The exit status is 1 if a launcher has not answered, or no rank has a stack.",
+    )
+    help_text = "how long to wait for the answers (default: 30)"
+    parser.add_argument("--timeout", type=values.seconds, default=30.0, metavar="SECONDS", help=help_text)
+    return parser
+
+
 def _folder_parser(action: str, description: str, epilog: str) -> Parser:
     parser = Parser(f"rankpump {action}", f"rankpump {action} [options] DIR", description, epilog)
     parser.add_argument("folder", metavar="DIR", help=argparse.SUPPRESS)
@@ -92,4 +105,10 @@ def _folder_parser(action: str, description: str, epilog: str) -> Parser:
     return parser
 
 
-PARSERS = {"run": run_flags.build_parser, "follow": _follow_parser, "logs": _logs_parser, "report": _report_parser}
+PARSERS = {
+    "run": run_flags.build_parser,
+    "follow": _follow_parser,
+    "logs": _logs_parser,
+    "report": _report_parser,
+    "stacks": _stacks_parser,
+}

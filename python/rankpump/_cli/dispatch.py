@@ -9,6 +9,10 @@ from rankpump._model.errors import Error, exit_status_for
 
 
 def dispatch(argv: Sequence[str]) -> int:
+    if list(argv) == ["relay"]:  # srun runs this on each node of `run --slurm`
+        from rankpump._relay.relay import main
+
+        return main()
     try:
         options = parse(argv)
         if options.action == "run":
@@ -22,6 +26,10 @@ def dispatch(argv: Sequence[str]) -> int:
             from rankpump._cli.report import report
 
             return report(options)
+        if options.action == "stacks":
+            from rankpump._cli.stacks import stacks
+
+            return stacks(options)
         from rankpump._cli.follow import follow
 
         return follow(options)

@@ -18,15 +18,13 @@ def command(options: argparse.Namespace) -> list[str]:
     return [sys.executable, *words] if is_script and not programs.can_run_itself(words[0], search_path) else words
 
 
-def count(options: argparse.Namespace) -> int | None:
+def count(options: argparse.Namespace) -> int | str | None:
+    """Gives the number of ranks on each node, or the word for what Slurm's nodes are to count themselves."""
     if not isinstance(kind := options.n, str):
         return None if kind is None else checks.whole_number("-n", kind, 1, MOST_RANKS)
+    if options.slurm:
+        return kind
     if options.hosts is not None or options.hostfile is not None:
         flag = "--hosts" if options.hostfile is None else "--hostfile"
         raise ValueError(f"-n {kind} would count on this host and not on those of {flag}: give a number")
-    gpus, how = (0, "") if kind == "cpu" else processors.visible_gpus(os.environ | dict(options.env))
-    if gpus is None:
-        raise ValueError(f"-n {kind} cannot count the GPUs ({how}): give a number, or -n cpu")
-    if kind == "gpu" and not gpus:
-        raise ValueError(f"-n gpu finds no GPU ({how}): give a number, or -n cpu")
-    return gpus or processors.usable_cores()
+    return processors.count_ranks(kind, os.environ | dict(options.env))

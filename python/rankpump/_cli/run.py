@@ -14,6 +14,7 @@ from rankpump._job.driver import JobTimedOut
 from rankpump._job.inherited_input import InheritedInput
 from rankpump._job.job import DEFAULT_OPTIONS
 from rankpump._job.supervisor import Supervisor
+from rankpump._launch.commands import NodeSignalled
 from rankpump._model.errors import BAD_USAGE, Error
 from rankpump._model.sink import Sink
 from rankpump._os.signal_server import serve_signals
@@ -66,6 +67,7 @@ class RunCommand:
             self._supervisor.attempts.inherited_input = InheritedInput(self._loop.warn, bool(options.max_restarts))
         self._parts.processes.leave_size_to_caller()
         self._controls.on_reader_left(lambda: self._halt(output.READER_LEFT - 128, ...))  # as if by SIGPIPE
+        self._loop.subscribe(NodeSignalled, self._on_node_signalled)
         self._loop.subscribe(JobTimedOut, lambda _: self._controls.hurry_after_timeout())
 
     def run(self) -> int:
@@ -107,6 +109,10 @@ class RunCommand:
             self._controls.drop_console_backlog()
         else:
             self._loop.post(lambda: self._parts.table.record_signal(number))
+
+    def _on_node_signalled(self, event: NodeSignalled) -> None:
+        if event.number in QUIT:
+            self._loop.run_in_background(self._tell_of_stacks())
 
     def _tell_of_stacks(self) -> Steps[None]:
         if self._is_taking_stacks:  # a key that is held down must not start py-spy hundreds of times

@@ -13,6 +13,7 @@ others and says which was the cause. Each gets RANK, WORLD_SIZE and torchrun's o
 examples:
   rankpump run -n 4 train.py --epochs 3
   rankpump run -n gpu --ranks 0 --stderr-ranks all --log-dir logs train.py
+  rankpump run -n gpu --slurm --max-restarts 2 --log-dir logs train.py
   rankpump run -n 8 --hosts 'node[01-16]' train.py"""
 
 _EPILOG = """\
@@ -58,6 +59,7 @@ def build_parser() -> Parser:
     add("-n", type=values.rank_count, help="ranks on each node: a number, gpu, cpu or auto (default: 1)")
     add("-m", "--module", action="store_true", help="COMMAND is a Python module, as in `python -m`")
     add("--hosts", metavar="A,B", help="run on these by ssh; node[01-16], user@host and host:N work")
+    add("--slurm", action="store_true", help="run on all nodes of this Slurm allocation, from sbatch or salloc")
     add(
         "--max-restarts",
         type=values.natural,
@@ -101,9 +103,10 @@ def build_parser() -> Parser:
     )
     add("--grace", **seconds, help="how long to read on if a rank's child outlives it; inf waits (default: 10)")
 
-    add = parser.group("other hosts, by ssh")
+    add = parser.group("other hosts")
     add("--hostfile", metavar="FILE", help="as --hosts, from a file of yours or of PBS, LSF, SGE or MPI")
     add("--ssh", metavar="COMMAND", help="in place of ssh, such as 'ssh -p 2222'")
+    add("--srun", metavar="COMMAND", help="in place of srun for --slurm, such as 'srun --container-image=x'")
 
     add = parser.group("a launcher on each node (under srun, no flag is needed)")
     add("--nnodes", type=values.node_count, metavar="N", help="how many nodes")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Callable
 
 from rankpump._cli import values
 from rankpump._cli.parser import Parser
@@ -28,6 +29,19 @@ _ADVICE = {
     ("--numa-binding", "--virtual-local-rank"): f"do that in a script around the command, or {_KEEP_TORCHRUN}",
 }
 
+# By the name of torchrun's flag: ours, and how to read its value.
+_VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
+    "nnodes": ("nnodes", values.node_count),
+    "node_rank": ("node_rank", values.natural),
+    "master_addr": ("master_addr", str),
+    "master_port": ("master_port", values.port),
+    "nproc_per_node": ("n", values.rank_count),
+    "max_restarts": ("max_restarts", values.natural),
+    "shutdown_timeout": ("stop_timeout", values.seconds),
+    "log_dir": ("log_dir", str),
+}
+_PLACING = ("nnodes", "node_rank", "master_addr", "master_port", "standalone", "rdzv_endpoint")
+
 
 class _Advise(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, _: object, value: object, flag: str | None = None) -> None:
@@ -49,6 +63,7 @@ def translate(parser: Parser, options: argparse.Namespace) -> None:
             if getattr(options, ours) not in (None, value):
                 parser.error(f"{_flag(ours)} and {_flag(theirs)} are one setting, but have different values")
             setattr(options, ours, value)
+    _take_variables(parser, options)
     if options.standalone:
         alone = {"nnodes": 1, "node_rank": 0, "hosts": None, "hostfile": None}
         if other := next((name for name, value in alone.items() if getattr(options, name) not in (None, value)), None):
@@ -59,6 +74,24 @@ def translate(parser: Parser, options: argparse.Namespace) -> None:
         os.environ.pop("MASTER_PORT", None)  # as in torchrun, the job then gets a free port
         if options.master_addr is None and "MASTER_ADDR" not in dict(options.env):
             options.master_addr = "127.0.0.1"  # an inherited one may be another node's
+
+
+def _take_variables(parser: Parser, options: argparse.Namespace) -> None:
+    """Fills in the flags that were not given from torchrun's variables, which Kubeflow sets."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # we are inside a rank, so they were meant for its launcher
+        return
+    given = {name[4:].lower(): text for name, text in os.environ.items() if name.startswith("PET_") and text}
+    if options.slurm or options.hosts is not None or options.hostfile is not None or options.standalone:
+        given = {name: text for name, text in given.items() if name not in _PLACING}
+    options.standalone |= given.get("standalone", "0") != "0"
+    for theirs, (ours, read) in _VARIABLES.items():
+        if theirs in given and getattr(options, ours) is None and not (options.standalone and theirs in _PLACING):
+            try:
+                setattr(options, ours, read(given[theirs]))
+            except argparse.ArgumentTypeError as error:
+                parser.error(f"PET_{theirs.upper()}: {error}")
+    if "rdzv_endpoint" in given and (options.nnodes or 1) > 1 and options.node_rank is None:
+        parser.error(f"PET_RDZV_ENDPOINT asks for a rendezvous, which rankpump lacks: {_NO_RENDEZVOUS}")
 
 
 def _flag(name: str) -> str:

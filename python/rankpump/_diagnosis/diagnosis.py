@@ -62,7 +62,7 @@ class Diagnosis:
     def has_trouble_to_report(self) -> bool:
         """Says whether the report tells of trouble, and not only of a success or a stop that went well."""
         job = self.job
-        if job.tally.failed or job.timed_out or job.silence:
+        if job.tally.failed or job.timed_out or job.silence or job.launcher.scheduler_reason:
             return True
         odd_ends = (rank for rank in job.ranks.values() if rank.stopped and rank.signal not in REQUESTS_TO_END)
         return any(rank.returncode and examine(rank).ending.crash_in_stop for rank in odd_ends)
@@ -89,7 +89,10 @@ class Diagnosis:
         if job.why_unfinished:
             return job.why_unfinished
         if launcher.signal_number:
-            return f"the job was stopped by {signals.name(launcher.signal_number)}"
+            reason = f": {launcher.scheduler_reason}" if launcher.scheduler_reason else ""
+            return f"the job was stopped by {signals.name(launcher.signal_number)}{reason}"
+        if launcher.scheduler_reason:
+            return launcher.scheduler_reason
         if job.tally.failed:
             return ""
         if rank := job.forgotten.first_failure:

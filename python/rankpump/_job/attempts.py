@@ -28,7 +28,7 @@ class RunRequest:
     attempt: Attempt
     """The run's latest attempt."""
 
-    def __init__(self, n: int | None, ready_timeout: float | None, cpus: Cpus, is_only_run: bool) -> None:
+    def __init__(self, n: int | str | None, ready_timeout: float | None, cpus: Cpus, is_only_run: bool) -> None:
         self.n, self.ready_timeout, self.cpus = n, ready_timeout, cpus
         self.is_only_run = is_only_run  # no other will follow, as with `run` and the command
         self.was_ready = self.is_over = self.has_timed_out = False
@@ -61,7 +61,10 @@ class Attempts:
 
     def _start_ranks(self, run: RunRequest, is_cancelled: Callable[[], bool]) -> int:
         """Starts them all, on the starter, and gives their number on all hosts."""
-        parts, launcher, placements = self._parts, self.launcher, self.launcher.placements(run.n)
+        parts, launcher = self._parts, self.launcher
+        if not launcher.connect(run.n, parts, is_cancelled):
+            return 0
+        placements = launcher.placements(None if isinstance(run.n, str) else run.n)
         size, reader = launcher.world_size(placements), launcher.options.stdin
         if isinstance(reader, int) and reader >= size:
             raise OptionError(f"`stdin` names rank {reader}, but the job has only {name_ranks(range(size))}")
@@ -124,6 +127,14 @@ class Attempts:
         is_unexplained = rank.returncode in _SIGKILL_CODES and not (rank.stopped or rank.killer)
         if is_unexplained and before is not None and (cgroup.count_memory_kills() or 0) > before:
             rank.killer = "memory"
+
+    def why_no_restart(self) -> Steps[str | None]:
+        if why := self.inherited_input and self.inherited_input.why_no_restart():
+            return why
+        launcher = self.launcher
+        return (
+            (yield from self._parts.loop.on_helper("restart", launcher.why_no_restart)) if launcher.is_remote else None
+        )
 
     def release(self, attempt: Attempt, is_cancelled: Callable[[], bool]) -> Steps[None]:
         """Frees what an attempt has held and stores its result, so that another may follow. Its ranks have ended."""

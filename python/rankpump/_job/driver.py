@@ -5,10 +5,12 @@ from rankpump._job import inquiry, lingering, states
 from rankpump._job.attempts import Attempts, RunRequest
 from rankpump._job.states import Action, Event, State
 from rankpump._job.watches import RecordStacks, Watches
+from rankpump._launch.commands import NodeSignalled
 from rankpump._launch.options import JobOptions
 from rankpump._model.errors import HandshakeError, NotInitializedError, StateError, exit_status_for
 from rankpump._model.events import Message
 from rankpump._model.outcome import MOST_EARLIER_CAUSES, Cause, Silence
+from rankpump._os import signals
 from rankpump._pump.parts import PumpParts
 from rankpump._pump.stopping import Timeout, mark_stopped
 from rankpump._pump.waiters import timeout_error
@@ -45,6 +47,7 @@ class Driver:
         self._causes: tuple[Cause, ...] = ()  # of the run's last attempts
         loop.subscribe(RankAdded, self._on_added)
         loop.subscribe(RankExited, self._on_exited)
+        loop.subscribe(NodeSignalled, self._on_node_signalled)
         loop.subscribe(Closing, lambda _: self._handle("close"))
 
     # What a job's caller asks for:
@@ -159,6 +162,12 @@ class Driver:
             self._failed.append(event.rank)
             self._handle("rank failed")
         self._check_for_last_exit()
+
+    def _on_node_signalled(self, event: NodeSignalled) -> None:
+        if event.number in signals.ENDING:
+            self._table.record_signal(event.number)
+            if not self._state.is_halted():
+                self.halt(...)
 
     def _check_for_last_exit(self) -> None:
         if not self._table.attempt.running_processes:
@@ -312,8 +321,7 @@ class Driver:
             yield (UntilRead if self._state.will_restart() else Until)(self._waiters.have_ended(run.attempt))
         if isinstance(run.error, HandshakeError) and not run.error.timed_out:
             _name_the_cause(run.error, self._waiters.diagnosis(run.attempt))
-        inherited = self._attempts.inherited_input
-        if self._state.will_restart() and inherited and (why := inherited.why_no_restart()):
+        if self._state.will_restart() and (why := (yield from self._attempts.why_no_restart())):
             self._loop.warn(f"not starting again: {why}")
             self._state = self._state._replace(max_restarts=self._state.restarts)
         self._handle("all ended")

@@ -28,11 +28,18 @@ _PIPE_LAG, _SSH_LAG = 0.05, 0.5  # how long after an exit its last lines may com
 
 
 def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop: Stop) -> Steps[None]:
-    """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`."""
+    """Returns once a rank has failed on its own, none runs, or the hold is over. The driver adds to `failed`.
+
+    On one node of several it also waits if none runs. Its exit may end the others, before the culprit has printed.
+    """
+
+    def is_anybody_left() -> bool:
+        return bool(attempt.running_processes) or attempt.has_other_nodes
+
     end, notice = Deadline(_HOLD), Deadline(_NOTICE_AFTER)
     endings: list[Ending] = []  # one for each rank in `failed` that has been looked at
     has_warned = False
-    while attempt.running_processes:
+    while is_anybody_left():
         if len(endings) < len(failed):
             yield from _until_read(rank := failed[len(endings)])
             evidence = examine(rank.evidence())
@@ -53,7 +60,7 @@ def await_cause(loop: PumpLoop, attempt: Attempt, failed: list[RankState], stop:
             has_warned = True
         else:
             deadline = end if has_warned or end.at < notice.at else notice
-            yield Until(lambda: len(endings) < len(failed) or not attempt.running_processes, deadline)
+            yield Until(lambda: len(endings) < len(failed) or not is_anybody_left(), deadline)
 
 
 def _until_read(rank: RankState) -> Steps[None]:

@@ -66,6 +66,8 @@ class Job(PumpOwner):
         master_port: int | None = None,
         restart_delay: float = 0,
         progress: str | re.Pattern[str] | None = None,
+        slurm: bool = False,
+        srun: str | Sequence[str] | None = None,
     ) -> None:
         self._supervisor = supervisor = Supervisor(locals())
         self._parts, self._driver = supervisor.parts, supervisor.driver
@@ -178,6 +180,8 @@ def run(
     master_port: int | None = None,
     restart_delay: float = 0,
     progress: str | re.Pattern[str] | None = None,
+    slurm: bool = False,
+    srun: str | Sequence[str] | None = None,
 ) -> Result:
     """Runs `n` ranks of a command (on each host) to their end, by default showing their output on a `Console`.
 
@@ -215,6 +219,8 @@ def run(
         master_port: The ranks' MASTER_PORT.
         restart_delay: How many seconds to wait before each restart.
         progress: A regular expression. Only lines that have a match count for `hang_timeout` and `warn_silent`.
+        slurm: Runs the ranks on all the nodes of the Slurm allocation that the launcher is in, or on `nnodes` of them.
+        srun: The command that starts those nodes, in place of `srun`, such as "srun --container-image=x".
     """
     sinks = listed_sinks(sinks)
     with refusal.recorded_in(sinks):

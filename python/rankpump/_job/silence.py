@@ -7,6 +7,7 @@ from rankpump._diagnosis.quoting import last_line_of_each
 from rankpump._diagnosis.report import describe_silence
 from rankpump._diagnosis.stacks import show_grouped
 from rankpump._job import stack_taking
+from rankpump._job.other_nodes import OtherNodes
 from rankpump._job.signs_of_life import SignsOfLife
 from rankpump._job.stack_taking import Taken
 from rankpump._model.outcome import Silence
@@ -18,33 +19,64 @@ from rankpump._util.ranges import name_ranks
 from rankpump._util.waiting import Steps, pause
 
 _MOST_QUOTED = 4
+_LONGEST_NODE_CHECK = 10.0
 _SHORTEST_CHECK, _LONGEST_CHECK = 0.05, 1.0
 _LATE_IF_SUSPENDED = 1.0  # a check that is this late shows that the launcher was suspended, and its ranks with it
 
 
 class SilenceWatch:
-    def __init__(self, loop: PumpLoop, sinks: SinkSet, attempt: Attempt, life: SignsOfLife) -> None:
-        self._loop, self._sinks, self._attempt, self._life = loop, sinks, attempt, life
+    def __init__(
+        self, loop: PumpLoop, sinks: SinkSet, attempt: Attempt, life: SignsOfLife, others: OtherNodes | None
+    ) -> None:
+        """`others` is None if this launcher has all the job's ranks, or no way to learn of the rest."""
+        self._loop, self._sinks, self._attempt, self._life, self._others = loop, sinks, attempt, life, others
+        self._doubted_at: int | None = None  # the count of signs of life at the last warning of unseen nodes
 
     def await_hang(self, limit: float, on_hang: Callable[[Silence, Taken], None]) -> Steps[None]:
         """Calls `on_hang` with the ranks' stacks, once no rank has shown a sign of life for `limit` seconds."""
         clock, quiet_since, attempt = _Clock(self._sinks, limit), time.monotonic(), self._attempt
         silence = Silence(limit, is_hang=True, progress=self._life.pattern)
+        if self._others:
+            self._loop.run_in_background(
+                self._others.write_status(lambda: clock.silence(self._life.of_all(attempt).idle))
+            )
         while self._running():
             yield from clock.pause(quiet_since + limit - time.monotonic())
             # Until the limit could have run out, there is no need to look at every stream.
             if (now := time.monotonic()) < quiet_since + limit:
                 continue
-            before = self._life.of_all(attempt)
-            quiet_since = now - clock.silence(before.idle)
-            if now >= quiet_since + limit and (running := self._running()):
-                self._loop.warn(f"{describe_silence(silence)}: taking the ranks' stacks")
-                taken = yield from stack_taking.take(self._loop, running, "hung")
-                if self._life.of_all(attempt).counter != before.counter:
-                    self._loop.warn("the output has resumed, so the job goes on")
-                elif self._running():
-                    on_hang(silence, taken)
-                    return
+            counter, idle = self._life.of_all(attempt)
+            quiet_since = now - clock.silence(idle)
+            if now < quiet_since + limit or not self._running():
+                continue
+            if not (yield from self._are_other_nodes_silent(silence, counter)):
+                yield from clock.pause(min(limit / 4, _LONGEST_NODE_CHECK))
+            elif taken := (yield from self._take_stacks_of_hang(silence, counter)):
+                on_hang(silence, taken)
+                return
+
+    def _are_other_nodes_silent(self, silence: Silence, counter: int) -> Steps[bool]:
+        if not self._attempt.has_other_nodes:
+            return True
+        finding = (yield from self._others.look()) if self._others else "one is unseen"
+        if finding == "one is unseen" and self._doubted_at != counter:
+            self._doubted_at = counter
+            unseen = f"node {self._others.last_looked_at} in the log folder" if self._others else "the other nodes"
+            self._loop.warn(f"on this node {describe_silence(silence)}, but it cannot see {unseen}, so the job goes on")
+        return finding not in ("one is active", "one is unseen")
+
+    def _take_stacks_of_hang(self, silence: Silence, counter: int) -> Steps[Taken | None]:
+        """Gives None if the job turns out not to hang."""
+
+        def has_resumed() -> bool:
+            return self._life.of_all(self._attempt).counter != counter
+
+        self._loop.warn(f"{describe_silence(silence)}: taking the ranks' stacks")
+        taken = yield from stack_taking.take(self._loop, self._running(), "hung")
+        if has_resumed() or (self._others and not (yield from self._others.agree_on_hang(has_resumed))):
+            self._loop.warn("the output has resumed, so the job goes on")
+            return None
+        return taken if self._running() else None
 
     def warn_of_silence(self, limit: float) -> Steps[None]:
         clock, warn = _Clock(self._sinks, limit), self._loop.warn
@@ -77,7 +109,8 @@ class SilenceWatch:
                 all_warned_at, quotes = total, _quotes(list(silences))
                 taken = yield from stack_taking.take(self._loop, self._running())
                 shown = (f"  {line}" for line in show_grouped(taken.stacks, _MOST_QUOTED))
-                warn("\n".join([f"all running ranks have been {silent_for}", *quotes, *shown]))
+                whose = " of this node" * self._attempt.has_other_nodes
+                warn("\n".join([f"all running ranks{whose} have been {silent_for}", *quotes, *shown]))
 
     def _running(self) -> list[RankState]:
         return [rank for rank in self._attempt.ranks.values() if rank.is_running and not rank.stopped]

@@ -10,8 +10,7 @@ from rankpump._diagnosis import stacks
 from rankpump._job.states import Occasion
 from rankpump._launch import pythons
 from rankpump._launch.pythons import Python, Target
-from rankpump._launch.remote_rank import RemoteRank
-from rankpump._launch.shell import LocalShell
+from rankpump._launch.shell import LocalShell, RemoteControl
 from rankpump._model.evidence import Stack
 from rankpump._os.abilities import HAS_POSIX_SHELL
 from rankpump._state.pump_loop import PumpLoop
@@ -132,8 +131,8 @@ def _since_stop(rank: RankState) -> list[bytes]:
 def targets_of(ranks: Mapping[int, RankState]) -> dict[int, Target]:
     here = LocalShell()
     return {
-        number: Target(control.agent, control.group)
-        if isinstance(control, RemoteRank)
+        number: Target(control.shell, control.group)
+        if isinstance(control, RemoteControl)
         else Target(here, control.process.pid)
         for number, rank in ranks.items()
         if (control := rank.control)

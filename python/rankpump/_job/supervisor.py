@@ -42,7 +42,7 @@ class Supervisor:
                 options.stdin == "prompt",
             )
         self.attempts = Attempts(parts, launcher, is_command)
-        self.driver = Driver(parts, options, self.attempts, Watches(parts, options, life))
+        self.driver = Driver(parts, options, self.attempts, Watches(parts, options, life, launcher.node))
         self._is_command = is_command
         self._checked: Attempt | None = None  # the last whose result a `wait` has checked
         parts.stopper.users_timeout = options.stop_timeout
@@ -51,7 +51,7 @@ class Supervisor:
         parts.loop.subscribe(RanksKilled, self._tell_of_kill)
         self._handlers = Handlers(parts, self.driver, self.attempts) if options.handle_signals else None
 
-    def new_run(self, n: int | None, ready_timeout: float | None = None, is_only_run: bool = False) -> RunRequest:
+    def new_run(self, n: int | str | None, ready_timeout: float | None = None, is_only_run: bool = False) -> RunRequest:
         limit = self.options.ready_timeout if ready_timeout is None else ready_timeout
         return RunRequest(n, limit, self.parts.starter.prepare(), is_only_run)
 

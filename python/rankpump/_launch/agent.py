@@ -25,7 +25,6 @@ LEASE = 60.0
 _BEAT = 5.0
 _GATHERING_TIME = 0.01  # so that a command for all ranks goes as one line, which costs the host one scan
 _PARTING_TIME = 3.0
-_CONNECTION_CHECK = 0.2
 _THREAD_EXIT_TIME = 1.0
 # A line of up to 512 bytes goes into a pipe in one piece, so a beat cannot land in the middle of it.
 _IDS_IN_A_LINE, _CHARACTERS_IN_A_PART = 50, 120
@@ -51,8 +50,7 @@ class Agent:
         self._session, self._has_hung_up = session, False
         # A thread sends them, so that a dead network blocks no caller.
         self._commands: queue.SimpleQueue[tuple[str, int] | str | threading.Event | None] = queue.SimpleQueue()
-        self._script_names = itertools.count()
-        self._scripts: dict[bytes, queue.SimpleQueue[bytes]] = {}  # the output of each that runs, by its first word
+        self._scripts = shell.RemoteScripts()
         streams = {"stdin": subprocess.PIPE, "stdout": session.process.stdin, "stderr": subprocess.DEVNULL}
         heartbeat = ["/bin/sh", "-c", _HEARTBEAT, "sh", f"{CLOCK.real_seconds(_BEAT):g}"]
         self._heartbeat, self._heartbeat_control = start_with_descendants(heartbeat, streams)
@@ -69,23 +67,9 @@ class Agent:
 
     def start_script(self, script: str, is_cancelled: Callable[[], bool] = bool) -> Callable[[Deadline], shell.Answers]:
         """Runs a script on the host, as `Shell` describes. It needs no further login."""
-        name = str(next(self._script_names))
-        last_line = (first_word := shell.ANSWER + name.encode()) + b"\n"
-        output = self._scripts[first_word] = queue.SimpleQueue()
-        command, size = f"({shell.wrap(script, name)}) &", _CHARACTERS_IN_A_PART
+        wrapped, finish = self._scripts.begin(script, lambda: is_cancelled() or not self.is_connected())
+        command, size = f"({wrapped}) &", _CHARACTERS_IN_A_PART
         self.say("".join(f"part .{command[at : at + size]}.\n" for at in range(0, len(command), size)) + "run")
-
-        def finish(deadline: Deadline) -> shell.Answers:
-            lines: list[bytes] = []
-            while last_line not in lines[-1:] and self.is_connected():
-                try:
-                    lines.append(output.get(timeout=deadline.left_within(_CONNECTION_CHECK)))
-                except queue.Empty:
-                    if deadline.has_passed() or is_cancelled():
-                        break
-            del self._scripts[first_word]
-            return shell.collect(lines)
-
         return finish
 
     def is_connected(self) -> bool:
@@ -143,8 +127,7 @@ class Agent:
         with self._session.process.stdout as stdout:
             for line in self._read_lines(stdout):
                 words = line.split()
-                if words and (output := self._scripts.get(words[0])):
-                    output.put(line)
+                self._scripts.take(line)
                 if len(words) != 2 or not words[0].isdigit():
                     continue
                 if words[1] == b"gone":

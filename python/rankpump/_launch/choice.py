@@ -13,6 +13,10 @@ from rankpump._os.abilities import HAS_POSIX_SHELL
 def choose_launcher(options: JobOptions) -> Launcher:
     """The launchers for several hosts are imported late, since a local job needs none."""
     hosts, hostfile, nnodes, node_rank = options.hosts, options.hostfile, options.nnodes, options.node_rank
+    if options.slurm:
+        return _for_allocation(options)
+    if options.srun is not None:
+        raise OptionError("`srun` needs `slurm`: give that too")
     if hosts is None and hostfile is None:
         if options.ssh is not None:
             raise OptionError("`ssh` needs `hosts` or `hostfile`: give hosts too")
@@ -29,6 +33,17 @@ def choose_launcher(options: JobOptions) -> Launcher:
     from rankpump._launch.ssh import SshLauncher
 
     return SshLauncher(options)
+
+
+def _for_allocation(options: JobOptions) -> Launcher:
+    for name in ("hosts", "hostfile", "ssh", "node_rank"):
+        if getattr(options, name) is not None:
+            raise OptionError(f"`slurm` and `{name}` cannot be used together: Slurm says which nodes the job has")
+    if not HAS_POSIX_SHELL:
+        raise NotImplementedError("Slurm needs a launcher on Linux")
+    from rankpump._launch.allocation.launcher import AllocationLauncher
+
+    return AllocationLauncher(options)
 
 
 def _for_this_node(options: JobOptions, total: int | None, number: int | None) -> Launcher:

@@ -46,6 +46,12 @@ def commands_for(placements: list[Placement], options: JobOptions, is_stdin_inhe
     return list(map(command_for, placements))
 
 
+class NodeSignalled(NamedTuple):
+    """An event: the rankpump on another node has got a signal that is meant for the whole job."""
+
+    number: int
+
+
 class StartRequest(NamedTuple):
     parts: PumpParts
     attempt: int

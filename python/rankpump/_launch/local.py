@@ -16,8 +16,16 @@ from rankpump._model.errors import cannot_start
 from rankpump._model.node import Node
 from rankpump._os import host
 from rankpump._os.abilities import FILES_TO_WATCH_AN_EXIT, HAS_POSIX_SHELL
+from rankpump._pump.parts import PumpParts
 
 TORCHS_PORT = 29500
+
+
+def free_port(address: str) -> int:
+    with contextlib.suppress(OSError), contextlib.closing(_socket.socket()) as probe:
+        probe.bind((address, 0))
+        return int(probe.getsockname()[1])
+    return TORCHS_PORT  # in a sandbox without a network
 
 
 class Launcher:
@@ -29,6 +37,10 @@ class Launcher:
     def __init__(self, options: JobOptions) -> None:
         self.options = options
         self._run_id = os.urandom(8).hex()
+
+    def connect(self, n: int | str | None, parts: PumpParts, is_cancelled: Callable[[], bool]) -> bool:
+        """Begins an attempt, by doing what `placements` needs. It may block. False if the start is cancelled."""
+        return True
 
     def placements(self, n: int | None) -> list[Placement]:
         """Gives each rank of this launcher its place. `n` is None if the user has given no number."""
@@ -65,6 +77,10 @@ class Launcher:
     def flush_signals(self) -> None:
         """Returns when the signals that were sent have left this process, which is about to be suspended."""
 
+    def why_no_restart(self) -> str | None:
+        """Gives a reason if another attempt cannot have the hosts that this one had. It may block."""
+        return None
+
     def end_attempt(self, warn: Callable[[str], None], is_cancelled: Callable[[], bool] | None) -> None:
         """Frees what the attempt has held, once its ranks seem to have ended. It may block.
 
@@ -75,10 +91,7 @@ class Launcher:
         return "127.0.0.1"
 
     def _master_port(self, attempt: int) -> int:
-        with contextlib.suppress(OSError), contextlib.closing(_socket.socket()) as probe:
-            probe.bind(("127.0.0.1", 0))
-            return int(probe.getsockname()[1])
-        return TORCHS_PORT  # in a sandbox without a network
+        return free_port("127.0.0.1")
 
     def _make_room(self, commands: list[RankCommand], request: StartRequest, more: int = 0) -> None:
         for_sinks = sum(outlet.files_per_stream for outlet in request.parts.sinks.outlets.values())

@@ -63,6 +63,8 @@ class JobOptions:
         self.hosts: str | Iterable[str] | None = given["hosts"]
         self.hostfile: str | os.PathLike[str] | None = given["hostfile"]
         self.ssh: str | Sequence[str] | None = given["ssh"]
+        self.slurm = bool(given["slurm"])
+        self.srun: str | Sequence[str] | None = given["srun"]
         self.nnodes = _number_if_given("nnodes", given["nnodes"], 1, MOST_NODES)
         self.node_rank = _number_if_given("node_rank", given["node_rank"])
         self.master_addr = _master_address(given["master_addr"])

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from rankpump._launch.agent import LEASE, Agent
 from rankpump._launch.connection import Session
 from rankpump._launch.scripts import SSH_FAILED
-from rankpump._os.process import ProcessControl
+from rankpump._launch.shell import RemoteControl
 from rankpump._os.signals import short_name
 
 
-class RemoteRank(ProcessControl):
+class RemoteRank(RemoteControl):
     """A rank whose process here is its ssh. `session.answer` has the id of its remote session, and its pid."""
 
-    is_ours = is_remote = True
     late_output = (3.0, 4 << 20)  # more than ssh's window
 
     def __init__(self, session: Session, agent: Agent, args: list[str], on_exit: Callable[[], None]) -> None:
         super().__init__(session.process)
-        self.args, self.session, self.agent = args, session, agent
+        self.args, self.session = args, session
+        self.shell = self.agent = agent
         self.group, self._pid = map(int, session.answer)
         self.was_stopped = self._was_killed = self._was_given_up = False
         self._reported: int | None = None  # the exit code, as the agent has heard it on the rank's host

@@ -1,5 +1,6 @@
 """Under `srun` with one task on each node, a launcher finds its place and the master in Slurm's variables."""
 
+import contextlib
 import os
 import re
 import socket
@@ -34,6 +35,19 @@ def _first_node() -> str:
     return nodes[0]
 
 
+def address_of(node: str) -> str:
+    """A node's name need not be a host name. Only then is the controller asked, or a thousand nodes would at once."""
+    with contextlib.suppress(OSError):
+        socket.getaddrinfo(node, None)
+        return node
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        command = ["scontrol", "show", "node", node]
+        shown = subprocess.run(command, capture_output=True, text=True, timeout=_SCONTROL_TIMEOUT, check=False)
+        if address := re.search(r"\bNodeAddr=(\S+)", shown.stdout):
+            return address[1]
+    return node
+
+
 class SlurmLauncher(NodeLauncher):
     def __init__(self, options: JobOptions) -> None:
         nodes, tasks = _number("SLURM_STEP_NUM_NODES"), _number("SLURM_STEP_NUM_TASKS")
@@ -44,7 +58,7 @@ class SlurmLauncher(NodeLauncher):
             )
         if options.max_restarts and nodes > 1:
             raise OptionError(
-                "the nodes of a Slurm step cannot restart together: loop over srun in place of `max_restarts`"
+                "the nodes of a Slurm step cannot restart together: for `max_restarts`, leave srun out and give `slurm`"
             )
         node = Node(_number("SLURM_NODEID"), nodes, slurm_step.name(), is_job_unique=True)
         super().__init__(options, node, os.environ.get("SLURMD_NODENAME") or host.name())
@@ -57,19 +71,7 @@ class SlurmLauncher(NodeLauncher):
                 f"Slurm's variables do not say which node has rank 0: {name} is listed first, but {own_name} is node "
                 f"{self.node.number}. Set MASTER_ADDR to the first node of the step's first component"
             )
-        try:
-            socket.getaddrinfo(name, None)
-        except OSError:
-            # A node's name need not be a host name. The controller is asked only in that case, or a thousand
-            # nodes would all ask it at once.
-            try:
-                command = ["scontrol", "show", "node", name]
-                shown = subprocess.run(command, capture_output=True, text=True, timeout=_SCONTROL_TIMEOUT, check=False)
-            except (OSError, subprocess.TimeoutExpired):
-                return name
-            if address := re.search(r"\bNodeAddr=(\S+)", shown.stdout):
-                return address[1]
-        return name
+        return address_of(name)
 
     def _master_port(self, attempt: int) -> int:
         """Works out a port from the step's id, so that all nodes agree and steps on one node differ."""

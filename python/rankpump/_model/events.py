@@ -39,4 +39,13 @@ class LauncherFailed(NamedTuple):
     time: float = 0.0
 
 
-PumpEvent = Message | Signalled | StopBegan | LauncherFailed
+class SchedulerSaid(NamedTuple):
+    """Slurm has ended the job, for this reason."""
+
+    attempt: int
+    text: str
+    event: Literal["scheduler"] = "scheduler"
+    time: float = 0.0
+
+
+PumpEvent = Message | Signalled | StopBegan | LauncherFailed | SchedulerSaid

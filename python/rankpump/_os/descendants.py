@@ -22,6 +22,9 @@ if sys.platform == "win32":
     def terminate_sessions(controls: Collection[ProcessControl]) -> None:
         """Windows has no sessions."""
 
+    def count_as_asked(controls: Collection[ProcessControl]) -> None:
+        """Windows has no sessions."""
+
     def signal_programs(controls: Collection[ProcessControl], number: int) -> None:
         """Windows has no sessions."""
 
@@ -61,6 +64,13 @@ else:
         for session in rest:
             session.terminate()
         WATCHDOG.send_for_ranks("asked", (session.process.pid for session in rest if session.is_leader_asked))
+
+    def count_as_asked(controls: Collection[ProcessControl]) -> None:
+        """Keeps a stop from sending SIGTERM to sessions whose every process has had one from somebody else."""
+        sessions = [control for control in controls if isinstance(control, SessionLeader)]
+        for session in sessions:
+            session.is_leader_asked = session.are_all_asked = True
+        WATCHDOG.send_for_ranks("asked", (session.process.pid for session in sessions))
 
     def signal_programs(controls: Collection[ProcessControl], number: int) -> None:
         """Signals each session's program, after `find_running`. That is its leader, unless that is a shell."""

@@ -29,6 +29,16 @@ def usable_cores() -> int:
     return cores
 
 
+def count_ranks(kind: str, env: Mapping[str, str]) -> int:
+    """Works out `-n gpu`, `-n cpu` or `-n auto` for this host."""
+    gpus, how = (0, "") if kind == "cpu" else visible_gpus(env)
+    if gpus is None:
+        raise ValueError(f"-n {kind} cannot count the GPUs ({how}): give a number, or -n cpu")
+    if kind == "gpu" and not gpus:
+        raise ValueError(f"-n gpu finds no GPU ({how}): give a number, or -n cpu")
+    return gpus or usable_cores()
+
+
 def visible_gpus(env: Mapping[str, str]) -> tuple[int | None, str]:
     """How many a process with this environment sees, and in words how that is known.
 

@@ -27,11 +27,14 @@ class GraceBegan(RankEvent):
 
 class Grace:
     def __init__(self, engine: Engine, loop: PumpLoop, seconds: float | None) -> None:
-        self.seconds = seconds  # None waits for EOF
-        self.after_stop = GRACE if seconds is None else seconds  # a stop must end, whoever holds the pipe
+        self.set_seconds(seconds)
         self._engine, self._loop = engine, loop
         self._unannounced: dict[RankState, tuple[float, Deadline]] = {}  # when its grace began, and when it ends
         loop.run_in_background(self._announce())
+
+    def set_seconds(self, seconds: float | None) -> None:
+        self.seconds = seconds  # None waits for EOF
+        self.after_stop = GRACE if seconds is None else seconds  # a stop must end, whoever holds the pipe
 
     def begin(self, rank: RankState, seconds: float | None) -> None:
         """Begins the grace, or moves its end earlier. A stream that we feed, such as a file, needs none."""

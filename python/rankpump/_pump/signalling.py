@@ -34,11 +34,11 @@ class Signaller:
         self._loop.publish(Signalled(signals.name(number), "ranks", number, self._table.attempt.number))
         asked_at, attempt, known = time.monotonic(), self._table.attempt, self._table.ranks()
         was_filling = self._table.is_filling()
-        yield from self._send_signal_to(known, number)
+        yield from self.send_signal_to(known, number)
         if was_filling:
             yield Until(lambda: attempt.stage != "filling" or _has_later_rank(attempt, asked_at))
             added_since = set(attempt.ranks.values()).difference(known)
-            yield from self._send_signal_to([rank for rank in added_since if rank.reserved_at <= asked_at], number)
+            yield from self.send_signal_to([rank for rank in added_since if rank.reserved_at <= asked_at], number)
 
     def signal_sessions(self, number: int) -> Steps[None]:
         """Signals every process of each rank."""
@@ -47,7 +47,7 @@ class Signaller:
         for control in controls:
             control.signal_group(number)
 
-    def _send_signal_to(self, ranks: list[RankState], number: int) -> Steps[None]:
+    def send_signal_to(self, ranks: list[RankState], number: int) -> Steps[None]:
         yield Until(lambda: not self._is_sending)  # or a signal whose scan is quicker would overtake this one
         self._is_sending = True
         try:

@@ -96,6 +96,12 @@ class UnreadLines(NamedTuple):
     answers: list[object]
 
 
+class FolderWanted(NamedTuple):
+    """A question. A log folder adds its path and its run's id."""
+
+    answers: list[tuple[str, str]]
+
+
 class TerminalsWanted(NamedTuple):
     """A question for a new pty, on the starter. A console adds its terminals, and the width of the stream's prefix."""
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from rankpump._model.events import LauncherFailed, Signalled
+from rankpump._model.events import LauncherFailed, SchedulerSaid, Signalled
 from rankpump._model.evidence import EndOfReading
 from rankpump._os import signals
 from rankpump._state.attempt import Attempt, Stage
@@ -79,6 +79,12 @@ class RankTable:
         if not attempt.is_settled:
             attempt.launcher = attempt.launcher._replace(signal_number=attempt.launcher.signal_number or number)
             self._publish(Signalled(signals.name(number), "launcher", number, attempt.number))
+
+    def record_scheduler_reason(self, text: str) -> None:
+        attempt = self.attempt
+        if not (attempt.is_settled or attempt.launcher.scheduler_reason):
+            attempt.launcher = attempt.launcher._replace(scheduler_reason=text)
+            self._publish(SchedulerSaid(attempt.number, text))
 
     def record_error(self, text: str, code: int) -> None:
         """Records that the ranks did not start or get ready, or the launcher raised. The first error counts."""

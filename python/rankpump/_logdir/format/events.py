@@ -22,6 +22,7 @@ class RunBegan(NamedTuple):
     nodes: Count
     start: UnixTime  # the index's ticks count from here
     limit: Count | None
+    slurm_job: IfSet[str | None] = None
     event: Literal["run"] = "run"
     time: float = 0.0
 
@@ -29,6 +30,7 @@ class RunBegan(NamedTuple):
 class AttemptBegan(NamedTuple):
     attempt: Count
     command: list[str] | None
+    size: IfSet[Count | None] = None  # how many ranks a job's launcher has set out to start
     event: Literal["attempt"] = "attempt"
     time: float = 0.0
 

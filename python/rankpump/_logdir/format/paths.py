@@ -59,6 +59,10 @@ def sign_path(root: str, run: str, node: int | None) -> str:
     return os.path.join(records_path(root, run), f"alive{_of_node(node)}.txt")
 
 
+def mail_path(root: str, run: str, name: str, node: int | None) -> str:
+    return os.path.join(records_path(root, run), f"{name}{_of_node(node)}.json")
+
+
 def part_path(log: str, run: str, offset: int) -> str:
     """Names a part of a log with a limit. `offset` is where its first byte would be in the whole log."""
     return f"{log}.{run}.{offset:014}"

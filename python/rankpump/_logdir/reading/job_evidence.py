@@ -36,7 +36,7 @@ def final_evidence(run: StoredRun, with_tails: bool = False) -> JobEvidence:
     if run.is_running:
         return job.while_running()
     is_whole = all(launcher.state == "ended" and not launcher.is_damaged for launcher in run.launchers)
-    if is_whole and not (repeated_ranks(run) or run.may_mix_tries()):
+    if is_whole and not (repeated_ranks(run) or unequal_sizes(run) or run.may_mix_tries()):
         return job
     return job._replace(complete=False, launcher=job.launcher._replace(is_unfinished=True))
 
@@ -45,6 +45,15 @@ def repeated_ranks(run: StoredRun) -> list[int]:
     """The numbers that several nodes have given out. Only one rank of each such number is in the result."""
     counts = Counter(number for record in run.records_of(run.last_attempt()).values() for number in record.ranks)
     return [number for number, count in counts.items() if count > 1]
+
+
+def unequal_sizes(run: StoredRun) -> dict[int, list[int]]:
+    """Gives the nodes by how many ranks each has started, if they differ in that."""
+    nodes: dict[int, list[int]] = {}
+    for launcher, record in run.records_of(run.last_attempt()).items():
+        if record.start and record.start.size:
+            nodes.setdefault(record.start.size, []).append(launcher.node or 0)
+    return nodes if len(nodes) > 1 else {}
 
 
 def forgotten_of(run: StoredRun, attempt: int) -> list[Evidence]:
@@ -97,7 +106,7 @@ def _exits_of(run: StoredRun, attempt: int) -> list[RankFinished]:
 
 
 def _launcher_facts(records: list[AttemptRecord]) -> LauncherFacts:
-    facts = LauncherFacts()
+    facts = LauncherFacts(scheduler_reason=max((record.scheduler_reason for record in records), default=""))
     if error := next((record.error for record in records if record.error), None):
         facts = facts._replace(error=error.text, error_code=error.returncode or 1)
     # When one node's ranks fail, a scheduler ends the other nodes with a signal. The failure is still the outcome.

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import os
 from collections.abc import Iterator
 
 from rankpump._logdir.format import paths
@@ -85,14 +86,23 @@ class LogReader:
         """The offset after its last byte, as the files are now."""
         if self.info.next_offset is not None:
             return self.info.next_offset + self.info.shift
-        parts = self._parts(is_growing=False) if self._launcher.has_limit else []
-        path = paths.part_path(self.info.path, self._launcher.run, parts[-1]) if parts else self.info.path
+        path, part = self._newest_file()
         with contextlib.suppress(OSError), self._launcher.folder.open(path) as file:
             size = file.seek(0, 2)
-            if parts:
-                return parts[-1] + size
+            if part is not None:
+                return part + size
             return self.info.shift + (size if self.info.end is None else min(size, self.info.end))
         return self.info.offset
+
+    def written_at(self) -> float:
+        """When its last byte was written, by the file server's clock."""
+        return os.path.getmtime(self._newest_file()[0])
+
+    def _newest_file(self) -> tuple[str, int | None]:
+        """Gives its path and, if it is a part, its offset."""
+        if parts := self._parts(is_growing=False) if self._launcher.has_limit else []:
+            return paths.part_path(self.info.path, self._launcher.run, parts[-1]), parts[-1]
+        return self.info.path, None
 
     def has_skipped_more_than_was_trimmed(self) -> bool:
         """Says whether somebody has deleted a part. That is known only once the launcher has ended."""

@@ -9,7 +9,7 @@ from rankpump._logdir.format.ranks import StoredRank
 from rankpump._logdir.reading.moments import clock, date_and_clock
 from rankpump._logdir.reading.record import LauncherRecord, StoryEntry
 from rankpump._logdir.reading.run import StoredRun
-from rankpump._model.events import LauncherFailed, Message, Signalled, StopBegan
+from rankpump._model.events import LauncherFailed, Message, SchedulerSaid, Signalled, StopBegan
 from rankpump._model.evidence import describe_exit
 from rankpump._model.time_index import TICKS_PER_SECOND
 from rankpump._text.plain import strip_controls_in_lines
@@ -90,7 +90,7 @@ def _words(event: StoredEvent, node: int | None) -> str | None:
             return f"sent {event.signal} to the ranks"
         case StopBegan():
             return f"stopping {name_ranks(event.ranks)}"
-        case Message() | LauncherFailed():
+        case Message() | LauncherFailed() | SchedulerSaid():
             return event.text
         case AttemptEnded():
             return event.report

@@ -29,7 +29,7 @@ from rankpump._logdir.format.result_file import newer_format
 from rankpump._logdir.reading.folder import Folder
 from rankpump._logdir.secrets import Secrets, mask_line
 from rankpump._logdir.sign_of_life import SILENT_AFTER, read_sign
-from rankpump._model.events import LauncherFailed, Message, Signalled
+from rankpump._model.events import LauncherFailed, Message, SchedulerSaid, Signalled
 from rankpump._model.time_index import TICKS_PER_SECOND
 from rankpump._os import liveness
 from rankpump._state.rank_state import STREAMS
@@ -71,6 +71,7 @@ class AttemptRecord:
         self.result: AttemptEnded | None = None  # the last
         self.error: LauncherFailed | None = None  # the first
         self.signal: Signalled | None = None  # the first that went to the launcher
+        self.scheduler_reason = ""
 
 
 class StoryEntry(NamedTuple):
@@ -152,6 +153,9 @@ class LauncherRecord:
             case Signalled(to="launcher"):
                 record = self.attempts[self._latest_attempt if event.attempt is None else event.attempt]
                 record.signal = record.signal or event
+                self._tell(event)
+            case SchedulerSaid():
+                self.attempts[event.attempt].scheduler_reason = event.text
                 self._tell(event)
             case RunEnded():
                 self._has_end = True

@@ -99,7 +99,7 @@ class StoredRun:
     def notes_on_other_runs(self) -> list[str]:
         """Tells of the other runs that a reader of this one may be looking for."""
         path, lines = self.folder.path, []
-        ids = [] if self.id == UNRECORDED else _runs_in(path)
+        ids = [] if self.id == UNRECORDED else runs_in(path)
         earlier = [other for other in ids if other < self.id]
         if earlier and (missing := self.missing_nodes()) and set(_nodes_of(path, earlier[-1])) <= set(missing):
             lines.append(f"the run before it, {earlier[-1]}, had only nodes that it lacks, and was over when it began")
@@ -118,7 +118,7 @@ class StoredRun:
 
     def _concurrent_folders(self) -> list[str]:
         """Names the folders of the later runs that found this one alive."""
-        ids = [] if self.id == UNRECORDED else _runs_in(self.folder.path)
+        ids = [] if self.id == UNRECORDED else runs_in(self.folder.path)
         following = min((other for other in ids if other > self.id), default="a")  # ids sort before any letter
         found = filter(None, map(CONCURRENT_FOLDER.fullmatch, sorted(names_in(self.folder.path))))
         return [name[0] for name in found if self.id < name[1] < following]
@@ -130,7 +130,7 @@ def open_run(path: str | os.PathLike[str], wanted: str | None, tell: Callable[[s
         raise ValueError(f"{os.fspath(path)!r} is no path of a log folder")
     wanted = None if wanted == LATEST else wanted
     folder = Folder(_find_folder(os.fspath(path), wanted), tell)
-    of_result, ids = run_of_result(folder), _runs_in(folder.path)
+    of_result, ids = run_of_result(folder), runs_in(folder.path)
     if wanted not in (None, UNRECORDED, *ids):
         named = ", ".join(ids[-_MOST_NAMED:] or [UNRECORDED])
         raise ValueError(f"{folder.path} has no run {wanted!r}: its last runs are {named}")
@@ -160,7 +160,7 @@ def _find_folder(path: str, wanted: str | None) -> str:
     except OSError as error:
         raise OSError(error.errno, f"cannot read the log folder ({error.strerror})", path) from None
     of_runs = {found[0]: name for name in names if (found := RUN_ID.search(name)) and os.path.isdir(f"{path}/{name}")}
-    own = _runs_in(path)
+    own = runs_in(path)
     has_own = bool(own) or any(map(paths.RESULT_FILE.fullmatch, names))
     # A run that found the folder in use is not the folder's run, which is the one that its result.json is of.
     peers = [run for run, name in of_runs.items() if not (has_own and CONCURRENT_FOLDER.fullmatch(name))]
@@ -174,7 +174,7 @@ def _find_folder(path: str, wanted: str | None) -> str:
     return os.path.join(path, inner[0]) if len(inner) == 1 and RUN_ID.search(os.path.basename(path)) else path
 
 
-def _runs_in(folder: str) -> list[str]:
+def runs_in(folder: str) -> list[str]:
     names = sorted(filter(RUN_ID.fullmatch, names_in(os.path.join(folder, RECORDS))))
     return [name for name in names if _nodes_of(folder, name)]
 

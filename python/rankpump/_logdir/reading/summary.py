@@ -1,5 +1,6 @@
 """What `rankpump report` says of a run: how it stands, each attempt's outcome, and the last one's report."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rankpump._diagnosis.diagnosis import Diagnosis
@@ -11,12 +12,15 @@ from rankpump._logdir.reading.job_evidence import (
     forgotten_of,
     repeated_ranks,
     trimmed_of,
+    unequal_sizes,
 )
 from rankpump._logdir.reading.moments import clock, date_and_clock, length
 from rankpump._logdir.reading.narration import command_of, describe_absences
 from rankpump._logdir.reading.run import StoredRun
+from rankpump._logdir.reading.silences import describe_silences
 from rankpump._logdir.reading.unrecorded import UNRECORDED
 from rankpump._text.plain import strip_controls_in_lines
+from rankpump._util import ranges
 from rankpump._util.ranges import name_ranks
 
 _MOST_NAMED = 4
@@ -98,6 +102,8 @@ class Summary:
         count = len(self.job.ranks) + len(self._forgotten)
         size, until = f"{count} rank{'s' * (count != 1)}", date_and_clock(self.end)
         times = f"from {date_and_clock(self.start)} to {until} ({length(self.end - self.start)})"
+        job = next((launcher.header.slurm_job for launcher in self.run.launchers if launcher.header), None)
+        size = f"Slurm job {job}: {size}" if job else size
         return [f"run {self.run.id}{command}", strip_controls_in_lines(f"{size} on {named}, {times}")]
 
     def remarks(self) -> list[str]:
@@ -106,7 +112,11 @@ class Summary:
         records = (record for launcher in run.launchers for record in launcher.attempts.values())
         if first := min(filter(None, (record.signal for record in records)), key=lambda e: e.time, default=None):
             lines.append(f"the launcher got {first.signal} at {clock(first.time)}")
-        if repeated := repeated_ranks(run):
+        lines += filter(None, [self.job.launcher.scheduler_reason])
+        if sizes := list(unequal_sizes(run).items())[:_MOST_NAMED]:
+            each = (f"{size} on node{'s' * bool(nodes[1:])} {ranges.show(nodes, 5)}" for size, nodes in sizes)
+            lines.append(f"the nodes disagree on -n, which must be the same on all: it is {', and '.join(each)}")
+        elif repeated := repeated_ranks(run):
             lines.append(f"several nodes ran {name_ranks(repeated)}: every node must get the same -n")
         if trimmed := sum(trimmed_of(run, run.last_attempt()).values()):
             lines.append(f"{trimmed:,} bytes were trimmed from the logs, to keep them within their limit")
@@ -144,9 +154,10 @@ class Summary:
         is_needless = (self.has_succeeded and self.job.complete) or not self.job.ranks
         return "" if is_needless else strip_controls_in_lines(self.diagnosis.report_on_ranks())
 
-    def text(self) -> str:
+    def text(self, earlier_runs: Sequence[str] = ()) -> str:
         attempts = [attempt.headline() for attempt in self.attempts] if len(self.attempts) > 1 else []
-        paragraphs = [self.verdict(), *self.facts(), *self.remarks()], attempts, [self.report()]
+        silences = describe_silences(self.run)
+        paragraphs = [self.verdict(), *self.facts(), *self.remarks()], attempts, [self.report()], silences, earlier_runs
         return "\n\n".join(filter(None, map("\n".join, paragraphs)))
 
     def _attempt(self, number: int) -> AttemptSummary:

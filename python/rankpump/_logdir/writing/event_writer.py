@@ -22,7 +22,7 @@ from rankpump._logdir.format.events import (
 )
 from rankpump._logdir.format.ranks import StoredRank
 from rankpump._logdir.sign_of_life import SIGN_OF_LIFE, SignOfLife
-from rankpump._model.events import LauncherFailed, Signalled
+from rankpump._model.events import LauncherFailed, SchedulerSaid, Signalled
 from rankpump._os import files
 from rankpump._sinks.queue import Consumer, SinkQueue
 from rankpump._util.clock import unix_time
@@ -122,5 +122,5 @@ class EventWriter(Consumer):
                 self._needed[type(event), subject] = line
             case WriteRefused() | LogEmptied():
                 self._needed[type(event), event.number] = line
-            case RunBegan() | AttemptEnded() | LauncherFailed() | Signalled(to="launcher"):
+            case RunBegan() | AttemptEnded() | LauncherFailed() | SchedulerSaid() | Signalled(to="launcher"):
                 self._needed[type(event), None] = line

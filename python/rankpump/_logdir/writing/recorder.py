@@ -53,18 +53,19 @@ class EventRecorder:
         self._exits: dict[tuple[int, int], object] = {}  # by attempt and rank: the facts last recorded
         self._gaps: dict[int, _Gap] = {}  # each log's last
         self._last_result: AttemptEnded | None = None
-        events.add(RunBegan(FORMAT, run, VERSION, host.name(), os.getpid(), liveness.identity(), nodes, start, limit))
+        header = RunBegan(FORMAT, run, VERSION, host.name(), os.getpid(), liveness.identity(), nodes, start, limit)
+        events.add(header._replace(slurm_job=os.environ.get("SLURM_JOB_ID")))
 
     def stream_opening(self, attempt: int) -> None:
         """Notes an attempt's start. It is timed from here, since output can be read before its rank is added."""
         if attempt not in self._began:
             self._began = {attempt: unix_time()}
 
-    def rank_added(self, rank: RankFacts, logs: list[LogEntry]) -> None:
+    def rank_added(self, rank: RankFacts, logs: list[LogEntry], planned_size: int | None) -> None:
         if rank.attempt != self._attempt:
             self._attempt, self._command, self._exits, self._long_errors = rank.attempt, rank.command, {}, {}
             command = self._excerpts.command(rank.command)
-            self._events.add(AttemptBegan(rank.attempt, command, time=self._began.get(rank.attempt, 0)))
+            self._events.add(AttemptBegan(rank.attempt, command, planned_size, time=self._began.get(rank.attempt, 0)))
         own = ... if rank.command == self._command else self._excerpts.command(rank.command)
         event = RankStarted(rank.attempt, rank.number, rank.local_rank, rank.label, rank.host, rank.pid, logs, own)
         self._events.add(event, is_urgent=True)

@@ -28,6 +28,7 @@ from rankpump._sinks.base import (
     SPILL_LIMIT,
     AddingRanks,
     FileWork,
+    FolderWanted,
     Outlet,
     Overflow,
     QueuedSink,
@@ -110,6 +111,7 @@ class LogDir(QueuedSink):
         loop.subscribe(RankForgotten, lambda event: self._on_forgotten(event.rank))
         loop.subscribe(AttemptReplaced, self._on_replaced)
         loop.subscribe(ResultTaken, self._on_result)
+        loop.subscribe(FolderWanted, lambda question: question.answers.append((self._root, self._run)))
         loop.subscribe(Drained, self._on_drained)
         work = FileWork(self._check_files, lambda: self._files.lost, self._store)
         return Outlet(self._choice, self._route, self._withdraw, False, work, files_per_stream=1)
@@ -248,7 +250,7 @@ class LogDir(QueuedSink):
         ]
         self._excerpts.leaves_streams_out |= len(logs) < len(rank.streams)
         self._excerpts.note_variables(rank.variables)
-        self._recorder.rank_added(rank.facts(), logs)
+        self._recorder.rank_added(rank.facts(), logs, self._pump.table.attempt.planned_size)
 
     def _on_ended(self, rank: RankState) -> None:
         self._recorder.rank_ended(rank.attempt, rank.evidence(), self._trimmed(rank.attempt))

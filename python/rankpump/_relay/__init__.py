@@ -1,0 +1,1 @@
+"""The rankpump on each node of a job with `slurm=True`. It decides nothing: the launcher does."""

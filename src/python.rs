@@ -240,6 +240,15 @@ impl Engine {
         (done, outcome.err().map(os_error))
     }
 
+    /// It keeps the GIL, which Python's own calls for this would give up some twenty times.
+    #[cfg(target_os = "linux")]
+    fn prepare_starts(&self) -> PyResult<(Vec<i32>, Vec<i32>)> {
+        use std::os::fd::IntoRawFd;
+
+        let spare = crate::sys::spawn::spare_descriptors().map_err(os_error)?;
+        Ok((crate::sys::spawn::inheritable_descriptors(), spare.into_iter().map(IntoRawFd::into_raw_fd).collect()))
+    }
+
     /// It keeps the GIL. Beside a busy thread, getting that back would take 5 ms for each rank.
     #[cfg(target_os = "linux")]
     fn reap(&self, pid: i32) -> PyResult<Option<i32>> {

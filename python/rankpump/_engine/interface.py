@@ -177,6 +177,9 @@ class Engine(TextHelpers, Protocol):
     def receipt(self, stream: int, limit: int, forget: bool) -> tuple[int, float, bytes]:
         """Bytes read, seconds since the last, and the last `limit` kept. `forget` frees a stream that has ended."""
 
+    def prepare_starts(self) -> tuple[list[int], list[int]]:
+        """Gives `to_close` and `spare` for `StartOptions`. The caller closes the spare ones after its last `start`."""
+
     def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
         """Starts processes on Linux, each in a session of its own, with pipes, and watches their exits.
 

@@ -1,5 +1,7 @@
 """Has the engine start local ranks, many to a call. With thousands, `Popen` would cost more than their output does."""
 
+import os
+
 from rankpump._engine.interface import ProcessSpec, StartOptions
 from rankpump._launch.commands import RankCommand, StartRequest
 from rankpump._launch.environment import Environment, own_variables
@@ -8,13 +10,11 @@ from rankpump._model.errors import cannot_start
 from rankpump._os import programs
 from rankpump._os.abilities import ENGINE_STARTS_RANKS
 from rankpump._os.descendants import adopt_session
-from rankpump._os.descriptors import inheritable_descriptors, null_descriptors
 from rankpump._os.files import close_all
 from rankpump._os.watchdog import WATCHDOG
 from rankpump._state.rank_state import RankState
 
 _AT_ONCE = 64
-_SPARE_DESCRIPTORS = 4
 
 
 class BatchStarter:
@@ -32,13 +32,17 @@ class BatchStarter:
         if not ENGINE_STARTS_RANKS or self._options.pty:
             return False
         options = self._options
-        env, to_close = self._environment.shared, inheritable_descriptors()
-        with null_descriptors(_SPARE_DESCRIPTORS) as spare:
-            common = StartOptions(env, options.cwd, options.merge_stderr, to_close, spare, WATCHDOG.descriptor())
+        to_close, spare = self._request.parts.engine.prepare_starts()
+        env, watchdog = self._environment.shared, WATCHDOG.descriptor()
+        try:
+            common = StartOptions(env, options.cwd, options.merge_stderr, to_close, spare, watchdog)
             for first in range(0, len(self._commands), _AT_ONCE):
                 commands = self._commands[first : first + _AT_ONCE]
                 if self._request.may_start_more() and not self._start_batch(common, commands):
                     return False
+        finally:
+            for descriptor in spare:
+                os.close(descriptor)
         return True
 
     def _start_batch(self, common: StartOptions, commands: list[RankCommand]) -> bool:

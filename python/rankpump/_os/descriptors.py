@@ -82,31 +82,6 @@ def make_named_pipe(path: str) -> tuple[int, int]:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK), os.open(path, os.O_WRONLY)
 
 
-def inheritable_descriptors() -> list[int]:
-    """The descriptors that our own parent left open. A rank's daemon that got one could keep a pipeline from ending."""
-    found = []
-    with contextlib.suppress(OSError):
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with contextlib.suppress(OSError):
-                if descriptor > 2 and os.get_inheritable(descriptor):
-                    found.append(descriptor)
-    return found
-
-
-@contextlib.contextmanager
-def null_descriptors(count: int) -> Iterator[list[int]]:
-    """Descriptors of the null device. They are above 2, even if our own stdin, stdout or stderr is closed."""
-    found: list[int] = []
-    try:
-        with open(os.devnull, "r+b", buffering=0) as null:
-            if sys.platform != "win32":
-                found.extend(fcntl.fcntl(null, fcntl.F_DUPFD_CLOEXEC, 3) for _ in range(count))
-        yield found
-    finally:
-        for descriptor in found:
-            os.close(descriptor)
-
-
 _IN_ACCESS = 1
 
 

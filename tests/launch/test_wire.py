@@ -49,3 +49,10 @@ def test_an_escape_may_be_cut_in_two_by_a_lines_end():
 def test_orders_keep_text_that_is_not_unicode():
     orders = [messages.Greet("gpu", {"NAME": "\udcff\n"}), messages.Start(), messages.Input(3, "\xff\0")]
     assert wire.decode_orders(wire.encode_orders(orders)) == orders
+
+
+def test_a_line_that_a_dying_relay_has_left_unended_does_not_harm_the_next_nodes():
+    frame = wire.Output(0, b"y\n" * 2000)
+    dying, healthy = (wire.as_lines(node, encoded(frame)) for node in range(2))
+    for cut in range(1, 1100):
+        assert list(wire.Decoder().push(dying[:cut] + healthy)) == [(1, frame)]

@@ -95,6 +95,61 @@ def test_settings_of_the_batch_script_and_a_nodes_banner_do_no_harm(monkeypatch)
     assert done.stderr == "rankpump: welcome\n" * 2
 
 
+def test_ranks_keep_the_scripts_number_of_cpus():
+    assert salloc("--cpus-per-task=1", *SLURM, "--prefix", "", "printenv", "SLURM_CPUS_PER_TASK").stdout == "1\n" * 2
+
+
+def test_rank_0_gets_the_commands_own_input():
+    assert salloc(*SLURM, "sh", input="exit 9\n").returncode == 9
+
+
+def test_a_step_that_slurm_refuses_once_is_tried_again():
+    Path("busy").write_text(
+        '#!/bin/sh\n[ -e refused ] && exec srun "$@"\ntouch refused; echo "srun: error: busy" >&2\n'
+    )
+    done = salloc(*SLURM, "--srun", "sh busy", "echo", "hello")
+    assert "srun: error: busy" in done.stderr
+    assert done.stdout.count("hello") == 2
+
+
+def test_quit_from_scancel_shows_the_stacks_and_kills_nobody():
+    with BatchJob([*SLURM, *py("touch(f'up{RANK}'); await_file('go'); out('alive\\n')")]) as job:
+        await_files("up0", "up1")
+        slurm("scancel", "--signal=QUIT", job.id)
+        eventually(lambda: "ranks 0-1 still running" in job.output(), job.output)
+        Path("go").touch()
+        assert job.finish().count("alive") == 2
+
+
+def test_a_job_that_slurm_suspends_under_salloc_is_neither_lost_nor_hung():
+    program = py(
+        "touch(f'up{RANK}', os.environ['SLURM_JOB_ID'])\nwhile not os.path.exists('go'): out('.'); time.sleep(0.1)"
+    )
+    # On this clock, nodes are given up after 20 s.
+    job = Background(lambda: salloc(*fast_rankpump(3), "run", "--slurm", "--hang-timeout", 19, *program))
+    await_long(lambda: os.path.exists("up0") and os.path.exists("up1"))
+    slurm("scontrol", "suspend", str(read_pid("up0")))
+    job.join(25)
+    slurm("scontrol", "resume", str(read_pid("up0")))
+    Path("go").touch()
+    assert job.result().returncode == 0
+
+
+def test_a_relay_that_dies_in_a_flood_does_no_harm_to_the_other_nodes_output():
+    flood = "echo $PPID >new$RANK; mv new$RANK relay$RANK; exec yes $RANK"
+    with BatchJob(
+        [*SLURM, "--contains", "nothing", "--log-dir", "logs", "--log-limit", "1M", "sh", "-c", flood]
+    ) as job:
+        await_files("relay0", "relay1", "logs/rank-1.stdout.log")
+        eventually(lambda: os.path.getsize("logs/rank-1.stdout.log"))
+        os.kill(read_pid("relay1"), signal.SIGKILL)
+        job.finish()
+    result = rankpump.open_logs("logs").result()
+    assert result[0].stdout.reason == "eof"
+    assert result[0].returncode == -signal.SIGTERM
+    assert result.culprit.rank == 1
+
+
 @pytest.mark.parametrize(
     ("version", "words"), [(None, "has no rankpump, neither in"), ("0.0.7", "has rankpump 0.0.7, but the launcher")]
 )
@@ -134,7 +189,7 @@ def test_a_program_that_one_node_lacks_starts_nowhere():
     [
         (["srun"], [], "leave srun out"),
         ([], ["--nnodes", 3], "has only 2"),
-        ([], ["--srun", "srun --label"], "garbled"),
+        ([], ["--srun", "srun --label"], "cannot have --label"),
     ],
 )
 def test_what_cannot_work_is_refused(before, flags, words):
@@ -202,15 +257,14 @@ def to_the_tasks(job, name):
 @pytest.mark.parametrize("name", ["USR1", "TERM"])
 @pytest.mark.parametrize(
     "ways",
-    [[to_all_processes], [to_the_launcher], [to_the_tasks], [to_the_launcher, to_all_processes]],
+    [[to_all_processes], [to_the_launcher], [to_the_tasks], [to_all_processes, to_the_launcher]],
     ids=lambda ways: " and ".join(way.__name__ for way in ways),
 )
 def test_each_rank_gets_a_signal_once(ways, name):
     with BatchJob([*SLURM, *COUNTING]) as job:
         await_files("relay0", "relay1")
-        senders = [Background(lambda way=way: way(job, name)) for way in ways]
-        for sender in senders:
-            sender.result()
+        for send in ways:
+            send(job, name)
         eventually(lambda: job.output().count("] got") >= 2)
         with pytest.raises(TimeoutError):  # a second one would come within this time
             await_briefly(lambda: job.output().count("] got") > 2, seconds=2)
@@ -263,7 +317,7 @@ def test_a_killed_relay_is_named_by_its_host_and_its_ranks_are_gone_before_the_r
         output = job.finish()
     host = job.hosts[1]
     assert (
-        f"rank 1 on {host} failed first: exit code 255 (its own code is not known, since the rankpump on {host}"
+        f"rank 1 on {host} failed first: exit code 255 (a stand-in for the real one, since the rankpump on {host}"
         in output
     )
     assert rankpump.open_logs("logs").result().outcome == "succeeded"
@@ -281,7 +335,11 @@ def test_no_rank_is_left_when_srun_or_the_launcher_is_killed(victim):
         await_files("ended")
         eventually(lambda: not any(map(is_alive, [*pids, read_pid("relay0"), read_pid("relay1")])))
     report = command("report", "logs")
-    assert ("since srun has ended" if victim == "srun" else "died before it could record an end") in report.stdout
+    assert (
+        "the launcher lost ranks 0-1 on several hosts at once"
+        if victim == "srun"
+        else "died before it could record an end"
+    ) in report.stdout
     assert report.returncode == 1
 
 

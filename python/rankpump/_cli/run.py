@@ -57,14 +57,17 @@ class RunCommand:
             console, sinks = output.sinks_for(options)
         given = {name: value for name, value in vars(options).items() if value is not None}
         given.update(args=ranks_to_run.command(options), env=dict(options.env), sinks=sinks)
+        inherits = options.stdin is None and InheritedInput.is_there()
+        given |= {"stdin": 0} if inherits and options.slurm else {}
         self._supervisor = Supervisor(DEFAULT_OPTIONS | given, is_command=True)
         self._parts, self._loop = self._supervisor.parts, self._supervisor.parts.loop
         self._controls = Controls(self._parts, console)
         self._start_error: Exception | None = None  # why the ranks did not start or get ready
         self._interrupted_at: float | None = None
         self._is_taking_stacks = False
-        if options.stdin is None and InheritedInput.is_there():
-            self._supervisor.attempts.inherited_input = InheritedInput(self._loop.warn, bool(options.max_restarts))
+        if inherits:
+            inherited = InheritedInput(self._loop.warn, bool(options.max_restarts), is_forwarded=options.slurm)
+            self._supervisor.attempts.inherited_input = inherited
         self._parts.processes.leave_size_to_caller()
         self._controls.on_reader_left(lambda: self._halt(output.READER_LEFT - 128, ...))  # as if by SIGPIPE
         self._loop.subscribe(NodeSignalled, self._on_node_signalled)

@@ -31,7 +31,7 @@ def stacks(options: argparse.Namespace) -> int:
         more = f" and {len(hosts) - _MOST_NAMED} more" if hosts[_MOST_NAMED:] else ""
         output.say(
             f"the launcher on {', '.join(hosts[:_MOST_NAMED])}{more} has not answered within {options.timeout:g} s. "
-            "It may be suspended, or starting its ranks. Only a job answers: not a Pump, torchrun or version 0.2.0"
+            "It may be suspended, or starting its ranks. A Pump, torchrun and rankpump 0.2.0 never answer"
         )
     text = "\n".join(show_grouped(taken, _MOST_GROUPS)) or "no rank is running" * (not silent)
     status = output.print_all(f"{strip_controls_in_lines(text)}\n") if text else 0

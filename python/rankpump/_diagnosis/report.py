@@ -66,6 +66,8 @@ def describe_silence(silence: Silence) -> str:
 def _why_stopped(verdict: Verdict, job: JobEvidence) -> list[str]:
     if told := verdict.ended_from_outside:
         who, signals = name_ranks(rank.rank for rank in told), " or ".join(sorted({rank.signal for rank in told}))
+        if told[0].remark:
+            return [f"the launcher lost {who} on several hosts at once: {told[0].describe_exit()}{told[0].remark}"]
         return [f"the job was ended from outside: {who} died of {signals}, which rankpump had not sent"]
     if job.silence and job.has_hung:
         return [f"the job hung: {describe_silence(job.silence)}"]

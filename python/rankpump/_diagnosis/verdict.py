@@ -14,6 +14,9 @@ def judge(ranks: list[Evidence], has_hung: bool, has_other_nodes: bool) -> Verdi
     told_to_end = _told_to_end(failed)
     if told_to_end and all(_is_effect_of_an_exit(rank) for rank in failed[: failed.index(told_to_end[0])]):
         return Verdict(victims, ended_from_outside=told_to_end)
+    out_of_reach = [rank for rank in failed if rank.remark]
+    if len({rank.host for rank in out_of_reach}) > 1 and out_of_reach[0] is failed[0]:  # then it is no host's fault
+        return Verdict(victims, ended_from_outside=out_of_reach)
     # A scheduler ends the other ranks when one fails, as we would have.
     failed = [rank for rank in failed if not (told_to_end and rank.was_told_to_end)]
     with_error = [rank for rank in ranks if rank.ending.error and not rank.has_failed]

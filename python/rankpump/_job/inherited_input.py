@@ -1,4 +1,7 @@
-"""The command's stdin, if that is a pipe or a file and `--stdin` is not given. A local rank 0 inherits it."""
+"""The command's stdin, if that is a pipe or a file and `--stdin` is not given. A local rank 0 inherits it.
+
+Under `--slurm` it is forwarded to rank 0, as srun would do.
+"""
 
 import os
 import stat
@@ -10,8 +13,8 @@ from rankpump._os.descriptors import ReadWatch, unread_bytes
 class InheritedInput:
     """Keeps track of that input. It reads none itself, so a shell's `while read` loop around the command works."""
 
-    def __init__(self, warn: Callable[[str], None], may_restart: bool) -> None:
-        self._warn = warn
+    def __init__(self, warn: Callable[[str], None], may_restart: bool, is_forwarded: bool) -> None:
+        self._warn, self._is_forwarded = warn, is_forwarded
         self._start = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(os.fstat(0).st_mode) else None
         self._reads = ReadWatch(0) if may_restart and self._start is None else None
         self._is_for_other_host = False
@@ -23,6 +26,8 @@ class InheritedInput:
 
     def prepare(self, attempt: int, is_rank_0_elsewhere: bool) -> bool:
         """Makes the input ready for an attempt, and says whether rank 0 inherits it."""
+        if self._is_forwarded:
+            return False
         if is_rank_0_elsewhere:
             self._is_for_other_host |= not attempt
             self.tell_if_undelivered()

@@ -24,7 +24,7 @@ Finding = Literal["one is active", "one is unseen", "all are silent", "all are s
 _LONGEST_PERIOD = 10.0
 _SIZE_CHECK = 2.0
 _STACK_TIME = 12.0  # for another node to take its stacks
-_AGREEMENT_CHECK = 0.5
+_AGREEMENT_CHECK, _CHECK_PER_NODE = 0.5, 0.005  # each check reads a file of every node
 
 
 class OtherNodes:
@@ -32,7 +32,7 @@ class OtherNodes:
         """`limit` is the `hang_timeout`."""
         self._loop, self._attempt, self._mailbox, self._node, self._limit = loop, attempt, mailbox, node, limit or 0
         self._period = min(limit / 4, _LONGEST_PERIOD) if limit else None
-        self.last_looked_at = 0  # the node that decided the last finding; it is the first to be looked at next time
+        self.deciding_node = 0  # the node that decided the last finding; it is the first to be looked at next time
         self._stage: Stage = "running"
         self._written: Stage | None = None
 
@@ -70,28 +70,28 @@ class OtherNodes:
         while (finding := (yield from self.look())) == "all are silent" and not deadline.has_passed():
             if has_resumed():
                 break
-            yield from pause(_AGREEMENT_CHECK)
+            yield from pause(_AGREEMENT_CHECK + self._node.total * _CHECK_PER_NODE)
         if finding in ("one is active", "one is unseen") or (finding == "all are silent" and has_resumed()):
             self._stage = "running"
         return self._stage == "stopping"
 
-    def part(self, stop_timeout: float) -> Steps[None]:
+    def finish_together(self, stop_timeout: float) -> Steps[None]:
         """Says that this node is done, and waits for the others to be."""
         self._stage, deadline = "done", Deadline(stop_timeout + _STACK_TIME)
         yield Until(lambda: self._written == "done", deadline)
         while (yield from self.look()) == "all are stopping" and not deadline.has_passed():
-            yield from pause(_AGREEMENT_CHECK)
+            yield from pause(_AGREEMENT_CHECK + self._node.total * _CHECK_PER_NODE)
 
     def _look(self) -> Finding:
         now, stages = self._mailbox.status_of(self._node.number)[1], set[Stage]()
-        for number in dict.fromkeys([self.last_looked_at, *range(self._node.total)]):
+        for number in dict.fromkeys([self.deciding_node, *range(self._node.total)]):
             if number == self._node.number:
                 continue
             status, written = self._mailbox.status_of(number)
             if not status or (
                 status.stage == "running" and (written < now - SILENT_AFTER or status.idle < self._limit)
             ):
-                self.last_looked_at = number
+                self.deciding_node = number
                 return "one is active" if status and written >= now - SILENT_AFTER else "one is unseen"
             stages.add(status.stage)
         return (

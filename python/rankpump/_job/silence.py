@@ -30,11 +30,11 @@ class SilenceWatch:
     ) -> None:
         """`others` is None if this launcher has all the job's ranks, or no way to learn of the rest."""
         self._loop, self._sinks, self._attempt, self._life, self._others = loop, sinks, attempt, life, others
-        self._doubted_at: int | None = None  # the count of signs of life at the last warning of unseen nodes
+        self._warned_of_unseen_at: int | None = None  # the count of signs of life at the last warning of unseen nodes
 
     def await_hang(self, limit: float, on_hang: Callable[[Silence, Taken], None]) -> Steps[None]:
         """Calls `on_hang` with the ranks' stacks, once no rank has shown a sign of life for `limit` seconds."""
-        clock, quiet_since, attempt = _Clock(self._sinks, limit), time.monotonic(), self._attempt
+        clock, quiet_since, attempt = _Clock(self._sinks, self._attempt, limit), time.monotonic(), self._attempt
         silence = Silence(limit, is_hang=True, progress=self._life.pattern)
         if self._others:
             self._loop.run_in_background(
@@ -59,9 +59,9 @@ class SilenceWatch:
         if not self._attempt.has_other_nodes:
             return True
         finding = (yield from self._others.look()) if self._others else "one is unseen"
-        if finding == "one is unseen" and self._doubted_at != counter:
-            self._doubted_at = counter
-            unseen = f"node {self._others.last_looked_at} in the log folder" if self._others else "the other nodes"
+        if finding == "one is unseen" and self._warned_of_unseen_at != counter:
+            self._warned_of_unseen_at = counter
+            unseen = f"node {self._others.deciding_node} in the log folder" if self._others else "the other nodes"
             self._loop.warn(f"on this node {describe_silence(silence)}, but it cannot see {unseen}, so the job goes on")
         return finding not in ("one is active", "one is unseen")
 
@@ -79,7 +79,7 @@ class SilenceWatch:
         return taken if self._running() else None
 
     def warn_of_silence(self, limit: float) -> Steps[None]:
-        clock, warn = _Clock(self._sinks, limit), self._loop.warn
+        clock, warn = _Clock(self._sinks, self._attempt, limit), self._loop.warn
         warned_at: dict[RankState, int] = {}  # the signs of life at each warning, so that one silence gets one warning
         all_warned_at, has_doubted = 0, False
         silent_for = f"{'without progress' if self._life.pattern else 'silent'} for {limit:g} s"
@@ -119,15 +119,15 @@ class SilenceWatch:
 class _Clock:
     """Measures silence, without the times when ranks cannot print: a sink pauses them, or they are suspended."""
 
-    def __init__(self, sinks: SinkSet, limit: float) -> None:
-        self._sinks, self._excused_until = sinks, 0.0
+    def __init__(self, sinks: SinkSet, attempt: Attempt, limit: float) -> None:
+        self._sinks, self._attempt, self._excused_until = sinks, attempt, 0.0
         self._check_every = min(max(limit / 4, _SHORTEST_CHECK), _LONGEST_CHECK)
 
     def pause(self, seconds: float) -> Steps[None]:
         end = time.monotonic() + max(seconds, _SHORTEST_CHECK)
         while (began := time.monotonic()) < end:
             yield from pause(step := min(self._check_every, end - began))
-            was_suspended = time.monotonic() > began + step + _LATE_IF_SUSPENDED
+            was_suspended = self._attempt.is_suspended or time.monotonic() > began + step + _LATE_IF_SUSPENDED
             if was_suspended or any(queue.is_blocked() for queue in self._sinks.queues):
                 self._excused_until = time.monotonic()
 

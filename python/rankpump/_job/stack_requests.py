@@ -15,6 +15,8 @@ def answer_requests(loop: PumpLoop, attempt: Attempt, mailbox: Mailbox, node: in
     yield Until(lambda: not attempt.running_processes, Deadline(_POLL))
     if attempt.running_processes and not loop.is_closing:
         yield from loop.on_helper("mail", mailbox.expect_requests)
+        if attempt.number and (earlier := (yield from loop.on_helper("mail", lambda: mailbox.stacks_of(node)))):
+            answered = earlier.request
     while attempt.running_processes and not loop.is_closing:
         if (request := (yield from loop.on_helper("mail", mailbox.latest_request))) not in ("", answered):
             from rankpump._job import stack_taking  # deferred: it needs the diagnosis

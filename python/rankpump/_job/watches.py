@@ -58,7 +58,7 @@ class Watches:
                 yield from stop(ranks)
                 yield Until(self._parts.waiters.have_ended(attempt))
                 yield from self._sinks.store(attempt)
-                yield from others.part(self._parts.stopper.timeout())
+                yield from others.finish_together(self._parts.stopper.timeout())
 
         watch = SilenceWatch(loop, self._sinks, attempt, self._life, others)
         if options.warn_silent:

@@ -143,7 +143,7 @@ class Evidence(NamedTuple):
     exited_at: float | None = None  # in Unix seconds
     signal: str = ""  # the name that its launcher's system has for the signal behind its code
     killer: Killer | None = None
-    remark: str = ""  # what the report adds to the exit code
+    remark: str = ""  # what the report adds to the exit code, if the link to its host was lost
     stack: Stack = Stack()
     has_died: bool = False  # it was stopped because it had raised an uncaught exception, and then did not exit
 

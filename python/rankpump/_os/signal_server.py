@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rankpump._os import threads
 from rankpump._os.signals import ENDING, act_by_default, is_in_foreground
@@ -19,8 +19,13 @@ _Arrival = tuple[int, bool]
 """A signal, and whether another program is known to have sent it."""
 
 
-def serve_signals(work: Callable[[], int], handlers: Mapping[int, Callable[[int], object]]) -> int:
-    """Runs `work` and gives its exit status. After a typed Ctrl-C it dies of SIGINT, which ends a shell's loop."""
+def serve_signals(
+    work: Callable[[], int], handlers: Mapping[int, Callable[[int], object]], even_if_ignored: Sequence[int] = ()
+) -> int:
+    """Runs `work` and gives its exit status. After a typed Ctrl-C it dies of SIGINT, which ends a shell's loop.
+
+    A signal that is ignored stays so. Those in `even_if_ignored` still get their handlers called, on Linux.
+    """
     read_end, write_end = os.pipe()
     if sys.platform != "win32":
         os.set_blocking(write_end, False)
@@ -33,7 +38,7 @@ def serve_signals(work: Callable[[], int], handlers: Mapping[int, Callable[[int]
     outcome.on_done(lambda: os.write(write_end, bytes([_DONE])))
     worker, was_typed, afterwards = threads.start("main", lambda: outcome.set_from(work)), False, signal.SIG_DFL
     try:
-        for number, is_from_program in _arrivals(read_end, taken):
+        for number, is_from_program in _arrivals(read_end, [*taken, *even_if_ignored]):
             was_typed |= number == signal.SIGINT and not is_from_program and is_in_foreground()
             handlers[number](number)
         worker.join()

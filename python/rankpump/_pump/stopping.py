@@ -81,6 +81,7 @@ class Stopper:
 
     def __init__(self, loop: PumpLoop, table: RankTable, grace: Grace) -> None:
         self.users_timeout: Timeout = ...  # a job's `stop_timeout`
+        self.tells_of_slow_stops = True
         self.hears_signals = False  # the launcher has handlers, so it does not simply die of SIGTERM
         self._loop, self._table, self.grace = loop, table, grace
         self._stops: dict[RankState, _Stop] = {}
@@ -195,7 +196,7 @@ class Stopper:
         def tell() -> None:
             waited_for = {rank.number: self._kill_at(stop) for rank, stop in self._stops.items() if not stop.is_due}
             (deadline := Deadline(None)).at = min(waited_for.values(), default=0)
-            if deadline.at >= CLOCK.now() + 1:
+            if self.tells_of_slow_stops and deadline.at >= CLOCK.now() + 1:
                 advice = "; another Ctrl-C kills at once" * (
                     self._table.attempt.launcher.signal_number == signal.SIGINT
                 )

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -27,8 +28,11 @@ _PARTING_TIME = 2.0
 
 
 def main() -> int:
+    for number in signals.FORWARDED:
+        signal.signal(number, lambda *_: None)  # srun's shell has them ignored, which the ranks must not inherit
     relay = Relay(int(os.environ.get("SLURM_PROCID", "0")))
-    return serve_signals(relay.serve, dict.fromkeys([*signals.ENDING, *signals.FORWARDED, *signals.QUIT], relay.hear))
+    handlers = dict.fromkeys([*signals.ENDING, *signals.FORWARDED, *signals.QUIT], relay.hear)
+    return serve_signals(relay.serve, handlers, even_if_ignored=signals.QUIT)
 
 
 class Relay:
@@ -39,8 +43,9 @@ class Relay:
         self._signalling = parts.loop.call(lambda: NodeSignalling(parts, self._uplink))
         self._window, self._memory_kills = 0, cgroup.count_memory_kills()
         self._may_start, self._is_ending = threading.Event(), False
-        self._is_awaited = False  # the launcher has added our ranks, so it can take reports about them
-        parts.stopper.hears_signals, parts.closer.tells_of_losses = True, False
+        self._are_ranks_known = False  # the launcher has added our ranks, so it can take reports about them
+        parts.stopper.hears_signals = True
+        parts.stopper.tells_of_slow_stops = parts.closer.tells_of_losses = False  # the launcher does
         parts.loop.show_warning = lambda text: self._uplink.report(messages.Warned(text))
         parts.loop.subscribe(RankExited, lambda event: parts.loop.run_in_background(self._report_exit(event.rank)))
         parts.loop.subscribe(RankEnded, lambda event: parts.loop.run_in_background(self._report_end(event.rank)))
@@ -80,8 +85,8 @@ class Relay:
                 self._may_start.set()
             case messages.Credit() if (taken := order.taken.get(str(self._node))) is not None:
                 self._uplink.allow(taken + self._window)
-                if not self._is_awaited:
-                    self._is_awaited = True
+                if not self._are_ranks_known:
+                    self._are_ranks_known = True
                     parts.loop.wake()
             case messages.Signal():
                 parts.loop.post(lambda: self._signalling.order(order))
@@ -107,7 +112,8 @@ class Relay:
             parts.stopper.grace.set_seconds(job.grace)
             launcher = starting.RelayLauncher(job, self._node)
             placements = launcher.placements(None)
-            parts.table.attempt.planned_size = 1 << 20  # the launcher keeps the text of errors, so we need not
+            os.environ.update(job.variables)
+            parts.table.attempt.planned_size = len(placements)
             parts.watchdog.begin()
             launcher.start(
                 placements, StartRequest(parts, job.attempt, True, False, lambda: self._is_ending, may_start_more)
@@ -131,12 +137,12 @@ class Relay:
         if name in REQUESTS_TO_END and not rank.stopped:
             yield from pause(SLURMS_LAG)  # if Slurm has sent it, the launcher must hear of that first
         has_run_out = name == "SIGKILL" and (cgroup.count_memory_kills() or 0) > (self._memory_kills or 0)
-        yield Until(lambda: self._is_awaited)
+        yield Until(lambda: self._are_ranks_known)
         killer: Killer | None = "memory" if has_run_out and not rank.stopped else None
         self._uplink.report(messages.Exited(rank.number, rank.returncode or 0, killer))
 
     def _report_end(self, rank: RankState) -> Steps[None]:
-        yield Until(lambda: self._is_awaited)
+        yield Until(lambda: self._are_ranks_known)
         yield Until(self._sink.has_sent_all_so_far())
         reasons = {name: stream.reason or "closed" for name, stream in rank.streams.items()}
         self._uplink.report(messages.Ended(rank.number, reasons))

@@ -10,7 +10,7 @@ from rankpump._os import descendants, signals
 from rankpump._pump.parts import PumpParts
 from rankpump._pump.signalling import scan_sessions
 from rankpump._relay.uplink import Uplink
-from rankpump._relay.witness import SAME_SIGNAL, Witness
+from rankpump._relay.witness import SAME_SIGNAL_WINDOW, Witness
 from rankpump._state.rank_state import RankState
 from rankpump._util.waiting import Deadline, Steps, Until, pause
 
@@ -45,21 +45,21 @@ class NodeSignalling:
 
     def _carry_out_orders(self) -> Steps[None]:
         while (yield Until(lambda: self._orders)):
-            (target, number, numbers), slurms_turn = self._orders.popleft()
+            (action, number, numbers), wait_for_slurm = self._orders.popleft()
             ranks = list(filter(None, map(self._parts.table.attempt.ranks.get, numbers)))
             if not ranks:
                 continue
-            if target == "stop after TERM" or (target == "program" and number in signals.FORWARDED):
-                yield Until(lambda: _is_recent(self._heard_at, number), slurms_turn)  # noqa: B023
-            if target in ("stop", "stop after TERM"):
+            if action == "stop unless Slurm does" or (action == "signal program" and number in signals.FORWARDED):
+                yield Until(lambda: _is_recent(self._heard_at, number), wait_for_slurm)  # noqa: B023
+            if action in ("stop", "stop unless Slurm does"):
                 yield from self._stop(ranks)
-            elif target == "kill":
+            elif action == "kill":
                 self._parts.stopper.begin(ranks, 0)
-            elif target == "session":
+            elif action == "signal session":
                 yield from scan_sessions(self._loop, controls := [rank.control for rank in ranks if rank.control])
                 for control in controls:
                     control.signal_group(number)
-            elif not (number in signals.FORWARDED and _is_recent(self._heard_at, number)):  # `hear` sees to those
+            elif not (number in signals.FORWARDED and _is_recent(self._heard_at, number)):  # else `hear` sends it
                 self._ordered_at[number] = time.monotonic()
                 yield from self._parts.signaller.send_signal_to(ranks, number)
 
@@ -82,4 +82,4 @@ class NodeSignalling:
 
 
 def _is_recent(times: dict[int, float], number: int) -> bool:
-    return time.monotonic() < times.get(number, -math.inf) + SAME_SIGNAL
+    return time.monotonic() < times.get(number, -math.inf) + SAME_SIGNAL_WINDOW

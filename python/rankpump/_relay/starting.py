@@ -1,5 +1,6 @@
 """Starts a node's ranks as the launcher has described them."""
 
+import errno
 import os
 import sys
 import time
@@ -10,6 +11,7 @@ from rankpump._launch.allocation.messages import Greet, Hello, Invocation, Prepa
 from rankpump._launch.commands import Placement
 from rankpump._launch.local import Launcher, free_port
 from rankpump._launch.options import JobOptions
+from rankpump._model.errors import StartError
 from rankpump._model.node import Node
 from rankpump._os import host, liveness, processors
 from rankpump._pump.stopping import TIMEOUT_AFTER_SIGNAL
@@ -24,7 +26,7 @@ def own_name() -> str:
 
 
 def answer_greeting(greeting: Greet, node: int) -> Hello:
-    count = processors.count_ranks(greeting.devices, os.environ | greeting.env) if greeting.devices else 0
+    count = processors.count_ranks(greeting.what_to_count, os.environ | greeting.env) if greeting.what_to_count else 0
     if node:
         return Hello(own_name(), count, "", 0)
     from rankpump._launch.slurm import address_of  # deferred: it is slow to import, and only node 0 needs it
@@ -36,7 +38,9 @@ def await_leftovers(job: Prepare, is_cancelled: Callable[[], bool]) -> None:
     """Waits for the ranks of a relay that was lost on this node. Its watchdog is stopping them."""
     limit = TIMEOUT_AFTER_SIGNAL if job.stop_timeout is None else job.stop_timeout
     groups, deadline = job.leftovers.get(own_name(), []), Deadline(limit + _LEFTOVER_MARGIN)
-    while any(liveness.exists(-group) for group in groups) and not (deadline.has_passed() or is_cancelled()):
+    while (left := [group for group in groups if liveness.exists(-group)]) and not is_cancelled():
+        if deadline.has_passed():
+            raise StartError(errno.EBUSY, f"process group {left[0]} of the last attempt cannot be killed")
         time.sleep(_LEFTOVER_CHECK)
 
 

@@ -6,7 +6,7 @@ That depends on how the cluster tracks processes. The witness is a process like 
 import subprocess
 import time
 
-SAME_SIGNAL = 2.0
+SAME_SIGNAL_WINDOW = 2.0
 """Signals of one kind from Slurm and from the launcher count as one, if they come within so many seconds."""
 
 
@@ -20,7 +20,7 @@ class Witness:
             self._died_at[-code] = time.monotonic()
             self.close()
             self._process = self._start()
-        return number in self._died_at and time.monotonic() < self._died_at[number] + SAME_SIGNAL
+        return number in self._died_at and time.monotonic() < self._died_at[number] + SAME_SIGNAL_WINDOW
 
     def close(self) -> None:
         self._process.communicate()

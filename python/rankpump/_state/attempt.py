@@ -35,6 +35,7 @@ class Attempt:
         self.launcher = LauncherFacts()
         self.is_settled = False  # its last result has been stored, so a signal that comes now has stopped nothing
         self.timed_out = False
+        self.is_suspended = False  # by Slurm, while the launcher runs on
         self.has_dead_rank = False  # one has raised an uncaught exception and not exited
         self.silence: Silence | None = None
         self.earlier_causes: tuple[Cause, ...] = ()

@@ -26,6 +26,8 @@ from rankpump._util.waiting import Deadline
 
 _ANSWER_TIMEOUT = 600.0  # for each round of a start; a container's image may have to be fetched first
 _NOTICE_EVERY = 30.0
+_RETRY_DELAYS = (2.0, 10.0)
+_STARTING_TIME = 3.0  # a stop waits so long to hear which ranks have started, since only those can be told to end
 _CANCEL_CHECK = 0.05
 _MOST_NAMED = 3
 
@@ -48,18 +50,32 @@ class AllocationLauncher(Launcher):
             raise OptionError(f"`nnodes` is {options.nnodes}, but the allocation has only {len(self._allocated)}")
         self._step: Step | None = None
         self._leftovers: dict[str, list[int]] = {}
-        self._has_forks_in_mind = False
+        self._hears_of_forks = False
 
     def connect(self, n: int | str | None, parts: PumpParts, is_cancelled: Callable[[], bool]) -> bool:
-        if not self._has_forks_in_mind:
-            self._has_forks_in_mind = True
+        if not self._hears_of_forks:
+            self._hears_of_forks = True
             parts.loop.subscribe(Forked, lambda _: self._step.leave_to_parent() if self._step else None)
+        greeting = Greet(n if isinstance(n, str) else "", {} if callable(self.options.env) else self.options.env)
+        for delay in _RETRY_DELAYS:
+            try:
+                return self._greet(greeting, parts, is_cancelled)
+            except HostUnreachableError as error:  # a busy controller may refuse a step
+                if error.errno == errno.ETIMEDOUT or (self._step and self._step.complaints) or self.why_no_restart():
+                    raise
+                parts.loop.warn(f"{error.strerror}; trying again in {delay:g} s")
+            self.end_attempt(parts.loop.warn, is_cancelled)
+            parts.loop.wait_until(is_cancelled, Deadline(delay))
+        return self._greet(greeting, parts, is_cancelled)
+
+    def _greet(self, greeting: Greet, parts: PumpParts, is_cancelled: Callable[[], bool]) -> bool:
+        if is_cancelled():
+            return False
         self._step = Step(parts, self._command, self._allocated[: self.options.nnodes], self._job)
-        env = {} if callable(self.options.env) else self.options.env
-        return self._ask(Greet(n if isinstance(n, str) else "", env), parts, is_cancelled)
+        return self._ask(greeting, parts, is_cancelled)
 
     def placements(self, n: int | None) -> list[Placement]:
-        sizes = [(node, (node.hello and node.hello.devices) or n or 1) for node in self._nodes()]
+        sizes = [(node, (node.hello and node.hello.rank_count) or n or 1) for node in self._nodes()]
         local = [(local_rank, size, node.host, node.number) for node, size in sizes for local_rank in range(size)]
         return [Placement(rank, *place) for rank, place in enumerate(local)]
 
@@ -78,7 +94,8 @@ class AllocationLauncher(Launcher):
             return
         inputs: dict[int, int] = {}
         try:
-            self._ask(Start(), request.parts, is_cancelled=bool)  # whatever has started must be added, to be stopped
+            deadline = Deadline(_STARTING_TIME)
+            self._ask(Start(), request.parts, lambda: request.is_cancelled() and deadline.has_passed())
         finally:
             try:
                 for node, own in zip(step.nodes, by_node, strict=True):
@@ -98,12 +115,11 @@ class AllocationLauncher(Launcher):
     def why_no_restart(self) -> str | None:
         if not any(node.why_lost for node in self._nodes()):
             return None
-        count = srun.running_nodes(self._job)
-        if count is None or count >= len(self._allocated):
-            return None
-        return f"Slurm job {self._job} " + (
-            f"has only {count} of its {len(self._allocated)} nodes" if count else "has ended"
-        )
+        state, count = srun.state_of(self._job) or ("RUNNING", len(self._allocated))
+        if state not in ("RUNNING", "SUSPENDED"):
+            return f"Slurm job {self._job} has ended"
+        has_all = count >= len(self._allocated)
+        return None if has_all else f"Slurm job {self._job} has only {count} of its {len(self._allocated)} nodes"
 
     def end_attempt(self, warn: Callable[[str], None], is_cancelled: Callable[[], bool] | None) -> None:
         for node in self._nodes():
@@ -133,6 +149,7 @@ class AllocationLauncher(Launcher):
             port=first.port,
             window=self._step.window,
             leftovers=self._leftovers,
+            variables=srun.variables_for_ranks(),
             cwd=folder_as_typed(options.cwd),
             stdin=options.stdin,
             pty=options.pty,

@@ -17,7 +17,7 @@ from rankpump._model.evidence import EndOfReading, Killer
 
 
 class Greet(NamedTuple):
-    devices: str  # "gpu", "cpu" or "auto" if the nodes are to count those, else empty
+    what_to_count: str  # "gpu", "cpu" or "auto" if the nodes are to count those, else empty
     env: dict[str, str]
 
 
@@ -36,6 +36,7 @@ class Prepare(NamedTuple):
     port: int
     window: int  # how many bytes of output a relay may send ahead of the launcher's sinks
     leftovers: dict[str, list[int]]  # by host: the sessions of earlier ranks that may not have ended yet
+    variables: dict[str, str]  # of the launcher's, which srun has not passed on
     # The rest are options of the job.
     cwd: str
     stdin: str | int
@@ -56,12 +57,12 @@ class Credit(NamedTuple):
     taken: dict[str, int]  # by node: how many of its bytes of output the launcher has taken in all
 
 
-Target = Literal["process", "program", "session", "stop", "stop after TERM", "kill"]
-"""Who gets a signal, or how ranks are to end. After a TERM to the launcher, Slurm may be sending the ranks one too."""
+Action = Literal["signal process", "signal program", "signal session", "stop", "stop unless Slurm does", "kill"]
+"""After a TERM to the launcher, Slurm may be about to send the ranks one too. So that stop first waits for it."""
 
 
 class Signal(NamedTuple):
-    target: Target
+    action: Action
     number: int
     ranks: list[int]
 
@@ -83,7 +84,7 @@ Order = Greet | Prepare | Start | Credit | Signal | Input | Script
 
 class Hello(NamedTuple):
     host: str
-    devices: int  # how many it has of what `Greet` has asked for
+    rank_count: int  # 0 unless `Greet` has asked it to count
     address: str  # node 0 alone gives these two
     port: int
 
@@ -102,6 +103,8 @@ class Refused(NamedTuple):
 
 
 class Exited(NamedTuple):
+    """A rank's first process has exited."""
+
     rank: int
     code: int
     killer: Killer | None
@@ -121,6 +124,8 @@ class Ended(NamedTuple):
 
 
 class GotSignal(NamedTuple):
+    """The relay itself has got a signal that is meant for the job."""
+
     number: int
 
 

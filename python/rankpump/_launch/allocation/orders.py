@@ -14,7 +14,7 @@ from rankpump._os import threads
 
 # Every node wakes for each batch, so the more nodes there are, the longer orders are gathered.
 _GATHERING_TIME, _GATHERING_PER_NODE = 0.002, 0.00005
-_PARTING_TIME = 2.0
+_FLUSH_TIME = 2.0
 _INPUT_BLOCK = 1 << 18
 
 
@@ -28,11 +28,10 @@ class Orders:
     def send(self, order: Order) -> None:
         self._waiting.put(order)
 
-    def flush(self, timeout: float | None = _PARTING_TIME) -> None:
-        """Returns when srun has taken the orders so far, or can take no more."""
+    def flush(self) -> bool:
+        """Waits a moment for srun to take the orders so far, and says whether it has."""
         self._waiting.put(sent := threading.Event())
-        while not (sent.wait(timeout or _PARTING_TIME) or timeout or self._has_ended):
-            pass
+        return sent.wait(_FLUSH_TIME)
 
     def end(self) -> None:
         """Sends EOF, on which the relays stop what is left and exit."""
@@ -52,8 +51,8 @@ class Orders:
                     if not data:
                         selector.unregister(key.fd)
                         os.close(key.fd)
-                if not self._has_ended:
-                    self.flush(None)  # or input would pile up here
+                while not (self._has_ended or self.flush()):  # or input would pile up here
+                    pass
 
     def _write(self) -> None:
         threads.block_io_signals()

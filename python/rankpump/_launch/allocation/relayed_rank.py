@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable
 
-from rankpump._launch.allocation.messages import Hello, Order, Refused, Report, Script, Signal, Target
+from rankpump._launch.allocation.messages import Action, Hello, Order, Refused, Report, Script, Signal
 from rankpump._launch.shell import Answers, RemoteControl, RemoteScripts
 from rankpump._os.process import Process
 from rankpump._util.waiting import Deadline
@@ -23,7 +23,8 @@ class RelayNode:
         self.ranks: list[RelayedRank] = []
         self.why_lost = ""  # empty while it is there
         self.silent_for = 0.0
-        self.taken = self.credited = 0  # bytes of output: those that have come, and those that the relay knows of
+        self.taken = 0  # the bytes of output that have come from it
+        self.credited = 0  # how many had come when it was last sent a `Credit`
         self.scripts = RemoteScripts()
 
     def start_script(self, script: str) -> Callable[[Deadline], Answers]:
@@ -56,24 +57,26 @@ class RelayedRank(RemoteControl):
         super().__init__(_RemoteProcess(*process))
         self.shell = self.node = node
         self.number, self.group = number, self.process.pid
-        self.is_gone = self.is_lost = False  # its relay has found no process of it left; or will never say
+        self.has_sent_all = False  # of its output
+        self.is_gone = False  # its relay has found no process of it left
+        self.is_lost = False  # its relay can no longer tell us anything of it
         self._was_stopped, self._has_had_term, self._on_unanswered = False, has_had_term, on_unanswered
 
     def poll(self) -> int | None:
         return self.process.poll()
 
     def send_signal(self, number: int) -> None:
-        self._send("process", number)
+        self._send("signal process", number)
 
     def signal_program(self, number: int) -> None:
-        self._send("program", number)
+        self._send("signal program", number)
 
     def signal_group(self, number: int) -> None:
-        self._send("session", number)
+        self._send("signal session", number)
 
     def terminate(self) -> None:
         self._was_stopped = True
-        self._send("stop after TERM" if self._has_had_term() else "stop", signal.SIGTERM)
+        self._send("stop unless Slurm does" if self._has_had_term() else "stop", signal.SIGTERM)
 
     def kill(self) -> None:
         self._send("kill", 0)
@@ -88,5 +91,5 @@ class RelayedRank(RemoteControl):
     def may_still_run(self) -> bool:
         return self.is_lost
 
-    def _send(self, target: Target, number: int) -> None:
-        self.node.send(Signal(target, number, [self.number]))
+    def _send(self, action: Action, number: int) -> None:
+        self.node.send(Signal(action, number, [self.number]))

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import shlex
@@ -11,7 +12,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from rankpump._model.errors import ProgramNotFoundError
+from rankpump._model.errors import OptionError, ProgramNotFoundError
 from rankpump._util import ranges
 from rankpump._version import VERSION
 
@@ -23,8 +24,9 @@ _FLAGS = (
     *("--kill-on-bad-exit=0", "--wait=0", "--no-kill"),  # the launcher decides when the other nodes end
     "--input=all",
     "--export=ALL",
-    "--job-name=rankpump",
 )
+# These would keep the nodes from reaching the launcher.
+_RESERVED = re.compile(r"--(?:output|input|label|unbuffered|pty|nodes|ntasks)\b.*|-[oiluNn].*")
 # srun would take these for options that share a node out among tasks, or that change their output.
 _UNWANTED = re.compile(
     r"(?:SLURM|SRUN)_(?:(?:CPUS|GPUS|TRES)_PER_TASK|NTASKS_PER_\w+|(?:GPU|TRES)_BIND|EXACT|EXCLUSIVE"
@@ -57,12 +59,14 @@ if (found := getattr(rankpump, "__version__", "?")) != {VERSION!r}:
 from rankpump._relay.relay import main
 sys.exit(main())
 """
-_BOOTSTRAP = 'if [ -x "$0" ]; then exec "$0" -c "$1" "$2"; fi; eval "$2"'
+# A warning signal must not kill a relay that is still starting. SIGQUIT stays ignored for the ranks too, since
+# `scancel --signal=QUIT` asks for their stacks, and on some clusters goes to every process.
+_BOOTSTRAP = 'trap "" USR1 USR2 QUIT; if [ -x "$0" ]; then exec "$0" -c "$1" "$2"; fi; eval "$2"'
 
 OWN_MESSAGE = "rankpump: "
 _TASKS_ENDED = re.compile(r"srun: error: \S+: tasks? ([\d,-]+): (.+)")
 _NODE_FAILED = re.compile(r"srun: error: Node failure on (\S+)")
-_STEP_ENDED = re.compile(r"\*\*\* STEP \S+ ON \S+ (CANCELLED|FAILED)(?: AT \S+)?(.*?) ?\*\*\*")
+_STEP_ENDED = re.compile(r"\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+(.*?) ?\*\*\*")
 _NOISE = re.compile(
     r"srun: (?:Job step aborted|got SIGCONT|forcing job termination|Force Terminated|Terminating"
     r"|cluster configuration lacks support for cpu binding)"
@@ -108,7 +112,16 @@ def words_of(command: str | Sequence[str] | None) -> list[str]:
         raise ValueError(f"cannot split the srun command {command!r}: {error}") from None
     if not words:
         raise ValueError("the srun command is empty")
+    after_srun = itertools.dropwhile(lambda word: os.path.basename(word) != "srun", words)
+    flags = itertools.takewhile(lambda word: word.startswith("-"), itertools.islice(after_srun, 1, None))
+    if flag := next(filter(_RESERVED.fullmatch, flags), None):
+        raise OptionError(f"`srun` cannot have {flag}: rankpump sets srun's input, output, nodes and tasks")
     return words
+
+
+def variables_for_ranks() -> dict[str, str]:
+    """Gives the variables that srun is not to see, but that scripts read, such as SLURM_CPUS_PER_TASK."""
+    return {name: value for name, value in os.environ.items() if _UNWANTED.fullmatch(name) and "_PER_" in name}
 
 
 def ended_tasks(line: str) -> tuple[list[int], str]:
@@ -125,17 +138,18 @@ def failed_nodes(line: str) -> str:
 def why_step_ended(line: str) -> str:
     """Reads a message of Slurm's, and gives words such as "cancelled due to time limit"."""
     found = _STEP_ENDED.search(line)
-    return f"{found[1]}{found[2]}".lower().partition(", see ")[0] if found else ""
+    return f"cancelled{found[1]}".lower().partition(", see ")[0] if found else ""
 
 
 def is_noise(line: str) -> bool:
     return bool(_NOISE.match(line))
 
 
-def running_nodes(job: str) -> int | None:
-    """Asks Slurm how many nodes a job has. It is 0 if the job no longer runs, and None if Slurm does not answer."""
-    command = ["squeue", "--noheader", "--jobs", job, "--format", "%T %D"]
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
+def state_of(job: str) -> tuple[str, int] | None:
+    """Asks Slurm for a job's state, such as "RUNNING", and its number of nodes. None if Slurm does not say."""
+    command = ["squeue", "--noheader", "--states=all", "--jobs", job, "--format", "%T %D"]
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         shown = subprocess.run(command, capture_output=True, text=True, timeout=_SQUEUE_TIMEOUT, check=True).stdout
-        return int(found[1]) if (found := re.match(r"RUNNING (\d+)", shown)) else 0
+        state, nodes, *_ = shown.split()
+        return state, int(nodes)
     return None

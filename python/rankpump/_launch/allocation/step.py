@@ -1,5 +1,6 @@
 """One attempt's Slurm step: it reads what the relays send, and hands that to the pump."""
 
+import math
 import os
 import selectors
 import signal
@@ -28,6 +29,7 @@ _IDLE_CHECK, _FULL_SINK_CHECK = 0.25, 0.01
 _READ_SIZE = 1 << 20
 _MOST_WARNINGS = 20  # of those that srun or a node's own programs print
 _PARTING_TIME = 5.0
+_SAME_SIGNAL_WINDOW = 5.0  # the nodes get one signal of Slurm's within this time
 
 # All nodes together may send so much ahead of the launcher's sinks, within these bounds for each.
 _ALL_WINDOWS, _SMALLEST_WINDOW, _LARGEST_WINDOW = 64 << 20, 128 << 10, 4 << 20
@@ -35,7 +37,7 @@ _ALL_WINDOWS, _SMALLEST_WINDOW, _LARGEST_WINDOW = 64 << 20, 128 << 10, 4 << 20
 
 class Step:
     def __init__(self, parts: PumpParts, command: list[str], hosts: list[str], job: str) -> None:
-        """`hosts` has the nodes' names as far as they are known. Their relays will tell."""
+        """`hosts` has the nodes' names in the allocation's order. Each relay later gives its real one."""
         self._parts, self._job, self._srun = parts, job, srun.Srun(command, len(hosts))
         self.orders = Orders(self._srun.stdin, len(hosts))
         self.nodes = [RelayNode(number, host, self.orders.send) for number, host in enumerate(hosts)]
@@ -49,7 +51,7 @@ class Step:
         self._unanswered: deque[RelayedRank] = deque()
         self._signals_heard: dict[int, float] = {}
         self._decoder, self._unended_error, self._warnings = Decoder(), b"", 0
-        self._is_ending = False
+        self._reason, self._next_state_check = "", Deadline(0)
         self._adding = threading.Lock()  # a rank is added either before its node is lost, or as lost
         self._reader = threads.start("srun", self._read)
 
@@ -78,7 +80,6 @@ class Step:
 
     def end(self) -> None:
         """Lets the relays exit, and waits for srun. If that takes long, what is left of the step is killed."""
-        self._is_ending = True
         self.orders.end()
         self._reader.join(CLOCK.real_seconds(_PARTING_TIME) if all(node.hello for node in self.nodes) else 0)
         for is_stuck in (False, True):
@@ -100,7 +101,7 @@ class Step:
                 selector.register(stderr, selectors.EVENT_READ, self._take_errors)
                 self._read_until_eof(selector)
         except (ValueError, LookupError) as error:
-            why = f"srun has garbled what a node sent ({error}), as its --label or --unbuffered would"
+            why = f"srun has garbled what a node sent ({error})"
             self._srun.kill_step()
         except BaseException as error:
             self._parts.loop.report_bug(error)
@@ -118,7 +119,7 @@ class Step:
             self._resume_paused()
             if (waited := time.monotonic() - checked_at) >= _IDLE_CHECK:
                 checked_at += waited
-                self._look_for_losses(min(waited, 2 * _IDLE_CHECK))  # the rest of that time we were suspended
+                self._look_for_losses(min(waited, 2 * _IDLE_CHECK))  # any longer, and we were suspended
 
     def _take_output(self, data: bytes) -> None:
         feed, heard = self._parts.engine.feed, set()
@@ -164,6 +165,7 @@ class Step:
             case messages.Gone():
                 self._ranks[report.rank][1].is_gone = True
             case messages.Ended():
+                self._ranks[report.rank][1].has_sent_all = True
                 for name, reason in report.reasons.items():
                     self._parts.engine.end_streams([self._keys[channel_of(report.rank, name)]], reason, 0, 0)
             case messages.GotSignal():
@@ -176,29 +178,33 @@ class Step:
     def _on_signal(self, node: RelayNode, number: int) -> None:
         """Passes a signal on to the job, once for all the nodes that Slurm sends it to."""
         loop, now = self._parts.loop, time.monotonic()
-        if now > self._signals_heard.get(number, -_PARTING_TIME) + _PARTING_TIME:
+        if now > self._signals_heard.get(number, -math.inf) + _SAME_SIGNAL_WINDOW:
             self._signals_heard[number] = now
             loop.warn(f"the rankpump on {node.host} got {signals.name(number)}")
             loop.post(lambda: loop.publish(NodeSignalled(number)))
+            self._record_reason()
 
     def _take_errors(self, data: bytes) -> None:
         *lines, self._unended_error = (self._unended_error + data)[-_READ_SIZE:].split(b"\n")
         for line in (strip_controls(line.decode(errors="replace")) for line in lines):
             tasks, how = srun.ended_tasks(line)
             failed = expand(srun.failed_nodes(line))
-            losses = {self.nodes[task]: f"the rankpump on {self.nodes[task].host} has ended: {how}" for task in tasks}
+            losses = {self.nodes[task]: f"the rankpump on {self.nodes[task].host} has ended ({how})" for task in tasks}
             losses |= {node: f"Slurm says that {node.host} has failed" for node in self.nodes if node.host in failed}
             for node, why in losses.items():
                 self._being_lost.setdefault(node, (Deadline(_LAST_WORDS_LAG), why))
             if reason := srun.why_step_ended(line):
-                self._record_reason(f"Slurm job {self._job} was {reason}".replace(" was failed", " has failed"))
+                self._reason = reason
+                self._record_reason()
             elif line.startswith(srun.OWN_MESSAGE):
                 self.complaints.append(line.removeprefix(srun.OWN_MESSAGE))
             elif line and not (losses or srun.is_noise(line)):
                 self._warn(line)
 
-    def _record_reason(self, text: str) -> None:
-        if not (self._is_ending and any(node.why_lost or not node.hello for node in self.nodes)):  # or it was us
+    def _record_reason(self) -> None:
+        """Slurm also calls a step cancelled that srun has given up. With a cause or a SIGTERM, the whole job is."""
+        if self._reason and (" due to " in self._reason or signal.SIGTERM in self._signals_heard):
+            text = f"Slurm job {self._job} was {self._reason}"
             self._parts.loop.post(lambda: self._parts.table.record_scheduler_reason(text))
 
     def _warn(self, text: str) -> None:
@@ -207,9 +213,19 @@ class Step:
             more = " (further messages of srun and the nodes are left out)" * (self._warnings == _MOST_WARNINGS)
             self._parts.loop.warn(strip_controls(text) + more)
 
+    def _look_for_suspension(self) -> None:
+        """Asks Slurm why all nodes are silent. Under salloc, it suspends them and not us."""
+        attempt, are_all_silent = self._parts.table.attempt, all(node.silent_for > 1.5 * BEAT for node in self.nodes)
+        if not are_all_silent:
+            attempt.is_suspended = False
+        elif self._next_state_check.has_passed():
+            attempt.is_suspended = (srun.state_of(self._job) or ("", 0))[0] == "SUSPENDED"
+            self._next_state_check = Deadline(BEAT)
+
     def _look_for_losses(self, seconds: float) -> None:
+        self._look_for_suspension()
         for node in self.nodes:
-            node.silent_for += seconds
+            node.silent_for += 0 if self._parts.table.attempt.is_suspended else seconds
             if node.hello and node.silent_for > CLOCK.real_seconds(_SILENT_AFTER):
                 self._lose(node, f"the rankpump on {node.host} has not answered for {_SILENT_AFTER:g} s")
         for node, (deadline, why) in self._being_lost.items():
@@ -223,6 +239,8 @@ class Step:
         with self._adding:
             if not node.why_lost:
                 node.why_lost = why
+                if not all(control.has_sent_all for control in node.ranks):
+                    self._warn(f"lost {node.host}, with any output that was on its way: {why}")
                 for control in node.ranks:
                     self._lose_rank(control, why)
         self.changed.set()
@@ -231,7 +249,7 @@ class Step:
         rank = self._ranks[control.number][0]
         self._parts.engine.end_streams([rank.stream_key(name) for name in rank.streams], "error", 0, 0)
         if control.poll() is None:
-            control.is_lost, control.remark = True, f" (its own code is not known, since {why})"
+            control.is_lost, control.remark = True, f" (a stand-in for the real one, since {why})"
             self._note_exit(control, LOST_CODE)
 
     def _note_exit(self, control: RelayedRank, code: int) -> None:

@@ -18,9 +18,8 @@ from rankpump._launch.allocation.messages import Order, Report
 from rankpump._logdir.format import codec
 
 _MARK, _NUMBER_WIDTH = b"\x1erp", 5
-_LABEL_SIZE = len(_MARK) + _NUMBER_WIDTH
 _LINE_SIZE = 1000
-_LONGEST_OTHER_LINE = 4096
+_LONGEST_UNENDED = 1 << 20
 
 # Another byte stands for the newline. Where that byte or the escape itself occurs, it is escaped.
 _NEWLINE, _ESCAPE = b"\x1f", b"\x1e"
@@ -78,34 +77,42 @@ class Decoder:
     def __init__(self) -> None:
         self.other_lines: list[bytes] = []  # of no relay, such as a container's banner; the caller empties it
         self._unended = b""
-        self._split_escapes: set[bytes] = set()  # the labels of the nodes whose last line ended within an escape
+        self._cut_off: set[bytes] = set()  # the numbers of the nodes that have left a line unended
+        self._split_escapes: set[int] = set()  # the nodes whose last line ended within an escape
         self._unframed: dict[int, bytearray] = defaultdict(bytearray)
 
     def push(self, data: bytes) -> Iterator[tuple[int, Output | Report]]:
         """Yields each whole frame with the number of its node."""
-        *lines, unended = (self._unended + data).split(b"\n")
-        self._unended = unended[:_LONGEST_OTHER_LINE]
-        by_label: dict[bytes, list[bytes]] = defaultdict(list)
-        for line in lines:
-            by_label[line[:_LABEL_SIZE]].append(line[_LABEL_SIZE:])
-        for label, pieces in by_label.items():
-            if label.startswith(_MARK):
-                node = int(label[len(_MARK) :], 16)
-                yield from ((node, frame) for frame in self._frames(node, self._unescaped(label, b"".join(pieces))))
-            elif any(_MARK in label + piece[:_LABEL_SIZE] for piece in pieces):
-                raise ValueError("there is text before its lines")
-            elif label:
-                self.other_lines += (label + piece for piece in pieces)
+        whole, _, unended = (self._unended + data).rpartition(b"\n")
+        self._unended = unended[-_LONGEST_UNENDED:]
+        # It splits at marks and not at newlines, since srun joins a dead relay's unended line to another node's.
+        before, *marked = (whole + b"\n").split(_MARK)
+        self._take_other(before)
+        by_node: dict[bytes, list[bytes]] = defaultdict(list)
+        for line in marked:
+            piece, newline, after = line[_NUMBER_WIDTH:].partition(b"\n")
+            if not newline:
+                self._cut_off.add(line[:_NUMBER_WIDTH])
+            elif line[:_NUMBER_WIDTH] not in self._cut_off:
+                by_node[line[:_NUMBER_WIDTH]].append(piece)
+            if after:
+                self._take_other(after)
+        for number, pieces in by_node.items():
+            node = int(number, 16)
+            yield from ((node, frame) for frame in self._frames(node, self._unescaped(node, b"".join(pieces))))
 
-    def _unescaped(self, label: bytes, data: bytes) -> bytes:
-        if label in self._split_escapes:
-            self._split_escapes.remove(label)
+    def _take_other(self, text: bytes) -> None:
+        self.other_lines += filter(None, text.split(b"\n"))
+
+    def _unescaped(self, node: int, data: bytes) -> bytes:
+        if node in self._split_escapes:
+            self._split_escapes.remove(node)
             data = _ESCAPE + data
         data = data.replace(_NEWLINE, b"\n")
         if _ESCAPE not in data:
             return data
         if data.endswith(_ESCAPE):
-            self._split_escapes.add(label)
+            self._split_escapes.add(node)
             data = data[:-1]
         return data.replace(_ESCAPED_NEWLINE, _NEWLINE).replace(_ESCAPED_ESCAPE, _ESCAPE)
 

@@ -174,6 +174,22 @@ def test_a_node_without_this_rankpump_is_named_before_any_rank_starts(version, w
     assert os.path.exists("started") is False
 
 
+def test_a_node_without_our_python_uses_the_rankpump_on_its_path():
+    Path("node").write_text(
+        f'a=$1 b=$2 c=$3; shift 4; PATH={Path(sys.executable).parent}:$PATH exec $a $b "$c" /no "$@"'
+    )
+    assert salloc(*SLURM, "--srun", "srun sh node", "echo", "hello").stdout.count("hello") == 2
+
+
+def test_a_rank_that_has_died_and_not_exited_is_found_on_its_node():
+    Path("train.py").write_text(
+        "import os, threading\nthreading.Timer(200, print).start()\n1 / int(os.environ['RANK'])"
+    )
+    done = salloc(*fast_rankpump(2), "run", "--slurm", "train.py")
+    assert "caused the failure: it raised an uncaught exception, did not exit" in done.stderr
+    assert done.returncode == 1
+
+
 def test_a_program_that_one_node_lacks_starts_nowhere():
     Path("node").write_text('[ $SLURM_NODEID = 1 ] || PATH=$PWD:$PATH; exec "$@"\n')
     Path("train").write_text("#!/bin/sh\ntouch started\n")

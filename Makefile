@@ -12,7 +12,7 @@ export RANKPUMP_BUILD := $(if $(HAS_CARGO)$(CI),rust,python)
 export RANKPUMP_CACHE := $(CACHE)
 
 .PHONY: demo test test-long build lint lint-targets test-threads test-windows test-cluster test-slurm test-embedded test-peers test-pythons \
-	cluster-packages windows-packages test-frameworks test-verdicts blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-slurm bench-smoke dist picture docs
+	cluster-packages windows-packages frameworks test-frameworks test-verdicts blame test-dist test-installs test-exit-codes test-starts soak fuzz bench bench-ssh bench-slurm bench-smoke dist picture docs
 
 demo: build
 	$(BIN)/rankpump run -n 4 --fold $(BIN)/python examples/train.py
@@ -80,6 +80,8 @@ $(FRAMEWORKS)/stamp: requirements/frameworks.txt
 	$(FRAMEWORKS)/bin/python -m pip install --quiet --root-user-action ignore -r $<
 	$(FRAMEWORKS)/bin/python -m pip install --quiet --root-user-action ignore --upgrade --target $(FRAMEWORKS)/spy py-spy
 	@touch $@
+
+frameworks: $(FRAMEWORKS)/stamp
 
 test-frameworks: build cluster-packages $(FRAMEWORKS)/stamp
 	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin \

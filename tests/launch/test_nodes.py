@@ -99,7 +99,7 @@ def test_a_node_joins_neither_another_jobs_run_nor_one_that_was_given_up():
 def test_nodes_that_gave_out_the_same_number_are_no_success():
     as_node(0, n=2)
     as_node(1)
-    with pytest.raises(RankError, match="several nodes ran rank 1: every node must get the same -n"):
+    with pytest.raises(RankError, match="the nodes disagree on -n"):
         open_logs("logs").result().check()
 
 

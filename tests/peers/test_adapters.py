@@ -83,7 +83,9 @@ def test_honcho_says_that_a_process_stopped_after_its_last_line():
     Path("Procfile").write_text(f"web: {sys.executable} web.py\nworker: sleep 60\n")
     for _ in range(10):
         done = finished([*HONCHO, "start"])
-        last = [line.split(maxsplit=1)[1] for line in done.stdout.splitlines()[-3:]]
+        # On a busy machine, the worker's start may be announced after the other process has ended.
+        lines = [line for line in done.stdout.splitlines() if " started (pid=" not in line]
+        last = [line.split(maxsplit=1)[1] for line in lines[-3:]]
         assert last == [
             "web.1    | last words",
             "system   | web.1 stopped (rc=3)",

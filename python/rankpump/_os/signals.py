@@ -121,10 +121,11 @@ def unblock_all() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def kill_group(leader: int) -> None:
+def kill_group(leader: int, is_gentle: bool = False) -> None:
+    """Sends SIGKILL, or if `is_gentle` SIGTERM."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
-            os.killpg(leader, signal.SIGKILL)
+            os.killpg(leader, signal.SIGTERM if is_gentle else signal.SIGKILL)
 
 
 def is_in_foreground() -> bool:

@@ -7,12 +7,12 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 
 from rankpump._model.errors import OptionError, ProgramNotFoundError
+from rankpump._os import signals
 from rankpump._util import ranges
 from rankpump._version import VERSION
 
@@ -101,8 +101,7 @@ class Srun:
 
     def kill_step(self, is_stuck: bool = False) -> None:
         """Makes srun kill all that is left on the nodes. Call it only while its pipes are open."""
-        with contextlib.suppress(OSError):
-            os.killpg(self._group, signal.SIGKILL if is_stuck else signal.SIGTERM)
+        signals.kill_group(self._group, is_gentle=not is_stuck)
 
 
 def words_of(command: str | Sequence[str] | None) -> list[str]:

@@ -27,6 +27,8 @@ _SILENT_AFTER = 6 * BEAT
 _LAST_WORDS_LAG = 0.5  # srun may tell of a relay's end before it has passed on all that the relay has sent
 _IDLE_CHECK, _FULL_SINK_CHECK = 0.25, 0.01
 _READ_SIZE = 1 << 20
+# srun writes a line at a time. A pause after a small read lets lines gather, and is too short to fill the pipe.
+_SMALL_READ, _GATHERING_TIME = 16 << 10, 0.0004
 _MOST_WARNINGS = 20  # of those that srun or a node's own programs print
 _PARTING_TIME = 5.0
 _SAME_SIGNAL_WINDOW = 5.0  # the nodes get one signal of Slurm's within this time
@@ -114,6 +116,8 @@ class Step:
             for key, _ in selector.select(_FULL_SINK_CHECK if self._paused else _IDLE_CHECK):
                 if data := os.read(key.fd, _READ_SIZE):
                     key.data(data)
+                    if len(data) < _SMALL_READ:
+                        time.sleep(_GATHERING_TIME)
                 else:
                     selector.unregister(key.fd)
             self._resume_paused()

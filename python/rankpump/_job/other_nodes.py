@@ -23,6 +23,7 @@ Finding = Literal["one is active", "one is unseen", "all are silent", "all are s
 
 _LONGEST_PERIOD = 10.0
 _SIZE_CHECK = 2.0
+_CATCH_UP_MARGIN = 1.0
 _STACK_TIME = 12.0  # for another node to take its stacks
 _AGREEMENT_CHECK, _CHECK_PER_NODE = 0.5, 0.005  # each check reads a file of every node
 
@@ -33,6 +34,7 @@ class OtherNodes:
         self._loop, self._attempt, self._mailbox, self._node, self._limit = loop, attempt, mailbox, node, limit or 0
         self._period = min(limit / 4, _LONGEST_PERIOD) if limit else None
         self.deciding_node = 0  # the node that decided the last finding; it is the first to be looked at next time
+        self._check_interval = _AGREEMENT_CHECK + node.total * _CHECK_PER_NODE
         self._stage: Stage = "running"
         self._written: Stage | None = None
 
@@ -70,17 +72,21 @@ class OtherNodes:
         while (finding := (yield from self.look())) == "all are silent" and not deadline.has_passed():
             if has_resumed():
                 break
-            yield from pause(_AGREEMENT_CHECK + self._node.total * _CHECK_PER_NODE)
+            yield from pause(self._check_interval)
         if finding in ("one is active", "one is unseen") or (finding == "all are silent" and has_resumed()):
             self._stage = "running"
         return self._stage == "stopping"
+
+    def let_others_catch_up(self) -> Steps[None]:
+        """Waits until the others must have seen the agreement too, or they would take our stop for a failure."""
+        yield from pause(self._check_interval + _CATCH_UP_MARGIN)
 
     def finish_together(self, stop_timeout: float) -> Steps[None]:
         """Says that this node is done, and waits for the others to be."""
         self._stage, deadline = "done", Deadline(stop_timeout + _STACK_TIME)
         yield Until(lambda: self._written == "done", deadline)
         while (yield from self.look()) == "all are stopping" and not deadline.has_passed():
-            yield from pause(_AGREEMENT_CHECK + self._node.total * _CHECK_PER_NODE)
+            yield from pause(self._check_interval)
 
     def _look(self) -> Finding:
         now, stages = self._mailbox.status_of(self._node.number)[1], set[Stage]()

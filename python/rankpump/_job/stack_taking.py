@@ -96,9 +96,10 @@ def _abort(loop: PumpLoop, without_abort: dict[int, Stack], ranks: list[RankStat
             loop.warn(f"sending SIGABRT to {name_ranks(doomed)}, on which Python prints its stack")
         yield from loop.on_helper("stacks", lambda: pythons.abort(doomed.values(), Deadline(_ABORTING_TIME)))
         yield Until(lambda: all(rank.ended for rank in ranks), Deadline(_READING_TIME))
-        printed = {number: _since_stop(by_number[number]) for number in alive}
+        # A rank that has lost an aborted peer may be gone already. Then its traceback has its stack.
+        printed = {number: _since_stop(rank) for number, rank in by_number.items()}
         taken = yield from loop.on_helper(
-            "stacks", lambda: {n: _from_output(printed[n], alive[n], without_abort[n]) for n in alive}
+            "stacks", lambda: {n: _from_output(printed[n], alive.get(n), without_abort[n]) for n in printed}
         )
         waiting = {by_number[number]: alive[number] for number in doomed if stacks.waits_for_worker(taken[number])}
         for rank, workers in (yield from _abort_workers(loop, waiting)).items():
@@ -160,8 +161,9 @@ def _why_none(printed: str) -> str:
     return f"py-spy failed: {strip_controls(printed.splitlines()[0])[:200]}"
 
 
-def _from_output(streams: list[bytes], python: Python, without_abort: Stack) -> Stack:
-    why = "none reached rankpump after SIGABRT" if python.dumps_on_abort else "Python's fault handler is off"
+def _from_output(streams: list[bytes], python: Python | None, without_abort: Stack) -> Stack:
+    why = "none reached rankpump after SIGABRT" if python and python.dumps_on_abort else "Python's fault handler is off"
+    why = why if python else "it had ended"
     stack = next(filter(None, map(stacks.from_output, reversed(streams))), None)
     return stack or Stack(why_none=f"{why}, and {without_abort.why_none}")
 

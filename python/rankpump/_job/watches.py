@@ -53,7 +53,10 @@ class Watches:
         from rankpump._job.silence import SilenceWatch
 
         def record(taken: stack_taking.Taken, stop: Stop) -> Steps[None]:
-            yield from stack_taking.record(loop, mark_stopped(ranks := list(attempt.ranks.values())), taken, stop)
+            running = mark_stopped(ranks := list(attempt.ranks.values()))
+            if others:
+                yield from others.let_others_catch_up()
+            yield from stack_taking.record(loop, running, taken, stop)
             if others:
                 yield from stop(ranks)
                 yield Until(self._parts.waiters.have_ended(attempt))

@@ -19,7 +19,7 @@ demo: build
 
 test: build
 	$(if $(HAS_CARGO),cargo test --quiet --locked --lib)
-	$(PYTEST) -n 4 -m 'not long'
+	$(PYTEST) -n 7 -m 'not long'
 
 test-long: build
 	$(PYTEST) -n 4 -m long

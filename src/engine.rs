@@ -19,10 +19,10 @@ use crate::stream::Stream;
 use crate::stream::countdown::Countdown;
 pub use crate::stream::moment::Moment;
 use crate::stream::pipe::Pipe;
-pub use crate::stream::route::{Form, RouteSpec};
+pub use crate::stream::route::{Form, Returns, RouteSpec};
 use crate::sys;
 pub use crate::text::fold::Fold;
-pub use crate::text::format::{Labels, is_plain};
+pub use crate::text::format::{Ending, Labels, is_plain};
 pub use crate::workers::turn::Turn;
 pub use crate::workers::writer::write_some;
 use crate::workers::{reader, writer};
@@ -64,13 +64,16 @@ impl Engine {
         drop_notice: Option<(Vec<u8>, Vec<u8>)>,
     ) -> io::Result<usize> {
         let mut state = self.shared.lock();
-        let (id, mut queue) = (state.queues.len(), Queue::new(overflow, destination.is_some(), drop_notice));
+        let (id, mut queue) = (state.queues.next_id, Queue::new(overflow, destination.is_some(), drop_notice));
         if let Some(Destination { name, file }) = destination {
             queue.new_files.extend(file.map(|file| (0, file)));
             let turn = Turn::for_destination(name);
-            self.shared.spawn(&mut state, "rankpump-write", move |shared| writer::run(shared, id, &turn))?;
+            self.shared.spawn(&mut state, "rankpump-write", move |shared| {
+                writer::run(shared, id, &turn);
+                shared.lock().leave_queue(id);
+            })?;
         }
-        state.queues.push(queue);
+        state.queues.add(queue);
         Ok(id)
     }
 
@@ -82,6 +85,7 @@ impl Engine {
         stream.push(head, Moment::now(), &mut state.queues);
         state.reader_needed |= stream.is_paused(&state.queues);
         state.streams.insert(id, stream);
+        state.reader_needed |= state.note_return(id);
         match file.map(|file| self.shared.poller.open(id, file)) {
             Some(Ok(source)) => drop(state.pipes.insert(id, Pipe::new(source))),
             Some(Err(error)) => state.end_stream(id, Reason::Error, Some(error)),
@@ -99,7 +103,7 @@ impl Engine {
         stream.push(data, stream.now(), &mut state.queues);
         let paused = stream.is_paused(&state.queues);
         // The reader times how long a queue stays full, so it must hear that this one is.
-        state.reader_needed |= paused;
+        state.reader_needed |= state.note_return(id) || paused;
         !paused
     }
 
@@ -146,8 +150,8 @@ impl Engine {
         Some(Receipt { bytes_read, idle, kept })
     }
 
-    pub fn allow_long_pauses(&self) {
-        self.shared.lock().allows_long_pauses = true;
+    pub fn allow_long_pauses(&self, is_allowed: bool) {
+        self.shared.lock().allows_long_pauses = is_allowed;
     }
 
     pub fn watch(&self, id: u32, pid: u32) -> bool {
@@ -229,6 +233,10 @@ impl Engine {
         self.shared.lock().queues[queue].detach(discard);
     }
 
+    pub fn free_queue(&self, queue: usize) {
+        self.shared.lock().leave_queue(queue);
+    }
+
     pub fn close(&self) {
         let threads = self.ask_threads_to_end();
         let deadline = Instant::now() + STUCK_AFTER;
@@ -247,7 +255,10 @@ impl Engine {
     fn ask_threads_to_end(&self) -> Vec<(thread::JoinHandle<()>, std::sync::mpsc::Receiver<()>)> {
         let mut state = self.shared.lock();
         (state.closed, state.reader_needed) = (true, true);
-        state.queues.iter_mut().for_each(|queue| queue.detach(queue.has_writer));
+        for id in state.queues.ids_where(|_| true) {
+            let queue = &mut state.queues[id];
+            queue.detach(queue.has_writer);
+        }
         std::mem::take(&mut state.threads)
     }
 }

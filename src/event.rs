@@ -36,6 +36,8 @@ pub enum Event {
     Mishaps(usize),
     /// This queue's backlog could not go to disk.
     SpillFailed(usize, io::Error),
+    /// This queue is gone, and its files are closed.
+    Freed(usize),
     /// One of the engine's threads has panicked, with this message.
     Crashed(String),
 }

@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyList};
 
-use crate::engine::{self, Destination, Event, Form, Mishap, Overflow, Reason, RouteSpec, Taken};
+use crate::engine::{self, Destination, Ending, Event, Form, Mishap, Overflow, Reason, Returns, RouteSpec, Taken};
 use crate::sys::adopt;
 
 const FORMS: [(&str, Form); 7] = [
@@ -27,6 +27,9 @@ const FORMS: [(&str, Form); 7] = [
     ("text", Form::Text),
     ("json", Form::Json),
 ];
+
+const RETURNS: [(&str, Returns); 3] =
+    [("timed", Returns::Timed), ("awaited", Returns::Awaited), ("kept", Returns::Kept)];
 
 const REASONS: [(&str, Reason); 6] = [
     ("eof", Reason::Eof),
@@ -52,10 +55,10 @@ fn duration(seconds: f64) -> Duration {
 type Texts = Vec<PyBackedBytes>;
 
 #[derive(FromPyObject)]
-struct Route(usize, u32, String, Texts, PyBackedBytes, Texts, Texts, bool, Option<i64>, bool);
+struct Route(usize, u32, String, Texts, PyBackedBytes, Texts, Texts, bool, Option<i64>, bool, String);
 
 fn route_spec(route: Route) -> PyResult<RouteSpec> {
-    let Route(queue, tag, form, prefix, newline, contains, exclude, throttle, file, confines_colors) = route;
+    let Route(queue, tag, form, prefix, newline, contains, exclude, throttle, file, confines_colors, returns) = route;
     let owned = |texts: Texts| texts.iter().map(|text| text.to_vec()).collect();
     Ok(RouteSpec {
         queue,
@@ -68,6 +71,7 @@ fn route_spec(route: Route) -> PyResult<RouteSpec> {
         exclude: owned(exclude),
         throttle,
         confines_colors,
+        returns: named(&RETURNS, &returns)?,
     })
 }
 
@@ -99,6 +103,7 @@ fn event_tuple(event: Event) -> EventTuple {
         Event::WriteFailed(queue, tag, error) => ("write failed", queue, tag, Some(os_error(error))),
         Event::Mishaps(queue) => ("mishaps", queue, 0, None),
         Event::SpillFailed(queue, error) => ("spill failed", queue, 0, Some(os_error(error))),
+        Event::Freed(queue) => ("freed", queue, 0, None),
         Event::Crashed(text) => ("crashed", 0, 0, Some(PyRuntimeError::new_err(text))),
     }
 }
@@ -255,8 +260,8 @@ impl Engine {
         crate::sys::spawn::reap(pid).map_err(os_error)
     }
 
-    fn allow_long_pauses(&self) {
-        self.0.allow_long_pauses();
+    fn allow_long_pauses(&self, is_allowed: bool) {
+        self.0.allow_long_pauses(is_allowed);
     }
 
     fn new_fold(&self) -> Fold {
@@ -269,7 +274,13 @@ impl Engine {
 
     fn label<'py>(&self, py: Python<'py>, block: &[u8], prefix: &[u8], newline: &[u8]) -> Bound<'py, PyBytes> {
         let mut lines = Vec::with_capacity(block.len() + block.len() / 2);
-        engine::Labels::new(vec![prefix.to_vec()], newline.to_vec(), true).write(block, 0.0, &mut lines);
+        engine::Labels::new(vec![prefix.to_vec()], newline.to_vec(), true).write(
+            block,
+            false,
+            Ending::Newline,
+            0.0,
+            &mut lines,
+        );
         PyBytes::new(py, &lines)
     }
 
@@ -348,6 +359,10 @@ impl Engine {
 
     fn detach(&self, queue: usize, discard: bool) {
         self.0.detach(queue, discard);
+    }
+
+    fn free_queue(&self, queue: usize) {
+        self.0.free_queue(queue);
     }
 
     fn close(&self, py: Python<'_>) {

@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::event::{Event, Mishap, Reason};
 use crate::queue::batch::Batch;
+use crate::queue::set::Queues;
 use crate::queue::{Next, Queue};
 use crate::stream::Stream;
 use crate::stream::countdown::Countdown;
@@ -26,7 +27,9 @@ pub struct State {
     pub countdowns: Vec<Countdown>,
     /// The allowance of a `catch_up` that the reader has not begun yet.
     pub catch_up_asked: Option<u64>,
-    pub queues: Vec<Queue>,
+    /// The streams whose last read ended in a CR, which may be half of a CRLF.
+    pub after_return: FxHashSet<u32>,
+    pub queues: Queues,
     pub events: Vec<Event>,
     /// The thread that waits for `events`, while it is parked.
     pub listener: Option<Thread>,
@@ -46,6 +49,19 @@ impl State {
         if let Some(stream) = self.streams.get_mut(&id).filter(|stream| !stream.ended) {
             stream.finish(&mut self.queues);
             self.events.push(Event::Ended(id, reason, error));
+        }
+    }
+
+    /// Call it after a stream has got bytes. Says whether the reader has a new deadline for that.
+    pub fn note_return(&mut self, id: u32) -> bool {
+        self.streams[&id].holds_returned_line() && self.after_return.insert(id)
+    }
+
+    pub fn leave_queue(&mut self, id: usize) {
+        self.queues[id].users -= 1;
+        if self.queues[id].users == 0 {
+            self.queues.remove(id);
+            self.events.push(Event::Freed(id));
         }
     }
 
@@ -104,6 +120,7 @@ impl Shared {
                 shared.lock().events.push(Event::Crashed(text.to_owned()));
             }
         })?;
+        state.threads.retain(|(earlier, _)| !earlier.is_finished());
         state.threads.push((thread, returned));
         Ok(())
     }
@@ -183,7 +200,7 @@ impl Drop for Guard<'_> {
     fn drop(&mut self) {
         let Some(mut held) = self.state.take() else { return };
         let (state, mut sleepers) = (&mut *held, Vec::new());
-        for (id, queue) in state.queues.iter_mut().enumerate() {
+        state.queues.visit_changed(self.gathering, |id, queue| {
             let has_work = if self.gathering { queue.has_full_batch() } else { queue.is_readable() };
             if has_work || queue.is_exhausted() {
                 sleepers.extend(queue.consumer.take());
@@ -195,7 +212,7 @@ impl Drop for Guard<'_> {
                 state.events.push(Event::Progress(id));
             }
             state.reader_needed |= std::mem::take(&mut queue.relieved);
-        }
+        });
         if !self.gathering && (!state.events.is_empty() || state.listener_woken) {
             sleepers.extend(state.listener.take());
         }

@@ -3,6 +3,7 @@
 //! From oldest to newest, the backlog is `spilled`, the batch on its way to disk, then `batches`.
 
 pub mod batch;
+pub mod set;
 pub mod spill_file;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -60,9 +61,10 @@ pub struct Progress {
     pub blocked: bool,
 }
 
-/// A long line whose newline is still to come. Any other output for the same place must write that first.
+/// A line whose newline is still to come. Any other output for the same place must write that first.
 pub struct OpenLine {
-    pub route: u64,
+    /// The route whose next piece continues it, if one is to come.
+    pub route: Option<u64>,
     pub newline: Vec<u8>,
 }
 
@@ -97,6 +99,8 @@ pub struct Queue {
     pub open_lines: HashMap<u32, OpenLine>,
     /// How many routes have led here.
     pub route_count: u64,
+    /// The facade, and its writer and spiller while they run. The last to leave frees it.
+    pub users: usize,
 
     overflow: Overflow,
     /// The words before and after the count in a message about dropped bytes.
@@ -146,6 +150,7 @@ impl Queue {
             is_mid_line: false,
             open_lines: HashMap::new(),
             route_count: 0,
+            users: 1 + usize::from(has_writer),
             relieved: false,
             overflow,
             drop_notice,
@@ -220,7 +225,11 @@ impl Queue {
     }
 
     pub fn pauses_streams(&self) -> bool {
-        self.pressure != Pressure::Easy && !self.is_dropping()
+        self.is_full() && !self.is_dropping()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pressure != Pressure::Easy
     }
 
     /// Starts the overflow policy if it is due; else says when it will be.

@@ -9,11 +9,11 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use crate::queue::Queue;
-use crate::text::framer::{Block, Framer};
+use crate::queue::set::Queues;
+use crate::text::framer::{Block, End, Framer};
 use crate::text::marker_filter::MarkerFilter;
 use moment::Moment;
-use route::{Form, Route, RouteSpec};
+use route::{Form, Returns, Route, RouteSpec};
 
 pub struct Stream {
     pub bytes_read: u64,
@@ -27,13 +27,15 @@ pub struct Stream {
     pub time_given: Option<f64>,
     keep: usize,
     framer: Framer,
+    /// For the routes that keep CRs.
+    exact_framer: Framer,
     routes: Vec<Route>,
     /// The markers still to hide, each with the queue of the route that gets its line.
     filters: Vec<(MarkerFilter, usize)>,
 }
 
 impl Stream {
-    pub fn new(specs: Vec<RouteSpec>, keep: usize, max_line: usize, queues: &mut [Queue]) -> Self {
+    pub fn new(specs: Vec<RouteSpec>, keep: usize, max_line: usize, queues: &mut Queues) -> Self {
         let hiding = specs.iter().filter(|spec| spec.form == Form::Hidden);
         let filters = hiding.map(|s| (MarkerFilter::new(s.contains.concat(), max_line), s.queue)).collect();
         let route = |spec: RouteSpec| {
@@ -49,6 +51,7 @@ impl Stream {
             time_given: None,
             keep,
             framer: Framer::new(max_line),
+            exact_framer: Framer::keeping_returns(max_line),
             routes: specs.into_iter().map(route).collect(),
             filters,
         }
@@ -59,16 +62,16 @@ impl Stream {
         Moment { unix: self.time_given.unwrap_or(now.unix), ..now }
     }
 
-    pub fn is_paused(&self, queues: &[Queue]) -> bool {
+    pub fn is_paused(&self, queues: &Queues) -> bool {
         self.routes.iter().any(|route| queues[route.queue].pauses_streams())
     }
 
-    pub fn unroute(&mut self, queue: usize, queues: &mut [Queue]) {
+    pub fn unroute(&mut self, queue: usize, queues: &mut Queues) {
         self.routes.retain(|route| route.queue != queue);
         self.deliver(&[], false, Moment::now(), queues);
     }
 
-    pub fn push(&mut self, data: &[u8], now: Moment, queues: &mut [Queue]) {
+    pub fn push(&mut self, data: &[u8], now: Moment, queues: &mut Queues) {
         if data.is_empty() || self.ended {
             return;
         }
@@ -86,20 +89,39 @@ impl Stream {
     }
 
     /// Gives the routes the unfinished line.
-    pub fn break_line(&mut self, queues: &mut [Queue]) {
+    pub fn break_line(&mut self, queues: &mut Queues) {
         self.deliver(&[], true, self.now(), queues);
     }
 
-    pub fn finish(&mut self, queues: &mut [Queue]) {
+    /// Says whether it has a line that ends in CR. One that is played back from a log can wait for its next byte.
+    pub fn holds_returned_line(&self) -> bool {
+        self.time_given.is_none() && self.framer.returned_line().or(self.exact_framer.returned_line()).is_some()
+    }
+
+    /// Gives the routes that line, without waiting for the next byte.
+    pub fn deliver_returned_line(&mut self, queues: &mut Queues) {
+        let now = self.now();
+        if let Some(text) = self.framer.returned_line() {
+            for route in self.routes.iter_mut().filter(|route| route.takes_lines() && route.returns == Returns::Timed) {
+                route.push_early(Block::new(text, End::Return), now, &mut queues[route.queue]);
+            }
+        }
+        if self.exact_framer.returned_line().is_some() {
+            self.frame(true, &[], true, now, queues);
+        }
+    }
+
+    pub fn finish(&mut self, queues: &mut Queues) {
         self.break_line(queues);
         let now = self.now();
         for mut route in std::mem::take(&mut self.routes) {
             route.finish(now, &mut queues[route.queue]);
         }
+        self.filters.clear();
         self.ended = true;
     }
 
-    fn deliver(&mut self, data: &[u8], last: bool, now: Moment, queues: &mut [Queue]) {
+    fn deliver(&mut self, data: &[u8], last: bool, now: Moment, queues: &mut Queues) {
         let mut shown = Cow::Borrowed(data);
         self.filters.retain_mut(|(filter, queue)| {
             let (mut route, queue) = (self.routes.iter_mut().find(|route| route.queue == *queue), &mut queues[*queue]);
@@ -121,15 +143,24 @@ impl Stream {
                 _ => {}
             }
         }
-        if self.routes.iter().any(Route::takes_lines) {
+        for keeps_returns in [false, true] {
+            self.frame(keeps_returns, &shown, last, now, queues);
+        }
+    }
+
+    /// Cuts `data` into lines with one of the two framers, for the routes that want that one's.
+    fn frame(&mut self, keeps_returns: bool, data: &[u8], last: bool, now: Moment, queues: &mut Queues) {
+        let wants = |route: &Route| route.takes_lines() && (route.returns == Returns::Kept) == keeps_returns;
+        if self.routes.iter().any(wants) {
             let mut emit = |block: Block| {
-                for route in self.routes.iter_mut().filter(|route| route.takes_lines()) {
+                for route in self.routes.iter_mut().filter(|route| wants(route)) {
                     route.push_block(block, now, &mut queues[route.queue]);
                 }
             };
-            self.framer.push(&shown, &mut emit);
+            let framer = if keeps_returns { &mut self.exact_framer } else { &mut self.framer };
+            framer.push(data, &mut emit);
             if last {
-                self.framer.finish(&mut emit);
+                framer.finish(&mut emit);
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::queue::{OpenLine, Queue};
 use crate::stream::moment::Moment;
 use crate::text::colors::ColorState;
 use crate::text::filter::LineFilter;
-use crate::text::format::{Labels, write_json};
+use crate::text::format::{Ending, Labels, write_json};
 use crate::text::framer::{Block, End};
 use crate::text::throttle::Throttle;
 
@@ -28,6 +28,14 @@ pub enum Form {
     Json,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Returns {
+    #[default]
+    Timed,
+    Awaited,
+    Kept,
+}
+
 #[derive(Default)]
 pub struct RouteSpec {
     pub queue: usize,
@@ -40,6 +48,7 @@ pub struct RouteSpec {
     pub throttle: bool,
     pub file: Option<File>,
     pub confines_colors: bool,
+    pub returns: Returns,
 }
 
 enum Encoder {
@@ -49,10 +58,12 @@ enum Encoder {
 }
 
 impl Encoder {
-    fn write(&mut self, block: Block, time: f64, out: &mut Vec<u8>) {
+    fn write(&mut self, block: Block, is_continued: bool, ending: Ending, time: f64, out: &mut Vec<u8>) {
         match self {
-            Self::Labels(labels, None) => labels.write(block.text, time, out),
-            Self::Labels(labels, Some(colors)) => labels.write(&colors.confine(block.text), time, out),
+            Self::Labels(labels, None) => labels.write(block.text, is_continued, ending, time, out),
+            Self::Labels(labels, Some(colors)) => {
+                labels.write(&colors.confine(block.text), is_continued, ending, time, out)
+            }
             Self::Json(fields) => write_json(fields, block, time, out),
             Self::Records => {
                 out.extend_from_slice(block.text);
@@ -74,6 +85,9 @@ pub struct Route {
     pub queue: usize,
     pub form: Form,
     pub tag: u32,
+    pub returns: Returns,
+    /// It has had the framer's next line already, by `push_early`.
+    is_ahead: bool,
     filter: LineFilter,
     throttle: Option<Throttle>,
     outlet: Outlet,
@@ -101,9 +115,16 @@ impl Route {
             queue: spec.queue,
             form: spec.form,
             tag: spec.tag,
+            returns: spec.returns,
+            is_ahead: false,
             filter: LineFilter::new(&spec.contains, &spec.exclude),
             throttle: spec.throttle.then(Throttle::default),
-            outlet: Outlet { route: queue.route_count, tag: spec.tag, encoder },
+            outlet: Outlet {
+                route: queue.route_count,
+                tag: spec.tag,
+                encoder,
+                keeps_endings: spec.returns == Returns::Kept,
+            },
             position: Position::LineStart,
             announces_end,
         }
@@ -135,8 +156,24 @@ impl Route {
         }
     }
 
-    pub fn push_block(&mut self, block: Block, now: Moment, queue: &mut Queue) {
+    /// Takes a line that the framer still holds, and leaves it out when the framer gives it.
+    pub fn push_early(&mut self, line: Block, now: Moment, queue: &mut Queue) {
+        if !self.is_ahead {
+            self.push_block(line, now, queue);
+            self.is_ahead = true;
+        }
+    }
+
+    pub fn push_block(&mut self, mut block: Block, now: Moment, queue: &mut Queue) {
         let mut enqueue = |block: Block| self.outlet.enqueue(block, now, queue);
+        if std::mem::take(&mut self.is_ahead) {
+            // If an LF came after all, the line was no redraw, and must not be thinned out.
+            if let Some(throttle) = self.throttle.as_mut().filter(|_| block.end == End::Newline) {
+                throttle.finish(&mut enqueue);
+            }
+            let Some(first_end) = memchr(b'\n', block.text) else { return };
+            block.text = &block.text[first_end + 1..];
+        }
         self.filter.push(block, &mut |block| match &mut self.throttle {
             Some(throttle) => throttle.push(block, now.instant, &mut enqueue),
             None => enqueue(block),
@@ -158,28 +195,33 @@ struct Outlet {
     route: u64,
     tag: u32,
     encoder: Encoder,
+    keeps_endings: bool,
 }
 
 impl Outlet {
     fn enqueue(&mut self, block: Block, now: Moment, queue: &mut Queue) {
         // A console that groups by rank keeps the two streams of each together. Any other has only tag 0.
         let place = self.tag >> 1;
-        if !queue.open_lines.is_empty()
-            && let Some(line) = queue.open_lines.remove(&place)
-            && (line.route != self.route || queue.is_dropping())
-        {
+        let open = if queue.open_lines.is_empty() { None } else { queue.open_lines.remove(&place) };
+        let is_continued = open.as_ref().is_some_and(|line| line.route == Some(self.route) && !queue.is_dropping());
+        if let Some(line) = open.filter(|_| !is_continued) {
             queue.push(self.head(Kind::Bytes, now, queue), 0, |out| out.extend(line.newline));
         }
         if queue.is_dropping() {
             return queue.count_dropped(block.weight());
         }
-        let mut held_back = 0;
-        if let Encoder::Labels(labels, _) = &self.encoder
-            && block.end == End::Cut
-            && labels.joins_pieces()
-        {
-            held_back = labels.newline().len();
-            queue.open_lines.insert(place, OpenLine { route: self.route, newline: labels.newline().to_vec() });
+        let mut ending = Ending::Newline;
+        if let Encoder::Labels(labels, _) = &self.encoder {
+            ending = match block.end {
+                End::Return if self.keeps_endings => Ending::Return,
+                End::Cut | End::Unfinished if self.keeps_endings => Ending::Open,
+                End::Cut if labels.joins_pieces() => Ending::Open,
+                _ => Ending::Newline,
+            };
+            if ending == Ending::Open {
+                let route = (block.end == End::Cut).then_some(self.route);
+                queue.open_lines.insert(place, OpenLine { route, newline: labels.newline().to_vec() });
+            }
         }
         let kind = match (&self.encoder, block.end) {
             (Encoder::Records, End::Newline) => Kind::Lines,
@@ -189,8 +231,7 @@ impl Outlet {
             _ => Kind::Bytes,
         };
         queue.push(self.head(kind, now, queue), block.weight(), |out| {
-            self.encoder.write(block, now.unix, out);
-            out.truncate(out.len() - held_back);
+            self.encoder.write(block, is_continued, ending, now.unix, out);
         });
     }
 

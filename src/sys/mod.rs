@@ -17,6 +17,7 @@ mod child;
 mod exit;
 #[cfg(target_os = "linux")]
 mod growth;
+mod local_time;
 mod mailbox;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -30,9 +31,10 @@ pub mod spawn;
 mod sync;
 mod threads;
 
+pub use local_time::format_time;
 #[cfg(feature = "python")]
 pub use os::adopt;
-pub use os::{blocks_on_reader, close, time_of_day, wait_writable};
+pub use os::{blocks_on_reader, close, wait_writable};
 pub use poller::{LARGEST_READ, Poller, READ_SIZE, Signal, Source};
 pub use scan::replace_newlines;
 pub use sync::{lock, spawn, wait_on};

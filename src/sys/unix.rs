@@ -48,17 +48,6 @@ pub fn wait_writable(file: &File, timeout: Duration) {
     }
 }
 
-/// The local hour, minute and second.
-pub fn time_of_day(unix_time: f64) -> [i32; 3] {
-    let mut fields = MaybeUninit::<libc::tm>::zeroed();
-    // SAFETY: both pointers are valid, and zeros are a valid `tm` should the call fail.
-    let fields = unsafe {
-        libc::localtime_r(&(unix_time as _), fields.as_mut_ptr());
-        fields.assume_init()
-    };
-    [fields.tm_hour, fields.tm_min, fields.tm_sec]
-}
-
 /// A thread started in here inherits the mask. It then cannot take a Ctrl-C that should interrupt
 /// Python, and its writes fail with an error in place of SIGPIPE, SIGXFSZ or SIGTTOU.
 pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {

@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::windows::io::AsRawHandle;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_OPERATION_ABORTED, FILETIME, SYSTEMTIME};
+use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_OPERATION_ABORTED};
 use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_PIPE, GetFileType, ReadFile};
 use windows_sys::Win32::System::IO::CancelIoEx;
 use windows_sys::Win32::System::Pipes::PeekNamedPipe;
-use windows_sys::Win32::System::Time::{FileTimeToSystemTime, SystemTimeToTzSpecificLocalTime};
 
 #[cfg(feature = "python")]
 pub fn adopt(handle: i64) -> File {
@@ -31,20 +30,6 @@ pub fn blocks_on_reader(file: &File) -> bool {
 
 /// Writes block here, so there is nothing to wait for.
 pub fn wait_writable(_file: &File, _timeout: Duration) {}
-
-/// The local hour, minute and second.
-pub fn time_of_day(unix_time: f64) -> [i32; 3] {
-    // Windows counts tenths of a microsecond since 1601.
-    let count = (unix_time as u64 + 11_644_473_600) * 10_000_000;
-    let file_time = FILETIME { dwLowDateTime: count as u32, dwHighDateTime: (count >> 32) as u32 };
-    let (mut utc, mut local) = (SYSTEMTIME::default(), SYSTEMTIME::default());
-    // SAFETY: the pointers are valid, and a null time zone stands for the present one.
-    unsafe {
-        FileTimeToSystemTime(&file_time, &mut utc);
-        SystemTimeToTzSpecificLocalTime(null(), &utc, &mut local);
-    }
-    [local.wHour, local.wMinute, local.wSecond].map(i32::from)
-}
 
 pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     action()

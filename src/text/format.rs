@@ -6,10 +6,20 @@ use std::io::Write;
 use crate::sys;
 use crate::text::framer::{Block, End};
 
+/// What follows the last of some labelled lines.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Newline,
+    Return,
+    Open,
+}
+
 /// Puts a prefix before each line.
 pub struct Labels {
-    /// The time of day goes between each two.
+    /// Texts, with a format for the time between each two.
     parts: Vec<Vec<u8>>,
+    /// The time that `joint` shows.
+    time: Option<f64>,
     newline_len: usize,
     /// The newline, then the prefix: what stands between two lines.
     joint: Vec<u8>,
@@ -20,7 +30,7 @@ pub struct Labels {
 impl Labels {
     pub fn new(parts: Vec<Vec<u8>>, newline: Vec<u8>, repair: bool) -> Self {
         let joint = [&newline[..], &parts.concat()].concat();
-        Self { parts, newline_len: newline.len(), joint, repair }
+        Self { parts, time: None, newline_len: newline.len(), joint, repair }
     }
 
     /// Without a prefix, nothing would show that a line continues the one before, so pieces get no newline.
@@ -32,21 +42,36 @@ impl Labels {
         &self.joint[..self.newline_len]
     }
 
-    pub fn write(&mut self, text: &[u8], time: f64, out: &mut Vec<u8>) {
-        if self.parts.len() > 1 {
-            let [hour, minute, second] = sys::time_of_day(time);
-            let clock = format!("{hour:02}:{minute:02}:{second:02}.{:03}", (time.fract() * 1e3) as u32);
-            self.joint.truncate(self.newline_len);
-            self.joint.extend(self.parts.join(clock.as_bytes()));
+    /// `is_continued` leaves out the first line's prefix.
+    pub fn write(&mut self, text: &[u8], is_continued: bool, ending: Ending, time: f64, out: &mut Vec<u8>) {
+        if self.parts.len() > 1 && self.time.replace(time) != Some(time) {
+            self.fill_in(time);
         }
-        out.extend_from_slice(&self.joint[self.newline_len..]);
+        out.extend_from_slice(if is_continued { b"" } else { &self.joint[self.newline_len..] });
         let start = out.len();
         let is_ascii = sys::replace_newlines(text, &self.joint, out);
         if let Some(Cow::Owned(repaired)) = (self.repair && !is_ascii).then(|| decode(text)) {
             out.truncate(start);
             sys::replace_newlines(repaired.as_bytes(), &self.joint, out);
         }
-        out.extend_from_slice(self.newline());
+        out.extend_from_slice(match ending {
+            Ending::Newline => self.newline(),
+            Ending::Return => b"\r",
+            Ending::Open => b"",
+        });
+    }
+
+    fn fill_in(&mut self, time: f64) {
+        self.joint.truncate(self.newline_len);
+        let microseconds = (time.fract() * 1e6) as u32;
+        for (index, part) in self.parts.iter().enumerate() {
+            match &part[..] {
+                text if index % 2 == 0 => self.joint.extend(text),
+                b"%f" => self.joint.extend(format!("{microseconds:06}").bytes()),
+                b"%3f" => self.joint.extend(format!("{:03}", microseconds / 1000).bytes()),
+                codes => sys::format_time(codes, time, &mut self.joint),
+            }
+        }
     }
 }
 
@@ -100,7 +125,7 @@ mod tests {
     #[test]
     fn every_line_gets_the_prefix_and_text_is_repaired() {
         let mut out = Vec::new();
-        Labels::new(vec!["> ".into()], "\r\n".into(), true).write(b"a\n\n\xff", 0.0, &mut out);
+        Labels::new(vec!["> ".into()], "\r\n".into(), true).write(b"a\n\n\xff", false, Ending::Newline, 0.0, &mut out);
         assert_eq!(out, "> a\r\n> \r\n> \u{fffd}\r\n".as_bytes());
     }
 

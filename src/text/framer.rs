@@ -45,7 +45,9 @@ impl<'a> Block<'a> {
 
 pub struct Framer {
     max_line: usize,
-    /// The unfinished line: no CR, no LF, and at most `max_line` bytes.
+    /// No byte is left out: a CR that does not end a line by itself stays in the text, and empty redraws are given.
+    keeps_returns: bool,
+    /// The unfinished line: no LF, and at most `max_line` bytes.
     held: Vec<u8>,
     /// CRs came after `held`. The next other byte tells a CRLF from a redraw.
     returned: bool,
@@ -53,18 +55,24 @@ pub struct Framer {
 
 impl Framer {
     pub fn new(max_line: usize) -> Self {
-        Self { max_line: max_line.max(SMALLEST_MAX_LINE), held: Vec::new(), returned: false }
+        Self { max_line: max_line.max(SMALLEST_MAX_LINE), keeps_returns: false, held: Vec::new(), returned: false }
+    }
+
+    pub fn keeping_returns(max_line: usize) -> Self {
+        Self { keeps_returns: true, ..Self::new(max_line) }
     }
 
     pub fn push(&mut self, mut data: &[u8], emit: &mut impl FnMut(Block)) {
         while let Some(&first) = data.first() {
-            if first == b'\r' {
-                self.returned = true;
+            if self.returned && matches!(first, b'\r' | b'\n') {
+                self.push_plain(if self.keeps_returns { b"\r" } else { b"" }, emit);
+            } else if self.returned_line().is_some() {
+                self.release(End::Return, emit);
+            }
+            self.returned = first == b'\r';
+            if self.returned {
                 data = &data[1..];
                 continue;
-            }
-            if std::mem::take(&mut self.returned) && first != b'\n' && !self.held.is_empty() {
-                self.release(End::Return, emit);
             }
             let (plain, rest) = data.split_at(memchr(b'\r', data).unwrap_or(data.len()));
             self.push_plain(plain, emit);
@@ -73,11 +81,16 @@ impl Framer {
     }
 
     pub fn finish(&mut self, emit: &mut impl FnMut(Block)) {
-        if !self.held.is_empty() {
+        if !self.held.is_empty() || self.returned_line().is_some() {
             self.release(if self.returned { End::Return } else { End::Unfinished }, emit);
         }
         self.held = Vec::new();
         self.returned = false;
+    }
+
+    /// The line that is held only until the next byte shows whether its CR is half of a CRLF.
+    pub fn returned_line(&self) -> Option<&[u8]> {
+        (self.returned && (self.keeps_returns || !self.held.is_empty())).then_some(&self.held)
     }
 
     /// How much of `data` can be pushed while at most one line comes out.
@@ -192,6 +205,22 @@ mod tests {
             prop_assert!(lines.iter().all(|(text, _)| text.len() <= max_line));
             let text: Vec<u8> = data.iter().copied().filter(|b| !b"\r\n".contains(b)).collect();
             prop_assert_eq!(lines.into_iter().flat_map(|(text, _)| text).collect::<Vec<_>>(), text);
+        }
+
+        #[test]
+        fn a_framer_that_keeps_returns_leaves_no_byte_out(
+            data in prop::collection::vec(prop_oneof![Just(b'\n'), Just(b'\r'), any::<u8>()], 0..200),
+            size in 1..40usize,
+            max_line in 4..20usize,
+        ) {
+            let (mut framer, mut joined) = (Framer::keeping_returns(max_line), Vec::new());
+            let mut join = |block: Block| {
+                joined.extend(block.text);
+                joined.extend((block.end == Newline).then_some(b'\n').or((block.end == Return).then_some(b'\r')));
+            };
+            data.chunks(size).for_each(|chunk| framer.push(chunk, &mut join));
+            framer.finish(&mut join);
+            prop_assert_eq!(joined, data);
         }
 
         #[test]

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::gathering::Gathering;
 use super::spiller;
 use crate::event::{Event, Reason};
+use crate::queue::Queue;
 use crate::shared::{Guard, Shared, State};
 use crate::stream::moment::Moment;
 use crate::stream::pipe::{Listing, Pipe};
@@ -17,6 +18,8 @@ use crate::sys::{LARGEST_READ, READ_SIZE, Signal};
 
 /// How long a pipe may be presumed empty, without a new event, before a read makes sure.
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
+/// How long a stream must be silent after a CR before that is no longer taken for the first half of a CRLF.
+const RETURN_WAIT: Duration = Duration::from_millis(50);
 
 struct Reader<'a> {
     shared: &'a Arc<Shared>,
@@ -47,7 +50,8 @@ pub fn run(shared: &Arc<Shared>) {
     let (mut signals, mut deadline) = (Vec::new(), None::<Instant>);
     shared.lock().reader = Some(std::thread::current());
     loop {
-        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let wait_began = Instant::now();
+        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(wait_began));
         shared.poller.wait(timeout, &mut signals).expect("cannot wait for the pipes");
         let (mut state, now) = (shared.lock(), Instant::now());
         if state.closed {
@@ -57,10 +61,10 @@ pub fn run(shared: &Arc<Shared>) {
         for _ in 0..reader.ready.len() {
             state = reader.serve_next(state);
         }
-        if reader.behind.is_empty() && std::mem::take(&mut reader.is_catching_up) {
-            state.events.push(Event::CaughtUp);
-        }
-        deadline = reader.check_timers(&mut state);
+        let has_caught_up = reader.behind.is_empty() && std::mem::take(&mut reader.is_catching_up);
+        state.events.extend(has_caught_up.then_some(Event::CaughtUp));
+        let next_return = deliver_returned_lines(&mut state, wait_began, has_caught_up);
+        deadline = reader.check_timers(&mut state).into_iter().chain(next_return).min();
         let pause = reader.gathering.end_turn(now, state.allows_long_pauses);
         drop(state);
         if let Some(pause) = pause.filter(|_| reader.ready.is_empty()) {
@@ -169,6 +173,7 @@ impl<'a> Reader<'a> {
         let now = Moment::now();
         let stream = state.streams.get_mut(&id).expect("an open pipe has a stream");
         stream.push(&self.buffer[..size], now, &mut state.queues);
+        state.note_return(id);
         let pipe = state.pipes.get_mut(&id).expect("only the reader removes a pipe");
         self.gathering.note_read(size, std::mem::replace(&mut pipe.capacity, new_capacity).min(LARGEST_READ));
         pipe.allowance = pipe.allowance.saturating_sub(size as u64);
@@ -205,11 +210,14 @@ impl<'a> Reader<'a> {
     fn check_timers(&mut self, state: &mut State) -> Option<Instant> {
         let (now, mut deadline) = (Instant::now(), None::<Instant>);
         let mut note = |due: Option<Instant>| deadline = due.into_iter().chain(deadline).min();
-        for id in 0..state.queues.len() {
+        for id in state.queues.ids_where(Queue::is_full) {
             note(state.queues[id].check_patience(now));
             if state.queues[id].wants_spill() && !state.queues[id].spiller_started {
                 match self.shared.spawn(state, "rankpump-spill", move |shared| spiller::run(shared, id)) {
-                    Ok(()) => state.queues[id].spiller_started = true,
+                    Ok(()) => {
+                        state.queues[id].spiller_started = true;
+                        state.queues[id].users += 1;
+                    }
                     Err(error) => {
                         state.queues[id].fail_spill();
                         state.events.push(Event::SpillFailed(id, error));
@@ -227,6 +235,28 @@ impl<'a> Reader<'a> {
         note((!self.ready.is_empty()).then_some(now));
         deadline
     }
+}
+
+/// Delivers each line that ends in CR, if its stream was silent for long enough by `checked_at`, or if `is_urgent`.
+/// Returns when to look again.
+fn deliver_returned_lines(state: &mut State, checked_at: Instant, is_urgent: bool) -> Option<Instant> {
+    let mut next = None;
+    state.after_return.retain(|id| {
+        let Some(stream) = state.streams.get_mut(id).filter(|stream| stream.holds_returned_line()) else {
+            return false;
+        };
+        let may_have_more =
+            stream.is_paused(&state.queues) || state.pipes.get(id).is_some_and(|pipe| pipe.listing != Listing::Idle);
+        let due = if may_have_more { checked_at } else { stream.last_read } + RETURN_WAIT;
+        let must_wait = may_have_more || (checked_at < due && !is_urgent);
+        if must_wait {
+            next = next.into_iter().chain([due]).min();
+        } else {
+            stream.deliver_returned_line(&mut state.queues);
+        }
+        must_wait
+    });
+    next
 }
 
 fn enlist(ready: &mut VecDeque<u32>, id: u32, pipe: &mut Pipe) {

@@ -13,7 +13,7 @@ pub fn run(shared: &Arc<Shared>, id: usize) {
         let mut state = shared.lock();
         let queue = &mut state.queues[id];
         if queue.is_detached() {
-            return;
+            return state.leave_queue(id);
         }
         let limit = queue.spill_limit();
         let Some(batch) = queue.begin_spill() else {

@@ -30,12 +30,23 @@ struct Writer {
     tally: Arc<Tally>,
     keeps_trying: bool,
     mishaps: Vec<Mishap>,
+    /// The last line that it wrote has no ending yet.
+    is_mid_line: bool,
+    /// That ending may have been in a write that was refused.
+    owes_newline: bool,
 }
 
 pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
     let tally = shared.lock().queues[id].tally.clone();
-    let mut writer =
-        Writer { files: FxHashMap::default(), index: None, tally, keeps_trying: false, mishaps: Vec::new() };
+    let mut writer = Writer {
+        files: FxHashMap::default(),
+        index: None,
+        tally,
+        keeps_trying: false,
+        mishaps: Vec::new(),
+        is_mid_line: false,
+        owes_newline: false,
+    };
     let mut batch = Batch::default();
     loop {
         let timeout = writer.index.as_ref().is_some_and(Index::is_behind).then_some(INDEX_RETRY);
@@ -83,11 +94,18 @@ impl Writer {
         let file = self.files.get(&tag).ok_or((tag, ErrorKind::NotFound.into()))?;
         let offset = self.index.as_mut().map_or(0, |index| index.offset(tag, file));
         let mut written = 0;
-        let mut outcome = write_record(record, file, &self.tally, &mut written);
-        if outcome.is_err() && self.keeps_trying && record.weight != record.data.len() as u64 {
-            // Half of a JSON object would spoil the next.
-            let _ = take_back(file, std::mem::take(&mut written) as u64);
-            self.tally.delivered.store(before, Relaxed);
+        let mut outcome = if self.owes_newline { (&mut &*file).write_all(b"\n") } else { Ok(()) };
+        self.is_mid_line &= !(self.owes_newline && outcome.is_ok());
+        outcome = outcome.and_then(|()| write_record(record, file, &self.tally, &mut written));
+        // Without an index to tell where a gap is, half of a line would spoil the next.
+        if self.keeps_trying && self.index.is_none() {
+            if outcome.is_err() {
+                let _ = take_back(file, std::mem::take(&mut written) as u64);
+                self.tally.delivered.store(before, Relaxed);
+            } else if let Some(last) = record.data.last() {
+                self.is_mid_line = !matches!(last, b'\n' | b'\r');
+            }
+            self.owes_newline = self.is_mid_line && outcome.is_err();
         }
         self.mishaps.extend(self.index.as_mut().and_then(|index| index.add(record.head, written as u64, file)));
         if record.head.kind == Kind::End {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rankpump._console.blocks import Blocks
 from rankpump._engine import interface
 from rankpump._state.table import RankTable
-from rankpump._text.format import clock
+from rankpump._text.format import fill_times
 from rankpump._util.clock import CLOCK
 
 _WINDOW = 0.4
@@ -24,7 +24,7 @@ class Speaker(NamedTuple):
     prefix_parts: tuple[str, ...]
 
     def prefix(self, when: float) -> str:
-        return self.prefix_parts[0] if len(self.prefix_parts) == 1 else clock(when).join(self.prefix_parts)
+        return fill_times(self.prefix_parts, when)
 
     def label(self, block: str, when: float) -> str:
         prefix = self.prefix(when)
@@ -32,7 +32,7 @@ class Speaker(NamedTuple):
 
     def has_labelled(self, text: str, line: str) -> bool:
         """Says whether `line` is `text` behind this stream's prefix, at any time of day."""
-        is_as_long = len(line) == len(self.prefix(0)) + len(text)
+        is_as_long = len(line) == len(self.prefix(time.time())) + len(text)
         return is_as_long and line.startswith(self.prefix_parts[0]) and line.endswith(self.prefix_parts[-1] + text)
 
 

@@ -31,7 +31,7 @@ class _ShownStream:
     def __init__(self, speaker: Speaker, has_stdin: bool, emulator: Emulator | None, colors: ColorState | None) -> None:
         self.speaker, self.has_stdin, self.emulator, self.colors = speaker, has_stdin, emulator, colors
         self.sibling: _ShownStream | None = None  # the rank's other stream, while it is open
-        self.margin = width(speaker.prefix(0))
+        self.margin = width(speaker.prefix(time.time()))
         self.when = 0.0  # the time of its last read
         self.is_selected = True  # otherwise it is here only in case its rank gets the input
         self.filter: LineFilter | None = None

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -20,9 +21,10 @@ from rankpump._sinks.base import (
     TerminalsWanted,
 )
 from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, Texts, numbers_and_labels
-from rankpump._sinks.template import Template
+from rankpump._sinks.template import DEFAULT_PREFIX, Prefix
 from rankpump._state.rank_state import STREAMS, StreamFacts, StreamState
 from rankpump._text.escapes import width
+from rankpump._text.format import fill_times
 from rankpump._util import checks
 
 
@@ -45,7 +47,7 @@ class Console(QueuedSink):
 
     def __init__(
         self,
-        prefix: str | Callable[[Rank], str] = "[{rank}] ",
+        prefix: str | Callable[[Rank], str] = DEFAULT_PREFIX,
         stdout: Any = None,
         stderr: Any = None,
         raw: bool = False,
@@ -65,12 +67,10 @@ class Console(QueuedSink):
         super().__init__(ranks, streams, overflow, spill_limit)
         if stderr_ranks is not None:
             self._choice = self._choice._replace(stderr_ranks=numbers_and_labels(stderr_ranks))
-        if not isinstance(prefix, str) and not callable(prefix):
-            raise TypeError(f"prefix must be a template or a function of the rank, not {prefix!r}")
         if raw + fold + group > 1:
             raise ValueError("choose at most one of raw, fold and group")
         selection = Selection(encoding, contains, exclude, raw)
-        self._prefix = Template("prefix", prefix, with_time=True) if isinstance(prefix, str) else prefix
+        self._prefix = Prefix(prefix)
         self._options = ConsoleOptions(
             selection, checks.one_of("color", color, ("auto", "always", "never")), raw, fold, group
         )
@@ -121,18 +121,12 @@ class Console(QueuedSink):
                 destination.flush()
 
     def _prefix_parts(self, stream: StreamFacts) -> tuple[str, ...]:
-        if self._options.raw:
-            return ()
-        if isinstance(self._prefix, Template):
-            return self._prefix.fill(stream)
-        if not isinstance(prefix := self._prefix(stream.rank.handle), str):
-            raise TypeError(f"the prefix function must return a string, not {prefix!r}")
-        return (prefix,)
+        return () if self._options.raw else self._prefix.fill(stream)
 
     def _tell_of_terminals(self, question: TerminalsWanted) -> None:
         question.terminals.extend(place.terminal for place in self._destinations if place.terminal is not None)
         if self._options.follows_prompts or self._choice.has_stream(question.stream):
-            question.margins.append(width("00:00:00.000".join(self._prefix_parts(question.stream))))
+            question.margins.append(width(fill_times(self._prefix_parts(question.stream) or ("",), time.time())))
 
     def _say(self, text: str, stream: str) -> None:
         if channel := self._channels.get(stream):

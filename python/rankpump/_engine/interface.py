@@ -17,7 +17,8 @@ Event = tuple[str, int, int, BaseException | None]
 """What happened, to which process, stream or queue, the tag of a file, and the error.
 
 A process has "exited". A stream's end is named by its reason. A queue reports "progress" (something that was asked
-for has changed), "mishaps", "write failed" or "spill failed". The engine itself has "caught up", or may have "crashed".
+for has changed), "mishaps", "write failed", "spill failed" or "freed". The engine itself has "caught up", or may have
+"crashed".
 """
 
 Mishap = tuple[str, int, int, int, OSError | None]
@@ -39,7 +40,7 @@ class Route(NamedTuple):
     | shown | those, less the lines that hidden routes took |
     | lines | records of lines |
     | hidden | the first line with the one text in `contains`, which no other route of lines then sees |
-    | labelled | each line between `prefix`, whose parts are joined by the time of day, and `newline` |
+    | labelled | each line between `prefix` and `newline`; the prefix is texts, with a time's format between each two |
     | text | the same, with bad UTF-8 replaced |
     | json | an object a line, with `prefix` between the time and the text |
 
@@ -60,6 +61,15 @@ class Route(NamedTuple):
     """Where the queue's writer puts this tag. It is closed at the stream's end."""
     confines_colors: bool = False
     """For "labelled" and "text": each line switches on the colours that it inherits, and resets them at its end."""
+    returns: Literal["timed", "awaited", "kept"] = "timed"
+    """What a form of lines does about CRs.
+
+    - "timed": a line that ends in CR comes when the next byte does, or after 50 ms of silence. If an LF follows later
+      than that, it is left out.
+    - "awaited": that line comes only with the next byte, which shows whether it is a redraw.
+    - "kept": as "timed", but no byte is left out or added: labelled lines keep their own endings. A line that has none
+      gets `newline` only if other output follows it.
+    """
 
 
 class StartOptions(NamedTuple):
@@ -189,7 +199,7 @@ class Engine(TextHelpers, Protocol):
     def reap(self, pid: int) -> int | None:
         """Collects the wait status of a process from `start`, or None if it still runs. It keeps the GIL."""
 
-    def allow_long_pauses(self) -> None:
+    def allow_long_pauses(self, is_allowed: bool) -> None:
         """Lets small and frequent writes stay in their pipes for 40 ms, not 4. It is for sinks that can wait."""
 
     def watch(self, process: int, pid: int) -> bool:
@@ -214,7 +224,7 @@ class Engine(TextHelpers, Protocol):
     def keep_trying(self, queue: int) -> None:
         """A write that fails no longer ends the queue's writer: its bytes count as lost, and the next is tried.
 
-        No part of a JSON object is left behind. The index loses nothing, since its entries wait in memory.
+        Without an index, no part of a line is left behind. The index loses nothing, since its entries wait in memory.
         """
 
     def take_mishaps(self, queue: int) -> list[Mishap]:
@@ -237,6 +247,9 @@ class Engine(TextHelpers, Protocol):
 
     def detach(self, queue: int, discard: bool) -> None:
         """Counts all that comes from now on as lost, and with `discard` all that the queue holds."""
+
+    def free_queue(self, queue: int) -> None:
+        """Frees a detached queue that no open stream leads to, and then reports "freed". Make no more calls for it."""
 
     def close(self) -> None:
         """Ends the threads and closes the files. What the queues without a destination hold can still be taken."""

@@ -32,6 +32,11 @@ class Rank(ABC):
 
     @property
     @abstractmethod
+    def host(self) -> str:
+        """The name of the machine that it runs on, as {host} in a prefix shows it."""
+
+    @property
+    @abstractmethod
     def process(self) -> subprocess.Popen[Any] | None:
         """Its `Popen`, or None for pipes and followed files.
 

@@ -78,8 +78,7 @@ class PumpParts:
         try:
             for sink in unopened:
                 sinks.open(sink, max_line, node, follows_prompts)
-            if not any(outlet.needs_low_latency for outlet in sinks.outlets.values()):
-                engine.allow_long_pauses()
+            engine.allow_long_pauses(not any(outlet.needs_low_latency for outlet in sinks.outlets.values()))
         except BaseException as error:
             self.leaver.record_exception(error)  # a log folder that has opened is this run's
             self.leaver.close(0)

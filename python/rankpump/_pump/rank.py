@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from rankpump._model.errors import StateError
 from rankpump._model.rank import MILESTONES, Milestone, Rank
+from rankpump._os import host
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, finish_files
@@ -31,6 +32,10 @@ class PumpRank(Rank):
     @property
     def label(self) -> str:
         return self._state.label
+
+    @property
+    def host(self) -> str:
+        return self._state.host or host.name()
 
     @property
     def process(self) -> subprocess.Popen[Any] | None:

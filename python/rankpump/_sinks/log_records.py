@@ -4,11 +4,12 @@ import functools
 import logging
 from collections import defaultdict
 
-from rankpump._engine.interface import Record
+from rankpump._engine.interface import Record, Route
 from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink
 from rankpump._sinks.callback import Calls
 from rankpump._sinks.line import Line
 from rankpump._sinks.selection import Ranks, RecordFilter, Selection, Streams, Texts
+from rankpump._state.rank_state import StreamState
 from rankpump._text.kinds import END, LINES, MESSAGE
 from rankpump._text.throttle import CURSOR_UP, Throttle
 
@@ -59,6 +60,10 @@ class Logging(PulledSink):
         calls = Calls(self._log, self._origins, self._pump.engine.split_lines)
         spec = self._spec._replace(consumer=calls, python_filter=self._without_redraws, describe_error=repr)
         return self._open_queue(spec)
+
+    def _route(self, stream: StreamState) -> Route:
+        # Only the next byte shows whether a line is a bar's frame, which is to be left out.
+        return super()._route(stream)._replace(returns="awaited")
 
     def _without_redraws(self, records: list[Record]) -> list[Record]:
         kept: list[Record] = []

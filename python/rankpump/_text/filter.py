@@ -17,7 +17,7 @@ class Matcher:
         self.is_empty = not (texts or patterns)
 
     def is_in(self, line: bytes, is_line_start: bool) -> bool:
-        text = line.decode(self._encoding, "replace") if self.patterns else ""
+        text = self._as_text(line) if self.patterns else ""
         start = 0 if is_line_start else 1  # `^` matches only at 0
         return any(map(line.__contains__, self.texts)) or any(pattern.search(text, start) for pattern in self.patterns)
 
@@ -26,8 +26,11 @@ class Matcher:
         present = list(filter(block.__contains__, self.texts))
         lines = block.split(b"\n") if present or self.patterns else []
         found = {index for text in present for index, line in enumerate(lines) if text in line}
-        decoded = [line.decode(self._encoding, "replace") for line in lines] if self.patterns else []
+        decoded = list(map(self._as_text, lines)) if self.patterns else []
         return found.union(at for pattern in self.patterns for at, line in enumerate(decoded) if pattern.search(line))
+
+    def _as_text(self, line: bytes) -> str:
+        return line.rstrip(b"\r").decode(self._encoding, "replace")  # for `$`: a log file's lines keep their CRs
 
 
 class _LongLine:

@@ -9,6 +9,7 @@ Block = tuple[bytes, int]
 
 _CR, _LF = b"\r\n"
 _ENDING = re.compile(rb"[\r\n]")
+_LONE_RETURN = re.compile(rb"\r(?=[^\r\n])")
 
 
 def weight(text: bytes, kind: int) -> int:
@@ -16,15 +17,24 @@ def weight(text: bytes, kind: int) -> int:
 
 
 class Framer:
-    def __init__(self, max_line: int) -> None:
-        self._max_line = max_line
-        self._held = bytearray()  # the unfinished line: no CR, no LF, and at most max_line bytes
+    def __init__(self, max_line: int, keeps_returns: bool = False) -> None:
+        """If it `keeps_returns`, a CR that does not end a line by itself stays in the text. Redraws may be empty."""
+        self._max_line, self._keeps_returns = max_line, keeps_returns
+        self._held = bytearray()  # the unfinished line: no LF, and at most max_line bytes
         self._returned = False  # CRs came after it
 
     def push(self, data: bytes) -> list[Block]:
         blocks: list[Block] = []
         if not self._returned and _CR not in data:
             self._push_plain(data, blocks)
+            return blocks
+        if self._keeps_returns:
+            *redraws, last = _LONE_RETURN.split(b"\r" * self._returned + data)
+            for plain in redraws:
+                self._push_plain(plain, blocks)
+                self._release(REDRAW, blocks)
+            self._returned = last.endswith(b"\r")
+            self._push_plain(last.removesuffix(b"\r"), blocks)
             return blocks
         # Output with CRLF endings stays one block.
         for index, plain in enumerate(data.replace(b"\r\n", b"\n").split(b"\r")):
@@ -40,10 +50,14 @@ class Framer:
 
     def finish(self) -> list[Block]:
         blocks: list[Block] = []
-        if self._held:
+        if self._held or self.returned_line() is not None:
             self._release(REDRAW if self._returned else UNFINISHED, blocks)
         self._returned = False
         return blocks
+
+    def returned_line(self) -> bytearray | None:
+        """The line that is held only until the next byte shows whether its CR is half of a CRLF."""
+        return self._held if self._returned and (self._held or self._keeps_returns) else None
 
     def step(self, data: bytes, start: int) -> int:
         """How far from `start` the data can be pushed while at most one line comes out."""

@@ -1,6 +1,7 @@
 """The engine's operations. `rankpump._engine.interface.Engine` says what each of them means."""
 
 import contextlib
+import itertools
 import time
 
 from rankpump._engine.interface import Event, Fold, Mishap, ProcessSpec, Record, Route, Started, StartOptions
@@ -25,7 +26,8 @@ class Engine:
         keep_freed_memory()
         self._max_line = max_line
         self._shared = Shared(sys.new_poller(thread_reader), spill_folder)
-        self._shared.spawn("read", Reader(self._shared).run)
+        self._numbers = itertools.count()  # for queues
+        self._reader = self._shared.spawn("read", Reader(self._shared).run)
 
     def open_queue(
         self,
@@ -37,12 +39,12 @@ class Engine:
     ) -> int:
         shared = self._shared
         with shared.locked():
-            number = len(shared.queues)
-            shared.queues.append(Queue(overflow, spill_limit, destination is not None, drop_notice))
+            number, has_writer = next(self._numbers), destination is not None
+            shared.queues[number] = Queue(number, shared.changed, overflow, spill_limit, has_writer, drop_notice)
             if file is not None:
                 shared.queues[number].attach(0, file)
             if destination is not None:
-                shared.spawn("write", lambda: writer.run(shared, number, destination))
+                shared.spawn_for_queue("write", number, lambda: writer.run(shared, number, destination))
             return number
 
     def add_stream(self, stream: int, file: int | None, routes: list[Route], keep: int, head: bytes) -> None:
@@ -55,7 +57,7 @@ class Engine:
                     shared.pipes[stream] = Pipe(shared.poller.open(stream, sys.adopt(file)))
                 except OSError as error:
                     shared.end_stream(stream, "error", error)
-            shared.notify(reader_needed=added.is_paused())
+            shared.notify(reader_needed=shared.note_return(stream) or added.is_paused())
 
     def feed(self, stream: int, data: bytes, is_new_file: bool, when: float | None = None) -> bool:
         with self._shared.locked():
@@ -67,7 +69,7 @@ class Engine:
             fed.time_given = when
             fed.push(data)
             paused = fed.is_paused()
-            self._shared.notify(reader_needed=paused)
+            self._shared.notify(reader_needed=self._shared.note_return(stream) or paused)
             return not paused
 
     def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:
@@ -110,8 +112,8 @@ class Engine:
     def reap(self, pid: int) -> int | None:
         raise ChildProcessError("this engine starts no process")
 
-    def allow_long_pauses(self) -> None:
-        self._shared.allows_long_pauses = True
+    def allow_long_pauses(self, is_allowed: bool) -> None:
+        self._shared.allows_long_pauses = is_allowed
 
     def new_fold(self) -> Fold:
         return fold.Fold()
@@ -120,7 +122,7 @@ class Engine:
         return len(data.translate(None, _NOT_PLAIN)) == len(data)
 
     def label(self, block: bytes, prefix: bytes, newline: bytes) -> bytes:
-        return label(block, (prefix,), newline, True, 0)
+        return label(block if block.isascii() else block.decode(errors="replace").encode(), prefix, newline, newline)
 
     def write_some(self, descriptor: int, data: bytes, start: int) -> int:
         return sys.write_some(descriptor, [memoryview(data)[start:]])
@@ -190,16 +192,19 @@ class Engine:
             self._shared.queues[queue].detach(discard)
             self._shared.notify()
 
+    def free_queue(self, queue: int) -> None:
+        self._shared.leave_queue(queue)
+
     def close(self) -> None:
         shared = self._shared
         with shared.locked():
             shared.closed = True
-            for queue in shared.queues:
+            for queue in shared.queues.values():
                 queue.detach(discard=queue.has_writer)
             shared.notify(reader_needed=True)
+            others = list(shared.threads)
         deadline = time.monotonic() + _STUCK_AFTER
-        reader, *others = shared.threads
-        reader.join()
+        self._reader.join()
         for thread in others:
             thread.join(max(0.0, deadline - time.monotonic()))
         with shared.locked():

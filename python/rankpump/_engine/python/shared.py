@@ -26,12 +26,15 @@ class Shared:
         self.pipes: dict[int, Pipe] = {}  # the open streams that have a descriptor
         self.countdowns: list[Countdown] = []
         self.catch_up_asked: int | None = None  # the allowance of a `catch_up` that the reader has not begun yet
-        self.queues: list[Queue] = []
+        self.after_return: set[int] = set()  # the streams whose last read ended in a CR, which may be half of a CRLF
+        self.queues: dict[int, Queue] = {}
+        self.changed: set[Queue] = set()  # since the last `notify`
+        self.full: set[Queue] = set()  # as of the last `notify`
         self.events: list[Event] = []
         self.listener = Parker()
         self.reader = Parker()  # to cut short a pause in which it lets data gather
         self.allows_long_pauses = self.closed = False
-        self.threads: list[threading.Thread] = []
+        self.threads: set[threading.Thread] = set()  # the writers and spillers
 
     def locked(self) -> threading.Lock:
         """The lock, for `with`, once it is this thread's turn. Under a flood the reader would always get it first."""
@@ -40,13 +43,15 @@ class Shared:
 
     def notify(self, reader_needed: bool = False) -> None:
         """Wakes every thread that now has work. Call it with the lock, after any change."""
-        for number, queue in enumerate(self.queues):
+        while self.changed:
+            queue = self.changed.pop()
+            self.full.add(queue) if queue.is_full() else self.full.discard(queue)
             if queue.is_readable() or queue.is_exhausted():
                 queue.consumer.unpark()
             if queue.spiller_started and (queue.wants_spill() or queue.detached):
                 queue.spiller.unpark()
             if queue.news:
-                self.events.append(("progress", number, 0, None))
+                self.events.append(("progress", queue.number, 0, None))
                 queue.news = False
             if queue.relieved:
                 self.poller.wake()
@@ -68,6 +73,21 @@ class Shared:
             stream.finish()
             self.events.append((reason, number, 0, error))
 
+    def note_return(self, number: int) -> bool:
+        """Call it after a stream has got bytes. Says whether the reader has a new deadline for that."""
+        is_new = self.streams[number].holds_returned_line() and number not in self.after_return
+        if is_new:
+            self.after_return.add(number)
+        return is_new
+
+    def leave_queue(self, number: int) -> None:
+        with self.locked():
+            self.queues[number].users -= 1
+            if not self.queues[number].users:
+                del self.queues[number]
+                self.events.append(("freed", number, 0, None))
+                self.notify()
+
     def fail_queue(self, number: int, tag: int, error: OSError) -> None:
         with self.locked():
             self.queues[number].detach(discard=True)
@@ -81,7 +101,19 @@ class Shared:
             self.queues[number].note_mishaps(mishaps)
             self.notify()
 
-    def spawn(self, name: str, work: Callable[[], None]) -> None:
+    def spawn_for_queue(self, name: str, number: int, work: Callable[[], None]) -> None:
+        """Starts a thread that uses a queue until it returns. Call it with the lock."""
+
+        def work_and_leave() -> None:
+            work()
+            self.leave_queue(number)
+            with self.locked():
+                self.threads.discard(thread)
+
+        self.threads.add(thread := self.spawn(name, work_and_leave))
+        self.queues[number].users += 1
+
+    def spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Starts a thread whose crash becomes an event, so that no waiter is left waiting."""
 
         def guarded() -> None:
@@ -91,7 +123,7 @@ class Shared:
             except BaseException as error:
                 self.report(("crashed", 0, 0, error))
 
-        self.threads.append(threads.start(name, guarded))
+        return threads.start(name, guarded)
 
     def take(self, number: int, timeout: float | None, files: dict[int, io.FileIO]) -> Batch | None:
         """A queue's next batch: an empty one at the timeout, None if no more will come. New files go to `files`."""

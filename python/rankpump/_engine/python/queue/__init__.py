@@ -23,12 +23,16 @@ _BATCH_SIZE = 1 << 20  # more than in Rust, since waking a thread costs more
 class Queue:
     def __init__(
         self,
+        number: int,
+        changed: set["Queue"],
         overflow: str,
         spill_limit: int,
         has_writer: bool,
         drop_notice: tuple[bytes, bytes] | None,
     ) -> None:
-        self.has_writer = has_writer
+        """It adds itself to `changed` when some thread may have new work for it."""
+        self.number, self._changed, self.has_writer = number, changed, has_writer
+        self.users = 1  # the facade, and its writer and spiller while they run; the last frees it
         self.index: tuple[str, float] | None = None  # the arguments of the last `keep_index`
         self.keeps_trying = False  # a write that fails does not end its writer
         self.mishaps: list[Mishap] = []
@@ -42,7 +46,7 @@ class Queue:
         self.news = False  # a "progress" event is to be sent
         self.relieved = False  # paused streams may go on
         self.is_mid_line = False  # the last bytes that it got as they came did not end a line
-        # By place: the route and the newline of a long line that is not ended. Other output must write that first.
+        # By place, a line that is not ended: the route that may continue it, and the newline that others must add.
         self.open_lines: dict[int, tuple[object, bytes]] = {}
         self.pauses_streams = False
         self.is_dropping = False
@@ -79,6 +83,7 @@ class Queue:
         newest, added = self._batches[-1], len(data) + OVERHEAD
         newest.records.append((kind, tag, now, data, weight))
         newest.size += added
+        self._changed.add(self)
         self._in_memory += added
         self._accepted += added
         self._accepted_weight += weight
@@ -103,11 +108,15 @@ class Queue:
             return None
         if now < self._full_since + _PATIENCE:
             return self._full_since + _PATIENCE
+        self._changed.add(self)
         self._overdue, self._spilling = True, self._overflow == "spill"
         if self._overflow == "drop":
             self.is_dropping, self.pauses_streams, self.relieved = True, False, True
         self.news |= self._is_blocked()
         return None
+
+    def is_full(self) -> bool:
+        return self._full_since is not None
 
     def is_readable(self) -> bool:
         return bool(self._spilled or (self._batches and not self._moving))
@@ -120,6 +129,7 @@ class Queue:
 
     def pop(self) -> Batch | Extent | None:
         """Hands out the oldest batch. Asking for the next says that the last one is dealt with."""
+        self._changed.add(self)
         self._settled = self._taken
         if self.report_settled is not None and self._settled >= self.report_settled:
             self.report_settled, self.news = None, True
@@ -147,6 +157,7 @@ class Queue:
 
     def end_spill(self, batch: Batch, extent: Extent | None) -> None:
         """Records a batch's place on disk. With none, the batch goes back and the queue blocks until it is read."""
+        self._changed.add(self)
         self._moving = False
         if self.discarded:
             if extent:
@@ -162,9 +173,11 @@ class Queue:
         self.news |= self._is_blocked()
 
     def fail_spill(self) -> None:
+        self._changed.add(self)
         self._spill_failed = self.news = True
 
     def detach(self, discard: bool) -> None:
+        self._changed.add(self)
         self.detached = True
         self._relieve()
         if discard:

@@ -4,7 +4,7 @@ from rankpump._engine import interface
 from rankpump._engine.python.queue import Queue
 from rankpump._text.colors import ColorState
 from rankpump._text.filter import LineFilter, Matcher
-from rankpump._text.format import json_lines, label
+from rankpump._text.format import OWN_ENDINGS, fill_times, json_lines, label
 from rankpump._text.framer import weight
 from rankpump._text.kinds import BYTES, END, LINES, PIECE
 from rankpump._text.throttle import Throttle
@@ -15,7 +15,8 @@ _LINE_START, _IN_KEPT_LINE, _IN_DROPPED_LINE = range(3)
 class Route:
     def __init__(self, spec: interface.Route, queue: Queue) -> None:
         self.queue = queue
-        self.form, self.tag = spec.form, spec.tag
+        self.form, self.tag, self.returns = spec.form, spec.tag, spec.returns
+        self._is_ahead = False  # it has had the framer's next line already, by `push_early`
         self.takes_lines = spec.form not in ("exact", "shown", "hidden")
         self._spec = spec
         has_filter = spec.contains or spec.exclude
@@ -43,7 +44,21 @@ class Route:
             self.queue.is_mid_line = not data.endswith(b"\n", 0, stop)
             self.queue.push(BYTES, self._spec.tag, now, data[start:stop], stop - start)
 
+    def push_early(self, line: bytes, kind: int, now: float) -> None:
+        """Takes a line that the framer still holds, and leaves it out when the framer gives it."""
+        if not self._is_ahead:
+            self.push_block(line, kind, now)
+            self._is_ahead = True
+
     def push_block(self, text: bytes, kind: int, now: float) -> None:
+        if self._is_ahead:
+            self._is_ahead = False
+            # If an LF came after all, the line was no redraw, and must not be thinned out.
+            for block in self._throttle.finish() if self._throttle and kind == LINES else []:
+                self._enqueue(*block, now)
+            _, has_more, text = text.partition(b"\n")
+            if not has_more:
+                return
         if self._filter:
             if (chosen := self._filter.push(text, kind)) is None:
                 return
@@ -60,7 +75,9 @@ class Route:
     def _enqueue(self, text: bytes, kind: int, now: float) -> None:
         spec, size = self._spec, weight(text, kind)
         place = spec.tag >> 1  # a console that groups by rank keeps the two streams of each together; any other has 0
-        if (line := self.queue.open_lines.pop(place, None)) and (line[0] is not self or self.queue.is_dropping):
+        line = self.queue.open_lines.pop(place, None)
+        is_continued = line is not None and line[0] is self and not self.queue.is_dropping
+        if line and not is_continued:
             self.queue.push(BYTES, spec.tag, now, line[1], 0)
         if self.queue.is_dropping:
             self.queue.count_dropped(size)
@@ -68,10 +85,13 @@ class Route:
         if self._colors and (self._colors.sequence or b"\x1b" in text):
             text = self._colors.confine(text.decode("latin-1")).encode("latin-1")  # which keeps every byte
         if self.form in ("labelled", "text"):
-            newline = spec.newline
-            if kind == PIECE and not spec.prefix:  # nothing would show that the next line continues this one
-                self.queue.open_lines[place], newline = (self, newline), b""
-            text, kind = label(text, spec.prefix, newline, self.form == "text", now), BYTES
+            # Without a prefix, nothing would show that the next line continues a piece.
+            keeps_ending = self.returns == "kept" or (kind == PIECE and not spec.prefix)
+            ending = OWN_ENDINGS[kind] if keeps_ending and kind != LINES else spec.newline
+            if not ending:
+                self.queue.open_lines[place] = self if kind == PIECE else None, spec.newline
+            text = text.decode(errors="replace").encode() if self.form == "text" and not text.isascii() else text
+            text, kind = label(text, fill_times(spec.prefix or (b"",), now), spec.newline, ending, is_continued), BYTES
         elif self.form == "json":
             text, kind = json_lines(spec.prefix[0], text.decode(errors="replace"), kind, now), BYTES
         elif kind == LINES:

@@ -12,6 +12,8 @@ from rankpump._engine.python.workers import spiller
 from rankpump._engine.python.workers.gathering import Gathering
 from rankpump._os.threads import LONGEST_WAIT
 
+_RETURN_WAIT = 0.05  # after so much silence, a CR is no longer taken for the first half of a CRLF
+
 
 class Reader:
     def __init__(self, shared: Shared) -> None:
@@ -26,6 +28,7 @@ class Reader:
     def run(self) -> None:
         shared, timeout = self._shared, None
         while True:
+            wait_began = time.monotonic()
             readable, exited = shared.poller.wait(timeout)
             now = time.monotonic()
             with shared.locked():
@@ -36,10 +39,11 @@ class Reader:
             for number in ready:
                 self._serve(number)
             with shared.locked():
-                if self._is_catching_up and not self._behind:
+                if has_caught_up := self._is_catching_up and not self._behind:
                     self._is_catching_up = False
                     shared.events.append(("caught up", 0, 0, None))
-                timeout = self._check_timers()
+                next_return = self._deliver_returned_lines(wait_began, has_caught_up) if shared.after_return else None
+                timeout = self._check_timers(next_return)
                 shared.notify()
             pause = self._gathering.end_turn(now, shared.allows_long_pauses) - (time.monotonic() - now)
             if pause > 0 and not self._behind:
@@ -86,12 +90,14 @@ class Reader:
             self._behind[number] = owed - len(data)
         if data:
             with shared.locked():
-                shared.streams[number].push(data)
+                (stream := shared.streams[number]).push(data)
+                if data.endswith(b"\r"):
+                    shared.after_return.add(number)
                 pipe.allowance -= len(data)
                 self._gathering.note_read(len(data), pipe.source.capacity)
-                for queue in shared.queues:
-                    if queue.has_full_batch():
-                        queue.consumer.unpark()
+                for route in stream.routes:
+                    if route.queue.has_full_batch():
+                        route.queue.consumer.unpark()
         elif data is not None:
             self._end(number, "eof")
         elif overdue:
@@ -104,21 +110,38 @@ class Reader:
             self._shared.pipes.pop(number).source.close()
             self._shared.end_stream(number, reason, error)
 
-    def _check_timers(self) -> float | None:
+    def _deliver_returned_lines(self, checked_at: float, is_urgent: bool) -> float | None:
+        """Delivers each line that ends in CR, if its stream was silent for long enough by `checked_at` or it is urgent.
+
+        Returns when to look again.
+        """
+        shared, waiting = self._shared, dict[int, float]()
+        for number in shared.after_return:
+            if (stream := shared.streams.get(number)) and stream.holds_returned_line():
+                if stream.is_paused() or number in self._paused:
+                    waiting[number] = checked_at + _RETURN_WAIT
+                elif checked_at < stream.last_read + _RETURN_WAIT and not is_urgent:
+                    waiting[number] = stream.last_read + _RETURN_WAIT
+                else:
+                    stream.deliver_returned_line()
+        shared.after_return = set(waiting)
+        return min(waiting.values(), default=None)
+
+    def _check_timers(self, next_return: float | None) -> float | None:
         """Starts what is due in the queues, and says how soon the next turn is needed."""
         shared, now = self._shared, time.monotonic()
-        deadlines = [countdown.restart(shared.pipes, now) for countdown in shared.countdowns]
+        deadlines = [next_return, *(countdown.restart(shared.pipes, now) for countdown in shared.countdowns)]
         shared.countdowns = [countdown for countdown in shared.countdowns if countdown.pipes]
         if any(number not in self._paused for number in (*self._overdue, *self._behind)):
             deadlines.append(now)
-        for number, queue in enumerate(shared.queues):
+        for queue in shared.full | shared.changed:
             deadlines.append(queue.check_patience(now))
             if not queue.spiller_started and queue.wants_spill():
                 try:
-                    shared.spawn("spill", functools.partial(spiller.run, shared, number))
+                    shared.spawn_for_queue("spill", queue.number, functools.partial(spiller.run, shared, queue.number))
                     queue.spiller_started = True
                 except RuntimeError as error:  # no thread can start while the interpreter exits
                     queue.fail_spill()
-                    shared.events.append(("spill failed", number, 0, error))
+                    shared.events.append(("spill failed", queue.number, 0, error))
         due = [deadline for deadline in deadlines if deadline is not None]
         return min(max(0.0, min(due) - now), LONGEST_WAIT) if due else None

@@ -12,7 +12,7 @@ from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.workers.index import Index
 from rankpump._engine.turns import turn_for
 from rankpump._os.files import take_back
-from rankpump._text.kinds import END
+from rankpump._text.kinds import BYTES, END
 
 _MOST_PARTS = 1024  # IOV_MAX
 _INDEX_RETRY = 0.2
@@ -39,6 +39,8 @@ class _Writer:
         self.files: dict[int, io.FileIO] = {}
         self._queue = queue
         self._index: Index | None = None
+        self._is_mid_line = False  # the last line that it wrote has no ending yet
+        self._owes_newline = False  # that ending may have been in a write that was refused
         self._asked: tuple[str, float] | None = None  # the call of `keep_index` that it last acted on
 
     def next_timeout(self) -> float | None:
@@ -72,11 +74,18 @@ class _Writer:
     def _deliver(self, tag: int, records: list[Weighted]) -> list[Mishap]:
         queue, index, file, before = self._queue, self._index, self.files[tag], self._queue.delivered_weight
         offset = index.offset(tag, file) if index else 0
+        records = [(BYTES, tag, 0.0, b"\n", 0), *records] if self._owes_newline else records
         written, error = _close(self.files.pop(tag)) if records[0][0] == END else _write(file.fileno(), records, queue)
         weight = sum(record[4] for record in records) if error else 0
-        if error and queue.keeps_trying and weight != sum(len(record[3]) for record in records):
-            take_back(file.fileno(), written)  # half of a JSON object would spoil the next
-            written, queue.delivered_weight = 0, before
+        if (
+            queue.keeps_trying and not index
+        ):  # no index will tell of a gap, so half of a line would spoil the next
+            if error:
+                take_back(file.fileno(), written)
+                written, queue.delivered_weight = 0, before
+            elif last := next((record[3] for record in reversed(records) if record[3]), b""):
+                self._is_mid_line = not last.endswith((b"\n", b"\r"))
+            self._owes_newline = self._is_mid_line and bool(error)
         mishaps = [emptied] if index and (emptied := index.add(records, written, file)) else []
         if error:
             mishaps.append(("refused", tag, offset + written, weight - (queue.delivered_weight - before), error))

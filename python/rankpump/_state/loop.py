@@ -8,12 +8,13 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from rankpump._model.errors import Error, StateError
 from rankpump._os import threads
 from rankpump._os.threads import LONGEST_WAIT, Reply
+from rankpump._state.parked import Parked
 from rankpump._util import deferred
 from rankpump._util.clock import CLOCK
 from rankpump._util.waiting import NEVER, Caller, Condition, Deadline, Steps, Until
@@ -62,7 +63,8 @@ class Loop:
         self.is_forked = False  # this is a forked child, which has none of our threads
         self._sleep, self._interrupt_sleep = sleep, interrupt_sleep
         self._commands: deque[Callable[[], object]] = deque()
-        self._tasks: list[Task[Any]] = []
+        self._tasks: list[Task[Any]] = []  # their conditions are checked after every change
+        self._parked: Parked[Task[Any]] = Parked()
         self._owner: int | None = None  # the thread that may touch the state now
         self.is_ending = self._has_ended = False
         self._ignores_wake_ups = False
@@ -81,6 +83,13 @@ class Loop:
         """Makes it check again what its tasks are waiting for."""
         if not self.is_forked:
             self._interrupt_sleep()
+
+    def note_change(self, subject: object) -> None:
+        """Makes it check the tasks that wait for this subject. None stands for the tasks that name no subject."""
+        if subject is None:
+            self.wake()
+        else:
+            self.post(lambda: self._unpark(self._parked.waiting_for(subject)))
 
     def post(self, action: Callable[[], object]) -> None:
         """Queues `action`, and does not wait for it. On the loop's own thread it runs at once."""
@@ -165,6 +174,7 @@ class Loop:
         except BaseException as error:
             self._record_crash(error)
         CLOCK.sleepers.discard(self.wake)
+        self._unpark(self._parked.waiting_for(None))
         self._owner = None
         self._has_ended = True
         self._serve_after_end()
@@ -190,10 +200,14 @@ class Loop:
     def _cancel(self, task: Task[Any]) -> None:
         if not task.is_done:
             task.is_cancelled = True
-            self.wake()
+            self.post(lambda: self._unpark([task]))
+
+    def _unpark(self, tasks: Iterable[Task[Any]]) -> None:
+        self._tasks += self._parked.take(tasks)
 
     def _run_until_idle(self) -> None:
         """Runs commands and tasks until none can go on. One task's step may be what another is waiting for."""
+        self._tasks += self._parked.take_due(CLOCK.now())
         has_changed = True
         while has_changed:
             self.run_commands()
@@ -205,11 +219,17 @@ class Loop:
                 else:
                     has_changed |= task.advance(may_wait=not self._has_ended)
             self._tasks = [task for task in self._tasks if not task.is_done]
+        # No step ran in the last round, so each condition has just been found false.
+        for task in self._tasks:
+            if task.until and task.until.subject is not None:
+                self._parked.add(task, task.until.subject, task.until.deadline.at)
+        self._tasks = [task for task in self._tasks if not task.until or task.until.subject is None]
 
     def _time_to_next_deadline(self) -> float | None:
         if self._commands:
             return 0
         due = min((task.until.deadline.at for task in self._tasks if task.until), default=math.inf)
+        due = min(due, self._parked.next_deadline())
         return None if due == math.inf else min(CLOCK.real_seconds(max(0.0, due - CLOCK.now())), LONGEST_WAIT)
 
     def _serve_after_end(self) -> None:
@@ -224,6 +244,7 @@ class Loop:
 
     def _record_crash(self, error: BaseException) -> None:
         self.crash = self.crash or error
+        self._unpark(self._parked.waiting_for(None))
         tasks, self._tasks = self._tasks, []
         for task in tasks:
             if not task.is_done:

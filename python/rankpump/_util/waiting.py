@@ -54,8 +54,9 @@ Condition = Callable[[], object]
 
 
 class Until:
-    def __init__(self, condition: Condition, deadline: Deadline = NEVER) -> None:
-        self.condition, self.deadline = condition, deadline
+    def __init__(self, condition: Condition, deadline: Deadline = NEVER, subject: object = None) -> None:
+        """With a `subject`, the condition is checked only when the loop is told that the subject has changed."""
+        self.condition, self.deadline, self.subject = condition, deadline, subject
 
 
 class UntilRead(Until):

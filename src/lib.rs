@@ -7,6 +7,7 @@ mod event;
 #[cfg(feature = "python")]
 mod python;
 mod queue;
+mod queues;
 mod shared;
 mod stream;
 #[allow(unsafe_code)]

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Queue;
+use crate::queue::Queue;
 
 #[derive(Default)]
 pub struct Queues {

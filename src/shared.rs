@@ -12,8 +12,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::event::{Event, Mishap, Reason};
 use crate::queue::batch::Batch;
-use crate::queue::set::Queues;
 use crate::queue::{Next, Queue};
+use crate::queues::Queues;
 use crate::stream::Stream;
 use crate::stream::countdown::Countdown;
 use crate::stream::pipe::Pipe;

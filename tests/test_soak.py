@@ -62,7 +62,8 @@ def one_round(seed):
     rng = random.Random(seed)
 
     def policy():
-        return {"overflow": rng.choice(["spill", "block", "drop"]), "spill_limit": rng.choice([1 << 20, 1 << 30])}
+        overflow, spill_limit = rng.choice(["spill", "block", "drop"]), rng.choice([1 << 20, 1 << 30])
+        return {"spill_limit": spill_limit} if overflow == "spill" else {"overflow": overflow}
 
     receivers = {Callback(receiver, raw=True, **policy()): receiver for receiver in (Receiver(rng), Receiver(rng))}
     read_end, write_end = os.pipe()

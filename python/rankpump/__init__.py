@@ -18,6 +18,7 @@ _HOMES = {
     "Line": "_sinks.line",
     "Lines": "_sinks.lines",
     "LogDir": "_logdir.writing.sink",
+    "LogFile": "_sinks.logfile",
     "Logging": "_sinks.log_records",
     "Logs": "_logdir.reading.logs",
     "NotInitializedError": "_model.errors",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from rankpump._sinks.line import Line as Line
     from rankpump._sinks.lines import Lines as Lines
     from rankpump._sinks.log_records import Logging as Logging
+    from rankpump._sinks.logfile import LogFile as LogFile
 
 else:
     __all__ = list(_HOMES)

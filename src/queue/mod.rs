@@ -3,7 +3,6 @@
 //! From oldest to newest, the backlog is `spilled`, the batch on its way to disk, then `batches`.
 
 pub mod batch;
-pub mod set;
 pub mod spill_file;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -202,7 +201,9 @@ impl Queue {
     }
 
     pub fn push_message(&mut self, text: &[u8]) {
-        let newline = self.open_lines.remove(&0).map(|line| line.newline).unwrap_or_default();
+        // An empty message only marks a position, so it ends no line.
+        let open = if text.is_empty() { None } else { self.open_lines.remove(&0) };
+        let newline = open.map(|line| line.newline).unwrap_or_default();
         self.push(Head { kind: Kind::Message, tag: 0, time: 0.0 }, 0, |out| out.extend(newline.iter().chain(text)));
     }
 

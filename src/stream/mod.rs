@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use crate::queue::set::Queues;
+use crate::queues::Queues;
 use crate::text::framer::{Block, End, Framer};
 use crate::text::marker_filter::MarkerFilter;
 use moment::Moment;

@@ -1,7 +1,7 @@
 //! Writes one queue to its files, on a thread of its own, because any write can block.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Seek, Write};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -142,7 +142,12 @@ fn write_record(record: &Record, file: &File, tally: &Tally, written: &mut usize
 /// Cuts off the bytes that have just been appended, unless somebody else's have come after them.
 fn take_back(mut file: &File, count: u64) -> io::Result<()> {
     let end = file.stream_position()?;
-    if count > 0 && end >= count && file.metadata()?.len() == end { file.set_len(end - count) } else { Ok(()) }
+    if count > 0 && end >= count && file.metadata()?.len() == end {
+        file.set_len(end - count)?;
+        // In case it was not opened to append.
+        file.seek(SeekFrom::Start(end - count))?;
+    }
+    Ok(())
 }
 
 /// Writes for up to 0.1 s and gives the count, so that a caller in Python can check whether it was given up on.

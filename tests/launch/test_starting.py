@@ -160,7 +160,7 @@ def test_the_first_program_on_the_path_runs_and_not_the_one_beside_our_python():
         (lambda pump: pump.spawn([]), "command is empty"),
         (lambda pump: pump.spawn(""), "command is empty"),
         (lambda pump: pump.spawn(["", "x"]), "command is empty"),
-        (lambda pump: pump.follow("log", offset=2**70), "offset must be at most"),
+        (lambda pump: pump.follow("log", offset=2**70), "offset, in bytes, must be at most"),
         (lambda pump: pump.follow("a\0b"), "NUL"),
         (lambda pump: pump.follow(""), "is empty"),
         (lambda pump: pump.add_pipes(2**70), "no open descriptor"),

@@ -19,7 +19,7 @@ def events():
 
 @pytest.fixture
 def table(events):
-    return RankTable(lambda event: events.append(type(event).__name__), "open")
+    return RankTable(lambda event: events.append(type(event).__name__), lambda rank: None, "open")
 
 
 def add(table, number, has_process=True, streams=("stdout", "stderr")):

@@ -10,9 +10,7 @@ import pytest
 from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogDir
 from rankpump._model.node import Node
 from rankpump._pump.parts import PumpOwner, PumpParts
-from rankpump._sinks.base import CallersWait
 from rankpump._state.rank_state import STREAMS
-from rankpump._util.waiting import Caller
 from support import Background, both_engines, eventually, numbered
 
 pytestmark = both_engines
@@ -149,16 +147,19 @@ def test_a_loop_ends_with_its_own_ranks_and_goes_on_after_the_close():
 @pytest.mark.parametrize("is_read_elsewhere", [False, True])
 def test_a_full_lines_fails_only_if_all_its_readers_are_waiting(is_read_elsewhere, clock):
     with fed(lines := Lines(overflow="block")) as pump:
-        (queue,), loop = pump.parts.sinks.queues, pump.parts.loop
+        (queue,) = pump.parts.sinks.queues
         pump.add(0)
         pump.feed(0, numbered(50_000))
         next(reading := iter(lines))
         pump.feed(0, numbered(200_000))
         eventually(lambda: queue.is_blocked() or pump.feed(0, numbered(10_000)))
-        waiting = CallersWait([Background(Caller).result() if is_read_elsewhere else Caller()])
-        for _ in range(2):
-            loop.call(lambda: loop.publish(waiting))
-            clock.jump(2)
+
+        def wait_for_the_rank():
+            with pytest.raises(TimeoutError):
+                pump.ranks[0].handle.wait(10)
+
+        clock.set_rate(20)
+        Background(wait_for_the_rank).result() if is_read_elsewhere else wait_for_the_rank()
         assert bool(queue.error) != is_read_elsewhere
         reading.close()
         lines.close()

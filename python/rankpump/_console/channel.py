@@ -3,9 +3,10 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from rankpump._console.destination import ConsoleOptions, Destination
+from rankpump._console.options import ConsoleOptions
 from rankpump._engine.interface import Route
 from rankpump._sinks.base import PumpAccess
+from rankpump._sinks.destination import Destination
 from rankpump._sinks.queue import QueueSpec
 from rankpump._state.rank_state import StreamFacts
 
@@ -24,17 +25,19 @@ class Channel:
         is_drawn = destination.terminal is not None and not options.raw
         may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
         self._has_color = options.color == "always" or may_color
-        python_filter = None if options.follows_prompts else options.selection.python_filter
-        is_direct = destination.descriptor is not None and destination.encoding in (None, options.selection.encoding)
-        self._engine_labels = is_direct and not (is_drawn or options.follows_prompts or python_filter)
+        selection = options.selection
+        # A transform needs whole lines. Without one, a terminal's emulator gets the bytes as they come.
+        self._painter_filters = options.follows_prompts or (is_drawn and not selection.has_transform)
+        is_direct = destination.descriptor is not None and destination.encoding in (None, selection.encoding)
+        self._engine_labels = is_direct and not (is_drawn or options.follows_prompts or selection.needs_python)
         if self._engine_labels and not (options.group or options.fold):
             spec = spec._replace(destination=destination.identity, descriptor=destination.duplicate())
         else:
             self._painter = self._new_painter(pump, spec.spill_limit)
         notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
-        self.queue = pump.open_queue(
-            spec._replace(consumer=self._painter, drop_notice=notice, python_filter=python_filter)
-        )
+        if not self._painter_filters:
+            spec = spec._replace(python_filter=selection.python_filter, transformer=selection.new_transformer())
+        self.queue = pump.open_queue(spec._replace(consumer=self._painter, drop_notice=notice))
 
     def route(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> Route:
         selection, destination, queue = self._options.selection, self.destination, self.queue.number
@@ -43,18 +46,20 @@ class Channel:
         if self._painter:
             self._painter.admit(stream, prefix, is_selected)
         tag = stream.key if self._painter else 0
+        if destination.terminal is not None and selection.has_transform:
+            return selection.route(queue, stream, "lines")._replace(returns="kept")
         if self._options.raw or destination.terminal is not None:
             return Route(queue, tag, "shown")
         if self._options.follows_prompts:
             return Route(queue, tag, "lines", throttle=True)
         if not self._engine_labels:
-            return selection.route(queue, tag, "lines")._replace(throttle=True)
+            return selection.route(queue, stream, "lines")._replace(throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
         parts = () if prefix == ("",) else tuple(map(self._encode, prefix))
         newline = destination.newline.encode()
         if self._options.fold:  # the painter labels a line when it knows which ranks have printed it
             parts, newline = (b"",), b"\n"
-        route = selection.route(queue, tag, form)
+        route = selection.route(queue, stream, form)._replace(tag=tag)
         return route._replace(prefix=parts, newline=newline, throttle=True, confines_colors=self._has_color)
 
     def withdraw(self, stream: StreamFacts) -> None:
@@ -79,7 +84,7 @@ class Channel:
             return painters.GroupPainter(destination, encoding, pump, disk_limit)
         if options.raw:
             return painters.RawPainter(destination, encoding, pump)
-        return line_painter.LinePainter(destination, options, self._has_color, pump, disk_limit)
+        return line_painter.LinePainter(destination, options, self._has_color, self._painter_filters, pump, disk_limit)
 
     def _encode_message(self, text: str) -> bytes:
         """A painter takes messages in UTF-8. The engine writes them as they are."""

@@ -5,17 +5,18 @@ import re
 import time
 
 from rankpump._console.arrange import Arrangement, Folded, Group, RankCount, Speaker
-from rankpump._console.destination import ConsoleOptions, Destination
 from rankpump._console.emulator import Emulator, Piece
+from rankpump._console.options import ConsoleOptions
 from rankpump._console.painters import Painter
 from rankpump._console.screen import LiveRow, screen_of
 from rankpump._engine.interface import Record
 from rankpump._sinks.base import PumpAccess
+from rankpump._sinks.destination import Destination
 from rankpump._state.rank_state import StreamFacts
 from rankpump._text.colors import ColorState
 from rankpump._text.escapes import COLOR, width
 from rankpump._text.filter import LineFilter
-from rankpump._text.kinds import END, LINES, MESSAGE, PIECE
+from rankpump._text.kinds import END, LINES, MESSAGE, PIECE, REDRAW
 
 _TIDY_UP = "\x18\x1b[0m\n\x1b[J"  # cancels a sequence that a cut has left open, and erases the live rows
 _FRAME_TIME = 0.04  # live rows alone are redrawn no more often than this
@@ -42,8 +43,15 @@ class LinePainter(Painter[_ShownStream]):
     """Shows lines behind their prefixes: in colour, folded or grouped, and on a terminal with live rows."""
 
     def __init__(
-        self, destination: Destination, options: ConsoleOptions, has_color: bool, pump: PumpAccess, disk_limit: int
+        self,
+        destination: Destination,
+        options: ConsoleOptions,
+        has_color: bool,
+        filters: bool,
+        pump: PumpAccess,
+        disk_limit: int,
     ) -> None:
+        """Unless it `filters` the lines itself, it gets only those that are wanted."""
         super().__init__(destination, options.selection.encoding, pump)
         self._selection, self._has_color, self._max_line = options.selection, has_color, pump.max_line
         self._engine, self._rank_count = pump.engine, RankCount(pump.table)
@@ -51,7 +59,7 @@ class LinePainter(Painter[_ShownStream]):
             destination.descriptor is not None and self._encoding == (destination.encoding or "utf-8") == "utf-8"
         )
         self._passes_floods = is_direct and not (options.fold or options.group or self._selection.has_filter)
-        self._follows_prompts = options.follows_prompts
+        self._follows_prompts, self._filters = options.follows_prompts, filters and self._selection.has_filter
         self._unhidden: tuple[int, int] | None = None  # `rank_with_input`, as this thread last saw it
         self._shows_live = not options.group
         self._may_retract = options.is_only_writer and not options.group
@@ -79,7 +87,7 @@ class LinePainter(Painter[_ShownStream]):
             ColorState() if self._has_color else None,
         )
         shown.is_selected = is_selected
-        shown.filter = self._selection.new_filter() if self._selection.has_filter else None
+        shown.filter = self._selection.new_filter() if self._filters else None
         if sibling := self._streams.get(stream.sibling_key):
             shown.sibling, sibling.sibling = sibling, shown
         else:
@@ -147,6 +155,7 @@ class LinePainter(Painter[_ShownStream]):
             else:  # the engine has filtered it
                 self._arrangement.add(shown.speaker, block, when, kind == PIECE)
             return
+        data = data + b"\r" if kind == REDRAW else data  # it has come through a transform, as a line
         is_plain = self._engine.is_plain(data) and (self._encoding == "utf-8" or data.isascii())
         if is_plain and self._passes_floods and shown.is_selected and len(data) > 2 * _EMULATED_TAIL:
             data = self._pass_flood(shown, shown.emulator, data, now)

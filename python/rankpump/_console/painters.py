@@ -6,51 +6,31 @@ from typing import Generic, TypeVar
 
 from rankpump._console.arrange import Folded, RankCount, Speaker
 from rankpump._console.blocks import Blocks
-from rankpump._console.destination import Destination
-from rankpump._console.writer import Writer
 from rankpump._engine.interface import Record
-from rankpump._os import threads
-from rankpump._os.host import keep_freed_memory
 from rankpump._sinks.base import PumpAccess
-from rankpump._sinks.queue import Consumer
+from rankpump._sinks.destination import Destination
+from rankpump._sinks.writer import WritingConsumer
 from rankpump._state.rank_state import StreamFacts
 from rankpump._text.kinds import END, MESSAGE
 
 _Stream = TypeVar("_Stream")
 
 
-class Painter(Consumer, Generic[_Stream]):
+class Painter(WritingConsumer, Generic[_Stream]):
     """Writes one console's output to one destination. `_Stream` is what it remembers of each stream."""
 
     rank_with_input: tuple[int, int] | None = None
     """An attempt and a rank's number. No filter hides that rank. The pump's loop sets it."""
 
     def __init__(self, destination: Destination, encoding: str, pump: PumpAccess) -> None:
-        self._destination, self._encoding = destination, encoding
-        self._writer = Writer(destination, encoding, pump.engine)
+        super().__init__(destination, encoding, pump.engine)
         self._streams: dict[int, _Stream] = {}  # by tag
-        self.draws_on_terminal = destination.terminal is not None
 
     def admit(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> None:
         raise NotImplementedError
 
     def withdraw(self, tag: int) -> None:
         self._streams.pop(tag, None)
-
-    def begin(self) -> None:
-        keep_freed_memory()
-        if self._destination.descriptor is not None:
-            threads.block_io_signals()
-
-    def progress(self) -> object:
-        return self._writer.written
-
-    def give_up(self) -> int:
-        self._writer.is_cancelled = True
-        return self.undelivered_bytes
-
-    def close(self) -> None:
-        self._writer.close()
 
 
 class RawPainter(Painter[codecs.IncrementalDecoder]):

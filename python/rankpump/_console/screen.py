@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rankpump._console.row import Row
-from rankpump._console.writer import Writer
 from rankpump._os.terminals import enable_sequences, is_in_background, may_share_stdout
+from rankpump._sinks.writer import Writer
 from rankpump._text.escapes import clip, width
 
 # Erases from the cursor's row down. The second erasure starts one column in, because tmux takes one from a screen's

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from rankpump._console.channel import Channel
-from rankpump._console.destination import ConsoleOptions, Destination
+from rankpump._console.options import ConsoleOptions
 from rankpump._engine.interface import Route
 from rankpump._model.rank import Rank
 from rankpump._sinks.base import (
@@ -18,10 +18,13 @@ from rankpump._sinks.base import (
     Overflow,
     QueuedSink,
     Said,
+    Size,
     TerminalsWanted,
 )
+from rankpump._sinks.destination import Destination
 from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, Texts, numbers_and_labels
 from rankpump._sinks.template import DEFAULT_PREFIX, Prefix
+from rankpump._sinks.transform import Transform
 from rankpump._state.rank_state import STREAMS, StreamFacts, StreamState
 from rankpump._text.escapes import width
 from rankpump._text.format import fill_times
@@ -33,7 +36,7 @@ class Console(QueuedSink):
 
     Args:
         prefix: A template with {rank}, {local_rank}, {host}, {label}, {stream}, {pid} and {time}, or a function that
-            takes the `Rank` and returns a string.
+            takes the `Rank` and returns a string. The time takes a format, as in {time:%Y-%m-%d %H:%M:%S}.
         stdout: Any writable object. By default it is `sys.stdout`, as that is when the pump is made.
         stderr: The same for stderr.
         raw: Passes output on as it comes, with no prefix and no change.
@@ -59,22 +62,30 @@ class Console(QueuedSink):
         streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
+        transform: Transform | None = None,
         encoding: str = "utf-8",
         overflow: Overflow = "spill",
-        spill_limit: int = SPILL_LIMIT,
+        spill_limit: Size = SPILL_LIMIT,
         stderr_ranks: Ranks = None,
     ) -> None:
-        super().__init__(ranks, streams, overflow, spill_limit)
+        super().__init__(ranks, streams, overflow, spill_limit, needs_disk=group)
         if stderr_ranks is not None:
             self._choice = self._choice._replace(stderr_ranks=numbers_and_labels(stderr_ranks))
         if raw + fold + group > 1:
             raise ValueError("choose at most one of raw, fold and group")
-        selection = Selection(encoding, contains, exclude, raw)
+        selection = Selection(encoding, contains, exclude, transform, raw)
         self._prefix = Prefix(prefix)
         self._options = ConsoleOptions(
             selection, checks.one_of("color", color, ("auto", "always", "never")), raw, fold, group
         )
         self._files = {"stdout": stdout, "stderr": stderr}
+        if raw and (prefix not in (DEFAULT_PREFIX, "") or color == "always"):
+            raise ValueError("raw=True shows no prefix, so prefix and color cannot be used with it")
+        if stderr_ranks is not None and "stderr" not in self._choice.streams:
+            raise ValueError("stderr_ranks cannot be used when streams leaves stderr out")
+        given = {name for name, file in self._files.items() if file is not None}
+        if given and given.isdisjoint(self._choice.streams):
+            raise ValueError(f"nothing would be written to the file given as {min(given)}: streams leaves that out")
         self._destinations: list[Destination] = []
         self._channels: dict[str, Channel] = {}  # by stream; two that lead to one place share a channel
 
@@ -82,7 +93,8 @@ class Console(QueuedSink):
         return "Console()"
 
     def _open(self) -> Outlet:
-        self._options.follows_prompts = self._pump.follows_prompts and not self._options.raw
+        options = self._options
+        options.follows_prompts = self._pump.follows_prompts and not (options.raw or options.selection.has_transform)
         files = {name: getattr(sys, name) if file is None else file for name, file in self._files.items()}
         # `sys.stdout` is None when its descriptor was closed, and under pythonw.
         names = [name for name in STREAMS if name in self._choice.streams and files[name] is not None]
@@ -93,12 +105,12 @@ class Console(QueuedSink):
             if destination.identity not in by_identity:
                 by_identity[destination.identity] = Channel(self._pump, self._spec, self._options, destination)
             self._channels[name] = by_identity[destination.identity]
-        loop = self._pump.loop
-        loop.subscribe(AddingRanks, self._flush_destinations)
-        loop.subscribe(Said, lambda event: self._say(event.text, event.stream))
-        loop.subscribe(TerminalsWanted, self._tell_of_terminals)
+        events = self._pump.events
+        events.subscribe(AddingRanks, self._flush_destinations)
+        events.subscribe(Said, lambda event: self._say(event.text, event.stream))
+        events.subscribe(TerminalsWanted, self._tell_of_terminals)
         if self._options.follows_prompts:
-            loop.subscribe(InputMoved, self._show_through_filters)
+            events.subscribe(InputMoved, self._show_through_filters)
             return Outlet(StreamChoice(streams=self._choice.streams), self._route, self._withdraw)
         is_watched = any(place.descriptor is None or os.isatty(place.descriptor) for place in self._destinations)
         return Outlet(self._choice, self._route, self._withdraw, needs_low_latency=is_watched)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from rankpump._engine.choice import EngineName
 from rankpump._job import refusal
-from rankpump._job.supervisor import Supervisor, listed_sinks
+from rankpump._job.supervisor import Supervisor, sinks_of_job
 from rankpump._launch.options import Args, Env, checked_size
 from rankpump._model.sink import Sink
 from rankpump._os import signals
@@ -71,6 +71,7 @@ class Job(PumpOwner):
     ) -> None:
         self._supervisor = supervisor = Supervisor(locals())
         self._parts, self._driver = supervisor.parts, supervisor.driver
+        self._parts.leaver.warn_if_dropped(self)
 
     @property
     def is_initialized(self) -> bool:
@@ -222,7 +223,7 @@ def run(
         slurm: Runs the ranks on all the nodes of the Slurm allocation that the launcher is in, or on `nnodes` of them.
         srun: The command that starts those nodes, in place of `srun`, such as "srun --container-image=x".
     """
-    sinks = listed_sinks(sinks)
+    sinks = sinks_of_job(sinks)
     with refusal.recorded_in(sinks):
         n = checked_size(n)
     with (supervisor := Supervisor(locals())):

@@ -1,6 +1,6 @@
 """Puts a job together from its options. `Job`, `run` and the command each have one supervisor, and drive it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from rankpump._console.sink import Console
@@ -15,6 +15,7 @@ from rankpump._launch.options import JobOptions
 from rankpump._model.sink import Sink
 from rankpump._os import host, signals
 from rankpump._pump.parts import PumpParts
+from rankpump._pump.sink_set import Sinks, listed_sinks
 from rankpump._pump.stopping import RanksKilled
 from rankpump._results import Result
 from rankpump._state.attempt import Attempt
@@ -25,7 +26,7 @@ from rankpump._util.waiting import NEVER, Deadline, Steps
 class Supervisor:
     def __init__(self, given: Mapping[str, Any], is_command: bool = False) -> None:
         """`given` has the keywords of `run`. The command's messages name flags in their place."""
-        sinks = listed_sinks(given["sinks"])
+        sinks = sinks_of_job(given["sinks"])
         with refusal.recorded_in(sinks):
             self.options = options = JobOptions(given)
             host.refuse_patched("subprocess")
@@ -108,5 +109,5 @@ class Supervisor:
             self.parts.loop.warn(f"killed {event.who} without waiting for {option}")
 
 
-def listed_sinks(given: Iterable[Sink] | None) -> list[Sink]:
-    return [Console()] if given is None else [given] if isinstance(given, Sink) else list(given)
+def sinks_of_job(given: Sinks) -> list[Sink]:
+    return [Console()] if given is None else listed_sinks(given)

@@ -58,6 +58,7 @@ class Rank(ABC):
     def wait(self, timeout: float | None = None, *, until: Milestone = "end") -> int | None:
         """Waits until it has exited and its streams are read, and returns its code.
 
+        It also waits until the rank's own sinks have its output, and raises `SinkError` if one of those has failed.
         Raises `TimeoutError` if `timeout` runs out.
 
         With `until="exit"` it returns at the exit, even while a descendant holds a pipe open.

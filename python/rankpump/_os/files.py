@@ -85,6 +85,7 @@ def take_back(descriptor: int, count: int) -> None:
     with contextlib.suppress(OSError):
         if 0 < count <= (end := os.lseek(descriptor, 0, os.SEEK_CUR)) == os.fstat(descriptor).st_size:
             os.ftruncate(descriptor, end - count)
+            os.lseek(descriptor, end - count, os.SEEK_SET)  # in case it was not opened to append
 
 
 def seek(descriptor: int, position: int) -> None:

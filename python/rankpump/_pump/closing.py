@@ -77,7 +77,7 @@ class Closer:
                 self._engine.end_streams(keys, "closed", 0, PTY_ALLOWANCE)
         if not (yield from self._read_and_write(self._deadline)):
             for queue in self._sinks.queues:
-                if queue.empties_itself and (queue.is_blocked() or not queue.has_reached(marks[queue])):
+                if queue.empties_itself and (queue.is_blocked() or not queue.has_reached(marks.get(queue, 0))):
                     queue.drop_all()
                 elif queue.is_blocked():
                     queue.refuse_new()
@@ -92,11 +92,12 @@ class Closer:
         return (yield from wait_and_tell(Until(self._sinks.are_written(), deadline), self._tell))
 
     def _tell(self) -> None:
-        behind = {sink for queue, sink in self._sinks.queues.items() if queue.empties_itself and queue.is_behind()}
-        if names := " and ".join(repr(sink) for sink in self._sinks.outlets if sink in behind):
+        behind = (sink for queue, sink in self._sinks.queues.items() if queue.empties_itself and queue.is_behind())
+        if names := " and ".join(dict.fromkeys(map(repr, behind))):
             self._loop.warn(f"waiting{self._deadline.describe_left()} for {names} to take the last output")
 
     def _free(self) -> Steps[None]:
+        self._loop.is_drained = True
         self._loop.publish(Drained())
         yield from self._loop.on_helper("close", self._engine.close)
         self._stopper.kill_all()
@@ -105,6 +106,7 @@ class Closer:
         self._loop.publish(gone := RanksGone())
         for cleanup in gone.cleanups:
             yield from self._loop.on_helper("close", cleanup)
+        yield Until(lambda: not self._intake.own_sinks.closing)
         yield Until(lambda: not self._loop.helpers, Deadline(_HEALTHY_TIME))
 
     def _report(self) -> Steps[None]:

@@ -7,13 +7,13 @@ from rankpump._model.evidence import EndOfReading
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.flushing import Flusher
 from rankpump._pump.sink_set import SinkSet
-from rankpump._sinks.base import CallersWait
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.table import RankTable
 from rankpump._util.ranges import name_ranks
 
 _MANY_RANKS = 32
 _GATHERING_TIME = 0.02
+_OF_QUEUES = ("progress", "write failed", "mishaps", "spill failed", "freed")
 
 
 class EngineEvents:
@@ -24,8 +24,6 @@ class EngineEvents:
         self._sinks, self._exits, self._flusher = sinks, exits, flusher
 
     def handle(self, timeout: float | None) -> None:
-        if waiters := self._loop.waiting_for_output():
-            self._loop.publish(CallersWait(list(filter(None, waiters))))
         # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
         is_starting_many = self._table.is_filling() and len(self._table.attempt.ranks) > _MANY_RANKS
         if is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
@@ -36,18 +34,13 @@ class EngineEvents:
         for kind, key, tag, error in events:
             if kind == "exited":
                 exited.append(key)
-            elif kind == "write failed":
-                list(self._sinks.queues)[key].fail(error or OSError(), tag)
-            elif kind == "mishaps":
-                list(self._sinks.queues)[key].take_mishaps()
-            elif kind == "spill failed":
-                sink = list(self._sinks.queues.values())[key]
-                warn(f"the backlog of {sink!r} cannot go to disk, so ranks wait: {error}")
+            elif kind in _OF_QUEUES:
+                self._handle_for_queue(kind, key, tag, error)
             elif kind == "caught up":
                 self._flusher.on_caught_up()
             elif kind == "crashed":
                 raise error or RuntimeError("the engine has crashed")
-            elif kind != "progress" and (stream := self._table.end_stream(key, cast(EndOfReading, kind))):
+            elif stream := self._table.end_stream(key, cast(EndOfReading, kind)):
                 if kind == "grace":
                     held_open.append(stream.facts.rank.number)
                 elif error:
@@ -56,3 +49,17 @@ class EngineEvents:
             self._exits.notice(key)
         if held_open:
             warn(f"stopped reading {name_ranks(held_open)}: another process held the pipe open until the grace ran out")
+
+    def _handle_for_queue(self, kind: str, number: int, tag: int, error: BaseException | None) -> None:
+        if number not in self._sinks.by_number:  # the event was on its way when the queue was freed
+            return
+        queue, _ = self._sinks.by_number[number]
+        self._sinks.note_change(number)
+        if kind == "write failed":
+            queue.fail(error or OSError(), tag)
+        elif kind == "mishaps":
+            queue.take_mishaps()
+        elif kind == "spill failed":
+            self._loop.warn(f"the backlog of {self._sinks.queues[queue]!r} cannot go to disk, so ranks wait: {error}")
+        elif kind == "freed":
+            self._sinks.note_freed(number)

@@ -5,15 +5,18 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from rankpump._engine.interface import Engine, Route
 from rankpump._model.rank import Rank
+from rankpump._model.sink import Sink
 from rankpump._os.files import hand_over
 from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.output_keeper import OutputKeeper
+from rankpump._pump.own_sinks import OwnSinks
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stdin import Stdin
+from rankpump._sinks.base import Outlet
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState, StreamFacts, StreamState
 from rankpump._state.table import RankForgotten, RankTable
@@ -60,6 +63,7 @@ class Intake:
         loop: PumpLoop,
         table: RankTable,
         sinks: SinkSet,
+        own_sinks: OwnSinks,
         exits: ExitWatcher,
         stdin: Stdin,
         new_handle: Callable[[RankState], Rank],
@@ -68,14 +72,15 @@ class Intake:
         self.being_added: set[RankState] = set()
         self._engine, self._loop, self._table, self._sinks = engine, loop, table, sinks
         self.exits, self._keeper, self._stdin, self._new_handle = exits, OutputKeeper(loop, table), stdin, new_handle
+        self.own_sinks = own_sinks
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
         self._attempt, self._numbering = 0, Numbering()
         self._forgotten: deque[int] = deque()  # the loop passes their numbers to the starter
         loop.subscribe(RankForgotten, lambda event: self._forgotten.append(event.rank.number))
 
-    def reserve(self, number: int | None, label: str | None) -> RankState:
-        """Makes a rank, and sets its number aside. Call `admit` or `withdraw` next."""
+    def reserve(self, number: int | None, label: str | None, own_sinks: Sequence[Sink] = ()) -> RankState:
+        """Makes a rank, sets its number aside, and opens its own sinks. Call `admit` or `withdraw` next."""
         if self._attempt != self._table.attempt.number:
             self._attempt, self._numbering = self._table.attempt.number, Numbering()
         while self._forgotten:
@@ -88,12 +93,22 @@ class Intake:
         self._numbering.claim(number)
         rank = RankState(self._attempt, number, label, next(self._keys))
         rank.handle = self._new_handle(rank)
+        if own_sinks:
+            try:
+                self.own_sinks.open(rank, own_sinks)
+            except BaseException:
+                self.withdraw(rank)
+                raise
         return rank
 
     def withdraw(self, rank: RankState) -> None:
         self._numbering.free(rank.number)
-        for stream, outlet in itertools.product(rank.stream_facts(), self._sinks.outlets.values()):
+        for stream, outlet in itertools.product(rank.stream_facts(), self._outlets(rank)):
             outlet.withdraw(stream)
+        self.own_sinks.withdraw(rank)
+
+    def _outlets(self, rank: RankState) -> list[Outlet]:
+        return [*self._sinks.outlets.values(), *self.own_sinks.outlets(rank)]
 
     def admit(
         self, rank: RankState, names: Iterable[str], take: Callable[[], Sources], then: Callable[[], None] | None = None
@@ -111,7 +126,9 @@ class Intake:
             for name, found in routes.items():
                 stream_facts = StreamFacts(rank.stream_key(name), name, facts)
                 stream = rank.streams[name] = StreamState(stream_facts, self._engine.receipt)
-                self._sinks.add_routes(stream, found)
+                for outlet in self._outlets(rank):
+                    if outlet.choice.has_stream(stream_facts) and (route := outlet.route(stream)):
+                        found.append(route)
             self._keeper.allot(rank)
             self.being_added.add(rank)
             self._loop.check_open()

@@ -5,6 +5,8 @@ import atexit
 import contextlib
 import signal
 import sys
+import warnings
+import weakref
 from collections.abc import Callable
 
 from rankpump._os import signals, threads
@@ -27,11 +29,18 @@ class Leaver:
         self.postpone_exit: Callable[[Callable[[], None]], bool] = lambda _: False
         self._loop, self._table, self._stopper = loop, table, stopper
         self._waiters, self._stuck_sinks, self._closer = waiters, closer.stuck_sinks, closer
+        self._owner: weakref.ref[object] | None = None
         self._thread = threads.start("loop", loop.serve)
+
+    def warn_if_dropped(self, owner: object) -> None:
+        """Gives a `ResourceWarning` if the user's object goes while the pump is open. The pump runs on."""
+        text = f"unclosed {type(owner).__name__}: its threads run until the exit, so call close() or use a `with` block"
+        # Not `__del__`, which would run for a closed pump too, and in which Python swallows a Ctrl-C.
+        self._owner = weakref.ref(owner, lambda _: warnings.warn(text, ResourceWarning, stacklevel=2))
 
     def disown(self) -> None:
         """Gives the pump up in a forked child, which has our descriptors but none of our threads."""
-        self._loop.is_forked = True
+        self._loop.is_forked, self._owner = True, None
         self._loop.publish(Forked())
 
     def leave(self, finishing: Steps[None] | None, error: BaseException | None) -> None:
@@ -106,6 +115,7 @@ class Leaver:
 
     def _close(self, timeout: Timeout) -> Steps[None]:
         yield from self._closer.close(timeout)
+        self._owner = None
         OPEN_PUMPS.discard(self)
 
     def end_at_exit(self, error: BaseException | None) -> None:

@@ -17,6 +17,7 @@ from rankpump._pump.flushing import Flusher
 from rankpump._pump.grace import GRACE, Grace
 from rankpump._pump.intake import Intake
 from rankpump._pump.leaving import OPEN_PUMPS, Leaver
+from rankpump._pump.own_sinks import OwnSinks
 from rankpump._pump.rank import PumpRank
 from rankpump._pump.signalling import Signaller
 from rankpump._pump.sink_set import SinkSet, unused_sinks
@@ -49,35 +50,36 @@ class PumpParts:
         given: Sequence[Sink],
         engine_name: str | None,
         grace: float | None = GRACE,
-        max_line: int = MAX_LINE,
+        max_line: int | str = MAX_LINE,
         stage: Stage = "open",
         node: Node | None = None,
         follows_prompts: bool = False,
     ) -> None:
         unopened, grace = unused_sinks(given), checks.seconds("grace", grace)
-        max_line = min(checks.whole_number("max_line", max_line, least=4), EVERYTHING // 2)
+        max_line = min(checks.size("max_line", max_line, least=4), EVERYTHING // 2)
         self.engine_name = choice.choose(engine_name)
         self.engine = engine = choice.start(self.engine_name, max_line)
         self.loop = loop = PumpLoop(lambda timeout: events.handle(timeout), engine.wake)
-        self.table = table = RankTable(loop.publish, stage)
-        self.sinks = sinks = SinkSet(engine, loop, table)
+        self.table = table = RankTable(loop.publish, loop.note_change, stage)
+        self.sinks = sinks = SinkSet(engine, loop, table, max_line)
+        own_sinks = OwnSinks(engine, loop, table, sinks)
         self.exits = exits = ExitWatcher(engine, loop, table)
         self.stopper = stopper = Stopper(loop, table, Grace(engine, loop, grace))
         self.signaller = Signaller(loop, table)
         self.watchdog = WatchdogLink(loop, table, stopper)
-        self.waiters = waiters = Waiters(loop, sinks, stopper, exits)
+        self.waiters = waiters = Waiters(loop, sinks, own_sinks, stopper, exits)
         self.flusher = Flusher(engine, loop, waiters)
         self.stdin = stdin = Stdin(loop)
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
-        self.intake = intake = Intake(engine, loop, table, sinks, exits, stdin, new_handle)
+        self.intake = intake = Intake(engine, loop, table, sinks, own_sinks, exits, stdin, new_handle)
         self.processes = Processes(loop, intake, self.watchdog)
         self.closer = Closer(engine, loop, table, sinks, intake, stopper)
         events: EngineEvents = EngineEvents(engine, loop, table, sinks, exits, self.flusher)
         self.leaver = Leaver(loop, table, stopper, waiters, self.closer)
         try:
             for sink in unopened:
-                sinks.open(sink, max_line, node, follows_prompts)
+                sinks.open(sink, node, follows_prompts)
             engine.allow_long_pauses(not any(outlet.needs_low_latency for outlet in sinks.outlets.values()))
         except BaseException as error:
             self.leaver.record_exception(error)  # a log folder that has opened is this run's

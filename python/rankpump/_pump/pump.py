@@ -17,6 +17,7 @@ from rankpump._os.files import absolute
 from rankpump._os.process import Command, Initializer, Readable
 from rankpump._pump.grace import GRACE
 from rankpump._pump.parts import PumpOwner, PumpParts
+from rankpump._pump.sink_set import Sinks, listed_sinks
 from rankpump._pump.stopping import STOP_TIMEOUT, checked_timeout, finish_files
 from rankpump._pump.waiters import RanksInTurn
 from rankpump._results import Result
@@ -33,6 +34,10 @@ class Pump(PumpOwner):
     Each process is a rank. You can add one at any time, and reading starts at once. Every call that adds a rank takes
     `rank`, its number (by default the lowest that is free), and `label`, a name for it.
 
+    Those calls also take `sinks`: one or several for that rank alone, besides the pump's. They are closed when the rank
+    has ended and they have its output, and the rank's `wait` returns only then. So one pump can serve callers that know
+    nothing of each other.
+
     At the end of a `with` or `async with` block the pump reads followed files to their present end, sends EOF to the
     ranks' stdin unless `forward_stdin` is running, waits, and closes. If an exception ends the block, the pump stops
     the ranks that it has started itself, and closes. It does not stop ranks that you only added.
@@ -42,15 +47,16 @@ class Pump(PumpOwner):
         engine: "auto", "rust" or "python". By default the variable RANKPUMP_ENGINE decides, else "auto".
         grace: How many seconds to go on reading after a rank's exit, if one of its descendants still holds a pipe open.
             None waits for EOF, or for 10 s after a stop.
-        max_line: A line of more bytes than this comes in pieces.
+        max_line: A line of more bytes than this comes in pieces. Like every size, it may be text such as "4M".
     """
 
     __module__ = "rankpump"
 
     def __init__(
-        self, *sinks: Sink, engine: EngineName | None = None, grace: float | None = GRACE, max_line: int = 1 << 20
+        self, *sinks: Sink, engine: EngineName | None = None, grace: float | None = GRACE, max_line: int | str = 1 << 20
     ) -> None:
         self._parts = PumpParts(sinks, engine, grace, max_line)
+        self._parts.leaver.warn_if_dropped(self)
 
     @property
     def engine(self) -> Literal["rust", "python"]:
@@ -63,6 +69,7 @@ class Pump(PumpOwner):
         *,
         rank: int | None = None,
         label: str | None = None,
+        sinks: Sinks = None,
         terminate: Callable[[], object] | None = None,
     ) -> Rank:
         """Makes a rank of a `Popen` that you have started, and watches its exit.
@@ -72,7 +79,7 @@ class Pump(PumpOwner):
 
         If you give `terminate`, a stop calls it on another thread, in place of sending SIGTERM.
         """
-        return self._start(lambda: self._parts.processes.add(process, rank, label, terminate))
+        return self._start(lambda: self._parts.processes.add(process, rank, label, terminate, listed_sinks(sinks)))
 
     def add_pipes(
         self,
@@ -81,6 +88,7 @@ class Pump(PumpOwner):
         *,
         rank: int | None = None,
         label: str | None = None,
+        sinks: Sinks = None,
         terminate: Callable[[], object] | None = None,
     ) -> Rank:
         """Makes a rank of descriptors or file objects, for a process that is not a `Popen`. The rank ends at their EOF.
@@ -89,7 +97,7 @@ class Pump(PumpOwner):
         `rank.finish(code)` to give the rank an exit code. A stop calls `terminate`, on another thread.
         """
         files = _given(stdout=stdout, stderr=stderr)
-        return self._start(lambda: self._parts.pipes.add(files, rank, label, terminate))
+        return self._start(lambda: self._parts.pipes.add(files, rank, label, terminate, own_sinks=listed_sinks(sinks)))
 
     def spawn(
         self,
@@ -98,6 +106,7 @@ class Pump(PumpOwner):
         pty: bool = False,
         rank: int | None = None,
         label: str | None = None,
+        sinks: Sinks = None,
         **popen_options: Any,
     ) -> Rank:
         """Starts a process and makes it a rank. Other keywords, such as `env` and `cwd`, go to `Popen`.
@@ -106,8 +115,8 @@ class Pump(PumpOwner):
         Its stdin is the null device, unless you pass `stdin=subprocess.PIPE`. With `pty=True` each output stream is a
         pseudo-terminal, so that C programs do not buffer and progress bars draw themselves.
         """
-        parts = self._parts
-        return self._start(lambda: parts.processes.spawn(parts.intake.reserve(rank, label), args, pty, popen_options))
+        processes, reserve, own = self._parts.processes, self._parts.intake.reserve, listed_sinks(sinks)
+        return self._start(lambda: processes.spawn(reserve(rank, label, own), args, pty, popen_options))
 
     def start(
         self,
@@ -115,12 +124,13 @@ class Pump(PumpOwner):
         *,
         rank: int | None = None,
         label: str | None = None,
+        sinks: Sinks = None,
     ) -> Rank:
         """Starts a `multiprocessing.Process`, in place of its own `start()`, with its stdout and stderr going here.
 
         It works under fork, spawn and forkserver. What C code writes comes here too, and `join()` still works.
         """
-        return self._parts.starter.call(lambda: self._parts.workers).start(process, rank, label)
+        return self._parts.starter.call(lambda: self._parts.workers).start(process, rank, label, listed_sinks(sinks))
 
     def initializer(self) -> Initializer:
         """A function that can be pickled. A process on this machine that calls it becomes a rank, from then on.
@@ -135,9 +145,10 @@ class Pump(PumpOwner):
         stdout: str | os.PathLike[str] | None = None,
         stderr: str | os.PathLike[str] | None = None,
         *,
-        offset: int = 0,
+        offset: int | str = 0,
         rank: int | None = None,
         label: str | None = None,
+        sinks: Sinks = None,
     ) -> Rank:
         """Makes a rank of files, and reads them from byte `offset` as they grow, until `rank.finish()`.
 
@@ -146,8 +157,8 @@ class Pump(PumpOwner):
         paths = {
             name: absolute(f"the followed {name}", path) for name, path in _given(stdout=stdout, stderr=stderr).items()
         }
-        offset = checks.whole_number("offset", offset, most=_LARGEST_OFFSET)
-        return self._start(lambda: self._parts.follower.follow(paths, offset, rank, label))
+        offset = checks.size("offset", offset, 0, _LARGEST_OFFSET)
+        return self._start(lambda: self._parts.follower.follow(paths, offset, rank, label, listed_sinks(sinks)))
 
     def wait(self, timeout: float | None = None) -> Result:
         """Waits until every rank that was added so far has ended, and the sinks have all the output.

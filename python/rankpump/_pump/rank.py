@@ -100,8 +100,14 @@ class PumpRank(Rank):
 
     def _until(self, until: Milestone, deadline: Deadline) -> Steps[int | None]:
         state, needs_end = self._state, checks.one_of("until", until, MILESTONES) == "end"
-        if not (yield UntilRead(lambda: state.ended if needs_end else state.exited, deadline)):
-            raise TimeoutError(f"timed out waiting for rank {self.number}")
+
+        def has_come() -> bool:
+            return state.ended and not state.has_open_sinks if needs_end else state.exited
+
+        if not (yield UntilRead(has_come, deadline, subject=state)):
+            raise TimeoutError(f"timed out waiting for {'the sinks of ' * state.ended}rank {self.number}")
         if needs_end and (stdin := state.stdin):  # the disk space of the input that it never read is given back too
             yield Until(lambda: stdin.pipe.closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))
+        if needs_end and state.own_sinks_error and (error := state.own_sinks_error()):
+            raise error
         return state.known_returncode

@@ -1,27 +1,36 @@
 """A pump's sinks and their queues: it opens them, routes streams to them, and sums up their writes and losses."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from rankpump._diagnosis.diagnosis import Diagnosis
-from rankpump._engine.interface import Engine, Route
+from rankpump._engine.interface import Engine
 from rankpump._model.node import Node
 from rankpump._model.sink import Sink
 from rankpump._results import Result, SinkError
-from rankpump._sinks.base import BaseSink, FileWork, Outlet, PumpAccess, ResultTaken, is_in_use, open_sink
+from rankpump._sinks.base import BaseSink, FileWork, Outlet, PumpAccess, ResultTaken, is_in_use, open_sink, sink_error
 from rankpump._sinks.queue import QueueSpec, SinkQueue
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
-from rankpump._state.rank_state import StreamState
+from rankpump._state.rank_state import RankState
 from rankpump._state.table import RankAdded, RankTable
 from rankpump._util.waiting import Condition, Steps, Until, pause
+
+Sinks = Sink | Iterable[Sink] | None
 
 _FILE_CHECK = 1.0
 
 
 class SinkFailed:
     """An event: one of a sink's queues has an error, and takes no more."""
+
+
+def listed_sinks(given: Sinks) -> list[Sink]:
+    """Makes a list of the argument `sinks`. What is no sink goes in as it is, for `unused_sinks` to explain."""
+    is_several = isinstance(given, Iterable) and not (isinstance(given, Sink | str) or hasattr(given, "write"))
+    return [] if given is None else list(cast(Iterable[Sink], given)) if is_several else [cast(Sink, given)]
 
 
 def unused_sinks(given: Sequence[Sink]) -> list[BaseSink]:
@@ -48,11 +57,15 @@ def _how_to_make_a_sink(given: object) -> str:
 
 
 class SinkSet:
-    def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable) -> None:
+    """`queues` and `files` also have those of the ranks' own sinks, while these are open."""
+
+    def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable, max_line: int) -> None:
         self.outlets: dict[BaseSink, Outlet] = {}
         self.files: dict[BaseSink, FileWork] = {}  # of the sinks that write files, which a restart waits for
-        self.queues: dict[SinkQueue, BaseSink] = {}  # in the order of their numbers, each with its sink
-        self._engine, self._loop, self._table = engine, loop, table
+        self.queues: dict[SinkQueue, BaseSink] = {}  # each with its sink
+        self.by_number: dict[int, tuple[SinkQueue, RankState | None]] = {}  # each with the rank whose own it is
+        self._engine, self._loop, self._table, self._max_line = engine, loop, table, max_line
+        self._lost_by_closed: Counter[Sink] = Counter()  # by those that have left `queues` or `files`
         self._final_lost: dict[Sink, int] | None = None
         self._is_file_work_running = False  # a helper is checking the files or storing a result; only one may
         self._is_verdict_stored = False
@@ -60,30 +73,58 @@ class SinkSet:
         loop.subscribe(RankAdded, self._on_added)
         loop.run_in_background(self._watch_files())
 
-    def open(self, sink: BaseSink, max_line: int, node: Node | None, follows_prompts: bool) -> None:
-        open_queue = functools.partial(self._open_queue, sink)
-        pump = PumpAccess(self._loop, self._table, self._engine, open_queue, max_line, node, follows_prompts)
-        self.outlets[sink] = outlet = open_sink(sink, pump)
+    def open(self, sink: BaseSink, node: Node | None, follows_prompts: bool) -> None:
+        access = self.access_for(sink)._replace(node=node, follows_prompts=follows_prompts)
+        self.outlets[sink] = outlet = open_sink(sink, access)
         if outlet.files:
             self.files[sink] = outlet.files
 
-    def _open_queue(self, sink: BaseSink, spec: QueueSpec) -> SinkQueue:
+    def access_for(self, sink: BaseSink, only_rank: RankState | None = None) -> PumpAccess:
+        loop, open_queue = self._loop, functools.partial(self._open_queue, sink, only_rank)
+        return PumpAccess(loop, self._table, loop, self._engine, open_queue, self._max_line, only_rank=only_rank)
+
+    def _open_queue(self, sink: BaseSink, only_rank: RankState | None, spec: QueueSpec) -> SinkQueue:
         def on_failure() -> None:
             if not self.is_quiet():
                 self._loop.warn(f"{sink!r} has failed, and loses the output from now on: {queue.describe_failure()}")
             self._loop.publish(SinkFailed())
+            self.note_change(queue.number)
 
-        queue: SinkQueue = SinkQueue(self._engine, spec, self._loop.post, on_failure)
-        self.queues[queue] = sink
+        def register() -> None:
+            self.queues[queue], self.by_number[queue.number] = sink, (queue, only_rank)
+
+        queue: SinkQueue = SinkQueue(
+            self._engine, spec, self._loop.post, lambda: self.note_change(queue.number), on_failure
+        )
+        self._loop.post(register) if only_rank else register()  # the pump's own sinks open before the loop has work
         if spec.consumer:
-            self._loop.start_helper("sink", queue.feed_consumer, holds_up_waits=True)
+            try:
+                self._loop.start_helper("sink", queue.feed_consumer, holds_up_waits=True)
+            except RuntimeError:  # no thread could start
+                spec.consumer.close()
+                queue.note_taker_gone()
+                raise
         return queue
 
-    def add_routes(self, stream: StreamState, routes: list[Route]) -> None:
-        """Appends a new stream's routes, so that after an error the caller has the files that were opened."""
-        for outlet in self.outlets.values():
-            if outlet.choice.has_stream(stream.facts) and (route := outlet.route(stream)):
-                routes.append(route)
+    def note_change(self, number: int) -> None:
+        """Wakes those who wait for this queue, or for the rank whose own it is."""
+        for subject in filter(None, self.by_number.get(number, ())):
+            self._loop.note_change(subject)
+
+    def note_freed(self, number: int) -> None:
+        self.note_change(number)
+        queue, _ = self.by_number.pop(number)
+        queue.is_freed = True
+        self.drop_if_done(queue)
+
+    def drop_if_done(self, queue: SinkQueue) -> None:
+        """Forgets a freed queue, unless it has an error that no caller has been given. Its loss still counts."""
+        if queue.is_freed and (queue.is_error_raised or not queue.error) and (sink := self.queues.pop(queue, None)):
+            self.add_loss(sink, queue.lost())
+
+    def add_loss(self, sink: BaseSink, count: int) -> None:
+        if count:
+            self._lost_by_closed[sink] += count
 
     def are_written(self, only_files: bool = False) -> Condition:
         """A condition that holds once all that the queues have been given until now is written."""
@@ -92,12 +133,13 @@ class SinkSet:
         return lambda: all(queue.has_reached(position) for queue, position in marks)
 
     def failed(self) -> list[SinkQueue]:
-        return [queue for queue in self.queues if queue.error]
+        return [queue for queue in self.queues if queue.error and not queue.is_error_raised]
 
     def lost(self) -> dict[Sink, int]:
         if self._final_lost is not None:
             return dict(self._final_lost)
         lost: dict[Sink, int] = {sink: count for sink, work in self.files.items() if (count := work.count_lost())}
+        lost |= self._lost_by_closed
         for queue, sink in self.queues.items():
             if count := queue.lost():
                 lost[sink] = lost.get(sink, 0) + count
@@ -108,13 +150,8 @@ class SinkSet:
         self._final_lost = self.lost()
 
     def error(self, result: Result) -> SinkError | None:
-        if not (failed := self.failed()):
-            return None
-        causes = {self.queues[queue]: queue.describe_failure() for queue in reversed(failed)}
-        lines = (f"{sink!r} failed and lost {result.lost.get(sink, 0):,} bytes: {why}" for sink, why in causes.items())
-        error = SinkError("\n".join(lines))
-        error.sink, error.result, error.__cause__ = self.queues[failed[0]], result, failed[0].error
-        return error
+        failed = {queue: self.queues[queue] for queue in self.failed()}
+        return sink_error(failed, result) if failed else None
 
     def check_files(self, is_final: bool) -> Steps[None]:
         if (yield from self._await_turn_at_files()):
@@ -143,9 +180,11 @@ class SinkSet:
         return bool(self.files) and not (self._loop.is_closed or self._loop.crash)
 
     def _work_at_files(self, do: Callable[[FileWork], object]) -> Steps[None]:
+        works = list(self.files.values())
+
         def work_for_all() -> None:
             try:
-                for work in self.files.values():
+                for work in works:
                     do(work)
             finally:
                 self._is_file_work_running = False  # here, since these steps are dropped if their caller is interrupted

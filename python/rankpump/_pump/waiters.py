@@ -7,9 +7,11 @@ from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._model.rank import Milestone, Rank
 from rankpump._os import signals
 from rankpump._pump.exits import ExitWatcher
+from rankpump._pump.own_sinks import OwnSinks
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stopping import Stopper
 from rankpump._results import Result
+from rankpump._sinks.queue import SinkQueue
 from rankpump._state.attempt import Attempt
 from rankpump._state.pump_loop import PumpLoop
 from rankpump._state.rank_state import RankState
@@ -65,10 +67,12 @@ def _is_in_own_group(rank: RankState) -> bool:
 
 
 class Waiters:
-    def __init__(self, loop: PumpLoop, sinks: SinkSet, stopper: Stopper, exits: ExitWatcher) -> None:
+    def __init__(
+        self, loop: PumpLoop, sinks: SinkSet, own_sinks: OwnSinks, stopper: Stopper, exits: ExitWatcher
+    ) -> None:
         self._loop, self._sinks, self._stopper, self._exits = loop, sinks, stopper, exits
-        self._is_reading_cut_short = False
-        self._failures_raised = 0  # how many failed queues the last `SinkError` told of
+        self._own_sinks, self._is_reading_cut_short = own_sinks, False
+        self._failures_raised: set[SinkQueue] = set()  # those that the last `SinkError` told of
 
     def have_ended(self, attempt: Attempt) -> Condition:
         """A condition: the attempt's present ranks have ended, and so have the descendants of the stopped ones."""
@@ -108,7 +112,15 @@ class Waiters:
 
     def until_done(self, attempt: Attempt, deadline: Deadline) -> Steps[None]:
         have_ended = yield UntilRead(self.have_ended(attempt), deadline)
-        if not (have_ended and (yield Until(self.are_written(), deadline))):
+        closing = list(self._own_sinks.closing)
+
+        def are_own_sinks_closed() -> bool:
+            while closing and not closing[-1].has_open_sinks:
+                closing.pop()
+            return not closing
+
+        are_closed = have_ended and (yield Until(are_own_sinks_closed, deadline))
+        if not (are_closed and (yield Until(self.are_written(), deadline))):
             raise timeout_error(attempt, "the sinks to be written")
         yield from self._sinks.check_files(is_final=True)
         yield Until(self.are_written(), deadline)  # the check may have had a warning
@@ -116,7 +128,7 @@ class Waiters:
     def final_result(self, attempt: Attempt, deadline: Deadline) -> Steps[Result]:
         yield from self.until_done(attempt, deadline)
         result = Result((yield from self._sinks.store(attempt)) or self.diagnosis(attempt))
-        self._failures_raised = len(self._sinks.failed())
+        self._failures_raised = set(self._sinks.failed())
         if error := self._sinks.error(result):
             raise error
         return result
@@ -127,4 +139,4 @@ class Waiters:
         return attempt.diagnosis(self._sinks.lost())
 
     def has_unraised_failure(self) -> bool:
-        return len(self._sinks.failed()) > self._failures_raised
+        return not self._failures_raised.issuperset(self._sinks.failed())

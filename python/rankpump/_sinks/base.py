@@ -1,6 +1,6 @@
 """What the sinks share: their options, what they get from their pump, and what they hand it in return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from rankpump._diagnosis.diagnosis import Diagnosis
@@ -8,30 +8,37 @@ from rankpump._engine.interface import EVERYTHING, Route, TextHelpers
 from rankpump._model.errors import StateError
 from rankpump._model.node import Node
 from rankpump._model.sink import Sink
+from rankpump._results import Result, SinkError
 from rankpump._sinks.line import Origin
 from rankpump._sinks.queue import QueueSpec, SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, choose_streams
+from rankpump._state.publisher import Publisher
 from rankpump._state.pump_loop import PumpLoop
-from rankpump._state.rank_state import StreamFacts, StreamState
+from rankpump._state.rank_state import RankState, StreamFacts, StreamState
 from rankpump._state.table import RankTable
 from rankpump._util import checks
-from rankpump._util.waiting import Caller
 
 Overflow = Literal["spill", "block", "drop"]
+Size = int | str
 SPILL_LIMIT = 1 << 30
 SMALLEST_LOG_LIMIT = 1000
 
 
 class PumpAccess(NamedTuple):
-    """All that a sink sees of its pump. It hears events by `loop.subscribe`, and changes its state on the loop."""
+    """All that a sink sees of its pump. It changes its state on the loop.
+
+    A rank's own sink has a `table` and `events` in which there is no other rank.
+    """
 
     loop: PumpLoop
     table: RankTable
+    events: Publisher
     engine: TextHelpers
     open_queue: Callable[[QueueSpec], SinkQueue]
     max_line: int
     node: Node | None = None
     follows_prompts: bool = False  # the input goes to whichever rank shows a prompt
+    only_rank: RankState | None = None  # for a rank's own sink; it is the subject of the sink's waits
 
 
 class FileWork(NamedTuple):
@@ -75,12 +82,6 @@ class InputMoved(NamedTuple):
     """Another rank, or none, has the launcher's input now. A console must show it, whatever its filters say."""
 
     attempt_and_rank: tuple[int, int] | None
-
-
-class CallersWait(NamedTuple):
-    """These callers are waiting for ranks. A sink that they alone could empty must not keep those ranks paused."""
-
-    callers: list[Caller]
 
 
 class ResultTaken(NamedTuple):
@@ -133,6 +134,10 @@ def is_in_use(sink: BaseSink) -> bool:
     return sink._given_pump is not None
 
 
+def chooses_ranks(sink: BaseSink) -> bool:
+    return sink._choice.ranks is not None or sink._choice.stderr_ranks is not None
+
+
 def open_sink(sink: BaseSink, pump: PumpAccess) -> Outlet:
     sink._given_pump = pump
     return sink._open()
@@ -143,11 +148,25 @@ def free_sink(sink: BaseSink) -> None:
     sink._given_pump = None
 
 
+def sink_error(failed: Mapping[SinkQueue, Sink], result: Result) -> SinkError:
+    """Makes the error for queues that have failed, each given with its sink."""
+    causes = {sink: queue.describe_failure() for queue, sink in reversed(list(failed.items()))}
+    lines = (f"{sink!r} failed and lost {result.lost.get(sink, 0):,} bytes: {why}" for sink, why in causes.items())
+    error, first = SinkError("\n".join(lines)), next(iter(failed))
+    error.sink, error.result, error.__cause__ = failed[first], result, first.error
+    return error
+
+
 class QueuedSink(BaseSink):
-    def __init__(self, ranks: Ranks, streams: Streams, overflow: Overflow, spill_limit: int) -> None:
+    def __init__(
+        self, ranks: Ranks, streams: Streams, overflow: Overflow, spill_limit: Size, needs_disk: bool = False
+    ) -> None:
+        """`needs_disk` says that `spill_limit` has a use under any `overflow`."""
         super().__init__(ranks, streams)
         overflow_policy = checks.one_of("overflow", overflow, ("spill", "block", "drop"))
-        self._spec = QueueSpec(overflow_policy, min(checks.whole_number("spill_limit", spill_limit), EVERYTHING))
+        self._spec = QueueSpec(overflow_policy, min(checks.size("spill_limit", spill_limit, 0), EVERYTHING))
+        if overflow != "spill" and spill_limit != SPILL_LIMIT and not needs_disk:
+            raise ValueError(f"spill_limit cannot be used with overflow={overflow!r}, which puts nothing on disk")
 
 
 class PulledSink(QueuedSink):
@@ -156,17 +175,16 @@ class PulledSink(QueuedSink):
     _form = "lines"
 
     def __init__(
-        self, ranks: Ranks, streams: Streams, selection: Selection, overflow: Overflow, spill_limit: int
+        self, ranks: Ranks, streams: Streams, selection: Selection, overflow: Overflow, spill_limit: Size
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
         self._selection, self._spec = selection, self._spec._replace(python_filter=selection.python_filter)
         self._origins: dict[int, Origin] = {}  # by tag, until the stream's end has been taken
 
     def _open_queue(self, spec: QueueSpec) -> Outlet:
-        self._queue = self._pump.open_queue(spec)
+        self._queue = self._pump.open_queue(spec._replace(transformer=self._selection.new_transformer()))
         return Outlet(self._choice, self._route, lambda stream: self._origins.pop(stream.key, None))
 
     def _route(self, stream: StreamState) -> Route:
-        (key, name, rank), encoding = stream.facts, self._selection.encoding
-        self._origins[key] = Origin(rank.number, name, rank.attempt, encoding, label=rank.label)
-        return self._selection.route(self._queue.number, key, self._form)
+        self._origins[stream.facts.key] = self._selection.origin_of(stream.facts)
+        return self._selection.route(self._queue.number, stream.facts, self._form)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from rankpump._engine.interface import Record
-from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink
+from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink, Size
 from rankpump._sinks.line import Block, Chunk, Line, Origin, Split
 from rankpump._sinks.queue import Consumer
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._sinks.transform import Transform
 from rankpump._text.kinds import BYTES, END, LINES, MESSAGE
 from rankpump._util import checks
 
@@ -35,9 +36,10 @@ class Callback(PulledSink):
         streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
+        transform: Transform | None = None,
         encoding: str = "utf-8",
         overflow: Overflow = "spill",
-        spill_limit: int = SPILL_LIMIT,
+        spill_limit: Size = SPILL_LIMIT,
     ) -> None: ...
 
     @overload
@@ -49,7 +51,7 @@ class Callback(PulledSink):
         ranks: Ranks = None,
         streams: Streams = None,
         overflow: Overflow = "spill",
-        spill_limit: int = SPILL_LIMIT,
+        spill_limit: Size = SPILL_LIMIT,
     ) -> None: ...
 
     def __init__(
@@ -61,14 +63,17 @@ class Callback(PulledSink):
         streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
+        transform: Transform | None = None,
         encoding: str = "utf-8",
         overflow: Overflow = "spill",
-        spill_limit: int = SPILL_LIMIT,
+        spill_limit: Size = SPILL_LIMIT,
     ) -> None:
         if not callable(function):
             raise TypeError(f"Callback takes a function, not {function!r}")
         checks.runs_when_called("Callback", function, _ADVICE)
-        super().__init__(ranks, streams, Selection(encoding, contains, exclude, raw), overflow, spill_limit)
+        if raw and encoding != "utf-8":
+            raise ValueError("encoding cannot be used with raw=True, since a Chunk has only bytes")
+        super().__init__(ranks, streams, Selection(encoding, contains, exclude, transform, raw), overflow, spill_limit)
         self._function = function
         self._form = "exact" if raw else "lines"
 

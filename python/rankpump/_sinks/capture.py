@@ -3,7 +3,7 @@
 from rankpump._engine.interface import EVERYTHING
 from rankpump._model.rank import Rank
 from rankpump._results import only_number
-from rankpump._sinks.base import BaseSink, Outlet
+from rankpump._sinks.base import BaseSink, Outlet, Size
 from rankpump._sinks.selection import Ranks, Streams
 from rankpump._state.attempt import Attempt
 from rankpump._state.rank_state import STREAMS, StreamState
@@ -20,10 +20,10 @@ class Capture(BaseSink):
 
     __module__ = "rankpump"
 
-    def __init__(self, limit: int | None = None, *, ranks: Ranks = None, streams: Streams = None) -> None:
+    def __init__(self, limit: Size | None = None, *, ranks: Ranks = None, streams: Streams = None) -> None:
         super().__init__(ranks, streams)
         # It needs no queue: the engine keeps the present attempt's bytes, as it does for a receipt's tail.
-        self._bytes_to_keep = EVERYTHING if limit is None else min(checks.whole_number("limit", limit), EVERYTHING)
+        self._bytes_to_keep = EVERYTHING if limit is None else min(checks.size("limit", limit, 0), EVERYTHING)
         self._earlier: dict[tuple[int, str], bytes] = {}  # from a job's earlier attempts, by rank and stream
 
     def stdout(self, rank: int | str | Rank) -> bytes:
@@ -35,7 +35,7 @@ class Capture(BaseSink):
         return self._read(rank, "stderr")
 
     def _open(self) -> Outlet:
-        self._pump.loop.subscribe(AttemptReplaced, lambda event: self._keep_bytes_of(event.earlier))
+        self._pump.events.subscribe(AttemptReplaced, lambda event: self._keep_bytes_of(event.earlier))
         return Outlet(self._choice, self._have_engine_keep)
 
     def _have_engine_keep(self, stream: StreamState) -> None:

@@ -1,4 +1,4 @@
-"""Where a console writes, and how it is to show its lines there."""
+"""An object of the user's that a sink writes to, such as `sys.stdout`."""
 
 import codecs
 import contextlib
@@ -8,7 +8,7 @@ from typing import Any
 
 from rankpump._os.files import identify, plain_descriptor
 from rankpump._os.terminals import drawable_descriptor, identify_terminal, reopen_to_write
-from rankpump._sinks.selection import Selection, is_ascii_compatible
+from rankpump._sinks.selection import is_ascii_compatible
 from rankpump._util import checks
 
 
@@ -47,10 +47,3 @@ class Destination:
     def duplicate(self) -> int:
         assert self.descriptor is not None
         return reopen_to_write(self.descriptor, is_terminal=self.terminal is not None)
-
-
-class ConsoleOptions:
-    def __init__(self, selection: Selection, color: str, raw: bool, fold: bool, group: bool) -> None:
-        self.selection, self.color, self.raw, self.fold, self.group = selection, color, raw, fold, group
-        self.is_only_writer = False  # nothing else in this process prints, as in the command
-        self.follows_prompts = False  # it gets all output and filters that itself, so that it can lift the filters

@@ -102,9 +102,9 @@ class Handshake(PulledSink):
         return HandshakeWait(self._pump, lambda: self._lines, self._marker, self._choice.ranks, timeout)
 
     def _open(self) -> Outlet:
-        self._pump.loop.subscribe(RankAdded, self._hold_streams)
-        self._pump.loop.subscribe(RankForgotten, lambda event: self._lines.discard(event.rank.number))
-        self._pump.loop.subscribe(AttemptReplaced, self._begin_afresh)
+        self._pump.events.subscribe(RankAdded, self._hold_streams)
+        self._pump.events.subscribe(RankForgotten, lambda event: self._lines.discard(event.rank.number))
+        self._pump.events.subscribe(AttemptReplaced, self._begin_afresh)
         return self._open_queue(self._spec._replace(consumer=_Searcher(self._search), python_filter=None))
 
     def _hold_streams(self, event: RankAdded) -> None:

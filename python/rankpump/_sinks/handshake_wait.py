@@ -41,12 +41,14 @@ class HandshakeWait:
 
     def all_lines(self) -> Steps[dict[int, Line]]:
         self.begin()
-        yield UntilRead(self._is_decided, self._deadline)
+        yield UntilRead(self._is_decided, self._deadline, self._pump.only_rank)
         return self.outcome()
 
     def next_lines(self) -> Steps[tuple[list[Line], bool]]:
         """The lines that have come since the last call, and whether the wait is over."""
-        yield UntilRead(lambda: self._is_decided() or len(self._lines) > self._lines_given, self._deadline)
+        yield UntilRead(
+            lambda: self._is_decided() or len(self._lines) > self._lines_given, self._deadline, self._pump.only_rank
+        )
         fresh, self._lines_given = list(self._lines.values())[self._lines_given :], len(self._lines)
         return [line for line in fresh if line.rank in self._wanted], self._is_decided() or self._deadline.has_passed()
 

@@ -24,6 +24,15 @@ class Origin(NamedTuple):
     end: str = ""
     label: str | None = None
 
+    def of_read(self, kind: int, time: float) -> "Origin":
+        """Adds a record's time and ending to the origin of its stream."""
+        return Origin(*self[:4], time, _ENDS[kind], self.label)
+
+    def line(self, data: bytes) -> "Line":
+        line = Line()
+        line.data, line.rank, line._origin = data, self.rank, self
+        return line
+
 
 class _Output:
     """The base of lines and chunks. Loops set its slots themselves, since an `__init__` would double the cost."""
@@ -76,8 +85,8 @@ class Chunk(_Output):
 class Line(_Output):
     """One line of a rank's output.
 
-    Where lines end depends on the bytes alone, and never on timing. So a redraw is handed out only when the byte after
-    its CR has come.
+    A line that ends in CR comes with the next byte, or after 50 ms without one. An LF that comes later than that
+    makes no line of its own. So timing can change a line's `end`, but never which lines there are.
     """
 
     __module__ = "rankpump"
@@ -107,7 +116,7 @@ class Block:
     __slots__ = ("_data", "_split", "_splits", "origin")
 
     def __init__(self, stream: Origin, kind: int, time: float, data: bytes, split: Split) -> None:
-        self.origin = Origin(*stream[:4], time, _ENDS[kind], stream.label)
+        self.origin = stream.of_read(kind, time)
         self._data, self._split = data, split
         self._splits: list[list[bytes]] = [] if kind == LINES else [[data]]
 

@@ -1,23 +1,26 @@
 """`Lines`: the output as something to loop over."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from typing import Literal
 
 from rankpump._model.errors import Error
-from rankpump._sinks.base import SPILL_LIMIT, CallersWait, Outlet, Overflow, PulledSink, UnreadLines
+from rankpump._results import Result, SinkError
+from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink, Size, UnreadLines, sink_error
 from rankpump._sinks.line import Line
 from rankpump._sinks.prefetcher import Prefetcher
 from rankpump._sinks.selection import Ranks, Selection, Streams, Texts
+from rankpump._sinks.transform import Transform
 from rankpump._state.pump_loop import Drained
 from rankpump._state.rank_state import RankState
 from rankpump._state.table import AttemptReplaced, RankAdded, RankEnded
 from rankpump._util import checks, deferred
-from rankpump._util.clock import CLOCK
-from rankpump._util.waiting import Caller, Steps, UntilRead, pause
+from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, Until, UntilRead
 
 _UNREAD_PATIENCE = 1.0  # the user's `for` may be just about to begin, or be between two runs
+_GETTER_PATIENCE = 10.0  # between two calls of `get`, nothing shows that there will be another
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
 
 
@@ -34,6 +37,8 @@ class Lines(PulledSink):
     The pump's `wait()` does not wait for anyone to read the lines. If this sink is full, past its `spill_limit`, and no
     other thread or task loops over it, `wait()` gives up on it after a second and raises `SinkError`. The lines that it
     holds can still be read.
+
+    As a rank's own sink, it ends with that rank. While over 1 MiB is unread, it keeps a thread, until you close it.
     """
 
     __module__ = "rankpump"
@@ -46,17 +51,18 @@ class Lines(PulledSink):
         streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
+        transform: Transform | None = None,
         encoding: str = "utf-8",
         overflow: Overflow = "spill",
-        spill_limit: int = SPILL_LIMIT,
+        spill_limit: Size = SPILL_LIMIT,
     ) -> None:
-        super().__init__(ranks, streams, Selection(encoding, contains, exclude), overflow, spill_limit)
+        super().__init__(ranks, streams, Selection(encoding, contains, exclude, transform), overflow, spill_limit)
         self._outlasts_ranks = checks.one_of("until", until, ("end", "close")) == "close"
         self._running: set[int] = set()  # the selected ranks that have not ended, by number
         self._yet_to_come = set(self._choice.ranks or ())  # selected by number or label, and not added yet
         self._readers: list[Caller] = []  # one for each loop over it that has begun and not ended
-        self._unread_since: float | None = None
-        self._is_closed = False
+        self._getter: Caller | None = None  # stands for the last call of `get`
+        self._is_closed = self._is_drained = False
 
     def __iter__(self) -> Iterator[Line]:
         line: Line
@@ -78,6 +84,20 @@ class Lines(PulledSink):
                         yield line
                     await deferred.asyncio.sleep(0)
 
+    def get(self, timeout: float | None = None) -> Line | None:
+        """Gives the next line, or None where a loop would end. Raises `TimeoutError` if `timeout` runs out first.
+
+        Calls and loops can be mixed, and a timeout loses nothing.
+        """
+        loop, deadline, self._getter = self._pump.loop, Deadline(timeout), Caller()
+        while True:
+            while block := self._prefetcher.next_block():
+                for line in block:
+                    return line
+            with self._reading(Caller()):
+                if not loop.run(self._await_more(deadline)):
+                    return None
+
     def close(self) -> None:
         """Detaches it and ends its loops. What it held, or would have got, does not count as lost."""
         self._is_closed = True
@@ -86,15 +106,17 @@ class Lines(PulledSink):
             self._prefetcher.discard()
 
     def _open(self) -> Outlet:
-        loop, outlet = self._pump.loop, self._open_queue(self._spec._replace(describe_error=str))
-        self._prefetcher = prefetcher = Prefetcher(self._queue, self._origins, self._pump.engine.split_lines, loop.wake)
-        loop.subscribe(RankAdded, lambda event: self._on_added(event.rank))
-        loop.subscribe(RankEnded, lambda event: self._running.discard(event.rank.number))
-        loop.subscribe(AttemptReplaced, self._on_replaced)
-        loop.subscribe(CallersWait, lambda event: self._give_up_if_unread(event.callers))
-        loop.subscribe(UnreadLines, self._tell_of_unread)
-        loop.subscribe(Drained, lambda _: prefetcher.stop())
-        loop.start_helper("lines", prefetcher.run)
+        loop, events = self._pump.loop, self._pump.events
+        outlet, self._is_drained = self._open_queue(self._spec._replace(describe_error=str)), False
+        wake_readers = functools.partial(loop.note_change, self._pump.only_rank)
+        self._prefetcher = Prefetcher(self._queue, self._origins, self._pump.engine.split_lines, wake_readers)
+        events.subscribe(RankAdded, lambda event: self._on_added(event.rank))
+        events.subscribe(RankEnded, lambda event: self._running.discard(event.rank.number))
+        events.subscribe(AttemptReplaced, self._on_replaced)
+        events.subscribe(UnreadLines, self._tell_of_unread)
+        events.subscribe(Drained, lambda _: setattr(self, "_is_drained", True))
+        self._prefetcher.start(loop)
+        loop.run_in_background(self._give_up_if_unread())
         if self._is_closed:
             self.close()
         return outlet
@@ -122,15 +144,28 @@ class Lines(PulledSink):
             self._readers.remove(caller)
             loop.wake()  # it may now be full with nobody to read it
 
-    def _await_more(self) -> Steps[bool]:
+    def _await_more(self, deadline: Deadline = NEVER) -> Steps[bool]:
         """Waits for lines, or for the end. False means the end."""
-        prefetcher = self._prefetcher
+        loop, prefetcher = self._pump.loop, self._prefetcher
+
+        def has_news() -> bool:
+            return prefetcher.has_blocks() or loop.is_closed or self._has_fetched_all()
+
         prefetcher.ask_for_more()
-        yield UntilRead(lambda: prefetcher.has_blocks() or self._pump.loop.is_closed or self._has_fetched_all())
-        if self._pump.loop.is_closed:
+        if not (yield UntilRead(has_news, deadline, self._pump.only_rank)):
+            raise TimeoutError("timed out waiting for a line")
+        if loop.is_closed:
             prefetcher.fetch_after_close()
-            return prefetcher.has_blocks()
-        return not self._has_fetched_all() or prefetcher.has_blocks()
+        has_more = not (loop.is_closed or self._has_fetched_all()) or prefetcher.has_blocks()
+        if not has_more and self._queue.has_failed_in_transform and (self._is_drained or self._pump.only_rank):
+            raise self._late_error()
+        return has_more
+
+    def _late_error(self) -> SinkError:
+        """Makes the error for a transform that has failed. The rank may have ended, so no `wait` need follow."""
+        self._queue.is_error_raised, lost = True, self._queue.lost()
+        result = Result(self._pump.table.attempt.diagnosis({self: lost}))
+        return sink_error({self._queue: self}, result)
 
     def _has_fetched_all(self) -> bool:
         return self._is_closed or (self._is_over() and self._queue.has_reached(self._queue.mark()))
@@ -138,17 +173,26 @@ class Lines(PulledSink):
     def _is_over(self) -> bool:
         """Says whether no more lines will come into the queue."""
         is_open = self._pump.table.attempt.stage in ("open", "filling")
-        may_be_added = self._outlasts_ranks or (self._yet_to_come and is_open)
-        return bool(self._queue.error) or not (self._running or self._pump.table.expects_ranks or may_be_added)
+        may_be_added = self._outlasts_ranks or self._pump.only_rank or (self._yet_to_come and is_open)
+        return (
+            bool(self._queue.error)
+            or self._is_drained
+            or not (self._running or self._pump.table.expects_ranks or may_be_added)
+        )
 
-    def _give_up_if_unread(self, waiters: Sequence[Caller]) -> None:
+    def _give_up_if_unread(self) -> Steps[None]:
         """Makes the queue refuse new lines if it stays full while everyone who could empty it is waiting for ranks."""
-        has_free_reader = any(not any(waiter.holds_up(reader) for waiter in waiters) for reader in self._readers[:])
-        if has_free_reader or not self._prefetcher.has_blocks() or not self._queue.is_blocked():
-            self._unread_since = None
-        elif self._unread_since is None:
-            self._unread_since = CLOCK.now()
-            self._pump.loop.run_in_background(pause(_UNREAD_PATIENCE))  # so that the loop looks again then
-            self._pump.loop.wake()
-        elif CLOCK.now() - self._unread_since >= _UNREAD_PATIENCE:
-            self._queue.refuse_new(Error("it was full, and nothing looped over it while the ranks were waited for"))
+        queue = self._queue
+        while (yield Until(lambda: queue.is_blocked() or queue.is_freed, subject=queue)) and not queue.is_freed:
+            yield Until(lambda: self._is_unread() or not queue.is_blocked())
+            getter = self._getter
+            patience = Deadline(_GETTER_PATIENCE if getter else _UNREAD_PATIENCE)
+            if not (yield Until(lambda: not self._is_unread(), patience)) and self._getter is getter:
+                queue.refuse_new(Error("it was full, and nothing looped over it while the ranks were waited for"))
+
+    def _is_unread(self) -> bool:
+        if not (self._queue.is_blocked() and self._prefetcher.has_blocks()):
+            return False
+        waiters = self._pump.loop.waiting_for_output(self._pump.only_rank)
+        is_held_up = (any(waiter and waiter.holds_up(reader) for waiter in waiters) for reader in self._readers[:])
+        return bool(waiters) and all(is_held_up)

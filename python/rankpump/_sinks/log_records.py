@@ -5,10 +5,11 @@ import logging
 from collections import defaultdict
 
 from rankpump._engine.interface import Record, Route
-from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink
+from rankpump._sinks.base import SPILL_LIMIT, Outlet, Overflow, PulledSink, Size
 from rankpump._sinks.callback import Calls
 from rankpump._sinks.line import Line
 from rankpump._sinks.selection import Ranks, RecordFilter, Selection, Streams, Texts
+from rankpump._sinks.transform import Transform
 from rankpump._state.rank_state import StreamState
 from rankpump._text.kinds import END, LINES, MESSAGE
 from rankpump._text.throttle import CURSOR_UP, Throttle
@@ -34,9 +35,10 @@ class Logging(PulledSink):
         streams: Streams = None,
         contains: Texts = None,
         exclude: Texts = None,
+        transform: Transform | None = None,
         encoding: str = "utf-8",
         overflow: Overflow = "spill",
-        spill_limit: int = SPILL_LIMIT,
+        spill_limit: Size = SPILL_LIMIT,
     ) -> None:
         if not isinstance(logger, logging.Logger | str | None):
             raise TypeError(f"logger must be a logging.Logger or the name of one, not {logger!r}")
@@ -44,7 +46,7 @@ class Logging(PulledSink):
             if not isinstance(value, int):
                 raise TypeError(f"{name} must be a number, such as logging.INFO, not {value!r}")
         # The engine filters nothing. If it dropped a bar's final state, an earlier one would be taken for the last.
-        super().__init__(ranks, streams, Selection(encoding, None, None), overflow, spill_limit)
+        super().__init__(ranks, streams, Selection(encoding, None, None, transform), overflow, spill_limit)
         wanted = Selection(encoding, contains, exclude)
         self._filter = RecordFilter(wanted) if wanted.has_filter else None
         logger = "rankpump.output" if logger is None else logger

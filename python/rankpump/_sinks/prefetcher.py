@@ -9,6 +9,7 @@ from rankpump._os.host import keep_freed_memory
 from rankpump._os.threads import Parker
 from rankpump._sinks.line import Block, Origin, Split
 from rankpump._sinks.queue import SinkQueue
+from rankpump._state.pump_loop import Drained, PumpLoop
 from rankpump._text.kinds import END
 
 _MOST_AHEAD = 2 << 20
@@ -48,16 +49,31 @@ class Prefetcher:
     def has_blocks(self) -> bool:
         return bool(self._blocks) and not self._is_discarded
 
-    def run(self) -> None:
-        """The work of its thread."""
-        keep_freed_memory()
+    def start(self, loop: PumpLoop) -> None:
+        """Starts its thread. That runs until all is fetched or the pump closes, so it can outlast a rank's own sink."""
+
+        def on_drained(event: Drained) -> None:
+            self._stop()
+
+        def run() -> None:
+            keep_freed_memory()
+            if self._fetch_all():
+                self._queue.note_taker_gone()
+            loop.post(lambda: loop.unsubscribe(Drained, on_drained))
+
+        loop.post(lambda: loop.subscribe(Drained, on_drained))
+        loop.start_helper("lines", run, holds_up_waits=True)
+
+    def _fetch_all(self) -> bool:
+        """Says whether it is done with the queue."""
         while not self._is_stopped:
             if self._size() >= _MOST_AHEAD // 2:
                 self._room.park()
             elif not self._fetch():
-                return
+                return True
+        return self._is_discarded
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         """Ends its thread. The engine keeps the rest, for `fetch_after_close`."""
         self._is_stopped = True
         self._room.unpark()
@@ -68,7 +84,7 @@ class Prefetcher:
 
     def discard(self) -> None:
         self._is_discarded = True
-        self.stop()
+        self._stop()
         for _, block in self._blocks.copy():
             block.lines.clear()
 

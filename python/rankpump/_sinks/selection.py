@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from rankpump._engine.interface import Record, Route
 from rankpump._model.rank import Rank
+from rankpump._sinks.line import Origin
+from rankpump._sinks.transform import Transform, Transformer
 from rankpump._state.rank_state import STREAMS, Stream, StreamFacts
 from rankpump._text.filter import LineFilter, Matcher
 from rankpump._text.kinds import END, LINES, MESSAGE
@@ -81,9 +83,11 @@ def _matcher_for(name: str, given: Texts, encoding: str) -> Matcher:
 
 
 class Selection:
-    """Which lines a sink wants, and in what encoding. The engine chooses them, unless there are patterns."""
+    """Which lines a sink wants, their encoding and their transform. The engine chooses them, unless by patterns."""
 
-    def __init__(self, encoding: str, contains: Texts, exclude: Texts, raw: bool = False) -> None:
+    def __init__(
+        self, encoding: str, contains: Texts, exclude: Texts, transform: Transform | None = None, raw: bool = False
+    ) -> None:
         self.encoding = codecs.lookup(encoding).name
         if not is_ascii_compatible(encoding):
             raise ValueError(f"encoding {encoding!r} is not ASCII-compatible text, so its lines cannot be found")
@@ -93,16 +97,32 @@ class Selection:
         self._has_patterns = bool(self._contains.patterns or self._exclude.patterns)
         if raw and self.has_filter:
             raise ValueError("contains and exclude choose lines, so they cannot be used with raw=True")
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of a Line, not {transform!r}")
+        checks.runs_when_called("transform", transform)
+        if raw and transform is not None:
+            raise ValueError("transform changes lines, so it cannot be used with raw=True")
+        self._transform, self.has_transform = transform, transform is not None
+        self._origins: dict[int, Origin] = {}  # for the transform: by tag, until the stream's end has been taken
+        self.needs_python = self._has_patterns or self.has_transform  # so the engine cannot write the lines itself
 
     @property
     def python_filter(self) -> Callable[[list[Record]], list[Record]] | None:
         """A new filter for the sink's queue. None if the engine can do all the choosing."""
         return RecordFilter(self) if self._has_patterns else None
 
-    def route(self, queue: int, tag: int, form: str) -> Route:
+    def new_transformer(self) -> Transformer | None:
+        return None if self._transform is None else Transformer(self._transform, self._origins)
+
+    def origin_of(self, stream: StreamFacts) -> Origin:
+        return Origin(stream.rank.number, stream.name, stream.rank.attempt, self.encoding, label=stream.rank.label)
+
+    def route(self, queue: int, stream: StreamFacts, form: str) -> Route:
         """Gives the engine the texts, unless Python filters. Only one may, since it must see every piece of a line."""
         contains, exclude = ((), ()) if self._has_patterns else (self._contains.texts, self._exclude.texts)
-        return Route(queue, tag, form, contains=contains, exclude=exclude)
+        if self.has_transform:
+            self._origins[stream.key] = self.origin_of(stream)
+        return Route(queue, stream.key, form, contains=contains, exclude=exclude)
 
     def new_filter(self) -> LineFilter:
         """Makes a filter for one stream."""

@@ -1,20 +1,23 @@
-"""Writes text or bytes to a console's destination, in its encoding and in turn with other writers."""
+"""Writes text or bytes to a destination, in its encoding and in turn with other writers."""
 
 import contextlib
 import functools
 import io
 import os
 
-from rankpump._console.destination import Destination
 from rankpump._engine.interface import TextHelpers
 from rankpump._engine.python.sys import write_some
 from rankpump._engine.turns import turn_for
+from rankpump._os import threads
 from rankpump._os.abilities import ENGINE_WRITES_ANY_DESCRIPTOR
+from rankpump._os.host import keep_freed_memory
+from rankpump._sinks.destination import Destination
+from rankpump._sinks.queue import Consumer
 from rankpump._util import checks
 
 
 class Writer:
-    """Writes a console's output. A binary destination gets back the bad bytes of text decoded with `errors`."""
+    """Writes a sink's output. A binary destination gets back the bad bytes of text decoded with `errors`."""
 
     def __init__(self, destination: Destination, source_encoding: str, engine: TextHelpers) -> None:
         self.errors = "replace" if destination.is_text else "surrogateescape"
@@ -40,7 +43,7 @@ class Writer:
             if self._encoding and not text.isascii():
                 text = self.encode(text).decode(self._encoding)
             with self._turn:
-                checks.has_run("Console", destination.file.write(text), "give a plain file")
+                checks.has_run("write", destination.file.write(text), "give a plain file")
                 self._flush()
             self.written += len(text)
 
@@ -72,7 +75,7 @@ class Writer:
     def _write_some(self, data: bytes, start: int) -> int:
         if self._descriptor is None:
             file = self._destination.file
-            checks.has_run("Console", count := file.write(data[start:]), "give a plain file")
+            checks.has_run("write", count := file.write(data[start:]), "give a plain file")
             self._flush()
             return (count or 0) if isinstance(file, io.RawIOBase) else len(data) - start
         if ENGINE_WRITES_ANY_DESCRIPTOR:
@@ -82,3 +85,27 @@ class Writer:
     def _flush(self) -> None:
         if flush := getattr(self._destination.file, "flush", None):
             flush()
+
+
+class WritingConsumer(Consumer):
+    """The base of the consumers that write to a destination."""
+
+    def __init__(self, destination: Destination, encoding: str, engine: TextHelpers) -> None:
+        self._destination, self._encoding = destination, encoding
+        self._writer = Writer(destination, encoding, engine)
+        self.draws_on_terminal = destination.terminal is not None
+
+    def begin(self) -> None:
+        keep_freed_memory()
+        if self._destination.descriptor is not None:
+            threads.block_io_signals()
+
+    def progress(self) -> object:
+        return self._writer.written
+
+    def give_up(self) -> int:
+        self._writer.is_cancelled = True
+        return self.undelivered_bytes
+
+    def close(self) -> None:
+        self._writer.close()

@@ -3,15 +3,16 @@
 import contextlib
 import functools
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rankpump._model.errors import StateError
 from rankpump._model.events import Message
 from rankpump._os import threads
 from rankpump._os.threads import Reply
 from rankpump._state.loop import Loop
+from rankpump._state.publisher import Publisher
 from rankpump._util import deferred
 from rankpump._util.waiting import Caller, Steps, Until, UntilRead
 
@@ -32,12 +33,12 @@ class Forked:
     """An event, in a forked child: it must close its copies of the pipes whose readers wait for EOF."""
 
 
-class PumpLoop(Loop):
+class PumpLoop(Loop, Publisher):
     def __init__(self, sleep: Callable[[float | None], None], interrupt_sleep: Callable[[], None]) -> None:
-        super().__init__(sleep, interrupt_sleep)
-        self.is_closing = self.is_closed = False  # any thread may read these; neither turns false again
+        Loop.__init__(self, sleep, interrupt_sleep)
+        Publisher.__init__(self)
+        self.is_closing = self.is_drained = self.is_closed = False  # any thread may read these; none turns false again
         self.helpers: set[object] = set()  # a token for each helper thread that has not been joined
-        self._handlers: dict[type, list[Callable[[Any], object]]] = defaultdict(list)
         self._this_thread = threading.local()
         self._unlogged: deque[str] = deque(maxlen=_MOST_WARNINGS)
         self._being_logged: list[str] = []
@@ -58,20 +59,11 @@ class PumpLoop(Loop):
         self.check_may_wait(call)
         return self.run(steps)
 
-    def waiting_for_output(self) -> list[Caller | None]:
-        """Who is in a wait that needs the ranks to be read. None stands for the pump itself, as in a restart."""
-        return [task.caller for task in self._tasks if isinstance(task.until, UntilRead)]
-
-    def subscribe(self, kind: type[_T], handler: Callable[[_T], object]) -> None:
-        self._handlers[kind].append(handler)
-
-    def publish(self, event: object) -> None:
-        """Runs the handlers for the event's type at once, in the order of their subscribing.
-
-        It is called on the loop, unless the event's docstring says otherwise.
-        """
-        for handler in self._handlers[type(event)]:
-            handler(event)
+    def waiting_for_output(self, rank: object = None) -> list[Caller | None]:
+        """Who is in a wait that needs this rank, or any, to be read. None stands for the pump, as in a restart."""
+        tasks = (*self._tasks, *self._parked.waiting_for(rank))
+        waits = ((task.caller, task.until) for task in tasks if isinstance(task.until, UntilRead))
+        return [caller for caller, until in waits if rank is None or until.subject in (None, rank)]
 
     def start_helper(self, name: str, work: Callable[[], object], holds_up_waits: bool = False) -> object:
         """Returns the thread's token in `helpers`. If it `holds_up_waits`, it is not allowed to call `wait`."""

@@ -110,7 +110,8 @@ class RankState:
     absent_files: Callable[[], list[str]] = list  # those of its followed files that have not appeared
     finish_files: Callable[[str], None] | None = None  # ends its files, for a reason, once they are read
     before_kill: Callable[[list["RankState"]], Steps[None]] | None = None  # one call has all the ranks that share it
-    has_pty = is_forgotten = has_died = False
+    own_sinks_error: Callable[[], Exception | None] | None = None  # gives the error to raise, if one has failed
+    has_pty = is_forgotten = has_died = has_open_sinks = False
 
     handle: Rank
     """What its user gets."""

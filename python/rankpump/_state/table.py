@@ -38,11 +38,14 @@ class AttemptReplaced:
 
 
 class RankTable:
-    def __init__(self, publish: Callable[[object], None], stage: Stage) -> None:
+    def __init__(
+        self, publish: Callable[[object], None], note_change: Callable[[RankState], None], stage: Stage
+    ) -> None:
+        """`note_change` wakes those who wait for one rank."""
         self.attempt = Attempt(0, stage)
         self.expects_ranks = False  # a job is starting or restarting
         self.open_streams: dict[int, tuple[RankState, StreamState]] = {}  # by key
-        self._publish = publish
+        self._publish, self._note_change = publish, note_change
         self._held: dict[int, RankState] = {}  # by the key of each stream that a sink has held
 
     def ranks(self) -> list[RankState]:
@@ -65,6 +68,7 @@ class RankTable:
         """Records a rank's exit. One with no process has a code only if its user gives it one."""
         rank.returncode, rank.exit_order, rank.exited_at = returncode, order, time.monotonic()
         rank.exited_at_unix, rank.exited = unix_time(), True
+        self._note_change(rank)
         if not rank.is_forgotten:
             self.attempt.exited.add(rank.number, rank)
             self.attempt.invalidate_evidence(rank)
@@ -111,7 +115,12 @@ class RankTable:
     def release(self, stream: int) -> None:
         rank = self._held[stream]
         rank.unfinished_streams -= 1
+        self._note_change(rank)
         self._end_if_done(rank)
+
+    def note_sinks_closed(self, rank: RankState) -> None:
+        rank.has_open_sinks = False
+        self._note_if_finished(rank)
 
     def end_all(self) -> None:
         """Ends all streams and ranks, for the close. A rank whose process still runs ends without an exit."""
@@ -144,7 +153,27 @@ class RankTable:
         rank.exited = rank.ended = True
         del self.attempt.unended[rank.number]
         self.attempt.exited.add(rank.number, rank)
-        self.attempt.ended.add(rank.number, rank)
+        self._note_if_finished(rank)
         while rank.cleanups:
             rank.cleanups.pop()()
         self._publish(RankEnded(rank))
+
+    def _note_if_finished(self, rank: RankState) -> None:
+        """Lets the waits for a rank's end return, but only once its own sinks have its output."""
+        self._note_change(rank)
+        if not (rank.has_open_sinks or rank.is_forgotten):
+            self.attempt.ended.add(rank.number, rank)
+
+
+class TableOfOne(RankTable):
+    """What a rank's own sinks see of the table: an attempt with no other rank, which outlasts a `forget`."""
+
+    def __init__(self, whole: RankTable, publish: Callable[[object], None]) -> None:
+        super().__init__(publish, lambda rank: None, "open")
+        self.open_streams, self._whole = whole.open_streams, whole
+
+    def hold(self, stream: int) -> None:
+        self._whole.hold(stream)
+
+    def release(self, stream: int) -> None:
+        self._whole.release(stream)

@@ -43,13 +43,13 @@ def seconds(name: str, value: float | None, is_time_left: bool = False) -> float
     return None if number == math.inf else max(0.0, number)
 
 
-def size(name: str, value: SupportsIndex | str, least: int) -> int:
+def size(name: str, value: SupportsIndex | str, least: int, most: int | None = None) -> int:
     """A number of bytes, or text such as "500M" or "2 GiB". K, M, G and T are powers of 1,000."""
     if isinstance(value, str):
         if not (found := re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())):
             raise ValueError(f"{name} must be a size such as 500M or 2GiB, not {value!r}")
         value = round(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
-    return whole_number(f"{name}, in bytes,", value, least)
+    return whole_number(f"{name}, in bytes,", value, least, most)
 
 
 def one_of(name: str, value: _Text, choices: Collection[str]) -> _Text:

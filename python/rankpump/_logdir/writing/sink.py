@@ -33,6 +33,7 @@ from rankpump._sinks.base import (
     Overflow,
     QueuedSink,
     ResultTaken,
+    Size,
 )
 from rankpump._sinks.log_files import Log, LogFiles
 from rankpump._sinks.queue import QueueSpec, describe_error
@@ -65,7 +66,7 @@ class LogDir(QueuedSink):
         ranks: Ranks = None,
         streams: Streams = None,
         overflow: Overflow = "spill",
-        spill_limit: int = SPILL_LIMIT,
+        spill_limit: Size = SPILL_LIMIT,
         max_bytes: int | str | None = None,
     ) -> None:
         super().__init__(ranks, streams, overflow, spill_limit)
@@ -102,17 +103,17 @@ class LogDir(QueuedSink):
             raise files.explain(error, "to the log folder", self._given) from None
         if RUN_FIELD in self._template:
             naming.link_latest(self._template, self._run)
-        loop = self._pump.loop
+        events = self._pump.events
         for kind in get_args(PumpEvent):
-            loop.subscribe(kind, self._recorder.add)
-        loop.subscribe(AddingRanks, lambda _: self._tell_of_subfolder())
-        loop.subscribe(RankAdded, lambda event: self._on_added(event.rank))
-        loop.subscribe(RankEnded, lambda event: self._on_ended(event.rank))
-        loop.subscribe(RankForgotten, lambda event: self._on_forgotten(event.rank))
-        loop.subscribe(AttemptReplaced, self._on_replaced)
-        loop.subscribe(ResultTaken, self._on_result)
-        loop.subscribe(FolderWanted, lambda question: question.answers.append((self._root, self._run)))
-        loop.subscribe(Drained, self._on_drained)
+            events.subscribe(kind, self._recorder.add)
+        events.subscribe(AddingRanks, lambda _: self._tell_of_subfolder())
+        events.subscribe(RankAdded, lambda event: self._on_added(event.rank))
+        events.subscribe(RankEnded, lambda event: self._on_ended(event.rank))
+        events.subscribe(RankForgotten, lambda event: self._on_forgotten(event.rank))
+        events.subscribe(AttemptReplaced, self._on_replaced)
+        events.subscribe(ResultTaken, self._on_result)
+        events.subscribe(FolderWanted, lambda question: question.answers.append((self._root, self._run)))
+        events.subscribe(Drained, self._on_drained)
         work = FileWork(self._check_files, lambda: self._files.lost, self._store)
         return Outlet(self._choice, self._route, self._withdraw, False, work, files_per_stream=1)
 

@@ -1,10 +1,11 @@
 """Ranks that are followed files. A thread of their own polls them, because a file system can hang."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rankpump._engine.interface import Engine
 from rankpump._model.rank import Rank
+from rankpump._model.sink import Sink
 from rankpump._os.followed_file import FollowedFile
 from rankpump._os.threads import Parker, Reply
 from rankpump._pump.flushing import Flushing
@@ -50,7 +51,9 @@ class Follower:
         loop.subscribe(Drained, lambda _: self._own_loop.end())
         loop.subscribe(Flushing, self._on_flushing)
 
-    def follow(self, paths: dict[str, str], offset: int, number: int | None, label: str | None) -> Rank:
+    def follow(
+        self, paths: dict[str, str], offset: int, number: int | None, label: str | None, own_sinks: Sequence[Sink]
+    ) -> Rank:
         """Adds a rank of files, on the starter's thread."""
         if len(set(paths.values())) < len(paths):
             raise ValueError("stdout and stderr are the same file: give it once")
@@ -61,7 +64,7 @@ class Follower:
                 self._has_thread = True
             return dict.fromkeys(paths, (None, b""))
 
-        rank = self._intake.reserve(number, label)
+        rank = self._intake.reserve(number, label, own_sinks)
         files = {
             rank.stream_key(name): FollowedFile(path, offset, self._pump_loop.warn) for name, path in paths.items()
         }

@@ -4,10 +4,11 @@ import functools
 import io
 import os
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from rankpump._engine.interface import Engine
 from rankpump._model.rank import Rank
+from rankpump._model.sink import Sink
 from rankpump._os.buffers import take_files
 from rankpump._os.descriptors import access_mode
 from rankpump._os.interruptible import CancellableReader, reader_for, suits_engine
@@ -36,6 +37,7 @@ class Pipes:
         label: str | None,
         terminate: Callable[[], object] | None,
         place: tuple[int, str] | None = None,
+        own_sinks: Sequence[Sink] = (),
     ) -> Rank:
         """`place` is the rank's local number and its host."""
         checks.terminate_function(terminate)
@@ -61,7 +63,7 @@ class Pipes:
                 except RuntimeError as error:  # no thread could start
                     self._end(stream, reader, error)
 
-        rank = self._intake.reserve(number, label)
+        rank = self._intake.reserve(number, label, own_sinks)
         rank.terminate = terminate
         rank.local_rank, rank.host = place or (rank.number, None)
         self._intake.admit(rank, files, take, then=start_relays)

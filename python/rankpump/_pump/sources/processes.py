@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rankpump._model.rank import Rank
+from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._os.abilities import HAS_POSIX_SHELL
 from rankpump._os.buffers import take_files
@@ -28,6 +29,7 @@ _ADDED = "_rankpump_added"
 """Marks a Popen. A WeakSet would run a callback on the user's thread, where Python swallows a Ctrl-C."""
 
 _SIGNALLING = ("send_signal", "terminate", "kill")
+_FOR_POPENS_FILES = ("text", "universal_newlines", "encoding", "errors", "bufsize")
 _SIZE_CHECK = 0.25
 
 
@@ -45,11 +47,12 @@ class Processes:
         number: int | None,
         label: str | None,
         terminate: Callable[[], object] | None,
+        own_sinks: Sequence[Sink] = (),
     ) -> Rank:
         if not all(hasattr(process, name) for name in ("pid", "poll", "stdin", "stdout", "stderr")):
             raise TypeError(f"add() takes a subprocess.Popen, not {process!r}{_what_takes(process)}")
         checks.terminate_function(terminate)
-        rank = self._intake.reserve(number, label)
+        rank = self._intake.reserve(number, label, own_sinks)
         rank.control = control = ProcessControl(process)
         rank.terminate = terminate
         control.may_block = type(process) is not subprocess.Popen or any(name in vars(process) for name in _SIGNALLING)
@@ -62,7 +65,7 @@ class Processes:
         with contextlib.ExitStack() as undo:
             undo.callback(self._intake.withdraw, rank)
             ptys = None
-            _check_command(args, options)
+            _check_command(args, pty, options)
             self._watchdog.begin()
             rank.variables = rank.variables or options.get("env") or {}
             if HAS_POSIX_SHELL and (cwd := options.get("cwd")) is not None:
@@ -91,6 +94,7 @@ class Processes:
     def _new_ptys(self, rank: RankState) -> Any:
         def ask_consoles(stream: str) -> tuple[list[int], int]:
             self._loop.publish(question := TerminalsWanted(StreamFacts(0, stream, rank.facts()), [], []))
+            self._intake.own_sinks.ask(rank, question)
             return question.terminals, max(question.margins, default=0)
 
         return new_ptys(ask_consoles, lambda number: rank.control.signal_group(number) if rank.control else None)
@@ -156,8 +160,12 @@ def _what_takes(given: object) -> str:
     return ": add_pipes() takes descriptors and files" if isinstance(given, int) or hasattr(given, "fileno") else ""
 
 
-def _check_command(args: Command, options: dict[str, Any]) -> None:
+def _check_command(args: Command, pty: bool, options: dict[str, Any]) -> None:
     host.refuse_patched("subprocess")
+    if ignored := next((name for name in _FOR_POPENS_FILES if options.get(name) not in (None, False, -1)), None):
+        raise ValueError(f"{ignored} would have no effect, since the pump reads the pipes: a sink takes `encoding`")
+    if pty and subprocess.PIPE not in (options["stdout"], options["stderr"]):
+        raise ValueError("pty=True would have no effect, since stdout and stderr are both redirected")
     if not options.get("shell") and not options.get("executable"):
         words = [args] if isinstance(args, str | bytes | os.PathLike) else args
         if isinstance(words, Sequence) and not (words and words[0]):

@@ -7,11 +7,12 @@ import multiprocessing.util
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rankpump._model.errors import Error
 from rankpump._model.rank import Rank
+from rankpump._model.sink import Sink
 from rankpump._os import host, liveness
 from rankpump._os.files import close_all
 from rankpump._os.process import Initializer
@@ -43,10 +44,10 @@ class Workers:
         loop.subscribe(Forked, self._on_forked)
         loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._close_listener))
 
-    def start(self, process: Any, number: int | None, label: str | None) -> Rank:
+    def start(self, process: Any, number: int | None, label: str | None, own_sinks: Sequence[Sink]) -> Rank:
         """Starts a worker on the caller's thread, since a forked child goes on with that thread's local state."""
         _check_unstarted(process)
-        rank, read_ends = self._starter.call(lambda: self._reserve(number, label)), dict[str, int]()
+        rank, read_ends = self._starter.call(lambda: self._reserve(number, label, own_sinks)), dict[str, int]()
         try:
             self._being_started.add(rank)
             start_with_pipes(process, read_ends)
@@ -80,9 +81,9 @@ class Workers:
         multiprocessing.util.Finalize(None, function, exitpriority=_AFTER_ALL_FINALIZERS)
         return True
 
-    def _reserve(self, number: int | None, label: str | None) -> RankState:
+    def _reserve(self, number: int | None, label: str | None, own_sinks: Sequence[Sink] = ()) -> RankState:
         self._loop.publish(AddingRanks())
-        return self._intake.reserve(number, label)
+        return self._intake.reserve(number, label, own_sinks)
 
     def _admit(self, rank: RankState, read_ends: dict[str, int]) -> None:
         self._intake.admit(rank, STREAMS, lambda: {name: (read_ends.pop(name), b"") for name in STREAMS})

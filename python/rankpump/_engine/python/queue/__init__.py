@@ -91,7 +91,8 @@ class Queue:
             self._full_since, self.pauses_streams = time.monotonic(), True
 
     def push_message(self, text: bytes) -> None:
-        _, newline = self.open_lines.pop(0, (None, b""))
+        """An empty message only marks a position, so it ends no line."""
+        _, newline = self.open_lines.pop(0, (None, b"")) if text else (None, b"")
         self.push(MESSAGE, 0, 0.0, newline + text, 0)
 
     def count_dropped(self, weight: int) -> None:

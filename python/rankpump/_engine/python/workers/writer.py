@@ -77,9 +77,7 @@ class _Writer:
         records = [(BYTES, tag, 0.0, b"\n", 0), *records] if self._owes_newline else records
         written, error = _close(self.files.pop(tag)) if records[0][0] == END else _write(file.fileno(), records, queue)
         weight = sum(record[4] for record in records) if error else 0
-        if (
-            queue.keeps_trying and not index
-        ):  # no index will tell of a gap, so half of a line would spoil the next
+        if queue.keeps_trying and not index:  # no index will tell of a gap, so half of a line would spoil the next
             if error:
                 take_back(file.fileno(), written)
                 written, queue.delivered_weight = 0, before

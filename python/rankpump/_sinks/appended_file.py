@@ -1,0 +1,126 @@
+"""The one file of a `JsonLog` or a `LogFile`: its opening, who writes it, and what happens when that fails."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable
+
+from rankpump._engine.interface import Mishap, Record
+from rankpump._engine.turns import turn_for
+from rankpump._os import files
+from rankpump._sinks.base import FileWork, PumpAccess
+from rankpump._sinks.log_files import Log, LogFiles
+from rankpump._sinks.queue import Consumer, QueueSpec, SinkQueue
+from rankpump._state.pump_loop import Drained
+from rankpump._text.kinds import REDRAW
+
+Render = Callable[[list[Record]], bytes]
+"""Makes whole lines of a batch. Only the last may lack its ending."""
+
+
+class AppendedFile:
+    def __init__(self, name: str, descriptor: int, path: str | None, may_resume: bool) -> None:
+        """It owns the descriptor. If it `may_resume`, a write that fails is taken back, and the next is tried."""
+        self.name, self.path, self.descriptor, self.may_resume = name, path, descriptor, may_resume
+        self.is_mid_line = bool(path) and _was_cut_short(path or "")  # the last line in it has no ending
+        self.staying_in_place = threading.Lock()  # held while it is renamed, and while its path is checked
+        self._destination = files.identify(descriptor)
+        self._log = Log(path or "", descriptor, lambda: True, self._redirect, lambda: self.queue.position_done())
+        self._is_written_by_engine = True
+        self._owes_newline = False  # a line's ending may have been in a write that was refused
+
+    @classmethod
+    def at(cls, path: str, name: str, what: str) -> "AppendedFile":
+        """Opens a path. `name` is how the user wrote that, and `what` says in an error what it is for."""
+        try:
+            shared = files.copy_of_our_output(path)
+            descriptor = shared or files.open_to_append(path)
+        except OSError as error:
+            raise files.explain(error, what, name) from None
+        # A pipe that has failed will not recover, and in our own output we must take nothing back.
+        is_own = not shared and files.descriptor_named(path) is None and stat.S_ISREG(os.fstat(descriptor).st_mode)
+        return cls(name, descriptor, path, is_own)
+
+    def open_queue(self, pump: PumpAccess, spec: QueueSpec) -> FileWork | None:
+        """The engine writes the file, unless `spec` has a consumer."""
+        self._is_written_by_engine = spec.consumer is None
+        if self._is_written_by_engine:
+            spec = spec._replace(destination=self._destination, descriptor=self.descriptor)
+        self.queue: SinkQueue = pump.open_queue(spec._replace(on_mishap=self._on_mishap) if self.may_resume else spec)
+        self._files = LogFiles(self.queue, pump.loop.warn)
+        if self.is_mid_line:
+            self.queue.put(b"\n")
+        if not (self.path and self.may_resume):
+            return None
+        self._files.add(self._log)
+        pump.events.subscribe(Drained, lambda _: self._files.close())
+        return FileWork(self._check, lambda: self._files.lost)
+
+    def write(self, lines: bytes, weight: int) -> None:
+        """Writes from Python. If the write is refused, `weight` of the consumer's bytes count as lost."""
+        unwritten = bytearray(b"\n" * self._owes_newline + lines)
+        size = len(unwritten)
+        with turn_for(self._destination):
+            try:
+                files.write_from(self.descriptor, unwritten)
+            except OSError as error:
+                if not self.may_resume:
+                    raise
+                files.take_back(self.descriptor, size - len(unwritten))  # half of a line would spoil the next
+                self._owes_newline = self.is_mid_line
+                self.queue.skip(0, 0, weight, error.with_traceback(None))
+            else:
+                self.is_mid_line, self._owes_newline = not lines.endswith((b"\n", b"\r")), False
+
+    def is_at_its_path(self) -> bool:
+        return self._log.is_at(self._log.path)
+
+    def reopen(self) -> None:
+        """Goes on in a new file at its path, after the old one has been renamed."""
+        self._log.use(descriptor := files.open_to_append(self._log.path))
+        self._redirect(descriptor)
+
+    def _check(self, is_final: bool) -> None:
+        with self.staying_in_place:
+            self._files.check(is_final)
+
+    def _on_mishap(self, mishap: Mishap) -> None:
+        if error := mishap[-1]:
+            self._files.warn_of_refusal(self.name, error)
+
+    def _redirect(self, descriptor: int) -> None:
+        if self._is_written_by_engine:
+            self.queue.replace_file(0, descriptor)
+            return
+        with turn_for(self._destination):
+            old, self.descriptor = self.descriptor, descriptor
+            os.close(old)
+
+
+class FileWriter(Consumer):
+    """Writes the file where the engine cannot: it knows no patterns, no transform, and no encoding but UTF-8."""
+
+    def __init__(self, file: AppendedFile, render: Render) -> None:
+        self._file, self._render = file, render
+
+    def deliver(self, records: list[Record]) -> None:
+        if lines := self._render(records):
+            returns = sum(record[0] == REDRAW for record in records)
+            self._file.write(lines, self.undelivered_bytes + returns)  # a redraw's record lacks its CR
+
+    def close(self) -> None:
+        os.close(self._file.descriptor)
+
+
+def _was_cut_short(path: str) -> bool:
+    """Says whether an earlier run has left a line without its ending, which must not swallow our first."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or not status.st_size:
+            return False
+        with open(path, "rb") as file:
+            file.seek(-1, os.SEEK_END)
+            # If it has grown, another node is in the middle of a write.
+            return file.read(1) != b"\n" and os.fstat(file.fileno()).st_size == status.st_size
+    except OSError:
+        return False

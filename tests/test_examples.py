@@ -39,6 +39,7 @@ def output_of(args, **options):
         ("multiprocessing_server", ["worker0 | model loaded", "worker1 | model loaded", "answers: [0, 1, 4, 9]"]),
         ("asyncio_children", ["migration | no such table", "rank 0: stopped by the launcher"]),
         ("into_logging", ["INFO backup: 100% copied", "INFO launcher: the backup ended with code 0"]),
+        ("one_log_file", ["trainer stdout: epoch 1", "evaluator stderr: the loss is high"]),
         ("sweep", ["rate 1 failed: AssertionError: diverged", "best rate: 0.1"]),
     ],
 )

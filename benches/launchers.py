@@ -101,3 +101,25 @@ def command_lines(work, *flags):
         ],
     }
     return {name: line for name, line in everyone.items() if shutil.which(line[0])}
+
+
+_DATED = "'{time:%Y-%m-%d %H:%M:%S} [{rank}] '"
+LIBRARY_SINKS = {
+    "Console": "rankpump.Console()",
+    "LogFile": f"rankpump.LogFile(sys.stdout.buffer, {_DATED})",
+    "rotating": f"rankpump.LogFile('log', {_DATED}, max_bytes='100M', backups=10)",
+}
+_LIBRARY_LAUNCHER = """
+import sys
+from subprocess import DEVNULL, PIPE, Popen
+import rankpump
+how, ranks, *command = sys.argv[1:]
+with rankpump.Pump(%s, engine="rust") as pump:
+    for _ in range(int(ranks)):
+        pump.spawn(command) if how == "spawn" else pump.add(Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE))
+"""
+
+
+def library_launcher(work, how, sink="Console"):
+    """The command line of a launcher that uses the library. `how` is "add" or "spawn"."""
+    return [sys.executable, "-c", _LIBRARY_LAUNCHER % LIBRARY_SINKS[sink], how, str(work.ranks), *work.command]

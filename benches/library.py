@@ -1,5 +1,6 @@
 """What cannot be measured from outside a launcher. `library.py NAME ARGUMENT...` prints one case's figure."""
 
+import asyncio
 import collections
 import contextlib
 import json
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import baselines
@@ -172,8 +174,7 @@ def short_children(reader, count, *command):
 
     def note(done):
         if done % (count // 10) == 0:
-            pages = int(Path("/proc/self/statm").read_text().split()[1])
-            marks.append((time.monotonic() - began, pages * os.sysconf("SC_PAGE_SIZE") / 2**20))
+            marks.append((time.monotonic() - began, _mib_in_use()))
 
     with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as null:
         if reader == "subprocess":
@@ -198,6 +199,61 @@ def short_children(reader, count, *command):
         written = sum(path.stat().st_size for path in Path(folder).glob("*.log"))
         assert written == count * int(command[1]) * int(command[2]) * len(logs)
     return marks
+
+
+def _mib_in_use():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def children_of_many_threads(count, *command):
+    """64 threads share a pump, and each child has a file and `Lines` of its own. What is in use after each fifth."""
+
+    def execute(number):
+        path, lines = Path(folder, str(number)), rankpump.Lines()
+        rank = pump.spawn(command, sinks=[rankpump.LogFile(path, f"{number} "), lines])
+        assert sum(1 for _ in lines) == int(command[1])
+        assert rank.wait() == 0
+        rank.forget()
+        assert [line.split()[0] for line in path.read_text().splitlines()] == [str(number)] * int(command[1])
+        path.unlink()
+
+    marks = []
+    with tempfile.TemporaryDirectory() as folder, rankpump.Pump() as pump:
+        for _ in range(5):
+            with ThreadPoolExecutor(64) as pool:
+                collections.deque(pool.map(execute, range(int(count) // 5)), maxlen=0)
+            time.sleep(0.2)  # for the last sinks' threads to end
+            counts = {
+                name: len(os.listdir(f"/proc/self/{of}")) for name, of in (("threads", "task"), ("descriptors", "fd"))
+            }
+            marks.append({**counts, "MiB": _mib_in_use()})
+    return marks
+
+
+def waiters(how, count):
+    """The CPU for pipes that end one by one, each with an asyncio task or a thread that waits for it."""
+
+    async def with_tasks():
+        waits = [asyncio.create_task(rank.wait_async()) for rank in ranks]
+        await asyncio.sleep(0)
+        for (_, write_end), wait in zip(pipes, waits, strict=True):
+            os.close(write_end)
+            await wait
+
+    def with_threads():
+        threads = [threading.Thread(target=rank.wait) for rank in ranks]
+        for thread in threads:
+            thread.start()
+        for (_, write_end), thread in zip(pipes, threads, strict=True):
+            os.close(write_end)
+            thread.join()
+
+    with rankpump.Pump() as pump:
+        pipes = [os.pipe() for _ in range(int(count))]
+        ranks = [pump.add_pipes(read_end) for read_end, _ in pipes]
+        before = time.process_time()
+        asyncio.run(with_tasks()) if how == "tasks" else with_threads()
+        return time.process_time() - before
 
 
 if __name__ == "__main__":

@@ -98,5 +98,6 @@ class Paired:
             getattr(costs[name], field) / sum(getattr(costs[peer], field) for peer in peers) for costs in self._rounds
         )
 
-    def line_counts(self):
-        return {cost.lines for costs in self._rounds for cost in costs.values()}
+    def line_counts(self, *names):
+        """Of these launchers, or of all."""
+        return {costs[name].lines for costs in self._rounds for name in names or costs}

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 import folders
-from launchers import HERE, MODES, OURS, SHAPES, WORK, Work, command_lines, compiled
+from launchers import HERE, LIBRARY_SINKS, MODES, OURS, SHAPES, WORK, Work, command_lines, compiled, library_launcher
 from measure import Paired, measure
 
 
@@ -178,6 +178,35 @@ def service():
         row(f"100,000 short children, forgotten{words}", measured, "flat and linear", growth < 2 and slowing < 1.3)
 
 
+def log_file():
+    for name in ("flood", "trickle"):
+        work = sized(WORK[name])
+        lines = {sink: library_launcher(work, "spawn", sink) for sink in LIBRARY_SINKS}
+        paired = Paired(lines, OPTIONS.rounds, "file")
+        assert paired.line_counts("Console", "LogFile") == {work.ranks * work.lines}
+        for sink, words in (("LogFile", ""), ("rotating", " that rotates")):
+            ratio = paired.ratio(sink, "Console")
+            measured = f"{ratio:.2f} ({seconds(paired, sink, 'Console')})"
+            row(f"A dated `LogFile`{words}, in {name}", measured, "1.3 of a plain `Console`", ratio <= 1.3)
+
+
+def own_sinks():
+    count, command = 20 if OPTIONS.tiny else 10_000, Work(1, 10).command
+    first, *_, last = case("children_of_many_threads", count, *command)
+    measured = "; ".join(f"{name}: {first[name]:.4g} to {last[name]:.4g}" for name in first)
+    is_flat = last["MiB"] < first["MiB"] + 3 and all(last[name] <= first[name] for name in ("threads", "descriptors"))
+    row("64 threads with sinks of their own, after 2,000 and 10,000 children", measured, "flat", is_flat)
+
+
+def waiters():
+    most = 20 if OPTIONS.tiny else 3000
+    for how in ("tasks", "threads"):
+        rounds = [[case("waiters", how, size) for size in (most // 10, most)] for _ in range(min(OPTIONS.rounds, 3))]
+        ratio = statistics.median(large / small for small, large in rounds)
+        measured = f"{ratio:.1f} times the CPU ({statistics.median(large for _, large in rounds):.2f} s)"
+        row(f"3,000 ranks against 300, with {how} that each wait for one", measured, "about 10 times", ratio <= 12)
+
+
 def start():
     lines = {
         "bare": [sys.executable, "-c", "pass"],
@@ -250,6 +279,9 @@ PARTS = {
         latency,
         idle,
         service,
+        log_file,
+        own_sinks,
+        waiters,
         start,
         scaling,
         log_folders,

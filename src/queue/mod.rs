@@ -185,7 +185,9 @@ impl Queue {
             return;
         }
         if self.batches.back().is_none_or(|batch| batch.bytes.len() >= BATCH_SIZE) {
-            let buffer = self.spare.pop().unwrap_or_else(|| Vec::with_capacity(2 * BATCH_SIZE));
+            // There may be thousands of queues, most of which never get much.
+            let capacity = if self.accepted < BATCH_SIZE as u64 { 0 } else { 2 * BATCH_SIZE };
+            let buffer = self.spare.pop().unwrap_or_else(|| Vec::with_capacity(capacity));
             self.batches.push_back(buffer.into());
         }
         let batch = self.batches.back_mut().expect("a batch was just added");

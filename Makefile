@@ -97,7 +97,8 @@ blame: build $(FRAMEWORKS)/stamp
 
 $(CACHE)/peers/stamp: requirements/peers.txt
 	$(PYTHON) -m venv $(CACHE)/peers
-	$(CACHE)/peers/bin/python -m pip install --quiet -r requirements/peers.txt -r requirements/test.txt
+	@# Only Horovod's launcher is used, so its C++ is not built.
+	HOROVOD_SKIP_COMPILE=1 $(CACHE)/peers/bin/python -m pip install --quiet -r requirements/peers.txt -r requirements/test.txt
 	@touch $@
 
 test-peers: $(CACHE)/peers/stamp cluster-packages

@@ -119,7 +119,7 @@ fn mishap_tuple(mishap: Mishap) -> MishapTuple {
 
 #[derive(FromPyObject)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct StartOptions(HashMap<OsString, OsString>, Option<OsString>, bool, Vec<i32>, [i32; 4], Option<i32>);
+struct StartOptions(Option<HashMap<OsString, OsString>>, Option<OsString>, bool, [i32; 4], Option<i32>);
 
 #[derive(FromPyObject)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
@@ -138,8 +138,8 @@ fn start_all(
     use crate::sys::spawn::{Input, Spawner};
     use std::os::fd::IntoRawFd;
 
-    let StartOptions(variables, cwd, merges_stderr, to_close, spare, watchdog) = common;
-    let spawner = Spawner::new(variables.into_iter().collect(), cwd, merges_stderr, to_close, spare, watchdog)?;
+    let StartOptions(variables, cwd, merges_stderr, spare, watchdog) = common;
+    let spawner = Spawner::new(variables.map(Vec::from_iter), cwd, merges_stderr, spare, watchdog)?;
     for ProcessSpec(process, program, args, own, stdin) in starts {
         let stdin = named(&[("null", Input::Null), ("pipe", Input::Pipe), ("inherited", Input::Inherited)], &stdin)?;
         let child = spawner.spawn(program, args, own.into_iter().collect(), stdin)?;
@@ -245,13 +245,13 @@ impl Engine {
         (done, outcome.err().map(os_error))
     }
 
-    /// It keeps the GIL, which Python's own calls for this would give up some twenty times.
+    /// It keeps the GIL, which Python's own calls for this would give up several times.
     #[cfg(target_os = "linux")]
-    fn prepare_starts(&self) -> PyResult<(Vec<i32>, Vec<i32>)> {
+    fn spare_descriptors(&self) -> PyResult<Vec<i32>> {
         use std::os::fd::IntoRawFd;
 
         let spare = crate::sys::spawn::spare_descriptors().map_err(os_error)?;
-        Ok((crate::sys::spawn::inheritable_descriptors(), spare.into_iter().map(IntoRawFd::into_raw_fd).collect()))
+        Ok(spare.into_iter().map(IntoRawFd::into_raw_fd).collect())
     }
 
     /// It keeps the GIL. Beside a busy thread, getting that back would take 5 ms for each rank.

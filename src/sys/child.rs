@@ -15,16 +15,18 @@ const DEFAULT_SIGNALS: [c_int; 3] = [libc::SIGPIPE, libc::SIGXFSZ, libc::SIGTERM
 const STACK_SIZE: usize = 64 << 10;
 
 /// Linux has had it since 5.9. Without it, the child gets a copy of every descriptor.
-static HAS_CLOSE_RANGE: LazyLock<bool> = LazyLock::new(|| close_from(c_uint::MAX, 0).is_ok());
+pub static HAS_CLOSE_RANGE: LazyLock<bool> = LazyLock::new(|| close_from(c_uint::MAX, 0).is_ok());
 
 pub struct Child<'a> {
     pub program: &'a CStr,
     /// This and `envp` end in a null pointer.
     pub argv: &'a [*const c_char],
-    pub envp: &'a [*const c_char],
+    /// Without it, the program gets our own environment.
+    pub envp: Option<&'a [*const c_char]>,
     pub cwd: Option<&'a CStr>,
     /// What becomes its descriptors 0, 1 and 2. All three are above 2, and the lower they are, the quicker the start.
     pub stdio: [c_int; 3],
+    /// Only where the system cannot close all the rest at once.
     pub to_close: &'a [c_int],
     /// A socket that gets the line "watch PID" before the program runs.
     pub watchdog: Option<c_int>,
@@ -79,10 +81,16 @@ fn become_program(child: &Child, shares_descriptors: bool) -> io::Result<Infalli
     // SAFETY: the descriptors are the child's own by now, and the strings and lists are as `Child` describes them.
     unsafe {
         (0..).zip(child.stdio).try_for_each(|(to, from)| check(libc::dup2(from, to)))?;
+        if shares_descriptors {
+            close_from(3, 0)?;
+        }
         child.to_close.iter().for_each(|&descriptor| _ = libc::close(descriptor));
         child.cwd.map_or(Ok(()), |cwd| check(libc::chdir(cwd.as_ptr())))?;
         set_signal_mask(&signals(libc::sigemptyset));
-        libc::execve(child.program.as_ptr(), child.argv.as_ptr(), child.envp.as_ptr());
+        match child.envp {
+            Some(envp) => libc::execve(child.program.as_ptr(), child.argv.as_ptr(), envp.as_ptr()),
+            None => libc::execv(child.program.as_ptr(), child.argv.as_ptr()),
+        };
     }
     Err(io::Error::last_os_error())
 }

@@ -23,8 +23,8 @@ pub enum Input {
 
 /// What all the ranks of a job have in common.
 pub struct Spawner {
-    /// Each name, with its whole `NAME=value`.
-    variables: Vec<(OsString, CString)>,
+    /// Each name, with its whole `NAME=value`. Without any, a process gets our own environment as it is.
+    variables: Option<Vec<(OsString, CString)>>,
     cwd: Option<CString>,
     merges_stderr: bool,
     to_close: Vec<c_int>,
@@ -43,7 +43,11 @@ pub fn reap(pid: c_int) -> io::Result<Option<c_int>> {
 }
 
 /// Lists the descriptors that our own parent left open. A rank's daemon that got one could keep a pipeline from ending.
-pub fn inheritable_descriptors() -> Vec<c_int> {
+/// The list is empty where a rank can close them all without one.
+fn inheritable_descriptors() -> Vec<c_int> {
+    if *child::HAS_CLOSE_RANGE {
+        return Vec::new();
+    }
     let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     // SAFETY: this only reads a descriptor's flags, and gives -1 for one that is not open.
@@ -67,15 +71,23 @@ pub struct Started {
 impl Spawner {
     /// `spare` is four descriptors of the null device, above 2. The caller keeps them open, and does not use them.
     pub fn new(
-        variables: Variables,
+        variables: Option<Variables>,
         cwd: Option<OsString>,
         merges_stderr: bool,
-        to_close: Vec<c_int>,
         [null, slots @ ..]: [c_int; 4],
         watchdog: Option<c_int>,
     ) -> io::Result<Self> {
+        let to_close = inheritable_descriptors();
         let cwd = cwd.map(|cwd| CString::new(cwd.as_bytes())).transpose()?;
-        Ok(Self { variables: assignments(variables)?, cwd, merges_stderr, to_close, slots, null, watchdog })
+        Ok(Self {
+            variables: variables.map(assignments).transpose()?,
+            cwd,
+            merges_stderr,
+            to_close,
+            slots,
+            null,
+            watchdog,
+        })
     }
 
     /// The error is `Unsupported` where the system refuses this way to start a process.
@@ -83,7 +95,7 @@ impl Spawner {
         let program = CString::new(program.as_bytes())?;
         let args = args.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let own = assignments(own)?;
-        let inherited = self.variables.iter().filter(|(name, _)| own.iter().all(|(other, _)| other != name));
+        let inherited = self.variables.iter().flatten().filter(|(name, _)| own.iter().all(|(other, _)| other != name));
         let (argv, envp) = (pointers(args.iter()), pointers(inherited.chain(&own).map(|(_, whole)| whole)));
 
         let new_pipe = || pipe_with(PipeFlags::CLOEXEC);
@@ -94,7 +106,8 @@ impl Spawner {
         let its_stdin = stdin.as_ref().map_or(without_pipe, |ends| ends.0.as_raw_fd());
         let its_ends = [its_stdin, stdout.1.as_raw_fd(), stderr.as_ref().unwrap_or(&stdout).1.as_raw_fd()];
         let (cwd, to_close, watchdog) = (self.cwd.as_deref(), &self.to_close, self.watchdog);
-        let child = Child { program: &program, argv: &argv, envp: &envp, cwd, stdio: self.slots, to_close, watchdog };
+        let envp = self.variables.is_some().then_some(&envp[..]);
+        let child = Child { program: &program, argv: &argv, envp, cwd, stdio: self.slots, to_close, watchdog };
         let pid = self.fill_slots(its_ends).and_then(|()| child::start(&child));
         self.fill_slots([self.null; 3]).expect("the slots and the null device are open");
         Ok(Started { pid: pid?, stdout: stdout.0, stderr: stderr.map(|ends| ends.0), stdin: stdin.map(|ends| ends.1) })

@@ -75,10 +75,9 @@ class Route(NamedTuple):
 class StartOptions(NamedTuple):
     """What all the processes of one `start` have in common."""
 
-    env: dict[str, str]
+    env: dict[str, str] | None  # None is this process's own, with nothing on top
     cwd: str | None
     merges_stderr: bool
-    to_close: list[int]  # our inheritable descriptors
     spare: list[int]
     """Four descriptors of the null device, above 2, which the engine may use during the call.
 
@@ -187,8 +186,8 @@ class Engine(TextHelpers, Protocol):
     def receipt(self, stream: int, limit: int, forget: bool) -> tuple[int, float, bytes]:
         """Bytes read, seconds since the last, and the last `limit` kept. `forget` frees a stream that has ended."""
 
-    def prepare_starts(self) -> tuple[list[int], list[int]]:
-        """Gives `to_close` and `spare` for `StartOptions`. The caller closes the spare ones after its last `start`."""
+    def spare_descriptors(self) -> list[int]:
+        """Opens `spare` for `StartOptions`. The caller closes them after its last `start`."""
 
     def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
         """Starts processes on Linux, each in a session of its own, with pipes, and watches their exits.

@@ -11,6 +11,7 @@ from rankpump._os import programs
 from rankpump._os.abilities import ENGINE_STARTS_RANKS
 from rankpump._os.descendants import adopt_session
 from rankpump._os.files import close_all
+from rankpump._os.process import Child
 from rankpump._os.watchdog import WATCHDOG
 from rankpump._state.rank_state import RankState
 
@@ -32,10 +33,10 @@ class BatchStarter:
         if not ENGINE_STARTS_RANKS or self._options.pty:
             return False
         options = self._options
-        to_close, spare = self._request.parts.engine.prepare_starts()
+        spare = self._request.parts.engine.spare_descriptors()
         env, watchdog = self._environment.shared, WATCHDOG.descriptor()
         try:
-            common = StartOptions(env, options.cwd, options.merge_stderr, to_close, spare, watchdog)
+            common = StartOptions(env, options.cwd, options.merge_stderr, spare, watchdog)
             for first in range(0, len(self._commands), _AT_ONCE):
                 commands = self._commands[first : first + _AT_ONCE]
                 if self._request.may_start_more() and not self._start_batch(common, commands):
@@ -65,7 +66,8 @@ class BatchStarter:
         # Even after an error, each rank that has started is added, so that its output is not lost.
         failures: list[BaseException] = []
         for rank, command, (pid, is_watched, pipes) in zip(ranks, commands, started, strict=False):
-            rank.control, rank.is_watched = adopt_session(command.args, pid, request.parts.engine.reap), is_watched
+            rank.control = adopt_session(Child(command.args, pid, request.parts.engine.reap))
+            rank.is_watched = is_watched
             try:
                 self._admit(rank, pipes)
             except BaseException as failure:

@@ -9,14 +9,14 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from rankpump._os import liveness, programs
-from rankpump._os.process import Command, ProcessControl
+from rankpump._os.process import Command, Process, ProcessControl
 
 if sys.platform == "win32":
     from rankpump._os.job_object import find_running as find_running
     from rankpump._os.job_object import start_rank as start_rank
     from rankpump._os.job_object import start_with_descendants as start_with_descendants
 
-    def adopt_session(args: list[str], pid: int, reap: Callable[[int], int | None]) -> ProcessControl:
+    def adopt_session(process: Process) -> ProcessControl:
         raise NotImplementedError("Windows has no sessions")
 
     def terminate_sessions(controls: Collection[ProcessControl]) -> None:
@@ -30,12 +30,12 @@ if sys.platform == "win32":
 
 else:
     from rankpump._os.signals import short_name
-    from rankpump._os.unix import Child, SessionLeader
+    from rankpump._os.unix import SessionLeader
     from rankpump._os.watchdog import WATCHDOG
 
-    def adopt_session(args: list[str], pid: int, reap: Callable[[int], int | None]) -> ProcessControl:
+    def adopt_session(process: Process) -> ProcessControl:
         """Takes charge of a process that the engine has started."""
-        return SessionLeader(Child(args, pid, reap))
+        return SessionLeader(process)
 
     def start_rank(args: Command, options: dict[str, Any]) -> tuple[subprocess.Popen[Any], ProcessControl]:
         """Starts a process as `start_with_descendants` does, so that the watchdog finds it whenever we die."""

@@ -5,8 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from rankpump._os import host
@@ -47,6 +48,41 @@ class Process(Protocol):
 
     def kill(self) -> None:
         self.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+class Child(Process):
+    """As much of a `Popen` as a job's rank needs, for a process that the engine has started."""
+
+    stdin = stdout = stderr = None
+
+    def __init__(self, args: list[str], pid: int, reap: Callable[[int], int | None]) -> None:
+        self.args, self.pid, self._reap = args, pid, reap
+        self.returncode: int | None = None
+        self.is_code_lost, self._reaping = False, threading.RLock()  # its user may poll it too
+
+    def poll(self) -> int | None:
+        try:
+            with self._reaping:
+                if self.returncode is None and (status := self._reap(self.pid)) is not None:
+                    self.returncode = os.waitstatus_to_exitcode(status)
+        except ChildProcessError:  # the host ignores SIGCHLD, or has reaped it; Popen says 0 too
+            self.returncode, self.is_code_lost = 0, True
+        return self.returncode
+
+    def send_signal(self, sig: int) -> None:
+        if self.returncode is None:
+            os.kill(self.pid, sig)
+
+
+class StartedPopen(subprocess.Popen[bytes]):
+    """A real `Popen` for a process that the engine has started, as `spawn` promises."""
+
+    def __init__(self, args: Command, pid: int) -> None:
+        self._started_pid = pid
+        super().__init__(args)
+
+    def _execute_child(self, *arguments: object) -> None:
+        self.pid, self._child_created = self._started_pid, True
 
 
 class Initializer(Protocol):

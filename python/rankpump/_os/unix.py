@@ -4,8 +4,6 @@ import contextlib
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable
 
 from rankpump._os import liveness
 from rankpump._os.process import Process, ProcessControl
@@ -58,27 +56,3 @@ class SessionLeader(ProcessControl):
     def is_pid_reused(self) -> bool:
         """Says whether a stranger has the leader's pid. The kernel reuses none while its session has members."""
         return self.process.returncode is not None and liveness.exists(self.process.pid)
-
-
-class Child(Process):
-    """As much of a `Popen` as a rank needs."""
-
-    stdin = stdout = stderr = None
-
-    def __init__(self, args: list[str], pid: int, reap: Callable[[int], int | None]) -> None:
-        self.args, self.pid, self._reap = args, pid, reap
-        self.returncode: int | None = None
-        self.is_code_lost, self._reaping = False, threading.RLock()  # its user may poll it too
-
-    def poll(self) -> int | None:
-        try:
-            with self._reaping:
-                if self.returncode is None and (status := self._reap(self.pid)) is not None:
-                    self.returncode = os.waitstatus_to_exitcode(status)
-        except ChildProcessError:  # the host ignores SIGCHLD, or has reaped it; Popen says 0 too
-            self.returncode, self.is_code_lost = 0, True
-        return self.returncode
-
-    def send_signal(self, sig: int) -> None:
-        if self.returncode is None:
-            os.kill(self.pid, sig)

@@ -1,5 +1,6 @@
 """Waits for the engine's events, and passes each to the part of the pump that it is for."""
 
+import time
 from typing import cast
 
 from rankpump._engine.interface import Engine
@@ -25,9 +26,8 @@ class EngineEvents:
 
     def handle(self, timeout: float | None) -> None:
         # While many ranks start, events are left to pile up. Waking for each would take the GIL from the starter.
-        is_starting_many = self._table.is_filling() and len(self._table.attempt.ranks) > _MANY_RANKS
-        if is_starting_many and (timeout is None or timeout > _GATHERING_TIME):
-            self._loop.sleep_uninterrupted(_GATHERING_TIME)
+        if self._is_starting_many() and (timeout is None or timeout > _GATHERING_TIME):
+            self._loop.nap(_GATHERING_TIME)
             timeout = 0
         events, exited, held_open, warn = self._engine.events(timeout), [], [], self._loop.warn
         self._loop.run_commands()  # they may add the ranks that the events are about
@@ -49,6 +49,13 @@ class EngineEvents:
             self._exits.notice(key)
         if held_open:
             warn(f"stopped reading {name_ranks(held_open)}: another process held the pipe open until the grace ran out")
+
+    def _is_starting_many(self) -> bool:
+        attempt = self._table.attempt
+        if len(attempt.ranks) <= _MANY_RANKS:
+            return False
+        is_adding = time.monotonic() < attempt.last_added_at + _GATHERING_TIME
+        return self._table.is_filling() or (is_adding and not self._loop.has_waiting_caller())
 
     def _handle_for_queue(self, kind: str, number: int, tag: int, error: BaseException | None) -> None:
         if number not in self._sinks.by_number:  # the event was on its way when the queue was freed

@@ -159,7 +159,7 @@ class Intake:
         # until the loop got the GIL, which takes 5 ms beside a busy thread. It tells the loop first, so that the loop
         # knows the rank before any event about it comes.
         with self._starting_to_read:
-            self._loop.post(lambda: self._add(rank, then))
+            self._loop.post(lambda: self._add(rank, then), ends_nap=then is not None)
             for name, stream in rank.streams.items():
                 descriptor, head = sources[name]
                 stream.descriptor = descriptor

@@ -73,7 +73,7 @@ class PumpParts:
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
         self.intake = intake = Intake(engine, loop, table, sinks, own_sinks, exits, stdin, new_handle)
-        self.processes = Processes(loop, intake, self.watchdog)
+        self.processes = Processes(engine, loop, self.starter, intake, self.watchdog)
         self.closer = Closer(engine, loop, table, sinks, intake, stopper)
         events: EngineEvents = EngineEvents(engine, loop, table, sinks, exits, self.flusher)
         self.leaver = Leaver(loop, table, stopper, waiters, self.closer)

@@ -27,6 +27,7 @@ class Attempt:
         self.ended: Arrivals[RankState] = Arrivals()
         self.unended: dict[int, RankState] = {}
         self.last_key = 0  # the highest of any rank that has been added
+        self.last_added_at = 0.0  # on the monotonic clock
         self._by_label: dict[str, set[int]] = {}
         self._cache = EvidenceCache()
         self._uncached: dict[int, RankState] = {}
@@ -60,6 +61,7 @@ class Attempt:
         self._by_label.setdefault(rank.label, set()).add(rank.number)
         self.running_processes += rank.control is not None
         self.last_key = max(self.last_key, rank.key)
+        self.last_added_at = rank.reserved_at
 
     def remove(self, rank: RankState) -> None:
         """Takes out a rank that has ended. Its outcome still counts."""

@@ -4,16 +4,16 @@ So a caller's thread holds no lock and is never halfway through a change. Ctrl-C
 handler is a caller like any other.
 """
 
+import itertools
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from rankpump._model.errors import Error, StateError
 from rankpump._os import threads
-from rankpump._os.threads import LONGEST_WAIT, Reply
+from rankpump._os.threads import LONGEST_WAIT, Parker, Reply
 from rankpump._state.parked import Parked
 from rankpump._util import deferred
 from rankpump._util.clock import CLOCK
@@ -67,7 +67,7 @@ class Loop:
         self._parked: Parked[Task[Any]] = Parked()
         self._owner: int | None = None  # the thread that may touch the state now
         self.is_ending = self._has_ended = False
-        self._ignores_wake_ups = False
+        self._nap: Parker | None = None  # while it is in `nap`
         self._after_end = threading.RLock()  # held by the owner from the end on
 
     def check(self) -> None:
@@ -83,6 +83,8 @@ class Loop:
         """Makes it check again what its tasks are waiting for."""
         if not self.is_forked:
             self._interrupt_sleep()
+            if nap := self._nap:
+                nap.unpark()
 
     def note_change(self, subject: object) -> None:
         """Makes it check the tasks that wait for this subject. None stands for the tasks that name no subject."""
@@ -91,15 +93,15 @@ class Loop:
         else:
             self.post(lambda: self._unpark(self._parked.waiting_for(subject)))
 
-    def post(self, action: Callable[[], object]) -> None:
+    def post(self, action: Callable[[], object], ends_nap: bool = True) -> None:
         """Queues `action`, and does not wait for it. On the loop's own thread it runs at once."""
         if self.is_own_thread():
             action()
         elif not self.is_forked:
             self._commands.append(action)
             if not self._has_ended:
-                if not self._ignores_wake_ups:
-                    self._interrupt_sleep()
+                if ends_nap or not self._nap:
+                    self.wake()
                 return
             try:
                 threads.start_detached(self._serve_after_end)
@@ -179,11 +181,15 @@ class Loop:
         self._has_ended = True
         self._serve_after_end()
 
-    def sleep_uninterrupted(self, seconds: float) -> None:
-        """Sleeps on the loop's thread, deaf to commands. Call `run_commands` before the next sleep."""
-        self._ignores_wake_ups = True
-        time.sleep(seconds)
-        self._ignores_wake_ups = False
+    def nap(self, seconds: float) -> None:
+        """Sleeps on the loop's thread, deaf to all but `wake` and `post`. Call `run_commands` before the next sleep."""
+        self._nap = nap = Parker()
+        if not self._commands:
+            nap.park(seconds)
+        self._nap = None
+
+    def has_waiting_caller(self) -> bool:
+        return any(task.caller for task in itertools.chain(self._tasks, self._parked.waiting_for(None)))
 
     def run_commands(self) -> None:
         """Runs the waiting commands. Those that come meanwhile are left for later, so they cannot starve tasks."""

@@ -7,17 +7,20 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rankpump._engine.interface import Engine
 from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._os.abilities import HAS_POSIX_SHELL
 from rankpump._os.buffers import take_files
 from rankpump._os.descendants import start_rank
-from rankpump._os.files import folder_as_typed
+from rankpump._os.files import close_all, folder_as_typed
 from rankpump._os.process import Command, ProcessControl
 from rankpump._os.terminals import new_ptys
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
+from rankpump._pump.sources.quick_start import QuickStarter
+from rankpump._pump.starter import Starter
 from rankpump._pump.watchdog_link import WatchdogLink
 from rankpump._sinks.base import TerminalsWanted
 from rankpump._state.pump_loop import Forked, PumpLoop
@@ -34,10 +37,13 @@ _SIZE_CHECK = 0.25
 
 
 class Processes:
-    def __init__(self, loop: PumpLoop, intake: Intake, watchdog: WatchdogLink) -> None:
-        self._is_size_followed = False
+    def __init__(
+        self, engine: Engine, loop: PumpLoop, starter: Starter, intake: Intake, watchdog: WatchdogLink
+    ) -> None:
+        self._is_size_followed, self._quick = False, QuickStarter(engine)
         self._loop, self._intake, self._watchdog = loop, intake, watchdog
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
+        starter.at_end.append(self._quick.close)
         loop.subscribe(GraceBegan, self._on_grace)
         loop.subscribe(Forked, lambda _: [ptys.leave_keeper_to_parent() for ptys in self._ptys.values()])
 
@@ -70,6 +76,10 @@ class Processes:
             rank.variables = rank.variables or options.get("env") or {}
             if HAS_POSIX_SHELL and (cwd := options.get("cwd")) is not None:
                 options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
+            if not pty and (pipes := self._quick.start(rank, args, options)):
+                self._admit_started(rank, pipes)
+                undo.pop_all()
+                return rank.handle
             try:
                 if pty:
                     ptys, rank.has_pty = self._new_ptys(rank), True
@@ -90,6 +100,18 @@ class Processes:
             self.admit(rank, process, ptys)
             undo.pop_all()
         return rank.handle
+
+    def _admit_started(self, rank: RankState, pipes: dict[str, int]) -> None:
+        assert rank.control
+        setattr(rank.control.process, _ADDED, True)
+        names = [name for name in ("stdin", *STREAMS) if name in pipes]
+        try:
+            self._intake.admit(rank, names, lambda: {name: (pipes.pop(name), b"") for name in names})
+        except BaseException:
+            rank.control.kill()
+            rank.control.process.wait()
+            close_all(pipes)
+            raise
 
     def _new_ptys(self, rank: RankState) -> Any:
         def ask_consoles(stream: str) -> tuple[list[int], int]:

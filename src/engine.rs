@@ -19,7 +19,7 @@ use crate::stream::Stream;
 use crate::stream::countdown::Countdown;
 pub use crate::stream::moment::Moment;
 use crate::stream::pipe::Pipe;
-pub use crate::stream::route::{Form, Returns, RouteSpec};
+pub use crate::stream::route::{CrHandling, Form, RouteSpec};
 use crate::sys;
 pub use crate::text::fold::Fold;
 pub use crate::text::format::{Ending, Labels, is_plain};
@@ -85,7 +85,7 @@ impl Engine {
         stream.push(head, Moment::now(), &mut state.queues);
         state.reader_needed |= stream.is_paused(&state.queues);
         state.streams.insert(id, stream);
-        state.reader_needed |= state.note_return(id);
+        state.reader_needed |= state.note_trailing_cr(id);
         match file.map(|file| self.shared.poller.open(id, file)) {
             Some(Ok(source)) => drop(state.pipes.insert(id, Pipe::new(source))),
             Some(Err(error)) => state.end_stream(id, Reason::Error, Some(error)),
@@ -103,7 +103,7 @@ impl Engine {
         stream.push(data, stream.now(), &mut state.queues);
         let paused = stream.is_paused(&state.queues);
         // The reader times how long a queue stays full, so it must hear that this one is.
-        state.reader_needed |= state.note_return(id) || paused;
+        state.reader_needed |= state.note_trailing_cr(id) || paused;
         !paused
     }
 

@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pyo3::exceptions::{PyKeyError, PyNotImplementedError, PyOSError, PyRuntimeError, PyValueError};
@@ -15,7 +16,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyList};
 
-use crate::engine::{self, Destination, Ending, Event, Form, Mishap, Overflow, Reason, Returns, RouteSpec, Taken};
+use crate::engine::{self, CrHandling, Destination, Ending, Event, Form, Mishap, Overflow, Reason, RouteSpec, Taken};
 use crate::sys::adopt;
 
 const FORMS: [(&str, Form); 7] = [
@@ -28,8 +29,8 @@ const FORMS: [(&str, Form); 7] = [
     ("json", Form::Json),
 ];
 
-const RETURNS: [(&str, Returns); 3] =
-    [("timed", Returns::Timed), ("awaited", Returns::Awaited), ("kept", Returns::Kept)];
+const CR_HANDLINGS: [(&str, CrHandling); 3] =
+    [("timed", CrHandling::Timed), ("awaited", CrHandling::Awaited), ("kept", CrHandling::Kept)];
 
 const REASONS: [(&str, Reason); 6] = [
     ("eof", Reason::Eof),
@@ -71,7 +72,7 @@ fn route_spec(route: Route) -> PyResult<RouteSpec> {
         exclude: owned(exclude),
         throttle,
         confines_colors,
-        returns: named(&RETURNS, &returns)?,
+        returns: named(&CR_HANDLINGS, &returns)?,
     })
 }
 
@@ -379,6 +380,16 @@ impl Turn {
     #[new]
     fn new(destination: String) -> Self {
         Self(engine::Turn::for_destination(destination))
+    }
+
+    #[getter]
+    fn open_line(&self) -> usize {
+        self.0.open_line.load(Relaxed)
+    }
+
+    #[setter]
+    fn set_open_line(&self, writer: usize) {
+        self.0.open_line.store(writer, Relaxed);
     }
 
     fn __enter__(&self, py: Python<'_>) {

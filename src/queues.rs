@@ -13,7 +13,7 @@ pub struct Queues {
     pub next_id: usize,
     changed: FxHashSet<usize>,
     /// Those that changed while the reader was gathering, and whose consumers may have been left asleep.
-    put_off: FxHashSet<usize>,
+    deferred: FxHashSet<usize>,
 }
 
 impl Queues {
@@ -32,14 +32,14 @@ impl Queues {
 
     /// Visits each queue that has changed. One that is visited while `is_gathering` is visited again after that.
     pub fn visit_changed(&mut self, is_gathering: bool, mut visit: impl FnMut(usize, &mut Queue)) {
-        let put_off = (!is_gathering).then(|| self.put_off.drain());
-        for id in put_off.into_iter().flatten().chain(self.changed.iter().copied()) {
+        let deferred = (!is_gathering).then(|| self.deferred.drain());
+        for id in deferred.into_iter().flatten().chain(self.changed.iter().copied()) {
             if let Some(queue) = self.by_id.get_mut(&id) {
                 visit(id, queue);
             }
         }
         if is_gathering {
-            self.put_off.extend(&self.changed);
+            self.deferred.extend(&self.changed);
         }
         self.changed.clear();
     }

@@ -28,7 +28,7 @@ pub struct State {
     /// The allowance of a `catch_up` that the reader has not begun yet.
     pub catch_up_asked: Option<u64>,
     /// The streams whose last read ended in a CR, which may be half of a CRLF.
-    pub after_return: FxHashSet<u32>,
+    pub after_cr: FxHashSet<u32>,
     pub queues: Queues,
     pub events: Vec<Event>,
     /// The thread that waits for `events`, while it is parked.
@@ -53,8 +53,8 @@ impl State {
     }
 
     /// Call it after a stream has got bytes. Says whether the reader has a new deadline for that.
-    pub fn note_return(&mut self, id: u32) -> bool {
-        self.streams[&id].holds_returned_line() && self.after_return.insert(id)
+    pub fn note_trailing_cr(&mut self, id: u32) -> bool {
+        self.streams[&id].holds_cr_line() && self.after_cr.insert(id)
     }
 
     pub fn leave_queue(&mut self, id: usize) {

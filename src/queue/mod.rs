@@ -75,6 +75,8 @@ pub struct Queue {
     pub new_index: Option<PathBuf>,
     /// A write that fails does not end its writer.
     pub keeps_trying: bool,
+    /// Its lines keep their own endings, so its writer may leave one open.
+    pub keeps_endings: bool,
     pub mishaps: Vec<Mishap>,
     pub tally: Arc<Tally>,
     /// Files that the writer has yet to pick up, by tag.
@@ -98,7 +100,7 @@ pub struct Queue {
     pub open_lines: HashMap<u32, OpenLine>,
     /// How many routes have led here.
     pub route_count: u64,
-    /// The facade, and its writer and spiller while they run. The last to leave frees it.
+    /// Counts who may still touch it: the facade, its writer and its spiller. The last to leave frees it.
     pub users: usize,
 
     overflow: Overflow,
@@ -137,6 +139,7 @@ impl Queue {
             index_start: None,
             new_index: None,
             keeps_trying: false,
+            keeps_endings: false,
             mishaps: Vec::new(),
             tally: Arc::default(),
             new_files: Vec::new(),

@@ -13,7 +13,7 @@ use crate::queues::Queues;
 use crate::text::framer::{Block, End, Framer};
 use crate::text::marker_filter::MarkerFilter;
 use moment::Moment;
-use route::{Form, Returns, Route, RouteSpec};
+use route::{CrHandling, Form, Route, RouteSpec};
 
 pub struct Stream {
     pub bytes_read: u64,
@@ -94,20 +94,23 @@ impl Stream {
     }
 
     /// Says whether it has a line that ends in CR. One that is played back from a log can wait for its next byte.
-    pub fn holds_returned_line(&self) -> bool {
-        self.time_given.is_none() && self.framer.returned_line().or(self.exact_framer.returned_line()).is_some()
+    pub fn holds_cr_line(&self) -> bool {
+        self.time_given.is_none() && self.framer.cr_line().or(self.exact_framer.cr_line()).is_some()
     }
 
     /// Gives the routes that line, without waiting for the next byte.
-    pub fn deliver_returned_line(&mut self, queues: &mut Queues) {
+    pub fn deliver_cr_line(&mut self, queues: &mut Queues) {
         let now = self.now();
-        if let Some(text) = self.framer.returned_line() {
-            for route in self.routes.iter_mut().filter(|route| route.takes_lines() && route.returns == Returns::Timed) {
+        if let Some(text) = self.framer.cr_line() {
+            for route in
+                self.routes.iter_mut().filter(|route| route.takes_lines() && route.returns == CrHandling::Timed)
+            {
                 route.push_early(Block::new(text, End::Return), now, &mut queues[route.queue]);
             }
         }
-        if self.exact_framer.returned_line().is_some() {
-            self.frame(true, &[], true, now, queues);
+        if self.exact_framer.cr_line().is_some() {
+            let (keeps_returns, last) = (true, true);
+            self.frame(keeps_returns, &[], last, now, queues);
         }
     }
 
@@ -150,7 +153,7 @@ impl Stream {
 
     /// Cuts `data` into lines with one of the two framers, for the routes that want that one's.
     fn frame(&mut self, keeps_returns: bool, data: &[u8], last: bool, now: Moment, queues: &mut Queues) {
-        let wants = |route: &Route| route.takes_lines() && (route.returns == Returns::Kept) == keeps_returns;
+        let wants = |route: &Route| route.takes_lines() && (route.returns == CrHandling::Kept) == keeps_returns;
         if self.routes.iter().any(wants) {
             let mut emit = |block: Block| {
                 for route in self.routes.iter_mut().filter(|route| wants(route)) {

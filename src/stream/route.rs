@@ -29,7 +29,7 @@ pub enum Form {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Returns {
+pub enum CrHandling {
     #[default]
     Timed,
     Awaited,
@@ -48,7 +48,7 @@ pub struct RouteSpec {
     pub throttle: bool,
     pub file: Option<File>,
     pub confines_colors: bool,
-    pub returns: Returns,
+    pub returns: CrHandling,
 }
 
 enum Encoder {
@@ -85,8 +85,8 @@ pub struct Route {
     pub queue: usize,
     pub form: Form,
     pub tag: u32,
-    pub returns: Returns,
-    /// It has had the framer's next line already, by `push_early`.
+    pub returns: CrHandling,
+    /// The first line of the next block has been delivered already, by `push_early`.
     is_ahead: bool,
     filter: LineFilter,
     throttle: Option<Throttle>,
@@ -111,6 +111,7 @@ impl Route {
             queue.attach(spec.tag, file);
         }
         queue.route_count += 1;
+        queue.keeps_endings |= spec.returns == CrHandling::Kept;
         Self {
             queue: spec.queue,
             form: spec.form,
@@ -123,7 +124,7 @@ impl Route {
                 route: queue.route_count,
                 tag: spec.tag,
                 encoder,
-                keeps_endings: spec.returns == Returns::Kept,
+                keeps_endings: spec.returns == CrHandling::Kept,
             },
             position: Position::LineStart,
             announces_end,
@@ -156,7 +157,7 @@ impl Route {
         }
     }
 
-    /// Takes a line that the framer still holds, and leaves it out when the framer gives it.
+    /// Delivers a line that ends in CR before the framer does. The framer's copy of it is then skipped.
     pub fn push_early(&mut self, line: Block, now: Moment, queue: &mut Queue) {
         if !self.is_ahead {
             self.push_block(line, now, queue);

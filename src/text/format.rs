@@ -16,7 +16,7 @@ pub enum Ending {
 
 /// Puts a prefix before each line.
 pub struct Labels {
-    /// Texts, with a format for the time between each two.
+    /// Texts and formats for the time alternate, as in `["", "%H", "h "]`.
     parts: Vec<Vec<u8>>,
     /// The time that `joint` shows.
     time: Option<f64>,

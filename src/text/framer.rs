@@ -66,7 +66,7 @@ impl Framer {
         while let Some(&first) = data.first() {
             if self.returned && matches!(first, b'\r' | b'\n') {
                 self.push_plain(if self.keeps_returns { b"\r" } else { b"" }, emit);
-            } else if self.returned_line().is_some() {
+            } else if self.cr_line().is_some() {
                 self.release(End::Return, emit);
             }
             self.returned = first == b'\r';
@@ -81,7 +81,7 @@ impl Framer {
     }
 
     pub fn finish(&mut self, emit: &mut impl FnMut(Block)) {
-        if !self.held.is_empty() || self.returned_line().is_some() {
+        if !self.held.is_empty() || self.cr_line().is_some() {
             self.release(if self.returned { End::Return } else { End::Unfinished }, emit);
         }
         self.held = Vec::new();
@@ -89,7 +89,7 @@ impl Framer {
     }
 
     /// The line that is held only until the next byte shows whether its CR is half of a CRLF.
-    pub fn returned_line(&self) -> Option<&[u8]> {
+    pub fn cr_line(&self) -> Option<&[u8]> {
         (self.returned && (self.keeps_returns || !self.held.is_empty())).then_some(&self.held)
     }
 

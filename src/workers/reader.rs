@@ -19,7 +19,7 @@ use crate::sys::{LARGEST_READ, READ_SIZE, Signal};
 /// How long a pipe may be presumed empty, without a new event, before a read makes sure.
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
 /// How long a stream must be silent after a CR before that is no longer taken for the first half of a CRLF.
-const RETURN_WAIT: Duration = Duration::from_millis(50);
+const CR_WAIT: Duration = Duration::from_millis(50);
 
 struct Reader<'a> {
     shared: &'a Arc<Shared>,
@@ -63,8 +63,8 @@ pub fn run(shared: &Arc<Shared>) {
         }
         let has_caught_up = reader.behind.is_empty() && std::mem::take(&mut reader.is_catching_up);
         state.events.extend(has_caught_up.then_some(Event::CaughtUp));
-        let next_return = deliver_returned_lines(&mut state, wait_began, has_caught_up);
-        deadline = reader.check_timers(&mut state).into_iter().chain(next_return).min();
+        let next_cr_check = deliver_cr_lines(&mut state, wait_began, has_caught_up);
+        deadline = reader.check_timers(&mut state).into_iter().chain(next_cr_check).min();
         let pause = reader.gathering.end_turn(now, state.allows_long_pauses);
         drop(state);
         if let Some(pause) = pause.filter(|_| reader.ready.is_empty()) {
@@ -173,7 +173,7 @@ impl<'a> Reader<'a> {
         let now = Moment::now();
         let stream = state.streams.get_mut(&id).expect("an open pipe has a stream");
         stream.push(&self.buffer[..size], now, &mut state.queues);
-        state.note_return(id);
+        state.note_trailing_cr(id);
         let pipe = state.pipes.get_mut(&id).expect("only the reader removes a pipe");
         self.gathering.note_read(size, std::mem::replace(&mut pipe.capacity, new_capacity).min(LARGEST_READ));
         pipe.allowance = pipe.allowance.saturating_sub(size as u64);
@@ -239,20 +239,20 @@ impl<'a> Reader<'a> {
 
 /// Delivers each line that ends in CR, if its stream was silent for long enough by `checked_at`, or if `is_urgent`.
 /// Returns when to look again.
-fn deliver_returned_lines(state: &mut State, checked_at: Instant, is_urgent: bool) -> Option<Instant> {
+fn deliver_cr_lines(state: &mut State, checked_at: Instant, is_urgent: bool) -> Option<Instant> {
     let mut next = None;
-    state.after_return.retain(|id| {
-        let Some(stream) = state.streams.get_mut(id).filter(|stream| stream.holds_returned_line()) else {
+    state.after_cr.retain(|id| {
+        let Some(stream) = state.streams.get_mut(id).filter(|stream| stream.holds_cr_line()) else {
             return false;
         };
         let may_have_more =
             stream.is_paused(&state.queues) || state.pipes.get(id).is_some_and(|pipe| pipe.listing != Listing::Idle);
-        let due = if may_have_more { checked_at } else { stream.last_read } + RETURN_WAIT;
+        let due = if may_have_more { checked_at } else { stream.last_read } + CR_WAIT;
         let must_wait = may_have_more || (checked_at < due && !is_urgent);
         if must_wait {
             next = next.into_iter().chain([due]).min();
         } else {
-            stream.deliver_returned_line(&mut state.queues);
+            stream.deliver_cr_line(&mut state.queues);
         }
         must_wait
     });

@@ -2,6 +2,7 @@
 //!
 //! Python's writers take the same turns, and so need a lock that one call takes and another gives back.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Condvar, Mutex, Weak};
 
 use crate::sys::{lock, wait_on};
@@ -19,6 +20,8 @@ struct Line {
 pub struct Turn {
     line: Mutex<Line>,
     moved: Condvar,
+    /// `rankpump._engine.interface.Turn` describes it. Only the writer whose turn it is changes it.
+    pub open_line: AtomicUsize,
 }
 
 pub struct Held<'a>(&'a Turn);

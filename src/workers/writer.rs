@@ -23,6 +23,9 @@ const INDEX_RETRY: Duration = Duration::from_millis(200);
 /// A write that blocks tells nothing until it is done. Small ones show progress, and how much a stuck reader has got.
 const LARGEST_BLOCKING_WRITE: usize = 16 << 10;
 
+const NO_OPEN_LINE: usize = 0;
+const ABANDONED_LINE: usize = 1;
+
 struct Writer {
     /// By tag.
     files: FxHashMap<u32, File>,
@@ -30,10 +33,7 @@ struct Writer {
     tally: Arc<Tally>,
     keeps_trying: bool,
     mishaps: Vec<Mishap>,
-    /// The last line that it wrote has no ending yet.
-    is_mid_line: bool,
-    /// That ending may have been in a write that was refused.
-    owes_newline: bool,
+    keeps_endings: bool,
 }
 
 pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
@@ -44,8 +44,7 @@ pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
         tally,
         keeps_trying: false,
         mishaps: Vec::new(),
-        is_mid_line: false,
-        owes_newline: false,
+        keeps_endings: false,
     };
     let mut batch = Batch::default();
     loop {
@@ -56,7 +55,7 @@ pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
             Taken::Exhausted => break,
         };
         let _turn = turn.hold();
-        if let Err((tag, error)) = writer.write_batch(&batch) {
+        if let Err((tag, error)) = writer.write_batch(&batch, turn) {
             return shared.lock().fail_queue(id, Event::WriteFailed(id, tag, error));
         }
         if !writer.mishaps.is_empty() {
@@ -73,13 +72,13 @@ impl Writer {
             self.index.get_or_insert_with(|| Index::new(path)).restart();
         }
         self.files.extend(queue.new_files.drain(..));
-        self.keeps_trying = queue.keeps_trying;
+        (self.keeps_trying, self.keeps_endings) = (queue.keeps_trying, queue.keeps_endings);
     }
 
     /// The index is written last, so that it never names bytes that are not there yet. An error comes with its tag.
-    fn write_batch(&mut self, batch: &Batch) -> Result<(), (u32, io::Error)> {
+    fn write_batch(&mut self, batch: &Batch, turn: &Turn) -> Result<(), (u32, io::Error)> {
         for record in batch.records() {
-            self.deliver(&record)?;
+            self.deliver(&record, turn)?;
         }
         let Some(index) = &mut self.index else { return Ok(()) };
         let outcome = index.write();
@@ -89,30 +88,41 @@ impl Writer {
         outcome.or_else(|error| self.refuse(INDEX_TAG, 0, 0, error))
     }
 
-    fn deliver(&mut self, record: &Record) -> Result<(), (u32, io::Error)> {
+    fn deliver(&mut self, record: &Record, turn: &Turn) -> Result<(), (u32, io::Error)> {
         let (tag, before) = (record.head.tag, self.tally.delivered.load(Relaxed));
         let file = self.files.get(&tag).ok_or((tag, ErrorKind::NotFound.into()))?;
         let offset = self.index.as_mut().map_or(0, |index| index.offset(tag, file));
         let mut written = 0;
-        let mut outcome = if self.owes_newline { (&mut &*file).write_all(b"\n") } else { Ok(()) };
-        self.is_mid_line &= !(self.owes_newline && outcome.is_ok());
-        outcome = outcome.and_then(|()| write_record(record, file, &self.tally, &mut written));
-        // Without an index to tell where a gap is, half of a line would spoil the next.
-        if self.keeps_trying && self.index.is_none() {
-            if outcome.is_err() {
-                let _ = take_back(file, std::mem::take(&mut written) as u64);
-                self.tally.delivered.store(before, Relaxed);
-            } else if let Some(last) = record.data.last() {
-                self.is_mid_line = !matches!(last, b'\n' | b'\r');
-            }
-            self.owes_newline = self.is_mid_line && outcome.is_err();
-        }
+        let mut outcome = if self.index.is_none() && (self.keeps_trying || self.keeps_endings) {
+            self.write_lines(record, file, turn, &mut written)
+        } else {
+            write_record(record, file, &self.tally, &mut written)
+        };
         self.mishaps.extend(self.index.as_mut().and_then(|index| index.add(record.head, written as u64, file)));
         if record.head.kind == Kind::End {
             outcome = self.files.remove(&tag).map_or(Ok(()), sys::close);
         }
         let missing = record.weight - (self.tally.delivered.load(Relaxed) - before);
         outcome.or_else(|error| self.refuse(tag, offset + written as u64, missing, error))
+    }
+
+    /// Writes a record so that it joins no line of another writer's, and leaves no half of a line after an error.
+    fn write_lines(&self, record: &Record, file: &File, turn: &Turn, written: &mut usize) -> io::Result<()> {
+        let Some(last) = record.data.last() else { return Ok(()) };
+        let (own_id, delivered_before) = (Arc::as_ptr(&self.tally) as usize, self.tally.delivered.load(Relaxed));
+        if ![NO_OPEN_LINE, own_id].contains(&turn.open_line.load(Relaxed)) {
+            write_record(&Record { data: b"\n", weight: 0, ..*record }, file, &self.tally, &mut 0)?;
+            turn.open_line.store(NO_OPEN_LINE, Relaxed);
+        }
+        let outcome = write_record(record, file, &self.tally, written);
+        if outcome.is_ok() {
+            turn.open_line.store(if matches!(last, b'\n' | b'\r') { NO_OPEN_LINE } else { own_id }, Relaxed);
+        } else if self.keeps_trying {
+            let _ = take_back(file, std::mem::take(written) as u64);
+            self.tally.delivered.store(delivered_before, Relaxed);
+            let _ = turn.open_line.compare_exchange(own_id, ABANDONED_LINE, Relaxed, Relaxed);
+        }
+        outcome
     }
 
     fn refuse(&mut self, tag: u32, offset: u64, size: u64, error: io::Error) -> Result<(), (u32, io::Error)> {

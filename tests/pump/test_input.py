@@ -103,10 +103,10 @@ def test_a_file_is_forwarded_from_where_it_stands(kind):
 
 
 def test_forwarded_input_cannot_overtake_a_rank_that_was_started_before_it(monkeypatch):
-    def slow_post(loop, action):
+    def slow_post(loop, action, **options):
         if threading.current_thread().name == "rankpump-loop" and not loop.is_own_thread():
             time.sleep(0.05)  # the fault itself: a pump's loop that is slow to pass commands on
-        post(loop, action)
+        post(loop, action, **options)
 
     post = Loop.post
     monkeypatch.setattr(Loop, "post", slow_post)

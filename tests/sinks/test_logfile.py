@@ -99,6 +99,54 @@ def test_the_file_and_its_backups_hold_each_ranks_lines_whole_and_in_order(seed,
     assert found == lines
 
 
+@both_ways
+@pytest.mark.parametrize("target", ["log", io.StringIO], ids=["path", "object"])
+def test_two_sinks_on_one_file_do_not_join_their_lines(target, way):
+    target = target if target == "log" else target()
+    read_end, write_end = os.pipe()
+    with Pump() as pump:
+        pump.add_pipes(read_end, sinks=LogFile(target))
+        send_in_reads(pump, [b"open"], sinks=LogFile(target, **way)).wait()
+        os.write(write_end, b"next\n")
+        os.close(write_end)
+    assert (Path("log").read_text() if target == "log" else target.getvalue()) == "[1] open\n[0] next\n"
+
+
+@both_ways
+def test_the_launchers_own_lines_are_logged_too(way):
+    with Pump(LogFile("log", **way)) as pump:
+        send_in_reads(pump, [b"last words"]).wait()
+        pump.say("it has stopped")
+    assert Path("log").read_bytes() == b"[0] last words\nit has stopped\n"
+
+
+def test_an_open_line_of_an_earlier_run_is_ended_only_when_a_line_follows():
+    Path("log").write_bytes(b"open")
+    assert logged([]) == b"open"
+    assert logged([b"50%\r"], prefix="") == b"open\n50%\r"
+    assert logged([b"60%\r"], prefix="") == b"open\n50%\r60%\r"
+
+
+def test_a_transform_that_drops_a_long_lines_last_piece_leaves_its_ending():
+    with Pump(LogFile("log", transform=lambda line: None if "X" in line.text else line.text), max_line=4) as pump:
+        send_in_reads(pump, [b"abcdX\nnext\n"])
+    assert Path("log").read_bytes() == b"[0] abcd\n[0] next\n"
+
+
+def test_a_file_that_rotates_has_one_sink_at_a_time():
+    with Pump(LogFile("log", max_bytes="1M")), pytest.raises(ValueError, match="another LogFile is rotating"):
+        Pump(LogFile("log", max_bytes="1M"))
+    assert logged([b"a\n"], max_bytes="1M") == b"[0] a\n"
+
+
+def test_a_file_that_was_moved_away_does_not_grow_past_its_limit():
+    with Pump(LogFile("log", "", max_bytes=1000, backups=100)) as pump:
+        os.rename("log", "moved")
+        send_in_reads(pump, [numbered(30)])
+    assert Path("moved").read_bytes() + b"".join(oldest_first()) == numbered(30)
+    assert Path("moved").stat().st_size <= 1000
+
+
 def test_only_so_many_backups_are_kept_and_that_is_no_loss():
     with Pump(LogFile("log", "", max_bytes="1k", backups=2)) as pump:
         pump.spawn(py("numbered(95)"))
@@ -167,7 +215,7 @@ except SinkError as error: print(*error.result.lost.values())
         "LogFile('log')",
         "LogFile('log', max_bytes='1M')",
         "LogFile(open('log', 'wb'))",
-        "LogFile('log', transform=lambda line: line.text)",
+        "LogFile('log', transform=lambda line: line.text.replace('gone', 'gone' * 9))",
     ],
 )
 def test_a_full_disk_is_counted_and_logged_at_once_and_logging_resumes(sink):
@@ -244,7 +292,7 @@ def test_a_line_that_ends_in_cr_is_written_before_the_next_byte():
         (lambda: LogFile("log", max_bytes="1M", backups=0), "backups must be at least 1"),
         (lambda: LogFile("log", max_bytes="lots"), "max_bytes must be a size"),
         (lambda: LogFile(io.BytesIO(), max_bytes="1M"), "max_bytes needs a path"),
-        (lambda: Pump(LogFile(os.devnull, max_bytes="1M")), "not a plain file"),
+        (lambda: Pump(LogFile(os.devnull, max_bytes="1M")), "it is a device"),
         (lambda: LogFile(3), "takes a path or an open file"),
         (lambda: LogFile(""), "is empty"),
         (lambda: Pump(LogFile(".")), "cannot write the log file"),

@@ -1,7 +1,6 @@
 """The one interface of the two engines, over plain data, and the loading of the one that is written in Rust."""
 
 import sys
-from contextlib import AbstractContextManager
 from typing import Final, Literal, NamedTuple, Protocol, cast
 
 from rankpump._model.errors import Error
@@ -254,6 +253,23 @@ class Engine(TextHelpers, Protocol):
         """Ends the threads and closes the files. What the queues without a destination hold can still be taken."""
 
 
+NO_OPEN_LINE: Final = 0
+ABANDONED_LINE: Final = 1
+
+
+class Turn(Protocol):
+    """A destination's lock."""
+
+    open_line: int
+    """The id of the writer whose last line there has no ending yet. Any other must write a newline first.
+
+    It is `ABANDONED_LINE` if no writer will end that line, as after a refused write.
+    """
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
+
 class Extension(Protocol):
     """The module `rankpump._rust`."""
 
@@ -262,7 +278,7 @@ class Extension(Protocol):
     def Engine(self, max_line: int, spill_folder: str, thread_reader: bool, now: float) -> Engine:
         """Starts an engine. `now` is the facade's `unix_time`, which the times of reads go on from."""
 
-    def Turn(self, destination: str) -> AbstractContextManager[object]: ...
+    def Turn(self, destination: str) -> Turn: ...
 
 
 _NAME = "rankpump._rust"

@@ -6,17 +6,49 @@ import threading
 import weakref
 from contextlib import AbstractContextManager
 
-from rankpump._engine.interface import load_extension
+from rankpump._engine.interface import ABANDONED_LINE, NO_OPEN_LINE, Turn, load_extension
 from rankpump._model.errors import Error
 
-_turns: weakref.WeakValueDictionary[str, AbstractContextManager[object]] = weakref.WeakValueDictionary()
+_turns: weakref.WeakValueDictionary[str, Turn] = weakref.WeakValueDictionary()
 _guards: dict[int, AbstractContextManager[object]] = {}  # by pid: another thread may have held the parent's at a fork
 
 
-def turn_for(destination: str) -> AbstractContextManager[object]:
+class _PythonTurn:
+    def __init__(self) -> None:
+        self.open_line, self._lock = NO_OPEN_LINE, threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
+        self._lock.release()
+
+
+def turn_for(destination: str) -> Turn:
     """The lock to hold while writing there. Where Rust's writers can run, it is the very lock that they take."""
     with contextlib.suppress(Error):  # the Python engine must work beside a broken extension
         if extension := load_extension():
             return extension.Turn(destination)
     with _guards.setdefault(os.getpid(), threading.Lock()):
-        return _turns.setdefault(destination, threading.Lock())
+        return _turns.setdefault(destination, _PythonTurn())
+
+
+class LineGuard:
+    """Keeps one writer's lines from joining a line that was left open at their destination. Use it inside the turn."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+
+    def take_over(self) -> bytes:
+        """Gives the newline that must be written first, if the open line is another writer's."""
+        if self.turn.open_line in (NO_OPEN_LINE, id(self)):
+            return b""
+        self.turn.open_line = id(self)
+        return b"\n"
+
+    def note_written(self, lines: bytes) -> None:
+        self.turn.open_line = NO_OPEN_LINE if lines.endswith((b"\n", b"\r")) else id(self)
+
+    def note_refused(self) -> None:
+        if self.turn.open_line != NO_OPEN_LINE:  # its ending may have been in the write that was refused
+            self.turn.open_line = ABANDONED_LINE

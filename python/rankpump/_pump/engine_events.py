@@ -14,7 +14,7 @@ from rankpump._util.ranges import name_ranks
 
 _MANY_RANKS = 32
 _GATHERING_TIME = 0.02
-_OF_QUEUES = ("progress", "write failed", "mishaps", "spill failed", "freed")
+_QUEUE_EVENTS = ("progress", "write failed", "mishaps", "spill failed", "freed")
 
 
 class EngineEvents:
@@ -34,7 +34,7 @@ class EngineEvents:
         for kind, key, tag, error in events:
             if kind == "exited":
                 exited.append(key)
-            elif kind in _OF_QUEUES:
+            elif kind in _QUEUE_EVENTS:
                 self._handle_for_queue(kind, key, tag, error)
             elif kind == "caught up":
                 self._flusher.on_caught_up()

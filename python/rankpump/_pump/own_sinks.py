@@ -30,7 +30,7 @@ _ENDING_TIME = 1.0  # for a sink's thread to end and close its file, after it ha
 
 
 class OwnSinks:
-    """Those of all ranks. It passes each rank's events on to that rank's sinks."""
+    """Keeps every rank's own sinks, and passes each rank's events on to them."""
 
     def __init__(self, engine: Engine, loop: PumpLoop, table: RankTable, sinks: SinkSet) -> None:
         self._engine, self._loop, self._table, self._sinks = engine, loop, table, sinks
@@ -54,7 +54,7 @@ class OwnSinks:
     def outlets(self, rank: RankState) -> list[Outlet]:
         return list(own.outlets.values()) if (own := self._by_key.get(rank.key)) else []
 
-    def ask(self, rank: RankState, question: TerminalsWanted) -> None:
+    def ask_for_terminals(self, rank: RankState, question: TerminalsWanted) -> None:
         if own := self._by_key.get(rank.key):
             own.events.publish(question)
 
@@ -97,7 +97,7 @@ class _SinksOfRank:
         self._rank, self._loop, self._sinks = rank, loop, sinks
         self._queues: dict[SinkQueue, BaseSink] = {}
         self._files: dict[BaseSink, FileWork] = {}
-        self._at_files = threading.Lock()  # the pump's regular check of the files runs on another helper than ours
+        self._files_lock = threading.Lock()  # the pump's regular check of the files runs on another helper than ours
         self._are_files_final = False
 
     def open(self, sink: BaseSink) -> None:
@@ -163,12 +163,12 @@ class _SinksOfRank:
         return {sink: count for sink, count in lost.items() if count}
 
     def _check_unless_final(self, work: FileWork) -> None:
-        with self._at_files:
+        with self._files_lock:
             if not self._are_files_final:
                 work.check(False)
 
     def _check_finally(self) -> None:
-        with self._at_files:
+        with self._files_lock:
             self._are_files_final = True
             for work in self._files.values():
                 work.check(True)

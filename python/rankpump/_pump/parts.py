@@ -138,7 +138,7 @@ class PumpOwner:
     def say(self, text: str, stream: Stream = "stderr") -> None:
         """Shows a line of the launcher's own on the consoles: whole, with no prefix, after all that was read so far.
 
-        A `LogDir` records it too. It does not wait for the line to be written.
+        A `LogFile` gets it too, and a `LogDir` records it. It does not wait for the line to be written.
         """
         if not isinstance(text, str):
             raise TypeError(f"say() takes a string, not {text!r}")

@@ -101,11 +101,12 @@ class PumpRank(Rank):
     def _until(self, until: Milestone, deadline: Deadline) -> Steps[int | None]:
         state, needs_end = self._state, checks.one_of("until", until, MILESTONES) == "end"
 
-        def has_come() -> bool:
+        def is_reached() -> bool:
             return state.ended and not state.has_open_sinks if needs_end else state.exited
 
-        if not (yield UntilRead(has_come, deadline, subject=state)):
-            raise TimeoutError(f"timed out waiting for {'the sinks of ' * state.ended}rank {self.number}")
+        if not (yield UntilRead(is_reached, deadline, subject=state)):
+            what = f"the sinks of rank {self.number}" if state.ended else f"rank {self.number}"
+            raise TimeoutError(f"timed out waiting for {what}")
         if needs_end and (stdin := state.stdin):  # the disk space of the input that it never read is given back too
             yield Until(lambda: stdin.pipe.closed, Deadline(deadline.left_within(_STDIN_CLOSING_TIME)))
         if needs_end and state.own_sinks_error and (error := state.own_sinks_error()):

@@ -50,9 +50,9 @@ def _how_to_make_a_sink(given: object) -> str:
     if type(given).__module__ == "logging":
         return ": write Logging(logger)"
     if isinstance(given, str) or hasattr(given, "__fspath__"):
-        return f": write LogDir({given!r})"
+        return f": write LogFile({given!r}) for a file, or LogDir({given!r}) for a folder"
     if hasattr(given, "write"):
-        return ": write Console(stdout=file, stderr=file)"
+        return ": write LogFile(file), or Console(stdout=file, stderr=file)"
     return ": write Callback(function)" if callable(given) else ""
 
 
@@ -65,7 +65,7 @@ class SinkSet:
         self.queues: dict[SinkQueue, BaseSink] = {}  # each with its sink
         self.by_number: dict[int, tuple[SinkQueue, RankState | None]] = {}  # each with the rank whose own it is
         self._engine, self._loop, self._table, self._max_line = engine, loop, table, max_line
-        self._lost_by_closed: Counter[Sink] = Counter()  # by those that have left `queues` or `files`
+        self._lost_by_closed: Counter[Sink] = Counter()  # by ranks' own sinks that have been closed
         self._final_lost: dict[Sink, int] | None = None
         self._is_file_work_running = False  # a helper is checking the files or storing a result; only one may
         self._is_verdict_stored = False
@@ -96,7 +96,10 @@ class SinkSet:
         queue: SinkQueue = SinkQueue(
             self._engine, spec, self._loop.post, lambda: self.note_change(queue.number), on_failure
         )
-        self._loop.post(register) if only_rank else register()  # the pump's own sinks open before the loop has work
+        if only_rank:
+            self._loop.post(register)
+        else:
+            register()  # the pump is being made, so the loop has no work yet
         if spec.consumer:
             try:
                 self._loop.start_helper("sink", queue.feed_consumer, holds_up_waits=True)

@@ -5,8 +5,8 @@ import stat
 import threading
 from collections.abc import Callable
 
-from rankpump._engine.interface import Mishap, Record
-from rankpump._engine.turns import turn_for
+from rankpump._engine.interface import ABANDONED_LINE, NO_OPEN_LINE, Mishap, Record
+from rankpump._engine.turns import LineGuard, turn_for
 from rankpump._os import files
 from rankpump._sinks.base import FileWork, PumpAccess
 from rankpump._sinks.log_files import Log, LogFiles
@@ -19,15 +19,16 @@ Render = Callable[[list[Record]], bytes]
 
 
 class AppendedFile:
-    def __init__(self, name: str, descriptor: int, path: str | None, may_resume: bool) -> None:
-        """It owns the descriptor. If it `may_resume`, a write that fails is taken back, and the next is tried."""
-        self.name, self.path, self.descriptor, self.may_resume = name, path, descriptor, may_resume
-        self.is_mid_line = bool(path) and _was_cut_short(path or "")  # the last line in it has no ending
-        self.staying_in_place = threading.Lock()  # held while it is renamed, and while its path is checked
+    def __init__(self, name: str, descriptor: int, path: str | None, resumes_after_errors: bool) -> None:
+        """It owns the descriptor. If it `resumes_after_errors`, a failed write is undone, and the next is tried."""
+        self.name, self.path, self.descriptor, self.resumes_after_errors = name, path, descriptor, resumes_after_errors
+        self.path_lock = threading.Lock()  # held while it is renamed, and while its path is checked
         self._destination = files.identify(descriptor)
         self._log = Log(path or "", descriptor, lambda: True, self._redirect, lambda: self.queue.position_done())
         self._is_written_by_engine = True
-        self._owes_newline = False  # a line's ending may have been in a write that was refused
+        self.guard = LineGuard(turn := turn_for(self._destination))
+        if path and turn.open_line == NO_OPEN_LINE and _was_cut_short(path):
+            turn.open_line = ABANDONED_LINE
 
     @classmethod
     def at(cls, path: str, name: str, what: str) -> "AppendedFile":
@@ -37,40 +38,42 @@ class AppendedFile:
             descriptor = shared or files.open_to_append(path)
         except OSError as error:
             raise files.explain(error, what, name) from None
-        # A pipe that has failed will not recover, and in our own output we must take nothing back.
-        is_own = not shared and files.descriptor_named(path) is None and stat.S_ISREG(os.fstat(descriptor).st_mode)
-        return cls(name, descriptor, path, is_own)
+        # A pipe that has failed will not recover. The launcher's stdout has other writers, so it must not be truncated.
+        is_plain_file = (
+            not shared and files.descriptor_named(path) is None and stat.S_ISREG(os.fstat(descriptor).st_mode)
+        )
+        return cls(name, descriptor, path, is_plain_file)
 
     def open_queue(self, pump: PumpAccess, spec: QueueSpec) -> FileWork | None:
         """The engine writes the file, unless `spec` has a consumer."""
         self._is_written_by_engine = spec.consumer is None
         if self._is_written_by_engine:
             spec = spec._replace(destination=self._destination, descriptor=self.descriptor)
-        self.queue: SinkQueue = pump.open_queue(spec._replace(on_mishap=self._on_mishap) if self.may_resume else spec)
+        self.queue: SinkQueue = pump.open_queue(
+            spec._replace(on_mishap=self._on_mishap) if self.resumes_after_errors else spec
+        )
         self._files = LogFiles(self.queue, pump.loop.warn)
-        if self.is_mid_line:
-            self.queue.put(b"\n")
-        if not (self.path and self.may_resume):
+        if not (self.path and self.resumes_after_errors):
             return None
         self._files.add(self._log)
         pump.events.subscribe(Drained, lambda _: self._files.close())
-        return FileWork(self._check, lambda: self._files.lost)
+        return FileWork(self.check, lambda: self._files.lost)
 
-    def write(self, lines: bytes, weight: int) -> None:
-        """Writes from Python. If the write is refused, `weight` of the consumer's bytes count as lost."""
-        unwritten = bytearray(b"\n" * self._owes_newline + lines)
-        size = len(unwritten)
-        with turn_for(self._destination):
+    def write(self, lines: bytes, loss_if_refused: int) -> None:
+        """Writes from Python, on the consumer's thread."""
+        with self.guard.turn:
+            unwritten = bytearray(self.guard.take_over() + lines)
+            size = len(unwritten)
             try:
                 files.write_from(self.descriptor, unwritten)
             except OSError as error:
-                if not self.may_resume:
+                if not self.resumes_after_errors:
                     raise
                 files.take_back(self.descriptor, size - len(unwritten))  # half of a line would spoil the next
-                self._owes_newline = self.is_mid_line
-                self.queue.skip(0, 0, weight, error.with_traceback(None))
+                self.guard.note_refused()
+                self.queue.skip(0, 0, loss_if_refused, error.with_traceback(None))
             else:
-                self.is_mid_line, self._owes_newline = not lines.endswith((b"\n", b"\r")), False
+                self.guard.note_written(lines)
 
     def is_at_its_path(self) -> bool:
         return self._log.is_at(self._log.path)
@@ -80,8 +83,9 @@ class AppendedFile:
         self._log.use(descriptor := files.open_to_append(self._log.path))
         self._redirect(descriptor)
 
-    def _check(self, is_final: bool) -> None:
-        with self.staying_in_place:
+    def check(self, is_final: bool) -> None:
+        """Makes the file again if it has been deleted or moved."""
+        with self.path_lock:
             self._files.check(is_final)
 
     def _on_mishap(self, mishap: Mishap) -> None:
@@ -92,7 +96,7 @@ class AppendedFile:
         if self._is_written_by_engine:
             self.queue.replace_file(0, descriptor)
             return
-        with turn_for(self._destination):
+        with self.guard.turn:
             old, self.descriptor = self.descriptor, descriptor
             os.close(old)
 
@@ -121,6 +125,6 @@ def _was_cut_short(path: str) -> bool:
         with open(path, "rb") as file:
             file.seek(-1, os.SEEK_END)
             # If it has grown, another node is in the middle of a write.
-            return file.read(1) != b"\n" and os.fstat(file.fileno()).st_size == status.st_size
+            return file.read(1) not in (b"\n", b"\r") and os.fstat(file.fileno()).st_size == status.st_size
     except OSError:
         return False

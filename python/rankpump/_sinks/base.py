@@ -38,7 +38,7 @@ class PumpAccess(NamedTuple):
     max_line: int
     node: Node | None = None
     follows_prompts: bool = False  # the input goes to whichever rank shows a prompt
-    only_rank: RankState | None = None  # for a rank's own sink; it is the subject of the sink's waits
+    only_rank: RankState | None = None  # set for a rank's own sink, whose waits are parked until that rank changes
 
 
 class FileWork(NamedTuple):

@@ -49,7 +49,7 @@ class Capture(BaseSink):
         if isinstance(rank, str):
             return only_number(rank, self._pump.table.attempt.numbers_of(rank))
         if isinstance(rank, Rank) and not self._pump.table.attempt.has(rank):
-            raise KeyError(f"{rank!r} has been forgotten")
+            raise KeyError(f"{rank!r} has been forgotten, or is not this capture's")
         return rank.number if isinstance(rank, Rank) else rank
 
     def _bytes_until(self, attempt: Attempt, number: int, stream: str) -> bytes:

@@ -20,7 +20,7 @@ from rankpump._util import checks, deferred
 from rankpump._util.waiting import NEVER, Caller, Deadline, Steps, Until, UntilRead
 
 _UNREAD_PATIENCE = 1.0  # the user's `for` may be just about to begin, or be between two runs
-_GETTER_PATIENCE = 10.0  # between two calls of `get`, nothing shows that there will be another
+_GETTER_PATIENCE = 10.0  # a caller of `get` may be busy with its last line for this long
 _LINES_PER_TURN = 1000  # then other tasks get the event loop
 
 
@@ -61,7 +61,7 @@ class Lines(PulledSink):
         self._running: set[int] = set()  # the selected ranks that have not ended, by number
         self._yet_to_come = set(self._choice.ranks or ())  # selected by number or label, and not added yet
         self._readers: list[Caller] = []  # one for each loop over it that has begun and not ended
-        self._getter: Caller | None = None  # stands for the last call of `get`
+        self._getter: Caller | None = None  # who last called `get`; each call makes a new object
         self._is_closed = self._is_drained = False
 
     def __iter__(self) -> Iterator[Line]:
@@ -87,7 +87,8 @@ class Lines(PulledSink):
     def get(self, timeout: float | None = None) -> Line | None:
         """Gives the next line, or None where a loop would end. Raises `TimeoutError` if `timeout` runs out first.
 
-        Calls and loops can be mixed, and a timeout loses nothing.
+        Calls and loops can be mixed, and a timeout loses nothing. After the pump's close it waits only for a
+        `transform`, and that without a limit.
         """
         loop, deadline, self._getter = self._pump.loop, Deadline(timeout), Caller()
         while True:

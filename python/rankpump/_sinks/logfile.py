@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from rankpump._engine.interface import Record, Route, TextHelpers
+from rankpump._engine.turns import LineGuard, turn_for
 from rankpump._model.rank import Rank
 from rankpump._os import files
 from rankpump._sinks.appended_file import AppendedFile, FileWriter, Render
-from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, FileWork, Outlet, Overflow, QueuedSink, Size
+from rankpump._sinks.base import SMALLEST_LOG_LIMIT, SPILL_LIMIT, FileWork, Outlet, Overflow, QueuedSink, Said, Size
 from rankpump._sinks.destination import Destination
 from rankpump._sinks.queue import QueueSpec
 from rankpump._sinks.rotation import RotatingWriter
@@ -28,15 +29,16 @@ _BACKUPS = 5
 class LogFile(QueuedSink):
     """Appends all ranks' lines to one file, each behind a prefix. `Sink` describes the keywords that are not listed.
 
-    Nothing is thinned, and each line keeps its own ending: LF, CRLF or CR. A last line that has none gets an LF only if
-    other output follows it. If the disk is full, what it refuses counts as lost, and logging resumes when it can.
+    Every frame of a progress bar is kept, and so is each line's own ending: LF, CRLF or CR. A last line that has none
+    gets an LF only if another line follows it. Once the sink has closed, a file that you opened stays as it is.
+    If the disk is full, what it refuses counts as lost, and logging resumes when it can.
 
     Args:
         path: A path, or a file that is open for writing. The sink does not close such a file.
-        prefix: As for a `Console`, such as "{time:%Y-%m-%d %H:%M:%S} [{rank}] ". With "", the bytes are the ranks' own.
+        prefix: As for a `Console`, such as "{time:%Y-%m-%d %H:%M:%S} [{rank}] ". It may be "".
         max_bytes: A size such as "500M". Before the file would pass it, it is renamed to PATH.1, and PATH.1 to PATH.2,
-            as `logging`'s `RotatingFileHandler` does. That is always at a line's end, so a longer line gets a file of
-            its own. Only one sink may write a file that rotates.
+            as `logging`'s `RotatingFileHandler` does. That is always at a line's end, so a line of over `max_bytes`
+            gets a file of its own. Only one sink may write a file that rotates.
         backups: How many of those to keep, by default 5. Older ones are deleted, and do not count as lost.
     """
 
@@ -83,30 +85,46 @@ class LogFile(QueuedSink):
         spec = self._spec._replace(python_filter=selection.python_filter, transformer=selection.new_transformer())
         if isinstance(target, str):
             work = self._open_file(AppendedFile.at(target, self._name, "the log file"), spec)
-            return Outlet(self._choice, self._route, needs_low_latency=False, files=work)
+            return self._outlet(work)
         target.flush()
         is_direct = target.descriptor is not None and target.encoding in (None, selection.encoding)
         is_regular = target.descriptor is not None and stat.S_ISREG(os.fstat(target.descriptor).st_mode)
         if is_direct and (is_regular or not self._labeller):
-            may_resume = is_regular and target.descriptor not in (1, 2)  # in our own output we take nothing back
-            self._open_file(AppendedFile(self._name, target.duplicate(), None, may_resume), spec)
+            resumes = is_regular and target.descriptor not in (1, 2)  # those have other writers, so no write is undone
+            self._open_file(AppendedFile(self._name, target.duplicate(), None, resumes), spec)
         else:
             writer = _ObjectWriter(target, selection.encoding, self._pump.engine, self._render)
             writer.gets_labelled_lines = not self._labeller
             self._queue = self._pump.open_queue(spec._replace(consumer=writer))
-        return Outlet(self._choice, self._route, needs_low_latency=not is_regular)
+        return self._outlet(None)._replace(needs_low_latency=not is_regular)
+
+    def _outlet(self, work: FileWork | None) -> Outlet:
+        self._pump.events.subscribe(Said, self._say)
+        return Outlet(self._choice, self._route, needs_low_latency=False, files=work)
 
     def _open_file(self, file: AppendedFile, spec: QueueSpec) -> FileWork | None:
-        if self._max_bytes and not file.may_resume:
+        try:
+            writer = self._writer_for(file)
+        except ValueError:
             os.close(file.descriptor)
-            raise ValueError(f"max_bytes cannot be used with {self._name!r}, which is not a plain file of its own")
-        writer = FileWriter(file, self._render) if self._labeller else None
-        if self._max_bytes:
-            writer = RotatingWriter(file, self._render, self._max_bytes, self._backups, self._pump.loop.warn)
-            writer.gets_labelled_lines = not self._labeller
+            raise
         work = file.open_queue(self._pump, spec._replace(consumer=writer))
         self._queue = file.queue
         return work
+
+    def _writer_for(self, file: AppendedFile) -> FileWriter | None:
+        """None if the engine can write the file."""
+        if not self._max_bytes:
+            return FileWriter(file, self._render) if self._labeller else None
+        if not file.resumes_after_errors:
+            raise ValueError(f"max_bytes cannot be used with {self._name!r}: it is a device, a pipe or our own output")
+        writer = RotatingWriter(file, self._render, self._max_bytes, self._backups, self._pump.loop.warn)
+        writer.gets_labelled_lines = not self._labeller
+        return writer
+
+    def _say(self, event: Said) -> None:
+        if event.stream in self._choice.streams:
+            self._queue.put(f"{event.text}\n".encode(self._selection.encoding.removesuffix("-sig"), "replace"))
 
     def _route(self, state: StreamState) -> Route:
         stream, encoding = state.facts, self._selection.encoding.removesuffix("-sig")
@@ -129,19 +147,23 @@ class _Labeller:
         self._open_line: tuple[int, int] | None = None  # the tag and kind of the last line, if that has no ending
 
     def label(self, records: list[Record]) -> bytes:
-        output = []
+        output: list[bytes] = []
         for kind, tag, time, data in records:
             if kind == END:
                 del self.prefixes[tag]
-            elif kind == MESSAGE:
-                output.append(data)
-            else:
+            elif kind == MESSAGE and data:
+                output += self._end_open_line(), data
+            elif kind != MESSAGE:
                 is_continued, ending = self._open_line == (tag, PIECE), OWN_ENDINGS[kind]
-                output.append(b"\n" if self._open_line and not is_continued else b"")
+                output.append(b"" if is_continued else self._end_open_line())
                 block, prefix = data[:-1] if kind == LINES else data, fill_times(self.prefixes[tag], time)
                 output.append(label(block, prefix, b"\n", ending, is_continued))
                 self._open_line = None if ending else (tag, kind)
         return b"".join(output)
+
+    def _end_open_line(self) -> bytes:
+        was_open, self._open_line = self._open_line, None
+        return b"\n" if was_open else b""
 
 
 class _ObjectWriter(WritingConsumer):
@@ -149,10 +171,14 @@ class _ObjectWriter(WritingConsumer):
 
     def __init__(self, destination: Destination, encoding: str, engine: TextHelpers, render: Render) -> None:
         super().__init__(destination, encoding, engine)
-        self._render = render
+        self._render, self._guard = render, LineGuard(turn_for(f"{destination.identity}:lines"))
 
     def deliver(self, records: list[Record]) -> None:
-        if (lines := self._render(records)) and self._destination.is_text:
-            self._writer.write(lines.decode(self._encoding, "replace"), as_is=True)
-        elif lines:
-            self._writer.write_bytes(lines)
+        if lines := self._render(records):
+            with self._guard.turn:
+                lines = self._guard.take_over() + lines
+                if self._destination.is_text:
+                    self._writer.write(lines.decode(self._encoding, "replace"), as_is=True)
+                else:
+                    self._writer.write_bytes(lines)
+                self._guard.note_written(lines)

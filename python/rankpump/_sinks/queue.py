@@ -93,10 +93,11 @@ class SinkQueue:
         self.failed_tag: int | None = None
         self._engine, self._consumer, self._post, self._on_failure = engine, spec.consumer, post, on_failure
         self._spec, self._on_change = spec, on_change
-        self.has_taker = spec.destination is None  # a thread of Python's may yet take from it
-        self.is_error_raised = False  # to the one caller whose sink it is, so that no other need hear of it
+        self.has_taker = spec.destination is None  # a Python thread may yet take records from it
+        self.is_error_raised = False  # by `Rank.wait` or a loop over `Lines`; then `Pump.wait` does not raise it
         self.is_freed = self._is_to_be_freed = False
-        self._last_progress: tuple[int, int, int, bool] | None = None  # set when the engine is told to free it
+        # Its last progress, once the engine has been told to free it. The engine is then asked nothing more.
+        self._last_progress: tuple[int, int, int, bool] | None = None
         self._handing_over = threading.Lock()  # so that a batch is counted either as undelivered or as lost, never both
         self.has_dropped_all = False  # nothing more is delivered; a queue that keeps trying can have an `error` before
         self._lost_undelivered = self._lost_in_gaps = 0  # by its consumer
@@ -275,6 +276,7 @@ class SinkQueue:
         self.note_taker_gone()
 
     def _deliver_all(self, consumer: Consumer) -> None:
+        transformer = self._spec.transformer
         consumer.begin()
         while (records := self.take(consumer.next_timeout())) is not None:
             size = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
@@ -282,6 +284,9 @@ class SinkQueue:
                 weight = size
                 if consumer.gets_labelled_lines:
                     weight = self._engine.taken_weight(self.number) - self._handed_weight
+                elif transformer:
+                    weight = transformer.batch_size - transformer.bytes_left if records else 0
+                if consumer.gets_labelled_lines or transformer:
                     self._handed_size += size
                     self._handed_weight += weight
                     self._weight_per_byte = weight / max(size, 1)

@@ -46,7 +46,7 @@ class Template:
                 raise ValueError(f"{what} {text!r} has a bad format spec for {{{field}}}: {error}") from None
 
     def fill(self, stream: StreamFacts) -> tuple[str, ...]:
-        """Fills in all but the time. Gives texts, with a format for the time between each two."""
+        """Fills in all but the time. Texts and formats alternate: "{time:%H}h {rank}" gives ("", "%H", "h 0")."""
         parts = [""]
         for literal, field, spec in self._pieces:
             parts[-1] += literal

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rankpump._engine.interface import Record
 from rankpump._sinks.line import Line, Origin
-from rankpump._text.kinds import END, LINES, MESSAGE
+from rankpump._text.kinds import END, LINES, MESSAGE, PIECE
 from rankpump._util import checks
 
 Transform = Callable[[Line], str | None]
@@ -15,25 +15,28 @@ class Transformer:
 
     def __init__(self, function: Transform, origins: dict[int, Origin]) -> None:
         self.error: BaseException | None = None  # what the function has raised; it is not called again
-        self.bytes_left = 0  # of the records in hand, from the line that the function has now
+        self.batch_size = 0  # of the present batch, as the ranks wrote it
+        self.bytes_left = 0  # the part of that which is not transformed yet
         self._function, self._origins = function, origins
         self._is_given_up = False
+        self._in_long_line: set[int] = set()  # the tags of the streams whose last kept line was a piece
 
     def __call__(self, records: list[Record]) -> list[Record]:
         """After an error, it gives the lines that came before that."""
-        self.bytes_left = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
+        self.batch_size = self.bytes_left = sum(len(data) for kind, _, _, data in records if kind != MESSAGE)
         changed: list[Record] = []
         for record in records:
             kind, tag, time, data = record
             if kind == END:
                 del self._origins[tag]
+                self._in_long_line.discard(tag)
             if kind in (END, MESSAGE):
                 changed.append(record)
-            elif texts := self._transform(self._origins[tag].of_read(kind, time), data, kind == LINES):
-                # A new text may have several lines. Only its last has the ending of the old one.
-                whole, newline, last = (b"\n".join(texts) + b"\n" * (kind == LINES)).rpartition(b"\n")
-                changed += [(LINES, tag, time, whole + newline)] * bool(newline)
-                changed += [(kind, tag, time, last)] * (kind != LINES)
+            else:
+                texts = self._transform(self._origins[tag].of_read(kind, time), data, kind, tag)
+                changed += _records_of(texts, record)
+                if kind == PIECE and texts:
+                    self._in_long_line.add(tag)
             if self.error or self._is_given_up:
                 break
         return changed
@@ -43,14 +46,18 @@ class Transformer:
         self._is_given_up = True
         return self.bytes_left
 
-    def _transform(self, origin: Origin, block: bytes, has_newlines: bool) -> list[bytes]:
+    def _transform(self, origin: Origin, block: bytes, kind: int, tag: int) -> list[bytes]:
         texts, encoding = [], origin.encoding.removesuffix("-sig")
+        has_newlines, is_piece = kind == LINES, kind == PIECE
         try:
             for data in block[:-1].split(b"\n") if has_newlines else [block]:
                 line = origin.line(data.rstrip(b"\r"))  # a log file's lines have kept their CRs
                 text = self._function(line)
                 if self._is_given_up:
                     break
+                if tag in self._in_long_line and not is_piece:
+                    self._in_long_line.remove(tag)
+                    text = "" if text is None else text  # the pieces that were kept still need their ending
                 if isinstance(text, str):
                     is_same = text == line.text  # then bytes that are not valid text stay as they were
                     texts.append(data if is_same else text.encode(encoding, "replace") + data[len(line.data) :])
@@ -61,3 +68,14 @@ class Transformer:
         except BaseException as error:
             self.error = error
         return texts
+
+
+def _records_of(texts: list[bytes], old: Record) -> list[Record]:
+    """A new text may have several lines. Only its last gets the ending of the old line."""
+    kind, tag, time, _ = old
+    if not texts:
+        return []
+    if kind == LINES:
+        return [(LINES, tag, time, b"\n".join(texts) + b"\n")]
+    whole, newline, last = texts[0].rpartition(b"\n")
+    return [(LINES, tag, time, whole + newline), (kind, tag, time, last)] if newline else [(kind, tag, time, last)]

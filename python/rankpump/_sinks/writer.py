@@ -5,7 +5,7 @@ import functools
 import io
 import os
 
-from rankpump._engine.interface import TextHelpers
+from rankpump._engine.interface import TextHelpers, Turn
 from rankpump._engine.python.sys import write_some
 from rankpump._engine.turns import turn_for
 from rankpump._os import threads
@@ -30,7 +30,7 @@ class Writer:
         self._descriptor = None if destination.descriptor is None else destination.duplicate()
 
     @functools.cached_property
-    def _turn(self) -> contextlib.AbstractContextManager[object]:
+    def _turn(self) -> Turn:
         """The destination's lock. The writing thread looks it up, since Ctrl-C must not interrupt that."""
         return turn_for(self._destination.identity)
 

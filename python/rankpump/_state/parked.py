@@ -26,7 +26,7 @@ class Parked(Generic[_Task]):
             self._deadlines = sorted(filter(self._is_current, self._deadlines))
 
     def waiting_for(self, subject: object) -> Iterable[_Task]:
-        """With None, gives all."""
+        """Gives the tasks that wait for this subject. For None it gives those of every subject."""
         return self._subjects if subject is None else self._by_subject.get(subject, ())
 
     def take(self, tasks: Iterable[_Task]) -> list[_Task]:

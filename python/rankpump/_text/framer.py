@@ -50,12 +50,12 @@ class Framer:
 
     def finish(self) -> list[Block]:
         blocks: list[Block] = []
-        if self._held or self.returned_line() is not None:
+        if self._held or self.cr_line() is not None:
             self._release(REDRAW if self._returned else UNFINISHED, blocks)
         self._returned = False
         return blocks
 
-    def returned_line(self) -> bytearray | None:
+    def cr_line(self) -> bytearray | None:
         """The line that is held only until the next byte shows whether its CR is half of a CRLF."""
         return self._held if self._returned and (self._held or self._keeps_returns) else None
 

@@ -57,7 +57,7 @@ class Engine:
                     shared.pipes[stream] = Pipe(shared.poller.open(stream, sys.adopt(file)))
                 except OSError as error:
                     shared.end_stream(stream, "error", error)
-            shared.notify(reader_needed=shared.note_return(stream) or added.is_paused())
+            shared.notify(reader_needed=shared.note_trailing_cr(stream) or added.is_paused())
 
     def feed(self, stream: int, data: bytes, is_new_file: bool, when: float | None = None) -> bool:
         with self._shared.locked():
@@ -69,7 +69,7 @@ class Engine:
             fed.time_given = when
             fed.push(data)
             paused = fed.is_paused()
-            self._shared.notify(reader_needed=self._shared.note_return(stream) or paused)
+            self._shared.notify(reader_needed=self._shared.note_trailing_cr(stream) or paused)
             return not paused
 
     def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:

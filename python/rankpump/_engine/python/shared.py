@@ -26,7 +26,7 @@ class Shared:
         self.pipes: dict[int, Pipe] = {}  # the open streams that have a descriptor
         self.countdowns: list[Countdown] = []
         self.catch_up_asked: int | None = None  # the allowance of a `catch_up` that the reader has not begun yet
-        self.after_return: set[int] = set()  # the streams whose last read ended in a CR, which may be half of a CRLF
+        self.after_cr: set[int] = set()  # the streams whose last read ended in a CR, which may be half of a CRLF
         self.queues: dict[int, Queue] = {}
         self.changed: set[Queue] = set()  # since the last `notify`
         self.full: set[Queue] = set()  # as of the last `notify`
@@ -73,11 +73,11 @@ class Shared:
             stream.finish()
             self.events.append((reason, number, 0, error))
 
-    def note_return(self, number: int) -> bool:
+    def note_trailing_cr(self, number: int) -> bool:
         """Call it after a stream has got bytes. Says whether the reader has a new deadline for that."""
-        is_new = self.streams[number].holds_returned_line() and number not in self.after_return
+        is_new = self.streams[number].holds_cr_line() and number not in self.after_cr
         if is_new:
-            self.after_return.add(number)
+            self.after_cr.add(number)
         return is_new
 
     def leave_queue(self, number: int) -> None:

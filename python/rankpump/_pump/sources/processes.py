@@ -32,7 +32,7 @@ _ADDED = "_rankpump_added"
 """Marks a Popen. A WeakSet would run a callback on the user's thread, where Python swallows a Ctrl-C."""
 
 _SIGNALLING = ("send_signal", "terminate", "kill")
-_FOR_POPENS_FILES = ("text", "universal_newlines", "encoding", "errors", "bufsize")
+_DECODING_OPTIONS = ("text", "universal_newlines", "encoding", "errors")
 _SIZE_CHECK = 0.25
 
 
@@ -116,7 +116,7 @@ class Processes:
     def _new_ptys(self, rank: RankState) -> Any:
         def ask_consoles(stream: str) -> tuple[list[int], int]:
             self._loop.publish(question := TerminalsWanted(StreamFacts(0, stream, rank.facts()), [], []))
-            self._intake.own_sinks.ask(rank, question)
+            self._intake.own_sinks.ask_for_terminals(rank, question)
             return question.terminals, max(question.margins, default=0)
 
         return new_ptys(ask_consoles, lambda number: rank.control.signal_group(number) if rank.control else None)
@@ -184,8 +184,10 @@ def _what_takes(given: object) -> str:
 
 def _check_command(args: Command, pty: bool, options: dict[str, Any]) -> None:
     host.refuse_patched("subprocess")
-    if ignored := next((name for name in _FOR_POPENS_FILES if options.get(name) not in (None, False, -1)), None):
+    if ignored := next((name for name in _DECODING_OPTIONS if options.get(name)), None):
         raise ValueError(f"{ignored} would have no effect, since the pump reads the pipes: a sink takes `encoding`")
+    if options.get("bufsize", -1) != -1:
+        raise ValueError("bufsize would have no effect, since the pump reads and writes the pipes")
     if pty and subprocess.PIPE not in (options["stdout"], options["stderr"]):
         raise ValueError("pty=True would have no effect, since stdout and stderr are both redirected")
     if not options.get("shell") and not options.get("executable"):

@@ -32,9 +32,10 @@ class Queue:
     ) -> None:
         """It adds itself to `changed` when some thread may have new work for it."""
         self.number, self._changed, self.has_writer = number, changed, has_writer
-        self.users = 1  # the facade, and its writer and spiller while they run; the last frees it
+        self.users = 1  # who may still touch it: the facade, its writer and its spiller; the last frees it
         self.index: tuple[str, float] | None = None  # the arguments of the last `keep_index`
         self.keeps_trying = False  # a write that fails does not end its writer
+        self.keeps_endings = False  # its lines keep their own endings, so its writer may leave one open
         self.mishaps: list[Mishap] = []
         self.spill_limit = spill_limit if overflow == "spill" else 0
         self.new_files: dict[int, io.FileIO] = {}  # those that the writer has yet to pick up, by tag

@@ -56,14 +56,14 @@ class Stream:
         """Gives the routes the unfinished line."""
         self._deliver(b"", last=True)
 
-    def holds_returned_line(self) -> bool:
+    def holds_cr_line(self) -> bool:
         """Says whether it has a line that ends in CR. One that is played back from a log can wait for its next byte."""
-        return not self.time_given and any(framer.returned_line() is not None for framer, _ in self._framers.values())
+        return not self.time_given and any(framer.cr_line() is not None for framer, _ in self._framers.values())
 
-    def deliver_returned_line(self) -> None:
+    def deliver_cr_line(self) -> None:
         """Gives the routes that line, without waiting for the next byte."""
         for keeps_returns, (framer, routes) in self._framers.items():
-            if (text := framer.returned_line()) is not None:
+            if (text := framer.cr_line()) is not None:
                 for route in routes:
                     if route.returns != "awaited":
                         (route.push_block if keeps_returns else route.push_early)(bytes(text), REDRAW, unix_time())

@@ -16,7 +16,7 @@ class Route:
     def __init__(self, spec: interface.Route, queue: Queue) -> None:
         self.queue = queue
         self.form, self.tag, self.returns = spec.form, spec.tag, spec.returns
-        self._is_ahead = False  # it has had the framer's next line already, by `push_early`
+        self._is_ahead = False  # the first line of the next block has been delivered already, by `push_early`
         self.takes_lines = spec.form not in ("exact", "shown", "hidden")
         self._spec = spec
         has_filter = spec.contains or spec.exclude
@@ -24,6 +24,7 @@ class Route:
         self._throttle = Throttle() if spec.throttle else None
         self._colors = ColorState() if spec.confines_colors else None
         self._position = _LINE_START  # so that a queue that drops loses whole lines of bytes too
+        queue.keeps_endings |= spec.returns == "kept"
         if spec.file is not None:
             queue.attach(spec.tag, spec.file)
 
@@ -45,7 +46,7 @@ class Route:
             self.queue.push(BYTES, self._spec.tag, now, data[start:stop], stop - start)
 
     def push_early(self, line: bytes, kind: int, now: float) -> None:
-        """Takes a line that the framer still holds, and leaves it out when the framer gives it."""
+        """Delivers a line that ends in CR before the framer does. The framer's copy of it is then skipped."""
         if not self._is_ahead:
             self.push_block(line, kind, now)
             self._is_ahead = True

@@ -12,7 +12,7 @@ from rankpump._engine.python.workers import spiller
 from rankpump._engine.python.workers.gathering import Gathering
 from rankpump._os.threads import LONGEST_WAIT
 
-_RETURN_WAIT = 0.05  # after so much silence, a CR is no longer taken for the first half of a CRLF
+_CR_WAIT = 0.05  # after so much silence, a CR is no longer taken for the first half of a CRLF
 
 
 class Reader:
@@ -42,8 +42,8 @@ class Reader:
                 if has_caught_up := self._is_catching_up and not self._behind:
                     self._is_catching_up = False
                     shared.events.append(("caught up", 0, 0, None))
-                next_return = self._deliver_returned_lines(wait_began, has_caught_up) if shared.after_return else None
-                timeout = self._check_timers(next_return)
+                next_cr_check = self._deliver_cr_lines(wait_began, has_caught_up) if shared.after_cr else None
+                timeout = self._check_timers(next_cr_check)
                 shared.notify()
             pause = self._gathering.end_turn(now, shared.allows_long_pauses) - (time.monotonic() - now)
             if pause > 0 and not self._behind:
@@ -92,7 +92,7 @@ class Reader:
             with shared.locked():
                 (stream := shared.streams[number]).push(data)
                 if data.endswith(b"\r"):
-                    shared.after_return.add(number)
+                    shared.after_cr.add(number)
                 pipe.allowance -= len(data)
                 self._gathering.note_read(len(data), pipe.source.capacity)
                 for route in stream.routes:
@@ -110,27 +110,27 @@ class Reader:
             self._shared.pipes.pop(number).source.close()
             self._shared.end_stream(number, reason, error)
 
-    def _deliver_returned_lines(self, checked_at: float, is_urgent: bool) -> float | None:
+    def _deliver_cr_lines(self, checked_at: float, is_urgent: bool) -> float | None:
         """Delivers each line that ends in CR, if its stream was silent for long enough by `checked_at` or it is urgent.
 
         Returns when to look again.
         """
         shared, waiting = self._shared, dict[int, float]()
-        for number in shared.after_return:
-            if (stream := shared.streams.get(number)) and stream.holds_returned_line():
+        for number in shared.after_cr:
+            if (stream := shared.streams.get(number)) and stream.holds_cr_line():
                 if stream.is_paused() or number in self._paused:
-                    waiting[number] = checked_at + _RETURN_WAIT
-                elif checked_at < stream.last_read + _RETURN_WAIT and not is_urgent:
-                    waiting[number] = stream.last_read + _RETURN_WAIT
+                    waiting[number] = checked_at + _CR_WAIT
+                elif checked_at < stream.last_read + _CR_WAIT and not is_urgent:
+                    waiting[number] = stream.last_read + _CR_WAIT
                 else:
-                    stream.deliver_returned_line()
-        shared.after_return = set(waiting)
+                    stream.deliver_cr_line()
+        shared.after_cr = set(waiting)
         return min(waiting.values(), default=None)
 
-    def _check_timers(self, next_return: float | None) -> float | None:
+    def _check_timers(self, next_cr_check: float | None) -> float | None:
         """Starts what is due in the queues, and says how soon the next turn is needed."""
         shared, now = self._shared, time.monotonic()
-        deadlines = [next_return, *(countdown.restart(shared.pipes, now) for countdown in shared.countdowns)]
+        deadlines = [next_cr_check, *(countdown.restart(shared.pipes, now) for countdown in shared.countdowns)]
         shared.countdowns = [countdown for countdown in shared.countdowns if countdown.pipes]
         if any(number not in self._paused for number in (*self._overdue, *self._behind)):
             deadlines.append(now)

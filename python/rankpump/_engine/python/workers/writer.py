@@ -10,7 +10,7 @@ from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.queue.batch import Batch, Weighted
 from rankpump._engine.python.shared import Shared
 from rankpump._engine.python.workers.index import Index
-from rankpump._engine.turns import turn_for
+from rankpump._engine.turns import LineGuard, turn_for
 from rankpump._os.files import take_back
 from rankpump._text.kinds import BYTES, END
 
@@ -20,7 +20,7 @@ _INDEX_RETRY = 0.2
 
 def run(shared: Shared, number: int, destination: str) -> None:
     queue, turn = shared.queues[number], turn_for(destination)
-    writer = _Writer(queue)
+    writer = _Writer(queue, LineGuard(turn))
     try:
         while batch := shared.take(number, writer.next_timeout(), writer.files):
             with turn:
@@ -35,12 +35,11 @@ def run(shared: Shared, number: int, destination: str) -> None:
 
 
 class _Writer:
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, guard: LineGuard) -> None:
         self.files: dict[int, io.FileIO] = {}
         self._queue = queue
         self._index: Index | None = None
-        self._is_mid_line = False  # the last line that it wrote has no ending yet
-        self._owes_newline = False  # that ending may have been in a write that was refused
+        self._guard = guard
         self._asked: tuple[str, float] | None = None  # the call of `keep_index` that it last acted on
 
     def next_timeout(self) -> float | None:
@@ -74,20 +73,31 @@ class _Writer:
     def _deliver(self, tag: int, records: list[Weighted]) -> list[Mishap]:
         queue, index, file, before = self._queue, self._index, self.files[tag], self._queue.delivered_weight
         offset = index.offset(tag, file) if index else 0
-        records = [(BYTES, tag, 0.0, b"\n", 0), *records] if self._owes_newline else records
-        written, error = _close(self.files.pop(tag)) if records[0][0] == END else _write(file.fileno(), records, queue)
+        if records[0][0] == END:
+            written, error = _close(self.files.pop(tag))
+        elif not index and (queue.keeps_trying or queue.keeps_endings):
+            written, error = self._write_lines(file.fileno(), records)
+        else:
+            written, error = _write(file.fileno(), records, queue)
         weight = sum(record[4] for record in records) if error else 0
-        if queue.keeps_trying and not index:  # no index will tell of a gap, so half of a line would spoil the next
-            if error:
-                take_back(file.fileno(), written)
-                written, queue.delivered_weight = 0, before
-            elif last := next((record[3] for record in reversed(records) if record[3]), b""):
-                self._is_mid_line = not last.endswith((b"\n", b"\r"))
-            self._owes_newline = self._is_mid_line and bool(error)
         mishaps = [emptied] if index and (emptied := index.add(records, written, file)) else []
         if error:
             mishaps.append(("refused", tag, offset + written, weight - (queue.delivered_weight - before), error))
         return mishaps
+
+    def _write_lines(self, descriptor: int, records: list[Weighted]) -> tuple[int, OSError | None]:
+        """Writes records so that they join no line of another writer's, and leave no half of a line after an error."""
+        queue, delivered_before = self._queue, self._queue.delivered_weight
+        if not (last := next((record[3] for record in reversed(records) if record[3]), b"")):
+            return 0, None
+        written, error = _write(descriptor, [(BYTES, 0, 0.0, self._guard.take_over(), 0), *records], queue)
+        if not error:
+            self._guard.note_written(last)
+        elif queue.keeps_trying:
+            take_back(descriptor, written)
+            written, queue.delivered_weight = 0, delivered_before
+            self._guard.note_refused()
+        return written, error
 
 
 def _close(file: io.FileIO) -> tuple[int, OSError | None]:

@@ -3,13 +3,13 @@
 //! Only calls that wait release the GIL: beside a busy Python thread, getting it back takes 5 ms.
 //! The others just take the engine's lock, whose holders never need the GIL.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+#[cfg(target_os = "linux")]
+use std::{collections::HashMap, ffi::OsString};
 
 use pyo3::exceptions::{PyKeyError, PyNotImplementedError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -18,6 +18,7 @@ use pyo3::types::{PyBytes, PyList};
 
 use crate::engine::{self, CrHandling, Destination, Ending, Event, Form, Mishap, Overflow, Reason, RouteSpec, Taken};
 use crate::sys::adopt;
+use crate::sys::spare::Spare;
 
 const FORMS: [(&str, Form); 7] = [
     ("exact", Form::Exact),
@@ -118,20 +119,22 @@ fn mishap_tuple(mishap: Mishap) -> MishapTuple {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[derive(FromPyObject)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct StartOptions(Option<HashMap<OsString, OsString>>, Option<OsString>, bool, [i32; 4], Option<i32>);
+struct StartOptions(Option<HashMap<OsString, OsString>>, Option<OsString>, bool, Option<i32>);
 
+#[cfg(target_os = "linux")]
 #[derive(FromPyObject)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 struct ProcessSpec(u32, OsString, Vec<OsString>, HashMap<OsString, OsString>, String);
 
 /// The pid, whether its exit is watched, and our ends of its pipes by name.
+#[cfg(target_os = "linux")]
 type Started = (u32, bool, HashMap<&'static str, i32>);
 
 #[cfg(target_os = "linux")]
 fn start_all(
     engine: &engine::Engine,
+    spare: [i32; 4],
     common: StartOptions,
     starts: Vec<ProcessSpec>,
     done: &mut Vec<Started>,
@@ -139,7 +142,7 @@ fn start_all(
     use crate::sys::spawn::{Input, Spawner};
     use std::os::fd::IntoRawFd;
 
-    let StartOptions(variables, cwd, merges_stderr, spare, watchdog) = common;
+    let StartOptions(variables, cwd, merges_stderr, watchdog) = common;
     let spawner = Spawner::new(variables.map(Vec::from_iter), cwd, merges_stderr, spare, watchdog)?;
     for ProcessSpec(process, program, args, own, stdin) in starts {
         let stdin = named(&[("null", Input::Null), ("pipe", Input::Pipe), ("inherited", Input::Inherited)], &stdin)?;
@@ -149,11 +152,6 @@ fn start_all(
         done.push((child.pid, engine.watch(process, child.pid), pipes));
     }
     Ok(())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_all(_: &engine::Engine, _: StartOptions, _: Vec<ProcessSpec>, _: &mut Vec<Started>) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }
 
 #[pyclass(module = "rankpump._rust")]
@@ -179,14 +177,16 @@ impl Fold {
 }
 
 #[pyclass(frozen, module = "rankpump._rust")]
-struct Engine(engine::Engine);
+struct Engine(engine::Engine, Spare);
 
 #[pymethods]
 impl Engine {
     #[new]
     fn new(max_line: usize, spill_folder: PathBuf, thread_reader: bool, now: f64) -> PyResult<Self> {
         engine::Moment::advance_to(now);
-        engine::Engine::new(max_line, spill_folder, thread_reader).map(Self).map_err(os_error)
+        engine::Engine::new(max_line, spill_folder, thread_reader)
+            .map(|engine| Self(engine, Spare::default()))
+            .map_err(os_error)
     }
 
     fn open_queue(
@@ -240,19 +240,11 @@ impl Engine {
         Ok((receipt.bytes_read, receipt.idle.as_secs_f64(), PyBytes::new(py, &receipt.kept)))
     }
 
+    #[cfg(target_os = "linux")]
     fn start(&self, py: Python<'_>, common: StartOptions, starts: Vec<ProcessSpec>) -> (Vec<Started>, Option<PyErr>) {
         let mut done = Vec::new();
-        let outcome = py.detach(|| start_all(&self.0, common, starts, &mut done));
+        let outcome = py.detach(|| self.1.lend(|spare| start_all(&self.0, spare, common, starts, &mut done)));
         (done, outcome.err().map(os_error))
-    }
-
-    /// It keeps the GIL, which Python's own calls for this would give up several times.
-    #[cfg(target_os = "linux")]
-    fn spare_descriptors(&self) -> PyResult<Vec<i32>> {
-        use std::os::fd::IntoRawFd;
-
-        let spare = crate::sys::spawn::spare_descriptors().map_err(os_error)?;
-        Ok(spare.into_iter().map(IntoRawFd::into_raw_fd).collect())
     }
 
     /// It keeps the GIL. Beside a busy thread, getting that back would take 5 ms for each rank.
@@ -367,7 +359,10 @@ impl Engine {
     }
 
     fn close(&self, py: Python<'_>) {
-        py.detach(|| self.0.close());
+        py.detach(|| {
+            self.1.close();
+            self.0.close();
+        });
     }
 }
 

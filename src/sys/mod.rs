@@ -5,7 +5,7 @@
 //! | `Poller` and `Source` | `readiness`, or `threads` | the same | `threads` |
 //! | `ExitWatch` | `exit_pidfd` | `exit_kqueue` | `exit_wait` |
 //! | `BlockingPipe` and the functions exported below | `unix` | `unix` | `windows` |
-//! | Larger pipes, and starting ranks | `growth`, `spawn`, `child` | | |
+//! | Larger pipes, and starting ranks | `growth`, `spawn`, `child`, `spare` | | |
 
 use std::io;
 
@@ -26,6 +26,8 @@ mod poller;
 #[cfg(unix)]
 mod readiness;
 mod scan;
+#[cfg(feature = "python")]
+pub mod spare;
 #[cfg(all(target_os = "linux", feature = "python"))]
 pub mod spawn;
 mod sync;

@@ -1,7 +1,7 @@
 //! Makes a rank's pipes and environment on Linux, and starts it.
 
 use std::ffi::{CString, OsString, c_char, c_int};
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -52,12 +52,6 @@ fn inheritable_descriptors() -> Vec<c_int> {
     let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     // SAFETY: this only reads a descriptor's flags, and gives -1 for one that is not open.
     numbers.filter(|&number| number > 2 && unsafe { libc::fcntl(number, libc::F_GETFD) } == 0).collect()
-}
-
-/// Opens the `spare` of `Spawner::new`. A copy is always above 2, even if our stdin, stdout or stderr is closed.
-pub fn spare_descriptors() -> io::Result<Vec<OwnedFd>> {
-    let null = OwnedFd::from(File::options().read(true).write(true).open("/dev/null")?);
-    (0..4).map(|_| null.try_clone()).collect()
 }
 
 /// A process, and our ends of its pipes.

@@ -21,6 +21,7 @@ class Channel:
 
     def __init__(self, pump: PumpAccess, spec: QueueSpec, options: ConsoleOptions, destination: Destination) -> None:
         self.destination, self._options = destination, options
+        self._encoding = options.selection.encoding.removesuffix("-sig")
         self._painter: Painter[Any] | None = None
         is_drawn = destination.terminal is not None and not options.raw
         may_color = options.color == "auto" and is_drawn and not os.environ.get("NO_COLOR")
@@ -55,12 +56,14 @@ class Channel:
         if not self._engine_labels:
             return selection.route(queue, stream, "lines")._replace(throttle=True)
         form = "text" if destination.encoding == "utf-8" else "labelled"
-        parts = () if prefix == ("",) else tuple(map(self._encode, prefix))
+        parts = () if prefix == ("",) else tuple([self._encode(part) for part in prefix])
         newline = destination.newline.encode()
         if self._options.fold:  # the painter labels a line when it knows which ranks have printed it
             parts, newline = (b"",), b"\n"
-        route = selection.route(queue, stream, form)._replace(tag=tag)
-        return route._replace(prefix=parts, newline=newline, throttle=True, confines_colors=self._has_color)
+        contains, exclude = selection.texts_for_engine
+        return Route(
+            queue, tag, form, parts, newline, contains, exclude, throttle=True, confines_colors=self._has_color
+        )
 
     def withdraw(self, stream: StreamFacts) -> None:
         if self._painter:
@@ -92,7 +95,7 @@ class Channel:
 
     def _encode(self, text: str) -> bytes:
         text = text.replace("\n", self.destination.newline)
-        return text.encode(self._options.selection.encoding.removesuffix("-sig"), "replace")
+        return text.encode(self._encoding, "replace")
 
 
 # No red, which says "error", and no black or white, one of which is the background.

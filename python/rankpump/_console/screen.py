@@ -84,7 +84,7 @@ class Screen:
             erase, self._drawn = _ERASE if self._drawn else "", ""
             self._recent.clear()
             writer.write(erase + lines)
-            writer.write_bytes(flood)
+            writer.write_flood(flood)
 
     def retract(self, writer: Writer, tests: list[Callable[[str], bool]]) -> None:
         """Erases the last finished lines that pass these tests, in order, if they are still on the screen.

@@ -22,6 +22,7 @@ from rankpump._sinks.base import (
     TerminalsWanted,
 )
 from rankpump._sinks.destination import Destination
+from rankpump._sinks.queue import SinkQueue
 from rankpump._sinks.selection import Ranks, Selection, StreamChoice, Streams, Texts, numbers_and_labels
 from rankpump._sinks.template import DEFAULT_PREFIX, Prefix
 from rankpump._sinks.transform import Transform
@@ -105,6 +106,7 @@ class Console(QueuedSink):
             if destination.identity not in by_identity:
                 by_identity[destination.identity] = Channel(self._pump, self._spec, self._options, destination)
             self._channels[name] = by_identity[destination.identity]
+        self._queues = [channel.queue for channel in by_identity.values()]
         events = self._pump.events
         events.subscribe(AddingRanks, self._flush_destinations)
         events.subscribe(Said, lambda event: self._say(event.text, event.stream))
@@ -113,7 +115,7 @@ class Console(QueuedSink):
             events.subscribe(InputMoved, self._show_through_filters)
             return Outlet(StreamChoice(streams=self._choice.streams), self._route, self._withdraw)
         is_watched = any(place.descriptor is None or os.isatty(place.descriptor) for place in self._destinations)
-        return Outlet(self._choice, self._route, self._withdraw, needs_low_latency=is_watched)
+        return Outlet(self._choice, self._route, self._withdraw, is_watched, routes_at_once=self._prefix.is_template)
 
     def _route(self, state: StreamState) -> Route | None:
         channel = self._channel_for(stream := state.facts)
@@ -128,7 +130,7 @@ class Console(QueuedSink):
 
     def _flush_destinations(self, event: AddingRanks) -> None:
         # With a backlog the flush could block, and would put the launcher's text inside a rank's line.
-        if not any(channel.queue.is_behind() for channel in self._channels.values()):
+        if not any(map(SinkQueue.is_behind, self._queues)):
             for destination in self._destinations:
                 destination.flush()
 

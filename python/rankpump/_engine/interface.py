@@ -77,11 +77,6 @@ class StartOptions(NamedTuple):
     env: dict[str, str] | None  # None is this process's own, with nothing on top
     cwd: str | None
     merges_stderr: bool
-    spare: list[int]
-    """Four descriptors of the null device, above 2, which the engine may use during the call.
-
-    Opened before the first rank's pipes, they have low numbers, and so spare the kernel a copy of all our descriptors.
-    """
     watchdog: int | None
     """The watchdog's socket. No process may run its program unless the watchdog can find it: see `_os/watchdog.py`."""
 
@@ -185,13 +180,11 @@ class Engine(TextHelpers, Protocol):
     def receipt(self, stream: int, limit: int, forget: bool) -> tuple[int, float, bytes]:
         """Bytes read, seconds since the last, and the last `limit` kept. `forget` frees a stream that has ended."""
 
-    def spare_descriptors(self) -> list[int]:
-        """Opens `spare` for `StartOptions`. The caller closes them after its last `start`."""
-
     def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
         """Starts processes on Linux, each in a session of its own, with pipes, and watches their exits.
 
         It stops at the first error, which is a `NotImplementedError` if the caller must use `Popen`.
+        Any thread may call it. `close` waits for a call that is under way, and a later one fails.
         """
 
     def reap(self, pid: int) -> int | None:

@@ -1,7 +1,5 @@
 """Has the engine start local ranks, many to a call. With thousands, `Popen` would cost more than their output does."""
 
-import os
-
 from rankpump._engine.interface import ProcessSpec, StartOptions
 from rankpump._launch.commands import RankCommand, StartRequest
 from rankpump._launch.environment import Environment, own_variables
@@ -33,17 +31,11 @@ class BatchStarter:
         if not ENGINE_STARTS_RANKS or self._options.pty:
             return False
         options = self._options
-        spare = self._request.parts.engine.spare_descriptors()
-        env, watchdog = self._environment.shared, WATCHDOG.descriptor()
-        try:
-            common = StartOptions(env, options.cwd, options.merge_stderr, spare, watchdog)
-            for first in range(0, len(self._commands), _AT_ONCE):
-                commands = self._commands[first : first + _AT_ONCE]
-                if self._request.may_start_more() and not self._start_batch(common, commands):
-                    return False
-        finally:
-            for descriptor in spare:
-                os.close(descriptor)
+        common = StartOptions(self._environment.shared, options.cwd, options.merge_stderr, WATCHDOG.descriptor())
+        for first in range(0, len(self._commands), _AT_ONCE):
+            commands = self._commands[first : first + _AT_ONCE]
+            if self._request.may_start_more() and not self._start_batch(common, commands):
+                return False
         return True
 
     def _start_batch(self, common: StartOptions, commands: list[RankCommand]) -> bool:

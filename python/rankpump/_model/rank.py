@@ -40,8 +40,8 @@ class Rank(ABC):
     def process(self) -> subprocess.Popen[Any] | None:
         """Its `Popen`, or None for pipes and followed files.
 
-        In a job, and for a worker of `multiprocessing`, it may be a stand-in that has only `args`, `pid`, `returncode`,
-        `poll()`, `wait()` and the calls that send signals.
+        For a rank on another host, and for a worker of `multiprocessing`, it may be a stand-in that has only `args`,
+        `pid`, `returncode`, `poll()`, `wait()` and the calls that send signals.
         """
 
     @property

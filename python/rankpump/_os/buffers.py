@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rankpump._os.files import close_all
 from rankpump._os.process import Readable
 
 
@@ -26,6 +27,13 @@ def _shadowing(raw: object, **methods: object) -> Iterator[None]:
 
 def unread(file: Any) -> bytes:
     """Takes what has been read from the descriptor but not yet from the object."""
+    if type(file) is io.BufferedReader:  # the usual kind, of which there may be thousands
+        shadows: dict[str, object] = file.raw.__dict__
+        shadows["readall"] = bytes
+        try:
+            return file.read()
+        finally:
+            del shadows["readall"]
     binary = file.buffer if isinstance(file, io.TextIOWrapper) else file
     buffered = b""
     with contextlib.ExitStack() as stack:
@@ -66,13 +74,14 @@ def take_files(files: Mapping[str, Readable]) -> dict[str, tuple[int, bytes]]:
     """Takes over all the files or none. Gives each one's descriptor, and what its object had buffered."""
     objects = {name: file for name, file in files.items() if not isinstance(file, int)}
     taken = {name: (file, b"") for name, file in files.items() if isinstance(file, int)}
-    with contextlib.ExitStack() as undo:
-        copies = {}
+    copies: dict[str, int] = {}
+    try:
         for name, file in objects.items():
             copies[name] = os.dup(file.fileno())
-            undo.callback(os.close, copies[name])
         for name, file in objects.items():
             taken[name] = copies[name], unwritten(file) if name == "stdin" else unread(file)
             file.close()
-        undo.pop_all()
+    except BaseException:
+        close_all(copies)
+        raise
     return taken

@@ -50,14 +50,15 @@ class Process(Protocol):
         self.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
-class Child(Process):
-    """As much of a `Popen` as a job's rank needs, for a process that the engine has started."""
+class Child(subprocess.Popen[bytes]):
+    """The `Popen` of a process that the engine has started. The pump has its pipes."""
 
     stdin = stdout = stderr = None
+    wait = Process.wait
 
-    def __init__(self, args: list[str], pid: int, reap: Callable[[int], int | None]) -> None:
+    def __init__(self, args: Any, pid: int, reap: Callable[[int], int | None]) -> None:
         self.args, self.pid, self._reap = args, pid, reap
-        self.returncode: int | None = None
+        self.returncode = None
         self.is_code_lost, self._reaping = False, threading.RLock()  # its user may poll it too
 
     def poll(self) -> int | None:
@@ -73,16 +74,12 @@ class Child(Process):
         if self.returncode is None:
             os.kill(self.pid, sig)
 
+    def communicate(self, input: object = None, timeout: float | None = None) -> tuple[Any, Any]:
+        self.wait(timeout)
+        return None, None
 
-class StartedPopen(subprocess.Popen[bytes]):
-    """A real `Popen` for a process that the engine has started, as `spawn` promises."""
-
-    def __init__(self, args: Command, pid: int) -> None:
-        self._started_pid = pid
-        super().__init__(args)
-
-    def _execute_child(self, *arguments: object) -> None:
-        self.pid, self._child_created = self._started_pid, True
+    def __exit__(self, *exception: object) -> None:
+        self.wait()
 
 
 class Initializer(Protocol):

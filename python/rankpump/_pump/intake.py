@@ -1,6 +1,5 @@
 """How a rank gets into a pump: on the starter's thread it is numbered and routed, and then the loop adds it."""
 
-import heapq
 import itertools
 import os
 import threading
@@ -12,46 +11,19 @@ from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._os.files import hand_over
 from rankpump._pump.exits import ExitWatcher
+from rankpump._pump.numbering import Numbering
 from rankpump._pump.output_keeper import OutputKeeper
 from rankpump._pump.own_sinks import OwnSinks
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.stdin import Stdin
 from rankpump._sinks.base import Outlet
-from rankpump._state.pump_loop import PumpLoop
-from rankpump._state.rank_state import RankState, StreamFacts, StreamState
+from rankpump._state.pump_loop import Closing, PumpLoop
+from rankpump._state.rank_state import UNNUMBERED, RankState, StreamFacts, StreamState
 from rankpump._state.table import RankForgotten, RankTable
 from rankpump._util import checks
 
 Sources = dict[str, tuple[int | None, bytes]]
 """By name, with "stdin": a descriptor that we own, or None for a stream that is fed; and the bytes that come first."""
-
-
-class Numbering:
-    """Hands out the numbers of one attempt's ranks."""
-
-    def __init__(self) -> None:
-        self._claimed: set[int] = set()
-        self._next = 0  # each free number below it is in `_gaps`
-        self._gaps: list[int] = []  # a heap; some of its numbers may have been claimed again
-        self._in_gaps: set[int] = set()
-
-    def lowest_free(self) -> int:
-        while self._gaps and self._gaps[0] in self._claimed:
-            self._in_gaps.remove(heapq.heappop(self._gaps))
-        while self._next in self._claimed:
-            self._next += 1
-        return self._gaps[0] if self._gaps else self._next
-
-    def claim(self, number: int) -> None:
-        if number in self._claimed:
-            raise ValueError(f"rank {number} has been added already: give another, or forget() it once it has ended")
-        self._claimed.add(number)
-
-    def free(self, number: int) -> None:
-        self._claimed.discard(number)
-        if number < self._next and number not in self._in_gaps:
-            self._in_gaps.add(number)
-            heapq.heappush(self._gaps, number)
 
 
 class Intake:
@@ -76,23 +48,24 @@ class Intake:
         self._starting_to_read = threading.Lock()  # held only across calls of the engine, which do not block
         self._keys = itertools.count(2, 2)
         self._attempt, self._numbering = 0, Numbering()
-        self._forgotten: deque[int] = deque()  # the loop passes their numbers to the starter
-        loop.subscribe(RankForgotten, lambda event: self._forgotten.append(event.rank.number))
+        # The ranks that callers have handed over, and that the loop has yet to admit. Each has the call for that.
+        self._expected: deque[tuple[RankState, Callable[[], None]]] = deque()
+        self._has_expected_unnumbered = self._refuses_expected = False
+        loop.subscribe(RankForgotten, lambda event: self._numbering.free(event.rank.number, event.rank))
+        loop.subscribe(Closing, self._on_closing)
 
     def reserve(self, number: int | None, label: str | None, own_sinks: Sequence[Sink] = ()) -> RankState:
         """Makes a rank, sets its number aside, and opens its own sinks. Call `admit` or `withdraw` next."""
         if self._attempt != self._table.attempt.number:
             self._attempt, self._numbering = self._table.attempt.number, Numbering()
-        while self._forgotten:
-            self._numbering.free(self._forgotten.popleft())
         if isinstance(number, str):
             raise TypeError(f"rank must be a whole number, not {number!r}: for a name, write label={number!r}")
-        number = self._numbering.lowest_free() if number is None else checks.whole_number("rank", number)
+        number = None if number is None else checks.whole_number("rank", number)
         if not isinstance(label, str | None):
             raise TypeError(f"label must be a string, not {label!r}")
-        self._numbering.claim(number)
-        rank = RankState(self._attempt, number, label, next(self._keys))
-        rank.handle = self._new_handle(rank)
+        if self._expected:
+            self._loop.call(self._admit_expected)  # they came first, and so get their numbers first
+        self._give_number(rank := self._new_rank(number, label))
         if own_sinks:
             try:
                 self.own_sinks.open(rank, own_sinks)
@@ -101,8 +74,70 @@ class Intake:
                 raise
         return rank
 
+    def new_expected_rank(self, number: int | None, label: str | None) -> RankState | None:
+        """Makes a rank for `expect`, and changes nothing. None if its number or label might be refused."""
+        if number is None:
+            self._has_expected_unnumbered = True
+        elif (
+            type(number) is not int
+            or number < 0
+            or not self._numbering.is_free(number)
+            or (self._has_expected_unnumbered and self._expected)
+        ):
+            return None
+        return self._new_rank(number, label) if isinstance(label, str | None) else None
+
+    def expect(self, rank: RankState, admit: Callable[[], None]) -> None:
+        """Has the loop number the rank and call `admit`. It does not wait. A second call for a rank changes nothing."""
+        self._expected.append((rank, admit))
+        self._loop.post(self._admit_expected, ends_nap=False)
+
+    def confirm(self, rank: RankState, number: int | None) -> None:
+        """Raises if an expected rank is refused. It waits only after a race, with a close or for the rank's number."""
+        has_its_number = number is None or rank.is_dequeued or self._numbering.try_to_claim(number, rank)
+        if self._loop.is_closing or not has_its_number or (number is not None and rank.is_dequeued):
+            self._loop.call(self._admit_expected)
+        if rank.refusal:
+            raise rank.refusal
+
+    def _new_rank(self, number: int | None, label: str | None) -> RankState:
+        rank = RankState(self._attempt, UNNUMBERED if number is None else number, label, next(self._keys))
+        rank.handle = self._new_handle(rank)
+        return rank
+
+    def _give_number(self, rank: RankState) -> None:
+        if rank.number == UNNUMBERED:
+            rank.number = rank.local_rank = self._numbering.claim_lowest_free(rank)
+        elif not self._numbering.try_to_claim(rank.number, rank):
+            advice = "give another, or forget() it once it has ended"
+            raise ValueError(f"rank {rank.number} has been added already: {advice}")
+
+    def _admit_expected(self) -> None:
+        while self._expected:
+            rank, admit = self._expected[0]
+            if not rank.is_dequeued:
+                rank.is_dequeued = True
+                try:
+                    admit()
+                except Exception as error:
+                    self._refuse(rank, error)
+            self._expected.popleft()
+
+    def _refuse(self, rank: RankState, error: Exception) -> None:
+        rank.refusal = error
+        if isinstance(error, OSError):  # such as too many open files; its caller may have gone on
+            self._loop.warn(text := f"cannot read the output of process {rank.pid}: {error.strerror}")
+            self._table.record_error(text, 1)
+        rank.exited = rank.ended = True
+        self._loop.note_change(rank)
+
+    def _on_closing(self, event: Closing) -> None:
+        """Admits the ranks whose callers saw the pump open."""
+        self._admit_expected()
+        self._refuses_expected = True
+
     def withdraw(self, rank: RankState) -> None:
-        self._numbering.free(rank.number)
+        self._numbering.free(rank.number, rank)
         for stream, outlet in itertools.product(rank.stream_facts(), self._outlets(rank)):
             outlet.withdraw(stream)
         self.own_sinks.withdraw(rank)
@@ -119,19 +154,23 @@ class Intake:
         with the adding.
         """
         routes: dict[str, list[Route]] = {name: [] for name in names}
+        is_expected = self._loop.is_own_thread()
         try:
+            if is_expected:
+                self._give_number(rank)
             if routes.pop("stdin", None) is not None:
                 rank.stdin = self._stdin.prepare(rank.number)
-            facts = rank.facts()
+            facts, outlets = rank.facts(), self._outlets(rank)
             for name, found in routes.items():
                 stream_facts = StreamFacts(rank.stream_key(name), name, facts)
                 stream = rank.streams[name] = StreamState(stream_facts, self._engine.receipt)
-                for outlet in self._outlets(rank):
+                for outlet in outlets:
                     if outlet.choice.has_stream(stream_facts) and (route := outlet.route(stream)):
                         found.append(route)
             self._keeper.allot(rank)
             self.being_added.add(rank)
-            self._loop.check_open()
+            if self._refuses_expected or not is_expected:
+                self._loop.check_open()
             sources = take()
         except BaseException:
             self.being_added.discard(rank)
@@ -155,17 +194,24 @@ class Intake:
             descriptor, head = sources["stdin"]
             assert descriptor is not None
             self._stdin.open(rank.stdin, descriptor, head)
+        if self._loop.is_own_thread():
+            self._give_to_engine(rank, sources, routes)
+            self._add(rank, then)
+            return
         # This thread gives the streams to the engine itself. If it left that to the loop, the rank would go unread
         # until the loop got the GIL, which takes 5 ms beside a busy thread. It tells the loop first, so that the loop
         # knows the rank before any event about it comes.
         with self._starting_to_read:
             self._loop.post(lambda: self._add(rank, then), ends_nap=then is not None)
-            for name, stream in rank.streams.items():
-                descriptor, head = sources[name]
-                stream.descriptor = descriptor
-                ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
-                file = None if descriptor is None else hand_over(descriptor)
-                self._engine.add_stream(stream.facts.key, file, ready, stream.bytes_to_keep, head)
+            self._give_to_engine(rank, sources, routes)
+
+    def _give_to_engine(self, rank: RankState, sources: Sources, routes: dict[str, list[Route]]) -> None:
+        for name, stream in rank.streams.items():
+            descriptor, head = sources[name]
+            stream.descriptor = descriptor
+            ready = [r if r.file is None else r._replace(file=hand_over(r.file)) for r in routes[name]]
+            file = None if descriptor is None else hand_over(descriptor)
+            self._engine.add_stream(stream.facts.key, file, ready, stream.bytes_to_keep, head)
 
     def _add(self, rank: RankState, then: Callable[[], None] | None) -> None:
         """Puts the rank into the table, on the loop."""

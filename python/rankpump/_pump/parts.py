@@ -21,6 +21,7 @@ from rankpump._pump.own_sinks import OwnSinks
 from rankpump._pump.rank import PumpRank
 from rankpump._pump.signalling import Signaller
 from rankpump._pump.sink_set import SinkSet, unused_sinks
+from rankpump._pump.sources.express import Express
 from rankpump._pump.sources.processes import Processes
 from rankpump._pump.starter import Starter
 from rankpump._pump.stdin import Stdin
@@ -73,7 +74,7 @@ class PumpParts:
         self.starter = Starter(loop)
         new_handle = functools.partial(PumpRank, loop=loop, table=table, stopper=stopper, exits=exits, stdin=stdin)
         self.intake = intake = Intake(engine, loop, table, sinks, own_sinks, exits, stdin, new_handle)
-        self.processes = Processes(engine, loop, self.starter, intake, self.watchdog)
+        self.processes = Processes(engine, loop, intake, self.watchdog)
         self.closer = Closer(engine, loop, table, sinks, intake, stopper)
         events: EngineEvents = EngineEvents(engine, loop, table, sinks, exits, self.flusher)
         self.leaver = Leaver(loop, table, stopper, waiters, self.closer)
@@ -87,6 +88,9 @@ class PumpParts:
             for sink in unopened:
                 free_sink(sink)
             raise
+        # A caller's thread must take no lock that Ctrl-C could leave held, and the Python engine's calls do.
+        is_rust = self.engine_name == "rust"
+        self.express = Express(engine, loop, sinks, intake, self.processes, self.watchdog) if is_rust else None
         OPEN_PUMPS.add(self.leaver)
 
     @functools.cached_property

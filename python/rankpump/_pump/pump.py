@@ -79,6 +79,12 @@ class Pump(PumpOwner):
 
         If you give `terminate`, a stop calls it on another thread, in place of sending SIGTERM.
         """
+        if (
+            sinks is None
+            and (express := self._parts.express)
+            and (added := express.add(process, rank, label, terminate))
+        ):
+            return added
         return self._start(lambda: self._parts.processes.add(process, rank, label, terminate, listed_sinks(sinks)))
 
     def add_pipes(
@@ -115,6 +121,9 @@ class Pump(PumpOwner):
         Its stdin is the null device, unless you pass `stdin=subprocess.PIPE`. With `pty=True` each output stream is a
         pseudo-terminal, so that C programs do not buffer and progress bars draw themselves.
         """
+        express = self._parts.express if sinks is None and not pty else None
+        if express and (started := express.spawn(args, rank, label, popen_options)):
+            return started
         processes, reserve, own = self._parts.processes, self._parts.intake.reserve, listed_sinks(sinks)
         return self._start(lambda: processes.spawn(reserve(rank, label, own), args, pty, popen_options))
 

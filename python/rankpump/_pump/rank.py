@@ -10,7 +10,7 @@ from rankpump._pump.exits import ExitWatcher
 from rankpump._pump.stdin import Stdin
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, finish_files
 from rankpump._state.pump_loop import PumpLoop
-from rankpump._state.rank_state import RankState
+from rankpump._state.rank_state import UNNUMBERED, RankState
 from rankpump._state.table import RankTable
 from rankpump._util import checks
 from rankpump._util.waiting import Deadline, Steps, Until, UntilRead
@@ -27,11 +27,13 @@ class PumpRank(Rank):
 
     @property
     def number(self) -> int:
+        if self._state.number == UNNUMBERED:
+            self._loop.call(lambda: None)  # the loop first admits the ranks that were handed over
         return self._state.number
 
     @property
     def label(self) -> str:
-        return self._state.label
+        return str(self.number) if self._state.given_label is None else self._state.given_label
 
     @property
     def host(self) -> str:

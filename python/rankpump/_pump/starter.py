@@ -20,7 +20,6 @@ class Starter:
     def __init__(self, loop: PumpLoop) -> None:
         self._pump_loop, parker = loop, Parker()
         self._own_loop = Loop(parker.park, parker.unpark)
-        self.at_end: list[Callable[[], None]] = []  # they run on this thread, after the last start
         self._first_start = threading.Lock()  # the caller that takes it starts the thread; nobody releases it
         loop.subscribe(Closing, lambda _: self._own_loop.end())
 
@@ -57,9 +56,4 @@ class Starter:
 
     def _start_thread(self) -> None:
         if self._first_start.acquire(blocking=False):
-            self._pump_loop.start_helper_or_run_here("start", self._serve, holds_up_waits=True)
-
-    def _serve(self) -> None:
-        self._own_loop.serve()
-        for clean_up in self.at_end:
-            clean_up()
+            self._pump_loop.start_helper_or_run_here("start", self._own_loop.serve, holds_up_waits=True)

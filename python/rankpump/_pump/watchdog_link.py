@@ -17,20 +17,21 @@ class WatchdogLink:
 
     def __init__(self, loop: PumpLoop, table: RankTable, stopper: Stopper) -> None:
         self._loop, self._table, self._stopper = loop, table, stopper
-        self._has_begun = self._has_ended_ranks = False
+        self.has_begun = self._has_ended_ranks = False
         self._sent_limit = ""  # that of this pump's ranks, as the watchdog knows it
         self._without_limit: list[RankState] = []  # the new ranks, whose limit it has yet to hear
         loop.subscribe(RanksGone, lambda event: event.cleanups.append(self._let_all_go))
 
     def begin(self) -> None:
         """Makes sure that the watchdog runs. The starter calls it before each start."""
-        if not self._has_begun:
-            self._has_begun, self._sent_limit = True, self._limit()
+        if not self.has_begun:
+            self._sent_limit = self._limit()
             try:
                 WATCHDOG.acquire(self._sent_limit)
             except OSError as error:
                 self._loop.warn(f"without /bin/sh ({error.strerror}), the ranks would outlive a killed launcher")
             self._loop.post(self._follow_ranks)
+            self.has_begun = True
 
     def _follow_ranks(self) -> None:
         self._loop.subscribe(RankAdded, self._on_added)
@@ -65,7 +66,7 @@ class WatchdogLink:
 
     def _let_all_go(self) -> None:
         """Leaves the ranks that still run to the program. It runs on a helper, at the close."""
-        if self._has_begun:
+        if self._sent_limit:
             WATCHDOG.release(_let_go(self._table.ranks()))
 
 

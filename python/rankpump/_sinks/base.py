@@ -64,11 +64,13 @@ class Outlet(NamedTuple):
     """A person or the launcher's own code may be waiting for the next line. Files and pipes can take longer."""
     files: FileWork | None = None
     files_per_stream: int = 0
+    routes_at_once: bool = True
+    """Its `route` neither blocks nor raises, so the loop may call it in place of the starter."""
 
 
 # A pump publishes these events for the sake of its sinks. They also hear those of the table and the loop.
 class AddingRanks:
-    """One rank, or all of a job's, are about to be added. It comes on the starter, so a handler may block."""
+    """One rank, or all of a job's, are about to be added. It comes before they start, off the loop."""
 
 
 class Said(NamedTuple):

@@ -100,7 +100,9 @@ class LogFile(QueuedSink):
 
     def _outlet(self, work: FileWork | None) -> Outlet:
         self._pump.events.subscribe(Said, self._say)
-        return Outlet(self._choice, self._route, needs_low_latency=False, files=work)
+        return Outlet(
+            self._choice, self._route, needs_low_latency=False, files=work, routes_at_once=self._prefix.is_template
+        )
 
     def _open_file(self, file: AppendedFile, spec: QueueSpec) -> FileWork | None:
         try:

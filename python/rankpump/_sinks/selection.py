@@ -95,6 +95,8 @@ class Selection:
         self._exclude = _matcher_for("exclude", exclude, self.encoding)
         self.has_filter = not (self._contains.is_empty and self._exclude.is_empty)
         self._has_patterns = bool(self._contains.patterns or self._exclude.patterns)
+        # Either the engine filters or Python does, since the one that does must see every piece of a line.
+        self.texts_for_engine = ((), ()) if self._has_patterns else (self._contains.texts, self._exclude.texts)
         if raw and self.has_filter:
             raise ValueError("contains and exclude choose lines, so they cannot be used with raw=True")
         if transform is not None and not callable(transform):
@@ -118,8 +120,7 @@ class Selection:
         return Origin(stream.rank.number, stream.name, stream.rank.attempt, self.encoding, label=stream.rank.label)
 
     def route(self, queue: int, stream: StreamFacts, form: str) -> Route:
-        """Gives the engine the texts, unless Python filters. Only one may, since it must see every piece of a line."""
-        contains, exclude = ((), ()) if self._has_patterns else (self._contains.texts, self._exclude.texts)
+        contains, exclude = self.texts_for_engine
         if self.has_transform:
             self._origins[stream.key] = self.origin_of(stream)
         return Route(queue, stream.key, form, contains=contains, exclude=exclude)

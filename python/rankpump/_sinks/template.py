@@ -67,6 +67,7 @@ class Prefix:
         if not isinstance(given, str) and not callable(given):
             raise TypeError(f"prefix must be a template or a function of the rank, not {given!r}")
         self._source = Template("prefix", given, with_time=True) if isinstance(given, str) else given
+        self.is_template = isinstance(given, str)
 
     def fill(self, stream: StreamFacts) -> tuple[str, ...]:
         if isinstance(self._source, Template):

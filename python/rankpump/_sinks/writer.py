@@ -28,6 +28,8 @@ class Writer:
         # We write past the object's buffer. A write stuck in there would hold the buffer's lock, and so block the
         # launcher's own prints and the interpreter's exit.
         self._descriptor = None if destination.descriptor is None else destination.duplicate()
+        is_terminal = destination.terminal is not None and destination.descriptor is not None
+        self._blocking = os.dup(destination.descriptor or 0) if is_terminal else None
 
     @functools.cached_property
     def _turn(self) -> Turn:
@@ -47,11 +49,18 @@ class Writer:
                 self._flush()
             self.written += len(text)
 
-    def write_bytes(self, data: bytes) -> None:
+    def write_flood(self, data: bytes) -> None:
+        """Writes much to a terminal, in writes that block. Waiting for room by `poll` would cost half as much again.
+
+        If the terminal is paused, this thread alone is held up, and a cancel takes effect after the present write.
+        """
+        self.write_bytes(data, self._blocking)
+
+    def write_bytes(self, data: bytes, descriptor: int | None = None) -> None:
         written = 0
         with self._turn:
             while written < len(data) and not self.is_cancelled:
-                count = self._write_some(data, written)
+                count = self._write_some(descriptor or self._descriptor, data, written)
                 written, self.written = written + count, self.written + count
 
     def write_if_ready(self, text: str) -> None:
@@ -63,8 +72,9 @@ class Writer:
                     os.write(self._descriptor, parts[0])
 
     def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
+        for descriptor in (self._descriptor, self._blocking):
+            if descriptor is not None:
+                os.close(descriptor)
 
     def encode(self, text: str) -> bytes:
         try:
@@ -72,15 +82,15 @@ class Writer:
         except UnicodeEncodeError:
             return text.encode(self._encoding or "utf-8", "replace")
 
-    def _write_some(self, data: bytes, start: int) -> int:
-        if self._descriptor is None:
+    def _write_some(self, descriptor: int | None, data: bytes, start: int) -> int:
+        if descriptor is None:
             file = self._destination.file
             checks.has_run("write", count := file.write(data[start:]), "give a plain file")
             self._flush()
             return (count or 0) if isinstance(file, io.RawIOBase) else len(data) - start
         if ENGINE_WRITES_ANY_DESCRIPTOR:
-            return self._engine.write_some(self._descriptor, data, start)
-        return write_some(self._descriptor, [memoryview(data)[start:]])
+            return self._engine.write_some(descriptor, data, start)
+        return write_some(descriptor, [memoryview(data)[start:]])
 
     def _flush(self) -> None:
         if flush := getattr(self._destination.file, "flush", None):

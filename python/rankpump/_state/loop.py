@@ -90,7 +90,7 @@ class Loop:
         """Makes it check the tasks that wait for this subject. None stands for the tasks that name no subject."""
         if subject is None:
             self.wake()
-        else:
+        elif not self.is_own_thread() or self._parked.waiting_for(subject):
             self.post(lambda: self._unpark(self._parked.waiting_for(subject)))
 
     def post(self, action: Callable[[], object], ends_nap: bool = True) -> None:

@@ -16,6 +16,8 @@ from rankpump._util.waiting import Steps
 
 Stream = Literal["stdout", "stderr"]
 STREAMS = ("stdout", "stderr")
+UNNUMBERED = -1
+"""The number of a rank that is to get the lowest free one, until it has."""
 
 
 class RankFacts(NamedTuple):
@@ -112,6 +114,8 @@ class RankState:
     before_kill: Callable[[list["RankState"]], Steps[None]] | None = None  # one call has all the ranks that share it
     own_sinks_error: Callable[[], Exception | None] | None = None  # gives the error to raise, if one has failed
     has_pty = is_forgotten = has_died = has_open_sinks = False
+    is_dequeued = False  # the loop has taken it from the queue of expected ranks
+    refusal: Exception | None = None  # why the loop could not admit it then
 
     handle: Rank
     """What its user gets."""
@@ -119,7 +123,7 @@ class RankState:
     def __init__(self, attempt: int, number: int, label: str | None, key: int) -> None:
         self.attempt = attempt
         self.number = self.local_rank = number
-        self.label = str(number) if label is None else label
+        self.given_label = label
         self.key = key  # names its process to the engine; stdout is `key` too, and stderr `key + 1`
         self.reserved_at = time.monotonic()  # just before its process was started
         self.host: str | None = None
@@ -139,6 +143,10 @@ class RankState:
         self.killed = False  # it, or a descendant, did not end in time after that
         self.unfinished_streams = 0  # those that are open, plus those that a sink has yet to look at
         self.exited = self.ended = False
+
+    @property
+    def label(self) -> str:
+        return str(self.number) if self.given_label is None else self.given_label
 
     @property
     def is_running(self) -> bool:

@@ -103,9 +103,6 @@ class Engine:
             kept = bytes(memoryview(found.kept)[max(0, len(found.kept) - limit) :])
             return found.bytes_read, time.monotonic() - found.last_read, kept
 
-    def spare_descriptors(self) -> list[int]:
-        return []
-
     def start(self, common: StartOptions, starts: list[ProcessSpec]) -> tuple[list[Started], Exception | None]:
         return [], NotImplementedError("Python has no quicker way than `Popen`, which the facade then uses")
 

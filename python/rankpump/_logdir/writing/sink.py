@@ -115,7 +115,7 @@ class LogDir(QueuedSink):
         events.subscribe(FolderWanted, lambda question: question.answers.append((self._root, self._run)))
         events.subscribe(Drained, self._on_drained)
         work = FileWork(self._check_files, lambda: self._files.lost, self._store)
-        return Outlet(self._choice, self._route, self._withdraw, False, work, files_per_stream=1)
+        return Outlet(self._choice, self._route, self._withdraw, False, work, files_per_stream=1, routes_at_once=False)
 
     def _begin(self, place: claims.RunPlace) -> None:
         node, self._run, self._root, self._sign = self._pump.node, place.run, place.root, place.sign

@@ -7,20 +7,19 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rankpump._engine.interface import Engine
+from rankpump._engine.interface import Engine, Started
 from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._os.abilities import HAS_POSIX_SHELL
 from rankpump._os.buffers import take_files
-from rankpump._os.descendants import start_rank
+from rankpump._os.descendants import adopt_session, start_rank
 from rankpump._os.files import close_all, folder_as_typed
-from rankpump._os.process import Command, ProcessControl
+from rankpump._os.process import Child, Command, ProcessControl
 from rankpump._os.terminals import new_ptys
 from rankpump._pump.grace import GraceBegan
 from rankpump._pump.intake import Intake, Sources
-from rankpump._pump.sources.quick_start import QuickStarter
-from rankpump._pump.starter import Starter
+from rankpump._pump.sources.start_plan import plan_start
 from rankpump._pump.watchdog_link import WatchdogLink
 from rankpump._sinks.base import TerminalsWanted
 from rankpump._state.pump_loop import Forked, PumpLoop
@@ -28,7 +27,7 @@ from rankpump._state.rank_state import STREAMS, RankState, StreamFacts
 from rankpump._util import checks
 from rankpump._util.waiting import Steps, pause
 
-_ADDED = "_rankpump_added"
+ADDED = "_rankpump_added"
 """Marks a Popen. A WeakSet would run a callback on the user's thread, where Python swallows a Ctrl-C."""
 
 _SIGNALLING = ("send_signal", "terminate", "kill")
@@ -37,13 +36,10 @@ _SIZE_CHECK = 0.25
 
 
 class Processes:
-    def __init__(
-        self, engine: Engine, loop: PumpLoop, starter: Starter, intake: Intake, watchdog: WatchdogLink
-    ) -> None:
-        self._is_size_followed, self._quick = False, QuickStarter(engine)
-        self._loop, self._intake, self._watchdog = loop, intake, watchdog
+    def __init__(self, engine: Engine, loop: PumpLoop, intake: Intake, watchdog: WatchdogLink) -> None:
+        self._is_size_followed = False
+        self._engine, self._loop, self._intake, self._watchdog = engine, loop, intake, watchdog
         self._ptys: dict[RankState, Any] = {}  # the loop's; `Any`, because Windows cannot import the class
-        starter.at_end.append(self._quick.close)
         loop.subscribe(GraceBegan, self._on_grace)
         loop.subscribe(Forked, lambda _: [ptys.leave_keeper_to_parent() for ptys in self._ptys.values()])
 
@@ -59,25 +55,21 @@ class Processes:
             raise TypeError(f"add() takes a subprocess.Popen, not {process!r}{_what_takes(process)}")
         checks.terminate_function(terminate)
         rank = self._intake.reserve(number, label, own_sinks)
-        rank.control = control = ProcessControl(process)
-        rank.terminate = terminate
-        control.may_block = type(process) is not subprocess.Popen or any(name in vars(process) for name in _SIGNALLING)
+        rank.control, rank.terminate = control_of_added(process), terminate
         self.admit(rank, process)
         return rank.handle
 
     def spawn(self, rank: RankState, args: Command, pty: bool, options: dict[str, Any]) -> Rank:
         """Starts a process and adds it. If that fails, the rank is withdrawn and nothing runs."""
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}
         with contextlib.ExitStack() as undo:
             undo.callback(self._intake.withdraw, rank)
             ptys = None
-            _check_command(args, pty, options)
-            self._watchdog.begin()
             rank.variables = rank.variables or options.get("env") or {}
-            if HAS_POSIX_SHELL and (cwd := options.get("cwd")) is not None:
-                options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
-            if not pty and (pipes := self._quick.start(rank, args, options)):
-                self._admit_started(rank, pipes)
+            options = popen_options_for(args, pty, options)
+            self._watchdog.begin()
+            plan = None if pty else plan_start(rank.key, args, options)
+            for started in self._engine.start(*plan)[0] if plan else ():
+                self.admit_started(rank, self.take_charge(rank, args, started))
                 undo.pop_all()
                 return rank.handle
             try:
@@ -101,9 +93,17 @@ class Processes:
             undo.pop_all()
         return rank.handle
 
-    def _admit_started(self, rank: RankState, pipes: dict[str, int]) -> None:
+    def take_charge(self, rank: RankState, args: Command, started: Started) -> dict[str, int]:
+        """Gives the rank a process that the engine has started, unless it has that. Returns our ends of the pipes."""
+        pid, rank.is_watched, pipes = started
+        if not rank.control:
+            setattr(process := Child(args, pid, self._engine.reap), ADDED, True)
+            rank.control = adopt_session(process)
+        return pipes
+
+    def admit_started(self, rank: RankState, pipes: dict[str, int]) -> None:
+        """Adds a process that the engine has started. If that fails, the process is killed."""
         assert rank.control
-        setattr(rank.control.process, _ADDED, True)
         names = [name for name in ("stdin", *STREAMS) if name in pipes]
         try:
             self._intake.admit(rank, names, lambda: {name: (pipes.pop(name), b"") for name in names})
@@ -125,16 +125,13 @@ class Processes:
         self, rank: RankState, process: subprocess.Popen[Any], ptys: Any = None, first_input: bytes = b""
     ) -> None:
         """Takes over whichever pipes the process has. `ptys` stand in for its streams of the same names."""
-        pipes = {name: getattr(process, name) for name in ("stdin", *STREAMS)}
-        files = {name: pipe for name, pipe in pipes.items() if pipe is not None and not pipe.closed}
-        files.update(ptys.masters if ptys else {})
+        files = pipes_of(process) | (ptys.masters if ptys else {})
 
         def take() -> Sources:
-            if getattr(process, _ADDED, False) is True:
+            if getattr(process, ADDED, False) is True:
                 raise ValueError(f"process {process.pid} has been added to a pump already")
             sources: Sources = dict(take_files(files))
-            setattr(process, _ADDED, True)
-            process.stdin = process.stdout = process.stderr = None
+            mark_as_added(process)
             if "stdin" in sources:
                 sources["stdin"] = sources["stdin"][0], sources["stdin"][1] + first_input
             return sources
@@ -182,18 +179,39 @@ def _what_takes(given: object) -> str:
     return ": add_pipes() takes descriptors and files" if isinstance(given, int) or hasattr(given, "fileno") else ""
 
 
-def _check_command(args: Command, pty: bool, options: dict[str, Any]) -> None:
+def pipes_of(process: subprocess.Popen[Any]) -> dict[str, Any]:
+    pipes = {"stdin": process.stdin, "stdout": process.stdout, "stderr": process.stderr}
+    return {name: pipe for name, pipe in pipes.items() if pipe is not None and not pipe.closed}
+
+
+def mark_as_added(process: subprocess.Popen[Any]) -> None:
+    setattr(process, ADDED, True)
+    process.stdin = process.stdout = process.stderr = None
+
+
+def control_of_added(process: subprocess.Popen[Any]) -> ProcessControl:
+    control = ProcessControl(process)
+    control.may_block = type(process) is not subprocess.Popen or not vars(process).keys().isdisjoint(_SIGNALLING)
+    return control
+
+
+def popen_options_for(args: Command, pty: bool, given: dict[str, Any]) -> dict[str, Any]:
+    """Checks the arguments of `spawn`, and adds its defaults."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, **given}
     host.refuse_patched("subprocess")
-    if ignored := next((name for name in _DECODING_OPTIONS if options.get(name)), None):
+    if given and (ignored := next(filter(given.get, _DECODING_OPTIONS), None)):
         raise ValueError(f"{ignored} would have no effect, since the pump reads the pipes: a sink takes `encoding`")
     if options.get("bufsize", -1) != -1:
         raise ValueError("bufsize would have no effect, since the pump reads and writes the pipes")
     if pty and subprocess.PIPE not in (options["stdout"], options["stderr"]):
         raise ValueError("pty=True would have no effect, since stdout and stderr are both redirected")
     if not options.get("shell") and not options.get("executable"):
-        words = [args] if isinstance(args, str | bytes | os.PathLike) else args
-        if isinstance(words, Sequence) and not (words and words[0]):
+        words = args if type(args) is list or not isinstance(args, str | bytes | os.PathLike) else [args]
+        if isinstance(words, (list, Sequence)) and not (words and words[0]):
             raise ValueError("the command is empty: name a program")
+    if HAS_POSIX_SHELL and (cwd := options.get("cwd")) is not None:
+        options["env"] = _with_pwd(options.get("env"), os.fsdecode(cwd))
+    return options
 
 
 def _with_pwd(env: Mapping[str, str] | None, cwd: str) -> Mapping[str, str]:

@@ -4,6 +4,10 @@ use memchr::memchr_iter;
 
 /// Appends `text` with `joint` in place of each LF, and says whether `text` is all ASCII.
 pub fn replace_newlines(text: &[u8], joint: &[u8], out: &mut Vec<u8>) -> bool {
+    if joint == b"\n" {
+        out.extend_from_slice(text);
+        return text.is_ascii();
+    }
     #[cfg(target_arch = "x86_64")]
     if text.len() >= avx2::SHORTEST_TEXT && joint.len() <= avx2::BLOCK && is_x86_feature_detected!("avx2") {
         // SAFETY: the processor has AVX2.

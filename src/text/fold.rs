@@ -9,6 +9,7 @@ use std::io::Write;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use crate::text::framer::{Block, End};
 
@@ -30,7 +31,18 @@ struct Text {
     is_stderr: bool,
     hash: u64,
     /// The ranks that have it waiting, in rising order, each with the number of its copies.
-    holders: Vec<(u64, u32)>,
+    holders: SmallVec<[(u64, u32); 1]>,
+}
+
+impl Text {
+    fn empty(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_CAPACITY);
+        self.holders.clear();
+        if self.holders.capacity() * size_of::<(u64, u32)>() > KEPT_CAPACITY {
+            self.holders.shrink_to_fit();
+        }
+    }
 }
 
 /// What the lines of one `add` have in common.
@@ -77,12 +89,14 @@ impl Fold {
         let mut own = self.by_rank.remove(&rank).unwrap_or_default();
         let before = own.lines.len();
         let lines = Block::new(block, End::Newline).lines();
-        let hashed: Vec<_> = lines.map(|line| (line, FxBuildHasher.hash_one((line, is_stderr)))).collect();
+        let mut hashed = Vec::with_capacity(block.len() / 64);
+        hashed.extend(lines.map(|line| (line, FxBuildHasher.hash_one((line, is_stderr)))));
         for (line, hash) in hashed {
             let id = self.find_or_store(line, is_stderr, hash);
             let holders = &mut self.texts[id as usize].holders;
             match holders.binary_search_by_key(&rank, |holder| holder.0) {
                 Ok(at) => holders[at].1 += 1,
+                Err(at) if at == holders.len() => holders.push((rank, 1)),
                 Err(at) => holders.insert(at, (rank, 1)),
             }
             own.lines.push_back(id);
@@ -108,7 +122,9 @@ impl Fold {
             if out.len() >= OUTPUT_SIZE || !(is_due || self.texts[id as usize].holders.len() == all_ranks) {
                 break;
             }
-            self.gather_and_show(id, &mut Vec::new(), out);
+            if !(is_due && self.show_unshared(oldest.rank, out)) {
+                self.gather_and_show(id, &mut Vec::new(), out);
+            }
         }
         // They are removed in a loop of their own, so that the cache misses overlap.
         for &id in &self.unused[unused_before..] {
@@ -147,6 +163,33 @@ impl Fold {
         text.bytes.extend_from_slice(line);
         self.text_bytes += line.len();
         free
+    }
+
+    /// Shows the lines of a rank's oldest read, up to the first that has another copy. Says whether there was any.
+    fn show_unshared(&mut self, rank: u64, out: &mut Vec<u8>) -> bool {
+        let own = self.by_rank.get_mut(&rank).expect("it has lines");
+        let (read, mut count, mut size) = (&mut own.reads[0], 0, 0);
+        for &id in own.lines.iter().take(read.lines_left) {
+            let text = &mut self.texts[id as usize];
+            if text.holders[..] != [(rank, 1)] || out.len() >= OUTPUT_SIZE {
+                break;
+            }
+            out.extend_from_slice(&read.prefix);
+            out.extend_from_slice(&text.bytes);
+            out.push(b'\n');
+            (count, size) = (count + 1, size + text.bytes.len());
+            text.empty();
+        }
+        self.unused.extend(own.lines.drain(..count));
+        read.lines_left -= count;
+        if own.lines.is_empty() {
+            self.by_rank.remove(&rank);
+        } else if read.lines_left == 0 {
+            own.reads.pop_front();
+        }
+        (self.copies, self.held, self.text_bytes) =
+            (self.copies - count, self.held - size - count, self.text_bytes - size);
+        count > 0
     }
 
     /// Shows a line that is the oldest of some rank, folded with as many other ranks as possible.
@@ -204,9 +247,7 @@ impl Fold {
         self.held -= self.sharers.len() * (text.bytes.len() + 1);
         if text.holders.is_empty() {
             self.text_bytes -= text.bytes.len();
-            text.bytes.clear();
-            text.bytes.shrink_to(KEPT_CAPACITY);
-            text.holders.shrink_to(KEPT_CAPACITY / size_of::<(u64, u32)>());
+            text.empty();
             self.unused.push(id);
         }
     }

@@ -162,11 +162,14 @@ fn take_back(mut file: &File, count: u64) -> io::Result<()> {
 
 /// Writes for up to 0.1 s and gives the count, so that a caller in Python can check whether it was given up on.
 pub fn write_some(file: &File, data: &[u8]) -> io::Result<usize> {
+    let blocks = data.len() > LARGEST_BLOCKING_WRITE && sys::blocks_on_reader(file);
     let (deadline, mut written) = (Instant::now() + CANCEL_CHECK, write_once(file, data)?);
     while written < data.len()
         && let Some(left) = deadline.checked_duration_since(Instant::now())
     {
-        sys::wait_writable(file, left);
+        if !blocks {
+            sys::wait_writable(file, left);
+        }
         written += write_once(file, &data[written..])?;
     }
     Ok(written)

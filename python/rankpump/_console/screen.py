@@ -83,8 +83,7 @@ class Screen:
         with self._lock:
             erase, self._drawn = _ERASE if self._drawn else "", ""
             self._recent.clear()
-            writer.write(erase + lines)
-            writer.write_flood(flood)
+            writer.write_flood(erase + lines, flood)
 
     def retract(self, writer: Writer, tests: list[Callable[[str], bool]]) -> None:
         """Erases the last finished lines that pass these tests, in order, if they are still on the screen.

@@ -49,12 +49,13 @@ class Writer:
                 self._flush()
             self.written += len(text)
 
-    def write_flood(self, data: bytes) -> None:
-        """Writes much to a terminal, in writes that block. Waiting for room by `poll` would cost half as much again.
+    def write_flood(self, text: str, data: bytes) -> None:
+        """Writes text and then much data to a terminal. It blocks, since a wait by `poll` costs half as much again.
 
         If the terminal is paused, this thread alone is held up, and a cancel takes effect after the present write.
         """
-        self.write_bytes(data, self._blocking)
+        for part in (self.encode(text.replace("\n", self._destination.newline)), data):
+            self.write_bytes(part, self._blocking)
 
     def write_bytes(self, data: bytes, descriptor: int | None = None) -> None:
         written = 0

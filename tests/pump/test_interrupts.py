@@ -17,9 +17,12 @@ from support import (
     PATIENCE,
     Background,
     both_engines,
+    command_lines,
     eventually,
     has_waiter,
     is_alive,
+    linux_only,
+    popen,
     py,
     script,
     send_in_reads,
@@ -201,6 +204,37 @@ def test_a_pump_can_be_stopped_after_an_interrupt(call):
             result = elsewhere(lambda: (pump.stop(PATIENCE * 2), pump.wait())[1])
         assert {(rank.stopped, rank.returncode) for rank in result} == {(True, -15)}
 
+    at_every_point(scenario)
+
+
+@with_processes
+@pytest.mark.parametrize("number", [None, 5])
+def test_an_interrupted_add_has_taken_the_whole_rank_or_nothing(number):
+    def scenario(interrupt):
+        with open(os.devnull, "w") as null, Pump(Console(stdout=null), capture := Capture()) as pump:
+            process = popen(["sh", "-c", "echo out; echo err >&2; exit 3"])
+            interrupt(lambda: pump.add(process, rank=number))
+            if not len(elsewhere(pump.snapshot)):
+                assert process.stdout is not None
+                pump.add(process, rank=number)
+            (rank,) = elsewhere(pump.wait)
+        assert rank.rank == (number or 0)
+        assert rank.returncode == 3
+        assert capture.stdout(rank.rank) + capture.stderr(rank.rank) == b"out\nerr\n"
+
+    at_every_point(scenario)
+
+
+@linux_only
+def test_an_interrupted_spawn_leaves_no_process_that_is_no_rank():
+    def scenario(interrupt):
+        with Pump() as pump:
+            pump.spawn(["true"])
+            interrupt(lambda: pump.spawn(["sleep", marker]))
+            elsewhere(lambda: (pump.stop(), pump.wait()))
+        assert not [line for line in command_lines().values() if marker.encode() in line]
+
+    marker = f"100.{os.getpid()}"
     at_every_point(scenario)
 
 

@@ -15,7 +15,7 @@ import pytest
 
 import rankpump
 from rankpump import Callback, Capture, Console, Handshake, HandshakeError, Lines, Logging, Pump
-from rankpump._pump.intake import Numbering
+from rankpump._pump.numbering import Numbering
 from rankpump._state.rank_state import RankState
 from support import PATIENCE, Background, both_engines, eventually, py, with_descendant
 
@@ -121,12 +121,12 @@ def test_a_wait_makes_no_result_twice_and_old_ones_stay_true(monkeypatch):
 def test_the_lowest_free_number_is_handed_out():
     chance, numbering, claimed = random.Random(1), Numbering(), set()
     for _ in range(3000):
-        lowest = min(set(range(50)) - claimed)
-        assert numbering.lowest_free() == lowest
-        if (number := chance.choice([lowest % 40, chance.randrange(40), chance.randrange(40)])) in claimed:
-            numbering.free(number)
+        if chance.random() < 0.3:
+            assert (number := numbering.claim_lowest_free("rank")) == min(set(range(len(claimed) + 1)) - claimed)
+        elif (number := chance.choice([*claimed, *range(40)])) in claimed:
+            numbering.free(number, "rank")
         else:
-            numbering.claim(number)
+            assert numbering.try_to_claim(number, "rank")
         claimed ^= {number}
 
 

@@ -52,7 +52,7 @@ WORK = {
 }
 
 MODES = {  # the flags, where the output goes, and the target as a multiple of the floor
-    "On a terminal": ([], "terminal", 2.0),
+    "On a terminal": ([], "terminal", 1.4),
     "`--color always`": (["--color", "always"], "null", 2.2),
     "`--fold`, equal lines": (["--fold"], "null", 8),
     "`--fold`, distinct lines": (["--fold"], "null", 8),

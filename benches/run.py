@@ -102,6 +102,20 @@ def wide():
     against_floor("wide: 2,048 ranks", WORK["wide"], "null", 1.4)
 
 
+def library():
+    work = sized(WORK["wide"])
+    peer = fastest_peer(WORK["wide"], "null")
+    ours = {how: library_launcher(work, how) for how in ("add", "spawn")}
+    assert {measure(line, "pipe").lines for line in ours.values()} == {work.ranks * work.lines}
+    paired = race(work, {"floor", "tuned", peer}, **ours)
+    for how, words, most in (("add", "`Popen` and `add`", 1.1), ("spawn", "`Pump.spawn`", 0.85)):
+        ratio, beside = paired.ratio(how, "tuned"), f"{peer} {paired.ratio(peer, 'floor'):.1f}"
+        measured = (
+            f"{ratio:.2f} ({seconds(paired, how, 'tuned')}); {paired.ratio(how, 'floor'):.1f} of the floor, {beside}"
+        )
+        row(f"2,048 ranks by {words}", measured, f"{most} of the tuned loop", ratio <= most)
+
+
 def shapes():
     for name, (work, into) in SHAPES.items():
         against_floor(f"1 GB, {name}", work, into, 1.4 if "100 kB" in name else 1.6)
@@ -244,6 +258,11 @@ def log_folders():
         row(*found)
 
 
+def slow_logs():
+    for found in folders.line_by_line(sized, OPTIONS.rounds):
+        row(*found)
+
+
 def peers():
     names = ("flood", "lines", "trickle")
     costs = {}
@@ -271,6 +290,7 @@ PARTS = {
         bulk,
         trickle,
         wide,
+        library,
         most_ranks,
         shapes,
         modes,
@@ -285,6 +305,7 @@ PARTS = {
         start,
         scaling,
         log_folders,
+        slow_logs,
         peers,
     )
 }

@@ -23,6 +23,7 @@ pub use crate::stream::route::{CrHandling, Form, RouteSpec};
 use crate::sys;
 pub use crate::text::fold::Fold;
 pub use crate::text::format::{Ending, Labels, is_plain};
+pub use crate::workers::index::{ENTRY_SIZE, Entry};
 pub use crate::workers::turn::Turn;
 pub use crate::workers::writer::write_some;
 use crate::workers::{reader, writer};
@@ -105,6 +106,20 @@ impl Engine {
         // The reader times how long a queue stays full, so it must hear that this one is.
         state.reader_needed |= state.note_trailing_cr(id) || paused;
         !paused
+    }
+
+    /// Feeds reads that have times, each with its stream, under one lock. Returns a stream that is paused now.
+    pub fn play<'a>(&self, reads: impl Iterator<Item = (u32, &'a [u8], f64)>) -> Option<u32> {
+        let (state, now) = (&mut *self.shared.lock(), Moment::now());
+        let mut paused = None;
+        for (id, data, time) in reads {
+            let Some(stream) = state.streams.get_mut(&id) else { continue };
+            stream.time_given = Some(time);
+            stream.push(data, Moment { unix: time, ..now }, &mut state.queues);
+            paused = paused.or(stream.is_paused(&state.queues).then_some(id));
+        }
+        state.reader_needed |= paused.is_some();
+        paused
     }
 
     pub fn end_streams(&self, ids: Vec<u32>, reason: Reason, delay: Duration, allowance: u64) {

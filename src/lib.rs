@@ -5,6 +5,8 @@
 pub mod engine;
 mod event;
 #[cfg(feature = "python")]
+mod playback;
+#[cfg(feature = "python")]
 mod python;
 mod queue;
 mod queues;

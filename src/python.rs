@@ -1,4 +1,4 @@
-//! The extension module, and the only one that knows PyO3.
+//! The extension module. Only it and `playback` know PyO3.
 //!
 //! Only calls that wait release the GIL: beside a busy Python thread, getting it back takes 5 ms.
 //! The others just take the engine's lock, whose holders never need the GIL.
@@ -17,6 +17,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyList};
 
 use crate::engine::{self, CrHandling, Destination, Ending, Event, Form, Mishap, Overflow, Reason, RouteSpec, Taken};
+use crate::playback::{self, IndexRun};
 use crate::sys::adopt;
 use crate::sys::spare::Spare;
 
@@ -214,6 +215,10 @@ impl Engine {
     #[pyo3(signature = (stream, data, is_new_file, when=None))]
     fn feed(&self, stream: u32, data: &[u8], is_new_file: bool, when: Option<f64>) -> bool {
         self.0.feed(stream, data, is_new_file, when)
+    }
+
+    fn play(&self, run: IndexRun) -> PyResult<(usize, Option<u32>)> {
+        playback::play(&self.0, run)
     }
 
     fn end_streams(&self, streams: Vec<u32>, reason: &str, delay: f64, allowance: u64) -> PyResult<()> {

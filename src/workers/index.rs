@@ -1,4 +1,4 @@
-//! Notes when each write's bytes were read and where they went. `rankpump._results.folder_format` has the layout.
+//! Notes when each write's bytes were read and where they went. `rankpump._model.time_index` has the layout.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};
@@ -12,9 +12,25 @@ use crate::queue::batch::{Head, Kind};
 /// Stands for the index in an error. No stream has this tag.
 pub const INDEX_TAG: u32 = 1;
 
-const ENTRY_SIZE: usize = 16;
+pub const ENTRY_SIZE: usize = 16;
 const LENGTH_BITS: u32 = 20;
 const LONGEST: u64 = (1 << LENGTH_BITS) - 1;
+
+/// One read, as the index has it.
+pub struct Entry {
+    pub tick: u32,
+    pub log: u32,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Entry {
+    pub fn parse(bytes: &[u8; ENTRY_SIZE]) -> Self {
+        let whole = u128::from_le_bytes(*bytes);
+        let packed = (whole >> 64) as u64;
+        Self { tick: whole as u32, log: (whole >> 32) as u32, offset: packed >> LENGTH_BITS, length: packed & LONGEST }
+    }
+}
 
 /// Where a log's next byte goes. The two differ once its file has been emptied or replaced.
 struct Place {

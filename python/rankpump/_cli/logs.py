@@ -5,10 +5,12 @@ import time
 
 from rankpump._cli import output
 from rankpump._cli.controls import CommandPump
+from rankpump._engine.interface import IndexRun
 from rankpump._logdir.format.events import RankStarted
-from rankpump._logdir.reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Choice, Replay
+from rankpump._logdir.reading.replay import DATA, END, EVENT, GAP, IDLE, POLL, Choice, Player, Replay
 from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
 from rankpump._logdir.reading.unrecorded import UNRECORDED
+from rankpump._model.time_index import ENTRY, time_of
 from rankpump._os.signal_server import serve_signals
 from rankpump._os.signals import ENDING, QUIT
 from rankpump._sinks.selection import Selection
@@ -27,7 +29,7 @@ def logs(options: argparse.Namespace) -> int:
     times = options.since, options.until
     replay = Replay(run, Choice(console.choice, selection, *times, options.tail, options.attempt, options.follow))
     console.is_stderr_for_messages = True
-    pump = _Player(sinks, console, options.engine)
+    pump = _PlayingPump(sinks, console, options.engine)
     controls = pump.controls
     run.folder.tell = controls.say
 
@@ -82,13 +84,14 @@ def _notes(run: StoredRun, chosen: frozenset[int | str] | None) -> list[str]:
     return notes
 
 
-class _Player(CommandPump):
+class _PlayingPump(CommandPump):
     """A pump whose ranks come from a log folder. One thread adds them, and feeds them bytes with their times."""
 
     def play(self, replay: Replay) -> None:
         engine = self._parts.engine
         # The key of each stream, by the identity of its rank's start and its name. A rank's number can be reused.
         keys: dict[tuple[int, str], int] = {}
+        replay.player = Player(lambda log: keys.get((id(log.rank), log.name)), self._play_run)
         for kind, log, when, data in replay:
             if self.ending.is_set():
                 break
@@ -115,6 +118,12 @@ class _Player(CommandPump):
         rank.recorded = RankFacts(*place, start.pid, has_stdin=False, handle=rank.handle)
         self._parts.intake.admit(rank, names, lambda: dict.fromkeys(names, (None, b"")))
         return {name: rank.stream_key(name) for name in names}
+
+    def _play_run(self, run: IndexRun) -> int:
+        count, paused = (0, None) if self.ending.is_set() else self._parts.engine.play(run)
+        if paused is not None:
+            self._feed(paused, b"", time_of(run.first_tick + ENTRY.unpack_from(run.entries, run.start)[0]))
+        return count
 
     def _feed(self, stream: int, data: bytes, when: float) -> None:
         """Delivers the bytes, and waits until the sinks have room for more."""

@@ -1,7 +1,7 @@
 """The one interface of the two engines, over plain data, and the loading of the one that is written in Rust."""
 
 import sys
-from typing import Final, Literal, NamedTuple, Protocol, cast
+from typing import Any, Final, Literal, NamedTuple, Protocol, cast
 
 from rankpump._model.errors import Error
 from rankpump._version import VERSION
@@ -97,6 +97,20 @@ Started = tuple[int, bool, dict[str, int]]
 """The pid, whether its exit is watched, and the caller's ends of its pipes by name."""
 
 
+Cursor = list[Any]
+"""Where a log is being played: its stream, some of its bytes, their offset in the log, and the next offset to play."""
+
+
+class IndexRun(NamedTuple):
+    """Some entries of a log folder's index, as they are stored."""
+
+    entries: bytes
+    start: int  # where in those bytes to begin
+    first_tick: int  # their ticks count from this one
+    stop_tick: int  # the first that is not to be played
+    cursors: dict[int, Cursor | None]  # by the log's number; None for a log that is left out
+
+
 class Fold(Protocol):
     """Holds lines for a moment, so that a line that several ranks print is shown once. One thread uses it."""
 
@@ -159,6 +173,12 @@ class Engine(TextHelpers, Protocol):
         """Delivers bytes of a stream that has no file. False asks the caller to wait before it feeds more.
 
         `is_new_file` first ends the unfinished line. `when` is the Unix time of their read, if that is not now.
+        """
+
+    def play(self, run: IndexRun) -> tuple[int, int | None]:
+        """Feeds each entry's bytes with its time, and moves its cursor, as long as they are the cursor's next bytes.
+
+        It returns how many entries it has played, and any stream that asks the caller to wait, as in `feed`.
         """
 
     def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:

@@ -8,6 +8,11 @@ TICKS_PER_SECOND = 100
 LENGTH_BITS = 20
 LONGEST_ENTRY = (1 << LENGTH_BITS) - 1
 _LAST_TICK = (1 << 32) - 1
+_NUDGE = 1e-6  # or a time such as 0.31, which a float cannot hold, would be shown as .309
+
+
+def time_of(tick: int) -> float:
+    return tick / TICKS_PER_SECOND + _NUDGE
 
 
 class IndexEntries:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import time
 
-from rankpump._engine.interface import Event, Fold, Mishap, ProcessSpec, Record, Route, Started, StartOptions
+from rankpump._engine.interface import Event, Fold, IndexRun, Mishap, ProcessSpec, Record, Route, Started, StartOptions
 from rankpump._engine.python import sys
 from rankpump._engine.python.queue import Queue
 from rankpump._engine.python.shared import Shared
@@ -13,6 +13,7 @@ from rankpump._engine.python.stream.countdown import Countdown
 from rankpump._engine.python.stream.pipe import Pipe
 from rankpump._engine.python.workers import writer
 from rankpump._engine.python.workers.reader import Reader
+from rankpump._model.time_index import ENTRY, LENGTH_BITS, LONGEST_ENTRY, time_of
 from rankpump._os.host import keep_freed_memory
 from rankpump._text import fold
 from rankpump._text.format import label
@@ -71,6 +72,22 @@ class Engine:
             paused = fed.is_paused()
             self._shared.notify(reader_needed=self._shared.note_trailing_cr(stream) or paused)
             return not paused
+
+    def play(self, run: IndexRun) -> tuple[int, int | None]:
+        count, paused = 0, None
+        for tick, log, packed in ENTRY.iter_unpack(memoryview(run.entries)[run.start :]):
+            if run.first_tick + tick >= run.stop_tick or log not in run.cursors:
+                break
+            if cursor := run.cursors[log]:
+                (stream, data, data_offset, position), length = cursor, packed & LONGEST_ENTRY
+                start = position - data_offset
+                if packed >> LENGTH_BITS != position or not 0 <= start < start + length <= len(data):
+                    break
+                cursor[3] += length
+                if not self.feed(stream, data[start : start + length], False, time_of(run.first_tick + tick)):
+                    paused = stream
+            count += 1
+        return count, paused
 
     def end_streams(self, streams: list[int], reason: str, delay: float, allowance: int) -> None:
         shared = self._shared

@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from rankpump._engine.interface import Cursor
 from rankpump._logdir.format import paths
 from rankpump._logdir.reading.record import LauncherRecord, LogInfo
 
@@ -38,6 +39,14 @@ class LogReader:
             found, data = min(found, max(start, stop)), data[: max(0, stop - found)]
         self._ahead, self._ahead_at = data if size == self._read_ahead else b"", found
         return found, data[: max(0, end - found)]
+
+    def cursor(self, stream: int) -> Cursor | None:
+        """Lets the engine play on from the bytes that have been read early. None if the log needs more care."""
+        is_plain = self.position == self.named_end and not (self.has_ended or self.info.gaps)
+        return [stream, self._ahead, self._ahead_at, self.position] if is_plain and self._ahead else None
+
+    def take_back(self, cursor: Cursor) -> None:
+        self.position = self.named_end = cursor[3]
 
     def begin_at(self, position: int, named_end: int) -> None:
         self.position, self.named_end = position, named_end

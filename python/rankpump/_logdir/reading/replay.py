@@ -2,9 +2,11 @@
 
 import heapq
 import sys
-from collections.abc import Generator, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
+from rankpump._engine.interface import Cursor, IndexRun
 from rankpump._logdir.format import paths
 from rankpump._logdir.reading.log_reader import LogReader
 from rankpump._logdir.reading.moments import Moment, date_and_clock, to_seconds
@@ -12,7 +14,7 @@ from rankpump._logdir.reading.narration import EventLine, describe_absences, nar
 from rankpump._logdir.reading.record import LauncherRecord, LogInfo
 from rankpump._logdir.reading.run import StoredRun
 from rankpump._logdir.reading.times import Entry, Times
-from rankpump._model.time_index import LENGTH_BITS, LONGEST_ENTRY, TICKS_PER_SECOND
+from rankpump._model.time_index import LENGTH_BITS, LONGEST_ENTRY, TICKS_PER_SECOND, time_of
 from rankpump._sinks.selection import Selection, StreamChoice
 from rankpump._util import checks
 
@@ -26,8 +28,7 @@ POLL = 0.1
 
 _NEVER = sys.maxsize
 _OF_EVENTS = sys.maxsize  # as an entry's launcher: it makes events sort after the reads of their tick
-_NUDGE = 1e-6  # or a time such as 0.31, which a float cannot hold, would be shown as .309
-_ALL_READ_AHEAD, _MOST_READ_AHEAD = 8 << 20, 32 << 10  # for all logs together, and for each
+_ALL_READ_AHEAD, _MOST_READ_AHEAD = 8 << 20, 64 << 10  # for all logs together, and for each
 
 
 class Choice(NamedTuple):
@@ -64,9 +65,19 @@ class _Events:
             yield EVENT, None, told.tick / TICKS_PER_SECOND, told.text.encode()
 
 
+class Player(NamedTuple):
+    """Lets an engine play the entries that need no care, many in one call. Those are not yielded."""
+
+    stream_of: Callable[[LogInfo], int | None]  # the engine's stream, once the log has one
+    play: Callable[[IndexRun], int]
+
+
 class Replay:
     def __init__(self, run: StoredRun, choice: Choice) -> None:
         self._run, self._choice = run, choice
+        self.player: Player | None = None
+        # By launcher and number, the logs that the player has for now. Their readers' positions are out of date.
+        self._cursors: dict[int, dict[int, Cursor | None]] = defaultdict(dict)
         checks.whole_number("tail", 0 if choice.tail is None else choice.tail)
         self.lacks_a_launcher = False  # it has come to the end, and one has died or left no record
         self._times: list[Times] = []  # these two have an item for each of the run's launchers
@@ -104,31 +115,60 @@ class Replay:
             yield from self._catch_up(late, when)
         events = _Events([told for told in self._new_events() if not self._is_before_first_line(told)])
         sources.append(events.entries())
-        for entry in heapq.merge(*sources):
-            tick, which, index, number, packed = entry
-            if tick > last_tick:
-                return True
-            if entry < first:
-                continue
-            if which == _OF_EVENTS:
-                yield from events.tell_through(index)
-            elif reader := readers.get((which, number)) or self._new_reader(which, number, packed >> LENGTH_BITS):
-                if tick <= reader.info.remade_at or reader.has_ended:
+        try:
+            for entry, next_of_others in _merged(sources):
+                tick, which, index, number, packed = entry
+                if tick > last_tick:
+                    return True
+                if entry < first:
                     continue
-                # A start comes before its attempt's reads, even in one tick. Only node 0's starts are told, and its
-                # clock may differ from the others'.
-                if reader.info.rank.attempt in events.starts and not launchers[which].node:
-                    yield from events.tell_through(events.starts.pop(reader.info.rank.attempt))
-                when, offset, length = tick / TICKS_PER_SECOND + _NUDGE, packed >> LENGTH_BITS, packed & LONGEST_ENTRY
-                if offset > reader.named_end:
-                    yield from self._play_untimed(reader, when, offset, launchers[which])
-                reader.named_end = offset + length
-                yield from self._catch_up(reader, when)
-                if not length and reader.position >= reader.named_end:
-                    reader.has_ended = True
-                    yield from self._tell_gaps(reader, when)
-                    yield END, reader.info, when, b""
-        return False
+                if which == _OF_EVENTS:
+                    yield from events.tell_through(index)
+                    continue
+                cursors, reader = self._cursors[which], readers.get((which, number))
+                if reader and (cursor := cursors.pop(number, None)):
+                    reader.take_back(cursor)
+                if not (reader := reader or self._new_reader(which, number, packed >> LENGTH_BITS)):
+                    if number in launchers[which].logs:
+                        cursors[number] = None  # it is not chosen
+                elif tick > reader.info.remade_at and not reader.has_ended:
+                    yield from self._play_entry(reader, entry, events)
+                    if (
+                        self.player
+                        and (stream := self.player.stream_of(reader.info))
+                        and (new := reader.cursor(stream))
+                    ):
+                        cursors[number] = new
+                if self.player and cursors:
+                    stop_tick = next_of_others[0] + (which < next_of_others[1]) if next_of_others else _NEVER
+                    self._times[which].play_on(self.player.play, min(stop_tick - 1, last_tick) + 1, cursors)
+            return False
+        finally:
+            self._take_cursors_back()
+
+    def _play_entry(self, reader: LogReader, entry: Entry, events: _Events) -> Iterator[Item]:
+        tick, which, _, _, packed = entry
+        launcher = self._run.launchers[which]
+        # A start comes before its attempt's reads, even in one tick. Only node 0's starts are told, and its clock may
+        # differ from the others'.
+        if reader.info.rank.attempt in events.starts and not launcher.node:
+            yield from events.tell_through(events.starts.pop(reader.info.rank.attempt))
+        when, offset, length = time_of(tick), packed >> LENGTH_BITS, packed & LONGEST_ENTRY
+        if offset > reader.named_end:
+            yield from self._play_untimed(reader, when, offset, launcher)
+        reader.named_end = offset + length
+        yield from self._catch_up(reader, when)
+        if not length and reader.position >= reader.named_end:
+            reader.has_ended = True
+            yield from self._tell_gaps(reader, when)
+            yield END, reader.info, when, b""
+
+    def _take_cursors_back(self) -> None:
+        for which, cursors in self._cursors.items():
+            for number, cursor in cursors.items():
+                if cursor:
+                    self._readers[which, number].take_back(cursor)
+        self._cursors.clear()
 
     def _catch_up(self, reader: LogReader, when: float, end: int | None = None) -> Iterator[Item]:
         """Plays a log up to `end`, or what the index has named. Late bytes, as on NFS, are tried again later."""
@@ -260,6 +300,17 @@ class Replay:
 
     def _is_growing(self, which: int) -> bool:
         return self._choice.follow and self._run.launchers[which].state == "running"
+
+
+def _merged(sources: list[Iterator[Entry]]) -> Iterator[tuple[Entry, Entry | None]]:
+    """Yields the entries in order, each with the next one of the other sources. No source is read ahead of its turn."""
+    heads = [(entry, source) for source in sources if (entry := next(source, None))]
+    heapq.heapify(heads)
+    while heads:
+        entry, source = heapq.heappop(heads)
+        yield entry, heads[0][0] if heads else None
+        if following := next(source, None):
+            heapq.heappush(heads, (following, source))
 
 
 def _name_bytes(log: LogInfo, size: int) -> str:

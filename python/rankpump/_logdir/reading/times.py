@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Container, Iterator
 from typing import BinaryIO
 
+from rankpump._engine.interface import Cursor, IndexRun
 from rankpump._model.time_index import ENTRY
 
 Entry = tuple[int, int, int, int, int]
@@ -19,6 +20,7 @@ class Times:
         """`block` is how many entries it reads at once."""
         self._open, self._first_tick, self._launcher, self._block = open_index, first_tick, launcher, block
         self._place = 0  # of the next entry
+        self._in_play, self._played = b"", 0  # the block that `forward` is in, and how many of its entries are done
         self._previous = b""  # the entry before that place, which shows whether the index is still the same
 
     def last_tick(self) -> int | None:
@@ -39,14 +41,25 @@ class Times:
         """
         first, launcher, last = self._first_tick, self._launcher, self.last_tick() or 0
         while (block := self._next_block()) and first + ENTRY.unpack_from(block)[0] <= last:
-            entries = list(ENTRY.iter_unpack(block))
             if known_logs is not None:
-                del entries[next((n for n, entry in enumerate(entries) if entry[1] not in known_logs), len(entries)) :]
-            if not entries:
+                unknown = (n for n, entry in enumerate(ENTRY.iter_unpack(block)) if entry[1] not in known_logs)
+                block = block[: next(unknown, len(block)) * ENTRY.size]
+            if not block:
                 return
-            start, self._place, self._previous = self._place, self._place + len(entries), ENTRY.pack(*entries[-1])
-            for place, (tick, log, packed) in enumerate(entries, start):
-                yield first + tick, launcher, place, log, packed
+            start, self._place, self._previous = (
+                self._place,
+                self._place + len(block) // ENTRY.size,
+                block[-ENTRY.size :],
+            )
+            self._in_play, self._played = block, 0
+            while (at := self._played) * ENTRY.size < len(block):
+                self._played += 1
+                tick, log, packed = ENTRY.unpack_from(block, at * ENTRY.size)
+                yield first + tick, launcher, start + at, log, packed
+
+    def play_on(self, play: Callable[[IndexRun], int], stop_tick: int, cursors: dict[int, Cursor | None]) -> None:
+        """Offers `play` the entries that `forward` would yield next, and makes that skip those which it has played."""
+        self._played += play(IndexRun(self._in_play, self._played * ENTRY.size, self._first_tick, stop_tick, cursors))
 
     def backward(self, last_tick: int) -> Iterator[Entry]:
         """Yields entries backwards, from the last that is not after this tick. It does not move the place."""

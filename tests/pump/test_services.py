@@ -122,7 +122,8 @@ def test_the_lowest_free_number_is_handed_out():
     chance, numbering, claimed = random.Random(1), Numbering(), set()
     for _ in range(3000):
         if chance.random() < 0.3:
-            assert (number := numbering.claim_lowest_free("rank")) == min(set(range(len(claimed) + 1)) - claimed)
+            number = numbering.claim_lowest_free("rank")
+            assert number == min(set(range(len(claimed) + 1)) - claimed)
         elif (number := chance.choice([*claimed, *range(40)])) in claimed:
             numbering.free(number, "rank")
         else:

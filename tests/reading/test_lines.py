@@ -392,7 +392,8 @@ def test_the_command_merges_many_small_reads_of_several_nodes_as_the_library_doe
     for node in range(3):
         times = sorted(chance.randrange(500) / 100 for _ in range(2000))
         pieces = (b"x" * chance.choice([0, 9, 300]) + chance.choice([b"\n", b"\n", b"\n\n", b"."]) for _ in times)
-        make_up([(when, 2 * node + chance.randrange(2), next(pieces)) for when in times], node, nodes=3)
+        reads = [(when, 2 * node + chance.randrange(2), next(pieces)) for when in times]
+        make_up([*reads, (5, 2 * node, b"\n"), (5, 2 * node + 1, b"\n")], node, nodes=3)
     lines = open_logs("logs").lines(ranks=chosen)
     expected = [f"{int(line.time % 1 * 1000):03} {line.rank} {line.text}" for line in lines]
     shown = command("logs", "logs", "--prefix", "{time:%3f} {rank} ", *["--ranks", "1,4"] * bool(chosen)).stdout

@@ -44,28 +44,31 @@ nav:
   - Start here:
       - Write a small launcher: tutorial-launcher.md
       - Run a PyTorch job: tutorial-pytorch.md
+      - platforms.md
       - concepts.md
       - comparison.md
       - troubleshooting.md
+  - Writing a launcher:
+      - moving-over.md
+      - api.md
+      - launchers.md
+      - hazards.md
   - Running jobs:
       - command.md
       - torchrun.md
       - console.md
       - diagnosis.md
       - log-folders.md
+      - other-logs.md
       - slurm.md
       - hosts.md
-  - Writing a launcher:
-      - api.md
-      - launchers.md
-      - moving-over.md
   - Reference:
       - reference.md
       - flags.md
       - guarantees.md
-      - hazards.md
+      - limits.md
+      - log-format.md
       - performance.md
-      - platforms.md
       - changes.md
   - Working on rankpump:
       - architecture.md

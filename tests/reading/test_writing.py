@@ -56,7 +56,7 @@ def test_the_docs_describe_every_event_and_field():
         return [*named, *(name for inner in (*own.values(), *get_args(hint)) for name in fields_in(inner))]
 
     names = [*(kind._field_defaults["event"] for kind in get_args(StoredEvent)), *fields_in(StoredEvent | ResultFile)]
-    page = (ROOT / "docs" / "log-folders.md").read_text("utf-8")
+    page = (ROOT / "docs" / "log-format.md").read_text("utf-8")
     assert {"peer_words", "trimmed", "culprit"} <= set(names)
     assert [name for name in names if not re.search(f'[`"]{name}[`"]', page)] == []
 

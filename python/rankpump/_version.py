@@ -1,3 +1,3 @@
 """The package's version. Cargo.toml has the same one."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

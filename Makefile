@@ -63,7 +63,7 @@ test-windows: .venv/test.stamp windows-packages
 	setarch -R scripts/test-windows
 
 cluster-packages:
-	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge
+	scripts/apt-install openssh-server openssh-client slurmctld slurmd slurm-client munge openmpi-bin
 
 test-cluster: build cluster-packages
 	scripts/with-sshd scripts/with-slurm $(PYTEST) tests/cluster

@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 import folders
+import other_logs
 from launchers import HERE, LIBRARY_SINKS, MODES, OURS, SHAPES, WORK, Work, command_lines, compiled, library_launcher
 from measure import Paired, measure
 
@@ -258,6 +259,11 @@ def log_folders():
         row(*found)
 
 
+def reports():
+    for found in other_logs.reading(sized, OPTIONS.rounds):
+        row(*found)
+
+
 def slow_logs():
     for found in folders.line_by_line(sized, OPTIONS.rounds):
         row(*found)
@@ -306,6 +312,7 @@ PARTS = {
         scaling,
         log_folders,
         slow_logs,
+        reports,
         peers,
     )
 }

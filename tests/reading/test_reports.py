@@ -239,7 +239,7 @@ def test_a_stored_folder_with_a_record_and_a_limit_opens_whole():
 
 @pytest.mark.parametrize("action", ["logs", "report"])
 @pytest.mark.parametrize(
-    ("path", "words"), [("none", "none: cannot read"), ("file", "file: cannot read"), (".", "no log folder")]
+    ("path", "words"), [("none", "none: cannot read"), ("file", "rankpump: file"), (".", "no log folder")]
 )
 def test_what_is_no_log_folder_is_named(action, path, words):
     Path("file").touch()

@@ -78,8 +78,11 @@ def _logs_parser() -> Parser:
 def _report_parser() -> Parser:
     parser = _folder_parser(
         "report",
-        "Says how a log folder's last run has ended, and which rank caused a failure, for all its nodes together.",
-        "The exit status is 0 only if the job has succeeded, and 2 if the folder cannot be read.",
+        "Says how a job's last run has ended, and which rank caused a failure, for all its nodes together.\n"
+        "PATH is a log folder of rankpump's, or the logs of another launcher: files such as slurm-123.out,\n"
+        "also as .gz, a folder of torchrun's or submitit's, or - for stdin.",
+        "The exit status is 0 only if the job is known to have succeeded, and 2 if the logs cannot be read.",
+        takes_several=True,
     )
     parser.add_argument("--json", action="store_true", help="print the final result, with the fields of result.json")
     parser.add_argument("--html", metavar="FILE", help="also write a page, with a picture of ranks against time")
@@ -98,9 +101,13 @@ def _stacks_parser() -> Parser:
     return parser
 
 
-def _folder_parser(action: str, description: str, epilog: str) -> Parser:
-    parser = Parser(f"rankpump {action}", f"rankpump {action} [options] DIR", description, epilog)
-    parser.add_argument("folder", metavar="DIR", help=argparse.SUPPRESS)
+def _folder_parser(action: str, description: str, epilog: str, takes_several: bool = False) -> Parser:
+    usage = f"rankpump {action} [options] {'PATH...' if takes_several else 'DIR'}"
+    parser = Parser(f"rankpump {action}", usage, description, epilog)
+    if takes_several:
+        parser.add_argument("paths", nargs="+", metavar="PATH", help=argparse.SUPPRESS)
+    else:
+        parser.add_argument("folder", metavar="DIR", help=argparse.SUPPRESS)
     parser.add_argument("--run", metavar="ID", help="an earlier run in the folder")
     return parser
 

@@ -1,20 +1,41 @@
 """`rankpump report`."""
 
 import argparse
+import contextlib
+import os
 
 from rankpump._cli import output
 from rankpump._logdir.format.result_file import encode_result, store_result
 from rankpump._logdir.reading.earlier_runs import describe_earlier_runs
 from rankpump._logdir.reading.job_evidence import trimmed_of
 from rankpump._logdir.reading.page import page
-from rankpump._logdir.reading.run import open_run
+from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
 from rankpump._logdir.reading.summary import Summary
 from rankpump._logdir.reading.unrecorded import UNRECORDED
 from rankpump._os import files
+from rankpump._otherlogs.account import Account
+from rankpump._otherlogs.files import STDIN
 
 
 def report(options: argparse.Namespace) -> int:
-    run = open_run(options.folder, options.run, output.say)
+    folder, *more = options.paths
+    if not more and folder != STDIN and (os.path.isdir(folder) or not os.path.exists(folder)):
+        with contextlib.suppress(NoLogsError):
+            return _report_on_folder(open_run(folder, options.run, output.say), folder, options)
+    return _report_on_other_logs(options)
+
+
+def _report_on_other_logs(options: argparse.Namespace) -> int:
+    if options.run is not None or options.html is not None:
+        raise ValueError(f"--run and --html need one log folder of rankpump's, which {options.paths[-1]} is not")
+    account = Account(options.paths)
+    for note in account.notes() if options.json else ():
+        output.say(note)
+    text = encode_result(store_result(account.diagnosis, None, 0, {})) if options.json else f"{account.text()}\n"
+    return output.print_all(text) or 1
+
+
+def _report_on_folder(run: StoredRun, folder: str, options: argparse.Namespace) -> int:
     summary = Summary(run)
     if options.html is not None:
         html = page(summary).encode(errors="replace")
@@ -27,5 +48,5 @@ def report(options: argparse.Namespace) -> int:
         last, run_id = run.last_attempt(), None if run.id == UNRECORDED else run.id
         text = encode_result(store_result(summary.diagnosis, run_id, last, trimmed_of(run, last)))
     else:
-        text = f"{summary.text(describe_earlier_runs(options.folder, run))}\n"
+        text = f"{summary.text(describe_earlier_runs(folder, run))}\n"
     return output.print_all(text) or int(not summary.has_succeeded) or output.SINK_FAILED * summary.has_lost_logs

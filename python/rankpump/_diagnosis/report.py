@@ -14,6 +14,7 @@ from rankpump._text.plain import mask_numbers, strip_controls
 from rankpump._util.ranges import name_ranks
 
 _MOST_OF_A_KIND = 3
+_PARTIAL_LOG = "the log seems to have only some of the nodes"
 _FEWER_ROWS, _CLUE_ROWS = 3, 6
 _PDB_QUESTION_SIZE = 80
 _FATES = _STOPPED, _KILLED, _RUNNING, _UNKNOWN, _LEFT_BEHIND, _SUCCEEDED = (
@@ -28,8 +29,9 @@ _STRAY_CR = (
     rb"(\r|\\r|\^M)[^\s:]{0,3}: (No such file|not found|command not found|bad interpreter|invalid opt)|option -\r"
 )
 _KILLERS = {
-    None: "rankpump did not send that signal; the usual cause is the kernel's out-of-memory killer",
+    None: "the launcher did not send that signal; the usual cause is the kernel's out-of-memory killer",
     "memory": "that was the kernel's out-of-memory killer: this cgroup's count of its kills rose during the run",
+    "scheduler": "Slurm says that the job ran out of memory",
     "launcher": "the launcher sent that signal",
 }
 _SHORT_READS = {
@@ -50,7 +52,8 @@ def report(ranks: list[Evidence], verdict: Verdict, job: JobEvidence) -> str:
     lines = _why_stopped(verdict, job) + _cause(featured, verdict, ranks, job.has_hung)
     lines += _sides(verdict) + _victims(verdict)
     if job.has_other_nodes and not verdict.is_certain and (verdict.victims or job.has_hung or _is_unclear(featured)):
-        lines.append("this launcher sees only the ranks of its own node: the cause may be on another")
+        seer = "this launcher sees only the ranks of its own node" if ranks[0].source is None else _PARTIAL_LOG
+        lines.append(f"{seer}: the cause may be on another")
     lines += code_or_host.remarks(ranks, verdict.culprit, job.earlier_causes)
     lines += _stacks(ranks, is_hang=job.has_hung or _have_timed_out(verdict.victims))
     lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in with_own_lines], featured)
@@ -68,7 +71,7 @@ def _why_stopped(verdict: Verdict, job: JobEvidence) -> list[str]:
         who, signals = name_ranks(rank.rank for rank in told), " or ".join(sorted({rank.signal for rank in told}))
         if told[0].remark:
             return [f"the launcher lost {who} on several hosts at once: {told[0].describe_exit()}{told[0].remark}"]
-        return [f"the job was ended from outside: {who} died of {signals}, which rankpump had not sent"]
+        return [f"the job was ended from outside: {who} died of {signals}, which the launcher had not sent"]
     if job.silence and job.has_hung:
         return [f"the job hung: {describe_silence(job.silence)}"]
     before_stop = [f"before the stop, {describe_silence(job.silence)}"] if job.silence else []
@@ -135,7 +138,7 @@ def _error(rank: Evidence) -> list[str]:
         lines.append(f"  then came {count:,} more line{'s' * (count > 1)}, ending with:")
         lines += (f"    {cut(line, _FEWER_ROWS)}" for line in ending.last_lines)
     log = rank.logs.get("stderr") or rank.logs.get("stdout")
-    return [*lines, f"  (all its output is in {log})"] if log else lines
+    return [*lines, f"  (all its output is in {log})"] if log else lines + [f"  (at {rank.source})"] * bool(rank.source)
 
 
 def _has_left_a_debugger(rank: Evidence) -> bool:
@@ -152,10 +155,15 @@ def _last_words(rank: Evidence, rows: int) -> list[str]:
     for name, quoted in (("stdout", [cut(line, 3) for line in output] if errors else output), ("stderr", errors)):
         if quoted:
             log = f" (all of it is in {rank.logs[name]})" if name in rank.logs else ""
-            lines += [f"  its last lines on {name}{log}:", *(f"    {line}" for line in quoted)]
+            where = f" on {name}{log}" if rank.source is None else _at_source(rank)
+            lines += [f"  its last lines{where}:", *(f"    {line}" for line in quoted)]
     if rank.returncode in (2, 126, 127) and rank.stderr and re.search(_STRAY_CR, rank.stderr.tail):
         lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
-    if not errors and not output:
+    if not errors and not output and rank.source is not None:
+        lines.append(
+            "  no line of the log is known to be its own" + f" (its exit is at {rank.source})" * bool(rank.source)
+        )
+    elif not errors and not output:
         has_printed = not rank.stopped and any(one.bytes_read > len(one.tail) for one in rank.receipts().values())
         what = "its last lines are not at hand" if has_printed else "it printed nothing"
         lines.append(f"  {what}" + "".join(f" (log: {log})" for log in list(rank.logs.values())[-1:]))
@@ -170,6 +178,8 @@ def _likely_cause(rank: Evidence, verdict: Verdict) -> str:
         what = f"it alone went on when the others had finished{_at(place_of_wait(rank))}"
     elif verdict.basis == "waited elsewhere":
         what = "it alone waited in another collective than the rest"
+    elif rank.has_unknown_exit:
+        what = "it alone shows no error"
     elif not rank.stopped:
         what = "it ended without failing, while other ranks still needed it"
     elif rank.stack.frames:
@@ -178,6 +188,10 @@ def _likely_cause(rank: Evidence, verdict: Verdict) -> str:
         what = "it never failed, and ran until it was stopped"
     named = "its peers' errors name it; " * (verdict.basis == "is named")
     return f"{rank.describe()} is the likely cause{' of a hang' * has_timeouts}: {named}{what}"
+
+
+def _at_source(rank: Evidence) -> str:
+    return f" (at {rank.source})" if rank.source else ""
 
 
 def _at(place: str) -> str:
@@ -222,7 +236,7 @@ def _victims(verdict: Verdict) -> list[str]:
         said, *more = first.ending.peer_words.split("\n")
         killed = [rank.rank for rank in victims if rank.signal == "SIGKILL" and not rank.stopped]
         lines += [f"  {name_ranks(killed)} then died of SIGKILL"] * bool(killed)
-        lines.append(f"  {first.describe()} said: {cut(said, _CLUE_ROWS)}")
+        lines.append(f"  {first.describe()} said{_at_source(first)}: {cut(said, _CLUE_ROWS)}")
         lines += (f"  and: {cut(line, _CLUE_ROWS)}" for line in more)
         lines += (f"  its last line: {cut(line, _FEWER_ROWS)}" for line in first.ending.last_lines[-1:])
     return lines

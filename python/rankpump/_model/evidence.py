@@ -1,4 +1,4 @@
-"""`Evidence`: all that the diagnosis knows of one rank, whether that comes from a live job or from a log folder."""
+"""`Evidence`: all that the diagnosis knows of one rank, whether that comes from a live job or from some logs."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ REQUESTS_TO_END = ("SIGHUP", "SIGINT", "SIGTERM")
 ORDER_UNKNOWN = -1
 """The `exit_order` of a rank from a folder that has no record of events."""
 
-Killer = Literal["memory", "launcher"]
+Killer = Literal["memory", "launcher", "scheduler"]
 """Who is known to have sent a SIGKILL that was not part of a stop."""
 PeerFailure = Literal["went away", "did not answer", "disagreed"]
 """What a victim says of its peer."""
@@ -114,6 +114,17 @@ _WINDOWS_CODES = {
 }
 
 
+SIGNALS_ON_EVERY_UNIX = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 8: "FPE", 9: "KILL", 11: "SEGV"}
+SIGNALS_ON_EVERY_UNIX |= {13: "PIPE", 14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
+SIGNALS_ON_LINUX = SIGNALS_ON_EVERY_UNIX | {7: "BUS", 10: "USR1", 12: "USR2", 31: "SYS"}
+
+
+def signal_behind(code: int | None, names: Mapping[int, str] = SIGNALS_ON_LINUX) -> str:
+    """Names the signal behind an exit code from another system, whose numbers need not be ours. It may be empty."""
+    name = names.get(-code if code < 0 else code - 128) if code else None
+    return f"SIG{name}" if name else ""
+
+
 def describe_exit(code: int, signal: str) -> str:
     """`signal` is the name of the signal behind the code, or empty. Systems number their signals differently."""
     if code >= 1 << 31:
@@ -147,6 +158,9 @@ class Evidence(NamedTuple):
     stack: Stack = Stack()
     has_died: bool = False  # it was stopped because it had raised an uncaught exception, and then did not exit
 
+    source: str | None = None  # only from another launcher's log: the file and line that tell most of its end, or ""
+    is_presumed_failed: bool = False  # such a log lacks its exit code, but its last words are those of a failure
+
     # The diagnosis's `examine` turns `outputs` into `ending` and `last_output`. All are empty unless it ended badly.
     outputs: Mapping[str, StreamTail] = {}
     ending: Ending = Ending()
@@ -155,7 +169,7 @@ class Evidence(NamedTuple):
     @property
     def has_failed(self) -> bool:
         """Says whether it has failed by itself, and not because it was stopped."""
-        return self.has_died or (bool(self.returncode) and not self.stopped)
+        return self.has_died or self.is_presumed_failed or (bool(self.returncode) and not self.stopped)
 
     @property
     def failure_code(self) -> int | None:
@@ -192,4 +206,6 @@ class Evidence(NamedTuple):
     def describe_exit(self) -> str:
         if self.has_died:
             return "it raised an uncaught exception, did not exit, and was stopped"
+        if self.is_presumed_failed:
+            return "exit code unknown"
         return describe_exit(self.returncode or 0, self.signal)

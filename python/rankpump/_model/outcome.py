@@ -42,7 +42,7 @@ class LauncherFacts(NamedTuple):
     signal_number: int | None = None  # one from outside, that made the launcher stop the job
     scheduler_reason: str = ""  # why Slurm has ended the job, if it has said so
     error: str | None = None  # why the ranks did not start or get ready, or which exception ended the launcher
-    error_code: int = 1
+    error_code: int | None = 1
     is_running: bool = False  # it may yet start or restart ranks, so that no exit is final
     is_unfinished: bool = False  # the job is not known to have run to its end, as when its launcher has died
 

@@ -14,6 +14,7 @@ from rankpump._model.rank import Rank
 from rankpump._model.sink import Sink
 from rankpump._os import host
 from rankpump._os.descriptors import make_named_pipe, shut_write_ends
+from rankpump._otherlogs.summaries import Summaries, SummaryReader
 from rankpump._pump.parts import PumpParts
 from rankpump._sinks.base import AddingRanks
 from rankpump._state.rank_state import STREAMS, StreamFacts
@@ -34,7 +35,7 @@ class LocalConsole(Console):
 
 
 class TorchrunPump:
-    """Reads torchrun's ranks. It learns no exit code, so the outcome is unknown unless torchrun fails."""
+    """Reads torchrun's ranks. It learns exit codes only from the summary of a torchrun that fails."""
 
     def __init__(self, console: Console, log_dir: str | None, env: Mapping[str, str]) -> None:
         """`env` is that of any of this node's ranks."""
@@ -68,16 +69,32 @@ class TorchrunPump:
         if parts.loop.is_forked:
             return
         try:
-            if error := getattr(sys, "last_value", None):  # what torchrun has just printed a traceback for
-                text = f"{str(error).strip()[:_LONGEST_ERROR]}\ntorchrun ended with {type(error).__name__}"
-                parts.loop.post(lambda: parts.table.record_error(text.lstrip(), 1))
+            error = getattr(sys, "last_value", None)  # what torchrun has just printed a traceback for
             self._end_ranks()
             parts.loop.run(parts.waiters.until_done(parts.table.attempt, NEVER))
+            if error:
+                parts.loop.call(lambda: self._record_failure(error))
         finally:
             parts.leaver.close(...)
             shutil.rmtree(self._root, ignore_errors=True)
+        if (diagnosis := parts.diagnosis()).job.tally.failed:
+            print(f"rankpump: {diagnosis.report()}", file=sys.stderr)
         if failure := parts.sinks.error(parts.snapshot()):
             print(f"rankpump: {failure}", file=sys.stderr)
+
+    def _record_failure(self, error: BaseException) -> None:
+        """Gives the ranks the exit codes in torchrun's summary. It runs on the loop, when all output has been read."""
+        table, said = self._parts.table, Summaries()
+        SummaryReader(said, ("", None)).others(enumerate(str(error).split("\n")))
+        # The first to exit is listed last.
+        for order, told in enumerate(said.exits[-1:] + said.exits[:-1], 1):
+            if told.rank is not None and (rank := table.attempt.ranks.get(told.rank)):
+                if told.is_stop:
+                    rank.mark_stopped()
+                table.record_exit(rank, told.code, order)
+        if not said.exits:
+            text = f"{str(error).strip()[:_LONGEST_ERROR]}\ntorchrun ended with {type(error).__name__}"
+            table.record_error(text.lstrip(), 1)
 
     def _add(self, number: int, local_rank: int) -> None:
         read_ends = {}

@@ -7,6 +7,8 @@ from rankpump._diagnosis.diagnosis import examine
 from rankpump._diagnosis.quoting import whole_last_lines
 from rankpump._logdir.format.codec import Count, IfSet, Seconds, UnixTime
 from rankpump._model.evidence import (
+    SIGNALS_ON_EVERY_UNIX,
+    SIGNALS_ON_LINUX,
     Ending,
     EndOfReading,
     Evidence,
@@ -18,15 +20,12 @@ from rankpump._model.evidence import (
     Stack,
     StreamTail,
     Waiting,
+    signal_behind,
 )
 from rankpump._state.rank_state import STREAMS
 
 Trimmed = Mapping[tuple[int, str], int]
 """For one attempt, the bytes that a limit has cut from the logs, by rank and stream."""
-
-_ON_EVERY_UNIX = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 8: "FPE", 9: "KILL", 11: "SEGV"}
-_ON_EVERY_UNIX |= {13: "PIPE", 14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
-_ON_LINUX = _ON_EVERY_UNIX | {7: "BUS", 10: "USR1", 12: "USR2", 31: "SYS"}
 
 
 class StoredReceipt(NamedTuple):
@@ -57,9 +56,8 @@ class StoredRank(NamedTuple):
 
     def with_signal_of_format_1(self, is_from_linux: bool) -> "StoredRank":
         """Adds the signal's name, which format 1 lacks. For an unknown system, only if all Unixes agree on it."""
-        code = self.returncode or 0
-        name = (_ON_LINUX if is_from_linux else _ON_EVERY_UNIX).get(-code if code < 0 else code - 128)
-        return self._replace(signal=f"SIG{name}" if name else "")
+        names = SIGNALS_ON_LINUX if is_from_linux else SIGNALS_ON_EVERY_UNIX
+        return self._replace(signal=signal_behind(self.returncode, names))
 
 
 class LastLines(NamedTuple):

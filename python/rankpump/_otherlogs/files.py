@@ -1,0 +1,75 @@
+"""Finds the files behind the user's paths, and what their names say about ranks and runs."""
+
+import os
+import re
+from typing import NamedTuple
+
+from rankpump._otherlogs.authors import Author
+
+STDIN = "-"
+
+_DEEPEST = 4  # in a folder: torchrun's logs are this far down
+_TORCHRUN = re.compile(r"(?P<node>.*?)attempt_(?P<run>\d{1,9})/(?P<local>\d{1,6})/(?:std(?:out|err)\.log|error\.json)$")
+_SUBMITIT = re.compile(r"(?:^|/)(?P<run>\d{1,12}(?:_\d{1,9})?)_(?P<task>\d{1,6})_log\.(?:out|err)$")
+_SLURM = re.compile(r"(?:^|/)slurm-(?P<run>\d{1,12}(?:_\d{1,9})?)\.(?:out|err)$")
+_OF_A_RANK = re.compile(r"(?<![a-z])rank[-_.]?(?P<task>\d{1,6})(?:[./]std(?:out|err))?(?:\.(?:log|out|err|txt))?$")
+_STDOUT = re.compile(r"(?:stdout(?:\.log)?|_log\.out)$")
+
+
+class LogPath(NamedTuple):
+    path: str
+    author: Author  # as far as the name tells; a line's prefixes add to that
+    run: tuple[int, ...] = ()  # the number of its job or attempt, if the name has one
+
+
+def find_logs(paths: list[str]) -> tuple[list[LogPath], int]:
+    """Gives the files of the last run, and the number of earlier runs whose files it has left out."""
+    logs = [
+        log for path in dict.fromkeys(paths) for log in (_in_folder(path) if os.path.isdir(path) else [_named(path)])
+    ]
+    earlier = _earlier_folders({log.author.node for log in logs if log.author.local is not None})
+    logs, count = [log for log in logs if log.author.node not in earlier], len(earlier)
+    for is_torchruns in (True, False):  # attempts are counted apart from jobs
+        runs = {log.run for log in logs if log.run and (log.author.local is not None) == is_torchruns}
+        stale = runs - {max(runs, default=())}
+        logs = [log for log in logs if log.run not in stale or (log.author.local is not None) != is_torchruns]
+        count += len(stale)
+    return logs, count
+
+
+def _named(path: str) -> LogPath:
+    name = path.removesuffix(".gz").replace(os.sep, "/")
+    found = next(filter(None, (shape.search(name) for shape in (_TORCHRUN, _SUBMITIT, _SLURM, _OF_A_RANK))), None)
+    parts = found.groupdict() if found else {}
+    task, local = (int(parts[field]) if field in parts else None for field in ("task", "local"))
+    # A job's .out and .err are one node's.
+    node = "" if task is not None else parts.get("node", re.sub(r"[._-](?:std)?(?:out|err)(?:\.log)?$", "", name))
+    author = Author(node, task, local, stream="stdout" if _STDOUT.search(name) else "stderr")
+    return LogPath(path, author, tuple(map(int, parts["run"].split("_"))) if "run" in parts else ())
+
+
+def _in_folder(folder: str) -> list[LogPath]:
+    def refuse(error: OSError) -> None:
+        raise OSError(error.errno, f"cannot read the folder ({error.strerror})", error.filename)
+
+    logs: list[LogPath] = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(folders) if os.path.relpath(parent, folder).count(os.sep) < _DEEPEST else []
+        found = (_named(os.path.join(parent, name)) for name in sorted(names))
+        logs += (log for log in found if log.run or log.author.task is not None)
+    if not logs:
+        known = "rankpump's, torchrun's or submitit's, slurm-N.out or rank-N.log"
+        raise ValueError(f"{folder} is no log folder: it has no logs of a known kind ({known}), so name the files")
+    return logs
+
+
+def _earlier_folders(folders: set[str]) -> set[str]:
+    """Picks torchrun's folders that were last written before the newest was made. The others are nodes of one run."""
+    spans = {}
+    for folder in folders:
+        walk = os.walk(folder or ".")
+        paths = (os.path.join(parent, name) for parent, inner, names in walk for name in (*inner, *names))
+        if times := [os.lstat(path).st_mtime for path in paths]:
+            spans[folder] = min(times), max(times)
+    newest_start = max((start for start, _ in spans.values()), default=0)
+    return {folder for folder, (_, end) in spans.items() if end < newest_start - 1}  # copying takes a moment

@@ -1,0 +1,253 @@
+"""`rankpump report` on other launchers' logs, in the shapes and states in which people keep them."""
+
+import gzip
+import json
+import os
+import random
+import re
+import time
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from rankpump._otherlogs.account import Account
+from support import command, unix_only
+
+GONE = "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.1]:1"
+
+
+def traceback(error, prefix=""):
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "    step()", error]
+    return "".join(f"{prefix}{line}\n" for line in lines)
+
+
+def summary(first, *stopped, offset=0):
+    """What torchrun prints at its end. The numbers are local ranks."""
+
+    def entry(local, code):
+        rank, exit_code = f"{local + offset} (local_rank: {local})", f"{code} (pid: {100 + local})"
+        return f"[0]:\n  host      : n1\n  rank      : {rank}\n  exitcode  : {exit_code}\n  traceback : To enable\n"
+
+    return (
+        f"E0101 05:00:00.1 7 torch/distributed/elastic/api.py:8] failed (exitcode: 1) local_rank: {first}"
+        f" (pid: {100 + first}) of binary: python\n"
+        + traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
+        + "==========\ntrain.py FAILED\n----------\nFailures:\n"
+        + "".join(entry(local, -15) for local in stopped)
+        + f"----------\nRoot Cause (first observed failure):\n{entry(first, 1)}==========\n"
+    )
+
+
+# torchrun blames rank 0, which was only the first to exit.
+STEPS = "".join(f"step {step}\n" for step in range(40))
+LOG = STEPS + traceback("ValueError: bad label", "[rank2]: ") + traceback(GONE, "[rank0]: ") + summary(0, 1, 2)
+LABELLED = "".join(f"0: {line}\n" for line in LOG.splitlines()) + "srun: error: n1: task 0: Exited with exit code 1\n"
+
+
+def report(*paths, **files):
+    for name, content in files.items():
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Account([*paths, *files]).text()
+
+
+def each_line(text, change):
+    return "".join(f"{change(line)}\n" for line in text.splitlines())
+
+
+STATES = {
+    "clean": lambda text: text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "a byte order mark": lambda text: "\ufeff" + text,
+    "colours": lambda text: each_line(text, lambda line: f"\x1b[1;31m{line[:5]}\x1b[0m{line[5:]}"),
+    "progress bars": lambda text: text.replace("[rank2]: Trace", "\r 10%|#  | 1/9\r 20%|## | 2/9[rank2]: Trace"),
+    "ISO times": lambda text: each_line(text, lambda line: f"2027-01-01T05:00:00.1234567Z {line}"),
+    "times from ts": lambda text: each_line(text, lambda line: f"Jan 01 05:00:00 {line}"),
+    "times in brackets": lambda text: each_line(text, lambda line: f"[2027-01-01 05:00:00] {line}"),
+    "Latin-1": lambda text: text.replace("step ", "\xe9tape ").encode("latin-1"),
+    "a hole of NULs": lambda text: text.replace("step 3\n", "\0" * 5000),
+    "a cut first line": lambda text: text[5:],
+    "a cut last line": lambda text: text[:-5],
+}
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("log", [LOG, LABELLED], ids=["torchrun", "srun"])
+def test_the_state_of_a_log_does_not_change_the_verdict(log, state):
+    text = report(log=STATES[state](log))
+    assert text.startswith("rank 2 on n1 caused the failure"), text
+    assert re.search(r"ValueError: bad label\n  \(at log:4[34]\)\nrank 0 then lost its connection", text), text
+
+
+def test_a_compressed_log_and_stdin_give_the_same_and_nothing_is_written():
+    Path("log.gz").write_bytes(gzip.compress(LOG.encode()))
+    packed, piped = command("report", "log.gz"), command("report", "-", input=LOG)
+    assert packed.stdout.startswith("rank 2 on n1 caused the failure")
+    assert (piped.stdout, piped.returncode) == (packed.stdout.replace("log.gz:", "stdin:"), 1)
+    assert os.listdir() == ["log.gz"]
+
+
+def test_json_has_the_fields_of_a_result():
+    result = json.loads(command("report", "--json", "-", input=LOG).stdout)
+    assert (result["outcome"], result["culprit"]) == ("failed", 2)
+    assert [rank["returncode"] for rank in result["ranks"]] == [1, -15, -15]
+
+
+def test_a_log_with_no_failure_is_never_called_a_success():
+    done = command("report", "-", input=STEPS)
+    assert (done.stdout, done.returncode) == ("no failure was found\n", 1)
+    assert json.loads(command("report", "--json", "-", input=STEPS).stdout)["outcome"] != "succeeded"
+
+
+def test_no_control_sequence_reaches_the_terminal():
+    nasty = "\x1b]0;title\x07\x1b[2J\x9b1m\x08\x1bc"
+    log = LOG.replace("bad label", f"bad{nasty} label").replace(": n1", f": n1{nasty}")
+    for flags in [], ["--json"]:
+        done = command("report", *flags, "-", input=log)
+        assert "label" in done.stdout
+        assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", done.stdout + done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"", "is empty"), (b"\n \n", "is empty"), (random.Random(1).randbytes(999), "is binary"), (None, "No such file")],
+    ids=["empty", "blank", "binary", "missing"],
+)
+def test_a_file_that_is_no_log_is_named(content, words):
+    if content is not None:
+        Path("night.out").write_bytes(content)
+    done = command("report", "night.out")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "night.out" in done.stderr
+    assert words in done.stderr
+
+
+def test_a_damaged_gz_is_named():
+    Path("log.gz").write_text(LOG)
+    assert re.search(r"cannot read the log.*log\.gz|log\.gz.*cannot read the log", command("report", "log.gz").stderr)
+
+
+def test_of_several_runs_the_last_is_judged():
+    second = traceback("KeyError: 'lr'", "[rank1]: ") + summary(1, 0, 2)
+    text = report(log=LOG + STEPS + second)
+    assert text.startswith("rank 1 on n1 caused the failure: exit code 1")
+    assert "bad label" not in text
+    assert text.endswith("this is the last run: 1 earlier one was left out")
+
+
+def test_ranks_that_cannot_be_told_apart_get_the_first_real_error():
+    text = report(log=traceback(GONE) + traceback("ValueError: bad label") + traceback(GONE))
+    assert text.startswith("the log does not say which rank printed which error; the first real one is:")
+    assert "ValueError: bad label\n  (at log:8)" in text
+
+
+def test_slurms_time_limit_blames_no_rank():
+    cancel = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-01T05:00:00 DUE TO TIME LIMIT ***\n"
+    text = report(log=STEPS + cancel + traceback(GONE, "[rank1]: ") + "srun: error: n1: tasks 0-1: Terminated\n")
+    assert text.startswith("Slurm ended the job: time limit (at log:41)")
+    assert "cause" not in text
+
+
+def test_slurms_memory_limit_is_the_cause():
+    kill = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.\nsrun: error: n2: task 1: Out Of Memory\n"
+    text = report(log=traceback(GONE, "0: ") + kill + "srun: error: n1: task 0: Exited with exit code 1\n")
+    assert text.startswith("rank 1 on n2 caused the failure: killed by SIGKILL\n  Slurm says that the job ran out of")
+
+
+def test_of_submitits_folder_the_last_job_is_judged_and_no_pickle_is_opened():
+    os.mkdir("logs")
+    errors = {"9_0": "KeyError: 'old'", "10_0": GONE, "10_1": "ValueError: bad label"}
+    for name, error in errors.items():
+        Path(f"logs/{name}_log.err").write_text(traceback(error))
+    os.mkdir("logs/10_1_result.pkl")  # opening it would fail
+    text = command("report", "logs").stdout
+    assert text.startswith("rank 1 ")
+    assert f"bad label\n  (at {os.path.join('logs', '10_1_log.err')}:4)" in text
+
+
+def test_of_torchruns_folder_the_last_attempt_is_judged():
+    for attempt, guilty in enumerate([0, 1]):
+        for local in range(2):
+            os.makedirs(folder := f"logs/none_ab/attempt_{attempt}/{local}")
+            Path(folder, "stderr.log").write_text(traceback("ValueError: bad label" if local == guilty else GONE))
+    text = command("report", "logs").stdout
+    assert text.startswith("rank 1 ")
+    assert "1 earlier one was left out" in text
+
+
+@unix_only("a folder's name in the message")
+def test_a_folder_with_no_logs_is_named():
+    os.mkdir("photos")
+    assert "photos is no log folder" in command("report", "photos").stderr
+
+
+def test_an_error_long_before_the_end_is_found_in_bounded_memory():
+    with open("log", "w") as log:
+        log.write(traceback("ValueError: bad label", "[rank2]: "))
+        log.writelines(f"{'waiting ' * 500}\n" for _ in range(25_000))
+        log.write(traceback(GONE, "[rank0]: ") + summary(0, 1, 2))
+    tracemalloc.start()
+    text, peak = report("log"), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert text.startswith("rank 2 on n1 caused the failure")
+    assert peak < 80 << 20
+
+
+PIECES = [
+    *re.split(r"(?<=[\n:(])", LOG[len(STEPS) :] + LABELLED[-60:]),
+    *["\n", "\n", "\r", " ", "0", "999999", "-", "[", "(", "\x1b[", "\x1b]", "\xff", "0: ", "n1: ", "[1] ", "tasks "],
+    *["[default1]:", "[1,2]<stderr>:", "[pod/a/b] ", "(Worker_TP1 pid=3) ", "05:00:00 ", "Fatal Python error: "],
+    *["*** JOB 7 ON n1 CANCELLED AT 0", "Process name: [[1,1],2]", "Exit code:    3", "exits with return code = -9"],
+    *["srun: error: n: tasks 0-999999: Killed\n", "terminate called after throwing an instance of 'x'\n"],
+]
+
+
+def outcome_of(data):
+    Path("log").write_bytes(data)
+    try:
+        return Account(["log"]).text()
+    except ValueError as refusal:
+        return re.fullmatch(r"log is (empty|binary, .*)", str(refusal))[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_bytes_get_a_report_or_a_refusal(seed):
+    chance = random.Random(seed)
+    for _ in range(100):
+        pieces = chance.choices(chance.sample(PIECES[:-2], 20), k=chance.randrange(300))
+        data = bytearray("".join(pieces).encode("latin-1") + chance.choice([LOG, LABELLED, ""]).encode())
+        for _ in range(chance.choice([0, 0, 3, 30]) if data else 0):
+            data[chance.randrange(len(data))] = chance.randrange(256)
+        assert "succeeded" not in outcome_of(data)
+
+
+@pytest.mark.long
+def test_no_repeated_piece_takes_more_than_linear_time():
+    """In quadratic time, any of these would take many minutes."""
+    chance = random.Random(0)
+    for piece in [*dict.fromkeys(PIECES), *("".join(chance.sample(PIECES, 3)) for _ in range(30))]:
+        began = time.process_time()
+        assert outcome_of((piece * (300_000 // max(1, len(piece)))).encode("latin-1"))
+        assert time.process_time() - began < 20, piece
+
+
+def test_a_crash_with_no_traceback_shows_the_lines_before_it():
+    cancel = "error: *** STEP 7.0 ON n1 CANCELLED AT 2027-01-01T05:00:00 DUE TO TASK FAILURE ***\n"
+    text = report(log=f"{STEPS}the GPU fell off\nsrun: error: n1: task 1: Aborted\n{cancel}")
+    assert text.startswith("rank 1 on n1 is the likely cause: killed by SIGABRT")
+    assert "  step 39\n  the GPU fell off" in text
+    assert "Slurm ended" not in text
+
+
+def test_an_error_without_a_prefix_ends_at_sruns_line():
+    exits = "srun: error: n1: tasks 0-1: Exited with exit code 1\n"
+    assert "bad label\n  (at log:4)" in report(log=f"{traceback('ValueError: bad label')}{exits}next\n")
+
+
+def test_deepspeeds_runs_are_told_apart():
+    def run(error):
+        return traceback(error, "[rank0]: ") + "[launch.py:322] ['train.py'] exits with return code = 1\n"
+
+    text = report(log=run("KeyError: 'old'") + run("ValueError: bad label"))
+    assert "bad label" in text
+    assert "old" not in text

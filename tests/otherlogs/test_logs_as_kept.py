@@ -58,6 +58,8 @@ def each_line(text, change):
 STATES = {
     "clean": lambda text: text,
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "a byte order mark": lambda text: "\ufeff" + text,
     "colours": lambda text: each_line(text, lambda line: f"\x1b[1;31m{line[:5]}\x1b[0m{line[5:]}"),
     "progress bars": lambda text: text.replace("[rank2]: Trace", "\r 10%|#  | 1/9\r 20%|## | 2/9[rank2]: Trace"),

@@ -70,7 +70,8 @@ class AuthorsLines:
 
 def as_lines(data: bytes) -> list[str]:
     """Gives a block's lines, without their colours and endings."""
-    return visible(data).decode("utf-8-sig", "replace").replace("\0", "").removesuffix("\n").split("\n")
+    text = visible(data).decode("utf-8-sig", "replace").replace("\0", "")
+    return text.replace("\N{NO-BREAK SPACE}", " ").removesuffix("\n").split("\n")  # as when copied from a web page
 
 
 def prefix_of(sample: list[str]) -> re.Pattern[str]:

@@ -43,6 +43,8 @@ def read_blocks(path: str, most_bytes: int) -> deque[LogBlock]:
     except (OSError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise OSError(getattr(error, "errno", None), f"cannot read the log ({cause})", path) from None
+    if end.blocks and end.blocks[-1].first_line + end.blocks[-1].line_count <= 2:  # so any lines end in CR alone
+        return deque([LogBlock(1, b"".join(block.data for block in end.blocks).replace(b"\r", b"\n"), 0)])
     return earlier.blocks + end.blocks
 
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::windows::io::AsRawHandle;
+use std::ptr::null;
 use std::ptr::null_mut;
 use std::time::Duration;
 

@@ -8,8 +8,19 @@ from unittest import mock
 
 import pytest
 
-from rankpump import Capture, Pump, StateError
-from support import PATIENCE, Background, both_engines, eventually, is_alive, linux_only, popen, unix_only
+from rankpump import Capture, Console, Pump, StateError
+from support import (
+    PATIENCE,
+    Background,
+    both_engines,
+    eventually,
+    is_alive,
+    linux_only,
+    popen,
+    script,
+    started,
+    unix_only,
+)
 
 pytestmark = [both_engines, unix_only("process that starts quickly enough for hundreds of rounds")]
 
@@ -83,7 +94,7 @@ def test_the_process_of_a_spawned_rank_is_a_popen():
         for args in (["sleep", "100"], (Path("/bin/sleep"), b"100")):
             with pump.spawn(args).process as process:
                 assert isinstance(process, subprocess.Popen)
-                assert process.args == args
+                assert (process.args, process.encoding, process.universal_newlines) == (args, None, None)
                 assert process.poll() is None
                 with pytest.raises(subprocess.TimeoutExpired):
                     process.wait(0.01)
@@ -118,6 +129,8 @@ def test_every_spawn_sees_the_present_environment_and_no_descriptor_of_ours(monk
         (["true", "a\0b"], {}, ValueError),
         (["true"], {"env": {"A=B": "C"}}, ValueError),
         (["true", 3], {}, TypeError),
+        (["true", "\ud800"], {}, UnicodeEncodeError),
+        (["true"], {"env": {"A": "\ud800"}}, UnicodeEncodeError),
     ],
 )
 def test_a_later_spawn_fails_as_the_first_does(args, options, error):
@@ -136,3 +149,50 @@ def test_a_popen_that_a_test_has_replaced_is_called():
         pump.spawn(["true"])
         with mock.patch("subprocess.Popen", side_effect=OSError("replaced")), pytest.raises(OSError, match="replaced"):
             pump.spawn(["true"])
+
+
+def test_the_caller_may_close_its_file_as_soon_as_add_returns():
+    with Pump(capture := Capture()) as pump:
+        for number in range(50):
+            process = popen(["sh", "-c", "printf 'ready\\nbuffered\\n'; exit 3"])
+            with process.stdout as out:
+                assert out.readline() == b"ready\n"
+                pump.add(process)
+            assert pump.wait()[number].returncode == 3
+            assert capture.stdout(number) == b"buffered\n"
+
+
+def test_an_add_that_finds_no_free_descriptor_raises_and_leaves_the_pipes():
+    program = script("""
+        import contextlib, resource, subprocess
+        from rankpump import Pump
+        with Pump() as pump, subprocess.Popen(["echo", "kept"], stdout=subprocess.PIPE) as process:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+            held = []
+            with contextlib.suppress(OSError):
+                while True: held.append(os.dup(1))
+            try: pump.add(process)
+            except OSError: out(process.stdout.read())
+            for descriptor in held: os.close(descriptor)
+    """)
+    assert subprocess.run(program, stdout=subprocess.PIPE, timeout=PATIENCE, check=True).stdout == b"kept\n"
+
+
+def test_a_rank_that_a_sink_cannot_take_is_an_error_now_or_in_the_result():
+    with Pump(Console(prefix="{rank:c} ")) as pump, popen(["true"]) as process:
+        try:
+            pump.add(process, rank=2**30)
+        except OverflowError:
+            return
+        assert pump.wait().outcome == "failed"
+
+
+def test_a_warning_that_a_full_stderr_holds_up_does_not_hold_up_the_exit():
+    program = script("""
+        from rankpump import Console, Pump
+        pump = Pump(Console())
+        pump.spawn(["sh", "-c", "seq 500000 >&2"]).wait()
+        pump.close(0)
+    """)
+    with started(program) as launcher:  # nobody reads its pipes
+        assert launcher.wait(PATIENCE) == 0

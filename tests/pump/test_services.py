@@ -119,16 +119,18 @@ def test_a_wait_makes_no_result_twice_and_old_ones_stay_true(monkeypatch):
 
 
 def test_the_lowest_free_number_is_handed_out():
-    chance, numbering, claimed = random.Random(1), Numbering(), set()
+    chance, numbering, owners = random.Random(1), Numbering(), {}
     for _ in range(3000):
+        owner = object()
         if chance.random() < 0.3:
-            number = numbering.claim_lowest_free("rank")
-            assert number == min(set(range(len(claimed) + 1)) - claimed)
-        elif (number := chance.choice([*claimed, *range(40)])) in claimed:
-            numbering.free(number, "rank")
+            number = numbering.claim_lowest_free(owner)
+            assert number == min(set(range(len(owners) + 1)) - owners.keys())
+        elif (number := chance.choice([*owners, *range(40)])) in owners:
+            numbering.free(number, owners.pop(number))
+            continue
         else:
-            assert numbering.try_to_claim(number, "rank")
-        claimed ^= {number}
+            assert numbering.try_to_claim(number, owner)
+        owners[number] = owner
 
 
 @both_engines

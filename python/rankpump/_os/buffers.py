@@ -25,15 +25,18 @@ def _shadowing(raw: object, **methods: object) -> Iterator[None]:
             delattr(raw, name)
 
 
+def peek_buffer(file: Any) -> bytes:
+    """Gives what a `BufferedReader` holds, and leaves that there."""
+    shadows: dict[str, object] = file.raw.__dict__  # `_shadowing` would take several times as long, for each rank
+    try:
+        shadows["readinto"] = lambda _: 0
+        return bytes(file.peek())
+    finally:
+        shadows.pop("readinto", None)
+
+
 def unread(file: Any) -> bytes:
     """Takes what has been read from the descriptor but not yet from the object."""
-    if type(file) is io.BufferedReader:  # the usual kind, of which there may be thousands
-        shadows: dict[str, object] = file.raw.__dict__
-        shadows["readall"] = bytes
-        try:
-            return file.read()
-        finally:
-            del shadows["readall"]
     binary = file.buffer if isinstance(file, io.TextIOWrapper) else file
     buffered = b""
     with contextlib.ExitStack() as stack:

@@ -36,11 +36,11 @@ class Process(Protocol):
     def send_signal(self, sig: int) -> None: ...
 
     def wait(self, timeout: float | None = None) -> int:
-        start = time.monotonic()
+        start, pause = time.monotonic(), _POLL_INTERVAL / 32
         while (code := self.poll()) is None:
             if timeout is not None and time.monotonic() - start >= timeout:
                 raise subprocess.TimeoutExpired(self.args, timeout)
-            time.sleep(_POLL_INTERVAL)
+            time.sleep(pause := min(2 * pause, _POLL_INTERVAL))
         return code
 
     def terminate(self) -> None:
@@ -53,7 +53,7 @@ class Process(Protocol):
 class Child(subprocess.Popen[bytes]):
     """The `Popen` of a process that the engine has started. The pump has its pipes."""
 
-    stdin = stdout = stderr = None
+    stdin = stdout = stderr = encoding = errors = text_mode = None
     wait = Process.wait
 
     def __init__(self, args: Any, pid: int, reap: Callable[[int], int | None]) -> None:

@@ -1,4 +1,7 @@
-"""How a rank gets into a pump: on the starter's thread it is numbered and routed, and then the loop adds it."""
+"""How a rank gets into a pump: it is numbered and routed, and then the loop adds it.
+
+The starter does the first two steps. For an "expected" rank, whose caller does not wait, the loop does all three.
+"""
 
 import itertools
 import os
@@ -26,8 +29,12 @@ Sources = dict[str, tuple[int | None, bytes]]
 """By name, with "stdin": a descriptor that we own, or None for a stream that is fed; and the bytes that come first."""
 
 
+class _NumberTakenError(ValueError):
+    pass
+
+
 class Intake:
-    """Numbers and routes new ranks, on the starter. If a rank is refused, the caller keeps the pipes that it gave."""
+    """Numbers and routes new ranks. If a rank is refused, the caller keeps the pipes that it gave."""
 
     def __init__(
         self,
@@ -75,7 +82,7 @@ class Intake:
         return rank
 
     def new_expected_rank(self, number: int | None, label: str | None) -> RankState | None:
-        """Makes a rank for `expect`, and changes nothing. None if its number or label might be refused."""
+        """Makes a rank for `expect`, and reserves nothing. None if its number or label might be refused."""
         if number is None:
             self._has_expected_unnumbered = True
         elif (
@@ -93,7 +100,10 @@ class Intake:
         self._loop.post(self._admit_expected, ends_nap=False)
 
     def confirm(self, rank: RankState, number: int | None) -> None:
-        """Raises if an expected rank is refused. It waits only after a race, with a close or for the rank's number."""
+        """Raises if an expected rank is refused because the pump has closed, or another thread has taken its number.
+
+        It waits for the loop's answer only if one of those may have happened.
+        """
         has_its_number = number is None or rank.is_dequeued or self._numbering.try_to_claim(number, rank)
         if self._loop.is_closing or not has_its_number or (number is not None and rank.is_dequeued):
             self._loop.call(self._admit_expected)
@@ -110,7 +120,7 @@ class Intake:
             rank.number = rank.local_rank = self._numbering.claim_lowest_free(rank)
         elif not self._numbering.try_to_claim(rank.number, rank):
             advice = "give another, or forget() it once it has ended"
-            raise ValueError(f"rank {rank.number} has been added already: {advice}")
+            raise _NumberTakenError(f"rank {rank.number} has been added already: {advice}")
 
     def _admit_expected(self) -> None:
         while self._expected:
@@ -125,8 +135,8 @@ class Intake:
 
     def _refuse(self, rank: RankState, error: Exception) -> None:
         rank.refusal = error
-        if isinstance(error, OSError):  # such as too many open files; its caller may have gone on
-            self._loop.warn(text := f"cannot read the output of process {rank.pid}: {error.strerror}")
+        if not (self._refuses_expected or isinstance(error, _NumberTakenError)):  # `confirm` waits only for those
+            self._loop.warn(text := f"cannot read the output of process {rank.pid}: {error}")
             self._table.record_error(text, 1)
         rank.exited = rank.ended = True
         self._loop.note_change(rank)

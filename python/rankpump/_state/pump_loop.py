@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -123,4 +125,9 @@ class PumpLoop(Loop, Publisher):
     def _log(self) -> None:
         for text in self._being_logged:
             with contextlib.suppress(Exception):  # a broken handler is not our bug
-                deferred.logging.getLogger("rankpump").warning("%s", text)
+                logger = deferred.logging.getLogger("rankpump")
+                if logger.hasHandlers() or sys.stderr is not sys.__stderr__:
+                    logger.warning("%s", text)
+                elif logger.isEnabledFor(deferred.logging.WARNING):
+                    # logging's last resort would hold locks that Python's exit waits for, while a terminal is paused.
+                    os.write(2, f"{text}\n".encode(errors="backslashreplace"))

@@ -1,4 +1,4 @@
-"""`add` and `spawn` without a wait for another thread. With thousands of ranks, those waits cost more than the output.
+"""`add` and `spawn` without a wait for another thread. At thousands of ranks, such waits cost much CPU.
 
 The caller only hands the process over, and the loop numbers and routes it later, with any others that have come.
 Every later call on the pump goes through the loop too, and so finds the rank there. This way is taken only where
@@ -9,15 +9,18 @@ hands it over again if it was interrupted. The loop ignores the second time.
 """
 
 import functools
+import io
+import itertools
+import os
 import subprocess
 from collections.abc import Callable
 from typing import Any
 
 from rankpump._engine.interface import Engine, Started
 from rankpump._model.rank import Rank
-from rankpump._os.buffers import take_files
+from rankpump._os.buffers import peek_buffer
 from rankpump._os.process import Command
-from rankpump._pump.intake import Intake
+from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.sink_set import SinkSet
 from rankpump._pump.sources import processes
 from rankpump._pump.sources.processes import Processes
@@ -35,7 +38,7 @@ class Express:
     def __init__(
         self, engine: Engine, loop: PumpLoop, sinks: SinkSet, intake: Intake, local: Processes, watchdog: WatchdogLink
     ) -> None:
-        self._engine, self._loop, self._intake, self._local, self._watchdog = engine, loop, intake, local, watchdog
+        self._engine, self._loop, self._intake, self._processes, self._watchdog = engine, loop, intake, local, watchdog
         self._are_sinks_quick = all(outlet.routes_at_once for outlet in sinks.outlets.values())
 
     def add(
@@ -45,62 +48,81 @@ class Express:
         label: str | None,
         terminate: Callable[[], object] | None,
     ) -> Rank | None:
-        is_plain = type(process) is subprocess.Popen and process.stdin is None and processes.ADDED not in vars(process)
-        if not (is_plain and (rank := self._new_rank(number, label))):
+        if type(process) is not subprocess.Popen or processes.ADDED in vars(process):
+            return None
+        pipes = processes.pipes_of(process)
+        are_usual = all(type(pipe) is io.BufferedReader for pipe in pipes.values())  # so not stdin, and not text
+        if not (are_usual and (rank := self._new_rank(number, label))):
             return None
         if terminate is not None:
             checks.terminate_function(terminate)
-        rank.control, rank.terminate, files = (
-            processes.control_of_added(process),
-            terminate,
-            processes.pipes_of(process),
-        )
+        rank.control, rank.terminate = processes.control_of_added(process), terminate
+        # The caller's files stay as they are until the rank is accepted. The loop gets copies, and never touches them.
+        buffered = [peek_buffer(pipe) for pipe in pipes.values()]
+        copies: list[int] = []
 
         def admit() -> None:
             try:
-                self._intake.admit(rank, files, lambda: dict(take_files(files)))
+                self._intake.admit(rank, pipes, take_copies)
             except BaseException:  # the pipes stay the caller's
-                vars(process).update(files, **{processes.ADDED: False})
+                close_copies()
+                vars(process).update(pipes)
+                setattr(process, processes.ADDED, False)
                 raise
+
+        def take_copies() -> Sources:
+            sources: Sources = dict(zip(pipes, zip(copies, buffered, strict=True), strict=True))
+            copies.clear()
+            return sources
+
+        def close_copies() -> None:
+            while copies:
+                os.close(copies.pop())
 
         def hand_over() -> None:
             processes.mark_as_added(process)
             self._intake.exits.watch(rank)  # now, so that exits keep their order
             self._intake.expect(rank, admit)
 
-        return self._finish(rank, number, lambda: None, hand_over)
+        def close_pipes() -> None:
+            if not rank.refusal:
+                for pipe in pipes.values():
+                    pipe.close()
+
+        is_copied = False
+        try:
+            # One statement in C stores each copy as it is made, so that no Ctrl-C can lose one.
+            copies.extend(map(os.dup, [pipe.fileno() for pipe in pipes.values()]))
+            is_copied = True
+            hand_over()
+            self._intake.confirm(rank, number)
+            close_pipes()
+        except BaseException:
+            if not is_copied:
+                close_copies()
+            elif not rank.refusal:
+                hand_over()
+                close_pipes()
+            raise
+        return rank.handle
 
     def spawn(self, args: Command, number: int | None, label: str | None, given: dict[str, Any]) -> Rank | None:
-        is_plain = self._watchdog.has_begun and given.get("stdin") != subprocess.PIPE
-        if not (is_plain and (rank := self._new_rank(number, label))):
+        is_usual = self._watchdog.has_begun and given.get("stdin") != subprocess.PIPE
+        if not (is_usual and (rank := self._new_rank(number, label))):
             return None
         if not (plan := plan_start(rank.key, args, processes.popen_options_for(args, False, given))):
             return None
         rank.variables = given.get("env") or {}
         outcomes: list[tuple[list[Started], Exception | None]] = []
 
-        def start() -> None:
-            outcomes.extend(map(self._engine.start, [plan[0]], [plan[1]]))  # no Ctrl-C can come between these two calls
-
         def hand_over() -> None:
-            for started in outcomes[0][0] if outcomes else ():
-                pipes = self._local.take_charge(rank, args, started)
-                self._intake.expect(rank, functools.partial(self._local.admit_started, rank, pipes))
+            if outcomes and (started := outcomes[0][0]):
+                pipes = self._processes.take_charge(rank, args, started[0])
+                self._intake.expect(rank, functools.partial(self._processes.admit_started, rank, pipes))
 
-        return self._finish(rank, number, start, hand_over)
-
-    def _new_rank(self, number: int | None, label: str | None) -> RankState | None:
-        self._loop.check_open()
-        rank = self._intake.new_expected_rank(number, label) if self._are_sinks_quick else None
-        if rank:
-            self._loop.publish(AddingRanks())
-        return rank
-
-    def _finish(
-        self, rank: RankState, number: int | None, start: Callable[[], None], hand_over: Callable[[], None]
-    ) -> Rank | None:
         try:
-            start()
+            # One statement in C starts the process and stores the outcome, so that no Ctrl-C can lose it.
+            outcomes.extend(itertools.starmap(self._engine.start, [plan]))
             hand_over()
         except BaseException:
             hand_over()
@@ -109,3 +131,10 @@ class Express:
             return None
         self._intake.confirm(rank, number)
         return rank.handle
+
+    def _new_rank(self, number: int | None, label: str | None) -> RankState | None:
+        self._loop.check_open()
+        rank = self._intake.new_expected_rank(number, label) if self._are_sinks_quick else None
+        if rank:
+            self._loop.publish(AddingRanks())
+        return rank

@@ -94,7 +94,7 @@ class Processes:
         return rank.handle
 
     def take_charge(self, rank: RankState, args: Command, started: Started) -> dict[str, int]:
-        """Gives the rank a process that the engine has started, unless it has that. Returns our ends of the pipes."""
+        """Gives the rank a process that the engine has started, and returns our ends of its pipes. Safe to repeat."""
         pid, rank.is_watched, pipes = started
         if not rank.control:
             setattr(process := Child(args, pid, self._engine.reap), ADDED, True)

@@ -27,6 +27,7 @@ def plan_start(key: int, args: Command, options: dict[str, Any]) -> tuple[StartO
         words = _words(args, options.get("shell"))
         env, cwd = _variables(options.get("env")), options.get("cwd")
         cwd = None if cwd is None else os.fsdecode(cwd)
+        os.fsencode("".join([*words, cwd or "", *(env or ()), *(env or {}).values()]))  # it raises for a bad character
         program = words[0] if os.sep in words[0] else programs.find(words[0], _search_path(env), cwd)
     except (OSError, TypeError, ValueError):
         return None

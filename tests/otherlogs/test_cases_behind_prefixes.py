@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rankpump._otherlogs.account import Account
+from rankpump._otherlogs.report import LogReport
 from support import ROOT
 
 CASES = {path.stem: json.loads(path.read_text("utf-8")) for path in sorted(ROOT.glob("tests/results/failures/*.json"))}
@@ -23,7 +23,9 @@ PREFIXES = {
     "vLLM": "\x1b[36m(Worker_TP{rank} pid=7{rank})\x1b[0m ",
 }
 # Their ranks print nothing, or nothing that a rank which went on could not also have printed.
-UNCLEAR_WITHOUT_EXIT_CODES = [name for name in CASES if name[:2] in ("10", "16", "40", "42", "45")]
+UNCLEAR_WITHOUT_EXIT_CODES = [
+    name for name in CASES if name.startswith(("10", "16", "40", "42", "43", "45", "plain-c-a"))
+]
 SRUN_WORDS = {-11: "Segmentation fault", -6: "Aborted (core dumped)", -9: "Killed", -15: "Terminated"}
 
 
@@ -56,9 +58,9 @@ def srun_summary(case):
 
 def judge(case, lines):
     Path("job.out").write_text("\n".join(lines) + "\n", "utf-8")
-    account = Account(["job.out"])
-    culprit = account.diagnosis.culprit
-    return (culprit and culprit.rank) in [case["culprit"], *case["also_right"]], account.text()
+    log_report = LogReport(["job.out"])
+    culprit = log_report.diagnosis.culprit
+    return (culprit and culprit.rank) in [case["culprit"], *case["also_right"]], log_report.text()
 
 
 def needs_an_exit_code(name):

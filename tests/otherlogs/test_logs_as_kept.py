@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rankpump._otherlogs.account import Account
+from rankpump._otherlogs.report import LogReport
 from support import command, unix_only
 
 GONE = "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.1]:1"
@@ -48,7 +48,7 @@ LABELLED = "".join(f"0: {line}\n" for line in LOG.splitlines()) + "srun: error: 
 def report(*paths, **files):
     for name, content in files.items():
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Account([*paths, *files]).text()
+    return LogReport([*paths, *files]).text()
 
 
 def each_line(text, change):
@@ -139,7 +139,7 @@ def test_of_several_runs_the_last_is_judged():
 
 def test_ranks_that_cannot_be_told_apart_get_the_first_real_error():
     text = report(log=traceback(GONE) + traceback("ValueError: bad label") + traceback(GONE))
-    assert text.startswith("the log does not say which rank printed which error; the first real one is:")
+    assert text.startswith("the log does not say which rank printed which error; the first that is not about")
     assert "ValueError: bad label\n  (at log:8)" in text
 
 
@@ -207,7 +207,7 @@ PIECES = [
 def outcome_of(data):
     Path("log").write_bytes(data)
     try:
-        return Account(["log"]).text()
+        return LogReport(["log"]).text()
     except ValueError as refusal:
         return re.fullmatch(r"log is (empty|binary, .*)", str(refusal))[0]
 
@@ -253,3 +253,98 @@ def test_deepspeeds_runs_are_told_apart():
     text = report(log=run("KeyError: 'old'") + run("ValueError: bad label"))
     assert "bad label" in text
     assert "old" not in text
+
+
+# What must not be claimed:
+
+RESTARTED = traceback("ValueError: flaky", "[default1]:") + summary(1).partition("Traceback")[0]
+PREEMPTED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-01T05:00:00 DUE TO PREEMPTION ***\n"
+EXITED = "srun: error: n1: task 1: Exited with exit code 1\n"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        RESTARTED + "[default0]:done\n[default1]:done\n",
+        "0: step\n1: CUDA out of memory, retrying with a smaller batch\n1: done\n",
+        traceback("FileNotFoundError: last.pt", "1: ") + "1: step\n" * 5,
+        traceback("FileNotFoundError: last.pt") + STEPS,
+    ],
+    ids=["restarted", "a warning", "caught", "caught with no prefix"],
+)
+def test_a_job_that_went_on_is_not_called_failed(log):
+    assert report(log=log).startswith("no failure was found")
+    assert json.loads(command("report", "--json", "log").stdout)["outcome"] == "unknown"
+
+
+def test_no_cut_makes_a_victim_the_cause():
+    log = each_line(traceback(GONE, "[rank0]: ") + traceback("ValueError: bad label", "[rank2]: "), str) + summary(
+        0, 1, 2
+    )
+    for end in range(1, len(log)):
+        assert not re.search("rank [01] .*caused the failure", report(log=log[:end])), log[:end]
+
+
+def test_with_two_nodes_and_no_summary_a_local_rank_is_not_taken_for_a_global_one():
+    first_line = summary(0).partition("Traceback")[0]
+    stopping = "0: W0101 05:00:00.1 7 torch/distributed/elastic/api.py:8] Sending process 5 closing signal SIGTERM\n"
+    assert "(local rank 0 of task 1)" in report(log=f"1: {first_line}{stopping}")
+
+
+def test_an_error_with_no_prefix_is_given_to_a_rank_only_if_it_is_near_the_exit_and_never_for_certain():
+    assert report(log=traceback("KeyError: 'lr'") + summary(1, 0)).startswith("rank 1 on n1 is the likely cause")
+    text = report(log=f"{traceback('FileNotFoundError: caught')}{STEPS}the loss is NaN\n{summary(1, 0)}")
+    assert "the loss is NaN" in text
+    assert "caught" not in text
+
+
+def test_runs_are_told_apart_in_a_pair_of_files_in_either_order():
+    Path("job.out").write_text("[default1]:step\n" * 50)
+    Path("job.err").write_text(
+        RESTARTED + traceback("KeyError: 'lr'", "[default0]:") + summary(0, 1).replace("(pid: 10", "(pid: 20")
+    )
+    text = report("job.out", "job.err")
+    assert text == report("job.err", "job.out")
+    assert text.startswith("rank 0 on n1 caused the failure")
+    assert "flaky" not in text
+
+
+def test_two_jobs_logs_give_no_certain_verdict():
+    log = traceback("ValueError: bad label", "1: ") + EXITED
+    assert "not certain: a rank has lines in several files" in report(monday=log, tuesday=log)
+
+
+def test_a_job_arrays_tasks_are_refused():
+    for task in range(2):
+        Path(f"slurm-7_{task}.out").write_text(LOG)
+    assert "several tasks of job array 7" in command("report", ".").stderr
+
+
+def test_an_error_after_a_preemption_is_shown():
+    text = report(log="1: step\n" + PREEMPTED + traceback("ValueError: bad label", "1: ") + EXITED)
+    assert text.startswith("Slurm ended the job: preemption")
+    assert "bad label" in text
+
+
+def test_one_nodes_cancel_does_not_hide_anothers_crash():
+    cancelled = traceback(GONE, "0: ") + PREEMPTED.replace(" DUE TO PREEMPTION", "")
+    assert report(first=cancelled, second="srun: error: n2: task 1: Killed\n").startswith("rank 1 on n2 caused the")
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("srun: error: n1: task 0: User defined signal 1", "killed by SIGUSR1"),
+        ("srun: error: Node failure on n3", "Slurm ended the job: node failure"),
+        ("job.sh: line 9: 1234 Killed    python train.py", "a shell reported (at log:1): job.sh: line 9: 1234 Killed"),
+    ],
+)
+def test_a_failure_in_one_line_is_found(log, words):
+    assert words in report(log=log)
+
+
+def test_the_stdout_that_torchrun_flushes_at_its_exit_is_no_later_run():
+    log = traceback("ValueError: bad label", "[default1]:") + summary(1, 0) + "[default1]:step\n" * 500
+    text = report(log=log)
+    assert text.startswith("rank 1 on n1 caused the failure: exit code 1")
+    assert "bad label" in text

@@ -5,6 +5,7 @@ import contextlib
 import os
 
 from rankpump._cli import output
+from rankpump._logdir.format.paths import RUN_FIELD
 from rankpump._logdir.format.result_file import encode_result, store_result
 from rankpump._logdir.reading.earlier_runs import describe_earlier_runs
 from rankpump._logdir.reading.job_evidence import trimmed_of
@@ -13,13 +14,12 @@ from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
 from rankpump._logdir.reading.summary import Summary
 from rankpump._logdir.reading.unrecorded import UNRECORDED
 from rankpump._os import files
-from rankpump._otherlogs.account import Account
-from rankpump._otherlogs.files import STDIN
+from rankpump._otherlogs.report import LogReport
 
 
 def report(options: argparse.Namespace) -> int:
     folder, *more = options.paths
-    if not more and folder != STDIN and (os.path.isdir(folder) or not os.path.exists(folder)):
+    if not more and (os.path.isdir(folder) or RUN_FIELD in folder):
         with contextlib.suppress(NoLogsError):
             return _report_on_folder(open_run(folder, options.run, output.say), folder, options)
     return _report_on_other_logs(options)
@@ -28,10 +28,10 @@ def report(options: argparse.Namespace) -> int:
 def _report_on_other_logs(options: argparse.Namespace) -> int:
     if options.run is not None or options.html is not None:
         raise ValueError(f"--run and --html need one log folder of rankpump's, which {options.paths[-1]} is not")
-    account = Account(options.paths)
-    for note in account.notes() if options.json else ():
+    log_report = LogReport(options.paths)
+    for note in log_report.notes() if options.json else ():
         output.say(note)
-    text = encode_result(store_result(account.diagnosis, None, 0, {})) if options.json else f"{account.text()}\n"
+    text = encode_result(store_result(log_report.diagnosis, None, 0, {})) if options.json else f"{log_report.text()}\n"
     return output.print_all(text) or 1
 
 

@@ -23,6 +23,8 @@ def judge(ranks: list[Evidence], has_hung: bool, has_other_nodes: bool) -> Verdi
     verdict = _by_own_fault(failed, with_error)
     if not verdict and not any(rank.is_running and not rank.stopped for rank in ranks):  # one that runs may yet fail
         verdict = _by_comparison(ranks, failed, with_error, has_hung, has_other_nodes)
+    if verdict and verdict.culprit and verdict.culprit.is_in_doubt:
+        verdict = verdict._replace(is_certain=False)
     return (verdict or Verdict([]))._replace(victims=victims)
 
 

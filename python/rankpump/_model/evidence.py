@@ -159,6 +159,7 @@ class Evidence(NamedTuple):
     has_died: bool = False  # it was stopped because it had raised an uncaught exception, and then did not exit
 
     source: str | None = None  # only from another launcher's log: the file and line that tell most of its end, or ""
+    is_in_doubt: bool = False  # such a log leaves room for another story, so that no verdict on it is certain
     is_presumed_failed: bool = False  # such a log lacks its exit code, but its last words are those of a failure
 
     # The diagnosis's `examine` turns `outputs` into `ending` and `last_output`. All are empty unless it ended badly.

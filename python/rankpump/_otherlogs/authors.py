@@ -29,7 +29,7 @@ _TIME = (
     r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ]|(?:[A-Z][a-z]{2} ){1,2}[ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
     r"(?:Z| ?[-+]\d\d:?\d\d| UTC)?\]?:?(?:[ \t]|$)|\[?\d{10}(?:\.\d{1,9})?\]?(?: |$)"
 )
-# A program's own lines can begin like these too, so one counts only in a file that shows it to be a prefix.
+# A program's own lines can begin like these too. So each counts only if most lines have it, or an error has.
 _OUTERMOST = (
     r" {0,5}(?P<task>\d{1,6}):(?: |$)",  # srun --label
     r"\[(?P<task>\d{1,6})\](?: |$)",  # rankpump, and MPICH's -prepend-rank
@@ -41,9 +41,9 @@ _NESTED = (
     _MPI_TAG,
     r"\[(?:default|trainer|worker)(?P<local>\d{1,6})\]:",  # torchrun --tee
 )
-# These stay in the text. torch's tells the diagnosis that an error was not caught.
+# `[rankN]:` stays in the text, because it tells the diagnosis that an error was not caught.
 _INNERMOST = r"(?=\[rank(?P<rank>\d{1,6})\]:|(?P<actor>\((?P<process>[\w.= -]{0,80}pid=\d{1,9})[^()]{0,60}\) ))?"
-_SURELY_PREFIXED = r"Traceback \(most|terminate called|Fatal Python error|\[rank\d+\]:|\[default\d+\]:|  File \""
+_START_OF_AN_ERROR = r"Traceback \(most|terminate called|Fatal Python error|\[rank\d+\]:|\[default\d+\]:|  File \""
 _MPI_TAG_STARTS = re.compile(r"(?=\[[\w.@-]{1,109},\d{1,6}\]<std(?:out|err)>:)")
 _TORCH_ERROR_STARTS = re.compile(r"(?=\[rank\d{1,6}\]:(?: Traceback|\[[IWEF]\d))")
 _LAUNCHERS_LINE = re.compile(r"srun: |slurmstepd|rankpump: |\s*$")
@@ -63,8 +63,8 @@ class AuthorsLines:
     def replace(self, lines: list[tuple[int, str]]) -> None:
         self.places, self.texts = array("q", (place for place, _ in lines)), [text for _, text in lines]
 
-    def after(self, place: int, most: int | None = None) -> Iterator[tuple[int, str]]:
-        start = max(bisect.bisect_right(self.places, place), len(self.places) - most if most else 0)
+    def after(self, place: int) -> Iterator[tuple[int, str]]:
+        start = bisect.bisect_right(self.places, place)
         return zip(self.places[start:], self.texts[start:], strict=True)
 
 
@@ -82,7 +82,7 @@ def prefix_of(sample: list[str]) -> re.Pattern[str]:
     lines = [line for timed in lines if not _LAUNCHERS_LINE.match(line := re.sub(f"^{time}", "", timed))]
 
     def is_used(prefix: str) -> bool:
-        matches = list(filter(None, map(re.compile(f"{prefix}(?P<sure>{_SURELY_PREFIXED})?").match, lines)))
+        matches = list(filter(None, map(re.compile(f"{prefix}(?P<sure>{_START_OF_AN_ERROR})?").match, lines)))
         return 2 * len(matches) > len(lines) or any(match["sure"] for match in matches)
 
     outermost = next((f"(?:{prefix})?" for prefix in _OUTERMOST if is_used(prefix)), "")
@@ -92,10 +92,11 @@ def prefix_of(sample: list[str]) -> re.Pattern[str]:
 
 
 class Sorter:
-    """Sorts one file's lines into `by_author`, which all files share."""
+    """Sorts one file's lines into `by_author`."""
 
-    def __init__(self, by_author: dict[Author, AuthorsLines], of_file: Author, prefix: re.Pattern[str]) -> None:
-        self._by_author, self._of_file, self._match = by_author, of_file, prefix.match
+    def __init__(self, of_file: Author, prefix: re.Pattern[str]) -> None:
+        self.by_author: dict[Author, AuthorsLines] = {}
+        self._of_file, self._match = of_file, prefix.match
         self._known: dict[tuple[str | None, ...], tuple[AuthorsLines, int]] = {}  # by what the prefix has matched
 
     def add_block(self, first_place: int, lines: list[str]) -> None:
@@ -111,7 +112,7 @@ class Sorter:
         assert match  # each of its parts is optional
         if not (known := self._known.get(key := match.groups())):
             author = _author(self._of_file, match.groupdict())
-            own = self._by_author.setdefault(author, AuthorsLines())
+            own = self.by_author.setdefault(author, AuthorsLines())
             known = self._known[key] = own, len(match["actor"]) if author.process else 0
         own, text = known[0], line[match.end() + known[1] :]
         if may_split and text.find("[rank", 1) > 0:  # as after a progress bar, which does not end its line

@@ -9,13 +9,17 @@ from rankpump._diagnosis.diagnosis import examine
 from rankpump._diagnosis.errors import errors_in
 from rankpump._model.evidence import ORDER_UNKNOWN, Evidence, ReceiptData, StreamTail, signal_behind
 from rankpump._model.outcome import JobEvidence, LauncherFacts, Tally
-from rankpump._otherlogs.reading import LastRun, PlacedLine
+from rankpump._otherlogs.reading import LastRun, PlacedLine, file_of
 from rankpump._otherlogs.summaries import Exit, Group
+
+_Streams = dict[str, list[PlacedLine]]
 
 _SIGTERM = 15
 _MOST_KEPT = 256 << 10  # of a stream, as for a live rank
-_FEW_LINES = 30  # after more, a rank whose exit is not known may have outlived its error
+# A rank whose exit is not known may have outlived its error, if more lines followed that.
+_FEW_LINES, _FEW_WITHOUT_OTHER_SIGNS = 30, 2
 _MOST_STRAY_ERRORS = 100
+_EXCEPTIONS_LINE = re.compile(r"^(?: {1,40}\| )?(?!Traceback \()\w", re.MULTILINE)
 _LAUNCHERS_OWN = re.compile(
     r"torch.distributed.(?:run|launch|launcher.api)\.py|accelerate.commands.launch\.py|\.ChildFailedError"
 )
@@ -26,166 +30,213 @@ class StrayError(NamedTuple):
 
     group: Group
     lines: list[PlacedLine]
-    as_rank: Evidence  # examined as if it were all of a rank's output
-    is_launchers: bool
+    evidence: Evidence  # as if these lines were all of one rank's output
+    is_from_launcher: bool
 
 
-class Findings(NamedTuple):
-    job: JobEvidence
-    strays: list[StrayError]  # in the order of the log
-    unplaced: list[Exit]  # failures of a whole node, or of a rank that the launcher does not name
+class EvidenceFromLogs:
+    def __init__(self, run: LastRun) -> None:
+        self._run, self._exits = run, dict[int, Exit]()
+        self.nameless_exits: list[Exit] = []  # failures of a whole node, or of a rank that the launcher does not name
+        self.doubts: dict[int, str] = {}  # for each rank that the logs cannot convict, why not
+        self._read_exits()
+        self._cancels: dict[int, int] = {}  # by file, the place at which Slurm has ended the job
+        reason = self._read_cancels()
+        strays = (stray for group, lines in run.unclaimed.items() for stray in self._strays_in(group, lines))
+        self.strays = sorted(strays, key=lambda stray: stray.lines[0][0])
 
+        numbers, is_partial = self._rank_numbers()
+        self._places: dict[int, int] = {}  # of each rank's error, or else its exit
+        ranks = {number: self._rank(number, []) for number in sorted(numbers)}
+        for number, stray in self._owners_of_strays(ranks):
+            ranks[number] = self._rank(number, stray.lines)
+            self.strays.remove(stray)
+            self.doubts[number] = "that error has no prefix, but no other rank's exit fits it"
+        if not (run.summaries.exits or any(map(_is_clear_sign, ranks.values()))):
+            ranks = {number: rank._replace(is_presumed_failed=False) for number, rank in ranks.items()}
+        failed = sorted((self._places[number], number) for number, rank in ranks.items() if rank.has_failed)
+        is_order_known = len({file_of(place) for place, _ in failed}) == 1
+        for order, (_, number) in enumerate(failed, 1):
+            ranks[number] = ranks[number]._replace(exit_order=order if is_order_known else ORDER_UNKNOWN)
+        ranks |= {number: ranks[number]._replace(is_in_doubt=True) for number in self.doubts}
+        launcher = LauncherFacts(_SIGTERM if reason and not failed else None, reason, is_unfinished=True)
+        self.job = JobEvidence(ranks, Tally().including(ranks.values()), launcher=launcher, has_other_nodes=is_partial)
 
-def gather(run: LastRun) -> Findings:
-    exits, unplaced = _exits_by_rank(run)
-    reason, cancelled_at = _scheduler_reason(run)
-    strays = sorted(
-        (error for group, lines in run.of_nobody.items() for error in _errors_in(run, group, lines, cancelled_at)),
-        key=lambda error: error.lines[0][0],
-    )
-    numbers = {*run.of_ranks, *exits}
-    true_numbers = numbers - run.numbering.labels.keys()
-    # A rank that has printed nothing is still there if a higher one is. If most are missing, they are in other logs.
-    missing = max(true_numbers, default=-1) + 1 - len(true_numbers)
-    is_partial = missing > len(true_numbers) + 1 or (bool(missing) and bool(run.numbering.labels))
-    numbers |= set() if is_partial else set(range(len(true_numbers) + missing))
+    def errors_after_cancel(self) -> list[Evidence]:
+        """Gives those of ranks that then failed by themselves. They may be from a later run."""
+        failed = (number for number, exit_ in self._exits.items() if not exit_.is_stop and self._cancels)
+        lines = (itertools.chain(*self._run.of_ranks.get(number, {}).values()) for number in failed)
+        errors = (self._alone([line for line in own if self._is_after_cancel(line[0])]) for own in lines)
+        return [error for error in errors if error.is_presumed_failed and not error.ending.peer_failure]
 
-    def rank_of(number: int, more: list[PlacedLine]) -> tuple[int, Evidence]:
+    def _read_exits(self) -> None:
+        summaries = self._run.summaries
+        signalled = {(group, pid) for _, group, pid in summaries.signalled}
+        in_summary = {(exit_.group, exit_.pid) for exit_ in summaries.exits if exit_.rank is not None}
+        first_places: dict[tuple[Group, int | None], int] = {}
+        for exit_ in sorted(summaries.exits, key=lambda exit_: exit_.place):
+            key = exit_.group, exit_.pid
+            place = first_places.setdefault(key, exit_.place) if exit_.pid else exit_.place
+            if exit_.rank is None and key in in_summary:
+                continue  # the summary says the same, with the global rank
+            if (number := self._run.rank_finder.of_exit(exit_)) is None:
+                self.nameless_exits += [] if exit_.is_stop else [exit_]
+            else:
+                self._exits.setdefault(number, exit_._replace(place=place, is_stop=exit_.is_stop or key in signalled))
+
+    def _read_cancels(self) -> str:
+        """Gives Slurm's reason. A cancel without one is ignored if a task's failure may have caused it."""
+        run, words = self._run, ""
+        failures = [exit_.place for exit_ in run.summaries.exits if not exit_.is_stop]
+        for place, reason in sorted(run.summaries.cancels):
+            if reason or (not failures or (run.follows(min(failures), place) and run.follows(max(failures), place))):
+                self._cancels.setdefault(file_of(place), place)
+                why = f"Slurm ended the job: {reason.lower()}" if reason else "the job was cancelled in Slurm"
+                words = words or f"{why} (at {run.name_place(place)})"
+        return words
+
+    def _is_after_cancel(self, place: int) -> bool:
+        return place > self._cancels.get(file_of(place), place)
+
+    def _rank_numbers(self) -> tuple[set[int], bool]:
+        """Also says whether the logs seem to lack some nodes."""
+        numbers, made_up = {*self._run.of_ranks, *self._exits}, self._run.rank_finder.labels.keys()
+        real = numbers - made_up
+        # Rank 3 implies ranks 0 to 2, even if they have printed nothing. If most are missing, they are in other logs.
+        missing = max(real, default=-1) + 1 - len(real)
+        is_partial = missing > len(real) + 1 or bool(missing and made_up)
+        return numbers if is_partial else numbers | set(range(len(real) + missing)), is_partial
+
+    def _rank(self, number: int, stray_lines: list[PlacedLine]) -> Evidence:
+        run, exit_ = self._run, self._exits.get(number)
         streams = dict(run.of_ranks.get(number, {}))
-        streams["stderr"] = streams.get("stderr", []) + more
-        return _rank(run, number, streams, exits.get(number), cancelled_at)
+        lines = streams.get("stderr", []) + stray_lines
+        # With --tee, torchrun buffers the ranks' stdout, so the end of that comes after its summary.
+        is_late = [bool(exit_ and exit_.rank is not None and run.follows(at, exit_.place)) for at, _ in lines]
+        streams["stderr"] = [line for line, late in zip(lines, is_late, strict=True) if not late]
+        streams["stdout"] = [*streams.get("stdout", []), *itertools.compress(lines, is_late)]
+        code, host = (exit_.code, exit_.host) if exit_ else (None, None)
+        is_memory_kill = exit_ and (exit_.is_out_of_memory or run.summaries.memory_kills) and code in (-9, 137)
+        bare = Evidence(number, run.rank_finder.labels.get(number, str(number)), host, code, source="")
+        bare = bare._replace(signal=signal_behind(code), killer="scheduler" if is_memory_kill else None)
+        bare = bare._replace(stopped=bool(exit_ and exit_.is_stop))
+        rank = self._examined(bare, streams)
+        if exit_ and exit_.traceback and not rank.ending.error:
+            streams["stderr"] += ((exit_.place, text) for text in exit_.traceback)
+            rank = self._examined(bare, streams)
+        place = _place_of_error(rank, streams)
+        has_failed_before = rank.has_failed and rank.ending.error and place and not self._is_after_cancel(place)
+        is_cancelled = not exit_ or self._is_after_cancel(exit_.place) or rank.signal == "SIGTERM"
+        if self._cancels and is_cancelled and not has_failed_before:
+            rank = self._examined(bare._replace(stopped=True), streams, until_cancel=True)
+            place = _place_of_error(rank, streams)
+        last_line = max((lines[-1][0] for lines in streams.values() if lines), default=0)
+        self._places[number] = place or (exit_.place if exit_ else last_line)
+        if (rank.has_failed or rank.ending.error) and (doubt := self._doubt(number, exit_, last_line)):
+            self.doubts[number] = doubt
+        quoted = place or last_line or self._places[number]
+        return rank._replace(source=run.name_place(quoted) if quoted else "")
 
-    ranks = {number: rank_of(number, []) for number in sorted(numbers)}
-    for number, stray in _owners_of(strays, exits, {number: rank for number, (_, rank) in ranks.items()}):
-        ranks[number] = rank_of(number, stray.lines)
-        strays.remove(stray)
-    failed = sorted((place, number) for number, (place, rank) in ranks.items() if rank.has_failed)
-    is_order_known = run.are_in_one_file([place for place, _ in failed])
-    orders = {number: order if is_order_known else ORDER_UNKNOWN for order, (_, number) in enumerate(failed, 1)}
-    job = {number: rank._replace(exit_order=orders.get(number, 0)) for number, (_, rank) in ranks.items()}
-    signal = _SIGTERM if reason and not failed else None
-    launcher = LauncherFacts(signal, reason, is_unfinished=True)
-    return Findings(
-        JobEvidence(job, Tally().including(job.values()), launcher=launcher, has_other_nodes=is_partial),
-        strays,
-        unplaced,
-    )
+    def _doubt(self, number: int, exit_: Exit | None, last_line: int) -> str:
+        run, place = self._run, self._places[number]
+        if run.has_rank_in_two_logs:
+            return "a rank has lines in several files, so these may be from different jobs"
+        if run.may_be_stale(place):
+            return "that file does not show where the last run began"
+        if exit_ and exit_.rank is None and run.follows(last_line, exit_.place):
+            return "it printed after its exit, so a later run may have followed"
+        if exit_ and exit_.local is not None and exit_.rank is None and not exit_.is_stop:
+            return "torchrun's summary is missing, so the log was cut, or torchrun restarted the job"
+        if not exit_ and not any(run.follows(report, place) for report in run.summaries.last_reports):
+            return "no launcher reports an exit after that error, so the log may have been cut"
+        return ""
+
+    def _examined(self, rank: Evidence, streams: _Streams, until_cancel: bool = False) -> Evidence:
+        outputs = {name: self._tail(lines, until_cancel) for name, lines in streams.items()}
+        receipts = {name: ReceiptData(len(tail.data), tail.data, 0.0, "eof") for name, tail in outputs.items()}
+        rank = examine(rank.with_receipts(receipts)._replace(outputs=outputs))
+        return rank._replace(is_presumed_failed=rank.has_unknown_exit and _ends_like_a_failure(rank))
+
+    def _tail(self, lines: list[PlacedLine], until_cancel: bool) -> StreamTail:
+        def joined(part: list[PlacedLine]) -> bytes:
+            return "".join(f"{text}\n" for _, text in part).encode(errors="replace")[-_MOST_KEPT:]
+
+        before = [line for line in lines if not (until_cancel and self._is_after_cancel(line[0]))]
+        after = [line for line in lines if self._is_after_cancel(line[0])] if until_cancel else []
+        # What came before a skipped passage is old, if the rank has printed again since.
+        gap = max((gap for gap in self._run.gaps if before and gap <= before[-1][0]), default=0)
+        data, recent = joined(before), joined([line for line in before if line[0] >= gap])
+        return StreamTail(data, len(data) - len(recent), after_stop=joined(after))
+
+    def _alone(self, lines: list[PlacedLine]) -> Evidence:
+        """Examines some lines as if they were all of one rank's output."""
+        evidence = self._examined(Evidence(0, "0"), streams := {"stderr": lines})
+        place = _place_of_error(evidence, streams) or (lines[0][0] if lines else 0)
+        return evidence._replace(source=self._run.name_place(place))
+
+    def _strays_in(self, group: Group, lines: list[PlacedLine]) -> list[StrayError]:
+        # A progress bar's frames are lines of their own for the diagnosis.
+        lines = [(at, frame) for at, text in lines if not self._is_after_cancel(at) for frame in text.split("\r")[-2:]]
+        texts, strays = [text for _, text in lines], []
+        exit_places = [exit_.place for exit_ in self._run.summaries.exits]
+        most_after = _FEW_LINES if exit_places else _FEW_WITHOUT_OTHER_SIGNS
+        later_start, other_lines_after = len(lines), 0
+        for error in itertools.islice(errors_in("\n".join(texts), texts), _MOST_STRAY_ERRORS):
+            other_lines_after += sum(map(bool, texts[error.end : later_start]))
+            own, later_start = lines[error.start : error.end], error.start
+            if not own:
+                continue
+            # An error's message can have several lines, but a launcher's report of an exit ends it.
+            summary_at = next((at for at, text in reversed(own) if text and error.summary.startswith(text)), own[-1][0])
+            exit_at = min((place for place in exit_places if place > summary_at), default=None)
+            evidence = self._alone(own := [line for line in own if line[0] <= (exit_at or own[-1][0])])
+            is_near_an_exit = exit_at is not None and exit_at - own[-1][0] <= _FEW_LINES
+            if other_lines_after > most_after and not is_near_an_exit:
+                evidence = evidence._replace(is_presumed_failed=False)
+            if evidence.ending.error:
+                strays.append(StrayError(group, own, evidence, any(map(_LAUNCHERS_OWN.search, error.lines))))
+        return strays
+
+    def _owners_of_strays(self, ranks: dict[int, Evidence]) -> list[tuple[int, StrayError]]:
+        """Pairs a rank with a stray error if nothing else explains its exit, and no other rank's exit fits that."""
+        by_kind: dict[tuple[Group, bool], list[StrayError]] = defaultdict(list)
+        for stray in self.strays:
+            if stray.evidence.is_presumed_failed and (error := stray.evidence.ending.error):
+                by_kind[stray.group, error.kind in ("dump", "terminate")] += [] if stray.is_from_launcher else [stray]
+        pairs = []
+        for (group, is_crash), errors in by_kind.items():
+            candidates = [
+                number
+                for number, exit_ in self._exits.items()
+                if exit_.group in (group, ("", None)) and not (exit_.is_stop or ranks[number].ending.error)
+                if ranks[number].signal != "SIGKILL" and bool(ranks[number].signal) == is_crash
+            ]
+            if len(candidates) == len(errors) == 1:
+                pairs.append((candidates[0], errors[0]))
+        return list(dict(pairs).items())
 
 
-def _exits_by_rank(run: LastRun) -> tuple[dict[int, Exit], list[Exit]]:
-    exits: dict[int, Exit] = {}
-    unplaced, signalled = [], {(group, pid) for _, group, pid in run.said.signalled}
-    summed_up = {(told.group, told.pid) for told in run.said.exits if told.rank is not None}
-    first_told: dict[tuple[Group, int | None], int] = {}
-    for told in sorted(run.said.exits, key=lambda told: told.place):
-        key = told.group, told.pid
-        place = first_told.setdefault(key, told.place) if told.pid else told.place
-        if told.rank is None and key in summed_up:
-            continue  # the summary says the same, with the global rank
-        if (number := run.numbering.of_exit(told)) is None:
-            unplaced += [] if told.is_stop else [told]
-        else:
-            exits.setdefault(number, told._replace(place=place, is_stop=told.is_stop or key in signalled))
-    return exits, unplaced
+def _ends_like_a_failure(rank: Evidence) -> bool:
+    ending = rank.ending
+    if not (error := ending.error):
+        return bool(ending.peer_failure) or ending.fault == "own"
+    if error.kind == "traceback" and not _EXCEPTIONS_LINE.search(error.text):
+        return False  # it is cut off, and might have been a victim's
+    is_near_the_end = ending.lines_after <= _FEW_LINES
+    return error.fatal == "surely" or (is_near_the_end and (error.looks_fatal or bool(ending.peer_failure)))
 
 
-def _scheduler_reason(run: LastRun) -> tuple[str, int | None]:
-    """Gives the words and the place, if Slurm has ended the job. It also cancels a step in which a task has failed."""
-    first_exit = min((told.place for told in run.said.exits if not told.is_stop), default=None)
-    for place, reason in sorted(run.said.cancels):
-        if reason or first_exit is None or place < first_exit:
-            why = f"Slurm ended the job: {reason.lower()}" if reason else "the job was cancelled in Slurm"
-            return f"{why} (at {run.name_place(place)})", place
-    return "", None
-
-
-def _rank(
-    run: LastRun, number: int, streams: dict[str, list[PlacedLine]], told: Exit | None, cancelled_at: int | None
-) -> tuple[int, Evidence]:
-    """Gives a rank's examined evidence, and the place that tells most of its end."""
-    is_cancelled = cancelled_at is not None and not (told and told.place < cancelled_at)
-    code, host = (told.code, told.host) if told else (None, None)
-    rank = Evidence(number, run.numbering.labels.get(number, str(number)), host, code, source="")
-    is_memory_kill = told and (told.is_out_of_memory or run.said.memory_kills) and code in (-9, 137)
-    rank = rank._replace(signal=signal_behind(code), killer="scheduler" if is_memory_kill else None)
-    examined = _examined(run, rank._replace(stopped=bool(told and told.is_stop)), streams, None)
-    if told and told.traceback and not examined.ending.error:
-        streams = {**streams, "stderr": [*streams["stderr"], *((told.place, text) for text in told.traceback)]}
-        examined = _examined(run, rank._replace(stopped=told.is_stop), streams, None)
-    place = _telling_place(examined, streams) or (told.place if told else 0)
-    if cancelled_at and is_cancelled and not (examined.has_failed and examined.ending.error and place < cancelled_at):
-        examined = _examined(run, rank._replace(stopped=True), streams, cancelled_at)
-        place = _telling_place(examined, streams) or place
-    last_line = max((lines[-1][0] for lines in streams.values() if lines), default=0)
-    quoted = _telling_place(examined, streams) or last_line or place
-    return place or last_line, examined._replace(source=run.name_place(quoted) if quoted else "")
-
-
-def _examined(run: LastRun, rank: Evidence, streams: dict[str, list[PlacedLine]], stopped_at: int | None) -> Evidence:
-    outputs = {name: _tail(run, lines, stopped_at) for name, lines in streams.items()}
-    receipts = {name: ReceiptData(len(tail.data), tail.data, 0.0, "eof") for name, tail in outputs.items()}
-    rank = examine(rank.with_receipts(receipts)._replace(outputs=outputs))
+def _is_clear_sign(rank: Evidence) -> bool:
+    """Says whether its last words show that the job has failed, in a log that reports no exit."""
     error = rank.ending.error
-    is_fatal = error and (error.fatal == "surely" or (error.looks_fatal and rank.ending.lines_after <= _FEW_LINES))
-    has_ended_badly = is_fatal or (rank.ending.peer_failure or rank.ending.fault == "own" if not error else False)
-    is_victim = bool(error and rank.ending.peer_failure and rank.ending.lines_after <= _FEW_LINES)
-    return rank._replace(is_presumed_failed=rank.has_unknown_exit and bool(has_ended_badly or is_victim))
+    is_final = error and (error.fatal == "surely" or rank.ending.lines_after <= _FEW_WITHOUT_OTHER_SIGNS)
+    text = rank.last_output.get("stderr", b"").decode(errors="replace") if rank.is_presumed_failed else ""
+    has_crashed = any(printed.kind != "traceback" for printed in errors_in(text, text.split("\n")))
+    return rank.is_presumed_failed and bool(is_final or has_crashed or rank.ending.peer_failure)
 
 
-def _tail(run: LastRun, lines: list[PlacedLine], stopped_at: int | None) -> StreamTail:
-    def joined(part: list[PlacedLine]) -> bytes:
-        return "".join(f"{text}\n" for _, text in part).encode(errors="replace")[-_MOST_KEPT:]
-
-    is_after_stop = [bool(stopped_at) and run.follows(place, stopped_at or 0) for place, _ in lines]
-    before = [line for line, is_after in zip(lines, is_after_stop, strict=True) if not is_after]
-    # What came before a skipped passage is old, if the rank has printed again since.
-    gap = max((gap for gap in run.gaps if before and gap <= before[-1][0]), default=0)
-    data, recent = joined(before), joined([line for line in before if line[0] >= gap])
-    return StreamTail(data, len(data) - len(recent), after_stop=joined(list(itertools.compress(lines, is_after_stop))))
-
-
-def _telling_place(rank: Evidence, streams: dict[str, list[PlacedLine]]) -> int | None:
+def _place_of_error(rank: Evidence, streams: _Streams) -> int | None:
     ending = rank.ending
     words = (ending.peer_words or (ending.error.summary if ending.error else ending.clue)).partition("\n")[0][:80]
     lines = itertools.chain(reversed(streams.get("stderr", [])), reversed(streams.get("stdout", [])))
     return next((place for place, text in lines if words in text), None) if words else None
-
-
-def _errors_in(run: LastRun, group: Group, lines: list[PlacedLine], cancelled_at: int | None) -> list[StrayError]:
-    # A progress bar's frames are lines of their own for the diagnosis.
-    lines = [(place, frame) for place, text in lines for frame in text.split("\r")[-2:]]
-    lines = [line for line in lines if not (cancelled_at and run.follows(line[0], cancelled_at))]
-    texts, strays = [text for _, text in lines], []
-    for error in itertools.islice(errors_in("\n".join(texts), texts), _MOST_STRAY_ERRORS):
-        own = lines[error.start : error.end]
-        # An error's message can have several lines, but what follows news of an exit is another rank's.
-        told_at = next((place for place, text in reversed(own) if error.summary.startswith(text or "\n")), own[-1][0])
-        exit_at = min((told.place for told in run.said.exits if told.place > told_at), default=own[-1][0])
-        own = [line for line in own if line[0] <= exit_at]
-        as_rank = _examined(run, Evidence(0, "0"), {"stderr": own}, None)
-        if as_rank.ending.error:
-            is_launchers = any(_LAUNCHERS_OWN.search(line) for line in error.lines)
-            place = _telling_place(as_rank, {"stderr": own}) or own[0][0]
-            strays.append(StrayError(group, own, as_rank._replace(source=run.name_place(place)), is_launchers))
-    return strays
-
-
-def _owners_of(
-    strays: list[StrayError], exits: dict[int, Exit], ranks: dict[int, Evidence]
-) -> list[tuple[int, StrayError]]:
-    """Pairs a rank with a stray error if nothing else explains its exit, and no other rank can have printed that."""
-    by_kind: dict[tuple[Group, bool], list[StrayError]] = defaultdict(list)
-    for stray in strays:
-        if not stray.is_launchers and (error := stray.as_rank.ending.error) and error.looks_fatal:
-            by_kind[stray.group, error.kind in ("dump", "terminate")].append(stray)
-    pairs = []
-    for (group, is_crash), errors in by_kind.items():
-        fitting = [
-            number
-            for number, told in exits.items()
-            if told.group in (group, ("", None)) and not (told.is_stop or ranks[number].ending.error)
-            if ranks[number].signal != "SIGKILL" and bool(ranks[number].signal) == is_crash
-        ]
-        if len(fitting) == len(errors) == 1:
-            pairs.append((fitting[0], errors[0]))
-    return pairs

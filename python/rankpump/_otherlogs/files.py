@@ -13,7 +13,7 @@ _TORCHRUN = re.compile(r"(?P<node>.*?)attempt_(?P<run>\d{1,9})/(?P<local>\d{1,6}
 _SUBMITIT = re.compile(r"(?:^|/)(?P<run>\d{1,12}(?:_\d{1,9})?)_(?P<task>\d{1,6})_log\.(?:out|err)$")
 _SLURM = re.compile(r"(?:^|/)slurm-(?P<run>\d{1,12}(?:_\d{1,9})?)\.(?:out|err)$")
 _OF_A_RANK = re.compile(r"(?<![a-z])rank[-_.]?(?P<task>\d{1,6})(?:[./]std(?:out|err))?(?:\.(?:log|out|err|txt))?$")
-_STDOUT = re.compile(r"(?:stdout(?:\.log)?|_log\.out)$")
+_STREAM = re.compile(r"(?<![a-z])(?:std)?(?:(?P<out>out(?:put)?|o\d+)|err(?:or)?|e\d+)(?:\.(?:log|txt))?$")
 
 
 class LogPath(NamedTuple):
@@ -29,12 +29,30 @@ def find_logs(paths: list[str]) -> tuple[list[LogPath], int]:
     ]
     earlier = _earlier_folders({log.author.node for log in logs if log.author.local is not None})
     logs, count = [log for log in logs if log.author.node not in earlier], len(earlier)
-    for is_torchruns in (True, False):  # attempts are counted apart from jobs
-        runs = {log.run for log in logs if log.run and (log.author.local is not None) == is_torchruns}
+    for is_of_torchrun in (True, False):  # attempts are counted apart from jobs
+        runs = {log.run for log in logs if log.run and (log.author.local is not None) == is_of_torchrun}
         stale = runs - {max(runs, default=())}
-        logs = [log for log in logs if log.run not in stale or (log.author.local is not None) != is_torchruns]
+        logs = [log for log in logs if log.run not in stale or (log.author.local is not None) != is_of_torchrun]
         count += len(stale)
-    return logs, count
+        if any(run[1:] and run[0] == max(runs)[0] for run in stale):
+            raise ValueError(f"these are the logs of several tasks of job array {max(runs)[0]}: name one task's files")
+    return _with_streams_told_apart(_with_folder_joined(logs)), count
+
+
+def _with_folder_joined(logs: list[LogPath]) -> list[LogPath]:
+    """One folder of torchrun's and one other log are the same node: the log is that torchrun's own output."""
+    folders = {log.author.node for log in logs if log.author.local is not None}
+    others = {log.author.node for log in logs if log.author.local is None}
+    if len(folders) == len(others) == 1:
+        return [log._replace(author=log.author._replace(node=min(others))) for log in logs]
+    return logs
+
+
+def _with_streams_told_apart(logs: list[LogPath]) -> list[LogPath]:
+    """A file such as job.out has both streams, unless job.err is there too."""
+    with_stderr = {log.author for log in logs if log.author.stream == "stderr"}
+    as_stderr = [log._replace(author=log.author._replace(stream="stderr")) for log in logs]
+    return [log if both.author in with_stderr else both for log, both in zip(logs, as_stderr, strict=True)]
 
 
 def _named(path: str) -> LogPath:
@@ -43,8 +61,9 @@ def _named(path: str) -> LogPath:
     parts = found.groupdict() if found else {}
     task, local = (int(parts[field]) if field in parts else None for field in ("task", "local"))
     # A job's .out and .err are one node's.
-    node = "" if task is not None else parts.get("node", re.sub(r"[._-](?:std)?(?:out|err)(?:\.log)?$", "", name))
-    author = Author(node, task, local, stream="stdout" if _STDOUT.search(name) else "stderr")
+    node = "" if task is not None else parts.get("node", _STREAM.sub("", name).rstrip("._-"))
+    stream = _STREAM.search(name)
+    author = Author(node, task, local, stream="stdout" if stream and stream["out"] else "stderr")
     return LogPath(path, author, tuple(map(int, parts["run"].split("_"))) if "run" in parts else ())
 
 
@@ -72,4 +91,6 @@ def _earlier_folders(folders: set[str]) -> set[str]:
         if times := [os.lstat(path).st_mtime for path in paths]:
             spans[folder] = min(times), max(times)
     newest_start = max((start for start, _ in spans.values()), default=0)
-    return {folder for folder, (_, end) in spans.items() if end < newest_start - 1}  # copying takes a moment
+    return {
+        folder for folder, (_, end) in spans.items() if end < newest_start - 1
+    }  # a second's margin, for folders copied in turn

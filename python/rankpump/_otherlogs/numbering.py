@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from rankpump._otherlogs.authors import Author
-from rankpump._otherlogs.summaries import Exit, Group
+from rankpump._otherlogs.summaries import Exit, Group, Summaries
 
 
 class RankFinder:
-    def __init__(self, authors: Collection[Author], exits: list[Exit], torchrun_groups: set[Group]) -> None:
+    def __init__(self, authors: Collection[Author], summaries: Summaries) -> None:
+        exits, torchrun_groups = summaries.exits, summaries.torchrun_groups
         self.labels: dict[int, str] = {}  # for the ranks whose true numbers the log does not give
         self._ranks_in: dict[Group, set[int]] = defaultdict(set)
         self._offsets: dict[Group, set[int]] = defaultdict(set)  # from a local rank to the global one
@@ -19,8 +20,8 @@ class RankFinder:
                 self._ranks_in[one.group].add(one.rank)
                 self._offsets[one.group] |= set() if one.local is None else {one.rank - one.local}
         self._nodes = with_locals | torchrun_groups | {group for group, own in self._ranks_in.items() if len(own) > 1}
-        self._has_one_node = len(with_locals) <= 1 and set().union(*self._offsets.values()) <= {0}
-        # One file with no prefixes may have many ranks' lines. Of several such files, each is taken for a rank's.
+        self._has_one_node = len(with_locals | torchrun_groups) <= 1 and set().union(*self._offsets.values()) <= {0}
+        # A single file with no prefixes may mix many ranks. If there are several such files, each counts as one rank.
         self._has_several_groups = len({one.group for one in authors}) > 1
         self._has_tasks = any(one.task is not None for one in authors)
         self._has_prefixes = any(one.process or one.rank is not None for one in authors)
@@ -46,18 +47,18 @@ class RankFinder:
             return None
         return min(ranks) if ranks else self._make_up(node)
 
-    def of_exit(self, told: Exit) -> int | None:
-        if told.rank is not None:
-            return told.rank
-        if told.local is not None:
-            return self._of_local(told.group, told.local)
-        if told.task is None or self._tasks_are_nodes or ("", told.task) in self._nodes:
+    def of_exit(self, exit_: Exit) -> int | None:
+        if exit_.rank is not None:
+            return exit_.rank
+        if exit_.local is not None:
+            return self._of_local(exit_.group, exit_.local)
+        if exit_.task is None or self._tasks_are_nodes or ("", exit_.task) in self._nodes:
             return None
-        return min(self._ranks_in.get(("", told.task), ()), default=told.task)
+        return min(self._ranks_in.get(("", exit_.task), ()), default=exit_.task)
 
     def _of_local(self, group: Group, local: int) -> int | None:
         if offsets := self._offsets.get(group):
-            return min(offsets) + local if len(offsets) == 1 else None  # or several nodes' lines are mixed in it
+            return min(offsets) + local if len(offsets) == 1 else None  # two offsets mean two nodes' lines, mixed
         if self._has_one_node:
             return local
         node, task = group

@@ -12,9 +12,9 @@ from typing import IO, NamedTuple
 
 from rankpump._otherlogs.files import STDIN
 
-MOST_BYTES, _MOST_LINES = 12 << 20, 150_000  # of a log's end; its earlier passages get a third of that
+_MOST_BYTES, _MOST_LINES = 12 << 20, 150_000  # of a log's end; its earlier passages get a third of that
 _BLOCK = 128 << 10
-# Only these are looked for before the end. Each is a pass over every byte, and a long one is a quick pass.
+# Only these are looked for before the end. Each costs a pass over every byte, which is quicker for a longer mark.
 _MARKS = (b"Traceback (most recent call last)", b"terminate called after throwing", b"Fatal Python error: ")
 _CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\f\r\x1b"))
 _NUL_RUN = re.compile(rb"\0{8,}")  # as a network file system leaves in a log that several hosts append to
@@ -26,9 +26,10 @@ class LogBlock(NamedTuple):
     line_count: int
 
 
-def read_blocks(path: str, most_bytes: int) -> deque[LogBlock]:
-    """Raises an error that names the file if that is unreadable or binary."""
-    end, earlier = _Newest(most_bytes, _MOST_LINES), _Newest(most_bytes // 3, _MOST_LINES // 3)
+def read_blocks(path: str, file_count: int) -> deque[LogBlock]:
+    """All the files share the limits. Raises an error that names the file if that is unreadable or binary."""
+    most_bytes, most_lines = max(_BLOCK, _MOST_BYTES // file_count), _MOST_LINES // file_count
+    end, earlier = _Newest(most_bytes, most_lines), _Newest(most_bytes // 3, most_lines // 3)
     follows_mark = False
     try:
         with _open(path) as file:
@@ -76,7 +77,7 @@ def _blocks(file: IO[bytes] | gzip.GzipFile, path: str) -> Iterator[LogBlock]:
         while data := file.read(_BLOCK) + file.readline(_BLOCK):
             if line == 1 and _is_binary(data):
                 advice = "if it is compressed or in UTF-16, unpack it or save it as UTF-8"
-                raise ValueError(f"{'stdin' if path == STDIN else path} is binary, and no log: {advice}")
+                raise ValueError(f"{'stdin' if path == STDIN else path} is binary, not a log: {advice}")
             yield LogBlock(line, data, count := data.count(b"\n"))
             line += count
 

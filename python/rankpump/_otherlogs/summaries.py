@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rankpump._util.ranges import MOST_NUMBERS
-
 Group = tuple[str, int | None]
 """An author's node and task."""
 
@@ -33,18 +31,27 @@ class Summaries:
         self.cancels: list[tuple[int, str]] = []  # with Slurm's own reason, if it had one
         self.memory_kills: list[int] = []
         self.starts: list[int] = []  # where torchrun began
+        self.torchrun_ends: list[tuple[int, Group]] = []  # where it printed a frame of its own traceback
+        self.shell_reports: list[tuple[int, str]] = []  # a shell's lines about a child that died of a signal
+        self.last_reports: list[int] = []  # for each file, where it last reports an exit or a cancel
         self.torchrun_groups: set[Group] = set()
 
-    def forget_until(self, place: int) -> None:
-        self.exits = [told for told in self.exits if told.place > place]
-        self.signalled = [signalled for signalled in self.signalled if signalled[0] > place]
-        self.cancels = [cancel for cancel in self.cancels if cancel[0] > place]
-        self.memory_kills = [kill for kill in self.memory_kills if kill > place]
+    def add(self, of_file: "Summaries", after: int) -> None:
+        """Adds what one file says after a place."""
+        self.exits += (exit_ for exit_ in of_file.exits if exit_.place > after)
+        self.signalled += (signalled for signalled in of_file.signalled if signalled[0] > after)
+        self.cancels += (cancel for cancel in of_file.cancels if cancel[0] > after)
+        self.shell_reports += (report for report in of_file.shell_reports if report[0] > after)
+        self.memory_kills += (kill for kill in of_file.memory_kills if kill > after)
+        self.torchrun_groups |= of_file.torchrun_groups
+        if reports := [exit_.place for exit_ in of_file.exits] + [place for place, _ in of_file.cancels]:
+            self.last_reports.append(max(reports))
 
 
 _HINT = re.compile(
     r"exitcode|closing signal|srun: |CANCELLED AT|oom[-_]kill|Process name: |process rank |return code = "
     r"|ChildFailedError|OMP_NUM_THREADS environment|slurmstepd|torch/distributed/(?:run|elastic)|  rank      : "
+    r"|/bin/torchrun|: line \d"
 )
 _FIRST_FAILURE = re.compile(r"failed \(exitcode: (-?\d{1,10})\) local_rank: (\d{1,6}) \(pid: (\d{1,9})\)")
 _SIGNALLED = re.compile(r"Sending process (\d{1,9}) closing signal")
@@ -61,24 +68,36 @@ _MPI_SIGNAL = re.compile(r"process rank (\d{1,6}) with PID \d+ on node (\S{1,255
 _MPI_PROCESS = re.compile(r"Process name: \[\S{1,120},(\d{1,6})\]")
 _MPI_CODE = re.compile(r"Exit code: +(\d{1,3})|^signal (\d{1,2})")
 _DEEPSPEED = re.compile(r"exits with return code = (-?\d{1,3})")
+_SHELL_REPORT = re.compile(r": line \d{1,9}: +\d{1,9} (?:Killed|Segmentation fault|Aborted|Bus error|Illegal|Floating)")
 _SRUN_CODE = re.compile(r"Exited with exit code (\d{1,3})")
 _SRUN_SIGNALS = {"Hangup": 1, "Interrupt": 2, "Quit": 3, "Illegal": 4, "Aborted": 6, "Bus": 7, "Floating": 8}
-_SRUN_SIGNALS |= {"Killed": 9, "Out": 9, "Segmentation": 11, "Broken": 13, "Terminated": 15}
+_SRUN_SIGNALS |= {"Killed": 9, "Out": 9, "Segmentation": 11, "Broken": 13, "Terminated": 15, "Trace/breakpoint": 5}
+_SRUN_SIGNALS |= {
+    "User defined signal 1": 10,
+    "User defined signal 2": 12,
+    "Alarm": 14,
+    "CPU": 24,
+    "File": 25,
+    "Bad": 31,
+}
 _KILL, _TERM = -9, -15
+_MOST_EXITS = 100_000
 
 
 class SummaryReader:
-    """Reads the lines of one group that are no rank's."""
+    """Reads those of a group's lines that have no rank's prefix, since the launchers' lines are among them."""
 
-    def __init__(self, found: Summaries, group: Group) -> None:
-        self._found, self._group = found, group
+    def __init__(self, summaries: Summaries, group: Group) -> None:
+        self._summaries, self._group = summaries, group
         self._is_in_summary = self._is_root_cause = self._is_step_ending = False
         self._entry = Exit(0, 0, group)  # of torchrun's summary, as far as it has been read
         self._entry_at, self._is_in_traceback = 0, False  # where it is among the exits, and which field is being read
-        self._mpi_rank: tuple[int, str | None] | None = None  # its code is on a later line
+        self._mpi_rank: tuple[int, str | None] | None = (
+            None  # the rank and host that mpirun has named, before their code
+        )
 
-    def others(self, lines: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
-        """Notes what the launchers say, and returns the other lines."""
+    def take_launchers_lines(self, lines: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
+        """Records what the launchers say, and returns the lines that are not theirs."""
         return [(place, text) for place, text in lines if not self._read(place, text)]
 
     def _read(self, place: int, text: str) -> bool:
@@ -90,26 +109,28 @@ class SummaryReader:
             return True
         if text.startswith(("Root Cause (first", "Failures:")):  # the lines before these may have been cut off
             self._is_in_summary, self._is_root_cause = True, text.startswith("Root")
-            self._found.torchrun_groups.add(self._group)
+            self._summaries.torchrun_groups.add(self._group)
             return True
         return bool(_HINT.search(text)) and (self._read_torchrun(place, text) or self._read_others(place, text))
 
     def _read_torchrun(self, place: int, text: str) -> bool:
-        found, group = self._found, self._group
+        summaries, group = self._summaries, self._group
         if failure := _FIRST_FAILURE.search(text):
-            found.exits.append(Exit(place, int(failure[1]), group, local=int(failure[2]), pid=int(failure[3])))
+            summaries.exits.append(Exit(place, int(failure[1]), group, local=int(failure[2]), pid=int(failure[3])))
         elif signalled := _SIGNALLED.search(text):
-            found.signalled.append((place, group, int(signalled[1])))
+            summaries.signalled.append((place, group, int(signalled[1])))
         elif "Setting OMP_NUM_THREADS environment variable for each process" in text:
-            found.starts.append(place)
+            summaries.starts.append(place)
         elif not _TORCHRUNS_LOG.search(text):
+            if "ChildFailedError" in text or text.startswith('  File "'):
+                summaries.torchrun_ends.append((place, group))
             return False
-        found.torchrun_groups.add(group)
+        summaries.torchrun_groups.add(group)
         return True
 
     def _read_summary(self, place: int, text: str) -> bool:
         """False for a line that is no part of it, such as another node's."""
-        exits = self._found.exits
+        exits = self._summaries.exits
         if self._is_in_traceback and (text.startswith("  ") or not text):
             exits[self._entry_at] = exits[self._entry_at]._replace(traceback=(*self._entry.traceback, text[2:])[-200:])
             self._entry = exits[self._entry_at]
@@ -136,33 +157,39 @@ class SummaryReader:
         return True
 
     def _read_others(self, place: int, text: str) -> bool:
-        found = self._found
+        summaries = self._summaries
         if tasks := _TASKS.search(text):
             self._read_srun(place, *tasks.groups())
         elif cancel := _CANCEL.search(text):
-            found.cancels.append((place, "" if cancel[1] == "TASK FAILURE" else cancel[1] or ""))
+            summaries.cancels.append((place, "" if cancel[1] == "TASK FAILURE" else cancel[1] or ""))
+        elif "srun: error: Node failure on " in text:
+            summaries.cancels.append((place, "NODE FAILURE"))
+        elif _SHELL_REPORT.search(text):
+            summaries.shell_reports.append((place, text))
+            return False  # it may be a rank's own shell
         elif _MEMORY_KILL.search(text):
-            found.memory_kills.append(place)
+            summaries.memory_kills.append(place)
         elif (killed := _MPI_SIGNAL.search(text)) and killed[3]:
             self._add_mpi_exit(place, -int(killed[3]), int(killed[1]), killed[2])
         elif named := killed or _MPI_PROCESS.search(text):
             self._mpi_rank = int(named[1]), killed[2] if killed else None
         elif code := _DEEPSPEED.search(text):  # the command in that line is the last rank's, whichever has failed
-            found.exits.append(Exit(place, int(code[1]), self._group))
+            summaries.exits.append(Exit(place, int(code[1]), self._group))
         else:
             self._is_step_ending |= "srun: " in text and ("Terminating" in text or "Job step aborted" in text)
             return text.startswith(("srun: ", "slurmstepd"))
         return True
 
     def _read_srun(self, place: int, host: str, tasks: str, how: str) -> None:
-        code = int(exited[1]) if (exited := _SRUN_CODE.match(how)) else -_SRUN_SIGNALS.get(how.partition(" ")[0], 0)
+        signal = next((number for words, number in _SRUN_SIGNALS.items() if how.startswith(words)), 0)
+        code = int(exited[1]) if (exited := _SRUN_CODE.match(how)) else -signal
         is_out_of_memory = how.startswith("Out Of Memory")
         is_stop = self._is_step_ending and code in (_KILL, _TERM, 128 - _KILL, 128 - _TERM) and not is_out_of_memory
         for first, last in re.findall(r"(\d{1,6})(?:-(\d{1,6}))?", tasks) if code else ():
-            room = MOST_NUMBERS - len(self._found.exits)
+            room = _MOST_EXITS - len(self._summaries.exits)
             for task in range(int(first), int(last or first) + 1)[: max(0, room)]:
-                told = Exit(place, code, task=task, host=host, is_stop=is_stop, is_out_of_memory=is_out_of_memory)
-                self._found.exits.append(told)
+                exit_ = Exit(place, code, task=task, host=host, is_stop=is_stop, is_out_of_memory=is_out_of_memory)
+                self._summaries.exits.append(exit_)
 
     def _add_mpi_exit(self, place: int, code: int, task: int, host: str | None) -> None:
-        self._found.exits.append(Exit(place, code, task=task, host=host))
+        self._summaries.exits.append(Exit(place, code, task=task, host=host))

@@ -85,8 +85,8 @@ class TorchrunPump:
     def _record_failure(self, error: BaseException) -> None:
         """Gives the ranks the exit codes in torchrun's summary. It runs on the loop, when all output has been read."""
         table, said = self._parts.table, Summaries()
-        SummaryReader(said, ("", None)).others(enumerate(str(error).split("\n")))
-        # The first to exit is listed last.
+        SummaryReader(said, ("", None)).take_launchers_lines(enumerate(str(error).split("\n")))
+        # torchrun lists the first rank to exit last, as its "Root Cause".
         for order, told in enumerate(said.exits[-1:] + said.exits[:-1], 1):
             if told.rank is not None and (rank := table.attempt.ranks.get(told.rank)):
                 if told.is_stop:

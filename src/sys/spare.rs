@@ -1,13 +1,13 @@
 //! Four descriptors of the null device, which one start at a time uses for a child's ends of its pipes.
 //!
-//! Opened before the first rank's pipes, they have low numbers, and so spare the kernel a copy of all our descriptors.
+//! Opened before the first rank's pipes, they have low numbers, so the kernel need not copy all our descriptors.
 
 use std::fs::File;
 use std::sync::Mutex;
 
 use super::sync::lock;
 
-/// `None` once it is closed. It is empty before the first start.
+/// The list is empty before the first start, and `None` after the close.
 pub struct Spare(Mutex<Option<Vec<File>>>);
 
 impl Default for Spare {

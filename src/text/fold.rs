@@ -35,7 +35,7 @@ struct Text {
 }
 
 impl Text {
-    fn empty(&mut self) {
+    fn clear(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_CAPACITY);
         self.holders.clear();
@@ -165,7 +165,7 @@ impl Fold {
         free
     }
 
-    /// Shows the lines of a rank's oldest read, up to the first that has another copy. Says whether there was any.
+    /// Shows the lines of a rank's oldest read, until one that another rank shares. Says whether there was any.
     fn show_unshared(&mut self, rank: u64, out: &mut Vec<u8>) -> bool {
         let own = self.by_rank.get_mut(&rank).expect("it has lines");
         let (read, mut count, mut size) = (&mut own.reads[0], 0, 0);
@@ -178,7 +178,7 @@ impl Fold {
             out.extend_from_slice(&text.bytes);
             out.push(b'\n');
             (count, size) = (count + 1, size + text.bytes.len());
-            text.empty();
+            text.clear();
         }
         self.unused.extend(own.lines.drain(..count));
         read.lines_left -= count;
@@ -247,7 +247,7 @@ impl Fold {
         self.held -= self.sharers.len() * (text.bytes.len() + 1);
         if text.holders.is_empty() {
             self.text_bytes -= text.bytes.len();
-            text.empty();
+            text.clear();
             self.unused.push(id);
         }
     }

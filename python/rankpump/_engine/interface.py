@@ -176,7 +176,7 @@ class Engine(TextHelpers, Protocol):
         """
 
     def play(self, run: IndexRun) -> tuple[int, int | None]:
-        """Feeds each entry's bytes with its time, and moves its cursor, as long as they are the cursor's next bytes.
+        """Feeds each entry's bytes with its time. It stops at the first entry whose bytes its cursor does not hold.
 
         It returns how many entries it has played, and any stream that asks the caller to wait, as in `feed`.
         """

@@ -28,8 +28,8 @@ class Writer:
         # We write past the object's buffer. A write stuck in there would hold the buffer's lock, and so block the
         # launcher's own prints and the interpreter's exit.
         self._descriptor = None if destination.descriptor is None else destination.duplicate()
-        is_terminal = destination.terminal is not None and destination.descriptor is not None
-        self._blocking = os.dup(destination.descriptor or 0) if is_terminal else None
+        terminal = None if destination.terminal is None else destination.descriptor
+        self._blocking = None if terminal is None else os.dup(terminal)
 
     @functools.cached_property
     def _turn(self) -> Turn:
@@ -50,7 +50,7 @@ class Writer:
             self.written += len(text)
 
     def write_flood(self, text: str, data: bytes) -> None:
-        """Writes text and then much data to a terminal. It blocks, since a wait by `poll` costs half as much again.
+        """Writes text and then much data to a terminal. It blocks, since waiting by `poll` takes 50% more CPU.
 
         If the terminal is paused, this thread alone is held up, and a cancel takes effect after the present write.
         """

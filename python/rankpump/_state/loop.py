@@ -182,7 +182,7 @@ class Loop:
         self._serve_after_end()
 
     def nap(self, seconds: float) -> None:
-        """Sleeps on the loop's thread, deaf to all but `wake` and `post`. Call `run_commands` before the next sleep."""
+        """Sleeps on the loop's thread, and ignores the engine's events. Call `run_commands` before the next sleep."""
         self._nap = nap = Parker()
         if not self._commands:
             nap.park(seconds)

@@ -41,7 +41,7 @@ class LogReader:
         return found, data[: max(0, end - found)]
 
     def cursor(self, stream: int) -> Cursor | None:
-        """Lets the engine play on from the bytes that have been read early. None if the log needs more care."""
+        """Gives the engine the bytes that were read ahead. None if the log has ended, has gaps, or lags its index."""
         is_plain = self.position == self.named_end and not (self.has_ended or self.info.gaps)
         return [stream, self._ahead, self._ahead_at, self.position] if is_plain and self._ahead else None
 

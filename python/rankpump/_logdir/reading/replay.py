@@ -66,7 +66,7 @@ class _Events:
 
 
 class Player(NamedTuple):
-    """Lets an engine play the entries that need no care, many in one call. Those are not yielded."""
+    """Lets an engine play many entries in one call, if their logs have no gaps. Those entries are not yielded."""
 
     stream_of: Callable[[LogInfo], int | None]  # the engine's stream, once the log has one
     play: Callable[[IndexRun], int]
@@ -140,8 +140,9 @@ class Replay:
                     ):
                         cursors[number] = new
                 if self.player and cursors:
+                    # The engine stops at another index's next entry. At equal ticks, the lower index goes first.
                     stop_tick = next_of_others[0] + (which < next_of_others[1]) if next_of_others else _NEVER
-                    self._times[which].play_on(self.player.play, min(stop_tick - 1, last_tick) + 1, cursors)
+                    self._times[which].play_on(self.player.play, min(stop_tick, last_tick + 1), cursors)
             return False
         finally:
             self._take_cursors_back()
@@ -303,7 +304,7 @@ class Replay:
 
 
 def _merged(sources: list[Iterator[Entry]]) -> Iterator[tuple[Entry, Entry | None]]:
-    """Yields the entries in order, each with the next one of the other sources. No source is read ahead of its turn."""
+    """Yields the entries in order, each with the next one of the other sources."""
     heads = [(entry, source) for source in sources if (entry := next(source, None))]
     heapq.heapify(heads)
     while heads:

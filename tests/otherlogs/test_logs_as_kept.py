@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import subprocess
 import time
 import tracemalloc
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rankpump._otherlogs.report import LogReport
-from support import command, unix_only
+from support import command, py
 
 GONE = "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.1]:1"
 
@@ -177,7 +178,6 @@ def test_of_torchruns_folder_the_last_attempt_is_judged():
     assert "1 earlier one was left out" in text
 
 
-@unix_only("a folder's name in the message")
 def test_a_folder_with_no_logs_is_named():
     os.mkdir("photos")
     assert "photos is no log folder" in command("report", "photos").stderr
@@ -348,3 +348,9 @@ def test_the_stdout_that_torchrun_flushes_at_its_exit_is_no_later_run():
     text = report(log=log)
     assert text.startswith("rank 1 on n1 caused the failure: exit code 1")
     assert "bad label" in text
+
+
+def test_the_commands_own_output_gives_its_verdict():
+    rank = py("assert RANK == 0, 'bad label'; hang()")
+    output = command("run", "-n", 2, *rank, stderr=subprocess.STDOUT).stdout
+    assert report(log=output).startswith("rank 1 caused the failure: exit code 1")

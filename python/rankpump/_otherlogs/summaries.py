@@ -51,7 +51,7 @@ class Summaries:
 _HINT = re.compile(
     r"exitcode|closing signal|srun: |CANCELLED AT|oom[-_]kill|Process name: |process rank |return code = "
     r"|ChildFailedError|OMP_NUM_THREADS environment|slurmstepd|torch/distributed/(?:run|elastic)|  rank      : "
-    r"|/bin/torchrun|: line \d"
+    r"|/bin/torchrun|: line \d|^rankpump: rank "
 )
 _FIRST_FAILURE = re.compile(r"failed \(exitcode: (-?\d{1,10})\) local_rank: (\d{1,6}) \(pid: (\d{1,9})\)")
 _SIGNALLED = re.compile(r"Sending process (\d{1,9}) closing signal")
@@ -69,6 +69,7 @@ _MPI_PROCESS = re.compile(r"Process name: \[\S{1,120},(\d{1,6})\]")
 _MPI_CODE = re.compile(r"Exit code: +(\d{1,3})|^signal (\d{1,2})")
 _DEEPSPEED = re.compile(r"exits with return code = (-?\d{1,3})")
 _SHELL_REPORT = re.compile(r": line \d{1,9}: +\d{1,9} (?:Killed|Segmentation fault|Aborted|Bus error|Illegal|Floating)")
+_OURS = re.compile(r"^rankpump: rank (\d{1,6})(?: on (\S{1,255}))? [a-z ]{1,30}: exit code (\d{1,3})")
 _SRUN_CODE = re.compile(r"Exited with exit code (\d{1,3})")
 _SRUN_SIGNALS = {"Hangup": 1, "Interrupt": 2, "Quit": 3, "Illegal": 4, "Aborted": 6, "Bus": 7, "Floating": 8}
 _SRUN_SIGNALS |= {"Killed": 9, "Out": 9, "Segmentation": 11, "Broken": 13, "Terminated": 15, "Trace/breakpoint": 5}
@@ -173,6 +174,8 @@ class SummaryReader:
             self._add_mpi_exit(place, -int(killed[3]), int(killed[1]), killed[2])
         elif named := killed or _MPI_PROCESS.search(text):
             self._mpi_rank = int(named[1]), killed[2] if killed else None
+        elif ours := _OURS.match(text):
+            summaries.exits.append(Exit(place, int(ours[3]), task=int(ours[1]), host=ours[2]))
         elif code := _DEEPSPEED.search(text):  # the command in that line is the last rank's, whichever has failed
             summaries.exits.append(Exit(place, int(code[1]), self._group))
         else:

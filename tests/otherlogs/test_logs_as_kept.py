@@ -113,7 +113,12 @@ def test_no_control_sequence_reaches_the_terminal():
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"", "is empty"), (b"\n \n", "is empty"), (random.Random(1).randbytes(999), "is binary"), (None, "No such file")],
+    [
+        (b"", "is empty"),
+        (b"\n \n", "is empty"),
+        (random.Random(1).randbytes(999), "is binary"),
+        (None, "cannot read the log ("),
+    ],
     ids=["empty", "blank", "binary", "missing"],
 )
 def test_a_file_that_is_no_log_is_named(content, words):

@@ -26,6 +26,7 @@ class AppendedFile:
         self._destination = files.identify(descriptor)
         self._log = Log(path or "", descriptor, lambda: True, self._redirect, lambda: self.queue.position_done())
         self._is_written_by_engine = True
+        self._ours: dict[str, int] = {}  # a dictionary, so that the loop and a helper cannot both close it
         self.guard = LineGuard(turn := turn_for(self._destination))
         if path and turn.open_line == NO_OPEN_LINE and _was_cut_short(path):
             turn.open_line = ABANDONED_LINE
@@ -48,7 +49,10 @@ class AppendedFile:
         """The engine writes the file, unless `spec` has a consumer."""
         self._is_written_by_engine = spec.consumer is None
         if self._is_written_by_engine:
-            spec = spec._replace(destination=self._destination, descriptor=self.descriptor)
+            # The engine gets a copy. We need ours to tell a file that was moved from one that was deleted.
+            pump.events.subscribe(Drained, lambda _: files.close_all(self._ours))
+            self._ours["log"] = self.descriptor
+            spec = spec._replace(destination=self._destination, descriptor=os.dup(self.descriptor))
         self.queue: SinkQueue = pump.open_queue(
             spec._replace(on_mishap=self._on_mishap) if self.resumes_after_errors else spec
         )
@@ -94,7 +98,9 @@ class AppendedFile:
 
     def _redirect(self, descriptor: int) -> None:
         if self._is_written_by_engine:
-            self.queue.replace_file(0, descriptor)
+            self.queue.replace_file(0, os.dup(descriptor))
+            files.close_all(self._ours)
+            self._ours["log"] = descriptor
             return
         with self.guard.turn:
             old, self.descriptor = self.descriptor, descriptor

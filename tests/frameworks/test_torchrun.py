@@ -92,8 +92,8 @@ def test_under_torchrun_a_killed_ranks_last_words_survive_a_restart(installed):
     assert open_logs("logs").result().outcome == "failed"
     report = command("report", "logs")
     assert report.returncode == 1
-    assert "rank 1 failed first: killed by SIGKILL" in report.stdout
-    assert "rankpump: rank 1 failed first: killed by SIGKILL" in done.stderr
+    assert re.search(r"rank 1 on \S+ failed first: killed by SIGKILL", report.stdout)
+    assert re.search(r"rankpump: rank 1 on \S+ failed first: killed by SIGKILL", done.stderr)
 
 
 def test_two_torchruns_write_one_run_that_claims_no_success(installed):

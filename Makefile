@@ -88,9 +88,10 @@ test-frameworks: build cluster-packages $(FRAMEWORKS)/stamp
 		scripts/with-sshd scripts/with-slurm $(PYTEST) -n 4 tests/frameworks
 
 # Each fault of tests/frameworks/gloo_training.py, ten times on each engine.
-test-verdicts: build $(FRAMEWORKS)/stamp
+test-verdicts: build cluster-packages $(FRAMEWORKS)/stamp
 	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_PY_SPY=$(FRAMEWORKS)/spy/bin TEST_VERDICT_RUNS=10 \
 		$(PYTEST) -n 4 tests/frameworks/test_real_verdicts.py -k gloo
+	TEST_FRAMEWORKS=$(FRAMEWORKS) TEST_VERDICT_RUNS=1 scripts/with-slurm $(PYTEST) -n 2 tests/frameworks/test_real_logs.py
 
 blame: build $(FRAMEWORKS)/stamp
 	PYTHONPATH=$(CURDIR)/python $(FRAMEWORKS)/bin/python benches/blame.py 20

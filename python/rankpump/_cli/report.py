@@ -14,7 +14,6 @@ from rankpump._logdir.reading.run import NoLogsError, StoredRun, open_run
 from rankpump._logdir.reading.summary import Summary
 from rankpump._logdir.reading.unrecorded import UNRECORDED
 from rankpump._os import files
-from rankpump._otherlogs.report import LogReport
 
 
 def report(options: argparse.Namespace) -> int:
@@ -26,6 +25,8 @@ def report(options: argparse.Namespace) -> int:
 
 
 def _report_on_other_logs(options: argparse.Namespace) -> int:
+    from rankpump._otherlogs.report import LogReport  # a log folder's report need not load this reader
+
     if options.run is not None or options.html is not None:
         raise ValueError(f"--run and --html need one log folder of rankpump's, which {options.paths[-1]} is not")
     log_report = LogReport(options.paths)

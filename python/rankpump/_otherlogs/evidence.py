@@ -1,5 +1,6 @@
 """Makes `Evidence` of what some logs say. What they do not say stays unknown."""
 
+import bisect
 import itertools
 import re
 from collections import defaultdict
@@ -42,6 +43,7 @@ class EvidenceFromLogs:
         self._read_exits()
         self._cancels: dict[int, int] = {}  # by file, the place at which Slurm has ended the job
         reason = self._read_cancels()
+        self._exit_places = sorted(exit_.place for exit_ in run.summaries.exits)
         strays = (stray for group, lines in run.unclaimed.items() for stray in self._strays_in(group, lines))
         self.strays = sorted(strays, key=lambda stray: stray.lines[0][0])
 
@@ -178,8 +180,7 @@ class EvidenceFromLogs:
         # A progress bar's frames are lines of their own for the diagnosis.
         lines = [(at, frame) for at, text in lines if not self._is_after_cancel(at) for frame in text.split("\r")[-2:]]
         texts, strays = [text for _, text in lines], []
-        exit_places = [exit_.place for exit_ in self._run.summaries.exits]
-        most_after = _FEW_LINES if exit_places else _FEW_WITHOUT_OTHER_SIGNS
+        most_after = _FEW_LINES if self._exit_places else _FEW_WITHOUT_OTHER_SIGNS
         later_start, other_lines_after = len(lines), 0
         for error in itertools.islice(errors_in("\n".join(texts), texts), _MOST_STRAY_ERRORS):
             other_lines_after += sum(map(bool, texts[error.end : later_start]))
@@ -188,7 +189,8 @@ class EvidenceFromLogs:
                 continue
             # An error's message can have several lines, but a launcher's report of an exit ends it.
             summary_at = next((at for at, text in reversed(own) if text and error.summary.startswith(text)), own[-1][0])
-            exit_at = min((place for place in exit_places if place > summary_at), default=None)
+            next_exit = bisect.bisect_right(self._exit_places, summary_at)
+            exit_at = self._exit_places[next_exit] if next_exit < len(self._exit_places) else None
             evidence = self._alone(own := [line for line in own if line[0] <= (exit_at or own[-1][0])])
             is_near_an_exit = exit_at is not None and exit_at - own[-1][0] <= _FEW_LINES
             if other_lines_after > most_after and not is_near_an_exit:

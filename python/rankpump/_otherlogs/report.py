@@ -21,13 +21,14 @@ class LogReport:
         self._run = LastRun(paths)
         self._found = found = EvidenceFromLogs(self._run)
         job = found.job
-        culprit = Diagnosis(job).culprit
+        self.diagnosis = Diagnosis(job)
+        culprit = self.diagnosis.culprit
         self._other_error = "" if culprit and culprit.ending.error else self._describe_other_error()
         has_failed = found.nameless_exits or any(stray.evidence.is_presumed_failed for stray in found.strays)
         if has_failed and not job.tally.failed:
             error = strip_controls_in_lines("\n".join(filter(None, [self._other_error, *self._nameless_exit()])))
             job = job._replace(launcher=job.launcher._replace(error=error, error_code=None, signal_number=None))
-        self.diagnosis = Diagnosis(job)
+            self.diagnosis = Diagnosis(job)
 
     def text(self) -> str:
         job = self.diagnosis.job

@@ -106,7 +106,7 @@ class SummaryReader:
             return True
         if self._mpi_rank and (code := _MPI_CODE.search(text)):
             (task, host), self._mpi_rank = self._mpi_rank, None
-            self._add_mpi_exit(place, int(code[1]) if code[1] else -int(code[2]), task, host)
+            self._add_exit_of_task(place, int(code[1]) if code[1] else -int(code[2]), task, host)
             return True
         if text.startswith(("Root Cause (first", "Failures:")):  # the lines before these may have been cut off
             self._is_in_summary, self._is_root_cause = True, text.startswith("Root")
@@ -171,11 +171,11 @@ class SummaryReader:
         elif _MEMORY_KILL.search(text):
             summaries.memory_kills.append(place)
         elif (killed := _MPI_SIGNAL.search(text)) and killed[3]:
-            self._add_mpi_exit(place, -int(killed[3]), int(killed[1]), killed[2])
+            self._add_exit_of_task(place, -int(killed[3]), int(killed[1]), killed[2])
         elif named := killed or _MPI_PROCESS.search(text):
             self._mpi_rank = int(named[1]), killed[2] if killed else None
         elif ours := _OURS.match(text):
-            summaries.exits.append(Exit(place, int(ours[3]), task=int(ours[1]), host=ours[2]))
+            self._add_exit_of_task(place, int(ours[3]), int(ours[1]), ours[2])
         elif code := _DEEPSPEED.search(text):  # the command in that line is the last rank's, whichever has failed
             summaries.exits.append(Exit(place, int(code[1]), self._group))
         else:
@@ -194,5 +194,5 @@ class SummaryReader:
                 exit_ = Exit(place, code, task=task, host=host, is_stop=is_stop, is_out_of_memory=is_out_of_memory)
                 self._summaries.exits.append(exit_)
 
-    def _add_mpi_exit(self, place: int, code: int, task: int, host: str | None) -> None:
+    def _add_exit_of_task(self, place: int, code: int, task: int, host: str | None) -> None:
         self._summaries.exits.append(Exit(place, code, task=task, host=host))

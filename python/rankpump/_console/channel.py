@@ -37,7 +37,7 @@ class Channel:
             self._painter = self._new_painter(pump, spec.spill_limit)
         notice = _DROPPED_BEFORE, _DROPPED_AFTER + self._encode_message("\n")
         if not self._painter_filters:
-            spec = spec._replace(python_filter=selection.python_filter, transformer=selection.new_transformer())
+            spec = selection.applied_to(spec)
         self.queue = pump.open_queue(spec._replace(consumer=self._painter, drop_notice=notice))
 
     def route(self, stream: StreamFacts, prefix: tuple[str, ...], is_selected: bool) -> Route:

@@ -43,8 +43,8 @@ class JsonLog(QueuedSink):
         return f"JsonLog({self._given!r})"
 
     def _open(self) -> Outlet:
-        selection, file = self._selection, AppendedFile.at(self._path, self._given, "the JSON log")
-        spec = self._spec._replace(python_filter=selection.python_filter, transformer=selection.new_transformer())
+        file = AppendedFile.at(self._path, self._given, "the JSON log")
+        spec = self._selection.applied_to(self._spec)
         writer = FileWriter(file, self._render) if self._needs_python else None
         work = file.open_queue(self._pump, spec._replace(consumer=writer))
         self._queue = file.queue

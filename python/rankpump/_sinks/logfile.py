@@ -82,7 +82,7 @@ class LogFile(QueuedSink):
     def _open(self) -> Outlet:
         selection, target = self._selection, self._target
         self._labeller = _Labeller() if selection.needs_python else None
-        spec = self._spec._replace(python_filter=selection.python_filter, transformer=selection.new_transformer())
+        spec = selection.applied_to(self._spec)
         if isinstance(target, str):
             work = self._open_file(AppendedFile.at(target, self._name, "the log file"), spec)
             return self._outlet(work)

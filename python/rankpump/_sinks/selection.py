@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from rankpump._engine.interface import Record, Route
 from rankpump._model.rank import Rank
 from rankpump._sinks.line import Origin
+from rankpump._sinks.queue import QueueSpec
 from rankpump._sinks.transform import Transform, Transformer
 from rankpump._state.rank_state import STREAMS, Stream, StreamFacts
 from rankpump._text.filter import LineFilter, Matcher
@@ -115,6 +116,10 @@ class Selection:
 
     def new_transformer(self) -> Transformer | None:
         return None if self._transform is None else Transformer(self._transform, self._origins)
+
+    def applied_to(self, spec: QueueSpec) -> QueueSpec:
+        """Gives a queue a filter and a transformer of its own, where the engine cannot do their work."""
+        return spec._replace(python_filter=self.python_filter, transformer=self.new_transformer())
 
     def origin_of(self, stream: StreamFacts) -> Origin:
         return Origin(stream.rank.number, stream.name, stream.rank.attempt, self.encoding, label=stream.rank.label)

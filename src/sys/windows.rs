@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::windows::io::AsRawHandle;
-use std::ptr::null;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_OPERATION_ABORTED};

@@ -68,8 +68,8 @@ class Processes:
             options = popen_options_for(args, pty, options)
             self._watchdog.begin()
             plan = None if pty else plan_start(rank.key, args, options)
-            for started in self._engine.start(*plan)[0] if plan else ():
-                self.admit_started(rank, self.take_charge(rank, args, started))
+            if plan and (started := self._engine.start(*plan)[0]):
+                self.admit_started(rank, self.take_charge(rank, args, started[0]))
                 undo.pop_all()
                 return rank.handle
             try:

@@ -8,10 +8,8 @@ from rankpump._model.errors import cannot_start
 from rankpump._os import programs
 from rankpump._os.abilities import ENGINE_STARTS_RANKS
 from rankpump._os.descendants import adopt_session
-from rankpump._os.files import close_all
 from rankpump._os.process import Child
 from rankpump._os.watchdog import WATCHDOG
-from rankpump._state.rank_state import RankState
 
 _AT_ONCE = 64
 
@@ -61,22 +59,15 @@ class BatchStarter:
             rank.control = adopt_session(Child(command.args, pid, request.parts.engine.reap))
             rank.is_watched = is_watched
             try:
-                self._admit(rank, pipes)
+                request.parts.processes.admit_started(rank, pipes)
             except BaseException as failure:
                 failures.append(failure)
-                rank.control.kill()
-                rank.control.process.wait()
-                close_all(pipes)
         if isinstance(error, OSError):
             programs.add_cause(error, *self._program_key(command := commands[len(started)]), common.cwd)
             error = cannot_start(error, command.args[0])
         if failures or (error and not isinstance(error, NotImplementedError)):
             raise error or failures[0]
         return not error
-
-    def _admit(self, rank: RankState, pipes: dict[str, int]) -> None:
-        names = [*self._options.streams, "stdin"] if "stdin" in pipes else self._options.streams
-        self._request.parts.intake.admit(rank, names, lambda: {name: (pipe, b"") for name, pipe in pipes.items()})
 
     def _program_key(self, command: RankCommand) -> tuple[str, str]:
         return command.args[0], self._environment.search_path(command)

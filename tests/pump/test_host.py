@@ -66,6 +66,51 @@ def test_a_forked_child_gets_an_error_and_the_parent_is_unharmed():
     ]
 
 
+@unix_only("fork")
+@pytest.mark.parametrize("stage", ["finding", "running"])
+def test_a_forked_child_can_import_what_a_thread_of_the_pump_was_importing(stage):
+    hold = "import __main__; __main__.hold()\n"
+    Path("slow").mkdir()
+    Path("slow/part.py").write_text("VALUE = 'whole'\n")
+    Path("slow/__init__.py").write_text(f"import slow.part\n{hold * (stage == 'running')}VALUE = part.VALUE\n")
+    assert (
+        output_of(f"""
+        import warnings, rankpump
+        warnings.simplefilter("ignore")
+        parent = os.getpid()
+        def hold():
+            if os.getpid() == parent: touch("importing"); await_file("child is done")
+        if {stage == "finding"}:
+            sys.addaudithook(lambda event, args: event == "import" and args[0] == "slow" and hold())
+        sys.path.insert(0, "")
+        with rankpump.Pump(rankpump.Callback(lambda line: __import__("slow"))) as pump:
+            pump.spawn(["echo"])
+            await_file("importing")
+            if (child := os.fork()) == 0:
+                import slow
+                rankpump.run(["echo", slow.VALUE]); os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+            touch("child is done")
+    """)
+        == "[0] whole\n"
+    )
+
+
+@unix_only("fork")
+def test_a_fork_inside_an_import_lets_both_processes_finish_it():
+    Path("forking.py").write_text("import os\nCHILD = os.fork()\n")
+    assert (
+        output_of("""
+        from rankpump import Pump
+        sys.path.insert(0, "")
+        import forking
+        assert sys.modules["forking"] is forking
+        out(str(os.waitpid(forking.CHILD, 0)[1]) if forking.CHILD else "child ")
+    """)
+        == "child 0"
+    )
+
+
 def test_an_open_pump_is_flushed_at_exit():
     assert (
         output_of(f"""

@@ -1,6 +1,5 @@
 """Writers with one destination take turns, whichever pump and engine they serve, or they would tear lines."""
 
-import contextlib
 import os
 import threading
 import weakref
@@ -11,6 +10,12 @@ from rankpump._model.errors import Error
 
 _turns: weakref.WeakValueDictionary[str, Turn] = weakref.WeakValueDictionary()
 _guards: dict[int, AbstractContextManager[object]] = {}  # by pid: another thread may have held the parent's at a fork
+
+# Loaded now and not by a writer's thread, because a forked child cannot load again what was half loaded in Rust.
+try:
+    _extension = load_extension()
+except Error:  # the Python engine must work beside a broken extension
+    _extension = None
 
 
 class _PythonTurn:
@@ -26,9 +31,8 @@ class _PythonTurn:
 
 def turn_for(destination: str) -> Turn:
     """The lock to hold while writing there. Where Rust's writers can run, it is the very lock that they take."""
-    with contextlib.suppress(Error):  # the Python engine must work beside a broken extension
-        if extension := load_extension():
-            return extension.Turn(destination)
+    if _extension:
+        return _extension.Turn(destination)
     with _guards.setdefault(os.getpid(), threading.Lock()):
         return _turns.setdefault(destination, _PythonTurn())
 

@@ -176,8 +176,3 @@ def move_to_cpus(cpus: Cpus) -> None:
     if sys.platform == "linux" and cpus and cpus != own_cpus():
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, cpus)
-
-
-def after_each_fork(work: Callable[[], object]) -> None:
-    if sys.platform != "win32":
-        os.register_at_fork(after_in_child=work)

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
-from rankpump._os.threads import after_each_fork
+from rankpump._os.forks import after_each_fork
 from rankpump._os.watchdog_script import FOR_THIS_HOST
 
 _IDS_IN_A_LINE = 250  # a short line is sent in one piece, so threads and new ranks can share the socket without a lock

@@ -9,7 +9,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 
-from rankpump._os import signals, threads
+from rankpump._os import forks, signals, threads
 from rankpump._pump.closing import Closer
 from rankpump._pump.stopping import STOP_TIMEOUT, Stopper, Timeout
 from rankpump._pump.waiters import Waiters
@@ -182,4 +182,4 @@ def _disown_all() -> None:
         OPEN_PUMPS.pop().disown()
 
 
-threads.after_each_fork(_disown_all)
+forks.after_each_fork(_disown_all)

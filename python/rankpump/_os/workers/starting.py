@@ -16,7 +16,7 @@ from multiprocessing import reduction
 from typing import IO, Any
 
 from rankpump._os.files import close_all
-from rankpump._os.threads import after_each_fork
+from rankpump._os.forks import after_each_fork
 from rankpump._os.workers.redirection import flush_c_stdout, redirect
 
 if sys.platform == "win32":

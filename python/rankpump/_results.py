@@ -1,6 +1,5 @@
 """What a launcher gets back: `Result`, as a read-only view of the evidence, and the exceptions that carry one."""
 
-import functools
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, cast
@@ -11,6 +10,7 @@ from rankpump._model.evidence import EndOfReading, Evidence, ReceiptData
 from rankpump._model.outcome import JobEvidence, Outcome
 from rankpump._model.rank import Rank, key_of
 from rankpump._model.sink import Sink
+from rankpump._util.cached import cached_property
 from rankpump._util.ranges import name_ranks
 
 
@@ -90,7 +90,7 @@ class RankResult(_View):
         self._copy_fields(evidence)
         vars(self).update({name: Receipt(data) for name, data in evidence.receipts().items()}, _evidence=evidence)
 
-    @functools.cached_property
+    @cached_property
     def error(self) -> str | None:
         """The error that it ended with, whole: a traceback, a fatal signal's dump, a C++ `terminate`, a Rust panic or a
         Julia error. None if it printed none, succeeded or still runs. For a stopped rank, only an error that it printed
@@ -210,7 +210,7 @@ class Result(_View):
             return [rank.number] if found and found.key in (0, key_of(rank)) else []
         return [rank] if rank in self._job.ranks else []
 
-    @functools.cached_property
+    @cached_property
     def _by_label(self) -> dict[str, list[int]]:
         numbers: dict[str, list[int]] = {}
         for rank in self._job.ranks.values():

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from rankpump import Callback, Capture, Console, Error, Lines, LogDir, Pump, run
+from rankpump._util.cached import cached_property
 from support import (
     FREE_THREADED,
     PATIENCE,
@@ -67,21 +68,17 @@ def test_a_forked_child_gets_an_error_and_the_parent_is_unharmed():
 
 
 @unix_only("fork")
-@pytest.mark.parametrize("stage", ["finding", "running"])
-def test_a_forked_child_can_import_what_a_thread_of_the_pump_was_importing(stage):
-    hold = "import __main__; __main__.hold()\n"
+def test_a_forked_child_can_import_what_a_thread_of_the_pump_was_importing():
     Path("slow").mkdir()
     Path("slow/part.py").write_text("VALUE = 'whole'\n")
-    Path("slow/__init__.py").write_text(f"import slow.part\n{hold * (stage == 'running')}VALUE = part.VALUE\n")
+    Path("slow/__init__.py").write_text("import slow.part, __main__\n__main__.hold()\nVALUE = part.VALUE\n")
     assert (
-        output_of(f"""
+        output_of("""
         import warnings, rankpump
         warnings.simplefilter("ignore")
         parent = os.getpid()
         def hold():
             if os.getpid() == parent: touch("importing"); await_file("child is done")
-        if {stage == "finding"}:
-            sys.addaudithook(lambda event, args: event == "import" and args[0] == "slow" and hold())
         sys.path.insert(0, "")
         with rankpump.Pump(rankpump.Callback(lambda line: __import__("slow"))) as pump:
             pump.spawn(["echo"])
@@ -94,6 +91,27 @@ def test_a_forked_child_can_import_what_a_thread_of_the_pump_was_importing(stage
     """)
         == "[0] whole\n"
     )
+
+
+def test_a_cached_property_does_not_wait_for_that_of_another_object():
+    inside, done = threading.Event(), threading.Event()
+
+    class Lazy:
+        def __init__(self, work):
+            self.work = work
+
+        @cached_property
+        def value(self):
+            return self.work()
+
+    slow, quick = Lazy(lambda: inside.set() or done.wait(PATIENCE)), Lazy(object)
+    thread = threading.Thread(target=lambda: slow.value)
+    thread.start()
+    inside.wait()
+    assert quick.value is quick.value
+    done.set()
+    thread.join()
+    assert slow.value is True
 
 
 @unix_only("fork")

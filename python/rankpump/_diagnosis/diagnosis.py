@@ -3,11 +3,10 @@
 The modules that read errors are imported only then, since a healthy job needs none of their many patterns.
 """
 
-import functools
-
 from rankpump._model.evidence import REQUESTS_TO_END, Evidence
 from rankpump._model.outcome import Cause, JobEvidence, Outcome, Verdict, decide
 from rankpump._os import signals
+from rankpump._util.cached import cached_property
 
 _HOW_TO_GIVE_A_CODE = (
     "the outcome is unknown, since an exit code is missing: give that of a rank from add_pipes() or follow() by "
@@ -29,12 +28,12 @@ class Diagnosis:
     def __init__(self, job: JobEvidence) -> None:
         self.job = job
 
-    @functools.cached_property
+    @cached_property
     def ranks(self) -> dict[int, Evidence]:
         """The ranks by number, examined."""
         return {number: examine(rank) for number, rank in self.job.ranks.items()}
 
-    @functools.cached_property
+    @cached_property
     def verdict(self) -> Verdict:
         from rankpump._diagnosis.verdict import judge
 

@@ -36,6 +36,7 @@ from rankpump._state.rank_state import STREAMS, Stream
 from rankpump._state.table import RankTable
 from rankpump._text.kinds import MAX_LINE
 from rankpump._util import checks
+from rankpump._util.cached import cached_property
 from rankpump._util.waiting import Deadline, Steps
 
 # Most pumps have only processes, so the other sources are imported when first used. That saves 3 ms or more.
@@ -93,19 +94,19 @@ class PumpParts:
         self.express = Express(engine, loop, sinks, intake, self.processes, self.watchdog) if is_rust else None
         OPEN_PUMPS.add(self.leaver)
 
-    @functools.cached_property
+    @cached_property
     def pipes(self) -> "Pipes":
         from rankpump._pump.sources.pipes import Pipes
 
         return Pipes(self.engine, self.loop, self.intake)
 
-    @functools.cached_property
+    @cached_property
     def follower(self) -> "Follower":
         from rankpump._pump.sources.files import Follower
 
         return Follower(self.engine, self.loop, self.intake)
 
-    @functools.cached_property
+    @cached_property
     def workers(self) -> "Workers":
         from rankpump._pump.sources.workers import Workers
 

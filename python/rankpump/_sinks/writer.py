@@ -1,7 +1,6 @@
 """Writes text or bytes to a destination, in its encoding and in turn with other writers."""
 
 import contextlib
-import functools
 import io
 import os
 
@@ -14,6 +13,7 @@ from rankpump._os.host import keep_freed_memory
 from rankpump._sinks.destination import Destination
 from rankpump._sinks.queue import Consumer
 from rankpump._util import checks
+from rankpump._util.cached import cached_property
 
 
 class Writer:
@@ -31,7 +31,7 @@ class Writer:
         terminal = None if destination.terminal is None else destination.descriptor
         self._blocking = None if terminal is None else os.dup(terminal)
 
-    @functools.cached_property
+    @cached_property
     def _turn(self) -> Turn:
         """The destination's lock. The writing thread looks it up, since Ctrl-C must not interrupt that."""
         return turn_for(self._destination.identity)

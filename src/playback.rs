@@ -11,21 +11,15 @@ use crate::engine::{ENTRY_SIZE, Engine, Entry};
 #[derive(FromPyObject)]
 pub struct IndexRun<'py>(Bound<'py, PyBytes>, usize, i64, i64, Bound<'py, PyDict>);
 
+#[derive(FromPyObject)]
 struct Cursor<'py> {
-    list: Bound<'py, PyAny>,
     stream: u32,
     data: Bound<'py, PyBytes>,
     data_offset: u64,
     position: u64,
 }
 
-impl<'py> Cursor<'py> {
-    fn of(list: Bound<'py, PyAny>) -> PyResult<Self> {
-        let (stream, data) = (list.get_item(0)?.extract()?, list.get_item(1)?.cast_into()?);
-        let (data_offset, position) = (list.get_item(2)?.extract()?, list.get_item(3)?.extract()?);
-        Ok(Self { list, stream, data, data_offset, position })
-    }
-
+impl Cursor<'_> {
     /// Gives the entry's bytes, if it has them all.
     fn bytes_of(&self, entry: &Entry) -> Option<&[u8]> {
         let start = entry.offset.checked_sub(self.data_offset)? as usize;
@@ -42,8 +36,8 @@ pub fn play(engine: &Engine, run: IndexRun) -> PyResult<(usize, Option<u32>)> {
         let cursor = match cursors.entry(entry.log) {
             Occupied(known) => known.into_mut(),
             Vacant(place) => {
-                let Some(list) = given.get_item(entry.log)? else { break };
-                place.insert((!list.is_none()).then(|| Cursor::of(list)).transpose()?)
+                let Some(cursor) = given.get_item(entry.log)? else { break };
+                place.insert(cursor.extract()?)
             }
         };
         if let Some(cursor) = cursor {
@@ -61,8 +55,10 @@ pub fn play(engine: &Engine, run: IndexRun) -> PyResult<(usize, Option<u32>)> {
         Some((cursor.stream, cursor.bytes_of(&entry)?, time))
     });
     let paused = engine.play(reads);
-    for cursor in cursors.values().flatten() {
-        cursor.list.set_item(3, cursor.position)?;
+    for (log, cursor) in cursors {
+        if let Some(cursor) = cursor {
+            given.as_any().get_item(log)?.setattr("position", cursor.position)?;
+        }
     }
     Ok((count, paused))
 }

@@ -1,7 +1,7 @@
 """The one interface of the two engines, over plain data, and the loading of the one that is written in Rust."""
 
 import sys
-from typing import Any, Final, Literal, NamedTuple, Protocol, cast
+from typing import Final, Literal, NamedTuple, Protocol, cast
 
 from rankpump._model.errors import Error
 from rankpump._version import VERSION
@@ -97,8 +97,13 @@ Started = tuple[int, bool, dict[str, int]]
 """The pid, whether its exit is watched, and the caller's ends of its pipes by name."""
 
 
-Cursor = list[Any]
-"""Where a log is being played: its stream, some of its bytes, their offset in the log, and the next offset to play."""
+class Cursor:
+    """Where a log is being played. The engine moves `position` on."""
+
+    def __init__(self, stream: int, data: bytes, data_offset: int, position: int) -> None:
+        self.stream = stream
+        self.data, self.data_offset = data, data_offset  # some of the log's bytes, and where they begin in it
+        self.position = position  # the log's next byte to play
 
 
 class IndexRun(NamedTuple):

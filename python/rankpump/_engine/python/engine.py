@@ -79,13 +79,13 @@ class Engine:
             if run.first_tick + tick >= run.stop_tick or log not in run.cursors:
                 break
             if cursor := run.cursors[log]:
-                (stream, data, data_offset, position), length = cursor, packed & LONGEST_ENTRY
-                start = position - data_offset
-                if packed >> LENGTH_BITS != position or not 0 <= start < start + length <= len(data):
+                start, length = cursor.position - cursor.data_offset, packed & LONGEST_ENTRY
+                if packed >> LENGTH_BITS != cursor.position or not 0 <= start < start + length <= len(cursor.data):
                     break
-                cursor[3] += length
-                if not self.feed(stream, data[start : start + length], False, time_of(run.first_tick + tick)):
-                    paused = stream
+                cursor.position += length
+                data = cursor.data[start : start + length]
+                if not self.feed(cursor.stream, data, False, time_of(run.first_tick + tick)):
+                    paused = cursor.stream
             count += 1
         return count, paused
 

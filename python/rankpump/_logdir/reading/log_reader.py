@@ -43,10 +43,10 @@ class LogReader:
     def cursor(self, stream: int) -> Cursor | None:
         """Gives the engine the bytes that were read ahead. None if the log has ended, has gaps, or lags its index."""
         is_plain = self.position == self.named_end and not (self.has_ended or self.info.gaps)
-        return [stream, self._ahead, self._ahead_at, self.position] if is_plain and self._ahead else None
+        return Cursor(stream, self._ahead, self._ahead_at, self.position) if is_plain and self._ahead else None
 
     def take_back(self, cursor: Cursor) -> None:
-        self.position = self.named_end = cursor[3]
+        self.position = self.named_end = cursor.position
 
     def begin_at(self, position: int, named_end: int) -> None:
         self.position, self.named_end = position, named_end

@@ -17,6 +17,7 @@ from support import (
     is_alive,
     linux_only,
     popen,
+    py,
     script,
     started,
     unix_only,
@@ -160,6 +161,25 @@ def test_the_caller_may_close_its_file_as_soon_as_add_returns():
                 pump.add(process)
             assert pump.wait()[number].returncode == 3
             assert capture.stdout(number) == b"buffered\n"
+
+
+@pytest.mark.parametrize(
+    ("read_first", "rest"),
+    [
+        (lambda file: None, b"one\r\ntw\xc3"),
+        (lambda file: file.buffer.read(2), b"e\r\ntw\xc3"),
+        (lambda file: file.readline(), b"tw\xc3"),
+        (lambda file: file.read(6), b"\xc3"),
+    ],
+)
+def test_a_text_pipe_loses_nothing_whatever_was_read_from_it(read_first, rest):
+    process = popen(py(r"out(b'one\r\ntw\xc3'); await_file('added'); out(b'\xa9')"), encoding="utf-8")
+    read_first(pipe := process.stdout)
+    with Pump(capture := Capture()) as pump:
+        pump.add(process)
+        Path("added").touch()
+    assert capture.stdout(0) == rest + b"\xa9"
+    assert pipe.closed
 
 
 def test_an_add_that_finds_no_free_descriptor_raises_and_leaves_the_pipes():

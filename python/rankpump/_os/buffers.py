@@ -25,8 +25,21 @@ def _shadowing(raw: object, **methods: object) -> Iterator[None]:
             delattr(raw, name)
 
 
-def peek_buffer(file: Any) -> bytes:
-    """Gives what a `BufferedReader` holds, and leaves that there."""
+def reader_with_all_unread(file: Any) -> io.BufferedReader | None:
+    """Gives the file's `BufferedReader`, unless it has none, or some of what was read is held as text above it."""
+    binary: object = file.buffer if type(file) is io.TextIOWrapper else file
+    if type(binary) is not io.BufferedReader:
+        return None
+    if binary is not file:
+        try:
+            file.reconfigure(errors=file.errors)  # this changes nothing, and is refused once text has been decoded
+        except io.UnsupportedOperation:
+            return None
+    return binary
+
+
+def peek_buffer(file: io.BufferedReader) -> bytes:
+    """Gives what it holds, and leaves that there."""
     shadows: dict[str, object] = file.raw.__dict__  # `_shadowing` would take several times as long, for each rank
     try:
         shadows["readinto"] = lambda _: 0

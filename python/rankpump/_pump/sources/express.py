@@ -9,7 +9,6 @@ hands it over again if it was interrupted. The loop ignores the second time.
 """
 
 import functools
-import io
 import itertools
 import os
 import subprocess
@@ -18,7 +17,7 @@ from typing import Any
 
 from rankpump._engine.interface import Engine, Started
 from rankpump._model.rank import Rank
-from rankpump._os.buffers import peek_buffer
+from rankpump._os.buffers import peek_buffer, reader_with_all_unread
 from rankpump._os.process import Command
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.sink_set import SinkSet
@@ -51,14 +50,14 @@ class Express:
         if type(process) is not subprocess.Popen or processes.ADDED in vars(process):
             return None
         pipes = processes.pipes_of(process)
-        are_usual = all(type(pipe) is io.BufferedReader for pipe in pipes.values())  # so not stdin, and not text
-        if not (are_usual and (rank := self._new_rank(number, label))):
+        readers = list(filter(None, map(reader_with_all_unread, pipes.values())))  # a stdin has none
+        if not (len(readers) == len(pipes) and (rank := self._new_rank(number, label))):
             return None
         if terminate is not None:
             checks.terminate_function(terminate)
         rank.control, rank.terminate = processes.control_of_added(process), terminate
         # The caller's files stay as they are until the rank is accepted. The loop gets copies, and never touches them.
-        buffered = [peek_buffer(pipe) for pipe in pipes.values()]
+        buffered = list(map(peek_buffer, readers))
         copies: list[int] = []
 
         def admit() -> None:

@@ -18,6 +18,7 @@ from rankpump import Callback, Capture, Console, Handshake, JsonLog, Lines, LogD
 from support import (
     RANKPUMP,
     ROOMY,
+    THREAD_READER,
     await_files,
     both_engines,
     lines_by_rank,
@@ -31,9 +32,20 @@ from support import (
 )
 
 
+def with_whole_crlfs(chunks):
+    """Joins the reads that share a CRLF. On a busy machine the LF could come so late that the CR ends the line."""
+    joined = []
+    for index, chunk in enumerate(chunks):
+        if joined and joined[-1].endswith(b"\r") and re.match(rb"\r*\n", b"".join(chunks[index:])):
+            joined[-1] += chunk
+        else:
+            joined.append(chunk)
+    return joined
+
+
 def framed(chunks, max_line=1 << 20, **options):
     with Pump(lines := Lines(**options), max_line=max_line) as pump:
-        send_in_reads(pump, chunks)
+        send_in_reads(pump, with_whole_crlfs(chunks))
     return [(line.text, line.end) for line in lines]
 
 
@@ -91,6 +103,19 @@ def test_a_huge_line_takes_little_memory():
 )
 def test_lines_do_not_depend_on_the_reads(chunks, expected):
     assert framed(chunks) == framed([bytes([byte]) for byte in b"".join(chunks)]) == expected
+
+
+@both_engines
+@linux_only
+@pytest.mark.skipif(THREAD_READER, reason="its thread can be late with the next read")
+def test_a_crlf_in_several_reads_is_one_ending():
+    read_end, write_end = os.pipe2(os.O_DIRECT)  # each read gets one write, so all can be there before the first
+    for chunk in b"a\r", b"\nb\r", b"\r", b"\n":
+        os.write(write_end, chunk)
+    os.close(write_end)
+    with Pump(lines := Lines()) as pump:
+        pump.add_pipes(read_end)
+    assert [(line.text, line.end) for line in lines] == [("a", "\n"), ("b", "\n")]
 
 
 @both_engines
@@ -221,7 +246,7 @@ def through_every_sink(engine, chunks, max_line, *more):
     with open(f"{folder}/console", "w", encoding="utf-8") as console:
         sinks = lines, capture, Console(stdout=raw, raw=True), Console(stdout=console), JsonLog(f"{folder}/json")
         with Pump(*sinks, LogDir(folder), *more, engine=engine, max_line=max_line) as pump:
-            send_in_reads(pump, chunks)
+            send_in_reads(pump, with_whole_crlfs(chunks))
     assert capture.stdout(0) == Path(folder, "rank-0.stdout.log").read_bytes() == b"".join(chunks)
     lines = list(lines)
     logged = [json.loads(line) for line in Path(folder, "json").read_bytes().split(b"\n")[:-1]]

@@ -11,45 +11,15 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
+from made_logs import GONE, report, summary, traceback
 
 from rankpump._otherlogs.report import LogReport
 from support import command, py
-
-GONE = "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.1]:1"
-
-
-def traceback(error, prefix=""):
-    lines = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "    step()", error]
-    return "".join(f"{prefix}{line}\n" for line in lines)
-
-
-def summary(first, *stopped, offset=0):
-    """What torchrun prints at its end. The numbers are local ranks."""
-
-    def entry(local, code):
-        rank, exit_code = f"{local + offset} (local_rank: {local})", f"{code} (pid: {100 + local})"
-        return f"[0]:\n  host      : n1\n  rank      : {rank}\n  exitcode  : {exit_code}\n  traceback : To enable\n"
-
-    return (
-        f"E0101 05:00:00.1 7 torch/distributed/elastic/api.py:8] failed (exitcode: 1) local_rank: {first}"
-        f" (pid: {100 + first}) of binary: python\n"
-        + traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
-        + "==========\ntrain.py FAILED\n----------\nFailures:\n"
-        + "".join(entry(local, -15) for local in stopped)
-        + f"----------\nRoot Cause (first observed failure):\n{entry(first, 1)}==========\n"
-    )
-
 
 # torchrun blames rank 0, which was only the first to exit.
 STEPS = "".join(f"step {step}\n" for step in range(40))
 LOG = STEPS + traceback("ValueError: bad label", "[rank2]: ") + traceback(GONE, "[rank0]: ") + summary(0, 1, 2)
 LABELLED = "".join(f"0: {line}\n" for line in LOG.splitlines()) + "srun: error: n1: task 0: Exited with exit code 1\n"
-
-
-def report(*paths, **files):
-    for name, content in files.items():
-        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return LogReport([*paths, *files]).text()
 
 
 def each_line(text, change):
@@ -140,7 +110,7 @@ def test_of_several_runs_the_last_is_judged():
     text = report(log=LOG + STEPS + second)
     assert text.startswith("rank 1 on n1 caused the failure: exit code 1")
     assert "bad label" not in text
-    assert text.endswith("this is the last run: 1 earlier one was left out")
+    assert re.search(r"this is the last run: 1 earlier one was left out\n  the one before it ends at log:\d+$", text)
 
 
 def test_ranks_that_cannot_be_told_apart_get_the_first_real_error():
@@ -185,7 +155,7 @@ def test_of_torchruns_folder_the_last_attempt_is_judged():
 
 def test_a_folder_with_no_logs_is_named():
     os.mkdir("photos")
-    assert "photos is no log folder" in command("report", "photos").stderr
+    assert "photos has no logs of a known kind" in command("report", "photos").stderr
 
 
 def test_an_error_long_before_the_end_is_found_in_bounded_memory():
@@ -316,7 +286,7 @@ def test_runs_are_told_apart_in_a_pair_of_files_in_either_order():
 
 def test_two_jobs_logs_give_no_certain_verdict():
     log = traceback("ValueError: bad label", "1: ") + EXITED
-    assert "not certain: a rank has lines in several files" in report(monday=log, tuesday=log)
+    assert "not certain: these files seem to be from different jobs" in report(monday=log, tuesday=log)
 
 
 def test_a_job_arrays_tasks_are_refused():
@@ -332,7 +302,7 @@ def test_an_error_after_a_preemption_is_shown():
 
 
 def test_one_nodes_cancel_does_not_hide_anothers_crash():
-    cancelled = traceback(GONE, "0: ") + PREEMPTED.replace(" DUE TO PREEMPTION", "")
+    cancelled = traceback(GONE, "0: ") + PREEMPTED.replace(" DUE TO PREEMPTION", "").replace("JOB 7", "STEP 7.0")
     assert report(first=cancelled, second="srun: error: n2: task 1: Killed\n").startswith("rank 1 on n2 caused the")
 
 
@@ -340,8 +310,11 @@ def test_one_nodes_cancel_does_not_hide_anothers_crash():
     ("log", "words"),
     [
         ("srun: error: n1: task 0: User defined signal 1", "killed by SIGUSR1"),
-        ("srun: error: Node failure on n3", "Slurm ended the job: node failure"),
-        ("job.sh: line 9: 1234 Killed    python train.py", "a shell reported (at log:1): job.sh: line 9: 1234 Killed"),
+        ("srun: error: Node failure on n3", "Slurm ended the job: node failure on n3"),
+        ("job.sh: line 9: 1234 Killed    python train.py", "also says (at log:1): job.sh: line 9: 1234 Killed"),
+        ("job.sh: line 9: torchrun: command not found", "torchrun: command not found"),
+        ("srun: error: Unable to create step for job 7", "Unable to create step"),
+        ("W0101 05:00:00.1 7 api.py:7] Received 2 death signal", "torchrun was stopped from outside, by SIGINT"),
     ],
 )
 def test_a_failure_in_one_line_is_found(log, words):

@@ -81,7 +81,7 @@ def _report_parser() -> Parser:
         "Says how a job's last run has ended, and which rank caused a failure, for all its nodes together.\n"
         "PATH is a log folder of rankpump's, or the logs of another launcher: files such as slurm-123.out,\n"
         "also as .gz, a folder of torchrun's or submitit's, or - for stdin.",
-        "The exit status is 0 only if the job is known to have succeeded, and 2 if the logs cannot be read.",
+        "The exit status is 0 only if a log folder shows that the job succeeded, and 2 if the logs cannot be read.",
         takes_several=True,
     )
     parser.add_argument("--json", action="store_true", help="print the final result, with the fields of result.json")

@@ -22,7 +22,8 @@ def _error_key(rank: Evidence) -> str:
 
 
 def remarks(ranks: list[Evidence], culprit: Evidence | None, earlier: tuple[Cause, ...]) -> list[str]:
-    hosts = {rank.host for rank in ranks}
+    # In another launcher's log, a rank without a host may have been on any.
+    hosts = {rank.host for rank in ranks if rank.host or rank.source is None}
     return list(
         filter(None, [_across_ranks(ranks, len(hosts)), _across_attempts(cause_of(culprit), earlier, len(hosts))])
     )

@@ -34,6 +34,7 @@ _KILLERS = {
     "scheduler": "Slurm says that the job ran out of memory",
     "launcher": "the launcher sent that signal",
 }
+_KILLER_NOT_IN_LOG = "the log does not say who sent that signal; the usual cause is the kernel's out-of-memory killer"
 _SHORT_READS = {
     "grace": "was still held open by another process after the grace",
     "closed": "was still open when the pump closed",
@@ -113,7 +114,7 @@ def _failure(rank: Evidence, verdict: Verdict, is_first: bool) -> list[str]:
         verb = "failed first" if is_first and rank.exit_order != ORDER_UNKNOWN else "failed"
     lines = [f"{rank.describe()} {verb}: {how}"]
     if rank.signal == "SIGKILL" and not rank.stopped:
-        lines.append(f"  {_KILLERS[rank.killer]}")
+        lines.append(f"  {_KILLERS[rank.killer] if rank.killer or rank.source is None else _KILLER_NOT_IN_LOG}")
     if _has_left_a_debugger(rank):
         lines.append(
             "  it quit in a debugger; if that was for lack of input, --stdin prompt lets you type at a breakpoint"
@@ -161,7 +162,7 @@ def _last_words(rank: Evidence, rows: int) -> list[str]:
         lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
     if not errors and not output and rank.source is not None:
         lines.append(
-            "  no line of the log is known to be its own" + f" (its exit is at {rank.source})" * bool(rank.source)
+            "  no line in the log is marked with this rank" + f" (its exit is at {rank.source})" * bool(rank.source)
         )
     elif not errors and not output:
         has_printed = not rank.stopped and any(one.bytes_read > len(one.tail) for one in rank.receipts().values())

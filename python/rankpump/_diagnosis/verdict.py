@@ -41,8 +41,8 @@ def _is_effect_of_an_exit(rank: Evidence) -> bool:
 def _by_own_fault(failed: list[Evidence], with_error: list[Evidence]) -> Verdict | None:
     """Looks for a rank whose own end speaks against it. `with_error` has those that printed one and were stopped."""
     if own := [rank for rank in failed if rank.ending.fault == "own"]:
-        return _first_of(own, is_certain=not own[0].is_presumed_failed or _was_uncaught(own[0]))
-    uncaught = [rank for rank in with_error if _was_uncaught(rank)]
+        return _first_of(own, is_certain=not own[0].is_presumed_failed or was_uncaught(own[0]))
+    uncaught = [rank for rank in with_error if was_uncaught(rank)]
     has_plain_exit = any(rank.ending.fault == "plain exit" for rank in failed)
     if (own := [rank for rank in uncaught if rank.ending.fault == "own"]) and not has_plain_exit:
         return Verdict([], own[0], "printed its error", is_certain=len(own) == 1)
@@ -57,7 +57,7 @@ def _first_of(failed: list[Evidence], is_certain: bool) -> Verdict:
     return Verdict([], failed[0], "failed", is_certain) if is_order_known else Verdict([])
 
 
-def _was_uncaught(rank: Evidence) -> bool:
+def was_uncaught(rank: Evidence) -> bool:
     """A rank that was stopped may have caught the error that it printed."""
     return bool(rank.ending.error and rank.ending.error.fatal == "surely") or bool(is_exiting(rank.stack))
 

@@ -29,7 +29,7 @@ _TIME = (
     r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ]|(?:[A-Z][a-z]{2} ){1,2}[ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
     r"(?:Z| ?[-+]\d\d:?\d\d| UTC)?\]?:?(?:[ \t]|$)|\[?\d{10}(?:\.\d{1,9})?\]?(?: |$)"
 )
-# A program's own lines can begin like these too. So each counts only if most lines have it, or an error has.
+# A program's own lines can begin like these too. So one is used only if it starts most lines, or an error's.
 _OUTERMOST = (
     r" {0,5}(?P<task>\d{1,6}):(?: |$)",  # srun --label
     r"\[(?P<task>\d{1,6})\](?: |$)",  # rankpump, and MPICH's -prepend-rank
@@ -74,7 +74,7 @@ def as_lines(data: bytes) -> list[str]:
     return text.replace("\N{NO-BREAK SPACE}", " ").removesuffix("\n").split("\n")  # as when copied from a web page
 
 
-def prefix_of(sample: list[str]) -> re.Pattern[str]:
+def detect_prefix(sample: list[str]) -> re.Pattern[str]:
     """Works out from a file's last lines which prefixes it has, and makes one pattern for them all."""
     lines = [line.rstrip("\r") for line in sample[-_SAMPLE_LINES:] if line.strip()]
     is_timed = sum(bool(re.match(_TIME, line)) for line in lines) >= 0.9 * len(lines)
@@ -114,7 +114,8 @@ class Sorter:
             author = _author(self._of_file, match.groupdict())
             own = self.by_author.setdefault(author, AuthorsLines())
             known = self._known[key] = own, len(match["actor"]) if author.process else 0
-        own, text = known[0], line[match.end() + known[1] :]
+        own, actor_length = known
+        text = line[match.end() + actor_length :]
         if may_split and text.find("[rank", 1) > 0:  # as after a progress bar, which does not end its line
             for piece in filter(None, _TORCH_ERROR_STARTS.split(text)):
                 self._add(place, line[: match.end()] + piece, may_split=False)
@@ -135,7 +136,7 @@ def _author(of_file: Author, parts: dict[str, str | None]) -> Author:
         node, task = of_file.group
     local, rank = of_file.local if parts["local"] is None else number("local"), number("rank")
     # Inside a rank, an actor's name is just text.
-    process = parts["process"] or "" if task is None and local is None else ""
+    process = (parts["process"] or "") if task is None and local is None else ""
     if worker := _WORKERS_NUMBER.search(process):
         rank = int(worker[1])
     stream = f"std{parts['stream']}" if parts["stream"] else of_file.stream

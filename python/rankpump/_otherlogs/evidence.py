@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 from rankpump._diagnosis.diagnosis import examine
 from rankpump._diagnosis.errors import errors_in
-from rankpump._model.evidence import ORDER_UNKNOWN, Evidence, ReceiptData, StreamTail, signal_behind
+from rankpump._diagnosis.verdict import was_uncaught
+from rankpump._model.evidence import ORDER_UNKNOWN, REQUESTS_TO_END, Evidence, ReceiptData, StreamTail, signal_behind
 from rankpump._model.outcome import JobEvidence, LauncherFacts, Tally
+from rankpump._otherlogs.mixed_runs import doubts_about_the_run, sequel_of
 from rankpump._otherlogs.reading import LastRun, PlacedLine, file_of
-from rankpump._otherlogs.summaries import Exit, Group
+from rankpump._otherlogs.summaries import Cancel, Exit, Group
 
 _Streams = dict[str, list[PlacedLine]]
 
-_SIGTERM = 15
 _MOST_KEPT = 256 << 10  # of a stream, as for a live rank
 # A rank whose exit is not known may have outlived its error, if more lines followed that.
-_FEW_LINES, _FEW_WITHOUT_OTHER_SIGNS = 30, 2
+_MOST_AFTER_ERROR, _MOST_AFTER_ERROR_IF_NO_EXIT = 30, 2
 _MOST_STRAY_ERRORS = 100
 _EXCEPTIONS_LINE = re.compile(r"^(?: {1,40}\| )?(?!Traceback \()\w", re.MULTILINE)
 _LAUNCHERS_OWN = re.compile(
@@ -39,10 +40,10 @@ class EvidenceFromLogs:
     def __init__(self, run: LastRun) -> None:
         self._run, self._exits = run, dict[int, Exit]()
         self.nameless_exits: list[Exit] = []  # failures of a whole node, or of a rank that the launcher does not name
-        self.doubts: dict[int, str] = {}  # for each rank that the logs cannot convict, why not
+        self.doubts: dict[int, str] = {}  # by rank, why a verdict against it would not be certain
         self._read_exits()
         self._cancels: dict[int, int] = {}  # by file, the place at which Slurm has ended the job
-        reason = self._read_cancels()
+        cancel = self._read_cancels()
         self._exit_places = sorted(exit_.place for exit_ in run.summaries.exits)
         strays = (stray for group, lines in run.unclaimed.items() for stray in self._strays_in(group, lines))
         self.strays = sorted(strays, key=lambda stray: stray.lines[0][0])
@@ -53,55 +54,72 @@ class EvidenceFromLogs:
         for number, stray in self._owners_of_strays(ranks):
             ranks[number] = self._rank(number, stray.lines)
             self.strays.remove(stray)
-            self.doubts[number] = "that error has no prefix, but no other rank's exit fits it"
+            self.doubts[number] = "the error has no rank's prefix; this is the only rank whose exit code matches it"
         if not (run.summaries.exits or any(map(_is_clear_sign, ranks.values()))):
             ranks = {number: rank._replace(is_presumed_failed=False) for number, rank in ranks.items()}
         failed = sorted((self._places[number], number) for number, rank in ranks.items() if rank.has_failed)
         is_order_known = len({file_of(place) for place, _ in failed}) == 1
         for order, (_, number) in enumerate(failed, 1):
             ranks[number] = ranks[number]._replace(exit_order=order if is_order_known else ORDER_UNKNOWN)
+        self.sequel = sequel_of(run)
+        self.doubts = doubts_about_the_run(run, ranks, self.sequel) | self.doubts
         ranks |= {number: ranks[number]._replace(is_in_doubt=True) for number in self.doubts}
-        launcher = LauncherFacts(_SIGTERM if reason and not failed else None, reason, is_unfinished=True)
+        reason = f"{cancel.words} (at {run.name_place(cancel.place)})" if cancel else ""
+        launcher = LauncherFacts(cancel.signal if cancel and not failed else None, reason, is_unfinished=True)
         self.job = JobEvidence(ranks, Tally().including(ranks.values()), launcher=launcher, has_other_nodes=is_partial)
 
     def errors_after_cancel(self) -> list[Evidence]:
-        """Gives those of ranks that then failed by themselves. They may be from a later run."""
+        """Gives the errors that were printed after the cancel by ranks that Slurm did not stop."""
         failed = (number for number, exit_ in self._exits.items() if not exit_.is_stop and self._cancels)
         lines = (itertools.chain(*self._run.of_ranks.get(number, {}).values()) for number in failed)
-        errors = (self._alone([line for line in own if self._is_after_cancel(line[0])]) for own in lines)
+        errors = (self._as_one_rank([line for line in own if self._is_after_cancel(line[0])]) for own in lines)
         return [error for error in errors if error.is_presumed_failed and not error.ending.peer_failure]
+
+    def crashes_after_cancel(self) -> list[Exit]:
+        """Gives the exits after the cancel that no stop explains."""
+        late = (
+            exit_ for exit_ in self._run.summaries.exits if self._is_after_cancel(exit_.place) and not exit_.is_stop
+        )
+        return [exit_ for exit_ in late if signal_behind(exit_.code) not in ("", *REQUESTS_TO_END)]
 
     def _read_exits(self) -> None:
         summaries = self._run.summaries
         signalled = {(group, pid) for _, group, pid in summaries.signalled}
         in_summary = {(exit_.group, exit_.pid) for exit_ in summaries.exits if exit_.rank is not None}
+        with_summary = {group for group, _ in in_summary}
         first_places: dict[tuple[Group, int | None], int] = {}
         for exit_ in sorted(summaries.exits, key=lambda exit_: exit_.place):
             key = exit_.group, exit_.pid
             place = first_places.setdefault(key, exit_.place) if exit_.pid else exit_.place
             if exit_.rank is None and key in in_summary:
                 continue  # the summary says the same, with the global rank
-            if (number := self._run.rank_finder.of_exit(exit_)) is None:
-                self.nameless_exits += [] if exit_.is_stop else [exit_]
+            # If torchrun's summary does not list it, it is from another node, whose first rank is not known.
+            is_of_other_node = exit_.is_notice and exit_.group in with_summary
+            if is_of_other_node or (number := self._run.rank_finder.of_exit(exit_)) is None:
+                if not exit_.is_stop:
+                    self.nameless_exits.append(exit_)
             else:
                 self._exits.setdefault(number, exit_._replace(place=place, is_stop=exit_.is_stop or key in signalled))
 
-    def _read_cancels(self) -> str:
-        """Gives Slurm's reason. A cancel without one is ignored if a task's failure may have caused it."""
-        run, words = self._run, ""
+    def _read_cancels(self) -> Cancel | None:
+        """Gives the one that says most. One without a reason is ignored if a task's failure may have caused it."""
+        run = self._run
         failures = [exit_.place for exit_ in run.summaries.exits if not exit_.is_stop]
-        for place, reason in sorted(run.summaries.cancels):
-            if reason or (not failures or (run.follows(min(failures), place) and run.follows(max(failures), place))):
-                self._cancels.setdefault(file_of(place), place)
-                why = f"Slurm ended the job: {reason.lower()}" if reason else "the job was cancelled in Slurm"
-                words = words or f"{why} (at {run.name_place(place)})"
-        return words
+        first_and_last = (min(failures), max(failures)) if failures else ()
+        cancels = [
+            cancel
+            for cancel in sorted(run.summaries.cancels)
+            if cancel.has_reason or all(run.follows(failure, cancel.place) for failure in first_and_last)
+        ]
+        for cancel in cancels:
+            self._cancels.setdefault(file_of(cancel.place), cancel.place)
+        return max(cancels, key=lambda cancel: 2 if cancel.has_reason else cancel.of_what == "JOB", default=None)
 
     def _is_after_cancel(self, place: int) -> bool:
         return place > self._cancels.get(file_of(place), place)
 
     def _rank_numbers(self) -> tuple[set[int], bool]:
-        """Also says whether the logs seem to lack some nodes."""
+        """Gives all the ranks' numbers, and says whether the logs seem to lack some nodes."""
         numbers, made_up = {*self._run.of_ranks, *self._exits}, self._run.rank_finder.labels.keys()
         real = numbers - made_up
         # Rank 3 implies ranks 0 to 2, even if they have printed nothing. If most are missing, they are in other logs.
@@ -122,18 +140,20 @@ class EvidenceFromLogs:
         bare = Evidence(number, run.rank_finder.labels.get(number, str(number)), host, code, source="")
         bare = bare._replace(signal=signal_behind(code), killer="scheduler" if is_memory_kill else None)
         bare = bare._replace(stopped=bool(exit_ and exit_.is_stop))
-        rank = self._examined(bare, streams)
+        rank = self._with_output(bare, streams)
         if exit_ and exit_.traceback and not rank.ending.error:
             streams["stderr"] += ((exit_.place, text) for text in exit_.traceback)
-            rank = self._examined(bare, streams)
+            rank = self._with_output(bare, streams)
         place = _place_of_error(rank, streams)
         has_failed_before = rank.has_failed and rank.ending.error and place and not self._is_after_cancel(place)
         is_cancelled = not exit_ or self._is_after_cancel(exit_.place) or rank.signal == "SIGTERM"
         if self._cancels and is_cancelled and not has_failed_before:
-            rank = self._examined(bare._replace(stopped=True), streams, until_cancel=True)
+            rank = self._with_output(bare._replace(stopped=True), streams, until_cancel=True)
             place = _place_of_error(rank, streams)
         last_line = max((lines[-1][0] for lines in streams.values() if lines), default=0)
-        self._places[number] = place or (exit_.place if exit_ else last_line)
+        # srun reports exits in their order. An error tells more only if it cannot have been caught.
+        is_exit_surer = exit_ and exit_.task is not None and not exit_.reporter and not was_uncaught(rank)
+        self._places[number] = exit_.place if exit_ and (is_exit_surer or not place) else place or last_line
         if (rank.has_failed or rank.ending.error) and (doubt := self._doubt(number, exit_, last_line)):
             self.doubts[number] = doubt
         quoted = place or last_line or self._places[number]
@@ -141,22 +161,26 @@ class EvidenceFromLogs:
 
     def _doubt(self, number: int, exit_: Exit | None, last_line: int) -> str:
         run, place = self._run, self._places[number]
-        if run.has_rank_in_two_logs:
-            return "a rank has lines in several files, so these may be from different jobs"
         if run.may_be_stale(place):
-            return "that file does not show where the last run began"
+            return "that error may be from an earlier run"
         if exit_ and exit_.rank is None and run.follows(last_line, exit_.place):
             return "it printed after its exit, so a later run may have followed"
-        if exit_ and exit_.local is not None and exit_.rank is None and not exit_.is_stop:
+        if exit_ and exit_.is_notice and not exit_.is_stop:
             return "torchrun's summary is missing, so the log was cut, or torchrun restarted the job"
+        if file_of(place) in self._cancels and (not exit_ or self._is_after_cancel(exit_.place)):
+            return (
+                "no exit is reported before the job was ended, so that error may be an effect of the end, or was caught"
+            )
         if not exit_ and not any(run.follows(report, place) for report in run.summaries.last_reports):
             return "no launcher reports an exit after that error, so the log may have been cut"
         return ""
 
-    def _examined(self, rank: Evidence, streams: _Streams, until_cancel: bool = False) -> Evidence:
+    def _with_output(self, rank: Evidence, streams: _Streams, until_cancel: bool = False) -> Evidence:
         outputs = {name: self._tail(lines, until_cancel) for name, lines in streams.items()}
         receipts = {name: ReceiptData(len(tail.data), tail.data, 0.0, "eof") for name, tail in outputs.items()}
         rank = examine(rank.with_receipts(receipts)._replace(outputs=outputs))
+        if (error := rank.ending.error) and error.kind == "traceback" and not _EXCEPTIONS_LINE.search(error.text):
+            return rank._replace(ending=rank.ending._replace(fault="probably a peer's"))  # it is cut off
         return rank._replace(is_presumed_failed=rank.has_unknown_exit and _ends_like_a_failure(rank))
 
     def _tail(self, lines: list[PlacedLine], until_cancel: bool) -> StreamTail:
@@ -170,9 +194,9 @@ class EvidenceFromLogs:
         data, recent = joined(before), joined([line for line in before if line[0] >= gap])
         return StreamTail(data, len(data) - len(recent), after_stop=joined(after))
 
-    def _alone(self, lines: list[PlacedLine]) -> Evidence:
+    def _as_one_rank(self, lines: list[PlacedLine]) -> Evidence:
         """Examines some lines as if they were all of one rank's output."""
-        evidence = self._examined(Evidence(0, "0"), streams := {"stderr": lines})
+        evidence = self._with_output(Evidence(0, "0"), streams := {"stderr": lines})
         place = _place_of_error(evidence, streams) or (lines[0][0] if lines else 0)
         return evidence._replace(source=self._run.name_place(place))
 
@@ -180,7 +204,7 @@ class EvidenceFromLogs:
         # A progress bar's frames are lines of their own for the diagnosis.
         lines = [(at, frame) for at, text in lines if not self._is_after_cancel(at) for frame in text.split("\r")[-2:]]
         texts, strays = [text for _, text in lines], []
-        most_after = _FEW_LINES if self._exit_places else _FEW_WITHOUT_OTHER_SIGNS
+        most_after = _MOST_AFTER_ERROR if self._exit_places else _MOST_AFTER_ERROR_IF_NO_EXIT
         later_start, other_lines_after = len(lines), 0
         for error in itertools.islice(errors_in("\n".join(texts), texts), _MOST_STRAY_ERRORS):
             other_lines_after += sum(map(bool, texts[error.end : later_start]))
@@ -191,8 +215,8 @@ class EvidenceFromLogs:
             summary_at = next((at for at, text in reversed(own) if text and error.summary.startswith(text)), own[-1][0])
             next_exit = bisect.bisect_right(self._exit_places, summary_at)
             exit_at = self._exit_places[next_exit] if next_exit < len(self._exit_places) else None
-            evidence = self._alone(own := [line for line in own if line[0] <= (exit_at or own[-1][0])])
-            is_near_an_exit = exit_at is not None and exit_at - own[-1][0] <= _FEW_LINES
+            evidence = self._as_one_rank(own := [line for line in own if line[0] <= (exit_at or own[-1][0])])
+            is_near_an_exit = exit_at is not None and exit_at - own[-1][0] <= _MOST_AFTER_ERROR
             if other_lines_after > most_after and not is_near_an_exit:
                 evidence = evidence._replace(is_presumed_failed=False)
             if evidence.ending.error:
@@ -203,8 +227,12 @@ class EvidenceFromLogs:
         """Pairs a rank with a stray error if nothing else explains its exit, and no other rank's exit fits that."""
         by_kind: dict[tuple[Group, bool], list[StrayError]] = defaultdict(list)
         for stray in self.strays:
-            if stray.evidence.is_presumed_failed and (error := stray.evidence.ending.error):
-                by_kind[stray.group, error.kind in ("dump", "terminate")] += [] if stray.is_from_launcher else [stray]
+            if (
+                stray.evidence.is_presumed_failed
+                and not stray.is_from_launcher
+                and (error := stray.evidence.ending.error)
+            ):
+                by_kind[stray.group, error.kind in ("dump", "terminate")].append(stray)
         pairs = []
         for (group, is_crash), errors in by_kind.items():
             candidates = [
@@ -222,16 +250,14 @@ def _ends_like_a_failure(rank: Evidence) -> bool:
     ending = rank.ending
     if not (error := ending.error):
         return bool(ending.peer_failure) or ending.fault == "own"
-    if error.kind == "traceback" and not _EXCEPTIONS_LINE.search(error.text):
-        return False  # it is cut off, and might have been a victim's
-    is_near_the_end = ending.lines_after <= _FEW_LINES
+    is_near_the_end = ending.lines_after <= _MOST_AFTER_ERROR
     return error.fatal == "surely" or (is_near_the_end and (error.looks_fatal or bool(ending.peer_failure)))
 
 
 def _is_clear_sign(rank: Evidence) -> bool:
     """Says whether its last words show that the job has failed, in a log that reports no exit."""
     error = rank.ending.error
-    is_final = error and (error.fatal == "surely" or rank.ending.lines_after <= _FEW_WITHOUT_OTHER_SIGNS)
+    is_final = error and (error.fatal == "surely" or rank.ending.lines_after <= _MOST_AFTER_ERROR_IF_NO_EXIT)
     text = rank.last_output.get("stderr", b"").decode(errors="replace") if rank.is_presumed_failed else ""
     has_crashed = any(printed.kind != "traceback" for printed in errors_in(text, text.split("\n")))
     return rank.is_presumed_failed and bool(is_final or has_crashed or rank.ending.peer_failure)

@@ -9,6 +9,7 @@ from rankpump._otherlogs.authors import Author
 STDIN = "-"
 
 _DEEPEST = 4  # in a folder: torchrun's logs are this far down
+_COPYING_TIME = 1.0  # the folders of one run's nodes may have been copied one after another
 _TORCHRUN = re.compile(r"(?P<node>.*?)attempt_(?P<run>\d{1,9})/(?P<local>\d{1,6})/(?:std(?:out|err)\.log|error\.json)$")
 _SUBMITIT = re.compile(r"(?:^|/)(?P<run>\d{1,12}(?:_\d{1,9})?)_(?P<task>\d{1,6})_log\.(?:out|err)$")
 _SLURM = re.compile(r"(?:^|/)slurm-(?P<run>\d{1,12}(?:_\d{1,9})?)\.(?:out|err)$")
@@ -22,10 +23,16 @@ class LogPath(NamedTuple):
     run: tuple[int, ...] = ()  # the number of its job or attempt, if the name has one
 
 
-def find_logs(paths: list[str]) -> tuple[list[LogPath], int]:
-    """Gives the files of the last run, and the number of earlier runs whose files it has left out."""
-    logs = [
-        log for path in dict.fromkeys(paths) for log in (_in_folder(path) if os.path.isdir(path) else [_named(path)])
+def name_of(path: str) -> str:
+    return "stdin" if path == STDIN else path
+
+
+def find_logs(paths: list[str]) -> tuple[list[LogPath], int, list[str]]:
+    """Gives the files of the last run, the number of earlier runs, and the paths of those runs' files."""
+    found = logs = [
+        log
+        for path in dict.fromkeys(paths)
+        for log in (_in_folder(path) if os.path.isdir(path) else [_parse_name(path)])
     ]
     earlier = _earlier_folders({log.author.node for log in logs if log.author.local is not None})
     logs, count = [log for log in logs if log.author.node not in earlier], len(earlier)
@@ -36,7 +43,8 @@ def find_logs(paths: list[str]) -> tuple[list[LogPath], int]:
         count += len(stale)
         if any(run[1:] and run[0] == max(runs)[0] for run in stale):
             raise ValueError(f"these are the logs of several tasks of job array {max(runs)[0]}: name one task's files")
-    return _with_streams_told_apart(_with_folder_joined(logs)), count
+    left_out = sorted({log.path for log in found} - {log.path for log in logs})
+    return _with_streams_told_apart(_with_folder_joined(logs)), count, left_out
 
 
 def _with_folder_joined(logs: list[LogPath]) -> list[LogPath]:
@@ -55,7 +63,7 @@ def _with_streams_told_apart(logs: list[LogPath]) -> list[LogPath]:
     return [log if both.author in with_stderr else both for log, both in zip(logs, as_stderr, strict=True)]
 
 
-def _named(path: str) -> LogPath:
+def _parse_name(path: str) -> LogPath:
     name = path.removesuffix(".gz").replace(os.sep, "/")
     found = next(filter(None, (shape.search(name) for shape in (_TORCHRUN, _SUBMITIT, _SLURM, _OF_A_RANK))), None)
     parts = found.groupdict() if found else {}
@@ -74,11 +82,11 @@ def _in_folder(folder: str) -> list[LogPath]:
     logs: list[LogPath] = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = sorted(folders) if os.path.relpath(parent, folder).count(os.sep) < _DEEPEST else []
-        found = (_named(os.path.join(parent, name)) for name in sorted(names))
+        found = (_parse_name(os.path.join(parent, name)) for name in sorted(names))
         logs += (log for log in found if log.run or log.author.task is not None)
     if not logs:
         known = "rankpump's, torchrun's or submitit's, slurm-N.out or rank-N.log"
-        raise ValueError(f"{folder} is no log folder: it has no logs of a known kind ({known}), so name the files")
+        raise ValueError(f"{folder} has no logs of a known kind ({known}), so name the files")
     return logs
 
 
@@ -91,6 +99,4 @@ def _earlier_folders(folders: set[str]) -> set[str]:
         if times := [os.lstat(path).st_mtime for path in paths]:
             spans[folder] = min(times), max(times)
     newest_start = max((start for start, _ in spans.values()), default=0)
-    return {
-        folder for folder, (_, end) in spans.items() if end < newest_start - 1
-    }  # a second's margin, for folders copied in turn
+    return {folder for folder, (_, end) in spans.items() if end < newest_start - _COPYING_TIME}

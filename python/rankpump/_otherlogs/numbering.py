@@ -9,7 +9,7 @@ from rankpump._otherlogs.summaries import Exit, Group, Summaries
 
 class RankFinder:
     def __init__(self, authors: Collection[Author], summaries: Summaries) -> None:
-        exits, torchrun_groups = summaries.exits, summaries.torchrun_groups
+        exits, node_groups = summaries.exits, summaries.node_groups
         self.labels: dict[int, str] = {}  # for the ranks whose true numbers the log does not give
         self._ranks_in: dict[Group, set[int]] = defaultdict(set)
         self._offsets: dict[Group, set[int]] = defaultdict(set)  # from a local rank to the global one
@@ -19,13 +19,13 @@ class RankFinder:
             if one.rank is not None:
                 self._ranks_in[one.group].add(one.rank)
                 self._offsets[one.group] |= set() if one.local is None else {one.rank - one.local}
-        self._nodes = with_locals | torchrun_groups | {group for group, own in self._ranks_in.items() if len(own) > 1}
-        self._has_one_node = len(with_locals | torchrun_groups) <= 1 and set().union(*self._offsets.values()) <= {0}
+        self._nodes = with_locals | node_groups | {group for group, own in self._ranks_in.items() if len(own) > 1}
+        self._has_one_node = len(with_locals | node_groups) <= 1 and set().union(*self._offsets.values()) <= {0}
         # A single file with no prefixes may mix many ranks. If there are several such files, each counts as one rank.
         self._has_several_groups = len({one.group for one in authors}) > 1
         self._has_tasks = any(one.task is not None for one in authors)
         self._has_prefixes = any(one.process or one.rank is not None for one in authors)
-        self._tasks_are_nodes = bool(torchrun_groups or with_locals)
+        self._tasks_are_nodes = bool(node_groups or with_locals)
         self._made_up: dict[str, int] = {}
         known = [number for one in named for number in (one.rank, one.task, one.local) if number is not None]
         self._next = max(known, default=-1) + 1

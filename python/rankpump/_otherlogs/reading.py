@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
 
-from rankpump._otherlogs.authors import Author, AuthorsLines, Sorter, as_lines, prefix_of
-from rankpump._otherlogs.files import STDIN, LogPath, find_logs
+from rankpump._otherlogs.authors import Author, AuthorsLines, Sorter, as_lines, detect_prefix
+from rankpump._otherlogs.files import LogPath, find_logs, name_of
 from rankpump._otherlogs.numbering import RankFinder
 from rankpump._otherlogs.runs import ends_of_earlier_runs
 from rankpump._otherlogs.scanning import read_blocks
@@ -23,9 +23,10 @@ _MOST_LINES_OF_A_STREAM = 3000
 
 class LastRun:
     def __init__(self, paths: list[str]) -> None:
-        self._logs, earlier_in_names = find_logs(paths)
+        self._logs, earlier_in_names, self.left_out = find_logs(paths)
         self.gaps: list[int] = []  # the places at which reading went on after a passage had been skipped
         self.summaries = Summaries()
+        self.earlier_ends: list[int] = []  # for each file that has several runs, where the last but one ends
         self._earlier_in_files: list[int] = []
         self._has_text = False
         kept: list[tuple[LogPath, Author, Iterator[PlacedLine]]] = []
@@ -33,7 +34,8 @@ class LastRun:
             kept += ((log, author, lines) for author, lines in self._read_last_run(log, index << _LINE_BITS))
         if not self._has_text:
             others = " and every other log are" if self._logs[1:] else " is"
-            raise ValueError(f"{_name(self._logs[0])}{others} empty")
+            earlier = f"; for an earlier job, name only its files, such as {self.left_out[-1]}" if self.left_out else ""
+            raise ValueError(f"{name_of(self._logs[0].path)}{others} empty{earlier}")
         self.earlier_runs = max(earlier_in_names, *self._earlier_in_files)
         self.rank_finder = RankFinder([author for _, author, _ in kept], self.summaries)
 
@@ -45,7 +47,8 @@ class LastRun:
                 unclaimed[author.group].append(lines)
             else:
                 of_ranks[number][author.stream].append(lines)
-                nodes_of_ranks[number] |= set() if log.run else {log.author.node}
+                if not log.run:
+                    nodes_of_ranks[number].add(log.author.node)
         self.of_ranks = {
             number: {
                 name: list(heapq.merge(*parts, key=itemgetter(0)))[-_MOST_LINES_OF_A_STREAM:]
@@ -55,7 +58,7 @@ class LastRun:
         }
         self.unclaimed = {group: list(heapq.merge(*parts, key=itemgetter(0))) for group, parts in unclaimed.items()}
         """The lines that do not say which rank has printed them."""
-        self.has_rank_in_two_logs = any(len(nodes) > 1 for nodes in nodes_of_ranks.values())
+        self.may_mix_jobs = any(len(nodes) > 1 for nodes in nodes_of_ranks.values()) or self._has_end_in_two_logs()
 
     def follows(self, place: int, other: int) -> bool:
         """Says whether a line is known to have come after another."""
@@ -67,7 +70,18 @@ class LastRun:
         return any(self._earlier_in_files) and not (self._earlier_in_files[index] or self._logs[index].run)
 
     def name_place(self, place: int) -> str:
-        return f"{_name(self._logs[file_of(place)])}:{place % (1 << _LINE_BITS)}"
+        return f"{name_of(self._logs[file_of(place)].path)}:{place % (1 << _LINE_BITS)}"
+
+    def _has_end_in_two_logs(self) -> bool:
+        """One job has only one log with srun's reports, and only one with each rank's exit."""
+        ends = [(cancel.place, "Slurm") for cancel in self.summaries.cancels if cancel.of_what == "JOB"]
+        ends += ((exit_.place, "Slurm") for exit_ in self.summaries.exits if exit_.task is not None)
+        ends += ((exit_.place, exit_.reporter) for exit_ in self.summaries.exits if exit_.rank is not None)
+        nodes: dict[str, set[str]] = defaultdict(set)
+        for place, reporter in ends:
+            if reporter and not (log := self._logs[file_of(place)]).run:
+                nodes[reporter].add(log.author.node)
+        return any(len(own) > 1 for own in nodes.values())
 
     def _read_last_run(self, log: LogPath, file_place: int) -> list[tuple[Author, Iterator[PlacedLine]]]:
         by_author, summaries = self._sort(log, file_place), Summaries()
@@ -78,16 +92,18 @@ class LastRun:
         by_author = {author: lines for author, lines in by_author.items() if lines.places}
         ends = ends_of_earlier_runs(summaries, by_author)
         self._earlier_in_files.append(len(ends))
+        self.earlier_ends += ends[-1:]
         self.summaries.add(summaries, after=(start := max(ends, default=0)))
         return [(author, lines.after(start)) for author, lines in by_author.items() if lines.places[-1] > start]
 
     def _sort(self, log: LogPath, file_place: int) -> dict[Author, AuthorsLines]:
         blocks, next_line = read_blocks(log.path, len(self._logs)), 1
         sample = b"".join(block.data for block in list(blocks)[-2:])
-        sorter = Sorter(log.author, prefix_of(as_lines(sample)))
+        sorter = Sorter(log.author, detect_prefix(as_lines(sample)))
         while blocks:
             block = blocks.popleft()
-            self.gaps += [file_place + block.first_line] * (block.first_line != next_line)
+            if block.first_line != next_line:
+                self.gaps.append(file_place + block.first_line)
             sorter.add_block(file_place + block.first_line, as_lines(block.data))
             next_line = block.first_line + block.line_count
         return sorter.by_author
@@ -95,7 +111,3 @@ class LastRun:
 
 def file_of(place: int) -> int:
     return place >> _LINE_BITS
-
-
-def _name(log: LogPath) -> str:
-    return "stdin" if log.path == STDIN else log.path

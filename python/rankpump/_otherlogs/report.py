@@ -7,10 +7,11 @@ from rankpump._diagnosis.quoting import cut, shortened
 from rankpump._model.evidence import Evidence, describe_exit, signal_behind
 from rankpump._otherlogs.evidence import EvidenceFromLogs
 from rankpump._otherlogs.reading import LastRun
+from rankpump._otherlogs.summaries import Exit
 from rankpump._text.plain import strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
-_FEW_LINES = 5
+_QUOTED_LINES = 5
 _PREFIX_ADVICE = "to tell the ranks apart, run with srun --label, torchrun --tee 3 or mpirun --tag-output"
 
 
@@ -38,12 +39,12 @@ class LogReport:
         elif job.launcher.error:
             lines += [job.launcher.error]
         else:
-            lines += (
-                "no rank is known to have failed before that" if reason else "no failure was found",
-                self._other_error,
-            )
+            finding = "no rank is known to have failed" if self._run.summaries.complaints else "no failure was found"
+            lines += "no rank is known to have failed before that" if reason else finding, self._other_error
+        for crash in self._found.crashes_after_cancel()[:1]:
+            lines.append(f"afterwards, during the stop or in a later run, {self._describe_exit(crash)}")
         for late in self._found.errors_after_cancel()[:1]:
-            lines += [_quote("this error came afterwards, during the stop or in a later run", late)]
+            lines.append(_quote("this error came afterwards, during the stop or in a later run", late))
         return strip_controls_in_lines("\n".join(filter(None, [*lines, *self.notes()])))
 
     def notes(self) -> list[str]:
@@ -60,25 +61,34 @@ class LogReport:
             notes += self._nameless_exit()
         if (kills := run.summaries.memory_kills) and not any(rank.killer for rank in job.ranks.values()):
             notes.append(f"Slurm's memory limit killed a process (at {run.name_place(kills[0])})")
-        if not is_certain:
-            crashes = run.summaries.shell_reports[-1:]
-            notes += (f"a shell reported (at {run.name_place(place)}): {cut(text, 2)}" for place, text in crashes)
+        if not (is_certain or (culprit and culprit.ending.error)):
+            complaints = run.summaries.complaints[-1:]
+            notes += (f"the log also says (at {run.name_place(place)}): {cut(text, 2)}" for place, text in complaints)
+        if len(sequel := self._found.sequel) >= _QUOTED_LINES:
+            where = run.name_place(sequel[0][0])
+            notes.append(f"output went on after the last failure (at {where}): it was buffered, or is a later run's")
         if run.rank_finder.labels and job.tally.failed:
-            notes.append("the log gives no number for the ranks with a name in parentheses, so theirs are made up")
+            notes.append("the log has no rank numbers for the names in parentheses, so rankpump has numbered them")
         if run.gaps and not is_certain:
             notes.append("the log is long: before its end, only passages with a traceback or a crash were read")
         if count := run.earlier_runs:
             notes.append(f"this is the last run: {count} earlier {'one was' if count == 1 else 'ones were'} left out")
+            notes += (f"  the one before it ends at {run.name_place(end)}" for end in run.earlier_ends[:1])
+            if files := run.left_out:
+                notes.append(f"  not read: {', '.join(files[-3:])}{', and more' * (len(files) > 3)}")
         return [strip_controls_in_lines(note) for note in notes]
 
     def _nameless_exit(self) -> list[str]:
         """Describes the first failure that names no rank, unless the ranks' own exits explain it."""
-        if not self._found.nameless_exits or any(rank.returncode for rank in self._found.job.ranks.values()):
-            return []
-        exit_ = self._found.nameless_exits[0]
-        who = "a rank" if exit_.task is None else f"task {exit_.task} on {exit_.host}"
+        has_codes = any(rank.returncode for rank in self._found.job.ranks.values())
+        unexplained = [exit_ for exit_ in self._found.nameless_exits if not (has_codes and exit_.task is not None)]
+        return [self._describe_exit(exit_) for exit_ in unexplained[:1]]
+
+    def _describe_exit(self, exit_: Exit) -> str:
+        name = f"rank {exit_.rank}" if exit_.task is None else f"task {exit_.task}"
+        who = ("a rank" if exit_.task is exit_.rank is None else name) + (f" on {exit_.host}" if exit_.host else "")
         how = "out of memory" if exit_.is_out_of_memory else describe_exit(exit_.code, signal_behind(exit_.code))
-        return [f"{who} failed: {how} (at {self._run.name_place(exit_.place)})"]
+        return f"{who} failed: {how} (at {self._run.name_place(exit_.place)})"
 
     def _lines_before_exit(self) -> str:
         """Quotes the unclaimed lines just before the first exit, if no failed rank's own lines are known."""
@@ -87,13 +97,14 @@ class LogReport:
         if any(any(rank.last_output.values()) for rank in erring if rank.has_failed):
             return ""
         exit_at = min((exit_.place for exit_ in run.summaries.exits if not exit_.is_stop), default=0)
+        launchers = {place for stray in found.strays if stray.is_from_launcher for place, _ in stray.lines}
         before = (
             line
             for lines in run.unclaimed.values()
             for line in lines
-            if line[1].strip("*-= ") and run.follows(exit_at, line[0])
+            if line[1].strip("*-= ") and line[0] not in launchers and run.follows(exit_at, line[0])
         )
-        if not (last := heapq.nlargest(_FEW_LINES, before)):
+        if not (last := heapq.nlargest(_QUOTED_LINES, before)):
             return ""
         heading = f"these lines came just before the first exit, from any rank (at {run.name_place(last[-1][0])}):"
         return "\n".join([heading, *(f"  {cut(text, 2)}" for _, text in reversed(last))])
@@ -122,6 +133,6 @@ class LogReport:
 
 
 def _quote(heading: str, rank: Evidence) -> str:
-    last_lines = b"\n".join(rank.last_output.values()).decode(errors="replace").strip().split("\n")[-_FEW_LINES:]
+    last_lines = b"\n".join(rank.last_output.values()).decode(errors="replace").strip().split("\n")[-_QUOTED_LINES:]
     lines = shortened(rank.ending.error.text) if rank.ending.error else [cut(line, 2) for line in last_lines]
     return "\n".join([f"{heading}:", *(f"  {line}" for line in lines), f"  (at {rank.source})"])

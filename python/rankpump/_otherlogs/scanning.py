@@ -4,13 +4,12 @@ import contextlib
 import gzip
 import json
 import re
-import sys
 import zlib
 from collections import deque
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from rankpump._otherlogs.files import STDIN
+from rankpump._otherlogs.files import STDIN, name_of
 
 _MOST_BYTES, _MOST_LINES = 12 << 20, 150_000  # of a log's end; its earlier passages get a third of that
 _BLOCK = 128 << 10
@@ -29,7 +28,7 @@ class LogBlock(NamedTuple):
 def read_blocks(path: str, file_count: int) -> deque[LogBlock]:
     """All the files share the limits. Raises an error that names the file if that is unreadable or binary."""
     most_bytes, most_lines = max(_BLOCK, _MOST_BYTES // file_count), _MOST_LINES // file_count
-    end, earlier = _Newest(most_bytes, most_lines), _Newest(most_bytes // 3, most_lines // 3)
+    end, earlier = _RecentBlocks(most_bytes, most_lines), _RecentBlocks(most_bytes // 3, most_lines // 3)
     follows_mark = False
     try:
         with _open(path) as file:
@@ -43,13 +42,13 @@ def read_blocks(path: str, file_count: int) -> deque[LogBlock]:
                     follows_mark = has_mark
     except (OSError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
-        raise OSError(getattr(error, "errno", None), f"cannot read the log ({cause})", path) from None
-    if end.blocks and end.blocks[-1].first_line + end.blocks[-1].line_count <= 2:  # so any lines end in CR alone
+        raise OSError(getattr(error, "errno", None), f"cannot read the log ({cause})", name_of(path)) from None
+    if end.blocks and end.blocks[-1].first_line + end.blocks[-1].line_count <= 2:  # no LF, so CR ends the lines
         return deque([LogBlock(1, b"".join(block.data for block in end.blocks).replace(b"\r", b"\n"), 0)])
     return earlier.blocks + end.blocks
 
 
-class _Newest:
+class _RecentBlocks:
     def __init__(self, most_bytes: int, most_lines: int) -> None:
         self.blocks: deque[LogBlock] = deque()
         self._bytes_left, self._lines_left = most_bytes, most_lines
@@ -65,9 +64,9 @@ class _Newest:
         return dropped
 
 
-def _open(path: str) -> contextlib.AbstractContextManager[IO[bytes] | gzip.GzipFile]:
+def _open(path: str) -> IO[bytes] | gzip.GzipFile:
     if path == STDIN:
-        return contextlib.nullcontext(sys.stdin.buffer)
+        return open(0, "rb", closefd=False)
     return gzip.open(path) if path.endswith(".gz") else open(path, "rb")
 
 
@@ -77,7 +76,7 @@ def _blocks(file: IO[bytes] | gzip.GzipFile, path: str) -> Iterator[LogBlock]:
         while data := file.read(_BLOCK) + file.readline(_BLOCK):
             if line == 1 and _is_binary(data):
                 advice = "if it is compressed or in UTF-16, unpack it or save it as UTF-8"
-                raise ValueError(f"{'stdin' if path == STDIN else path} is binary, not a log: {advice}")
+                raise ValueError(f"{name_of(path)} is binary, not a log: {advice}")
             yield LogBlock(line, data, count := data.count(b"\n"))
             line += count
 

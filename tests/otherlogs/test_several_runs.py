@@ -153,9 +153,10 @@ def test_a_closed_stdin_is_named():
 def test_two_nodes_summaries_that_are_mixed_line_by_line_give_no_rank_anothers_code():
     victim = summary(0, 1).splitlines(keepends=True)
     guilty = summary(1, 0, offset=2).replace("code  : 1 ", "code  : -11 ").replace("pid: 1", "pid: 3")
-    guilty = guilty.replace("00.1 7 ", "00.1 8 ").splitlines(keepends=True)
+    guilty = guilty.replace("00.1 7 ", "00.1 8 ").replace("code: 1)", "code: -11)").splitlines(keepends=True)
     for seed in range(200):
         turns = random.Random(seed).sample([0, 1] * len(victim), 2 * len(victim))
         sources = iter(victim), iter(guilty)
         text = report(log=raises(0, GONE) + "".join(next(sources[turn]) for turn in turns))
         assert not re.search(r"rank [012] .*(caused the failure|SIGSEGV)", text), f"{seed}: {text}"
+        assert "SIGSEGV" in text, f"{seed}: {text}"

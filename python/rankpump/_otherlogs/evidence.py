@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from rankpump._diagnosis.diagnosis import examine
@@ -86,16 +86,16 @@ class EvidenceFromLogs:
         summaries = self._run.summaries
         signalled = {(group, pid) for _, group, pid in summaries.signalled}
         in_summary = {(exit_.group, exit_.pid) for exit_ in summaries.exits if exit_.rank is not None}
-        with_summary = {group for group, _ in in_summary}
+        notices = Counter(exit_.group for exit_ in summaries.exits if exit_.is_notice)
+        # Where a notice may be another node's, its local rank does not give a rank.
+        mixed = {group for group, _ in in_summary} | {group for group, count in notices.items() if count > 1}
         first_places: dict[tuple[Group, int | None], int] = {}
         for exit_ in sorted(summaries.exits, key=lambda exit_: exit_.place):
             key = exit_.group, exit_.pid
             place = first_places.setdefault(key, exit_.place) if exit_.pid else exit_.place
             if exit_.rank is None and key in in_summary:
                 continue  # the summary says the same, with the global rank
-            # If torchrun's summary does not list it, it is from another node, whose first rank is not known.
-            is_of_other_node = exit_.is_notice and exit_.group in with_summary
-            if is_of_other_node or (number := self._run.rank_finder.of_exit(exit_)) is None:
+            if (exit_.is_notice and exit_.group in mixed) or (number := self._run.rank_finder.of_exit(exit_)) is None:
                 if not exit_.is_stop:
                     self.nameless_exits.append(exit_)
             else:

@@ -79,10 +79,10 @@ class LogReport:
         return [strip_controls_in_lines(note) for note in notes]
 
     def _nameless_exit(self) -> list[str]:
-        """Describes the first failure that names no rank, unless the ranks' own exits explain it."""
+        """Describes a failure that names no rank, a signal by preference, unless the ranks' own exits explain it."""
         has_codes = any(rank.returncode for rank in self._found.job.ranks.values())
         unexplained = [exit_ for exit_ in self._found.nameless_exits if not (has_codes and exit_.task is not None)]
-        return [self._describe_exit(exit_) for exit_ in unexplained[:1]]
+        return [self._describe_exit(exit_) for exit_ in sorted(unexplained, key=lambda one: one.code > 0)[:1]]
 
     def _describe_exit(self, exit_: Exit) -> str:
         name = f"rank {exit_.rank}" if exit_.task is None else f"task {exit_.task}"

@@ -202,7 +202,7 @@ class SummaryReader:
                 return True
             is_stop = int(code[1]) == _TERM and not self._is_root_cause
             self._entry = self._entry._replace(place=place, code=int(code[1]), pid=int(code[2]), is_stop=is_stop)
-            if self._is_root_cause:
+            if self._is_root_cause and int(code[1]) != _TERM:  # such an entry may be from another node's summary
                 first_rank = (self._entry.rank or 0) - (self._entry.local or 0)
                 self._entry = self._entry._replace(reporter=f"the summary of the node that begins at rank {first_rank}")
             self._entry_at = len(exits)

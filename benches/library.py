@@ -256,6 +256,20 @@ def waiters(how, count):
         return time.process_time() - before
 
 
+def bare_threads(count):
+    """The CPU for threads that each wait for a lock, without rankpump. It too grows faster than their number."""
+    locks = [threading.Lock() for _ in range(int(count))]
+    threads = [threading.Thread(target=lock.acquire) for lock in locks]
+    before = time.process_time()
+    for lock, thread in zip(locks, threads, strict=True):
+        lock.acquire()
+        thread.start()
+    for lock, thread in zip(locks, threads, strict=True):
+        lock.release()
+        thread.join()
+    return time.process_time() - before
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)
     os._exit(0)  # a busy thread would slow the interpreter's exit

@@ -215,10 +215,15 @@ def own_sinks():
 
 def waiters():
     most = 20 if OPTIONS.tiny else 3000
-    for how in ("tasks", "threads"):
-        rounds = [[case("waiters", how, size) for size in (most // 10, most)] for _ in range(min(OPTIONS.rounds, 3))]
+
+    def growth(*name):
+        rounds = [[case(*name, size) for size in (most // 10, most)] for _ in range(OPTIONS.rounds)]
         ratio = statistics.median(large / small for small, large in rounds)
-        measured = f"{ratio:.1f} times the CPU ({statistics.median(large for _, large in rounds):.2f} s)"
+        return ratio, f"{ratio:.1f} times the CPU ({statistics.median(large for _, large in rounds):.2f} s)"
+
+    for how in ("tasks", "threads"):
+        ratio, measured = growth("waiters", how)
+        measured += f"; bare threads, {growth('bare_threads')[1]}" if how == "threads" else ""
         row(f"3,000 ranks against 300, with {how} that each wait for one", measured, "about 10 times", ratio <= 12)
 
 

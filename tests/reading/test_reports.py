@@ -238,11 +238,11 @@ def test_a_stored_folder_with_a_record_and_a_limit_opens_whole():
 
 
 @pytest.mark.parametrize("action", ["logs", "report"])
-@pytest.mark.parametrize(
-    ("path", "words"), [("none", "none: cannot read"), ("file", "rankpump: file"), (".", "no log folder")]
-)
-def test_what_is_no_log_folder_is_named(action, path, words):
+@pytest.mark.parametrize("path", ["none", "file", "."])
+def test_what_is_no_log_folder_is_named(action, path):
     Path("file").touch()
+    of_folder = {"logs": ". is no log folder", "report": ". has no logs of a known kind"}[action]
+    words = {"none": "none: cannot read", "file": "rankpump: file", ".": of_folder}[path]
     done = command(action, path)
     assert done.returncode == 2
     assert words in done.stderr

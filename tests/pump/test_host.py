@@ -93,6 +93,28 @@ def test_a_forked_child_can_import_what_a_thread_of_the_pump_was_importing():
     )
 
 
+@unix_only("fork")
+def test_a_forked_child_keeps_what_a_thread_of_the_program_was_importing():
+    Path("slow.py").write_text("import __main__\nVALUE = 'kept'\n__main__.hold()\n")
+    assert (
+        output_of("""
+        import threading, warnings
+        from rankpump import Pump
+        warnings.simplefilter("ignore")
+        def hold():
+            touch("importing"); await_file("child is done")
+        sys.path.insert(0, "")
+        threading.Thread(target=lambda: __import__("slow")).start()
+        await_file("importing")
+        if (child := os.fork()) == 0:
+            out(sys.modules["slow"].VALUE if "slow" in sys.modules else "forgotten"); os._exit(0)
+        os.waitpid(child, 0)
+        touch("child is done")
+    """)
+        == "kept"
+    )
+
+
 def test_a_cached_property_does_not_wait_for_that_of_another_object():
     inside, done = threading.Event(), threading.Event()
 

@@ -5,6 +5,8 @@ import sys
 import threading
 from collections.abc import Callable
 
+from rankpump._os import threads
+
 
 def after_each_fork(work: Callable[[], object]) -> None:
     if sys.platform != "win32":
@@ -12,19 +14,22 @@ def after_each_fork(work: Callable[[], object]) -> None:
 
 
 def _forget_unfinished_imports() -> None:
-    """Lets the child import afresh what another thread was importing at the fork.
+    """Lets the child import afresh what one of our threads was importing at the fork.
 
     Our threads import many modules at their first use. Python would make the child wait for that thread for ever, and
-    has no public call that ends the wait.
+    has no public call that ends the wait. What the program's own threads were importing is left to the program.
     """
     locks = sys.modules["_frozen_importlib"]._module_locks
     for name, weak_lock in list(locks.items()):
-        if getattr(weak_lock(), "owner", None) != threading.get_ident():
+        owner = getattr(weak_lock(), "owner", None)
+        is_ours = owner is None or owner in threads.running or name.startswith("rankpump")
+        if is_ours and owner != threading.get_ident():
             locks.pop(name, None)
             if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-                # A package's modules go with it, because only a first import makes them its attributes.
+                # Submodules are forgotten too: only their first import makes them attributes of the package.
                 for part in [part for part in sys.modules if f"{part}.".startswith(f"{name}.")]:
                     del sys.modules[part]
+    threads.running.intersection_update({threading.get_ident()})
 
 
 after_each_fork(_forget_unfinished_imports)

@@ -17,6 +17,17 @@ _T = TypeVar("_T")
 
 _FIRST_SIGNAL_CHECK, _LATER_SIGNAL_CHECKS = 0.05, 0.05 if sys.platform == "win32" else 1.0
 
+running: set[int] = set()
+"""The ids of the threads that this module has started, and that have not ended."""
+
+
+def _run_as_ours(work: Callable[[], object]) -> None:
+    running.add(threading.get_ident())
+    try:
+        work()
+    finally:
+        running.discard(threading.get_ident())
+
 
 class _Thread(threading.Thread):
     def __init__(self, name: str, work: Callable[[], object]) -> None:
@@ -26,7 +37,7 @@ class _Thread(threading.Thread):
     def run(self) -> None:
         """Replaces `Thread.run`, which ipykernel patches to keep a thread's output for ever."""
         try:
-            self._work()
+            _run_as_ours(self._work)
         finally:
             del self._work  # or a finished thread would keep its pump's memory
 
@@ -42,7 +53,7 @@ def start_detached(work: Callable[[], object]) -> None:
     """Starts a thread that nobody joins. Unlike `start`, it is one step, which Ctrl-C cannot break in two."""
     if sys.is_finalizing():
         raise RuntimeError("a new thread would never run: the interpreter is exiting")
-    _thread.start_new_thread(work, ())
+    _thread.start_new_thread(_run_as_ours, (work,))
 
 
 def block_io_signals() -> None:

@@ -83,8 +83,15 @@ def test_output_after_the_last_failure_is_pointed_out(count, verb):
     assert "output went on after the last failure" in text
 
 
-def test_much_output_after_mpiruns_end_is_another_run():
-    assert report(log=by_mpirun(1, "ValueError: bad label") + steps(500)).startswith("no failure was found")
+def test_much_tagged_output_after_mpiruns_end_is_another_run():
+    log = by_mpirun(1, "ValueError: bad label") + steps(500, "[1,0]<stdout>:")
+    assert report(log=log).startswith("no failure was found")
+
+
+def test_a_batch_scripts_own_output_after_mpiruns_end_hides_no_failure():
+    text = report(log=by_mpirun(1, "ValueError: bad label") + steps(500))
+    assert "rank 1" in text.splitlines()[0]
+    assert "ValueError: bad label" in text
 
 
 def test_after_a_requeue_the_last_cancel_counts():

@@ -19,7 +19,8 @@ class Report(NamedTuple):
 
     place: int
     subjects: frozenset[object]  # whose end that is; each can end only once in a run
-    is_final: bool = False  # nothing of its run prints for long after it
+    ends_all_tasks: bool = False  # the batch script may still go on, and print lines that have no task's label
+    ends_the_script: bool = False
 
 
 def is_ordinary(text: str) -> bool:
@@ -39,7 +40,9 @@ def ends_of_earlier_runs(summaries: Summaries, by_author: Mapping[Author, Author
     """
     exits = (exit_ for exit_ in summaries.exits if not exit_.is_notice)
     reports = [Report(exit_.place, _subjects_of(exit_), exit_.reporter == "mpirun") for exit_ in exits]
-    reports += (Report(one.place, frozenset({one.of_what} - {""}), one.has_reason) for one in summaries.cancels)
+    for cancel in summaries.cancels:
+        subjects = frozenset([cancel.of_what] if cancel.of_what else [])
+        reports.append(Report(cancel.place, subjects, ends_the_script=cancel.has_reason))
     reports.sort(key=itemgetter(0))
     output = _output_after_each(reports, by_author)
     ends = {*_ends_by_repeats(reports, output, sorted(summaries.starts)), *_ends_by_restarts(summaries, by_author)}
@@ -65,7 +68,7 @@ def _ends_by_repeats(reports: list[Report], output: list[Counter[Author]], start
     later: dict[object, int] = {}  # what ends in the run so far, with the index of its report
     index = len(reports) - 1
     while index >= 0:
-        place, subjects, _ = reports[index]
+        place, subjects = reports[index].place, reports[index].subjects
         next_start = bisect.bisect_right(starts, place)
         next_place = reports[index + 1].place if index + 1 < len(reports) else None
         if next_start < len(starts) and (next_place is None or starts[next_start] < next_place):
@@ -104,13 +107,19 @@ def _ends_by_later_output(reports: list[Report], output: list[Counter[Author]], 
     """A new run also shows when a rank prints much after its exit, or after the whole job's end."""
     ends: list[int] = []
     ended: set[object] = set()
-    is_over = False
+    are_tasks_over = is_script_over = False
     for report, counts in zip(reports, output, strict=True):
         if report.place > start:
             ended |= report.subjects
-            is_over |= report.is_final
+            are_tasks_over |= report.ends_all_tasks
+            is_script_over |= report.ends_the_script
             busy = [author for author, count in counts.items() if count > _LATE_LINES]
-            if any(is_over or ("task", author.task) in ended or ("rank", author.rank) in ended for author in busy):
+            if any(
+                is_script_over
+                or (are_tasks_over and author.task is not None)
+                or not ended.isdisjoint({("task", author.task), ("rank", author.rank)})
+                for author in busy
+            ):
                 ends.append(report.place)
-                ended, is_over = set(), False
+                ended, are_tasks_over, is_script_over = set(), False, False
     return ends

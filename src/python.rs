@@ -382,6 +382,10 @@ impl Turn {
         Self(engine::Turn::for_destination(destination))
     }
 
+    fn new_writer_id(&self) -> usize {
+        self.0.new_writer_id()
+    }
+
     #[getter]
     fn open_line(&self) -> usize {
         self.0.open_line.load(Relaxed)

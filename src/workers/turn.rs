@@ -3,9 +3,13 @@
 //! Python's writers take the same turns, and so need a lock that one call takes and another gives back.
 
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, Weak};
 
 use crate::sys::{lock, wait_on};
+
+pub const NO_OPEN_LINE: usize = 0;
+pub const ABANDONED_LINE: usize = 1;
 
 #[derive(Default)]
 struct Line {
@@ -22,6 +26,7 @@ pub struct Turn {
     moved: Condvar,
     /// `rankpump._engine.interface.Turn` describes it. Only the writer whose turn it is changes it.
     pub open_line: AtomicUsize,
+    writers: AtomicUsize,
 }
 
 pub struct Held<'a>(&'a Turn);
@@ -37,6 +42,11 @@ impl Turn {
             turns.push((destination, Arc::downgrade(&turn)));
             turn
         })
+    }
+
+    /// Gives a number that no other writer to this destination has had.
+    pub fn new_writer_id(&self) -> usize {
+        ABANDONED_LINE + 1 + self.writers.fetch_add(1, Relaxed)
     }
 
     /// Joins the line. Returns the ticket to `wait` with, unless the turn has come at once.

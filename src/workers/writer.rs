@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::index::{INDEX_TAG, Index};
-use super::turn::Turn;
+use super::turn::{ABANDONED_LINE, NO_OPEN_LINE, Turn};
 use crate::event::{Event, Mishap};
 use crate::queue::batch::{Batch, Kind, Record};
 use crate::queue::{Queue, Tally};
@@ -23,10 +23,9 @@ const INDEX_RETRY: Duration = Duration::from_millis(200);
 /// A write that blocks tells nothing until it is done. Small ones show progress, and how much a stuck reader has got.
 const LARGEST_BLOCKING_WRITE: usize = 16 << 10;
 
-const NO_OPEN_LINE: usize = 0;
-const ABANDONED_LINE: usize = 1;
-
 struct Writer {
+    /// What `Turn::open_line` holds while our last line has no ending.
+    id: usize,
     /// By tag.
     files: FxHashMap<u32, File>,
     index: Option<Index>,
@@ -39,6 +38,7 @@ struct Writer {
 pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
     let tally = shared.lock().queues[id].tally.clone();
     let mut writer = Writer {
+        id: turn.new_writer_id(),
         files: FxHashMap::default(),
         index: None,
         tally,
@@ -109,18 +109,18 @@ impl Writer {
     /// Writes a record so that it joins no line of another writer's, and leaves no half of a line after an error.
     fn write_lines(&self, record: &Record, file: &File, turn: &Turn, written: &mut usize) -> io::Result<()> {
         let Some(last) = record.data.last() else { return Ok(()) };
-        let (own_id, delivered_before) = (Arc::as_ptr(&self.tally) as usize, self.tally.delivered.load(Relaxed));
-        if ![NO_OPEN_LINE, own_id].contains(&turn.open_line.load(Relaxed)) {
+        let delivered_before = self.tally.delivered.load(Relaxed);
+        if ![NO_OPEN_LINE, self.id].contains(&turn.open_line.load(Relaxed)) {
             write_record(&Record { data: b"\n", weight: 0, ..*record }, file, &self.tally, &mut 0)?;
             turn.open_line.store(NO_OPEN_LINE, Relaxed);
         }
         let outcome = write_record(record, file, &self.tally, written);
         if outcome.is_ok() {
-            turn.open_line.store(if matches!(last, b'\n' | b'\r') { NO_OPEN_LINE } else { own_id }, Relaxed);
+            turn.open_line.store(if matches!(last, b'\n' | b'\r') { NO_OPEN_LINE } else { self.id }, Relaxed);
         } else if self.keeps_trying {
             let _ = take_back(file, std::mem::take(written) as u64);
             self.tally.delivered.store(delivered_before, Relaxed);
-            let _ = turn.open_line.compare_exchange(own_id, ABANDONED_LINE, Relaxed, Relaxed);
+            let _ = turn.open_line.compare_exchange(self.id, ABANDONED_LINE, Relaxed, Relaxed);
         }
         outcome
     }

@@ -49,6 +49,18 @@ def test_a_last_line_gets_a_newline_only_when_other_output_follows(way):
 
 
 @both_ways
+def test_sinks_that_are_kept_after_their_pumps_leave_no_trace_in_later_lines(way):
+    kept = []
+    for run in range(30):
+        if run == 10:
+            Path("log").write_bytes(b"")
+        kept.append(LogFile("log", **way))
+        with Pump(kept[-1]) as pump:
+            send_in_reads(pump, [b"no ending"])
+    assert Path("log").read_bytes() == b"\n".join([b"[0] no ending"] * 20)
+
+
+@both_ways
 def test_the_pieces_of_a_long_line_are_joined_unless_other_output_comes_between(way):
     read_end, write_end = os.pipe()
     with Pump(LogFile("log", **way), max_line=4) as pump:

@@ -284,6 +284,9 @@ class Turn(Protocol):
     It is `ABANDONED_LINE` if no writer will end that line, as after a refused write.
     """
 
+    def new_writer_id(self) -> int:
+        """Gives a number that no other writer to this destination has had."""
+
     def __enter__(self) -> None: ...
     def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
 

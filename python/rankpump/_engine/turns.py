@@ -1,5 +1,6 @@
 """Writers with one destination take turns, whichever pump and engine they serve, or they would tear lines."""
 
+import itertools
 import os
 import threading
 import weakref
@@ -11,7 +12,8 @@ from rankpump._model.errors import Error
 _turns: weakref.WeakValueDictionary[str, Turn] = weakref.WeakValueDictionary()
 _guards: dict[int, AbstractContextManager[object]] = {}  # by pid: another thread may have held the parent's at a fork
 
-# Loaded now and not by a writer's thread, because a forked child cannot load again what was half loaded in Rust.
+# This is loaded now, on the importing thread. If a writer's thread were loading it during a fork, it would be
+# unusable in the child.
 try:
     _extension = load_extension()
 except Error:  # the Python engine must work beside a broken extension
@@ -21,6 +23,10 @@ except Error:  # the Python engine must work beside a broken extension
 class _PythonTurn:
     def __init__(self) -> None:
         self.open_line, self._lock = NO_OPEN_LINE, threading.Lock()
+        self._writer_ids = itertools.count(ABANDONED_LINE + 1)
+
+    def new_writer_id(self) -> int:
+        return next(self._writer_ids)
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -41,17 +47,17 @@ class LineGuard:
     """Keeps one writer's lines from joining a line that was left open at their destination. Use it inside the turn."""
 
     def __init__(self, turn: Turn) -> None:
-        self.turn = turn
+        self.turn, self._id = turn, turn.new_writer_id()
 
     def take_over(self) -> bytes:
         """Gives the newline that must be written first, if the open line is another writer's."""
-        if self.turn.open_line in (NO_OPEN_LINE, id(self)):
+        if self.turn.open_line in (NO_OPEN_LINE, self._id):
             return b""
-        self.turn.open_line = id(self)
+        self.turn.open_line = self._id
         return b"\n"
 
     def note_written(self, lines: bytes) -> None:
-        self.turn.open_line = NO_OPEN_LINE if lines.endswith((b"\n", b"\r")) else id(self)
+        self.turn.open_line = NO_OPEN_LINE if lines.endswith((b"\n", b"\r")) else self._id
 
     def note_refused(self) -> None:
         if self.turn.open_line != NO_OPEN_LINE:  # its ending may have been in the write that was refused

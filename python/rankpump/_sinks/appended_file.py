@@ -28,8 +28,9 @@ class AppendedFile:
         self._is_written_by_engine = True
         self._ours: dict[str, int] = {}  # a dictionary, so that the loop and a helper cannot both close it
         self.guard = LineGuard(turn := turn_for(self._destination))
-        if path and turn.open_line == NO_OPEN_LINE and _was_cut_short(path):
-            turn.open_line = ABANDONED_LINE
+        if path and stat.S_ISREG(os.fstat(descriptor).st_mode):
+            with turn:  # what the turn remembers is out of date if the file has been emptied, or its inode reused
+                turn.open_line = (turn.open_line or ABANDONED_LINE) if _ends_in_open_line(path) else NO_OPEN_LINE
 
     @classmethod
     def at(cls, path: str, name: str, what: str) -> "AppendedFile":
@@ -122,15 +123,14 @@ class FileWriter(Consumer):
         os.close(self._file.descriptor)
 
 
-def _was_cut_short(path: str) -> bool:
-    """Says whether an earlier run has left a line without its ending, which must not swallow our first."""
+def _ends_in_open_line(path: str) -> bool:
+    """Says whether the file's last line lacks its ending, and so would swallow our first."""
     try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode) or not status.st_size:
+        if not (size := os.stat(path).st_size):
             return False
         with open(path, "rb") as file:
             file.seek(-1, os.SEEK_END)
             # If it has grown, another node is in the middle of a write.
-            return file.read(1) not in (b"\n", b"\r") and os.fstat(file.fileno()).st_size == status.st_size
+            return file.read(1) not in (b"\n", b"\r") and os.fstat(file.fileno()).st_size == size
     except OSError:
         return False

@@ -110,7 +110,7 @@ def test_of_several_runs_the_last_is_judged():
     text = report(log=LOG + STEPS + second)
     assert text.startswith("rank 1 on n1 caused the failure: exit code 1")
     assert "bad label" not in text
-    assert re.search(r"this is the last run: 1 earlier one was left out\n  the one before it ends at log:\d+$", text)
+    assert re.search(r"this is the last run: 1 earlier one was left out\n  the previous run ends at log:\d+$", text)
 
 
 def test_ranks_that_cannot_be_told_apart_get_the_first_real_error():
@@ -332,3 +332,22 @@ def test_the_commands_own_output_gives_its_verdict():
     rank = py("assert RANK == 0, 'bad label'; hang()")
     output = command("run", "-n", 2, *rank, stderr=subprocess.STDOUT).stdout
     assert report(log=output).startswith("rank 1 caused the failure: exit code 1")
+
+
+def test_a_lost_peer_is_quoted_if_no_other_error_is_known():
+    text = report(log=traceback(GONE) * 2 + "srun: error: n1: tasks 0-1: Exited with exit code 1\n")
+    assert "Connection closed by peer" in text
+
+
+def test_labelled_tasks_are_not_advised_to_use_labels():
+    text = report(log=each_line(traceback("KeyError: 'lr'") * 2 + summary(0, 1).replace("-15", "1"), "0: {}".format))
+    assert "--tee 3" in text
+    assert "--label" not in text
+
+
+def test_lines_that_are_in_torchruns_folder_and_in_its_output_are_quoted_once():
+    os.makedirs("logs/none_ab/attempt_0/1")
+    Path("logs/none_ab/attempt_0/1/stdout.log").write_text("loading shard 7\n")
+    text = report("logs", log="[default1]:loading shard 7\n" + summary(1, 0).replace("code  : 1 ", "code  : -11 "))
+    assert text.startswith("rank 1 on n1 failed first: killed by SIGSEGV")
+    assert text.count("loading shard 7") == 1

@@ -111,12 +111,13 @@ def test_an_error_just_before_a_cancel_may_be_its_effect():
     error = raises(0, "RuntimeError: DataLoader worker (pid 5) is killed by signal: Terminated.")
     text = report(log=error + cancel("TIME LIMIT") + exited(0))
     assert "caused the failure" not in text
-    assert "may be an effect of the end" in text
+    assert "the cancel may have caused that error" in text
 
 
-def test_an_error_that_may_have_been_caught_does_not_come_before_an_earlier_exit():
-    text = report(log=traceback("OSError: cache miss", "0: ") + exited(1, "Segmentation fault") + exited(0))
-    assert text.startswith("rank 1 on n1 failed first: killed by SIGSEGV")
+def test_an_error_that_a_rank_outlived_does_not_come_before_anothers_exit():
+    caught = traceback("OSError: cache miss", "0: ") + steps(50, "0: ")
+    text = report(log=caught + exited(1, "Segmentation fault") + exited(0))
+    assert re.match("rank 1 on n1 [a-z ]+: killed by SIGSEGV", text)
 
 
 def test_two_jobs_with_names_of_the_users_own_give_no_certain_verdict():
@@ -127,7 +128,7 @@ def test_two_jobs_with_names_of_the_users_own_give_no_certain_verdict():
 
 def test_the_files_of_earlier_jobs_are_named():
     files = {"slurm-7.out": by_srun(0, "KeyError: 'old'"), "slurm-8.out": by_srun(1, "ValueError: bad label")}
-    assert report(**files).endswith("1 earlier one was left out\n  not read: slurm-7.out")
+    assert report(**files).endswith("1 earlier one was left out\n  the files of earlier runs: slurm-7.out")
 
 
 def test_a_summary_that_is_cut_short_is_no_restart():
@@ -167,3 +168,59 @@ def test_two_nodes_summaries_that_are_mixed_line_by_line_give_no_rank_anothers_c
         text = report(log=raises(0, GONE) + "".join(next(sources[turn]) for turn in turns))
         assert not re.search(r"rank [012] .*(caused the failure|SIGSEGV)", text), f"{seed}: {text}"
         assert "SIGSEGV" in text, f"{seed}: {text}"
+
+
+def test_the_first_to_fail_is_blamed_although_it_is_the_last_to_exit():
+    first, second = traceback("ValueError: bad label", "0: "), traceback("KeyError: 'reply'", "1: ")
+    text = report(log=first + second + exited(1) + exited(0))
+    assert text.startswith("rank 0 on n1 is the likely cause")
+
+
+def test_output_that_was_on_its_way_when_a_task_crashed_is_no_later_run():
+    text = report(log=steps(9, "1: ") + exited(1, "Segmentation fault") + steps(900, "1: ") + exited(0))
+    assert text.startswith("rank 1 on n1 failed first: killed by SIGSEGV")
+    assert "earlier" not in text
+
+
+def test_much_output_after_a_tasks_error_and_exit_is_a_later_run():
+    text = report(log=by_srun(1, "KeyError: 'old'") + steps(900, "1: "))
+    assert text.startswith("no failure was found")
+    assert "1 earlier one was left out" in text
+
+
+def test_an_error_that_comes_after_the_report_of_its_exit_is_certain():
+    assert report(log=exited(1) + raises(1, "ValueError: bad label", "1: ")).startswith("rank 1 on n1 caused")
+
+
+def test_output_between_two_exits_of_the_last_step_does_not_part_them():
+    last = raises(0, "ValueError: bad label", "0: ") + exited(0) + steps(50, "1: ") + raises(1, GONE, "1: ") + exited(1)
+    text = report(log=by_srun(0, "KeyError: 'old'") + last)
+    assert text.startswith("rank 0 on n1 caused the failure")
+    assert "1 earlier one was left out" in text
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_pods_whose_logs_follow_each_other_are_one_run(order):
+    start = "W0101 05:00:00.1 7 run.py:7] Setting OMP_NUM_THREADS environment variable for each process to be 1\n"
+    pods = [start + raises(1, "ValueError: bad label") + summary(1, 0), start + raises(2, GONE) + summary(0, offset=2)]
+    pods = [[f"[pod/job-{pod}/main] {line}" for line in log.splitlines(keepends=True)] for pod, log in enumerate(pods)]
+    text = report(log="".join(itertools.chain(*pods[::order])))
+    assert text.startswith("rank 1 on n1 caused the failure")
+    assert "earlier" not in text
+
+
+def test_the_end_of_one_nodes_summary_does_not_hide_the_rest_of_anothers():
+    before, heading, rest = summary(1, 0, offset=2).replace("pid: 1", "pid: 3").partition("first observed failure):\n")
+    text = report(log=raises(0, GONE) + before + heading + summary(0, 1) + rest.replace("code  : 1 ", "code  : -11 "))
+    assert text.startswith("rank 3 on n1 caused the failure: killed by SIGSEGV"), text
+
+
+def test_two_faults_in_one_summary_are_of_one_step():
+    log = raises(1, "ValueError: bad label") + raises(0, "KeyError: 'lr'") + summary(1, 0).replace("-15", "1")
+    assert "different steps" not in report(log=log)
+
+
+def test_a_batch_scripts_own_output_after_labelled_tasks_raises_no_doubt():
+    text = report(log=by_srun(1, "ValueError: bad label") + steps(900))
+    assert text.startswith("rank 1 on n1 caused the failure")
+    assert "output went on" not in text

@@ -53,7 +53,7 @@ def report(ranks: list[Evidence], verdict: Verdict, job: JobEvidence) -> str:
     lines = _why_stopped(verdict, job) + _cause(featured, verdict, ranks, job.has_hung)
     lines += _sides(verdict) + _victims(verdict)
     if job.has_other_nodes and not verdict.is_certain and (verdict.victims or job.has_hung or _is_unclear(featured)):
-        seer = "this launcher sees only the ranks of its own node" if ranks[0].source is None else _PARTIAL_LOG
+        seer = _PARTIAL_LOG if ranks[0].is_from_another_log else "this launcher sees only the ranks of its own node"
         lines.append(f"{seer}: the cause may be on another")
     lines += code_or_host.remarks(ranks, verdict.culprit, job.earlier_causes)
     lines += _stacks(ranks, is_hang=job.has_hung or _have_timed_out(verdict.victims))
@@ -114,7 +114,8 @@ def _failure(rank: Evidence, verdict: Verdict, is_first: bool) -> list[str]:
         verb = "failed first" if is_first and rank.exit_order != ORDER_UNKNOWN else "failed"
     lines = [f"{rank.describe()} {verb}: {how}"]
     if rank.signal == "SIGKILL" and not rank.stopped:
-        lines.append(f"  {_KILLERS[rank.killer] if rank.killer or rank.source is None else _KILLER_NOT_IN_LOG}")
+        is_unsaid = rank.is_from_another_log and not rank.killer
+        lines.append(f"  {_KILLER_NOT_IN_LOG if is_unsaid else _KILLERS[rank.killer]}")
     if _has_left_a_debugger(rank):
         lines.append(
             "  it quit in a debugger; if that was for lack of input, --stdin prompt lets you type at a breakpoint"
@@ -156,11 +157,11 @@ def _last_words(rank: Evidence, rows: int) -> list[str]:
     for name, quoted in (("stdout", [cut(line, 3) for line in output] if errors else output), ("stderr", errors)):
         if quoted:
             log = f" (all of it is in {rank.logs[name]})" if name in rank.logs else ""
-            where = f" on {name}{log}" if rank.source is None else _at_source(rank)
+            where = _at_source(rank) if rank.is_from_another_log else f" on {name}{log}"
             lines += [f"  its last lines{where}:", *(f"    {line}" for line in quoted)]
     if rank.returncode in (2, 126, 127) and rank.stderr and re.search(_STRAY_CR, rank.stderr.tail):
         lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
-    if not errors and not output and rank.source is not None:
+    if not errors and not output and rank.is_from_another_log:
         lines.append(
             "  no line in the log is marked with this rank" + f" (its exit is at {rank.source})" * bool(rank.source)
         )

@@ -168,6 +168,11 @@ class Evidence(NamedTuple):
     last_output: Mapping[str, bytes] = {}  # the end of each stream, up to any stop
 
     @property
+    def is_from_another_log(self) -> bool:
+        """Says whether another launcher's log is all that is known of it."""
+        return self.source is not None
+
+    @property
     def has_failed(self) -> bool:
         """Says whether it has failed by itself, and not because it was stopped."""
         return self.has_died or self.is_presumed_failed or (bool(self.returncode) and not self.stopped)

@@ -60,8 +60,16 @@ class AuthorsLines:
         self.places = array("q")
         self.is_unfinished = False  # another rank's tag came in the middle of its last line
 
+    def move_to(self, file_place: int) -> None:
+        """Turns its line numbers into places."""
+        self.places = array("q", (file_place + number for number in self.places))
+
     def replace(self, lines: list[tuple[int, str]]) -> None:
         self.places, self.texts = array("q", (place for place, _ in lines)), [text for _, text in lines]
+
+    def last_before(self, place: int) -> tuple[int, str] | None:
+        count = bisect.bisect_left(self.places, place)
+        return (self.places[count - 1], self.texts[count - 1]) if count else None
 
     def after(self, place: int) -> Iterator[tuple[int, str]]:
         start = bisect.bisect_right(self.places, place)
@@ -96,11 +104,12 @@ class Sorter:
 
     def __init__(self, of_file: Author, prefix: re.Pattern[str]) -> None:
         self.by_author: dict[Author, AuthorsLines] = {}
+        self.pods: set[str] = set()
         self._of_file, self._match = of_file, prefix.match
         self._known: dict[tuple[str | None, ...], tuple[AuthorsLines, int]] = {}  # by what the prefix has matched
 
-    def add_block(self, first_place: int, lines: list[str]) -> None:
-        for place, line in enumerate(lines, first_place):
+    def add_block(self, first_line: int, lines: list[str]) -> None:
+        for place, line in enumerate(lines, first_line):
             # mpirun tags each piece of a line, wherever another rank's piece has ended.
             *unfinished, line = _MPI_TAG_STARTS.split(line) if "]<std" in line else (line,)
             for piece in filter(None, unfinished):
@@ -112,6 +121,7 @@ class Sorter:
         assert match  # each of its parts is optional
         if not (known := self._known.get(key := match.groups())):
             author = _author(self._of_file, match.groupdict())
+            self.pods |= {author.node} if match["pod"] else set()
             own = self.by_author.setdefault(author, AuthorsLines())
             known = self._known[key] = own, len(match["actor"]) if author.process else 0
         own, actor_length = known

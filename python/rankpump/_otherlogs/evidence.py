@@ -11,8 +11,9 @@ from rankpump._diagnosis.errors import errors_in
 from rankpump._diagnosis.verdict import was_uncaught
 from rankpump._model.evidence import ORDER_UNKNOWN, REQUESTS_TO_END, Evidence, ReceiptData, StreamTail, signal_behind
 from rankpump._model.outcome import JobEvidence, LauncherFacts, Tally
-from rankpump._otherlogs.mixed_runs import doubts_about_the_run, sequel_of
+from rankpump._otherlogs.mixed_runs import doubt_about_the_run, output_after_failure
 from rankpump._otherlogs.reading import LastRun, PlacedLine, file_of
+from rankpump._otherlogs.runs import is_ordinary
 from rankpump._otherlogs.summaries import Cancel, Exit, Group
 
 _Streams = dict[str, list[PlacedLine]]
@@ -61,8 +62,9 @@ class EvidenceFromLogs:
         is_order_known = len({file_of(place) for place, _ in failed}) == 1
         for order, (_, number) in enumerate(failed, 1):
             ranks[number] = ranks[number]._replace(exit_order=order if is_order_known else ORDER_UNKNOWN)
-        self.sequel = sequel_of(run)
-        self.doubts = doubts_about_the_run(run, ranks, self.sequel) | self.doubts
+        self.later_output = output_after_failure(run)
+        if doubt := doubt_about_the_run(run, ranks, self._exits, self.later_output):
+            self.doubts = dict.fromkeys(ranks, doubt) | self.doubts
         ranks |= {number: ranks[number]._replace(is_in_doubt=True) for number in self.doubts}
         reason = f"{cancel.words} (at {run.name_place(cancel.place)})" if cancel else ""
         launcher = LauncherFacts(cancel.signal if cancel and not failed else None, reason, is_unfinished=True)
@@ -85,17 +87,19 @@ class EvidenceFromLogs:
     def _read_exits(self) -> None:
         summaries = self._run.summaries
         signalled = {(group, pid) for _, group, pid in summaries.signalled}
-        in_summary = {(exit_.group, exit_.pid) for exit_ in summaries.exits if exit_.rank is not None}
-        notices = Counter(exit_.group for exit_ in summaries.exits if exit_.is_notice)
-        # Where a notice may be another node's, its local rank does not give a rank.
-        mixed = {group for group, _ in in_summary} | {group for group, count in notices.items() if count > 1}
+        in_summary = summaries.processes_in_summary()
+        local_failures = Counter(exit_.group for exit_ in summaries.exits if exit_.has_only_local_rank)
+        # A local rank gives no rank where the lines of several nodes' torchruns may be mixed.
+        of_several_nodes = {group for group, _ in in_summary}
+        of_several_nodes |= {group for group, count in local_failures.items() if count > 1}
         first_places: dict[tuple[Group, int | None], int] = {}
         for exit_ in sorted(summaries.exits, key=lambda exit_: exit_.place):
             key = exit_.group, exit_.pid
             place = first_places.setdefault(key, exit_.place) if exit_.pid else exit_.place
             if exit_.rank is None and key in in_summary:
                 continue  # the summary says the same, with the global rank
-            if (exit_.is_notice and exit_.group in mixed) or (number := self._run.rank_finder.of_exit(exit_)) is None:
+            is_ambiguous = exit_.has_only_local_rank and exit_.group in of_several_nodes
+            if is_ambiguous or (number := self._run.rank_finder.of_exit(exit_)) is None:
                 if not exit_.is_stop:
                     self.nameless_exits.append(exit_)
             else:
@@ -104,16 +108,16 @@ class EvidenceFromLogs:
     def _read_cancels(self) -> Cancel | None:
         """Gives the one that says most. One without a reason is ignored if a task's failure may have caused it."""
         run = self._run
-        failures = [exit_.place for exit_ in run.summaries.exits if not exit_.is_stop]
-        first_and_last = (min(failures), max(failures)) if failures else ()
+        failures = run.summaries.failure_places()
+        outermost_failures = (min(failures), max(failures)) if failures else ()  # the others lie between these
         cancels = [
             cancel
             for cancel in sorted(run.summaries.cancels)
-            if cancel.has_reason or all(run.follows(failure, cancel.place) for failure in first_and_last)
+            if cancel.has_reason or all(run.follows(failure, cancel.place) for failure in outermost_failures)
         ]
         for cancel in cancels:
             self._cancels.setdefault(file_of(cancel.place), cancel.place)
-        return max(cancels, key=lambda cancel: 2 if cancel.has_reason else cancel.of_what == "JOB", default=None)
+        return max(cancels, key=lambda cancel: 2 if cancel.has_reason else cancel.scope == "JOB", default=None)
 
     def _is_after_cancel(self, place: int) -> bool:
         return place > self._cancels.get(file_of(place), place)
@@ -132,7 +136,7 @@ class EvidenceFromLogs:
         streams = dict(run.of_ranks.get(number, {}))
         lines = streams.get("stderr", []) + stray_lines
         # With --tee, torchrun buffers the ranks' stdout, so the end of that comes after its summary.
-        is_late = [bool(exit_ and exit_.rank is not None and run.follows(at, exit_.place)) for at, _ in lines]
+        is_late = [bool(exit_ and exit_.summary and run.follows(at, exit_.place)) for at, _ in lines]
         streams["stderr"] = [line for line, late in zip(lines, is_late, strict=True) if not late]
         streams["stdout"] = [*streams.get("stdout", []), *itertools.compress(lines, is_late)]
         code, host = (exit_.code, exit_.host) if exit_ else (None, None)
@@ -151,26 +155,25 @@ class EvidenceFromLogs:
             rank = self._with_output(bare._replace(stopped=True), streams, until_cancel=True)
             place = _place_of_error(rank, streams)
         last_line = max((lines[-1][0] for lines in streams.values() if lines), default=0)
-        # srun reports exits in their order. An error tells more only if it cannot have been caught.
-        is_exit_surer = exit_ and exit_.task is not None and not exit_.reporter and not was_uncaught(rank)
-        self._places[number] = exit_.place if exit_ and (is_exit_surer or not place) else place or last_line
-        if (rank.has_failed or rank.ending.error) and (doubt := self._doubt(number, exit_, last_line)):
+        # A rank can take long to exit, so its error says better when it failed, unless it went on after that error.
+        went_on = rank.ending.lines_after > _MOST_AFTER_ERROR and not was_uncaught(rank)
+        self._places[number] = exit_.place if exit_ and (went_on or not place) else place or last_line
+        if (rank.has_failed or rank.ending.error) and (doubt := self._doubt(number, exit_, streams)):
             self.doubts[number] = doubt
         quoted = place or last_line or self._places[number]
         return rank._replace(source=run.name_place(quoted) if quoted else "")
 
-    def _doubt(self, number: int, exit_: Exit | None, last_line: int) -> str:
+    def _doubt(self, number: int, exit_: Exit | None, streams: _Streams) -> str:
         run, place = self._run, self._places[number]
         if run.may_be_stale(place):
             return "that error may be from an earlier run"
-        if exit_ and exit_.rank is None and run.follows(last_line, exit_.place):
-            return "it printed after its exit, so a later run may have followed"
-        if exit_ and exit_.is_notice and not exit_.is_stop:
+        late = (text for at, text in itertools.chain(*streams.values()) if exit_ and run.follows(at, exit_.place))
+        if exit_ and not exit_.summary and any(map(is_ordinary, late)):
+            return "its output goes on after the report of its exit, so the job may have been run again"
+        if exit_ and exit_.has_only_local_rank and not exit_.is_stop:
             return "torchrun's summary is missing, so the log was cut, or torchrun restarted the job"
         if file_of(place) in self._cancels and (not exit_ or self._is_after_cancel(exit_.place)):
-            return (
-                "no exit is reported before the job was ended, so that error may be an effect of the end, or was caught"
-            )
+            return "the rank had not exited when the job was cancelled, so the cancel may have caused that error"
         if not exit_ and not any(run.follows(report, place) for report in run.summaries.last_reports):
             return "no launcher reports an exit after that error, so the log may have been cut"
         return ""

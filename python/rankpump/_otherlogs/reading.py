@@ -1,6 +1,7 @@
 """Reads logs into what they say of their last run: the lines of each rank, the exits, and the rest.
 
 A "place" is one number for a file and a line in it. Places can be compared only within a file.
+kubectl prints one pod's whole log after another's, so each pod counts as a file.
 """
 
 import heapq
@@ -16,6 +17,7 @@ from rankpump._otherlogs.scanning import read_blocks
 from rankpump._otherlogs.summaries import Group, Summaries, SummaryReader
 
 PlacedLine = tuple[int, str]
+_Part = tuple[LogPath, Author, list[PlacedLine]]
 
 _LINE_BITS = 40
 _MOST_LINES_OF_A_STREAM = 3000
@@ -23,26 +25,29 @@ _MOST_LINES_OF_A_STREAM = 3000
 
 class LastRun:
     def __init__(self, paths: list[str]) -> None:
-        self._logs, earlier_in_names, self.left_out = find_logs(paths)
+        logs, earlier_in_names, self.left_out = find_logs(paths)
+        self._logs: list[LogPath] = []  # by the file index of a place
         self.gaps: list[int] = []  # the places at which reading went on after a passage had been skipped
         self.summaries = Summaries()
         self.earlier_ends: list[int] = []  # for each file that has several runs, where the last but one ends
         self._earlier_in_files: list[int] = []
         self._has_text = False
-        kept: list[tuple[LogPath, Author, Iterator[PlacedLine]]] = []
-        for index, log in enumerate(self._logs):
-            kept += ((log, author, lines) for author, lines in self._read_last_run(log, index << _LINE_BITS))
+        kept: list[_Part] = []
+        for log in logs:
+            for by_author in self._sort(log, len(logs)):
+                kept += ((log, author, lines) for author, lines in self._keep_last_run(by_author))
         if not self._has_text:
-            others = " and every other log are" if self._logs[1:] else " is"
+            others = " and every other log are" if logs[1:] else " is"
             earlier = f"; for an earlier job, name only its files, such as {self.left_out[-1]}" if self.left_out else ""
-            raise ValueError(f"{name_of(self._logs[0].path)}{others} empty{earlier}")
+            raise ValueError(f"{name_of(logs[0].path)}{others} empty{earlier}")
         self.earlier_runs = max(earlier_in_names, *self._earlier_in_files)
         self.rank_finder = RankFinder([author for _, author, _ in kept], self.summaries)
+        self.has_tasks = any(author.task is not None for _, author, _ in kept)
 
-        of_ranks: dict[int, dict[str, list[Iterator[PlacedLine]]]] = defaultdict(lambda: defaultdict(list))
-        unclaimed: dict[Group, list[Iterator[PlacedLine]]] = defaultdict(list)
+        of_ranks: dict[int, dict[str, list[list[PlacedLine]]]] = defaultdict(lambda: defaultdict(list))
+        unclaimed: dict[Group, list[list[PlacedLine]]] = defaultdict(list)
         nodes_of_ranks: dict[int, set[str]] = defaultdict(set)
-        for log, author, lines in kept:
+        for log, author, lines in _without_copies(kept):
             if (number := self.rank_finder.of_author(author)) is None:
                 unclaimed[author.group].append(lines)
             else:
@@ -58,7 +63,9 @@ class LastRun:
         }
         self.unclaimed = {group: list(heapq.merge(*parts, key=itemgetter(0))) for group, parts in unclaimed.items()}
         """The lines that do not say which rank has printed them."""
-        self.may_mix_jobs = any(len(nodes) > 1 for nodes in nodes_of_ranks.values()) or self._has_end_in_two_logs()
+        self.may_mix_jobs = (
+            any(len(nodes) > 1 for nodes in nodes_of_ranks.values()) or self._is_one_end_reported_in_two_logs()
+        )
 
     def follows(self, place: int, other: int) -> bool:
         """Says whether a line is known to have come after another."""
@@ -72,9 +79,9 @@ class LastRun:
     def name_place(self, place: int) -> str:
         return f"{name_of(self._logs[file_of(place)].path)}:{place % (1 << _LINE_BITS)}"
 
-    def _has_end_in_two_logs(self) -> bool:
+    def _is_one_end_reported_in_two_logs(self) -> bool:
         """One job has only one log with srun's reports, and only one with each rank's exit."""
-        ends = [(cancel.place, "Slurm") for cancel in self.summaries.cancels if cancel.of_what == "JOB"]
+        ends = [(cancel.place, "Slurm") for cancel in self.summaries.cancels if cancel.scope == "JOB"]
         ends += ((exit_.place, "Slurm") for exit_ in self.summaries.exits if exit_.task is not None)
         ends += ((exit_.place, exit_.reporter) for exit_ in self.summaries.exits if exit_.rank is not None)
         nodes: dict[str, set[str]] = defaultdict(set)
@@ -83,8 +90,8 @@ class LastRun:
                 nodes[reporter].add(log.author.node)
         return any(len(own) > 1 for own in nodes.values())
 
-    def _read_last_run(self, log: LogPath, file_place: int) -> list[tuple[Author, Iterator[PlacedLine]]]:
-        by_author, summaries = self._sort(log, file_place), Summaries()
+    def _keep_last_run(self, by_author: dict[Author, AuthorsLines]) -> list[tuple[Author, list[PlacedLine]]]:
+        summaries = Summaries()
         self._has_text |= any(any(lines.texts) for lines in by_author.values())
         for author, lines in by_author.items():
             if author.rank is None and author.local is None and not author.process:
@@ -94,19 +101,42 @@ class LastRun:
         self._earlier_in_files.append(len(ends))
         self.earlier_ends += ends[-1:]
         self.summaries.add(summaries, after=(start := max(ends, default=0)))
-        return [(author, lines.after(start)) for author, lines in by_author.items() if lines.places[-1] > start]
+        return [(author, list(lines.after(start))) for author, lines in by_author.items() if lines.places[-1] > start]
 
-    def _sort(self, log: LogPath, file_place: int) -> dict[Author, AuthorsLines]:
-        blocks, next_line = read_blocks(log.path, len(self._logs)), 1
+    def _sort(self, log: LogPath, file_count: int) -> Iterator[dict[Author, AuthorsLines]]:
+        """Gives a file's lines by author, once for the file itself and once for each pod in it."""
+        blocks, next_line, gaps = read_blocks(log.path, file_count), 1, []
         sample = b"".join(block.data for block in list(blocks)[-2:])
         sorter = Sorter(log.author, detect_prefix(as_lines(sample)))
         while blocks:
             block = blocks.popleft()
             if block.first_line != next_line:
-                self.gaps.append(file_place + block.first_line)
-            sorter.add_block(file_place + block.first_line, as_lines(block.data))
+                gaps.append(block.first_line)
+            sorter.add_block(block.first_line, as_lines(block.data))
             next_line = block.first_line + block.line_count
-        return sorter.by_author
+        by_pod: dict[str, dict[Author, AuthorsLines]] = defaultdict(dict)
+        for author, lines in sorter.by_author.items():
+            by_pod[author.node if author.node in sorter.pods else ""][author] = lines
+        for by_author in by_pod.values():
+            file_place = len(self._logs) << _LINE_BITS
+            self._logs.append(log)
+            self.gaps += (file_place + gap for gap in gaps)
+            for lines in by_author.values():
+                lines.move_to(file_place)
+            yield by_author
+
+
+def _without_copies(parts: list[_Part]) -> list[_Part]:
+    """Leaves out each file of torchrun's folder that `--tee` has also copied to another log, up to its last lines."""
+    copied: dict[tuple[Group, int], set[str]] = defaultdict(set)
+    for log, author, lines in parts:
+        if log.author.local is None and author.local is not None:
+            copied[author.group, author.local].update(text for _, text in lines)
+    return [
+        (log, author, lines)
+        for log, author, lines in parts
+        if log.author.local is None or not copied[author.group, log.author.local] >= {text for _, text in lines[-5:]}
+    ]
 
 
 def file_of(place: int) -> int:

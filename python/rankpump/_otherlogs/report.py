@@ -5,14 +5,13 @@ import heapq
 from rankpump._diagnosis.diagnosis import Diagnosis
 from rankpump._diagnosis.quoting import cut, shortened
 from rankpump._model.evidence import Evidence, describe_exit, signal_behind
-from rankpump._otherlogs.evidence import EvidenceFromLogs
+from rankpump._otherlogs.evidence import EvidenceFromLogs, StrayError
 from rankpump._otherlogs.reading import LastRun
 from rankpump._otherlogs.summaries import Exit
 from rankpump._text.plain import strip_controls_in_lines
 from rankpump._util.ranges import name_ranks
 
 _QUOTED_LINES = 5
-_PREFIX_ADVICE = "to tell the ranks apart, run with srun --label, torchrun --tee 3 or mpirun --tag-output"
 
 
 class LogReport:
@@ -39,7 +38,7 @@ class LogReport:
         elif job.launcher.error:
             lines += [job.launcher.error]
         else:
-            finding = "no rank is known to have failed" if self._run.summaries.complaints else "no failure was found"
+            finding = "no rank is known to have failed" if self._run.summaries.other_errors else "no failure was found"
             lines += "no rank is known to have failed before that" if reason else finding, self._other_error
         for crash in self._found.crashes_after_cancel()[:1]:
             lines.append(f"afterwards, during the stop or in a later run, {self._describe_exit(crash)}")
@@ -62,20 +61,20 @@ class LogReport:
         if (kills := run.summaries.memory_kills) and not any(rank.killer for rank in job.ranks.values()):
             notes.append(f"Slurm's memory limit killed a process (at {run.name_place(kills[0])})")
         if not (is_certain or (culprit and culprit.ending.error)):
-            complaints = run.summaries.complaints[-1:]
-            notes += (f"the log also says (at {run.name_place(place)}): {cut(text, 2)}" for place, text in complaints)
-        if len(sequel := self._found.sequel) >= _QUOTED_LINES:
-            where = run.name_place(sequel[0][0])
-            notes.append(f"output went on after the last failure (at {where}): it was buffered, or is a later run's")
+            other_errors = run.summaries.other_errors[-1:]
+            notes += (f"the log also says (at {run.name_place(place)}): {cut(text, 2)}" for place, text in other_errors)
+        if len(later := self._found.later_output) >= _QUOTED_LINES:
+            where = run.name_place(later[0][0])
+            notes.append(f"output went on after the last failure (at {where}), from a buffer or from a later run")
         if run.rank_finder.labels and job.tally.failed:
             notes.append("the log has no rank numbers for the names in parentheses, so rankpump has numbered them")
         if run.gaps and not is_certain:
             notes.append("the log is long: before its end, only passages with a traceback or a crash were read")
         if count := run.earlier_runs:
             notes.append(f"this is the last run: {count} earlier {'one was' if count == 1 else 'ones were'} left out")
-            notes += (f"  the one before it ends at {run.name_place(end)}" for end in run.earlier_ends[:1])
+            notes += (f"  the previous run ends at {run.name_place(end)}" for end in run.earlier_ends[:1])
             if files := run.left_out:
-                notes.append(f"  not read: {', '.join(files[-3:])}{', and more' * (len(files) > 3)}")
+                notes.append(f"  the files of earlier runs: {', '.join(files[-3:])}{', and more' * (len(files) > 3)}")
         return [strip_controls_in_lines(note) for note in notes]
 
     def _nameless_exit(self) -> list[str]:
@@ -96,7 +95,7 @@ class LogReport:
         erring = [*found.job.ranks.values(), *(stray.evidence for stray in found.strays if not stray.is_from_launcher)]
         if any(any(rank.last_output.values()) for rank in erring if rank.has_failed):
             return ""
-        exit_at = min((exit_.place for exit_ in run.summaries.exits if not exit_.is_stop), default=0)
+        exit_at = min(run.summaries.failure_places(), default=0)
         launchers = {place for stray in found.strays if stray.is_from_launcher for place, _ in stray.lines}
         before = (
             line
@@ -113,15 +112,16 @@ class LogReport:
         """Shows one of the errors that belong to no failed rank. It prefers the first that is not a victim's."""
         job, strays = self._found.job, self._found.strays
         errors = [stray.evidence for stray in strays if not stray.is_from_launcher]
+        advice = _advice_on_prefixes(strays)
         fatal = [error for error in errors if error.is_presumed_failed]
         if own := [error for error in fatal if not error.ending.peer_failure]:
             first = next((error for error in own if error.ending.fault in ("own", "probably own")), own[0])
             heading = "the log does not say which rank printed which error; the first that is not about a lost peer is"
-            return f"{_quote(heading, first)}\n{_PREFIX_ADVICE}"
+            return f"{_quote(heading, first)}\n{advice}"
+        if fatal and not any(rank.ending.error for rank in job.ranks.values() if rank.has_failed):
+            return f"{_quote('every error says only that a peer was lost, such as', fatal[0])}\n{advice}"
         if job.tally.failed:
             return ""
-        if fatal:
-            return f"{_quote('every error says only that a peer was lost, such as', fatal[0])}\n{_PREFIX_ADVICE}"
         if errors:
             return _quote("this error was printed, but it may have been caught", errors[-1])
         if caught := next(
@@ -130,6 +130,12 @@ class LogReport:
             return _quote(f"{caught.describe()} printed this error, but may have gone on after it", caught)
         own = [stray.evidence for stray in strays if "ChildFailedError" not in stray.lines[-1][1]]
         return _quote("the launcher itself ended with an error", own[0]) if own else ""
+
+
+def _advice_on_prefixes(strays: list[StrayError]) -> str:
+    if any(task is not None for _, task in (stray.group for stray in strays)):
+        return "to tell the ranks of one task apart, run torchrun with --tee 3"
+    return "to tell the ranks apart, run with srun --label, torchrun --tee 3 or mpirun --tag-output"
 
 
 def _quote(heading: str, rank: Evidence) -> str:

@@ -2,25 +2,27 @@
 
 import bisect
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from operator import itemgetter
 from typing import NamedTuple
 
 from rankpump._otherlogs.authors import Author, AuthorsLines
-from rankpump._otherlogs.summaries import Exit, Summaries
+from rankpump._otherlogs.summaries import Cancel, Exit, Summaries
 
-_LATE_LINES = 200  # a rank's last lines can come after the report of its exit, or after Slurm's cancel
+STDOUT_BUFFER = 8192
+"""A program that fails may still hold this many characters of its stdout, which then come after the error."""
+
 _PART_OF_AN_ERROR = re.compile(r"^(?:\[rank\d+\]: ?)?(?:\s|$|Traceback|frame #|\[[WEF]\d{3}|---)|Error")
+# mpirun's end is the end of all tasks. The batch script may go on after it, and print lines with no task's label.
+_ALL_TASKS, _BATCH_SCRIPT = "all tasks", "the batch script"
 
 
-class Report(NamedTuple):
-    """A launcher's line that tells of an end."""
+class _End(NamedTuple):
+    """A launcher's line that says that something has ended."""
 
     place: int
-    subjects: frozenset[object]  # whose end that is; each can end only once in a run
-    ends_all_tasks: bool = False  # the batch script may still go on, and print lines that have no task's label
-    ends_the_script: bool = False
+    ended: frozenset[object]  # a rank, a task, a node's launcher, a step, the job, or one of the two names above
 
 
 def is_ordinary(text: str) -> bool:
@@ -28,98 +30,117 @@ def is_ordinary(text: str) -> bool:
     return not _PART_OF_AN_ERROR.search(text)
 
 
-def _subjects_of(exit_: Exit) -> frozenset[object]:
-    names = ("rank", exit_.rank), ("task", exit_.task), (exit_.group, exit_.reporter or None)
-    return frozenset(name for name in names if name[-1] is not None)
-
-
 def ends_of_earlier_runs(summaries: Summaries, by_author: Mapping[Author, AuthorsLines]) -> list[int]:
-    """Gives the place of each earlier run's last report.
+    """Gives the place at which each run but the last ends.
 
     One node may go on for long after another has failed, so output after a failure proves nothing by itself.
     """
-    exits = (exit_ for exit_ in summaries.exits if not exit_.is_notice)
-    reports = [Report(exit_.place, _subjects_of(exit_), exit_.reporter == "mpirun") for exit_ in exits]
-    for cancel in summaries.cancels:
-        subjects = frozenset([cancel.of_what] if cancel.of_what else [])
-        reports.append(Report(cancel.place, subjects, ends_the_script=cancel.has_reason))
-    reports.sort(key=itemgetter(0))
-    output = _output_after_each(reports, by_author)
-    ends = {*_ends_by_repeats(reports, output, sorted(summaries.starts)), *_ends_by_restarts(summaries, by_author)}
-    return sorted({*ends, *_ends_by_later_output(reports, output, max(ends, default=0))})
+    exits = (exit_ for exit_ in summaries.exits if not exit_.has_only_local_rank)
+    ends = sorted([*map(_end_by_exit, exits), *map(_end_by_cancel, summaries.cancels)], key=itemgetter(0))
+    output = _output_after_each(ends, by_author)
+    cuts = {*_cuts_at_repeats(ends, output, sorted(summaries.starts)), *_cuts_at_restarts(summaries, by_author)}
+    return sorted({*cuts, *_cuts_before_later_output(ends, output, by_author, max(cuts, default=0))})
 
 
-def _output_after_each(reports: list[Report], by_author: Mapping[Author, AuthorsLines]) -> list[Counter[Author]]:
-    """Counts each author's ordinary lines from each report until the next."""
-    places, counts = [report.place for report in reports], [Counter[Author]() for _ in reports]
-    for author, lines in by_author.items() if reports else ():
+def _end_by_exit(exit_: Exit) -> _End:
+    names = ("rank", exit_.rank), ("task", exit_.task), (exit_.group, exit_.reporter or None)
+    ended: set[object] = {name for name in names if name[-1] is not None}
+    return _End(exit_.place, frozenset(ended | {_ALL_TASKS} if exit_.reporter and exit_.task is not None else ended))
+
+
+def _end_by_cancel(cancel: Cancel) -> _End:
+    return _End(cancel.place, frozenset(filter(None, [cancel.scope, cancel.has_reason and _BATCH_SCRIPT])))
+
+
+def _output_after_each(ends: list[_End], by_author: Mapping[Author, AuthorsLines]) -> list[Counter[Author]]:
+    """Counts the characters of each author's ordinary lines, from each end until the next."""
+    places, counts = [end.place for end in ends], [Counter[Author]() for _ in ends]
+    for author, lines in by_author.items() if ends else ():
         for place, text in lines.after(places[0]):
             if is_ordinary(text):
-                counts[bisect.bisect_left(places, place) - 1][author] += 1
+                counts[bisect.bisect_left(places, place) - 1][author] += len(text)
     return counts
 
 
-def _ends_by_repeats(reports: list[Report], output: list[Counter[Author]], starts: list[int]) -> list[int]:
-    """A new run shows when torchrun starts again after a report, or when something ends a second time.
-
-    It goes backwards. Between two ends of one thing, the new run begins where there is the most ordinary output.
-    """
-    ends: list[int] = []
-    later: dict[object, int] = {}  # what ends in the run so far, with the index of its report
-    index = len(reports) - 1
+def _cuts_at_repeats(ends: list[_End], output: list[Counter[Author]], starts: list[int]) -> list[int]:
+    """Cuts where torchrun starts again after an end, and between two ends of one thing. It goes backwards."""
+    # Slurm gives its reason for each step and again for the job, so the script can end twice in one run.
+    ended = [end.ended - {_BATCH_SCRIPT} for end in ends]
+    cuts: list[int] = []
+    in_this_run: dict[object, int] = {}  # what has been seen to end since the last cut, with the index of its end
+    index = len(ends) - 1
     while index >= 0:
-        place, subjects = reports[index].place, reports[index].subjects
-        next_start = bisect.bisect_right(starts, place)
-        next_place = reports[index + 1].place if index + 1 < len(reports) else None
-        if next_start < len(starts) and (next_place is None or starts[next_start] < next_place):
-            ends.append(place)
-            later = {}
-        if twins := [later[subject] for subject in subjects if subject in later]:
-            index = max(range(index, min(twins)), key=lambda candidate: output[candidate].total())
-            ends.append(reports[index].place)
-            later = {}
-        later |= dict.fromkeys(reports[index].subjects, index)
+        next_start = bisect.bisect_right(starts, ends[index].place)
+        if next_start < len(starts) and (index + 1 == len(ends) or starts[next_start] < ends[index + 1].place):
+            cuts.append(ends[index].place)
+            in_this_run = {}
+        if repeats := [in_this_run[name] for name in ended[index] if name in in_this_run]:
+            index = max(_possible_cuts(ended, index, min(repeats)), key=lambda cut: output[cut].total())
+            cuts.append(ends[index].place)
+            in_this_run = {}
+        in_this_run |= dict.fromkeys(ended[index], index)
         index -= 1
-    return ends
+    return cuts
 
 
-def _ends_by_restarts(summaries: Summaries, by_author: Mapping[Author, AuthorsLines]) -> list[int]:
-    """torchrun gives notice of each attempt's failure, but prints a summary only for the last attempt."""
-    entries = [exit_ for exit_ in summaries.exits if exit_.rank is not None]
-    notices = [exit_ for exit_ in summaries.exits if exit_.is_notice]
-    in_summary = {(entry.group, entry.pid) for entry in entries}
-    last_notice = {(notice.group, notice.reporter): notice.place for notice in notices}
-    last_end = {group: place for place, group in summaries.torchrun_frames} | {one.group: one.place for one in entries}
+def _possible_cuts(ended: list[frozenset[object]], first: int, repeat: int) -> range:
+    """Gives the ends from `first` to its repeat that can close the earlier run, without a repeat inside that run."""
+    in_earlier_run: set[object] = set()
+    for index in range(first, -1, -1):
+        if not in_earlier_run.isdisjoint(ended[index]):
+            break
+        in_earlier_run |= ended[index]
+    clashes = (index for index in range(first + 1, repeat) if not in_earlier_run.isdisjoint(ended[index]))
+    return range(first, next(clashes, repeat))
+
+
+def _cuts_at_restarts(summaries: Summaries, by_author: Mapping[Author, AuthorsLines]) -> list[int]:
+    """Cuts after each attempt that torchrun has restarted. It logs each one's failure, but sums up only the last."""
+    failures = [exit_ for exit_ in summaries.exits if exit_.has_only_local_rank]
+    in_summary = summaries.processes_in_summary()
+    last_failure = {(failure.group, failure.reporter): failure.place for failure in failures}
+    last_end = {group: place for place, group in summaries.torchrun_frames}
+    last_end |= {exit_.group: exit_.place for exit_ in summaries.exits if exit_.rank is not None}
     last_line = Counter[object]()
     for author, lines in by_author.items():
         last_line[author.group] = max(last_line[author.group], lines.places[-1])
     return [
-        notice.place
-        for notice in notices
-        if (notice.group, notice.pid) not in in_summary
-        if notice.place < last_notice[notice.group, notice.reporter]
+        failure.place
+        for failure in failures
+        if (failure.group, failure.pid) not in in_summary
+        if failure.place < last_failure[failure.group, failure.reporter]
         # The one line after it may be the heading of torchrun's own traceback, in a log that was cut there.
-        or last_end.get(notice.group, 0) < notice.place < last_line[notice.group] - 1
+        or last_end.get(failure.group, 0) < failure.place < last_line[failure.group] - 1
     ]
 
 
-def _ends_by_later_output(reports: list[Report], output: list[Counter[Author]], start: int) -> list[int]:
-    """A new run also shows when a rank prints much after its exit, or after the whole job's end."""
-    ends: list[int] = []
-    ended: set[object] = set()
-    are_tasks_over = is_script_over = False
-    for report, counts in zip(reports, output, strict=True):
-        if report.place > start:
-            ended |= report.subjects
-            are_tasks_over |= report.ends_all_tasks
-            is_script_over |= report.ends_the_script
-            busy = [author for author, count in counts.items() if count > _LATE_LINES]
-            if any(
-                is_script_over
-                or (are_tasks_over and author.task is not None)
-                or not ended.isdisjoint({("task", author.task), ("rank", author.rank)})
-                for author in busy
-            ):
-                ends.append(report.place)
-                ended, are_tasks_over, is_script_over = set(), False, False
-    return ends
+def _cuts_before_later_output(
+    ends: list[_End], output: list[Counter[Author]], by_author: Mapping[Author, AuthorsLines], start: int
+) -> list[int]:
+    """Cuts where an author that has ended prints more than it can have buffered. Ends up to `start` are ignored."""
+    lines_of: dict[object, list[AuthorsLines]] = defaultdict(list)
+    for author, lines in by_author.items():
+        for name in ("task", author.task), ("rank", author.rank):
+            lines_of[name].append(lines)
+    cuts: list[int] = []
+    silent: set[object] = set()
+    for end, counts in zip(ends, output, strict=True):
+        if end.place > start:
+            # srun can report an exit while much of the task's output is on its way. Once its error is here, none is.
+            silent |= {name for name in end.ended if not _was_running(lines_of.pop(name, []), end.place)}
+            if any(count > STDOUT_BUFFER and silent & _names_of(author) for author, count in counts.items()):
+                cuts.append(end.place)
+                silent = set()
+    return cuts
+
+
+def _names_of(author: Author) -> set[object]:
+    """Gives everything whose end is also the author's end."""
+    as_task = [] if author.task is None else [("task", author.task), _ALL_TASKS]
+    return {("rank", author.rank), _BATCH_SCRIPT, *as_task}
+
+
+def _was_running(parts: list[AuthorsLines], place: int) -> bool:
+    """Says whether these authors have lines, and their last before a place is no part of an error."""
+    last_lines = (line for lines in parts if (line := lines.last_before(place)))
+    return bool(parts) and ((last := max(last_lines, default=None)) is None or is_ordinary(last[1]))

@@ -21,14 +21,19 @@ class Exit(NamedTuple):
     pid: int | None = None
     host: str | None = None
     is_stop: bool = False  # the launcher had asked it to end
-    reporter: str = ""  # a launcher that reports just one exit in a run: mpirun, or one node's torchrun or DeepSpeed
+    reporter: str = ""  # who has said so, if that one says it only once in a run; "" for srun, which reports each task
     is_out_of_memory: bool = False
     traceback: tuple[str, ...] = ()  # what torch's `@record` has kept
 
     @property
-    def is_notice(self) -> bool:
-        """Says whether it is torchrun's one line about an attempt's first failure, which has only a local rank."""
+    def has_only_local_rank(self) -> bool:
+        """True of the line in which torchrun logs an attempt's first failure. Its summary comes later, if at all."""
         return self.rank is None and self.local is not None
+
+    @property
+    def summary(self) -> tuple[Group, int] | None:
+        """Tells the nodes' torchrun summaries apart, by group and first rank. None if it is from no such summary."""
+        return None if self.rank is None or self.local is None else (self.group, self.rank - self.local)
 
 
 class Cancel(NamedTuple):
@@ -37,7 +42,7 @@ class Cancel(NamedTuple):
     place: int
     words: str
     has_reason: bool = False  # such as a time limit; without one, a task's failure may have caused it
-    of_what: str = ""  # "JOB", or "STEP" and its number, for the lines that come only once in a run
+    scope: str = ""  # "JOB", or "STEP" and its number, if the line says what was cancelled
     signal: int = 15
 
 
@@ -51,34 +56,41 @@ class Summaries:
         self.memory_kills: list[int] = []
         self.starts: list[int] = []  # where torchrun began
         self.torchrun_frames: list[tuple[int, Group]] = []  # the lines of its own traceback
-        self.complaints: list[tuple[int, str]] = []  # other errors of Slurm's or of a shell's
+        self.other_errors: list[tuple[int, str]] = []  # Slurm's or a shell's, which report no exit and no cancel
         self.last_reports: list[int] = []  # for each file, where it last reports an exit or a cancel
         self.node_groups: set[Group] = set()  # those in which a launcher runs several ranks
+
+    def failure_places(self) -> list[int]:
+        return [exit_.place for exit_ in self.exits if not exit_.is_stop]
+
+    def processes_in_summary(self) -> set[tuple[Group, int | None]]:
+        """Gives the group and the pid of each entry in torchrun's summaries."""
+        return {(exit_.group, exit_.pid) for exit_ in self.exits if exit_.summary}
 
     def add(self, of_file: "Summaries", after: int) -> None:
         """Adds what one file says after a place."""
         cancels = [cancel for cancel in of_file.cancels if cancel.place > after]
         first_cancel = min((cancel.place for cancel in cancels), default=math.inf)
-        self.exits += (_with_stop_told(exit_, first_cancel) for exit_ in of_file.exits if exit_.place > after)
+        self.exits += (_marked_if_stopped(exit_, first_cancel) for exit_ in of_file.exits if exit_.place > after)
         self.cancels += cancels
         self.signalled += (signalled for signalled in of_file.signalled if signalled[0] > after)
-        self.complaints += (complaint for complaint in of_file.complaints if complaint[0] > after)
+        self.other_errors += (error for error in of_file.other_errors if error[0] > after)
         self.memory_kills += (kill for kill in of_file.memory_kills if kill > after)
         self.node_groups |= of_file.node_groups
         if reports := [exit_.place for exit_ in of_file.exits] + [cancel.place for cancel in cancels]:
             self.last_reports.append(max(reports))
 
 
-def _with_stop_told(exit_: Exit, first_cancel: float) -> Exit:
+def _marked_if_stopped(exit_: Exit, first_cancel: float) -> Exit:
     """srun reports a task that Slurm has stopped just like one that has failed."""
-    is_asked_for = exit_.code in (_KILL, _TERM, 128 - _KILL, 128 - _TERM) and not exit_.is_out_of_memory
-    is_stop = exit_.task is not None and exit_.place > first_cancel and is_asked_for
+    is_slurms_signal = exit_.code in (_KILL, _TERM, 128 - _KILL, 128 - _TERM) and not exit_.is_out_of_memory
+    is_stop = exit_.task is not None and exit_.place > first_cancel and is_slurms_signal
     return exit_._replace(is_stop=True) if is_stop else exit_
 
 
 _MAY_BE_A_LAUNCHERS_LINE = re.compile(
     r"exitcode|closing signal|srun: |CANCELLED AT|oom[-_]kill|Process name: |process rank |return code = "
-    r"|ChildFailedError|OMP_NUM_THREADS environment|slurmstepd|torch/distributed/(?:run|elastic)|  rank      : "
+    r"|ChildFailedError|OMP_NUM_THREADS environment|slurmstepd|torch/distributed/(?:run|elastic)"
     r"|/bin/torchrun|: line \d|^rankpump: rank |death signal|spawn\.Process"
 )
 _FIRST_FAILURE = re.compile(r"failed \(exitcode: (-?\d{1,10})\) local_rank: (\d{1,6}) \(pid: (\d{1,9})\)")
@@ -86,6 +98,7 @@ _TORCHRUNS_PID = re.compile(r"E\d{4} [\d:.]+ (\d{1,20}) ")
 _DEATH_SIGNAL = re.compile(r"Received (?:Signals\.)?(\d{1,2}|SIGINT|SIGTERM) death signal")
 _SPAWNS_ERROR = re.compile(r"torch\.multiprocessing\.spawn\.Process(?:Raised|Exited)Exception")
 _SIGNALLED = re.compile(r"Sending process (\d{1,9}) closing signal")
+_SURE_FIELDS = "  host      : ", "  rank      : ", "  exitcode  : "  # no other program's line begins like these
 _FIELD = re.compile(r" *(host|rank|exitcode|traceback) *: (.*)")
 _RANK = re.compile(r"(\d{1,6}) \(local_rank: (\d{1,6})\)")
 _CODE = re.compile(r"(-?\d{1,10}) \(pid: (\d{1,9})\)")
@@ -119,6 +132,7 @@ _SRUN_SIGNALS |= {
 }
 _KILL, _TERM = -9, -15
 _MOST_EXITS = 100_000
+_MOST_LINES_IN_AN_ENTRY = 100  # other nodes' lines may come between its rank and its code
 _STEP_ENDED = "Slurm ended a step of the job"
 
 
@@ -130,7 +144,7 @@ class SummaryReader:
         self._is_in_summary = self._is_root_cause = False
         self._entry = Exit(0, 0, group)  # of torchrun's summary, as far as it has been read
         self._host: str | None = None
-        self._codes_due = 0  # how many entries have named their rank, but not yet their code
+        self._entries_without_code = 0  # they have named their rank
         self._entry_at, self._is_in_traceback = 0, False  # where it is among the exits, and which field is being read
         self._mpi_rank: tuple[int, str | None] | None = None  # mpirun names a rank and a host before their code
 
@@ -139,7 +153,8 @@ class SummaryReader:
         return [(place, text) for place, text in lines if not self._read(place, text)]
 
     def _read(self, place: int, text: str) -> bool:
-        if self._is_in_summary and self._read_summary(place, text):
+        # Where two nodes' summaries are mixed, the end of one comes in the middle of the other.
+        if (self._is_in_summary or text.startswith(_SURE_FIELDS)) and self._read_summary(place, text):
             return True
         if self._mpi_rank and (code := _MPI_CODE.search(text)):
             (task, host), self._mpi_rank = self._mpi_rank, None
@@ -176,14 +191,15 @@ class SummaryReader:
 
     def _read_summary(self, place: int, text: str) -> bool:
         """False for a line that is no part of it, such as another node's."""
-        exits = self._summaries.exits
+        exits, self._is_in_summary = self._summaries.exits, True
         if self._is_in_traceback and (text.startswith("  ") or not text):
             exits[self._entry_at] = exits[self._entry_at]._replace(traceback=(*self._entry.traceback, text[2:])[-200:])
             self._entry = exits[self._entry_at]
             return True
         self._is_in_traceback = False
         if not (field := _FIELD.match(text)):
-            self._is_in_summary = not (self._is_root_cause and text.startswith("====="))
+            if self._is_root_cause and text.startswith("====="):
+                self._is_in_summary = self._is_root_cause = False
             self._is_root_cause |= text.startswith("Root Cause (first")
             return (
                 text.startswith(("=====", "-----", "Root Cause", "  time ", "  error_file", "  <NO_"))
@@ -192,19 +208,22 @@ class SummaryReader:
         if field[1] == "host":
             self._host = field[2].strip()
         elif field[1] == "rank" and (rank := _RANK.match(field[2])):
+            self._summaries.node_groups.add(self._group)
+            if place - self._entry.place > _MOST_LINES_IN_AN_ENTRY:
+                self._entries_without_code = 0
             # Two nodes' summaries can be mixed line by line. Then it is not known whose the next codes are.
-            number = None if self._codes_due else int(rank[1])
+            number = None if self._entries_without_code else int(rank[1])
             self._entry = Exit(place, 0, self._group, number, int(rank[2]), host=self._host)
-            self._codes_due += 1
-        elif field[1] == "exitcode" and (code := _CODE.match(field[2])) and self._codes_due:
-            self._codes_due -= 1
+            self._entries_without_code += 1
+        elif field[1] == "exitcode" and (code := _CODE.match(field[2])) and self._entries_without_code:
+            self._entries_without_code -= 1
             if self._entry.rank is None:
                 return True
             is_stop = int(code[1]) == _TERM and not self._is_root_cause
             self._entry = self._entry._replace(place=place, code=int(code[1]), pid=int(code[2]), is_stop=is_stop)
-            if self._is_root_cause and int(code[1]) != _TERM:  # such an entry may be from another node's summary
-                first_rank = (self._entry.rank or 0) - (self._entry.local or 0)
-                self._entry = self._entry._replace(reporter=f"the summary of the node that begins at rank {first_rank}")
+            # A summary has one root cause. A stopped rank under that heading has strayed in from another summary.
+            if self._is_root_cause and int(code[1]) != _TERM:
+                self._entry = self._entry._replace(reporter=f"torchrun's summary {self._entry.summary}")
             self._entry_at = len(exits)
             exits.append(self._entry)
         elif field[1] == "traceback" and field[2].startswith("Traceback") and self._entry.pid is not None:
@@ -218,7 +237,7 @@ class SummaryReader:
         elif cancel := _cancel_in(place, text):
             summaries.cancels.append(cancel)
         elif _SHELLS_ERROR.search(text):
-            summaries.complaints.append((place, text))
+            summaries.other_errors.append((place, text))
             return False  # it may be a rank's own shell
         elif _SPAWNS_ERROR.match(text):
             summaries.node_groups.add(self._group)
@@ -235,7 +254,7 @@ class SummaryReader:
             summaries.exits.append(Exit(place, int(code[1]), self._group, reporter="DeepSpeed"))
             summaries.node_groups.add(self._group)
         elif text.startswith(("srun: error: ", "slurmstepd: error: ")):
-            summaries.complaints.append((place, text))
+            summaries.other_errors.append((place, text))
         else:
             return text.startswith(("srun: ", "slurmstepd"))
         return True
@@ -258,8 +277,8 @@ def _cancel_in(place: int, text: str) -> Cancel | None:
     if node := _NODE_FAILURE.search(text):
         return Cancel(place, f"Slurm ended the job: node failure on {node[1]}", has_reason=True)
     if cancel := _CANCEL.search(text):
-        of_what = "JOB" if cancel[1].startswith("JOB") else cancel[1]
+        scope = "JOB" if cancel[1].startswith("JOB") else cancel[1]
         if cancel[2] not in (None, "TASK FAILURE"):
-            return Cancel(place, f"Slurm ended the job: {cancel[2].lower()}", True, of_what)
-        return Cancel(place, "the job was cancelled in Slurm" if of_what == "JOB" else _STEP_ENDED, False, of_what)
+            return Cancel(place, f"Slurm ended the job: {cancel[2].lower()}", True, scope)
+        return Cancel(place, "the job was cancelled in Slurm" if scope == "JOB" else _STEP_ENDED, False, scope)
     return Cancel(place, _STEP_ENDED) if _STEP_ENDS.search(text) else None

@@ -257,7 +257,7 @@ def waiters(how, count):
 
 
 def bare_threads(count):
-    """The CPU for threads that each wait for a lock, without rankpump. It too grows faster than their number."""
+    """The CPU for threads that each wait for a lock, without rankpump. Even that is more than linear."""
     locks = [threading.Lock() for _ in range(int(count))]
     threads = [threading.Thread(target=lock.acquire) for lock in locks]
     before = time.process_time()

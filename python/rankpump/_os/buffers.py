@@ -25,7 +25,7 @@ def _shadowing(raw: object, **methods: object) -> Iterator[None]:
             delattr(raw, name)
 
 
-def reader_with_all_unread(file: Any) -> io.BufferedReader | None:
+def binary_reader_of(file: Any) -> io.BufferedReader | None:
     """Gives the file's `BufferedReader`, unless it has none, or some of what was read is held as text above it."""
     binary: object = file.buffer if type(file) is io.TextIOWrapper else file
     if type(binary) is not io.BufferedReader:

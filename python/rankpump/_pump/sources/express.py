@@ -17,7 +17,7 @@ from typing import Any
 
 from rankpump._engine.interface import Engine, Started
 from rankpump._model.rank import Rank
-from rankpump._os.buffers import peek_buffer, reader_with_all_unread
+from rankpump._os.buffers import binary_reader_of, peek_buffer
 from rankpump._os.process import Command
 from rankpump._pump.intake import Intake, Sources
 from rankpump._pump.sink_set import SinkSet
@@ -50,7 +50,8 @@ class Express:
         if type(process) is not subprocess.Popen or processes.ADDED in vars(process):
             return None
         pipes = processes.pipes_of(process)
-        readers = list(filter(None, map(reader_with_all_unread, pipes.values())))  # a stdin has none
+        # A piped stdin has no reader, so a process with one takes the usual way.
+        readers = list(filter(None, map(binary_reader_of, pipes.values())))
         if not (len(readers) == len(pipes) and (rank := self._new_rank(number, label))):
             return None
         if terminate is not None:

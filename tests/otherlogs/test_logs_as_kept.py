@@ -313,6 +313,8 @@ def test_one_nodes_cancel_does_not_hide_anothers_crash():
         ("srun: error: Node failure on n3", "Slurm ended the job: node failure on n3"),
         ("job.sh: line 9: 1234 Killed    python train.py", "also says (at log:1): job.sh: line 9: 1234 Killed"),
         ("job.sh: line 9: torchrun: command not found", "torchrun: command not found"),
+        ("=   PID 4 RUNNING AT n2\n=   EXIT CODE: 3", "a rank on n2 failed: exit code 3"),
+        ("=   RANK 1 PID 4 RUNNING AT n2\n=   KILLED BY SIGNAL: 9 (Killed)", "also says (at log:1): =   RANK 1"),
         ("srun: error: Unable to create step for job 7", "Unable to create step"),
         ("W0101 05:00:00.1 7 api.py:7] Received 2 death signal", "torchrun was stopped from outside, by SIGINT"),
     ],
@@ -332,6 +334,16 @@ def test_the_commands_own_output_gives_its_verdict():
     rank = py("assert RANK == 0, 'bad label'; hang()")
     output = command("run", "-n", 2, *rank, stderr=subprocess.STDOUT).stdout
     assert report(log=output).startswith("rank 1 caused the failure: exit code 1")
+
+
+def test_a_missing_working_folder_is_no_failure():
+    log = "slurmstepd: error: couldn't chdir to `/a': No such file or directory: going to /tmp instead\n"
+    assert report(log=log) == "no failure was found"
+
+
+def test_a_rank_with_no_exit_before_a_cancel_is_not_said_to_have_been_stopped():
+    text = report(log="0: done\n" + traceback("ValueError: bad label", "1: ") + EXITED + PREEMPTED)
+    assert "rank 0: output ended, exit unknown" in text
 
 
 def test_a_lost_peer_is_quoted_if_no_other_error_is_known():

@@ -111,7 +111,7 @@ def test_an_error_just_before_a_cancel_may_be_its_effect():
     error = raises(0, "RuntimeError: DataLoader worker (pid 5) is killed by signal: Terminated.")
     text = report(log=error + cancel("TIME LIMIT") + exited(0))
     assert "caused the failure" not in text
-    assert "the cancel may have caused that error" in text
+    assert "no exit of that rank before the job was cancelled" in text
 
 
 def test_an_error_that_a_rank_outlived_does_not_come_before_anothers_exit():

@@ -314,7 +314,7 @@ def _fate(rank: Evidence) -> str:
     """Says what became of a rank that has not failed by itself."""
     if rank.is_running:
         return _RUNNING
-    if rank.stopped:
+    if rank.stopped and not (rank.is_from_another_log and rank.returncode is None):  # it may have ended before the stop
         return _KILLED if rank.killed else _STOPPED
     if rank.returncode is None:
         return _UNKNOWN

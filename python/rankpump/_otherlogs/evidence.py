@@ -173,7 +173,7 @@ class EvidenceFromLogs:
         if exit_ and exit_.has_only_local_rank and not exit_.is_stop:
             return "torchrun's summary is missing, so the log was cut, or torchrun restarted the job"
         if file_of(place) in self._cancels and (not exit_ or self._is_after_cancel(exit_.place)):
-            return "the rank had not exited when the job was cancelled, so the cancel may have caused that error"
+            return "the log reports no exit of that rank before the job was cancelled"
         if not exit_ and not any(run.follows(report, place) for report in run.summaries.last_reports):
             return "no launcher reports an exit after that error, so the log may have been cut"
         return ""

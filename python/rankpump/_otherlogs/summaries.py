@@ -56,7 +56,7 @@ class Summaries:
         self.memory_kills: list[int] = []
         self.starts: list[int] = []  # where torchrun began
         self.torchrun_frames: list[tuple[int, Group]] = []  # the lines of its own traceback
-        self.other_errors: list[tuple[int, str]] = []  # Slurm's or a shell's, which report no exit and no cancel
+        self.other_errors: list[tuple[int, str]] = []  # a launcher's or a shell's, which give no exit code
         self.last_reports: list[int] = []  # for each file, where it last reports an exit or a cancel
         self.node_groups: set[Group] = set()  # those in which a launcher runs several ranks
 
@@ -91,7 +91,7 @@ def _marked_if_stopped(exit_: Exit, first_cancel: float) -> Exit:
 _MAY_BE_A_LAUNCHERS_LINE = re.compile(
     r"exitcode|closing signal|srun: |CANCELLED AT|oom[-_]kill|Process name: |process rank |return code = "
     r"|ChildFailedError|OMP_NUM_THREADS environment|slurmstepd|torch/distributed/(?:run|elastic)"
-    r"|/bin/torchrun|: line \d|^rankpump: rank |death signal|spawn\.Process"
+    r"|/bin/torchrun|: line \d|^rankpump: rank |death signal|spawn\.Process|RUNNING AT "
 )
 _FIRST_FAILURE = re.compile(r"failed \(exitcode: (-?\d{1,10})\) local_rank: (\d{1,6}) \(pid: (\d{1,9})\)")
 _TORCHRUNS_PID = re.compile(r"E\d{4} [\d:.]+ (\d{1,20}) ")
@@ -112,12 +112,15 @@ _NODE_FAILURE = re.compile(r"srun: error: Node failure on (\S{1,255})")
 _MEMORY_KILL = re.compile(r"Detected \d+ oom[-_]kill event")
 _MPI_SIGNAL = re.compile(r"process rank (\d{1,6}) with PID \d+ on node (\S{1,255}) exited on(?: signal (\d{1,2}))?")
 _MPI_PROCESS = re.compile(r"Process name: \[\S{1,120},(\d{1,6})\]")
-_MPI_CODE = re.compile(r"Exit code: +(\d{1,3})|^signal (\d{1,2})")
+_MPICH_PROCESS = re.compile(r"^= +PID \d+ RUNNING AT (\S{1,255})")
+_MPI_CODE = re.compile(r"(?:Exit code|EXIT CODE): +(\d{1,3})|^signal (\d{1,2})")
 _DEEPSPEED = re.compile(r"exits with return code = (-?\d{1,3})")
 _SHELLS_ERROR = re.compile(
     r": line \d{1,9}: (?: {0,9}\d{1,9} (?:Killed|Segmentation fault|Aborted|Bus error|Illegal|Floating)"
     r"|syntax error|\S{1,255}: (?:command not found|No such file|Permission denied))"
 )
+# Slurm's error about a missing working folder ends nothing. The last kind is Intel MPI's line for each rank.
+_OTHER_ERROR = re.compile(r"(?:srun|slurmstepd): error: (?!couldn't chdir)|= +RANK \d+ PID \d+ RUNNING AT ")
 _RANKPUMPS_VERDICT = re.compile(r"^rankpump: rank (\d{1,6})(?: on (\S{1,255}))? [a-z ]{1,30}: exit code (\d{1,3})")
 _SRUN_CODE = re.compile(r"Exited with exit code (\d{1,3})")
 _SRUN_SIGNALS = {"Hangup": 1, "Interrupt": 2, "Quit": 3, "Illegal": 4, "Aborted": 6, "Bus": 7, "Floating": 8}
@@ -146,7 +149,7 @@ class SummaryReader:
         self._host: str | None = None
         self._entries_without_code = 0  # they have named their rank
         self._entry_at, self._is_in_traceback = 0, False  # where it is among the exits, and which field is being read
-        self._mpi_rank: tuple[int, str | None] | None = None  # mpirun names a rank and a host before their code
+        self._mpi_rank: tuple[int | None, str | None] | None = None  # mpirun names a rank and a host before their code
 
     def take_launchers_lines(self, lines: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
         """Records what the launchers say, and returns the lines that are not theirs."""
@@ -248,12 +251,14 @@ class SummaryReader:
             self._add_exit_of_task(place, -int(killed[3]), int(killed[1]), killed[2], "mpirun")
         elif named := killed or _MPI_PROCESS.search(text):
             self._mpi_rank = int(named[1]), killed[2] if killed else None
+        elif process := _MPICH_PROCESS.match(text):
+            self._mpi_rank = None, process[1]
         elif ours := _RANKPUMPS_VERDICT.match(text):
             self._add_exit_of_task(place, int(ours[3]), int(ours[1]), ours[2], "rankpump")
         elif code := _DEEPSPEED.search(text):  # the command in that line is the last rank's, whichever has failed
             summaries.exits.append(Exit(place, int(code[1]), self._group, reporter="DeepSpeed"))
             summaries.node_groups.add(self._group)
-        elif text.startswith(("srun: error: ", "slurmstepd: error: ")):
+        elif _OTHER_ERROR.match(text):
             summaries.other_errors.append((place, text))
         else:
             return text.startswith(("srun: ", "slurmstepd"))
@@ -269,7 +274,7 @@ class SummaryReader:
                 exit_ = Exit(place, code, task=task, host=host, is_out_of_memory=is_out_of_memory)
                 self._summaries.exits.append(exit_)
 
-    def _add_exit_of_task(self, place: int, code: int, task: int, host: str | None, reporter: str) -> None:
+    def _add_exit_of_task(self, place: int, code: int, task: int | None, host: str | None, reporter: str) -> None:
         self._summaries.exits.append(Exit(place, code, task=task, host=host, reporter=reporter))
 
 

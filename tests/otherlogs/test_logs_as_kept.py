@@ -313,8 +313,7 @@ def test_one_nodes_cancel_does_not_hide_anothers_crash():
         ("srun: error: Node failure on n3", "Slurm ended the job: node failure on n3"),
         ("job.sh: line 9: 1234 Killed    python train.py", "also says (at log:1): job.sh: line 9: 1234 Killed"),
         ("job.sh: line 9: torchrun: command not found", "torchrun: command not found"),
-        ("=   PID 4 RUNNING AT n2\n=   EXIT CODE: 3", "a rank on n2 failed: exit code 3"),
-        ("=   RANK 1 PID 4 RUNNING AT n2\n=   KILLED BY SIGNAL: 9 (Killed)", "also says (at log:1): =   RANK 1"),
+        ("slurmstepd-n1: error: couldn't chdir to `/a'", "couldn't chdir"),
         ("srun: error: Unable to create step for job 7", "Unable to create step"),
         ("W0101 05:00:00.1 7 api.py:7] Received 2 death signal", "torchrun was stopped from outside, by SIGINT"),
     ],
@@ -336,9 +335,35 @@ def test_the_commands_own_output_gives_its_verdict():
     assert report(log=output).startswith("rank 1 caused the failure: exit code 1")
 
 
-def test_a_missing_working_folder_is_no_failure():
-    log = "slurmstepd: error: couldn't chdir to `/a': No such file or directory: going to /tmp instead\n"
-    assert report(log=log) == "no failure was found"
+def mpich_banner(code, how):
+    return f"""
+{"=" * 83}
+=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES
+=   PID 9374 RUNNING AT n2
+=   EXIT CODE: {code}
+=   CLEANING UP REMAINING PROCESSES
+=   YOU CAN IGNORE THE BELOW CLEANUP MESSAGES
+{"=" * 83}
+YOUR APPLICATION TERMINATED WITH THE EXIT STRING: {how} (signal {code})
+This typically refers to a problem with your application.
+Please see the FAQ page for debugging suggestions
+"""
+
+
+def test_the_signal_in_mpichs_banner_is_quoted():
+    finding, quote = report(log="step 1\n" + mpich_banner(11, "Segmentation fault")).split("\n")
+    assert finding == "no rank is known to have failed"
+    assert quote.endswith(
+        "(at log:10): YOUR APPLICATION TERMINATED WITH THE EXIT STRING: Segmentation fault (signal 11)"
+    )
+
+
+def test_mpichs_banner_is_no_part_of_the_error_before_it():
+    text = report(log="[0] step 1\n" + traceback("ValueError: bad shard", "[1] ") + mpich_banner(9, "Killed"))
+    assert text.startswith("rank 1 is the likely cause")
+    assert "  ValueError: bad shard\n  (at log:" in report(
+        log=traceback("ValueError: bad shard") + mpich_banner(9, "Killed")
+    )
 
 
 def test_a_rank_with_no_exit_before_a_cancel_is_not_said_to_have_been_stopped():

@@ -23,7 +23,7 @@ def _error_key(rank: Evidence) -> str:
 
 def remarks(ranks: list[Evidence], culprit: Evidence | None, earlier: tuple[Cause, ...]) -> list[str]:
     # In another launcher's log, a rank without a host may have been on any.
-    hosts = {rank.host for rank in ranks if rank.host or not rank.is_from_another_log}
+    hosts = {rank.host for rank in ranks if rank.host or not rank.is_from_other_launcher}
     return list(
         filter(None, [_across_ranks(ranks, len(hosts)), _across_attempts(cause_of(culprit), earlier, len(hosts))])
     )

@@ -53,8 +53,10 @@ def report(ranks: list[Evidence], verdict: Verdict, job: JobEvidence) -> str:
     lines = _why_stopped(verdict, job) + _cause(featured, verdict, ranks, job.has_hung)
     lines += _sides(verdict) + _victims(verdict)
     if job.has_other_nodes and not verdict.is_certain and (verdict.victims or job.has_hung or _is_unclear(featured)):
-        seer = _PARTIAL_LOG if ranks[0].is_from_another_log else "this launcher sees only the ranks of its own node"
-        lines.append(f"{seer}: the cause may be on another")
+        limit_of_view = (
+            _PARTIAL_LOG if ranks[0].is_from_other_launcher else "this launcher sees only the ranks of its own node"
+        )
+        lines.append(f"{limit_of_view}: the cause may be on another")
     lines += code_or_host.remarks(ranks, verdict.culprit, job.earlier_causes)
     lines += _stacks(ranks, is_hang=job.has_hung or _have_timed_out(verdict.victims))
     lines += _others([rank for rank in ranks if rank is not featured and rank.rank not in with_own_lines], featured)
@@ -114,8 +116,8 @@ def _failure(rank: Evidence, verdict: Verdict, is_first: bool) -> list[str]:
         verb = "failed first" if is_first and rank.exit_order != ORDER_UNKNOWN else "failed"
     lines = [f"{rank.describe()} {verb}: {how}"]
     if rank.signal == "SIGKILL" and not rank.stopped:
-        is_unsaid = rank.is_from_another_log and not rank.killer
-        lines.append(f"  {_KILLER_NOT_IN_LOG if is_unsaid else _KILLERS[rank.killer]}")
+        is_killer_unknown = rank.is_from_other_launcher and not rank.killer
+        lines.append(f"  {_KILLER_NOT_IN_LOG if is_killer_unknown else _KILLERS[rank.killer]}")
     if _has_left_a_debugger(rank):
         lines.append(
             "  it quit in a debugger; if that was for lack of input, --stdin prompt lets you type at a breakpoint"
@@ -157,11 +159,11 @@ def _last_words(rank: Evidence, rows: int) -> list[str]:
     for name, quoted in (("stdout", [cut(line, 3) for line in output] if errors else output), ("stderr", errors)):
         if quoted:
             log = f" (all of it is in {rank.logs[name]})" if name in rank.logs else ""
-            where = _at_source(rank) if rank.is_from_another_log else f" on {name}{log}"
+            where = _at_source(rank) if rank.is_from_other_launcher else f" on {name}{log}"
             lines += [f"  its last lines{where}:", *(f"    {line}" for line in quoted)]
     if rank.returncode in (2, 126, 127) and rank.stderr and re.search(_STRAY_CR, rank.stderr.tail):
         lines.append("  a word there ends in CR, so the script seems to have CRLF line endings: save it with Unix ones")
-    if not errors and not output and rank.is_from_another_log:
+    if not errors and not output and rank.is_from_other_launcher:
         lines.append(
             "  no line in the log is marked with this rank" + f" (its exit is at {rank.source})" * bool(rank.source)
         )
@@ -314,7 +316,9 @@ def _fate(rank: Evidence) -> str:
     """Says what became of a rank that has not failed by itself."""
     if rank.is_running:
         return _RUNNING
-    if rank.stopped and not (rank.is_from_another_log and rank.returncode is None):  # it may have ended before the stop
+    if rank.stopped and not (
+        rank.is_from_other_launcher and rank.returncode is None
+    ):  # it may have ended before the stop
         return _KILLED if rank.killed else _STOPPED
     if rank.returncode is None:
         return _UNKNOWN

@@ -168,7 +168,7 @@ class Evidence(NamedTuple):
     last_output: Mapping[str, bytes] = {}  # the end of each stream, up to any stop
 
     @property
-    def is_from_another_log(self) -> bool:
+    def is_from_other_launcher(self) -> bool:
         """Says whether another launcher's log is all that is known of it."""
         return self.source is not None
 

@@ -89,7 +89,7 @@ class EvidenceFromLogs:
         signalled = {(group, pid) for _, group, pid in summaries.signalled}
         in_summary = summaries.processes_in_summary()
         local_failures = Counter(exit_.group for exit_ in summaries.exits if exit_.has_only_local_rank)
-        # A local rank gives no rank where the lines of several nodes' torchruns may be mixed.
+        # With several nodes' torchruns in one log, a local rank does not identify a rank.
         of_several_nodes = {group for group, _ in in_summary}
         of_several_nodes |= {group for group, count in local_failures.items() if count > 1}
         first_places: dict[tuple[Group, int | None], int] = {}
@@ -136,7 +136,7 @@ class EvidenceFromLogs:
         streams = dict(run.of_ranks.get(number, {}))
         lines = streams.get("stderr", []) + stray_lines
         # With --tee, torchrun buffers the ranks' stdout, so the end of that comes after its summary.
-        is_late = [bool(exit_ and exit_.summary and run.follows(at, exit_.place)) for at, _ in lines]
+        is_late = [bool(exit_ and exit_.summary_key and run.follows(at, exit_.place)) for at, _ in lines]
         streams["stderr"] = [line for line, late in zip(lines, is_late, strict=True) if not late]
         streams["stdout"] = [*streams.get("stdout", []), *itertools.compress(lines, is_late)]
         code, host = (exit_.code, exit_.host) if exit_ else (None, None)
@@ -168,14 +168,14 @@ class EvidenceFromLogs:
         if run.may_be_stale(place):
             return "that error may be from an earlier run"
         late = (text for at, text in itertools.chain(*streams.values()) if exit_ and run.follows(at, exit_.place))
-        if exit_ and not exit_.summary and any(map(is_ordinary, late)):
+        if exit_ and not exit_.summary_key and any(map(is_ordinary, late)):
             return "its output goes on after the report of its exit, so the job may have been run again"
         if exit_ and exit_.has_only_local_rank and not exit_.is_stop:
             return "torchrun's summary is missing, so the log was cut, or torchrun restarted the job"
         if file_of(place) in self._cancels and (not exit_ or self._is_after_cancel(exit_.place)):
             return "the log reports no exit of that rank before the job was cancelled"
         if not exit_ and not any(run.follows(report, place) for report in run.summaries.last_reports):
-            return "no launcher reports an exit after that error, so the log may have been cut"
+            return "no launcher names a failed rank after that error, so the log may have been cut"
         return ""
 
     def _with_output(self, rank: Evidence, streams: _Streams, until_cancel: bool = False) -> Evidence:

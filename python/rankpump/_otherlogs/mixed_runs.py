@@ -29,7 +29,7 @@ def doubt_about_the_run(
     own_faults = [
         rank for rank in ranks.values() if rank.ending.fault == "own" and (rank.has_failed or was_uncaught(rank))
     ]
-    summaries = {exits[rank.rank].summary if rank.rank in exits else None for rank in own_faults}
+    summaries = {exits[rank.rank].summary_key if rank.rank in exits else None for rank in own_faults}
     is_one_step = len(summaries) == 1 and None not in summaries
     if run.may_mix_jobs:
         return "these files seem to be from different jobs, so name only one job's"

@@ -135,7 +135,7 @@ class LogReport:
 def _advice_on_prefixes(strays: list[StrayError]) -> str:
     if any(task is not None for _, task in (stray.group for stray in strays)):
         return "to tell the ranks of one task apart, run torchrun with --tee 3"
-    return "to tell the ranks apart, run with srun --label, torchrun --tee 3 or mpirun --tag-output"
+    return "to tell the ranks apart, run with srun --label, torchrun --tee 3 or mpirun --tag-output (MPICH: -l)"
 
 
 def _quote(heading: str, rank: Evidence) -> str:

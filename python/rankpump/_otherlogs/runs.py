@@ -14,8 +14,8 @@ STDOUT_BUFFER = 8192
 """A program that fails may still hold this many characters of its stdout, which then come after the error."""
 
 _PART_OF_AN_ERROR = re.compile(r"^(?:\[rank\d+\]: ?)?(?:\s|$|Traceback|frame #|\[[WEF]\d{3}|---)|Error")
-# mpirun's end is the end of all tasks. The batch script may go on after it, and print lines with no task's label.
-_ALL_TASKS, _BATCH_SCRIPT = "all tasks", "the batch script"
+_ALL_TASKS = "all tasks"  # the batch script may go on after them, and print lines with no task's label
+_EVERYTHING = "everything"  # Slurm has ended the tasks and the batch script, as at the time limit
 
 
 class _End(NamedTuple):
@@ -45,11 +45,12 @@ def ends_of_earlier_runs(summaries: Summaries, by_author: Mapping[Author, Author
 def _end_by_exit(exit_: Exit) -> _End:
     names = ("rank", exit_.rank), ("task", exit_.task), (exit_.group, exit_.reporter or None)
     ended: set[object] = {name for name in names if name[-1] is not None}
-    return _End(exit_.place, frozenset(ended | {_ALL_TASKS} if exit_.reporter and exit_.task is not None else ended))
+    return _End(exit_.place, frozenset(ended | {_ALL_TASKS} if exit_.ends_all_tasks else ended))
 
 
 def _end_by_cancel(cancel: Cancel) -> _End:
-    return _End(cancel.place, frozenset(filter(None, [cancel.scope, cancel.has_reason and _BATCH_SCRIPT])))
+    ended = {cancel.scope} if cancel.scope else set()
+    return _End(cancel.place, frozenset(ended | {_EVERYTHING} if cancel.has_reason else ended))
 
 
 def _output_after_each(ends: list[_End], by_author: Mapping[Author, AuthorsLines]) -> list[Counter[Author]]:
@@ -63,9 +64,13 @@ def _output_after_each(ends: list[_End], by_author: Mapping[Author, AuthorsLines
 
 
 def _cuts_at_repeats(ends: list[_End], output: list[Counter[Author]], starts: list[int]) -> list[int]:
-    """Cuts where torchrun starts again after an end, and between two ends of one thing. It goes backwards."""
-    # Slurm gives its reason for each step and again for the job, so the script can end twice in one run.
-    ended = [end.ended - {_BATCH_SCRIPT} for end in ends]
+    """Finds the borders between runs, from the last end back to the first.
+
+    There is one where torchrun starts again after an end. There is also one between two ends of the same thing, such
+    as task 3. If other ends lie between those two, the border is after the one that the most output follows.
+    """
+    # Slurm gives its reason for each step and again for the job, so that can come twice in one run.
+    ended = [end.ended - {_EVERYTHING} for end in ends]
     cuts: list[int] = []
     in_this_run: dict[object, int] = {}  # what has been seen to end since the last cut, with the index of its end
     index = len(ends) - 1
@@ -84,7 +89,7 @@ def _cuts_at_repeats(ends: list[_End], output: list[Counter[Author]], starts: li
 
 
 def _possible_cuts(ended: list[frozenset[object]], first: int, repeat: int) -> range:
-    """Gives the ends from `first` to its repeat that can close the earlier run, without a repeat inside that run."""
+    """Gives the ends from `first` until its repeat that can be the earlier run's last. Nothing ends twice in a run."""
     in_earlier_run: set[object] = set()
     for index in range(first, -1, -1):
         if not in_earlier_run.isdisjoint(ended[index]):
@@ -123,24 +128,24 @@ def _cuts_before_later_output(
         for name in ("task", author.task), ("rank", author.rank):
             lines_of[name].append(lines)
     cuts: list[int] = []
-    silent: set[object] = set()
+    finished: set[object] = set()
     for end, counts in zip(ends, output, strict=True):
         if end.place > start:
-            # srun can report an exit while much of the task's output is on its way. Once its error is here, none is.
-            silent |= {name for name in end.ended if not _was_running(lines_of.pop(name, []), end.place)}
-            if any(count > STDOUT_BUFFER and silent & _names_of(author) for author, count in counts.items()):
+            # srun can report an exit before much of the task's output. But its error comes after that output.
+            finished |= {name for name in end.ended if not _may_have_more(lines_of.pop(name, []), end.place)}
+            if any(count > STDOUT_BUFFER and finished & _names_of(author) for author, count in counts.items()):
                 cuts.append(end.place)
-                silent = set()
+                finished = set()
     return cuts
 
 
 def _names_of(author: Author) -> set[object]:
     """Gives everything whose end is also the author's end."""
     as_task = [] if author.task is None else [("task", author.task), _ALL_TASKS]
-    return {("rank", author.rank), _BATCH_SCRIPT, *as_task}
+    return {("rank", author.rank), _EVERYTHING, *as_task}
 
 
-def _was_running(parts: list[AuthorsLines], place: int) -> bool:
+def _may_have_more(parts: list[AuthorsLines], place: int) -> bool:
     """Says whether these authors have lines, and their last before a place is no part of an error."""
     last_lines = (line for lines in parts if (line := lines.last_before(place)))
     return bool(parts) and ((last := max(last_lines, default=None)) is None or is_ordinary(last[1]))

@@ -31,7 +31,12 @@ class Exit(NamedTuple):
         return self.rank is None and self.local is not None
 
     @property
-    def summary(self) -> tuple[Group, int] | None:
+    def ends_all_tasks(self) -> bool:
+        """True of the one exit that mpirun or rankpump reports. srun reports each task's."""
+        return bool(self.reporter) and self.task is not None
+
+    @property
+    def summary_key(self) -> tuple[Group, int] | None:
         """Tells the nodes' torchrun summaries apart, by group and first rank. None if it is from no such summary."""
         return None if self.rank is None or self.local is None else (self.group, self.rank - self.local)
 
@@ -65,7 +70,7 @@ class Summaries:
 
     def processes_in_summary(self) -> set[tuple[Group, int | None]]:
         """Gives the group and the pid of each entry in torchrun's summaries."""
-        return {(exit_.group, exit_.pid) for exit_ in self.exits if exit_.summary}
+        return {(exit_.group, exit_.pid) for exit_ in self.exits if exit_.summary_key}
 
     def add(self, of_file: "Summaries", after: int) -> None:
         """Adds what one file says after a place."""
@@ -91,14 +96,14 @@ def _marked_if_stopped(exit_: Exit, first_cancel: float) -> Exit:
 _MAY_BE_A_LAUNCHERS_LINE = re.compile(
     r"exitcode|closing signal|srun: |CANCELLED AT|oom[-_]kill|Process name: |process rank |return code = "
     r"|ChildFailedError|OMP_NUM_THREADS environment|slurmstepd|torch/distributed/(?:run|elastic)"
-    r"|/bin/torchrun|: line \d|^rankpump: rank |death signal|spawn\.Process|RUNNING AT "
+    r"|/bin/torchrun|: line \d|^rankpump: rank |death signal|spawn\.Process"
 )
 _FIRST_FAILURE = re.compile(r"failed \(exitcode: (-?\d{1,10})\) local_rank: (\d{1,6}) \(pid: (\d{1,9})\)")
 _TORCHRUNS_PID = re.compile(r"E\d{4} [\d:.]+ (\d{1,20}) ")
 _DEATH_SIGNAL = re.compile(r"Received (?:Signals\.)?(\d{1,2}|SIGINT|SIGTERM) death signal")
 _SPAWNS_ERROR = re.compile(r"torch\.multiprocessing\.spawn\.Process(?:Raised|Exited)Exception")
 _SIGNALLED = re.compile(r"Sending process (\d{1,9}) closing signal")
-_SURE_FIELDS = "  host      : ", "  rank      : ", "  exitcode  : "  # no other program's line begins like these
+_UNMISTAKABLE_FIELDS = "  host      : ", "  rank      : ", "  exitcode  : "
 _FIELD = re.compile(r" *(host|rank|exitcode|traceback) *: (.*)")
 _RANK = re.compile(r"(\d{1,6}) \(local_rank: (\d{1,6})\)")
 _CODE = re.compile(r"(-?\d{1,10}) \(pid: (\d{1,9})\)")
@@ -112,15 +117,18 @@ _NODE_FAILURE = re.compile(r"srun: error: Node failure on (\S{1,255})")
 _MEMORY_KILL = re.compile(r"Detected \d+ oom[-_]kill event")
 _MPI_SIGNAL = re.compile(r"process rank (\d{1,6}) with PID \d+ on node (\S{1,255}) exited on(?: signal (\d{1,2}))?")
 _MPI_PROCESS = re.compile(r"Process name: \[\S{1,120},(\d{1,6})\]")
-_MPICH_PROCESS = re.compile(r"^= +PID \d+ RUNNING AT (\S{1,255})")
-_MPI_CODE = re.compile(r"(?:Exit code|EXIT CODE): +(\d{1,3})|^signal (\d{1,2})")
+_MPI_CODE = re.compile(r"Exit code: +(\d{1,3})|^signal (\d{1,2})")
 _DEEPSPEED = re.compile(r"exits with return code = (-?\d{1,3})")
 _SHELLS_ERROR = re.compile(
     r": line \d{1,9}: (?: {0,9}\d{1,9} (?:Killed|Segmentation fault|Aborted|Bus error|Illegal|Floating)"
     r"|syntax error|\S{1,255}: (?:command not found|No such file|Permission denied))"
 )
-# Slurm's error about a missing working folder ends nothing. The last kind is Intel MPI's line for each rank.
-_OTHER_ERROR = re.compile(r"(?:srun|slurmstepd): error: (?!couldn't chdir)|= +RANK \d+ PID \d+ RUNNING AT ")
+_SLURMS_ERROR = re.compile(r"(?:srun|slurmstepd[-\w.]{0,255}): error: ")
+# The banner of MPICH and Intel MPI is only quoted, because its code may be that of a rank which MPI itself has killed.
+_MPICH_BANNER = re.compile(
+    r"(?P<error>=   BAD TERMINATION OF|YOUR APPLICATION TERMINATED WITH)"
+    r"|=   [A-Z]{3}|={83}$|This typically refers to a problem|Please see the FAQ page"
+)
 _RANKPUMPS_VERDICT = re.compile(r"^rankpump: rank (\d{1,6})(?: on (\S{1,255}))? [a-z ]{1,30}: exit code (\d{1,3})")
 _SRUN_CODE = re.compile(r"Exited with exit code (\d{1,3})")
 _SRUN_SIGNALS = {"Hangup": 1, "Interrupt": 2, "Quit": 3, "Illegal": 4, "Aborted": 6, "Bus": 7, "Floating": 8}
@@ -149,7 +157,7 @@ class SummaryReader:
         self._host: str | None = None
         self._entries_without_code = 0  # they have named their rank
         self._entry_at, self._is_in_traceback = 0, False  # where it is among the exits, and which field is being read
-        self._mpi_rank: tuple[int | None, str | None] | None = None  # mpirun names a rank and a host before their code
+        self._mpi_rank: tuple[int, str | None] | None = None  # mpirun names a rank and a host before their code
 
     def take_launchers_lines(self, lines: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
         """Records what the launchers say, and returns the lines that are not theirs."""
@@ -157,7 +165,7 @@ class SummaryReader:
 
     def _read(self, place: int, text: str) -> bool:
         # Where two nodes' summaries are mixed, the end of one comes in the middle of the other.
-        if (self._is_in_summary or text.startswith(_SURE_FIELDS)) and self._read_summary(place, text):
+        if (self._is_in_summary or text.startswith(_UNMISTAKABLE_FIELDS)) and self._read_summary(place, text):
             return True
         if self._mpi_rank and (code := _MPI_CODE.search(text)):
             (task, host), self._mpi_rank = self._mpi_rank, None
@@ -166,6 +174,9 @@ class SummaryReader:
         if text.startswith(("Root Cause (first", "Failures:")):  # the lines before these may have been cut off
             self._is_in_summary, self._is_root_cause = True, text.startswith("Root")
             self._summaries.node_groups.add(self._group)
+            return True
+        if banner := _MPICH_BANNER.match(text):
+            self._summaries.other_errors += [(place, text)] if banner["error"] else []
             return True
         return bool(_MAY_BE_A_LAUNCHERS_LINE.search(text)) and (
             self._read_torchrun(place, text) or self._read_others(place, text)
@@ -226,7 +237,7 @@ class SummaryReader:
             self._entry = self._entry._replace(place=place, code=int(code[1]), pid=int(code[2]), is_stop=is_stop)
             # A summary has one root cause. A stopped rank under that heading has strayed in from another summary.
             if self._is_root_cause and int(code[1]) != _TERM:
-                self._entry = self._entry._replace(reporter=f"torchrun's summary {self._entry.summary}")
+                self._entry = self._entry._replace(reporter=f"torchrun's summary {self._entry.summary_key}")
             self._entry_at = len(exits)
             exits.append(self._entry)
         elif field[1] == "traceback" and field[2].startswith("Traceback") and self._entry.pid is not None:
@@ -251,14 +262,12 @@ class SummaryReader:
             self._add_exit_of_task(place, -int(killed[3]), int(killed[1]), killed[2], "mpirun")
         elif named := killed or _MPI_PROCESS.search(text):
             self._mpi_rank = int(named[1]), killed[2] if killed else None
-        elif process := _MPICH_PROCESS.match(text):
-            self._mpi_rank = None, process[1]
         elif ours := _RANKPUMPS_VERDICT.match(text):
             self._add_exit_of_task(place, int(ours[3]), int(ours[1]), ours[2], "rankpump")
         elif code := _DEEPSPEED.search(text):  # the command in that line is the last rank's, whichever has failed
             summaries.exits.append(Exit(place, int(code[1]), self._group, reporter="DeepSpeed"))
             summaries.node_groups.add(self._group)
-        elif _OTHER_ERROR.match(text):
+        elif _SLURMS_ERROR.match(text):
             summaries.other_errors.append((place, text))
         else:
             return text.startswith(("srun: ", "slurmstepd"))
@@ -274,7 +283,7 @@ class SummaryReader:
                 exit_ = Exit(place, code, task=task, host=host, is_out_of_memory=is_out_of_memory)
                 self._summaries.exits.append(exit_)
 
-    def _add_exit_of_task(self, place: int, code: int, task: int | None, host: str | None, reporter: str) -> None:
+    def _add_exit_of_task(self, place: int, code: int, task: int, host: str | None, reporter: str) -> None:
         self._summaries.exits.append(Exit(place, code, task=task, host=host, reporter=reporter))
 
 

@@ -26,7 +26,7 @@ pub struct Turn {
     moved: Condvar,
     /// `rankpump._engine.interface.Turn` describes it. Only the writer whose turn it is changes it.
     pub open_line: AtomicUsize,
-    writers: AtomicUsize,
+    ids_issued: AtomicUsize,
 }
 
 pub struct Held<'a>(&'a Turn);
@@ -46,7 +46,7 @@ impl Turn {
 
     /// Gives a number that no other writer to this destination has had.
     pub fn new_writer_id(&self) -> usize {
-        ABANDONED_LINE + 1 + self.writers.fetch_add(1, Relaxed)
+        ABANDONED_LINE + 1 + self.ids_issued.fetch_add(1, Relaxed)
     }
 
     /// Joins the line. Returns the ticket to `wait` with, unless the turn has come at once.

@@ -133,7 +133,7 @@ def test_a_plain_timeout_sends_no_abort_and_says_what_to_install():
     assert capture.stdout(0) == b"saved"
     assert capture.stderr(0) == b""
     assert result[0].stack is None
-    assert "py-spy is not installed: pip install 'rankpump[stacks]'" in result.report()
+    assert "py-spy is not installed: pip install py-spy" in result.report()
 
 
 @linux_only

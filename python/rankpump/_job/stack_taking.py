@@ -24,7 +24,7 @@ _ABORTING_TIME = 5.0
 _READING_TIME = 0.5  # for a dump to come through its pipe, and again for the lines of code
 _MOST_SHOWN = 8
 
-_NO_PY_SPY = "py-spy is not installed: pip install 'rankpump[stacks]'"
+_NO_PY_SPY = "py-spy is not installed: pip install py-spy"
 _REFUSED = "py-spy may not trace it: that needs root or CAP_SYS_PTRACE, or on Linux `sysctl kernel.yama.ptrace_scope=0`"
 
 

@@ -60,7 +60,7 @@ class AuthorsLines:
         self.places = array("q")
         self.is_unfinished = False  # another rank's tag came in the middle of its last line
 
-    def move_to(self, file_place: int) -> None:
+    def number_from(self, file_place: int) -> None:
         """Turns its line numbers into places."""
         self.places = array("q", (file_place + number for number in self.places))
 

@@ -30,17 +30,17 @@ class LastRun:
         self.gaps: list[int] = []  # the places at which reading went on after a passage had been skipped
         self.summaries = Summaries()
         self.earlier_ends: list[int] = []  # for each file that has several runs, where the last but one ends
-        self._earlier_in_files: list[int] = []
+        self._earlier_run_counts: list[int] = []
         self._has_text = False
         kept: list[_Part] = []
         for log in logs:
-            for by_author in self._sort(log, len(logs)):
+            for by_author in self._split_by_author(log, len(logs)):
                 kept += ((log, author, lines) for author, lines in self._keep_last_run(by_author))
         if not self._has_text:
             others = " and every other log are" if logs[1:] else " is"
             earlier = f"; for an earlier job, name only its files, such as {self.left_out[-1]}" if self.left_out else ""
             raise ValueError(f"{name_of(logs[0].path)}{others} empty{earlier}")
-        self.earlier_runs = max(earlier_in_names, *self._earlier_in_files)
+        self.earlier_runs = max(earlier_in_names, *self._earlier_run_counts)
         self.rank_finder = RankFinder([author for _, author, _ in kept], self.summaries)
         self.has_tasks = any(author.task is not None for _, author, _ in kept)
 
@@ -74,13 +74,13 @@ class LastRun:
     def may_be_stale(self, place: int) -> bool:
         """Says whether a line is in a file that does not show where runs begin, while another file has several."""
         index = file_of(place)
-        return any(self._earlier_in_files) and not (self._earlier_in_files[index] or self._logs[index].run)
+        return any(self._earlier_run_counts) and not (self._earlier_run_counts[index] or self._logs[index].run)
 
     def name_place(self, place: int) -> str:
         return f"{name_of(self._logs[file_of(place)].path)}:{place % (1 << _LINE_BITS)}"
 
     def _is_one_end_reported_in_two_logs(self) -> bool:
-        """One job has only one log with srun's reports, and only one with each rank's exit."""
+        """Says whether two logs have srun's reports, or the same rank's exit. One job has each in only one log."""
         ends = [(cancel.place, "Slurm") for cancel in self.summaries.cancels if cancel.scope == "JOB"]
         ends += ((exit_.place, "Slurm") for exit_ in self.summaries.exits if exit_.task is not None)
         ends += ((exit_.place, exit_.reporter) for exit_ in self.summaries.exits if exit_.rank is not None)
@@ -98,12 +98,12 @@ class LastRun:
                 lines.replace(SummaryReader(summaries, author.group).take_launchers_lines(lines.after(0)))
         by_author = {author: lines for author, lines in by_author.items() if lines.places}
         ends = ends_of_earlier_runs(summaries, by_author)
-        self._earlier_in_files.append(len(ends))
+        self._earlier_run_counts.append(len(ends))
         self.earlier_ends += ends[-1:]
         self.summaries.add(summaries, after=(start := max(ends, default=0)))
         return [(author, list(lines.after(start))) for author, lines in by_author.items() if lines.places[-1] > start]
 
-    def _sort(self, log: LogPath, file_count: int) -> Iterator[dict[Author, AuthorsLines]]:
+    def _split_by_author(self, log: LogPath, file_count: int) -> Iterator[dict[Author, AuthorsLines]]:
         """Gives a file's lines by author, once for the file itself and once for each pod in it."""
         blocks, next_line, gaps = read_blocks(log.path, file_count), 1, []
         sample = b"".join(block.data for block in list(blocks)[-2:])
@@ -122,7 +122,7 @@ class LastRun:
             self._logs.append(log)
             self.gaps += (file_place + gap for gap in gaps)
             for lines in by_author.values():
-                lines.move_to(file_place)
+                lines.number_from(file_place)
             yield by_author
 
 

@@ -30,7 +30,10 @@ class AppendedFile:
         self.guard = LineGuard(turn := turn_for(self._destination))
         if path and stat.S_ISREG(os.fstat(descriptor).st_mode):
             with turn:  # what the turn remembers is out of date if the file has been emptied, or its inode reused
-                turn.open_line = (turn.open_line or ABANDONED_LINE) if _ends_in_open_line(path) else NO_OPEN_LINE
+                if not _ends_in_open_line(path):
+                    turn.open_line = NO_OPEN_LINE
+                elif turn.open_line == NO_OPEN_LINE:
+                    turn.open_line = ABANDONED_LINE
 
     @classmethod
     def at(cls, path: str, name: str, what: str) -> "AppendedFile":

@@ -50,7 +50,7 @@ class Express:
         if type(process) is not subprocess.Popen or processes.ADDED in vars(process):
             return None
         pipes = processes.pipes_of(process)
-        # A piped stdin has no reader, so a process with one takes the usual way.
+        # A piped stdin has no reader, so a process with one is added by the slower, general path.
         readers = list(filter(None, map(binary_reader_of, pipes.values())))
         if not (len(readers) == len(pipes) and (rank := self._new_rank(number, label))):
             return None

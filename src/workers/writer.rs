@@ -1,5 +1,6 @@
 //! Writes one queue to its files, on a thread of its own, because any write can block.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::sync::Arc;
@@ -26,6 +27,7 @@ const LARGEST_BLOCKING_WRITE: usize = 16 << 10;
 struct Writer {
     /// What `Turn::open_line` holds while our last line has no ending.
     id: usize,
+    has_left_line_open: Cell<bool>,
     /// By tag.
     files: FxHashMap<u32, File>,
     index: Option<Index>,
@@ -39,6 +41,7 @@ pub fn run(shared: &Arc<Shared>, id: usize, turn: &Turn) {
     let tally = shared.lock().queues[id].tally.clone();
     let mut writer = Writer {
         id: turn.new_writer_id(),
+        has_left_line_open: Cell::new(false),
         files: FxHashMap::default(),
         index: None,
         tally,
@@ -110,13 +113,17 @@ impl Writer {
     fn write_lines(&self, record: &Record, file: &File, turn: &Turn, written: &mut usize) -> io::Result<()> {
         let Some(last) = record.data.last() else { return Ok(()) };
         let delivered_before = self.tally.delivered.load(Relaxed);
-        if ![NO_OPEN_LINE, self.id].contains(&turn.open_line.load(Relaxed)) {
+        let open_line = turn.open_line.load(Relaxed);
+        let has_another_ended_ours = self.has_left_line_open.take() && open_line != self.id;
+        let data = record.data.strip_prefix(b"\n").filter(|_| has_another_ended_ours).unwrap_or(record.data);
+        if ![NO_OPEN_LINE, self.id].contains(&open_line) {
             write_record(&Record { data: b"\n", weight: 0, ..*record }, file, &self.tally, &mut 0)?;
             turn.open_line.store(NO_OPEN_LINE, Relaxed);
         }
-        let outcome = write_record(record, file, &self.tally, written);
+        let outcome = write_record(&Record { data, ..*record }, file, &self.tally, written);
         if outcome.is_ok() {
-            turn.open_line.store(if matches!(last, b'\n' | b'\r') { NO_OPEN_LINE } else { self.id }, Relaxed);
+            self.has_left_line_open.set(!matches!(last, b'\n' | b'\r'));
+            turn.open_line.store(if self.has_left_line_open.get() { self.id } else { NO_OPEN_LINE }, Relaxed);
         } else if self.keeps_trying {
             let _ = take_back(file, std::mem::take(written) as u64);
             self.tally.delivered.store(delivered_before, Relaxed);

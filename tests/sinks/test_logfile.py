@@ -49,6 +49,17 @@ def test_a_last_line_gets_a_newline_only_when_other_output_follows(way):
 
 
 @both_ways
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_a_line_that_another_pump_has_ended_gets_no_second_newline(way, ending):
+    with Pump(LogFile("log", **way)) as pump:
+        send_in_reads(pump, [b"one"]).wait()
+        pump.flush()
+        logged([b"two" + ending], **way)
+        send_in_reads(pump, [b"three\n\n"])
+    assert Path("log").read_bytes() == b"[0] one\n[0] two\n[1] three\n[1] \n"
+
+
+@both_ways
 def test_sinks_that_are_kept_after_their_pumps_leave_no_trace_in_later_lines(way):
     kept = []
     for run in range(30):

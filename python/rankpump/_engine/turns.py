@@ -48,16 +48,21 @@ class LineGuard:
 
     def __init__(self, turn: Turn) -> None:
         self.turn, self._id = turn, turn.new_writer_id()
+        self._has_left_line_open = False
 
-    def take_over(self) -> bytes:
-        """Gives the newline that must be written first, if the open line is another writer's."""
+    def take_over(self, lines: bytes) -> bytes:
+        """Gives what to write for these lines, so that a line which was left open gets exactly one newline."""
+        if self._has_left_line_open and self.turn.open_line != self._id:  # another writer has ended it
+            lines = lines.removeprefix(b"\n")
+        self._has_left_line_open = False
         if self.turn.open_line in (NO_OPEN_LINE, self._id):
-            return b""
+            return lines
         self.turn.open_line = self._id
-        return b"\n"
+        return b"\n" + lines
 
     def note_written(self, lines: bytes) -> None:
-        self.turn.open_line = NO_OPEN_LINE if lines.endswith((b"\n", b"\r")) else self._id
+        self._has_left_line_open = not lines.endswith((b"\n", b"\r"))
+        self.turn.open_line = self._id if self._has_left_line_open else NO_OPEN_LINE
 
     def note_refused(self) -> None:
         if self.turn.open_line != NO_OPEN_LINE:  # its ending may have been in the write that was refused

@@ -70,7 +70,7 @@ class AppendedFile:
     def write(self, lines: bytes, loss_if_refused: int) -> None:
         """Writes from Python, on the consumer's thread."""
         with self.guard.turn:
-            unwritten = bytearray(self.guard.take_over() + lines)
+            unwritten = bytearray(self.guard.take_over(lines))
             size = len(unwritten)
             try:
                 files.write_from(self.descriptor, unwritten)

@@ -178,9 +178,9 @@ class _ObjectWriter(WritingConsumer):
     def deliver(self, records: list[Record]) -> None:
         if lines := self._render(records):
             with self._guard.turn:
-                lines = self._guard.take_over() + lines
+                data = self._guard.take_over(lines)
                 if self._destination.is_text:
-                    self._writer.write(lines.decode(self._encoding, "replace"), as_is=True)
+                    self._writer.write(data.decode(self._encoding, "replace"), as_is=True)
                 else:
-                    self._writer.write_bytes(lines)
+                    self._writer.write_bytes(data)
                 self._guard.note_written(lines)

@@ -28,7 +28,7 @@ class RotatingWriter(FileWriter):
 
     def deliver(self, records: list[Record]) -> None:
         lines, start = self._render(records), 0
-        lines = lines and self._file.guard.take_over() + lines  # so that an open line is ended before a rotation
+        lines = lines and self._file.guard.take_over(lines)  # so that an open line is ended before a rotation
         while start < len(lines) and not self._is_given_up:
             end = self._end_of_what_fits(lines, start)
             if end == start and self._rotate():

@@ -88,11 +88,12 @@ class _Writer:
     def _write_lines(self, descriptor: int, records: list[Weighted]) -> tuple[int, OSError | None]:
         """Writes records so that they join no line of another writer's, and leave no half of a line after an error."""
         queue, delivered_before = self._queue, self._queue.delivered_weight
-        if not (last := next((record[3] for record in reversed(records) if record[3]), b"")):
+        if not (lines := b"".join([record[3] for record in records])):
             return 0, None
-        written, error = _write(descriptor, [(BYTES, 0, 0.0, self._guard.take_over(), 0), *records], queue)
+        data, weight = self._guard.take_over(lines), sum(record[4] for record in records)
+        written, error = _write(descriptor, [(BYTES, 0, 0.0, data, weight)], queue)
         if not error:
-            self._guard.note_written(last)
+            self._guard.note_written(lines)
         elif queue.keeps_trying:
             take_back(descriptor, written)
             written, queue.delivered_weight = 0, delivered_before

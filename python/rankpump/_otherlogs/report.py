@@ -66,8 +66,8 @@ class LogReport:
         if len(later := self._found.later_output) >= _QUOTED_LINES:
             where = run.name_place(later[0][0])
             notes.append(f"output went on after the last failure (at {where}), from a buffer or from a later run")
-        if run.rank_finder.labels and job.tally.failed:
-            notes.append("the log has no rank numbers for the names in parentheses, so rankpump has numbered them")
+        if (made_up := run.rank_finder.labels) and job.tally.failed:
+            notes.append(f"the log lacks some rank numbers, so rankpump has numbered {name_ranks(made_up)} itself")
         if run.gaps and not is_certain:
             notes.append("the log is long: before its end, only passages with a traceback or a crash were read")
         if count := run.earlier_runs:

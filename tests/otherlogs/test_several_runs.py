@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import re
+from pathlib import Path
 
 import pytest
 from made_logs import GONE, report, summary, traceback
@@ -224,3 +225,37 @@ def test_a_batch_scripts_own_output_after_labelled_tasks_raises_no_doubt():
     text = report(log=by_srun(1, "ValueError: bad label") + steps(900))
     assert text.startswith("rank 1 on n1 caused the failure")
     assert "output went on" not in text
+
+
+def torchrun_folder(name, stderr, written_at):
+    """Makes the folder of one run on one node, in which local rank 1 has printed this."""
+    Path(f"logs/{name}/attempt_0/1").mkdir(parents=True)
+    Path(f"logs/{name}/attempt_0/1/stderr.log").write_text(stderr)
+    for path in Path(f"logs/{name}").rglob("*"):
+        os.utime(path, (written_at, written_at))
+
+
+def test_a_folder_of_torchruns_that_ended_before_the_newest_began_is_left_out():
+    torchrun_folder("none_zz", raises(1, "ValueError: old"), written_at=1e9)
+    torchrun_folder("none_aa", raises(1, "KeyError: 'new'"), written_at=1e9 + 60)
+    text = report("logs", log=summary(1, 0))
+    assert text.startswith("rank 1 on n1 caused the failure"), text
+    assert "KeyError: 'new'" in text
+    assert "1 earlier one was left out" in text
+
+
+@pytest.mark.parametrize("output", [{}, {"log": summary(1, 0)}], ids=["alone", "with the summary"])
+@pytest.mark.parametrize("second", ["step 1\n", raises(1, "KeyError: 'new'")], ids=["good", "failed"])
+def test_copied_folders_of_torchruns_may_be_several_runs(second, output):
+    torchrun_folder("none_aa", raises(1, "ValueError: old"), written_at=1e9)
+    torchrun_folder("none_zz", second, written_at=1e9)
+    text = report("logs", **output)
+    assert "caused the failure" not in text
+    assert "2 folders were read as the nodes of one run" in text
+    assert "name only one, such as logs/none_zz/" in text
+
+
+def test_rank_numbers_that_the_log_does_not_give_are_named_as_made_up():
+    torchrun_folder("none_aa", raises(1, "ValueError: bad label"), written_at=1e9)
+    torchrun_folder("none_zz", "step 1\n", written_at=1e9)
+    assert "rankpump has numbered rank 2 itself" in report("logs")

@@ -11,7 +11,7 @@ from rankpump._diagnosis.errors import errors_in
 from rankpump._diagnosis.verdict import was_uncaught
 from rankpump._model.evidence import ORDER_UNKNOWN, REQUESTS_TO_END, Evidence, ReceiptData, StreamTail, signal_behind
 from rankpump._model.outcome import JobEvidence, LauncherFacts, Tally
-from rankpump._otherlogs.mixed_runs import doubt_about_the_run, output_after_failure
+from rankpump._otherlogs.mixed_runs import doubt_about_the_files, doubt_about_the_run, output_after_failure
 from rankpump._otherlogs.reading import LastRun, PlacedLine, file_of
 from rankpump._otherlogs.runs import is_ordinary
 from rankpump._otherlogs.summaries import Cancel, Exit, Group
@@ -63,7 +63,9 @@ class EvidenceFromLogs:
         for order, (_, number) in enumerate(failed, 1):
             ranks[number] = ranks[number]._replace(exit_order=order if is_order_known else ORDER_UNKNOWN)
         self.later_output = output_after_failure(run)
-        if doubt := doubt_about_the_run(run, ranks, self._exits, self.later_output):
+        if doubt := doubt_about_the_files(run):
+            self.doubts = dict.fromkeys(ranks, doubt)
+        elif doubt := doubt_about_the_run(run, ranks, self._exits, self.later_output):
             self.doubts = dict.fromkeys(ranks, doubt) | self.doubts
         ranks |= {number: ranks[number]._replace(is_in_doubt=True) for number in self.doubts}
         reason = f"{cancel.words} (at {run.name_place(cancel.place)})" if cancel else ""

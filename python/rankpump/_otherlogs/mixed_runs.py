@@ -22,6 +22,18 @@ def output_after_failure(run: LastRun) -> list[PlacedLine]:
     )
 
 
+def doubt_about_the_files(run: LastRun) -> str:
+    """Says why the files may not all be from one job, or gives ""."""
+    if run.may_mix_jobs:
+        return "these files seem to be from different jobs, so name only one job's"
+    if (count := len(run.torchrun_folders)) > 1:  # only their times tell runs from nodes, and a copy loses those
+        return (
+            f"torchrun's {count} folders were read as the nodes of one run;"
+            f" if they are different runs, name only one, such as {max(run.torchrun_folders)}"
+        )
+    return ""
+
+
 def doubt_about_the_run(
     run: LastRun, ranks: Mapping[int, Evidence], exits: Mapping[int, Exit], later_output: list[PlacedLine]
 ) -> str:
@@ -31,8 +43,6 @@ def doubt_about_the_run(
     ]
     summaries = {exits[rank.rank].summary_key if rank.rank in exits else None for rank in own_faults}
     is_one_step = len(summaries) == 1 and None not in summaries
-    if run.may_mix_jobs:
-        return "these files seem to be from different jobs, so name only one job's"
     if sum(len(text) for _, text in later_output) > STDOUT_BUFFER:
         return "the log goes on for long after this failure, so the job may have been run again"
     if len({cause_of(rank).error or rank.signal for rank in own_faults}) > 1 and not is_one_step:

@@ -26,6 +26,7 @@ _MOST_LINES_OF_A_STREAM = 3000
 class LastRun:
     def __init__(self, paths: list[str]) -> None:
         logs, earlier_in_names, self.left_out = find_logs(paths)
+        self.torchrun_folders = {log.author.node for log in logs if log.author.local is not None}
         self._logs: list[LogPath] = []  # by the file index of a place
         self.gaps: list[int] = []  # the places at which reading went on after a passage had been skipped
         self.summaries = Summaries()

@@ -382,9 +382,10 @@ def test_labelled_tasks_are_not_advised_to_use_labels():
     assert "--label" not in text
 
 
-def test_lines_that_are_in_torchruns_folder_and_in_its_output_are_quoted_once():
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_lines_that_are_in_torchruns_folder_and_in_its_output_are_quoted_once(ending):
     os.makedirs("logs/none_ab/attempt_0/1")
-    Path("logs/none_ab/attempt_0/1/stdout.log").write_text("loading shard 7\n")
+    Path("logs/none_ab/attempt_0/1/stdout.log").write_bytes(b"loading shard 7" + ending)
     text = report("logs", log="[default1]:loading shard 7\n" + summary(1, 0).replace("code  : 1 ", "code  : -11 "))
     assert text.startswith("rank 1 on n1 failed first: killed by SIGSEGV")
     assert text.count("loading shard 7") == 1

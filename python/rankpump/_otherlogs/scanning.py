@@ -43,8 +43,8 @@ def read_blocks(path: str, file_count: int) -> deque[LogBlock]:
     except (OSError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise OSError(getattr(error, "errno", None), f"cannot read the log ({cause})", name_of(path)) from None
-    if end.blocks and end.blocks[-1].first_line + end.blocks[-1].line_count <= 2:  # no LF, so CR ends the lines
-        return deque([LogBlock(1, b"".join(block.data for block in end.blocks).replace(b"\r", b"\n"), 0)])
+    if end.blocks and end.blocks[-1].first_line + end.blocks[-1].line_count <= 2:  # at most one LF: CR ends the lines
+        return deque([LogBlock(1, re.sub(rb"\r\n?", b"\n", b"".join(block.data for block in end.blocks)), 0)])
     return earlier.blocks + end.blocks
 
 

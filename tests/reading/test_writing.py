@@ -14,7 +14,19 @@ from folders import events_of, index_of, record_of, runs_in, stored, texts, writ
 from rankpump import Job, LogDir, Pump, open_logs
 from rankpump._logdir.format.events import StoredEvent
 from rankpump._logdir.format.result_file import ResultFile
-from support import RANKPUMP, ROOT, await_files, both_engines, command, numbered, py, send_in_reads, started, unix_only
+from support import (
+    RANKPUMP,
+    ROOT,
+    await_files,
+    both_engines,
+    command,
+    eventually,
+    numbered,
+    py,
+    send_in_reads,
+    started,
+    unix_only,
+)
 
 pytestmark = both_engines
 
@@ -34,6 +46,8 @@ def test_the_record_has_the_story_and_no_value_of_a_variable():
     args = [*RANKPUMP, "run", "--log-dir", "logs", "--env", "TOKEN=hunter2", *program]
     with started(args, env=os.environ | {"INHERITED": "hunter2"}) as launcher:
         await_files("up")
+        # A rank can run before its start is recorded, and a signal in between is recorded first.
+        eventually(lambda: any(b'"rank"' in path.read_bytes() for path in Path("logs").rglob("events.jsonl")))
         launcher.send_signal(10)
         await_files("got")
         launcher.send_signal(signal.SIGTERM)

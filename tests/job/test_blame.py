@@ -64,7 +64,11 @@ def test_a_stop_or_a_timeout_cuts_the_hold_short(endless_hold, clock, caplog):
         eventually(lambda: clock.jump(0.01) or "a rank has lost a peer: waiting" in caplog.text)
         job.stop()
         assert job.wait()[1].stopped
-    assert run(among_victims("hang()"), 3, sinks=[], timeout=0.1)[1].stopped
+    clock.set_rate(0.01)  # so that the timeout does not run out before the ranks have started
+    with Job(among_victims("hang()"), sinks=[], timeout=0.1) as job:
+        job.reconfigure(3)
+        clock.set_rate(1)
+        assert job.wait()[1].stopped
 
 
 @pytest.mark.parametrize("merge_stderr", [False, True])

@@ -125,10 +125,12 @@ def test_ranks_that_a_slow_sink_has_paused_are_not_hung():
 
 
 @linux_only
-def test_a_plain_timeout_sends_no_abort_and_says_what_to_install():
+def test_a_plain_timeout_sends_no_abort_and_says_what_to_install(clock):
     program = py("import signal; signal.signal(15, lambda *_: (out('saved'), os._exit(0))); touch('up'); hang()")
-    with Job(program, sinks=[capture := Capture()], timeout=2) as job:
+    with Job(program, sinks=[capture := Capture()], timeout=1000) as job:
         job.reconfigure(1)
+        await_files("up")
+        clock.jump(1000)
         result = job.wait()
     assert capture.stdout(0) == b"saved"
     assert capture.stderr(0) == b""

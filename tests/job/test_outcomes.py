@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from rankpump import Job, LogDir, Pump, RankError, open_logs, run
 from rankpump._cli.dispatch import dispatch
+from rankpump._util.clock import CLOCK
 from support import RANKPUMP, await_files, both_engines, command, eventually, py, started, unix_only
 
 pytestmark = both_engines
@@ -90,7 +91,6 @@ def test_a_job_that_fails_restarts_and_then_ends_somehow(failures, restarts, end
         else f"[ $RANKPUMP_ATTEMPT != {len(failures)} ] || touch {folder}.$RANK; sleep 100 & wait"
     )
     args = ["sh", "-c", f"trap 'exit 0' TERM; case $RANK-$RANKPUMP_ATTEMPT in {cases}esac; {last}"]
-    timeout = (3 if failures else 0.2) if ending == "timeout" else None
     endings = {
         "exit": ("succeeded", 0),
         "timeout": ("timed out", 124),
@@ -99,18 +99,19 @@ def test_a_job_that_fails_restarts_and_then_ends_somehow(failures, restarts, end
     }
     expected = ("failed", failures[restarts]) if is_exhausted else endings[ending]
     if is_command:
-        flags = ["-n", "2", f"--max-restarts={restarts}", f"--timeout={timeout or 'inf'}", "--log-dir", folder]
+        timeout = (3 if failures else 0.2) if ending == "timeout" else "inf"
+        flags = ["-n", "2", f"--max-restarts={restarts}", f"--timeout={timeout}", "--log-dir", folder]
         with started([*RANKPUMP, "run", *flags, *args]) as launcher:
             if ending == "SIGTERM":
                 await_files(f"{folder}.0", f"{folder}.1")
                 launcher.terminate()
             assert launcher.wait() == expected[1]
     else:
-        with Job(args, max_restarts=restarts, timeout=timeout, sinks=[LogDir(folder)]) as job:
+        with Job(args, max_restarts=restarts, timeout=1000, sinks=[LogDir(folder)]) as job:
             job.reconfigure(2)
-            if ending == "stop":
+            if ending != "exit":
                 await_files(f"{folder}.0", f"{folder}.1")
-                job.stop()
+                job.stop() if ending == "stop" else CLOCK.jump(1000)
             check_result(job.wait(), *expected)
     check_folder(folder, *expected)
 

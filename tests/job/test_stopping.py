@@ -67,18 +67,19 @@ def test_a_kill_is_announced_and_recorded():
 
 
 @pytest.mark.parametrize("cause", ["failure", "timeout", "stop", "reconfigure", "close", "exception", "not ready"])
-def test_the_stop_timeout_holds_whatever_began_the_stop(cause, caplog, monkeypatch):
+def test_the_stop_timeout_holds_whatever_began_the_stop(cause, caplog, clock, monkeypatch):
     def args(rank):
         return py("await_file('pid0'); os._exit(3)") if rank else ["sh", "-c", "touch pid0; exec sleep 100"]
 
     monkeypatch.setattr("rankpump._os.descendants.terminate_sessions", lambda _: None)  # the rank never obeys
 
-    options = {"timeout": {"timeout": 0.1}, "not ready": {"ready": "never", "ready_timeout": 0.1}}.get(cause, {})
+    options = {"timeout": {"timeout": 1000}, "not ready": {"ready": "never", "ready_timeout": 0.1}}.get(cause, {})
     job = Job(args, sinks=[], stop_timeout=0.125, **options)
     with contextlib.suppress(ZeroDivisionError, HandshakeError), job:
         job.reconfigure(2 if cause == "failure" else 1)
         actions = {"stop": job.stop, "close": job.close, "exception": lambda: 1 / 0}
         actions["reconfigure"] = lambda: (job.reconfigure(1), job.stop(0))
+        actions["timeout"] = lambda: (clock.jump(1000), job.wait())
         actions.get(cause, job.wait)()
     assert (
         caplog.text.count("killed rank 0, 0.125 s after SIGTERM: for more time to save work, raise stop_timeout") == 1

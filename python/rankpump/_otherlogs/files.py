@@ -34,7 +34,7 @@ def find_logs(paths: list[str]) -> tuple[list[LogPath], int, list[str]]:
         for path in dict.fromkeys(paths)
         for log in (_in_folder(path) if os.path.isdir(path) else [_parse_name(path)])
     ]
-    earlier = _earlier_folders({log.author.node for log in logs if log.author.local is not None})
+    earlier = _earlier_folders(torchrun_folders(logs))
     logs, count = [log for log in logs if log.author.node not in earlier], len(earlier)
     for is_of_torchrun in (True, False):  # attempts are counted apart from jobs
         runs = {log.run for log in logs if log.run and (log.author.local is not None) == is_of_torchrun}
@@ -47,9 +47,14 @@ def find_logs(paths: list[str]) -> tuple[list[LogPath], int, list[str]]:
     return _with_streams_told_apart(_with_folder_joined(logs)), count, left_out
 
 
+def torchrun_folders(logs: list[LogPath]) -> set[str]:
+    """Gives the folders of `torchrun --log-dir` that these logs are in. Only their paths have a local rank."""
+    return {log.author.node for log in logs if log.author.local is not None}
+
+
 def _with_folder_joined(logs: list[LogPath]) -> list[LogPath]:
     """One folder of torchrun's and one other log are the same node: the log is that torchrun's own output."""
-    folders = {log.author.node for log in logs if log.author.local is not None}
+    folders = torchrun_folders(logs)
     others = {log.author.node for log in logs if log.author.local is None}
     if len(folders) == len(others) == 1:
         return [log._replace(author=log.author._replace(node=min(others))) for log in logs]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from rankpump._otherlogs.authors import Author, AuthorsLines, Sorter, as_lines, detect_prefix
-from rankpump._otherlogs.files import LogPath, find_logs, name_of
+from rankpump._otherlogs.files import LogPath, find_logs, name_of, torchrun_folders
 from rankpump._otherlogs.numbering import RankFinder
 from rankpump._otherlogs.runs import ends_of_earlier_runs
 from rankpump._otherlogs.scanning import read_blocks
@@ -26,7 +26,7 @@ _MOST_LINES_OF_A_STREAM = 3000
 class LastRun:
     def __init__(self, paths: list[str]) -> None:
         logs, earlier_in_names, self.left_out = find_logs(paths)
-        self.torchrun_folders = {log.author.node for log in logs if log.author.local is not None}
+        self.torchrun_folders = torchrun_folders(logs)
         self._logs: list[LogPath] = []  # by the file index of a place
         self.gaps: list[int] = []  # the places at which reading went on after a passage had been skipped
         self.summaries = Summaries()
